@@ -106,6 +106,8 @@ class GpuCluster(pulumi.ComponentResource):
                     "id": name,
                     "nodes": [machine.node for machine in machines],
                     "instance_type": spec.instance_type,
+                    "scheduling": spec.scheduling(),
+                    "images": spec.images,
                     "price_per_hour": spec.price(),
                     "tpi_version": __version__,
                     "format": descriptor.FORMAT,

@@ -2,9 +2,9 @@
 
 import json
 
-from tpi.deploys.operations import boot_script, deploy, installed, put, unless
+from tpi.deploys.operations import boot_script, deploy, installed, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node import layout
+from tpi.node import PROTOCOL, layout
 from tpi.spec.names import LAST_UID
 
 _NVME = "/opt/dlami/nvme"
@@ -22,6 +22,24 @@ if mountpoint -q {_NVME}; then install -d -m 1777 {_NVME}/tpi; ln -s {_NVME}/tpi
 """
 _FABRIC_MANAGER = """\
 systemctl start nvidia-fabricmanager || { echo "Fabric Manager does not run, so CUDA cannot start." >&2; exit 1; }
+"""
+_SPOT_UNIT = "/etc/systemd/system/tpi-spot.service"
+
+
+def _spot_watch(node: str) -> str:
+    return f"""\
+[Unit]
+Description=tpi's watch for the notice of a spot interruption
+After=slurmd.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={layout.COMMAND} {PROTOCOL} watch-spot {node}
+Restart=always
+RestartSec=5
+
+[Install]
+WantedBy=multi-user.target
 """
 
 
@@ -45,6 +63,9 @@ def configure(settings: NodeSettings) -> None:
     )
     variables = f"offer AWS_DEFAULT_REGION {options['region']}\noffer NCCL_SOCKET_IFNAME ^lo,docker,veth\n"
     put(layout.VARIABLE_PARTS / "aws", variables + "offer FI_PROVIDER efa\n" * bool(efa))
+    if options.get("spot"):
+        put(_SPOT_UNIT, _spot_watch(settings.node.name))
+        on_change("spot", [_SPOT_UNIT], "systemctl enable --quiet tpi-spot && systemctl restart tpi-spot")
     if controller := options.get("controller"):
         put(layout.CONTROLLER, json.dumps({"region": options["region"], **controller}, sort_keys=True), "600")
 

@@ -19,7 +19,9 @@ _OURS = f"""
     /etc/ssh/ssh_config.d/09-tpi-nodes.conf /etc/ssh/ssh_config.d/10-tpi.conf /etc/ssh/sshd_config.d/10-tpi.conf
     /etc/systemd/system/slurmd.service.d /etc/systemd/system/slurmctld.service.d
     /etc/systemd/system/tpi-gpus.service /etc/systemd/system/tpi-fabric.service
-    /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf
+    /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua
+    /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-*
+    /etc/apparmor.d/tpi-bwrap /var/tmp/tpi-images-*
     /var/lib/slurm/slurmd/* /var/log/slurm/* /var/tmp/tpi-j-* {drivers.SOURCES} {drivers.KEYRINGS}.*
 """
 
@@ -55,7 +57,10 @@ def give_back(uuid: str, login: bool) -> str:
     """Undo `take` and the deploys. Only the login node deletes the state, which the others have mounted."""
     return f"""
 grep -qs {uuid} {CLAIM} || exit 0
-for unit in slurmd slurmctld tpi-gpus tpi-fabric; do systemctl disable --quiet --now $unit 2>/dev/null || true; done
+for unit in slurmd slurmctld tpi-gpus tpi-fabric tpi-advance.timer tpi-collect.timer; do
+  systemctl disable --quiet --now $unit 2>/dev/null || true
+done
+[ ! -e /etc/apparmor.d/tpi-bwrap ] || apparmor_parser --remove /etc/apparmor.d/tpi-bwrap || true
 pkill --signal KILL -x slurmstepd || true
 for user in $(getent group {layout.USERS_GROUP} | cut -d: -f4 | tr , ' '); do
   pkill --signal KILL --uid "$user" || true

@@ -18,12 +18,13 @@ BASE = [
     "tmux",
     "unzip",
 ]
-SLURM = ["munge", "slurm-client"]
+SLURM = ["libpmix-dev", "munge", "slurm-client"]  # Slurm loads libpmix.so, which only the -dev package has.
 CONTROLLER = ["slurmctld"]
 WORKER = ["slurmd"]
+SANDBOX = ["bash-static", "bubblewrap", "skopeo", "umoci"]
 BUCKETS = ["fuse3", "rclone"]
 NFS_CLIENT = ["nfs-common"]
 NFS_SERVER = ["nfs-kernel-server"]
 RDMA = ["ibverbs-providers", "ibverbs-utils", "infiniband-diags", "iproute2", "kmod", "perftest", "rdma-core"]
 
-IN_IMAGE = BASE + SLURM + CONTROLLER + WORKER + BUCKETS
+IN_IMAGE = BASE + SLURM + CONTROLLER + WORKER + SANDBOX + BUCKETS

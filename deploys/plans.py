@@ -8,7 +8,7 @@ from pyinfra.api.deploy import add_deploy
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.operations import run_ops
 
-from tpi.deploys import aws, base, fabric, gpu, runtime, slurm, storage, team, users
+from tpi.deploys import aws, base, fabric, gpu, jobs, runtime, slurm, storage, team, users
 from tpi.deploys.connector import Connector, RootShell
 from tpi.deploys.operations import Deploy
 from tpi.deploys.settings import NodeSettings
@@ -31,6 +31,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
             fabric.configure,
             aws.configure,
             slurm.install,
+            jobs.configure,
         ],
         [team.configure],
     ],

@@ -29,7 +29,7 @@ def _sources(*patterns: str) -> dict[str, str]:
 @cache
 def runtime() -> dict[str, str]:
     """The files of the job runtime, by their paths within it."""
-    return {"main.py": _MAIN, **_sources("__init__.py", "errors.py", "files.py", "text.py", "node/*.py")}
+    return {"main.py": _MAIN, **_sources("__init__.py", "errors.py", "files.py", "text.py", "node/**/*.py")}
 
 
 def digest(files: dict[str, str]) -> str:

@@ -4,7 +4,7 @@ import hashlib
 
 from pyinfra.operations import files
 
-from tpi.deploys import mount_units, packages, slurm_conf
+from tpi.deploys import mount_units, packages, slurm_conf, slurm_limits
 from tpi.deploys.operations import deploy, installed, on_change, put, service, succeeds, unless
 from tpi.deploys.settings import NodeSettings
 from tpi.node import PROTOCOL, layout, ledger
@@ -14,6 +14,11 @@ READY_WITHIN = 120
 _SHARED_KEY, _KEY = layout.KEYS / "munge.key", "/etc/munge/munge.key"
 _SHARED_FILES = ("slurm.conf", "gres.conf")
 _WATCHED = [_KEY, *(f"/etc/slurm/{name}" for name in (*_SHARED_FILES, "cgroup.conf"))]
+_LIMITS = "/etc/slurm/job_submit.lua"
+_LIMITS_MEMORY = (
+    "! systemd-detect-virt --container && "
+    "{ grep -w memory /sys/fs/cgroup/cgroup.controllers || [ -w /sys/fs/cgroup/memory/tasks ]; }"
+)
 _RECORD_END = f"{layout.COMMAND} {PROTOCOL} record-end"
 _JOB_ENDED = f"#!/bin/sh\nexec /usr/bin/sudo -n {_RECORD_END} " + " ".join(f'"${name}"' for name in ledger.VARIABLES)
 
@@ -68,7 +73,8 @@ def install(settings: NodeSettings) -> None:
 
     for name in _SHARED_FILES:
         files.link(path=f"/etc/slurm/{name}", target=str(layout.CLUSTER / name))
-    put("/etc/slurm/cgroup.conf", slurm_conf.cgroup_conf(succeeds("[ -e /sys/fs/cgroup/cgroup.controllers ]")))
+    unified = succeeds("[ -e /sys/fs/cgroup/cgroup.controllers ]")
+    put("/etc/slurm/cgroup.conf", slurm_conf.cgroup_conf(unified, succeeds(_LIMITS_MEMORY)))
     if settings.is_login:
         files.directory(path=str(layout.SLURM_STATE), user="slurm", group="slurm", mode="700")
         put(slurm_conf.JOB_ENDED, _JOB_ENDED + "\n", "755")
@@ -89,6 +95,8 @@ def install(settings: NodeSettings) -> None:
 @deploy("Slurm's settings")
 def publish(settings: NodeSettings) -> None:
     if settings.is_login:
+        if settings.cluster.scheduling.get("limits"):
+            put(_LIMITS, slurm_limits.script(settings.cluster))
         put(_NEW_CONF, slurm_conf.slurm_conf(settings.cluster, settings.options.slurm))
         # Every Slurm command on the cluster reads the file, so a wrong one must never be put in place.
         parse = f"SLURM_CONF={_NEW_CONF} scontrol show hostnames x >/dev/null"
@@ -99,7 +107,7 @@ def publish(settings: NodeSettings) -> None:
 @deploy("Slurm's controller")
 def start_controller(settings: NodeSettings) -> None:
     if settings.is_login:
-        on_change("slurmctld", _WATCHED, _RESTART_CONTROLLER, "systemctl is-active --quiet slurmctld")
+        on_change("slurmctld", [*_WATCHED, _LIMITS], _RESTART_CONTROLLER, "systemctl is-active --quiet slurmctld")
 
 
 @deploy("Slurm's workers")

@@ -1,6 +1,7 @@
 """The text of Slurm's configuration, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04)."""
 
-from tpi.node import layout, records
+from tpi.deploys import slurm_limits
+from tpi.node import layout, queueing, records
 from tpi.spec.descriptor import Descriptor, Node
 
 PLACEHOLDER_DEVICE = "/dev/tpi-placeholder-gpu"
@@ -26,13 +27,16 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         "SlurmdLogFile": "/var/log/slurm/slurmd.log",
         "MailProg": "/bin/true",
         "ProctrackType": "proctrack/cgroup",
-        "TaskPlugin": "task/none",
+        "TaskPlugin": "task/cgroup",
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU_Memory",
         "PriorityType": "priority/basic",
         "GresTypes": "gpu",
+        # Backfill keeps nodes for a large job only if it knows when they will be free. Most jobs have no time
+        # limit, so small ones of any priority would pass it for ever.
+        "SchedulerType": "sched/builtin",
         # Without the first, a job waits up to three more seconds to be looked at.
-        "SchedulerParameters": "batch_sched_delay=0,bf_interval=2",
+        "SchedulerParameters": "batch_sched_delay=0,sched_interval=2",
         # A restarted container or a replaced node has a new address.
         "CommunicationParameters": "NoAddrCache",
         "SlurmdParameters": "config_overrides",
@@ -44,16 +48,36 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         "JobCompLoc": JOB_ENDED,
         "PropagateResourceLimits": "NONE",
         "TaskProlog": layout.VARIABLES,
+        **slurm_limits.settings(cluster),
     }
+    if cluster.scheduling.get("preemption"):
+        settings |= {"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}
+        settings["SlurmctldParameters"] = "preempt_send_user_signal"  # To the runner alone, which passes it on.
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in map(str.lower, own)]
     for node in cluster.workers:
         gres = f" Gres=gpu:{str(node.gpu_model).lower()}:{node.gpus}" if node.gpus else ""
         address = f" NodeAddr={node.ip}" if node.ip else ""
         lines.append(f"NodeName={node.name}{address} CPUs={node.cpus} RealMemory={node.memory_mb}{gres}")
-    per_cpu = min(node.memory_mb // node.cpus for node in cluster.workers)
-    lines.append(f"PartitionName=main Nodes=ALL Default=YES State=UP DefMemPerCPU={per_cpu}")
+    lines += _partitions(cluster)
     lines += [f"{key}={value}" for key, values in own.items() for value in values]
     return _HEADER + "\n".join(lines) + "\n"
+
+
+def _partitions(cluster: Descriptor) -> list[str]:
+    """The same ones with or without preemption, since Slurm kills the jobs of a partition that goes."""
+    shares = f"DefMemPerCPU={min(node.memory_mb // node.cpus for node in cluster.workers)}"
+    if per_gpu := [node.cpus // node.gpus for node in cluster.workers if node.gpus]:
+        shares += f" DefCpuPerGPU={min(per_gpu)}" * bool(min(per_gpu))
+    grace = cluster.scheduling.get("preemption")
+
+    def line(name: str, priority: int, preemptible: bool) -> str:
+        mode = f" GraceTime={grace + records.DEFAULT_GRACE}" if grace and preemptible else " PreemptMode=OFF"
+        return f"PartitionName={name} Nodes=ALL State=UP {shares} PriorityTier={priority}{mode * bool(grace)}"
+
+    return [
+        line(queueing.PLAIN, queueing.DEFAULT_PRIORITY, False) + " Default=YES",
+        *(line(name, *kind) for name, kind in queueing.PARTITIONS.items()),
+    ]
 
 
 def gres_conf(cluster: Descriptor) -> str:
@@ -69,6 +93,6 @@ def _gres_line(node: Node, device: str) -> str:
     return f"NodeName={node.name} Name=gpu Type={model} File={files} Flags={flags}\n"
 
 
-def cgroup_conf(unified: bool) -> str:
+def cgroup_conf(unified: bool, memory: bool) -> str:
     """Left to choose, Slurm refuses a host that mounts both versions."""
-    return _HEADER + f"CgroupPlugin=cgroup/v{2 if unified else 1}\n"
+    return _HEADER + f"CgroupPlugin=cgroup/v{2 if unified else 1}\n" + "ConstrainRAMSpace=yes\n" * memory

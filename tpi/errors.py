@@ -33,6 +33,7 @@ class NotYours(TpiError):
 
 # Ends a provider's error when another instance type might succeed. Errors cross Pulumi's engine as text.
 TRY_ANOTHER_TYPE = "Choose another instance_type."
+MAKE_ROOM = "The disk is full. Make room with `tpi job delete` and `tpi job gc --all`, and try again."
 
 
 def protected(kind: str, name: str) -> TpiError:

@@ -30,6 +30,15 @@ def size(number: float) -> str:
     return f"{number:.1f} TiB"
 
 
+def duration(seconds: float) -> str:
+    """Such as 1d12h, or 1m30s."""
+    parts, left = [], round(seconds)
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)):
+        number, left = divmod(left, length)
+        parts += [f"{number}{unit}"] * bool(number)
+    return "".join(parts) or "0s"
+
+
 def printable(text: str) -> str:
     """Text with control characters and undecodable bytes spelled out, so that it cannot drive a terminal."""
     if text.isprintable():

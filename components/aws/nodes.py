@@ -141,7 +141,8 @@ class Nodes:
 
     def _machine(self, name: str, rented: dict[str, str]) -> Machine:
         scope, instance, worker = self.scope, self._instance(name, rented), bool(rented["type"])
-        after, address, options = [], instance.private_ip, {}
+        after, address = [], instance.private_ip
+        options: dict[str, Any] = {}
         if name == self.login:
             arguments: Any = {"allocation_id": self.address.id, "instance_id": instance.id}
             after = [aws.ec2.EipAssociation(name, **arguments, opts=scope.options(delete_before_replace=True))]
@@ -158,6 +159,7 @@ class Nodes:
                 key: self.hardware.apply(methodcaller("get", key)) for key in ("cpus", "memory_mb", "gpus", "gpu_model")
             }
             node["hardware"] = self.hardware.apply(lambda found: _hardware(found, self.spec.has_jumphost))
+            options |= {"spot": True} if self.table.is_spot else {}
         state = {"state_server": self.state.ip_address, "state_on_efs": True}
         return Machine(node, booted, {**state, "aws": {"region": scope.region, **options}})
 

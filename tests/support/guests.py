@@ -21,7 +21,8 @@ NETWORK, ADDRESSES = "10.77.0.0/24", ("10.77.0.1", "10.77.0.2")
 
 _BOOT = ["linux-image-amd64", "systemd-sysv", "udev", "dbus", "openssh-server", "sudo", "e2fsprogs"]
 # Installing is slow under emulation, so only Slurm's daemons are left for tpi to get, from a folder on the disk.
-_INSTALLED = _BOOT + packages.BASE + packages.SLURM + packages.NFS_CLIENT + packages.NFS_SERVER + packages.RDMA
+_INSTALLED = _BOOT + packages.BASE + packages.SLURM + packages.SANDBOX
+_INSTALLED += packages.NFS_CLIENT + packages.NFS_SERVER + packages.RDMA
 _REPOSITORY = f"""
 apt-get install --yes --download-only --no-install-recommends {" ".join(packages.CONTROLLER + packages.WORKER)}
 mkdir /srv/debs; mv /var/cache/apt/archives/*.deb /srv/debs; cd /srv/debs; dpkg-scanpackages . > Packages

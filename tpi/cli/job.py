@@ -8,19 +8,20 @@ import typer
 
 from tpi import text
 from tpi.cli import job_view, terminal
-from tpi.cli.options import JobId, Json, cluster_ids
+from tpi.cli.job_flags import Listen, with_overrides
+from tpi.cli.options import JobId, Json, cluster_ids, template_names
 from tpi.node.records import DEFAULT_GRACE, FINAL, require_final
 
 app = typer.Typer(help="Push jobs, follow them, and pull their outputs.", no_args_is_help=True)
 
 
-def _follow(job_id: str, *, log: bool, json: bool, tail: int | None = None, follow: bool = True) -> dict[str, Any]:
+def _follow(job_id: str, *, log: bool, json: bool, follow: bool = True, **which: int | None) -> dict[str, Any]:
     """With --json the log goes to standard error, which leaves standard output to the result."""
     from tpi.jobs.listen import listen
 
     write = partial(terminal.write_bytes, err=json) if log else None
     try:
-        job = listen(job_id, write, tail=tail, follow=follow, reporter=terminal.TerminalReporter())
+        job = listen(job_id, write, follow=follow, reporter=terminal.TerminalReporter(), **which)
     except KeyboardInterrupt:
         terminal.say(f"\nDetached; the job goes on. See `tpi job listen {job_id}` and `tpi job cancel {job_id}`.")
         raise
@@ -35,15 +36,29 @@ def _exit_as(job: dict[str, Any]) -> None:
     raise typer.Exit(FINAL.get(job["status"], 0))
 
 
+def announce(job: dict[str, Any], listen: bool, json: bool) -> None:
+    """What `push` and `rerun` do once the job is queued."""
+    terminal.say(job_view.queued(job))
+    if not json:
+        terminal.show(job["id"])
+    if listen:
+        _exit_as(_follow(job["id"], log=True, json=json))
+    if json:
+        terminal.show_json(job)
+
+
 @app.command()
 def init(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Writes NAME.tp.toml.")] = None,
+    template: Annotated[
+        str, typer.Option(metavar="NAME", autocompletion=template_names, help="See `tpi job template list`.")
+    ] = "simple",
     json: Json = False,
 ) -> None:
     """Write a job file to fill in. Never overwrites."""
     from tpi.jobs.template import write_job_file
 
-    path = write_job_file(Path(), name)
+    path = write_job_file(Path(), name, template)
     if json:
         terminal.show_json({"file": str(path)})
     else:
@@ -51,8 +66,9 @@ def init(
 
 
 @app.command()
+@with_overrides
 def push(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The job file. Its folder is uploaded.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A job file, whose folder is uploaded, or a folder.")],
     cluster: Annotated[
         str | None,
         typer.Argument(
@@ -61,20 +77,14 @@ def push(
             help="By default TPI_CLUSTER_ID, or the only one.",
         ),
     ] = None,
-    listen: Annotated[bool, typer.Option("--listen", help="Then follow the log until the job ends.")] = False,
+    listen: Listen = False,
     json: Json = False,
+    **overrides: Any,
 ) -> None:
-    """Queue a job, and print its id."""
+    """Queue a job or a sweep, and print its id. Flags override the file."""
     from tpi.jobs import push as library
 
-    job = library.push(file, cluster, reporter=terminal.TerminalReporter())
-    terminal.say(f"Sent {job_view.amount(job['upload'])}. Queued on '{job['cluster']}' for {job_view.resources(job)}.")
-    if not json:
-        terminal.show(job["id"])
-    if listen:
-        _exit_as(_follow(job["id"], log=True, json=json))
-    if json:
-        terminal.show_json(job)
+    announce(library.push(file, cluster, overrides=overrides, reporter=terminal.TerminalReporter()), listen, json)
 
 
 @app.command("ls", hidden=True)
@@ -84,23 +94,32 @@ def list_jobs(
         str | None, typer.Option("--cluster", "-c", autocompletion=cluster_ids, help="Only this cluster's.")
     ] = None,
     org: Annotated[bool, typer.Option("--org", help="Everyone's.")] = False,
+    tag: Annotated[list[str] | None, typer.Option(help="Only those with this tag, and any others given.")] = None,
+    status: Annotated[list[str] | None, typer.Option(help="Only those of this status, or any other given.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this person's.")] = None,
+    sweep: Annotated[str | None, typer.Option(metavar="ID", help="Only this sweep's.")] = None,
     json: Json = False,
 ) -> None:
     """List your jobs, newest first."""
     from tpi.jobs import client
 
-    jobs = client.list_jobs(cluster, terminal.TerminalReporter(), everyone=org)
+    statuses = [name for names in status or () for name in names.split(",")]
+    jobs = client.list_jobs(
+        cluster, terminal.TerminalReporter(), everyone=org, tags=tag or (), statuses=statuses, user=user, sweep=sweep
+    )
     if json:
         terminal.show_json(jobs)
     elif jobs:
         job_view.show_list(jobs)
+    elif tag or status or user or sweep:
+        terminal.say("No job matches.")
     else:
         terminal.say("You have no jobs. Start with `tpi job init`.")
 
 
 @app.command()
 def info(job_id: JobId, json: Json = False) -> None:
-    """Show a job."""
+    """Show a job or a sweep."""
     from tpi.jobs import client
 
     (terminal.show_json if json else job_view.show)(client.info(job_id))
@@ -111,15 +130,17 @@ def listen(
     job_id: JobId,
     tail: Annotated[int | None, typer.Option(min=0, metavar="N", help="Start with the last N lines.")] = None,
     follow: Annotated[bool, typer.Option(help="Go on until the job ends.")] = True,
+    worker: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this worker's log, from 0.")] = None,
+    attempt: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only this attempt's, from 1.")] = None,
     json: Json = False,
 ) -> None:
     """Stream a job's log. Ctrl-C only detaches. Exits 10 for Error, 11 for Failed and 12 for Canceled."""
-    _exit_as(_follow(job_id, log=True, json=json, tail=tail, follow=follow))
+    _exit_as(_follow(job_id, log=True, json=json, follow=follow, tail=tail, worker=worker, attempt=attempt))
 
 
 @app.command()
 def wait(job_id: JobId, json: Json = False) -> None:
-    """Wait for a job to end. Exits 10 for Error, 11 for Failed and 12 for Canceled."""
+    """Wait for a job or a sweep to end. Exits 10 for Error, 11 for Failed and 12 for Canceled."""
     _exit_as(_follow(job_id, log=False, json=json))
 
 
@@ -131,12 +152,13 @@ def pull(
     ] = None,
     to: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, the folder pushed from.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
+    source: Annotated[bool, typer.Option("--source", help="The files that were pushed, by default into ./ID.")] = False,
     json: Json = False,
 ) -> None:
     """Fetch a job's outputs, even while it runs. Run it again to resume."""
     from tpi.jobs import pull as library
 
-    pulled = library.pull(job_id, paths or (), to=to, force=force, reporter=terminal.TerminalReporter())
+    pulled = library.pull(job_id, paths or (), to=to, force=force, source=source, reporter=terminal.TerminalReporter())
     if json:
         terminal.show_json(pulled)
         return
@@ -157,7 +179,7 @@ def cancel(
     ] = DEFAULT_GRACE,
     json: Json = False,
 ) -> None:
-    """Stop a job, and save its outputs."""
+    """Stop a job or a sweep, and save its outputs."""
     from tpi.jobs import client
 
     job, was_active = client.cancel(job_id, grace)
@@ -179,10 +201,12 @@ def delete(job_id: JobId, json: Json = False) -> None:
 
     job = client.info(job_id)
     require_final(job)
-    outputs = f"outputs, {job_view.amount(job['outputs'])}" if job["outputs"] else "outputs"
-    terminal.confirm(f"Delete job {job_id} from '{job['cluster']}', with its log and {outputs}?")
+    saved = [each["outputs"] for each in job.get("jobs", [job]) if each["outputs"]]
+    amount = job_view.amount({key: sum(outputs[key] for outputs in saved) for key in ("files", "size")})
+    what = f"the {len(job['jobs'])} jobs of sweep {job_id}" if "jobs" in job else f"job {job_id}"
+    terminal.confirm(f"Delete {what} from '{job['cluster']}', with logs and outputs{f', {amount}' * bool(saved)}?")
     deleted = client.delete(job_id)
     if json:
         terminal.show_json(deleted)
     else:
-        terminal.say(f"Deleted job {job_id}.")
+        terminal.say(f"Deleted {what}.")

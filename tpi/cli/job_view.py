@@ -29,18 +29,39 @@ def resources(job: Job) -> str | None:
     if not (taken := job["resources"]):
         return None
     gpus = text.count(taken["gpus"], "placeholder GPU" if job["placeholder_gpus"] and taken["gpus"] else "GPU")
-    return f"{gpus}, {text.count(taken['cpus'], 'CPU')}, {text.size(taken['memory_mb'] << 20)}"
+    each = f"{gpus}, {text.count(taken['cpus'], 'CPU')}, {text.size(taken['memory_mb'] << 20)}"
+    least, most = job.get("node_range") or (job["nodes"], job["nodes"])
+    return each if most == 1 else f"{least}{f' to {most}' * (most > least)} nodes, each with {each}"
+
+
+def queued(job: Job) -> str:
+    what = f"Queued {len(job['jobs'])} jobs" if "jobs" in job else "Queued"
+    sent = f"Sent {amount(job['upload'])}. " * (not job["rerun_of"])
+    holds = f"\nIt has no commands, so it holds these until it is canceled. See `tpi job exec {job['id']}`."
+    return f"{sent}{what} on '{job['cluster']}' for {resources(job)}.{holds * job['holds']}"
+
+
+def _values(job: Job) -> str:
+    return " ".join(f"{name}={value}" for name, value in (job["sweep"] or {}).get("values", {}).items())
+
+
+def _attempt(attempt: Job) -> str:
+    where = f" on {text.some(attempt['nodes'], 3)}" if attempt["nodes"] else ""
+    took = f" after {_duration(attempt)}" if attempt["started"] and attempt["ended"] else ""
+    return f"{attempt['attempt']}: {attempt['status']}{where}{took}" + f": {attempt['reason']}" * bool(
+        attempt["reason"]
+    )
 
 
 def show_list(jobs: list[Job]) -> None:
     def title(job: Job) -> str:
         shown: str = job["title"] or "".join(job["commands"][-1:])
-        return shown if len(shown) <= 50 else shown[:49] + "…"
+        return " ".join(filter(None, [shown if len(shown) <= 50 else shown[:49] + "…", _values(job)]))
 
     rows = (
         (
             j["id"],
-            j["status"],
+            j["status"] + f" #{j['queue_position']}" * bool(j["queue_position"]),
             j["exit_code"],
             j["cluster"],
             j["user"],
@@ -54,6 +75,10 @@ def show_list(jobs: list[Job]) -> None:
 
 
 def show(job: Job) -> None:
+    if "jobs" in job:
+        terminal.show_fields({"Sweep": job["id"], "Status": job["status"], "Jobs": job["reason"]})
+        show_list(job["jobs"])
+        return
     terminal.show_fields(
         {
             "Job": job["id"],
@@ -61,16 +86,27 @@ def show(job: Job) -> None:
             "Tags": ", ".join(job["tags"]),
             "Status": job["status"],
             "Because": job["reason"],
+            "In the queue": job["queue_position"] and f"number {job['queue_position']}",
             "Exit code": job["exit_code"],
             "Cluster": job["cluster"],
-            "Node": job["node"],
+            "Nodes" if len(job["workers"]) > 1 else "Node": text.some(job["workers"], 16),
             "User": job["user"],
             "Resources": resources(job),
+            "Framework": job["framework"],
+            "Image": " ".join(filter(None, [job["image"], job["image_digest"]])),
+            "Ports": ", ".join(map(str, job["ports"])),
+            "Restarts": job["restarts"] or None,
+            "Priority": job["priority"],
+            "Time limit": job["time_limit"] and text.duration(job["time_limit"]),
+            "After": ", ".join(job["after"]),
+            "Sweep": job["sweep"] and f"{job['sweep']['id']} {_values(job)}",
+            "Rerun of": job["rerun_of"],
             "Created": local_time(job["created"]),
             "Started": local_time(job["started"]),
             "Ended": local_time(job["ended"]),
             "Time": _duration(job),
             "Commands": job["commands"],
+            "Attempts": list(map(_attempt, job["attempts"])) if len(job["attempts"]) > 1 else None,
             "Outputs": job["outputs"] and amount(job["outputs"]),
             "Warnings": job["warnings"],
         }
@@ -78,6 +114,11 @@ def show(job: Job) -> None:
 
 
 def say_outcome(job: Job) -> None:
+    if "jobs" in job:
+        for failed in [each for each in job["jobs"] if each["status"] in ("Error", "Failed")][:10]:
+            terminal.say(f"Job {failed['id']} ({_values(failed)}): {failed['status']}: {failed['reason']}.")
+        terminal.say(f"Sweep {job['id']}: {job['reason']}.")
+        return
     for warning in job["warnings"]:
         terminal.complain("warning", "yellow", warning)
     terminal.say(f"Job {job['id']}: {job['status']}" + (f": {job['reason']}." if job["reason"] else "."))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tpi import __version__
-from tpi.cli import catalog, cluster, job, me, network, node, storage, terminal, workspace
+from tpi.cli import catalog, cluster, job, job_history, job_inside, me, network, node, storage, terminal, workspace
 from tpi.errors import TpiError
 
 _ANYWHERE = ("--no-input", "--debug")
@@ -25,6 +25,8 @@ app.add_typer(catalog.app)
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(storage.app, name="storage")
 app.add_typer(network.app, name="network")
+job.app.add_typer(job_inside.app)
+job.app.add_typer(job_history.app)
 app.add_typer(job.app, name="job")
 app.add_typer(me.app, name="me")
 

@@ -52,6 +52,13 @@ def job_ids() -> list[str]:
 
 
 @_completing
+def template_names() -> list[str]:
+    from tpi.jobs import template
+
+    return [found["id"] for found in template.list_templates()]
+
+
+@_completing
 def instance_types() -> list[str]:
     from tpi.spec.catalog import NAMES
 

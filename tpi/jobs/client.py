@@ -1,16 +1,17 @@
 """Finding a job's cluster, and the simple requests about jobs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from tpi.clusters import known
 from tpi.errors import BadInput, NotFound, NotYours, TpiError
 from tpi.jobs import index
 from tpi.jobs.report import Reporter
-from tpi.node.records import DEFAULT_GRACE
+from tpi.node.records import CANCELING, DEFAULT_GRACE, FINAL, PENDING, RUNNING, is_sweep
 from tpi.remote import keys, session, ssh
 from tpi.spec.descriptor import Descriptor
+from tpi.text import suggest
 from tpi.workspace.folder import Workspace
 
 T = TypeVar("T")
@@ -79,19 +80,59 @@ def info(job: str) -> Job:
     return found
 
 
-def list_jobs(cluster_id: str | None = None, reporter: Reporter | None = None, *, everyone: bool = False) -> list[Job]:
-    """This person's jobs, or everyone's, newest first. A cluster that cannot be asked is a warning, unless none can."""
+def list_jobs(
+    cluster_id: str | None = None,
+    reporter: Reporter | None = None,
+    *,
+    everyone: bool = False,
+    tags: Collection[str] = (),
+    statuses: Collection[str] = (),
+    user: str | None = None,
+    sweep: str | None = None,
+) -> list[Job]:
+    """This person's jobs, or everyone's, newest first: those with all of `tags`, and any of `statuses`."""
+    wanted = {_status_named(name) for name in statuses}
+    if sweep and not is_sweep(sweep):
+        raise BadInput(f"'{sweep}' is not a sweep's id, which looks like s-4k7q2m9xw3ab.")
+    replies = _ask_each(cluster_id, reporter, "list", everyone=everyone or bool(user))
+    jobs = [
+        job
+        for reply in replies.values()
+        for job in reply["jobs"]
+        if set(tags) <= set(job["tags"])
+        and (not wanted or job["status"] in wanted)
+        and user in (None, job["user"])
+        and sweep in (None, (job["sweep"] or {}).get("id"))
+    ]
+    return sorted(jobs, key=lambda job: job["created"] or "", reverse=True)
+
+
+def _status_named(name: str) -> str:
+    statuses = (PENDING, RUNNING, CANCELING, *FINAL)
+    if (status := name.strip().capitalize().replace("ell", "el")) not in statuses:
+        raise BadInput(f"'{name}' is not a status.{suggest(name, statuses) or ' Valid: ' + ', '.join(statuses) + '.'}")
+    return status
+
+
+def collect(cluster_id: str | None = None, older_than: float | None = None, reporter: Reporter | None = None) -> Job:
+    """Free this person's old snapshots and caches. Gives the bytes, by cluster."""
+    replies = _ask_each(cluster_id, reporter, "collect", **{} if older_than is None else {"older_than": older_than})
+    return {cluster: reply["freed"] for cluster, reply in replies.items()}
+
+
+def _ask_each(cluster_id: str | None, reporter: Reporter | None, verb: str, **request: Any) -> dict[str, Any]:
+    """A cluster that cannot be asked is a warning, unless none can."""
     from concurrent.futures import ThreadPoolExecutor
 
     clusters = [known.by_id(cluster_id)] if cluster_id else known.all_clusters()
     held = keys.held()
     clusters = [cluster for cluster in clusters if keys.opens(held, cluster)] or clusters
     with ThreadPoolExecutor(16) as pool:
-        replies = [pool.submit(ask, cluster, "list", everyone=everyone) for cluster in clusters]
-    jobs, errors = [], []
-    for reply in replies:
+        asked = {cluster.id: pool.submit(ask, cluster, verb, **request) for cluster in clusters}
+    replies, errors = {}, []
+    for name, reply in asked.items():
         try:
-            jobs += reply.result()["jobs"]
+            replies[name] = reply.result()
         except NotFound:
             continue
         except TpiError as error:
@@ -100,7 +141,7 @@ def list_jobs(cluster_id: str | None = None, reporter: Reporter | None = None, *
         raise TpiError("\n".join(errors))
     for message in errors:
         (reporter or Reporter()).warn(message)
-    return sorted(jobs, key=lambda job: job["created"] or "", reverse=True)
+    return replies
 
 
 def cancel(job: str, grace: float = DEFAULT_GRACE) -> tuple[Job, bool]:
@@ -112,5 +153,6 @@ def cancel(job: str, grace: float = DEFAULT_GRACE) -> tuple[Job, bool]:
 def delete(job: str) -> Job:
     """Remove a finished job's record, log and outputs from its cluster."""
     deleted: Job = ask(cluster_of(job), "delete", id=job)["job"]
-    index.forget(job)
+    for gone in (deleted, *deleted.get("jobs", ())):
+        index.forget(gone["id"])
     return deleted

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tpi import paths
 from tpi.files import read_json, write_json
-from tpi.node.records import check_job_id
+from tpi.node.records import check_id
 from tpi.spec.descriptor import Descriptor
 
 FORMAT = 1
@@ -14,15 +14,15 @@ FORMAT = 1
 class Pushed(NamedTuple):
     cluster: str
     uuid: str
-    folder: Path
+    folder: Path | None  # None for a rerun of a job that was pushed from another machine.
 
 
 def _file(job: str) -> Path:
-    return paths.state("jobs") / f"{check_job_id(job)}.json"
+    return paths.state("jobs") / f"{check_id(job)}.json"
 
 
-def save(job: str, cluster: Descriptor, folder: Path) -> None:
-    entry = {"format": FORMAT, "cluster": cluster.id, "uuid": cluster.uuid, "folder": str(folder)}
+def save(job: str, cluster: Descriptor, folder: Path | None) -> None:
+    entry = {"format": FORMAT, "cluster": cluster.id, "uuid": cluster.uuid, "folder": folder and str(folder)}
     write_json(_file(job), entry, durable=False)
 
 
@@ -31,7 +31,7 @@ def find(job: str) -> Pushed | None:
         entry = read_json(_file(job))
     except ValueError:  # Cut short by a crash. The clusters can still be searched.
         return None
-    return Pushed(entry["cluster"], entry["uuid"], Path(entry["folder"])) if entry else None
+    return Pushed(entry["cluster"], entry["uuid"], entry["folder"] and Path(entry["folder"])) if entry else None
 
 
 def forget(job: str) -> None:
@@ -39,5 +39,5 @@ def forget(job: str) -> None:
 
 
 def recent(most: int = 50) -> list[str]:
-    files = sorted(paths.state("jobs").glob("j-*.json"), key=lambda path: path.stat().st_mtime, reverse=True)
+    files = sorted(paths.state("jobs").glob("[js]-*.json"), key=lambda path: path.stat().st_mtime, reverse=True)
     return [path.stem for path in files[:most]]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from tpi.clusters import known
 from tpi.errors import Unreachable
@@ -20,14 +21,22 @@ def listen(
     *,
     tail: int | None = None,
     follow: bool = True,
+    worker: int | None = None,
+    attempt: int | None = None,
     reporter: Reporter | None = None,
 ) -> Job:
-    """Pass each byte of the log to `write` exactly once, and give the job as it then is.
+    """Pass each byte of the logs to `write` exactly once, and give the job as it then is.
 
-    With `write` None, only wait. This never affects the job.
+    With `write` None, and for a sweep, only wait. This never affects the job.
     """
-    listener = _Listener(job, write, tail, follow, reporter or Reporter())
+    request = {"id": job, "log": write is not None, "tail": tail, "follow": follow}
+    listener = _Listener(request | {"worker": worker, "attempt": attempt}, write, reporter or Reporter())
     return connected(cluster_of(job), listener.run)
+
+
+def standing(job: Job) -> str:
+    place = f", number {job['queue_position']} in the queue" if job.get("queue_position") else ""
+    return f"{job['status']}{place}" + (f": {job['reason']}." if job["reason"] else ".")
 
 
 def wait(job: str, reporter: Reporter | None = None) -> Job:
@@ -35,19 +44,11 @@ def wait(job: str, reporter: Reporter | None = None) -> Job:
 
 
 class _Listener:
-    def __init__(
-        self,
-        job: str,
-        write: Callable[[bytes], object] | None,
-        tail: int | None,
-        follow: bool,
-        reporter: Reporter,
-    ) -> None:
-        self._request = {"id": job, "log": write is not None, "tail": tail, "follow": follow}
-        self._write, self._reporter = write, reporter
-        self._offset: int | None = None
+    def __init__(self, request: dict[str, Any], write: Callable[[bytes], object] | None, reporter: Reporter) -> None:
+        self._request, self._write, self._reporter = request, write, reporter
+        self._offsets: dict[str, int] | None = None
         self._failures = 0
-        self._said: tuple[str, str | None] = ("Running", None)
+        self._said, self._attempt = "Running.", 1
 
     def run(self, route: ssh.Route) -> Job:
         while True:
@@ -55,26 +56,32 @@ class _Listener:
                 return self._stream(route)
             except Unreachable:
                 self._failures += 1
-                never_connected = self._offset is None and self._failures > 1
+                never_connected = self._offsets is None and self._failures > 1
                 if never_connected or self._failures > RECONNECTS or not known.by_uuid(route.cluster.uuid):
                     raise
-                if self._failures == 1 and self._offset is not None:
+                if self._failures == 1 and self._offsets is not None:
                     self._reporter.note("The connection dropped. Reconnecting…")
                 time.sleep(min(10, 0.1 * 2**self._failures))
 
     def _stream(self, route: ssh.Route) -> Job:
-        with session.start(route, "follow", self._request | {"offset": self._offset}) as stream:
+        with session.start(route, "follow", self._request | {"offsets": self._offsets}) as stream:
             while True:
                 message, data = stream.receive()
                 self._failures = 0
-                if "offset" in message:
+                if "offsets" in message:
                     if data and self._write:
+                        self._note_attempt(int(next(iter(message["offsets"])).partition("/")[0]))
                         self._write(data)
-                    self._offset = message["offset"] + len(data)
+                    self._offsets = (self._offsets or {}) | message["offsets"]
                     continue
                 job: Job = message["job"]
                 if message["last"]:
                     return job
-                if (now := (job["status"], job["reason"])) != self._said:
+                if (now := standing(job)) != self._said:
                     self._said = now
-                    self._reporter.note(f"{job['status']}: {job['reason']}." if job["reason"] else f"{job['status']}.")
+                    self._reporter.note(now)
+
+    def _note_attempt(self, attempt: int) -> None:
+        if attempt != self._attempt:
+            self._attempt = attempt
+            self._reporter.note(f"Attempt {attempt}:")

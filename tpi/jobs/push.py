@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-import secrets
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,46 +11,43 @@ from tpi import text
 from tpi.clusters import known
 from tpi.errors import TpiError, Unreachable
 from tpi.files import CHUNK
-from tpi.jobs import index, snapshot
+from tpi.jobs import project, snapshot
 from tpi.jobs.client import connected
+from tpi.jobs.order import Order
 from tpi.jobs.report import Reporter
 from tpi.jobs.walk import Walk, unreadable
 from tpi.remote import ssh
 from tpi.remote.session import Conversation, retrying, start
-from tpi.spec.job import JobSpec, load_job
 
 SNAPSHOTS = 3  # How often to start over when files change under the push.
 
 
-def new_job_id() -> str:
-    return "j-" + "".join(secrets.choice("23456789abcdefghijkmnpqrstuvwxyz") for _ in range(12))
-
-
 def push(
-    job_file: Path,
+    path: Path,
     cluster_id: str | None = None,
     *,
+    overrides: Mapping[str, Any] = {},
     job_id: str | None = None,
     reporter: Reporter | None = None,
 ) -> dict[str, Any]:
-    """Queue the job in `job_file`, with that file's folder as its project. A `job_id` runs at most once."""
-    spec = load_job(job_file)
-    pushing = _Push(spec, job_file.absolute().parent.resolve(), job_id or new_job_id(), reporter or Reporter())
+    """Queue the job or the sweep in a job file, or in a folder. `overrides` are job keys.
+
+    A `job_id` runs at most once.
+    """
+    reporter = reporter or Reporter()
+    spec, root = project.load(path, reporter)
+    pushing = _Push(Order(spec.overridden(overrides), job_id), root, reporter)
     try:
         return connected(known.choose(cluster_id), pushing.to)
     except Unreachable as error:
-        if not pushing.all_sent:
-            raise
-        raise Unreachable(
-            f"{error}\nThe job may be queued. Before pushing again: `tpi job info {pushing.id}`."
-        ) from None
+        raise pushing.order.uncertain(error) if pushing.all_sent else error from None
     finally:
-        pushing.reporter.end()
+        reporter.end()
 
 
 class _Push:
-    def __init__(self, spec: JobSpec, root: Path, job_id: str, reporter: Reporter) -> None:
-        self.spec, self.root, self.id, self.reporter = spec, root, job_id, reporter
+    def __init__(self, order: Order, root: Path, reporter: Reporter) -> None:
+        self.order, self.root, self.reporter = order, root, reporter
         self.all_sent = False
         self._warned: set[str] = set()
 
@@ -66,8 +63,7 @@ class _Push:
         )
 
     def _attempt(self, route: ssh.Route) -> dict[str, Any]:
-        request = {"id": self.id, "spec": self.spec.model_dump(), "needs": self.spec.needs()}
-        with start(route, "push", request) as session, tempfile.TemporaryFile() as manifest:
+        with start(route, "push", self.order.request) as session, tempfile.TemporaryFile() as manifest:
             accepted = self._scan(session, manifest)
             manifest.seek(0)
             while data := manifest.read(CHUNK):
@@ -75,8 +71,7 @@ class _Push:
             session.send({})
             upload, lacking = session.receive()
 
-            # Before the cluster can queue it, so that a client killed at the last moment still finds its job.
-            index.save(self.id, route.cluster, self.root)
+            self.order.remember(route.cluster, self.root)
             self.reporter.begin(f"Uploading {text.count(upload['files'], 'file')}", upload["size"])
             manifest.seek(0)
             for number, line in enumerate(manifest):
@@ -91,15 +86,7 @@ class _Push:
                 self.all_sent = False
                 manifest.seek(0)
                 return {"changed": [json.loads(line)[0] for number, line in enumerate(manifest) if number in changed]}
-        return {
-            "id": self.id,
-            "status": "Pending",
-            "cluster": route.cluster.id,
-            "exit_code": None,
-            "resources": accepted["resources"],
-            "placeholder_gpus": route.cluster.placeholder_gpus,
-            "upload": upload,
-        }
+        return self.order.queued(route.cluster, accepted, upload)
 
     def _scan(self, session: Conversation, manifest: IO[bytes]) -> dict[str, Any]:
         """List the files while the cluster considers the job, and stop early if it refuses."""
@@ -110,7 +97,7 @@ class _Push:
             if not accepted and session.has_reply():
                 accepted.update(session.receive()[0])
 
-        walk = Walk(self.root, self.spec.ignore, self.spec.gitignore)
+        walk = Walk(self.root, self.order.spec.ignore, self.order.spec.gitignore)
         self.reporter.begin("Reading changed files", None)
         snapshot.write_manifest(walk, manifest, on_hashed)
         self.reporter.end()

@@ -4,7 +4,7 @@ import os
 import sys
 
 from tpi import __version__
-from tpi.errors import TpiError
+from tpi.errors import MAKE_ROOM, TpiError
 from tpi.node import PROTOCOL, wire
 
 
@@ -15,14 +15,25 @@ def main(arguments: list[str]) -> int:
     try:
         # Each verb imports only what it needs: start-up is a good part of a push.
         if verb == "run":
-            from tpi.node.records import Record
-            from tpi.node.runner import Runner
+            from tpi.node.run import coordinator
 
-            return Runner(Record.find(rest[0])).run()
-        if verb == "record-end":
-            from tpi.node import ledger
+            return coordinator.main(*rest)
+        if verb == "work":
+            from tpi.node.run import worker
 
-            ledger.append(rest)
+            worker.main(*rest)
+        elif verb in ("exec", "enter"):
+            from tpi.node import inside
+
+            (inside.execute if verb == "exec" else inside.enter)(*rest)
+        elif verb in ("record-end", "for-everyone"):
+            from tpi.node import upkeep
+
+            (upkeep.job_ended if verb == "record-end" else upkeep.for_everyone)(rest)
+        elif verb == "watch-spot":
+            from tpi.node import spot
+
+            spot.watch(*rest)
         elif verb == "accounts":
             from tpi.node import accounts
 
@@ -50,4 +61,4 @@ def _serve(protocol: str, verb: str) -> None:
     os.umask(0o022)
     os.chdir("/")  # Under sudo, the folder is another user's home.
     handler = handler_of(verb) if protocol == str(PROTOCOL) else None
-    wire.serve(handler or not_understood, "Make room with `tpi job delete`, and try again.")
+    wire.serve(handler or not_understood, MAKE_ROOM)

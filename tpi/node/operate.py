@@ -6,7 +6,7 @@ import os
 import subprocess
 import time
 
-from tpi.node import PROTOCOL, layout, mount_users, records, slurm
+from tpi.node import PROTOCOL, layout, mount_users, queueing, records, slurm
 from tpi.node.wire import Handler, Message, replying
 
 COUNT_FOR = 3  # Seconds, after which the size of the homes is only a lower bound.
@@ -19,16 +19,14 @@ def _activity(_: Message) -> Message:
             break
         time.sleep(0.2)
     jobs = slurm.active()
-    hosts = {
-        nodes: slurm.call("scontrol", "show", "hostnames", nodes).split() for nodes in {j.nodes for j in jobs} - {""}
-    }
+    hosts = {nodes: slurm.hosts(nodes) for nodes in {job.nodes for job in jobs} - {""}}
     return {"jobs": [job._asdict() | {"nodes": hosts.get(job.nodes, [])} for job in jobs]}
 
 
 def _nodes(_: Message) -> Message:
     """Each worker as Slurm sees it."""
-    nodes = {}
-    for line in slurm.call("sinfo", "--noheader", "--Node", "--format=%N|%T|%E", timeout=8).splitlines():
+    nodes, options = {}, ["--noheader", "--Node", f"--partition={queueing.PLAIN}", "--format=%N|%T|%E"]
+    for line in slurm.call("sinfo", *options, timeout=8).splitlines():
         if line.count("|") >= 2:
             name, state, reason = line.split("|", 2)
             nodes[name] = {

@@ -1,21 +1,24 @@
 """Finding, saving and serving a job's outputs.
 
 An entry is `{"path", "size", "sha256", "executable"}` for a file, and `{"path", "link"}` for a symlink to
-another output. Any other symlink to a file counts as that file.
+another output. Any other symlink to a file counts as that file. In a listing, a file is at `from`, or else at
+`path`, in the listing's `area`.
 """
 
 import contextlib
+import filecmp
+import itertools
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpi.errors import TpiError
 from tpi.files import CHUNK, hash_file, is_inside, read_json, remove_tree, sync, write_json
-from tpi.node import patterns
+from tpi.node import folders, patterns, sweeps, uploads
 from tpi.node.records import Record
 from tpi.node.wire import Message, Wire
 
@@ -29,7 +32,7 @@ class Found(NamedTuple):
     warnings: list[str]
 
 
-def find(work: Path, wanted: list[str]) -> Found:
+def find(work: Path, wanted: list[str], record: Record | None = None) -> Found:
     """A matched folder brings all that is in it, except what a `!` pattern takes out again."""
     rules = patterns.parse(wanted)
     unmatched = [rule for rule in rules if not rule.negated]
@@ -47,6 +50,8 @@ def find(work: Path, wanted: list[str]) -> Found:
             return
         for entry in entries:
             path = prefix + entry.name
+            if record and entry.is_symlink() and folders.is_borrowed(record, work, path):
+                continue
             try:
                 is_folder = entry.is_dir()
             except OSError:  # A loop of symlinks.
@@ -61,9 +66,9 @@ def find(work: Path, wanted: list[str]) -> Found:
             elif chosen and entry.is_file():
                 found.files.append(path)
 
-    folders = [("", False)] if rules else []
-    while folders:
-        folders.extend(walk(*folders.pop()))
+    left = [("", False)] if rules else []
+    while left:
+        left.extend(walk(*left.pop()))
 
     saved = set(found.files) | {str(parent) for path in found.files for parent in Path(path).parents[:-1]}
     for path in links:
@@ -79,12 +84,52 @@ def find(work: Path, wanted: list[str]) -> Found:
     return found
 
 
-def _entry(folder: Path, path: str) -> dict[str, Any]:
-    if not os.access(folder / path, os.R_OK):  # The job's own chmod must not keep its owner from the file.
-        (folder / path).chmod((folder / path).stat().st_mode | stat.S_IRUSR)
-    size, digest = hash_file(folder / path)
-    executable = bool((folder / path).stat().st_mode & stat.S_IXUSR)
-    return {"path": path, "size": size, "sha256": digest, "executable": executable}
+def gather(record: Record, wanted: list[str]) -> tuple[dict[str, Path], Found]:
+    """Where each output is, of all workers. One whose name another has taken goes under `node-RANK/`."""
+    sources: dict[str, Path] = {}
+    whole, taken_folders, pushed = find(record.work, wanted, record), set[str](), dict[str, tuple[int, str]]()
+
+    def take(name: str, source: Path) -> None:
+        sources[name] = source
+        taken_folders.update(map(str, Path(name).parents))
+
+    def is_free(name: str) -> bool:
+        files = (name, *map(str, Path(name).parents))
+        return name not in taken_folders and not any(file in sources or file in whole.links for file in files)
+
+    for path in whole.files:
+        take(path, record.work / path)
+    for rank, folder in record.work_folders().items():
+        if not rank or not wanted:
+            continue
+        pushed = pushed or {path: (size, digest) for path, size, digest in uploads.contents(record.manifest)}
+        found = find(folder, wanted, record)
+        whole.unmatched[:] = [pattern for pattern in whole.unmatched if pattern in found.unmatched]
+        whole.warnings.extend(warning for warning in found.warnings if warning not in whole.warnings)
+        for path in found.files:
+            with contextlib.suppress(FileNotFoundError):  # A running job has just removed it.
+                if is_as_pushed(folder / path, pushed.get(path)):
+                    continue
+                if path in sources and filecmp.cmp(sources[path], folder / path, shallow=False):
+                    continue
+                aside = (f"node-{rank}{'_' * tries}/{path}" for tries in itertools.count())
+                take(next(filter(is_free, itertools.chain([path], aside))), folder / path)
+        for path, target in found.links.items():
+            aim = os.path.normpath(Path(path).parent / target)
+            if is_free(path) and (aim in sources or aim in taken_folders):
+                whole.links[path] = target
+    return sources, whole
+
+
+def is_as_pushed(file: Path, pushed: tuple[int, str] | None) -> bool:
+    return pushed is not None and file.stat().st_size == pushed[0] and hash_file(file) == pushed
+
+
+def _entry(name: str, file: Path) -> dict[str, Any]:
+    if not os.access(file, os.R_OK):  # The job's own chmod must not keep its owner from the file.
+        file.chmod(file.stat().st_mode | stat.S_IRUSR)
+    size, digest = hash_file(file)
+    return {"path": name, "size": size, "sha256": digest, "executable": bool(file.stat().st_mode & stat.S_IXUSR)}
 
 
 def _link_entries(found: Found) -> list[dict[str, Any]]:
@@ -93,17 +138,17 @@ def _link_entries(found: Found) -> list[dict[str, Any]]:
 
 def save(record: Record, wanted: list[str]) -> tuple[dict[str, Any], list[str]]:
     """Put the outputs on disk for good, with their checksums. Gives a summary and warnings."""
-    found = find(record.work, wanted)
+    sources, found = gather(record, wanted)
     remove_tree(record.outputs)
     record.outputs.mkdir()
     entries = []
-    for path in found.files:
-        source, target = record.work / path, record.outputs / path
+    for name, source in sources.items():
+        target = record.outputs / name
         target.parent.mkdir(parents=True, exist_ok=True)
         # A hard link costs no space. A file with other names, though, could change under one of them.
         if source.is_symlink() or source.stat().st_nlink > 1 or not _hard_link(source, target):
             shutil.copy(source, target)
-        entries.append(_entry(record.outputs, path))
+        entries.append(_entry(name, target))
         sync(target)
     for folder, _, _ in os.walk(record.outputs):
         sync(Path(folder))
@@ -125,10 +170,10 @@ def _hard_link(source: Path, target: Path) -> bool:
     return True
 
 
-def listing(record: Record, paths: list[str]) -> Message:
-    """The saved outputs, or, while the job runs and after its node died, what the working folder has now.
+def chooser(paths: list[str]) -> tuple[Callable[[str], bool], set[str]]:
+    """A test of whether `paths` ask for a file, and those of them that no file has met so far.
 
-    Each of `paths` is a file, a folder or a wildcard, from the project's root. `missing` has those that match none.
+    Each is a file, a folder or a wildcard, from the project's root.
     """
     rules = {path: patterns.parse(["/" + path.lstrip("/")]) for path in paths if re.search(r"^/|[*?[]", path)}
     wanted, missing = set(paths), set(paths)
@@ -141,27 +186,39 @@ def listing(record: Record, paths: list[str]) -> Message:
         missing.difference_update(matches)
         return bool(matches) or not paths
 
+    return asked_for, missing
+
+
+def listing(record: Record, paths: list[str]) -> Message:
+    """The saved outputs, or, while the job runs and after its node died, what the working folders have now."""
+    asked_for, missing = chooser(paths)
     if saved := read_json(record.outputs_file):
         entries, unmatched = (
             [entry for entry in saved["entries"] if asked_for(entry["path"])],
             saved["unmatched"],
         )
     else:
-        found = find(record.work, record.job()["spec"]["outputs"])
+        sources, found = gather(record, record.job()["spec"]["outputs"])
         entries, unmatched = (
             [entry for entry in _link_entries(found) if asked_for(entry["path"])],
             found.unmatched,
         )
-        for path in filter(asked_for, found.files):
+        for path in filter(asked_for, sources):
             with contextlib.suppress(FileNotFoundError):  # The job has just removed it.
-                entries.append(_entry(record.work, path))
-    return {"saved": bool(saved), "entries": entries, "unmatched": unmatched, "missing": sorted(missing)}
+                entries.append(_entry(path, sources[path]) | {"from": str(sources[path].relative_to(record.folder))})
+    return {
+        "area": "outputs" if saved else "record",
+        "entries": entries,
+        "unmatched": unmatched,
+        "missing": sorted(missing),
+    }
 
 
 def fetch(request: Message, wire: Wire) -> None:
-    """Send bytes `offset` to `size` of each file. One that has shrunk or gone ends early."""
-    record = Record.find(request["id"])
-    folder = record.outputs if request["saved"] else record.work
+    """Send bytes `offset` to `size` of each file of a listing. One that has shrunk or gone ends early."""
+    record = sweeps.members(request["id"])[0]
+    areas = {"outputs": record.outputs, "record": record.folder, "uploads": uploads.Cache(record.user).folder}
+    folder = areas[request["area"]]
     for path, offset, size in request["files"]:
         if not is_inside(path):
             raise TpiError(f"{path!r} is not an output of job {record.id}.")

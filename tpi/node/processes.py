@@ -4,10 +4,11 @@ import contextlib
 import ctypes
 import os
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 _PR_SET_CHILD_SUBREAPER = 36
-_SHELLS = frozenset({"bash", "sh", "dash", "zsh"})
+_SHELLS = frozenset({"bash", "sh", "dash", "zsh", "bwrap"})
 _FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "tail", "ts"})
 
 
@@ -46,20 +47,22 @@ def ancestors() -> list[int]:
     return found[1:]
 
 
-def descendants() -> list[int]:
-    children, found = _children(), [os.getpid()]
+def descendants(root: int | None = None) -> list[int]:
+    children, found = _children(), [root or os.getpid()]
     for pid in found:
         found += [child.pid for child in children[pid]]
     return found[1:]
 
 
-def to_warn() -> list[int]:
-    """Who gets SIGTERM: shells and what they run, parents first.
+def to_warn(services: Collection[int] = ()) -> list[int]:
+    """Who gets SIGTERM: shells and what they run, parents first. `services` get it once nothing else is left.
 
     A program's own children are its to stop, since a trainer cannot checkpoint once its data loaders have
     died. Nor can it if the `tee` that it prints to has gone, so filters are left to end with their input.
     """
     children, shells, found = _children(), [os.getpid()], []
+    own = children[os.getpid()]
+    children[os.getpid()] = [child for child in own if child.pid not in services] or own
     for pid in shells:
         for child in children[pid]:
             if child.program in _SHELLS:

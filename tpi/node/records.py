@@ -12,20 +12,31 @@ from tpi.files import read_json
 from tpi.node import layout
 
 FORMAT = 1
-JOB_ID = re.compile(r"j-[a-z0-9]{12}")
+JOB_ID, SWEEP_ID = re.compile(r"j-[a-z0-9]{12}"), re.compile(r"s-[a-z0-9]{12}")
+OPEN = ".open"
 
 PENDING, RUNNING, CANCELING = "Pending", "Running", "Canceling"
 COMPLETED, ERROR, FAILED, CANCELED = "Completed", "Error", "Failed", "Canceled"
 # The final statuses, each with the exit status of `tpi job wait`, and of the runner as Slurm sees it.
 FINAL = {COMPLETED: 0, ERROR: 10, FAILED: 11, CANCELED: 12}
 
-DEFAULT_GRACE = 30  # Seconds from SIGTERM to SIGKILL when a job is canceled.
+DEFAULT_GRACE = 30  # Seconds from SIGTERM to SIGKILL when a job is stopped.
 
 
 def check_job_id(job: str) -> str:
+    if is_sweep(job):
+        raise BadInput(f"{job} is a sweep, and this needs one job. See `tpi job info {job}`.")
     if not JOB_ID.fullmatch(job):
         raise BadInput(f"'{job}' is not a job's id, which looks like j-4k7q2m9xw3ab. See `tpi job list`.")
     return job
+
+
+def check_id(job_or_sweep: str) -> str:
+    return job_or_sweep if is_sweep(job_or_sweep) else check_job_id(job_or_sweep)
+
+
+def is_sweep(job_or_sweep: str) -> bool:
+    return bool(SWEEP_ID.fullmatch(job_or_sweep))
 
 
 def require_final(job: dict[str, Any]) -> None:
@@ -62,7 +73,7 @@ class Record:
 
     @property
     def job_file(self) -> Path:
-        """What was pushed. Written once."""
+        """What was pushed, and what `tpi job edit` has changed of it."""
         return self.folder / "job.json"
 
     @property
@@ -70,16 +81,12 @@ class Record:
         return self.folder / "manifest.jsonl"
 
     @property
-    def submission(self) -> Path:
-        return self.folder / "submission.json"
-
-    @property
     def cancel_request(self) -> Path:
         return self.folder / "cancel.json"
 
     @property
     def lock(self) -> Path:
-        """Held while the job is being submitted."""
+        """Held while an attempt is being submitted or begun, and while the job is being edited or canceled."""
         return self.folder / "lock"
 
     @property
@@ -94,17 +101,26 @@ class Record:
     def outputs_file(self) -> Path:
         return self.folder / "outputs.json"
 
-    def worker(self, attempt: int = 1, rank: int = 0) -> Path:
-        """Holds `log` and `state.json`."""
-        return self.folder / f"attempts/{attempt}/workers/{rank}"
+    @property
+    def secrets(self) -> Path:
+        """Outside the record, and only until the job has ended."""
+        return layout.UPLOADS / self.user / "secrets" / self.id
 
     @property
-    def log(self) -> Path:
-        return self.worker() / "log"
+    def marker(self) -> Path:
+        """Exists while `advance` has something left to do for the job."""
+        return self.folder.parent / OPEN / self.id
 
-    @property
-    def state_file(self) -> Path:
-        return self.worker() / "state.json"
+    def work_of(self, rank: int) -> Path:
+        return self.folder / f"work-{rank}" if rank else self.work
+
+    def work_folders(self) -> dict[int, Path]:
+        """By rank, for every worker of any attempt."""
+        found = filter(None, (re.fullmatch(r"work(?:-(\d+))?", name) for name in os.listdir(self.folder)))
+        return {rank: self.work_of(rank) for rank in sorted(int(match[1] or 0) for match in found)}
+
+    def attempts(self) -> list["Attempt"]:
+        return [Attempt(self, number) for number in _numbered(self.folder / "attempts") or [1]]
 
     def job(self) -> dict[str, Any]:
         job: dict[str, Any] | None = read_json(self.job_file)
@@ -114,13 +130,46 @@ class Record:
             raise TpiError(f"Job {self.id} was made by a later tpi than this cluster's ({__version__}).")
         return job
 
-    def state(self) -> dict[str, Any]:
-        """What the runner last wrote. It has `status` once the runner has finished."""
-        return read_json(self.state_file) or {}
-
     def cancellation(self) -> dict[str, Any] | None:
         # Listing the folder makes an NFS client forget that the file was absent.
         if self.cancel_request.name not in os.listdir(self.folder):
             return None
         request: dict[str, Any] | None = read_json(self.cancel_request)
         return request
+
+
+class Attempt:
+    """One run of a job, and one job of Slurm's."""
+
+    def __init__(self, record: Record, number: int) -> None:
+        self.record, self.number = record, number
+        self.folder = record.folder / f"attempts/{number}"
+        self.submission = self.folder / "submission.json"
+        self.state_file = self.folder / "state.json"
+        self.workers = self.folder / "workers"  # Made as the attempt begins.
+        # How it ended, written before the next is queued. A runner that was only cut off stops when it sees this.
+        self.closing = self.folder / "closed.json"
+
+    def state(self) -> dict[str, Any]:
+        """What the runner last wrote. It has `status` once the runner has finished."""
+        return read_json(self.state_file) or {}
+
+    def slurm_id(self) -> str | None:
+        submission: dict[str, str] = read_json(self.submission) or {}
+        return submission.get("slurm_id")
+
+    def ranks(self) -> list[int]:
+        return _numbered(self.workers)
+
+    def log(self, rank: int) -> Path:
+        return self.workers / f"{rank}/log"
+
+    def worker_file(self, rank: int) -> Path:
+        return self.workers / f"{rank}/state.json"
+
+
+def _numbered(folder: Path) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
+    except FileNotFoundError:
+        return []

@@ -1,11 +1,10 @@
 """The requests that a client can make of `tpi-node`. Each runs as the user who logged in."""
 
-import contextlib
-import time
+import errno
 
-from tpi.files import read_json, remove_tree, write_json
-from tpi.node import follow, layout, outputs, slurm, status, submit, team, uploads
-from tpi.node.records import FINAL, Record, require_final
+from tpi.files import read_json, remove_tree
+from tpi.node import advance, collect, follow, history, inside, layout, outputs, slurm, status, submit, sweeps, team
+from tpi.node.records import FINAL, Record, is_sweep, require_final
 from tpi.node.wire import Handler, Message, Wire, replying
 
 
@@ -18,7 +17,7 @@ def _list(request: Message) -> Message:
 
 
 def _info(request: Message) -> Message:
-    return {"job": status.describe([Record.find(request["id"])])[0]}
+    return {"job": sweeps.describe(request["id"])}
 
 
 def _outputs(request: Message) -> Message:
@@ -26,30 +25,39 @@ def _outputs(request: Message) -> Message:
 
 
 def _cancel(request: Message) -> Message:
-    """The runner watches for the request, so that no time limit of Slurm's cuts short the saving of outputs."""
-    record = Record.find(request["id"])
-    if (before := _info(request))["job"]["status"] in FINAL:
-        return before | {"already_ended": True}
-    write_json(record.cancel_request, {"grace": request["grace"], "requested": time.time()})
-    with contextlib.suppress(slurm.SlurmError):  # If it starts after all, it sees the request and ends.
-        slurm.call("scancel", "--state=PENDING", f"--user={record.user}", f"--name={record.id}", timeout=10)
+    before = _info(request)["job"]
+    if not (active := [job for job in before.get("jobs", [before]) if job["status"] not in FINAL]):
+        return {"job": before, "already_ended": True}
+    for job in reversed(active):  # The last in the queue first, so that none starts in the place of another.
+        try:
+            advance.cancel(Record.of(job["id"]), request["grace"])
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not job["slurm_id"]:
+                raise
+            slurm.call("scancel", job["slurm_id"])
+    advance.dequeue([Record.of(job["id"]) for job in active])
+    advance.advance()
     return _info(request)
 
 
 def _delete(request: Message) -> Message:
-    record, job = Record.find(request["id"]), _info(request)["job"]
-    require_final(job)
-    trash = uploads.Cache(record.user).new_staging()
-    record.folder.rename(trash)
-    remove_tree(trash)
-    return {"job": job}
+    """Needs no room on the disk."""
+    found = _info(request)["job"]
+    require_final(found)
+    advance.advance()  # Jobs that wait for this one have to hear how it ended.
+    for record in sweeps.members(request["id"]):
+        advance.forget(record)
+        remove_tree(record.folder.rename(record.folder.with_name(collect.TRASH + record.id)))
+    if is_sweep(request["id"]):
+        sweeps.file(request["id"]).unlink()
+    return {"job": found}
 
 
 def _of_a_job(handler: Handler) -> Handler:
     """Say whose a job is, if it is not the caller's."""
 
     def checked(request: Message, wire: Wire) -> None:
-        if not Record.of(request["id"]).folder.is_dir():
+        if not is_sweep(request["id"]) and not Record.of(request["id"]).folder.is_dir():
             team.refuse_anothers(request["id"])
         handler(request, wire)
 
@@ -60,12 +68,19 @@ _HANDLERS: dict[str, Handler] = {
     "push": submit.push,
     "descriptor": replying(_descriptor),
     "list": replying(_list),
+    "advance": replying(lambda _: {"queued": advance.advance()}),
+    "collect": replying(collect.collect),
+    "connect": inside.connect,
     "follow": _of_a_job(follow.follow),
     "fetch": _of_a_job(outputs.fetch),
     "info": _of_a_job(replying(_info)),
     "outputs": _of_a_job(replying(_outputs)),
     "cancel": _of_a_job(replying(_cancel)),
     "delete": _of_a_job(replying(_delete)),
+    "settings": _of_a_job(replying(history.settings)),
+    "source": _of_a_job(replying(history.source)),
+    "edit": _of_a_job(replying(history.edit)),
+    "replicas": _of_a_job(replying(inside.replicas)),
 }
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tpi.errors import TpiError
 
 # Variables such as SBATCH_PARTITION or SQUEUE_USERS in a user's shell must not change what these calls mean.
-_ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "SLURM_TIME_FORMAT": "%s"}
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "SLURM_TIME_FORMAT": "%s"}
 
 ENDED = frozenset(
     {
@@ -38,6 +38,8 @@ class Queued(NamedTuple):
     name: str
     submitted: int = 0
     started: int = 0
+    partition: str = ""
+    precedence: int = 0  # Slurm's priority, within the partition.
 
 
 def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
@@ -45,7 +47,7 @@ def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
         done = subprocess.run(
             command,
             input=stdin,
-            env=_ENVIRONMENT,
+            env=ENVIRONMENT,
             capture_output=True,
             errors="replace",
             timeout=timeout,
@@ -61,17 +63,22 @@ def queue(*filters: str, timeout: float = 60) -> list[Queued]:
     """The jobs that Slurm still remembers, which it does for a few minutes after they end."""
     # Anyone can put a newline and a forged row in a job's name, but nobody can guess this mark.
     mark = "@" + os.urandom(8).hex()
-    columns = mark + "%V|%S|%i|%U|%u|%T|%N|%r|%j"
+    columns = mark + "%V|%S|%P|%Q|%i|%U|%u|%T|%N|%r|%j"
     output = call("squeue", "--noheader", "--all", "--states=all", f"--format={columns}", *filters, timeout=timeout)
-    rows = (row.removesuffix("\n").split("|", 8) for row in output.split(mark)[1:])
+    rows = (row.removesuffix("\n").split("|", 10) for row in output.split(mark)[1:])
     return [
-        Queued(slurm_id, int(uid), user, state, nodes, reason, name, _seconds(submitted), _seconds(started))
-        for submitted, started, slurm_id, uid, user, state, nodes, reason, name in rows
+        Queued(slurm_id, int(uid), user, state, nodes, reason, name, _number(sent), _number(began), part, _number(rank))
+        for sent, began, part, rank, slurm_id, uid, user, state, nodes, reason, name in rows
     ]
 
 
-def _seconds(moment: str) -> int:
-    return int(moment) if moment.isdecimal() else 0
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
+
+
+def hosts(nodes: str) -> list[str]:
+    """The names in a list such as a-[0-3]."""
+    return call("scontrol", "show", "hostnames", nodes).split() if {"[", ","} & set(nodes) else [nodes]
 
 
 def active(*filters: str) -> list[Queued]:

@@ -1,131 +1,117 @@
-"""A job's status, from its record, the ledger and Slurm's queue."""
+"""Jobs as `tpi job info --json` shows them."""
 
 import time
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from tpi import text
 from tpi.errors import NotFound
 from tpi.files import locked, read_json
-from tpi.node import ledger, slurm
-from tpi.node.records import CANCELED, CANCELING, FAILED, FINAL, PENDING, RUNNING, Record
+from tpi.node import ledger, queueing, slurm, verdicts
+from tpi.node.records import CANCELED, FAILED, FINAL, PENDING, Attempt, Record
+from tpi.node.verdicts import Evidence, Verdict
 
 QUEUE_TIMEOUT = 4  # With the controller away, squeue retries for much longer than anyone waits for a status.
 
-_WAITING = {
-    "Resources": "waiting for resources",
-    "Priority": "waiting behind other jobs",
-    "None": "waiting for the scheduler",
-}
-_CAUSES = {
-    "NODE_FAIL": "its node stopped responding",
-    "BOOT_FAIL": "its node did not start",
-    "TIMEOUT": "it reached Slurm's time limit",
-    "OUT_OF_MEMORY": "it ran out of memory",
-    "PREEMPTED": "it was preempted",
-}
+_OF_THE_SPEC = ("title", "framework")
+_LISTS_OF_THE_SPEC = ("tags", "commands", "ports", "after")
+_OF_THE_PLAN = ("priority", "time_limit", "image")
+_OF_THE_JOB = ("cluster", "resources", "upload", "sweep", "rerun_of")
+_OF_THE_RUNNER = ("failed_command", "failed_worker", "outputs", "image_digest")
 
 # The fields of a job that only its record can fill.
 UNKNOWN_JOB: dict[str, Any] = {
-    **dict.fromkeys(("reason", "title", "exit_code", "failed_command", "resources", "upload", "outputs")),
-    "tags": [],
-    "commands": [],
-    "warnings": [],
+    **dict.fromkeys(("reason", "cause", "exit_code", "nodes", "restarts")),
+    **dict.fromkeys(_OF_THE_SPEC + _OF_THE_PLAN + _OF_THE_JOB + _OF_THE_RUNNER),
+    **{key: [] for key in (*_LISTS_OF_THE_SPEC, "warnings", "workers", "attempts")},
     "placeholder_gpus": False,
 }
 
 
-@dataclass
-class Evidence:
-    state: dict[str, Any]  # From the runner.
-    ended: dict[str, Any] | None = None  # From the ledger.
-    queued: slurm.Queued | None = None
-    slurm_answered: bool = True
-    cancel_requested: bool = False
-    submitted: bool = True
-    submitting: bool = False
+class Standing:
+    """What is known of a job and its last attempt."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.place: int | None = None
+        *earlier, self.attempt = record.attempts()
+        self.earlier = [closed for attempt in earlier if (closed := _read(attempt.closing))]
+        self.evidence = Evidence(_state(self.attempt))
+        self.closed = _read(self.attempt.closing)  # Only until the next attempt is there.
+
+    @property
+    def is_unsure(self) -> bool:
+        return "status" not in self.evidence.state or bool(self.evidence.state.get("interrupted"))
+
+    def is_ours(self, user: str, slurm_id: str) -> bool:
+        """Whether a Slurm job of this name is the last attempt."""
+        return user == self.record.user and all(slurm_id != earlier["slurm_id"] for earlier in self.earlier)
+
+    def verdict(self) -> Verdict:
+        """Of the last attempt."""
+        if self.closed:
+            return Verdict(self.closed["status"], self.closed["reason"], self.closed["cause"])
+        return verdicts.decide(self.evidence)
+
+    def as_attempt(self) -> dict[str, Any]:
+        verdict, state, ended = self.verdict(), self.evidence.state, self.evidence.ended or {}
+        queued = self.evidence.queued
+        submitted = (_read(self.attempt.submission) or {}).get("slurm_id")
+        return self.closed or {
+            "attempt": self.attempt.number,
+            **verdict._asdict(),
+            "exit_code": state.get("exit_code") if verdict.status == state.get("status") else None,
+            "slurm_id": submitted or ended.get("slurm_id") or (queued and queued.slurm_id),
+            "nodes": state.get("nodes", []),
+            "started": timestamp(state.get("started")),
+            "ended": timestamp(state.get("ended") or ended.get("ended") if verdict.status in FINAL else None),
+        }
 
 
-def decide(evidence: Evidence) -> tuple[str, str | None]:
-    """The status and the reason for it."""
-    state, ended, queued = evidence.state, evidence.ended, evidence.queued
-    verdict = ended["state"] if ended else queued.state if queued and queued.state in slurm.ENDED else None
-
-    # A node that was cut off may finish after its job was declared Failed, and a final status never changes.
-    too_late = ended is not None and verdict == "NODE_FAIL" and state.get("ended", 0) > ended["ended"] + 1
-    if "status" in state and not too_late and not state.get("interrupted"):
-        return state["status"], state.get("reason")
-
-    if verdict == "CANCELLED" and queued and queued.state == "COMPLETING" and "status" not in state:
-        return CANCELING, None
-    if verdict == "CANCELLED":
-        return CANCELED, None if evidence.cancel_requested else "canceled through Slurm"
-    if verdict in _CAUSES:
-        return FAILED, _CAUSES[verdict]
-    if "status" in state:
-        return state["status"], state.get("reason")
-
-    if not verdict and (queued or evidence.submitting or not evidence.slurm_answered):
-        reason = None if evidence.slurm_answered else "Slurm's controller is not answering"
-        if evidence.cancel_requested:
-            return CANCELING, reason
-        if state or (queued and queued.state in ("RUNNING", "COMPLETING", "SUSPENDED")):
-            return RUNNING, reason
-        return PENDING, _WAITING.get(queued.reason, f"waiting: {queued.reason}") if queued else reason
-
-    if evidence.cancel_requested and not state:
-        return CANCELED, None
-    if verdict:
-        return FAILED, "tpi's runner was killed or could not write the job's record. Is the disk full?"
-    if evidence.submitted or state:
-        return FAILED, "Slurm lost it"
-    return FAILED, "the push was cut off before the job reached Slurm. Push it again"
-
-
-def describe(records: list[Record], *, ask_slurm: bool = True) -> list[dict[str, Any]]:
-    """Each job as `tpi job info --json` shows it. Without `ask_slurm`, only the jobs whose runner finished."""
-    # A job moves from the client to the queue to the ledger. Looking in that order cannot miss it.
-    evidence = {record.id: Evidence(_state(record)) for record in records}
-    unsure = [r for r in records if "status" not in (state := evidence[r.id].state) or state.get("interrupted")]
-    if not ask_slurm:
-        records, unsure = [record for record in records if record not in unsure], []
-    if unsure:
-        _ask_slurm(unsure, evidence)
-    for entry in ledger.entries(records[0].id if len(records) == 1 else '"j-') if records else ():
-        if entry["name"] in evidence and entry["user"] == records[0].user:
-            evidence[entry["name"]].ended = entry
-    for record in unsure:
-        evidence[record.id].state = _state(record)
-        evidence[record.id].cancel_requested = record.cancel_request.exists()
-
-    jobs = []
-    for record in records:
-        try:
-            jobs.append(_summary(record, evidence[record.id]))
-        except NotFound:  # Deleted meanwhile.
-            if len(records) == 1:
-                raise
-    return jobs
-
-
-def _state(record: Record) -> dict[str, Any]:
+def _read(path: Path) -> Any:
     try:
-        return record.state()
+        return read_json(path)
     except ValueError:
-        return {"status": FAILED, "reason": f"its record is damaged: {record.state_file}"}
+        return None
 
 
-def _ask_slurm(records: list[Record], evidence: dict[str, Evidence]) -> None:
-    for record in records:
-        if not record.submission.exists():
-            evidence[record.id].submitting = _being_submitted(record)
-            evidence[record.id].submitted = record.submission.exists()
+def _state(attempt: Attempt) -> dict[str, Any]:
     try:
-        queue = {job.name: job for job in slurm.queue(f"--user={records[0].user}", timeout=QUEUE_TIMEOUT)}
+        return attempt.state()
+    except ValueError:
+        return {"status": FAILED, "reason": f"its record is damaged: {attempt.state_file}", "cause": "record"}
+
+
+def examine(records: list[Record], *, ask_slurm: bool = True) -> list[Standing]:
+    """Without `ask_slurm`, only the jobs whose runner finished."""
+    # A job moves from the client to the queue to the ledger. Looking in that order cannot miss it.
+    standings = {found.record.id: found for found in map(Standing, records) if ask_slurm or not found.is_unsure}
+    if unsure := [found for found in standings.values() if found.is_unsure]:
+        _ask_slurm(unsure)
+    for entry in ledger.entries(records[0].id if len(records) == 1 else '"j-') if standings else ():
+        if (found := standings.get(entry["name"])) and found.is_ours(entry["user"], entry["slurm_id"]):
+            found.evidence.ended = entry
+    for found in unsure:
+        found.evidence.state = _state(found.attempt)
+        found.evidence.cancellation = _read(found.record.cancel_request)
+    return list(standings.values())
+
+
+def _ask_slurm(standings: list[Standing]) -> None:
+    for found in standings:
+        if not found.attempt.submission.exists():
+            found.evidence.submitting = found.attempt.number > 1 or _being_submitted(found.record)
+            found.evidence.submitted = found.attempt.submission.exists()
+    try:
+        queue = slurm.queue(timeout=QUEUE_TIMEOUT)
     except slurm.SlurmError:
         queue = None
-    for record in records:
-        evidence[record.id].slurm_answered = queue is not None
-        evidence[record.id].queued = queue.get(record.id) if queue else None
+    by_id, places = {found.record.id: found for found in standings}, queueing.places(queue or [])
+    for found in standings:
+        found.evidence.slurm_answered = queue is not None
+    for job in queue or ():
+        if job.name in by_id and by_id[job.name].is_ours(job.user, job.slurm_id):
+            by_id[job.name].evidence.queued, by_id[job.name].place = job, places.get(job.slurm_id)
 
 
 def _being_submitted(record: Record) -> bool:
@@ -138,35 +124,57 @@ def _being_submitted(record: Record) -> bool:
         return False
 
 
-def _summary(record: Record, evidence: Evidence) -> dict[str, Any]:
-    status, reason = decide(evidence)
-    state, ended = evidence.state, evidence.ended or {}
+def describe(records: list[Record], *, ask_slurm: bool = True) -> list[dict[str, Any]]:
+    jobs = []
+    for found in examine(records, ask_slurm=ask_slurm):
+        try:
+            jobs.append(summary(found))
+        except NotFound:  # Deleted meanwhile.
+            if len(records) == 1:
+                raise
+    return jobs
+
+
+def _overall(found: Standing, spec: dict[str, Any]) -> Verdict:
+    verdict, record = found.verdict(), found.record
+    if spec and verdicts.is_retried(spec, found.attempt.number, verdict):
+        if record.cancel_request.exists():
+            return Verdict(CANCELED)
+        return Verdict(PENDING, f"about to run again, since {verdict.reason}")
+    if verdict.reason == "held" and (awaited := (_read(record.marker) or {}).get("after")):
+        return Verdict(PENDING, f"waiting for {text.some(awaited)} to complete")
+    return verdict
+
+
+def summary(found: Standing) -> dict[str, Any]:
+    record, state, last = found.record, found.evidence.state, found.as_attempt()
     try:
-        job, submission = record.job(), read_json(record.submission) or {}
+        job = record.job()
+        verdict = _overall(found, job["spec"])
     except ValueError:  # One damaged record must not hide the others, and must be possible to delete.
-        job, submission, reason = {}, {}, f"its record is damaged: {record.job_file}"
-    spec = job.get("spec", {})
-    finished = state.get("ended") or ended.get("ended") if status in FINAL else None
+        job, verdict = {}, found.verdict()._replace(reason=f"its record is damaged: {record.job_file}")
+    spec, plan, attempts = job.get("spec", {}), job.get("plan", {}), [*found.earlier, last]
     return {
         "id": record.id,
-        "status": status,
-        "reason": reason,
-        "cluster": job.get("cluster"),
+        **verdict._asdict(),
         "user": record.user,
-        "title": spec.get("title"),
-        "tags": spec.get("tags", []),
-        "exit_code": state.get("exit_code") if status == state.get("status") else None,
-        "failed_command": state.get("failed_command"),
-        "commands": spec.get("commands", []),
-        "resources": job.get("resources"),
+        **{key: job.get(key) for key in _OF_THE_JOB},
+        **{key: spec.get(key) for key in _OF_THE_SPEC},
+        **{key: spec.get(key, []) for key in _LISTS_OF_THE_SPEC},
+        **{key: plan.get(key) for key in _OF_THE_PLAN},
+        **{key: state.get(key) for key in _OF_THE_RUNNER},
+        "exit_code": last["exit_code"] if verdict.status == last["status"] else None,
         "placeholder_gpus": job.get("placeholder_gpus", False),
-        "node": state.get("node"),
-        "slurm_id": submission.get("slurm_id"),
+        "nodes": len(last["nodes"]) or plan.get("nodes", [None])[0],
+        "node": next(iter(last["nodes"]), None),
+        "workers": last["nodes"],
+        "restarts": state.get("restarts", 0),
+        "slurm_id": last["slurm_id"],
+        "queue_position": found.place if verdict.status == PENDING else None,
         "created": timestamp(job.get("created")),
-        "started": timestamp(state.get("started")),
-        "ended": timestamp(finished),
-        "upload": job.get("upload"),
-        "outputs": state.get("outputs"),
+        "started": next(filter(None, (attempt["started"] for attempt in attempts)), None),
+        "ended": last["ended"] if verdict.status in FINAL else None,
+        "attempts": attempts,
         "warnings": state.get("warnings", []),
     }
 

@@ -1,62 +1,109 @@
-"""Receiving a push and handing it to Slurm. Pushing the same id again never makes a second job."""
+"""Receiving a push and queueing its jobs. Pushing the same id again never makes a second job."""
 
-import shlex
+import contextlib
+import json
+import os
 import shutil
-import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from tpi import __version__
-from tpi.errors import BadInput
-from tpi.files import locked, read_json, remove_tree, sync, write_json
-from tpi.node import PROTOCOL, environment, fit, layout, ledger, records, slurm, uploads
-from tpi.node.records import Record
+from tpi import __version__, text
+from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
+from tpi.files import locked, read_json, remove_tree, sync, write_atomic, write_json
+from tpi.node import advance, batch, fit, layout, records, slurm, status, sweeps, uploads, verdicts
+from tpi.node.records import COMPLETED, FINAL, Attempt, Record
+from tpi.node.run import references
 from tpi.node.wire import Message, Wire
+
+_SPARE = 1 << 20  # Bytes that a push leaves for the records of jobs that are running.
+_AT_ONCE = 4
 
 
 def push(request: Message, wire: Wire) -> None:
-    """Replies three times: the job fits; these files are lacking; the job is queued, or files had changed."""
-    record, cluster = Record.of(request["id"]), read_json(layout.DESCRIPTOR)
-    resources = fit.resources(request["needs"], cluster)
-    if not environment.interpreter(wanted := request["spec"].get("python")):
-        raise BadInput(
-            f"python = \"{wanted}\": the nodes of cluster '{cluster['id']}' have Python "
-            f"{sys.version_info.major}.{sys.version_info.minor} and no python{wanted}. Remove the key to use theirs."
-        )
-    wire.send({"resources": resources})
+    """Replies three times: the job fits; these files are lacking; the job is queued, or files had changed.
 
-    cache = uploads.Cache(record.user)
-    staging = cache.new_staging()
+    With `members` it is a sweep. With `rerun_of` it takes that job's snapshot, and gets only the first and last.
+    """
+    user, cluster, spec = records.current_user(), read_json(layout.DESCRIPTOR), request["spec"]
+    placed = fit.place(spec, request["needs"], cluster, user)
+    awaited = _awaited(spec["after"], cluster["id"])
+    wire.send(placed)
+
+    cache = uploads.Cache(user)
+    with cache.in_use():
+        staging = cache.new_staging()
+        try:
+            manifest = staging / "manifest"
+            if not (upload := _snapshot(request, wire, cache, manifest, placed["plan"])):
+                return
+            job = {
+                "format": records.FORMAT,
+                "tpi_version": __version__,
+                "cluster": cluster["id"],
+                "spec": spec,
+                "needs": request["needs"],
+                **placed,
+                "placeholder_gpus": cluster["placeholder_gpus"],
+                "upload": upload,
+                "rerun_of": request.get("rerun_of"),
+            }
+            if spec["secrets"]:
+                write_atomic(staging / "secrets", json.dumps(request["secrets"]), mode=0o600)
+            _queue(request, job, staging, awaited)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    if awaited:  # They may have ended during the upload.
+        advance.advance()
+    wire.send({"upload": upload})
+
+
+def _awaited(after: list[str], cluster: str) -> list[str]:
+    """The jobs that have yet to complete."""
     try:
-        draft = Record(staging)
-        with draft.manifest.open("wb") as file:
+        jobs = status.describe([record for name in after for record in sweeps.members(name)])
+    except NotFound as error:
+        raise BadInput(f"after: {error} A job can wait only for your own jobs on '{cluster}'.") from None
+    for job in jobs:
+        if job["status"] in FINAL and job["status"] != COMPLETED:
+            raise BadInput(f"after: job {job['id']} ended as {job['status']}, so this one would never run.")
+    return [job["id"] for job in jobs if job["status"] != COMPLETED]
+
+
+def _snapshot(request: Message, wire: Wire, cache: uploads.Cache, manifest: Path, plan: Message) -> Message | None:
+    """Get the manifest and all that it lists. Gives what was uploaded, or None if the client has to start over."""
+    if earlier := request.get("rerun_of"):
+        shutil.copyfile(sweeps.members(earlier)[0].manifest, manifest)
+    else:
+        with manifest.open("wb") as file:
             while data := wire.receive()[1]:
                 file.write(data)
-        lacking = list(cache.lacking(draft.manifest))
-        upload = {"files": len(lacking), "size": sum(size for _, size, _ in lacking)}
+    lacking = list(cache.lacking(manifest))
+    upload = {"files": len(lacking), "size": sum(size for _, size, _ in lacking)}
+    if earlier and lacking:
+        raise TpiError(f"The snapshot of {earlier} has lost {text.count(len(lacking), 'file')}. Push its folder again.")
+    _check(manifest, upload["size"], plan)
+    if not earlier:
         wire.send(upload, _bitmap([number for number, _, _ in lacking]))
-        changed = [number for number, size, digest in lacking if not cache.receive(wire, size, digest, staging)]
+        changed = [number for number, size, digest in lacking if not cache.receive(wire, size, digest, manifest.parent)]
         if changed:
             wire.send({"changed": changed[:100]})
-            return
-        job = {
-            "format": records.FORMAT,
-            "tpi_version": __version__,
-            "id": record.id,
-            "cluster": cluster["id"],
-            "created": time.time(),
-            "spec": request["spec"],
-            "resources": resources,
-            "placeholder_gpus": cluster["placeholder_gpus"],
-            "upload": upload,
-        }
-        sync(draft.manifest)
-        write_json(draft.job_file, job)
-        slurm_id = _commit(draft, record)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-    wire.send({"slurm_id": slurm_id})
+            return None
+    sync(manifest)
+    return upload
+
+
+def _check(manifest: Path, upload: int, plan: Message) -> None:
+    image, size = plan["image"] or "", 0
+    has_image = not references.is_archive(image) or image.startswith("/")
+    for entry in uploads.read_manifest(manifest):
+        size += entry[2] if entry[1] in (uploads.FILE, uploads.PROGRAM) else 0
+        has_image = has_image or entry[0] == image
+    if not has_image:
+        raise BadInput(f"image: {image} is not among the project's files. Is it left out by `ignore`?")
+    needed, free = upload + size * plan["nodes"][0] + _SPARE, shutil.disk_usage(manifest).free
+    if needed > free:
+        raise TpiError(f"The job needs {text.size(needed)} on the cluster, which has {text.size(free)}. {MAKE_ROOM}")
 
 
 def _bitmap(numbers: list[int]) -> bytes:
@@ -66,7 +113,37 @@ def _bitmap(numbers: list[int]) -> bytes:
     return bytes(bits)
 
 
-def _commit(draft: Record, record: Record) -> str:
+def _queue(request: Message, job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+    if not (members := request.get("members")):
+        _commit(job | {"id": request["id"], "created": time.time()}, staging, awaited)
+        return
+
+    from concurrent.futures import ThreadPoolExecutor
+
+    def commit(member: Message) -> None:
+        spec = job["spec"] | {"sweep": {}, "env": job["spec"]["env"] | member["values"]}
+        sweep = {"id": request["id"], "values": member["values"]}
+        _commit(job | {"id": member["id"], "created": time.time(), "spec": spec, "sweep": sweep}, staging, awaited)
+
+    sweep = {"format": records.FORMAT, "spec": job["spec"], "jobs": [member["id"] for member in members]}
+    write_json(sweeps.file(request["id"]), sweep)
+    try:
+        commit(members[0])  # What Slurm refuses of one, it refuses of all.
+    except TpiError:
+        sweeps.file(request["id"]).unlink()
+        raise
+    try:
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            list(pool.map(commit, members[1:]))
+    except (TpiError, OSError) as error:
+        raise TpiError(f"Only part of the sweep was queued: see `tpi job info {request['id']}`. {error}") from None
+
+
+def _commit(job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+    draft, record = Record(staging / job["id"]), Record.of(job["id"])
+    Attempt(draft, 1).folder.mkdir(parents=True)
+    _share(staging / "manifest", draft.manifest)
+    write_json(draft.job_file, job)
     with locked(draft.lock):  # Taken before the record can be seen, so that it never looks abandoned.
         try:
             draft.folder.rename(record.folder)
@@ -75,51 +152,29 @@ def _commit(draft: Record, record: Record) -> str:
                 raise
         else:
             sync(record.folder.parent)
-            return _submit(record)
+            _submit(record, job, staging, awaited)
+            return
     with locked(record.lock):
-        return _known_to_slurm(record) or _submit(record)
+        if not batch.submitted(Attempt(record, 1)):
+            _submit(record, record.job(), staging, awaited)
 
 
-def _known_to_slurm(record: Record) -> str | None:
-    if submission := read_json(record.submission):
-        return str(submission["slurm_id"])
-    known = [job.slurm_id for job in slurm.queue(f"--user={record.user}", f"--name={record.id}")]
-    known += [e["slurm_id"] for e in ledger.entries(record.id) if (e["name"], e["user"]) == (record.id, record.user)]
-    if known:
-        write_json(record.submission, {"slurm_id": known[0]})
-    return known[0] if known else None
+def _share(source: Path, target: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.link(source, target)
 
 
-def _submit(record: Record) -> str:
+def _submit(record: Record, job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
     try:
-        reply = slurm.call(*sbatch_command(record, record.job()["resources"]), stdin=batch_script(record))
-    except slurm.SlurmError:
+        if awaited or job["spec"]["secrets"] or verdicts.may_retry(job["spec"]):
+            record.marker.parent.mkdir(exist_ok=True)
+            write_json(record.marker, {"after": awaited})
+        if job["spec"]["secrets"]:
+            record.secrets.parent.mkdir(mode=0o700, exist_ok=True)
+            _share(staging / "secrets", record.secrets)
+        batch.submit(Attempt(record, 1), job, *["--hold"] * bool(awaited))
+    except (slurm.SlurmError, OSError):
         # Slurm may have taken the job even so. Without its record it cannot run, so the error is true.
+        advance.forget(record)
         remove_tree(record.folder)
         raise
-    slurm_id = reply.strip().partition(";")[0]
-    write_json(record.submission, {"slurm_id": slurm_id})
-    return slurm_id
-
-
-def sbatch_command(record: Record, resources: dict[str, Any]) -> list[str]:
-    return [
-        "sbatch",
-        "--parsable",
-        "--no-requeue",
-        f"--job-name={record.id}",
-        f"--chdir={record.folder}",
-        f"--output={record.folder}/runner.log",
-        "--nodes=1",
-        "--ntasks=1",
-        f"--cpus-per-task={resources['cpus']}",
-        f"--mem={resources['memory_mb']}M",
-        *([f"--gres=gpu:{resources['gpus']}"] if resources["gpus"] else []),
-    ]
-
-
-def batch_script(record: Record) -> str:
-    """Names this very runtime rather than the current one, so that the job keeps it through an upgrade."""
-    main = Path(__file__).resolve().parents[2] / "main.py"
-    command = [sys.executable, "-I", "-S", "-X", "utf8", str(main), str(PROTOCOL), "run", record.id]
-    return f"#!/bin/sh\nexec {shlex.join(command)}\n"

@@ -5,7 +5,7 @@ from typing import Any
 
 from tpi.errors import NotYours
 from tpi.files import read_json
-from tpi.node import layout, ledger, slurm, status
+from tpi.node import layout, ledger, queueing, slurm, status, verdicts
 from tpi.node.records import CANCELED, CANCELING, FAILED, FINAL, JOB_ID, PENDING, RUNNING, current_user
 
 _BY_EXIT = {f"{code}:0": name for name, code in FINAL.items()}
@@ -30,14 +30,20 @@ def final_status(entry: dict[str, Any]) -> str:
     """The runner's exit status says how the job ended, unless Slurm ended it."""
     if entry["state"] == "CANCELLED":
         return CANCELED
+    if entry["state"] in verdicts.BY_SLURM:
+        return verdicts.BY_SLURM[entry["state"]].status
     return _BY_EXIT.get(entry["exit_code"], FAILED) if entry["state"] in ("COMPLETED", "FAILED") else FAILED
 
 
 def others_jobs() -> list[dict[str, Any]]:
-    cluster, me, jobs = read_json(layout.DESCRIPTOR)["id"], current_user(), {}
+    cluster, me, queue = read_json(layout.DESCRIPTOR)["id"], current_user(), _queue()
+    places = queueing.places(queue)
+    jobs: dict[tuple[str, str], dict[str, Any]] = {}
 
     def add(job: str, user: str, state: str, nodes: str, slurm_id: str, *times: int) -> None:
-        if user != me and JOB_ID.fullmatch(job):
+        if user == me or not JOB_ID.fullmatch(job) or not slurm_id.isdecimal():
+            return
+        if (job, user) not in jobs or int(jobs[job, user]["slurm_id"]) <= int(slurm_id):  # Its latest attempt.
             jobs[job, user] = {
                 **status.UNKNOWN_JOB,
                 "id": job,
@@ -45,11 +51,12 @@ def others_jobs() -> list[dict[str, Any]]:
                 "cluster": cluster,
                 "user": user,
                 "slurm_id": slurm_id,
+                "queue_position": places.get(slurm_id),
                 "node": None if nodes in ("", "(null)") else nodes,
                 **dict(zip(("created", "started", "ended"), map(status.timestamp, times), strict=True)),
             }
 
-    for job in _queue():
+    for job in queue:
         state = {"PENDING": PENDING, "CANCELLED": CANCELING}.get(job.state, RUNNING)
         add(job.name, job.user, state, job.nodes, job.slurm_id, job.submitted, job.started * (state != PENDING), 0)
     for entry in ledger.entries('"j-'):

@@ -8,21 +8,19 @@ import hashlib
 import json
 import os
 import re
-import shutil
-import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import is_inside, remove_tree
+from tpi.files import is_inside, locked, remove_tree
 from tpi.node import layout
 from tpi.node.wire import Wire
 
 FOLDER, LINK, FILE, PROGRAM = "d", "l", "f", "x"
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
-_ABANDONED_AFTER = 24 * 3600
 
 
 def read_manifest(path: Path) -> Iterator[list[Any]]:
@@ -34,9 +32,19 @@ def read_manifest(path: Path) -> Iterator[list[Any]]:
             yield entry
 
 
+def contents(manifest: Path) -> Iterator[tuple[str, int, str]]:
+    """The path, size and digest of each file."""
+    return ((entry[0], entry[2], entry[3]) for entry in read_manifest(manifest) if entry[1] in (FILE, PROGRAM))
+
+
 class Cache:
     def __init__(self, user: str) -> None:
         self.folder = layout.UPLOADS / user
+        self.lock, self.staging, self.images = self.folder / "lock", self.folder / "staging", self.folder / "images"
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Keeps contents from being collected until a record lists them."""
+        return locked(self.lock, shared=True)
 
     def path(self, digest: str) -> str:
         return f"{self.folder}/{digest[:2]}/{digest}"
@@ -78,13 +86,8 @@ class Cache:
 
     def new_staging(self) -> Path:
         """An empty folder on the same volume as the cache and the records."""
-        parent = self.folder / "staging"
-        parent.mkdir(exist_ok=True)
-        for old in parent.iterdir():
-            if time.time() - int(old.name.partition("-")[0]) > _ABANDONED_AFTER:
-                shutil.rmtree(old, ignore_errors=True)
-        folder = parent / f"{int(time.time())}-{os.urandom(6).hex()}"
-        folder.mkdir()
+        folder = self.staging / os.urandom(8).hex()
+        folder.mkdir(parents=True)
         return folder
 
     def check_out(self, manifest: Path, target: Path) -> None:

@@ -31,7 +31,7 @@ class Conversation:
         )
         assert self._process.stdout
         assert self._process.stdin
-        self._wire = Wire(self._process.stdout, self._process.stdin)
+        self.wire = Wire(self._process.stdout, self._process.stdin)
         self.send(request)
 
     def __enter__(self) -> Self:
@@ -40,19 +40,19 @@ class Conversation:
     def __exit__(self, kind: type[BaseException] | None, error: Any, traceback: TracebackType | None) -> None:
         self._process.kill()
         self._process.wait()
-        for file in (self._wire.writer, self._wire.reader, self._stderr):
+        for file in (self.wire.writer, self.wire.reader, self._stderr):
             with contextlib.suppress(OSError):
                 file.close()
 
     def send(self, message: Message, data: bytes = b"", *, flush: bool = True) -> None:
         try:
-            self._wire.send(message, data, flush=flush)
+            self.wire.send(message, data, flush=flush)
         except BrokenPipeError:
             self._raise_last_words()
 
     def flush(self) -> None:
         try:
-            self._wire.writer.flush()
+            self.wire.writer.flush()
         except BrokenPipeError:
             self._raise_last_words()
 
@@ -62,13 +62,13 @@ class Conversation:
 
     def has_reply(self) -> bool:
         """Whether a first reply has begun to arrive."""
-        return bool(select.select([self._wire.reader], [], [], 0)[0])
+        return bool(select.select([self.wire.reader], [], [], 0)[0])
 
     def receive(self) -> tuple[Message, bytes]:
-        while not self._greeted and (line := self._wire.reader.readline()):
+        while not self._greeted and (line := self.wire.reader.readline()):
             self._greeted = line == GREETING
         try:
-            return self._wire.receive()
+            return self.wire.receive()
         except EOFError:
             raise self._failure() from None
 
@@ -78,19 +78,23 @@ class Conversation:
         return self._explain(code, self._stderr.read().decode(errors="replace"))
 
 
-def over_ssh(route: ssh.Route, node: str, remote: list[str], request: Message) -> Conversation:
+def over_ssh(route: ssh.Route, node: str, remote: list[str], request: Message, shared: bool = False) -> Conversation:
     def explain(code: int, stderr: str) -> TpiError:
         if code == ssh.FAILED or code < 0 or not stderr.strip():
             return route.failure(node, stderr)
         return TpiError(f"tpi-node failed on {node}: {stderr.strip().splitlines()[-1]}")
 
-    return Conversation(route.command(node, shlex.join(remote)), request, explain)
+    options = ("-T", *(route.sharing(node) if shared else ()))
+    return Conversation(route.command(node, shlex.join(remote), options=options), request, explain)
 
 
-def start(route: ssh.Route, verb: str, request: Message, node: str | None = None) -> Conversation:
-    """Ask `tpi-node`, by default on the login node."""
+def start(
+    route: ssh.Route, verb: str, request: Message, node: str | None = None, *, shared: bool = False
+) -> Conversation:
+    """Ask `tpi-node`, by default on the login node. `shared` keeps the connection to a worker for further requests."""
     sudo = ["sudo", "-n", "-u", route.acting_as] if route.acting_as else []
-    return over_ssh(route, node or route.cluster.login.name, [*sudo, layout.COMMAND, str(PROTOCOL), verb], request)
+    remote = [*sudo, layout.COMMAND, str(PROTOCOL), verb]
+    return over_ssh(route, node or route.cluster.login.name, remote, request, shared)
 
 
 def call(route: ssh.Route, verb: str, *, on: str | None = None, **request: Any) -> Message:

@@ -103,6 +103,11 @@ class Route:
         route.acting_as = user
         return route
 
+    def sharing(self, node: str) -> tuple[str, ...]:
+        """Options with which commands share a connection to a worker too."""
+        path = f"-oControlPath={self.socket}-{_digest(self.cluster.node(node))}"
+        return () if node == self.cluster.login.name else ("-oControlMaster=auto", path, "-oControlPersist=30")
+
     def command(self, node: str, *remote: str, options: tuple[str, ...] = ("-T",)) -> list[str]:
         return ["ssh", "-F", str(self.config), *options, "--", node, *remote]
 

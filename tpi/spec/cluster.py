@@ -7,14 +7,26 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from tpi.errors import BadInput
 from tpi.files import is_inside
+from tpi.node.records import DEFAULT_GRACE
 from tpi.spec import ec2, names
 from tpi.spec.aws import AwsCluster
 from tpi.spec.catalog import InstanceType
 from tpi.spec.hosts import Endpoint, SshCluster
+from tpi.spec.job_parts import MAX_NODES, Image
 from tpi.spec.reading import Model
-from tpi.spec.values import FORMAT, Count, Format, Provider, PublicKeys, Text, Texts, listed, matching
-
-MAX_NODES = 512
+from tpi.spec.values import (
+    FORMAT,
+    Count,
+    Format,
+    Priority,
+    Provider,
+    PublicKeys,
+    Seconds,
+    Text,
+    Texts,
+    listed,
+    matching,
+)
 
 # Users and groups that Debian, Ubuntu, Slurm or tpi itself already have.
 _SYSTEM_NAMES = """
@@ -23,8 +35,8 @@ _SYSTEM_NAMES = """
     src sshd staff sudo sync sys tape tty users utmp uucp video voice www-data
 """
 _SLURM_RESERVED = """
-    AuthType ClusterName ControlMachine GresTypes Include JobCompLoc JobCompType NodeName PrivateData ProctrackType
-    SelectType SlurmctldHost SlurmdUser SlurmUser StateSaveLocation TaskProlog
+    AuthType ClusterName ControlMachine GresTypes Include JobCompLoc JobCompType NodeName PreemptMode PreemptType
+    PrivateData ProctrackType SelectType SlurmctldHost SlurmdUser SlurmUser StateSaveLocation TaskProlog
 """
 _NEEDS = {
     "ssh": "its machines: `ssh: {hosts: [gpu1, gpu2]}`",
@@ -40,10 +52,17 @@ def check_user_name(name: str) -> str:
     return name
 
 
+class Limits(Model):
+    gpus: Count | None = Field(None, ge=0)  # In use at once.
+    priority: Priority | None = None
+    time: Seconds | None = None  # Of a job.
+
+
 class UserSpec(Model):
     keys: PublicKeys = Field(min_length=1)
     sudo: bool = False
     uid: Count | None = Field(None, ge=1000, le=names.LAST_UID)
+    limits: Limits = Limits()
 
 
 def attachment(entry: str) -> tuple[str, bool]:
@@ -82,6 +101,10 @@ def _yes_or_no(value: Any) -> Any:
     return ["YES" if value else "NO"] if isinstance(value, bool) else listed(value)
 
 
+def _switch_as_grace(value: Any) -> Any:
+    return {"true": f"{DEFAULT_GRACE}s", "false": None}.get(str(value).lower(), value)
+
+
 _Package = Annotated[Text, matching(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "the name of a Debian or Ubuntu package")]
 _SlurmLine = Annotated[Text, matching(r"[^\x00-\x1f#\\]+", "one line, with no # or backslash")]
 
@@ -99,6 +122,9 @@ class ClusterSpec(Model):
     admins: PublicKeys = []
     users: dict[Annotated[str, AfterValidator(check_user_name)], UserSpec] = {}
     storage: Annotated[Texts, AfterValidator(_attachments)] = []
+    limits: Limits = Limits()
+    preemption: Annotated[Seconds | None, BeforeValidator(_switch_as_grace)] = None
+    images: dict[Annotated[str, matching(r"[a-z0-9][a-z0-9_.-]*", "a plain lower-case name")], Image] = {}
     packages: Annotated[list[_Package], BeforeValidator(listed)] = []
     slurm: dict[
         Annotated[str, AfterValidator(_slurm_key)], Annotated[list[_SlurmLine], BeforeValidator(_yes_or_no)]
@@ -145,6 +171,13 @@ class ClusterSpec(Model):
             )
         if self.jumphost is not None and self.jumphost != bool(self.ssh.jumphost):
             raise ValueError("jumphost: on `ssh`, name the machine in `ssh.jumphost`, and remove this key.")
+        return self
+
+    @model_validator(mode="after")
+    def _limits_can_hold(self) -> "ClusterSpec":
+        taken = [key for key in self.slurm if key.lower() in ("licenses", "jobsubmitplugins")]
+        if taken and self.scheduling()["limits"]:
+            raise ValueError(f"slurm.{taken[0]}: `limits` work through this setting. Remove one of the two.")
         return self
 
     @field_validator("jumphost")
@@ -202,6 +235,16 @@ class ClusterSpec(Model):
     def node_names(self, cluster: str) -> list[str]:
         """The login node first."""
         return [names.jumphost(cluster)] * self.has_jumphost + self.workers(cluster)
+
+    def scheduling(self) -> dict[str, Any]:
+        """The descriptor's table: the seconds that a preempted job gets, and the limits of each user who has any."""
+
+        def given(limits: Limits) -> dict[str, int]:
+            return {key: value for key, value in limits if value is not None}
+
+        own = {names.OPERATOR_USER: given(Limits())} | {name: given(user.limits) for name, user in self.users.items()}
+        limits = {name: merged for name in own if (merged := given(self.limits) | own[name])}
+        return {"preemption": self.preemption, "limits": limits}
 
     def accounts(self) -> dict[str, dict[str, Any]]:
         return {

@@ -47,6 +47,8 @@ class Descriptor:
     admins: list[str] = field(default_factory=list)
     users: dict[str, dict[str, Any]] = field(default_factory=dict)
     mounts: list[dict[str, Any]] = field(default_factory=list)
+    scheduling: dict[str, Any] = field(default_factory=dict)
+    images: dict[str, str] = field(default_factory=dict)
     price_per_hour: float | None = None
     tpi_version: str = __version__
     format: int = FORMAT

@@ -1,103 +1,188 @@
 """The job file."""
 
+import itertools
+import math
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tpi.errors import BadInput
+from tpi.node.run.launch import launched
+from tpi.spec import job_parts as parts
 from tpi.spec.catalog import InstanceType
 from tpi.spec.reading import Model, read_text, validate
-from tpi.spec.values import FORMAT, Count, Format, Mebibytes, Text, Texts, TypeName, listed, lowered
+from tpi.spec.values import (
+    FORMAT,
+    Count,
+    Format,
+    Mebibytes,
+    Priority,
+    Seconds,
+    Text,
+    Texts,
+    TypeName,
+    listed,
+    lowered,
+    matching,
+)
 
-_UNSUPPORTED = "time_limit priority retries retry_on secrets image volumes scratch ports roles sweep after"
+MAX_ROLES = 6
+MAX_SWEEP = 1000
 
-
-def _command(command: str) -> str:
-    if not command.strip():
-        raise ValueError("a command cannot be empty.")
-    return command
-
-
-def _patterns(patterns: list[str]) -> list[str]:
-    lines = [line for pattern in patterns for line in pattern.split("\n") if line.strip()]
-    for line in lines:
-        if ".." in line.lstrip("!").split("/") or line.startswith("~/"):
-            raise ValueError(f"'{line}' is outside the project. Patterns start at the job file's folder.")
-    return [re.sub(r"^(!?)\./", r"\1/", line) for line in lines]
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("a variable's name has only letters, digits and underscores, and no digit first.")
-    return name
-
-
-def _boolean_as_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-def _python(value: Any) -> str:
-    if isinstance(value, float):
-        raise ValueError("put the version in quotes: without them, 3.10 and 3.1 are the same number.")
-    if not (match := re.fullmatch(r"(?:python ?)?(3\.\d{1,2})", str(value).strip(), re.I)):
-        raise ValueError('expected a version such as "3.11".')
-    return match[1]
-
-
-Patterns = Annotated[Texts, AfterValidator(_patterns)]
-Commands = Annotated[list[Annotated[Text, AfterValidator(_command)]], BeforeValidator(listed)]
-Variables = dict[Annotated[str, AfterValidator(_variable)], Annotated[Text, BeforeValidator(_boolean_as_text)]]
+Framework = Literal["simple", "pytorch", "mpi", "ray", "tensorflow", "deployment"]
+_Ending = Annotated[Literal["failed", "error", "preempted"], BeforeValidator(lowered)]
+_ONLY_FOR = {"processes": ("pytorch", "mpi"), "roles": ("mpi",), "replicas": ("deployment",)}
 
 
 class JobSpec(Model):
     """What to run, what it needs and what to keep. docs/jobs.md describes each key."""
 
-    hints: ClassVar[dict[str, str]] = dict.fromkeys(_UNSUPPORTED.split(), "not supported by this version of tpi.")
-
     format: Format = FORMAT
-    commands: Commands = Field(min_length=1)
-    outputs: Patterns = []
-    ignore: Patterns = []
+    commands: parts.Commands = []
+    launch: Text | None = None
+    outputs: parts.Patterns = []
+    ignore: parts.Patterns = []
     gitignore: bool = False
     instance_type: TypeName | None = None
-    python: Annotated[str, BeforeValidator(_python)] | None = None
+    python: parts.Python | None = None
     title: Text | None = None
     tags: Texts = []
-    framework: Annotated[Literal["simple"], BeforeValidator(lowered)] = "simple"
-    nodes: Count = Field(1, ge=1)
+    framework: Annotated[Framework, BeforeValidator(lowered)] = "simple"
+    nodes: parts.Nodes | None = None
     gpus: Count | None = Field(None, ge=0)
     cpus: Count | None = Field(None, ge=1)
     memory: Mebibytes | None = None
-    env: Variables = {}
+    processes: Count | None = Field(None, ge=1, le=1024)
+    replicas: Count | None = Field(None, ge=1, le=1024)
+    ports: parts.Ports = []
+    time_limit: Seconds | None = None
+    priority: Priority | None = None
+    preemptible: bool = True
+    retries: Count = Field(0, ge=0, le=1000)
+    retry_on: Annotated[list[_Ending], Field(min_length=1), BeforeValidator(listed)] = ["failed"]
+    after: parts.Ids = []
+    image: parts.Image | None = None
+    volumes: parts.Volumes = []
+    secrets: Annotated[list[parts.Name], BeforeValidator(listed)] = []
+    scratch: parts.Scratch = {}
+    env: dict[parts.Name, parts.Value] = {}
+    sweep: dict[parts.Name, parts.Values] = {}
+    roles: dict[Annotated[str, matching(r"[a-z][a-z0-9_-]{0,31}", "a short lower-case name")], parts.Role] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_empty(cls, data: Any) -> Any:
+        if data == {}:
+            raise ValueError("it has no keys. `tpi job init` writes a job file to fill in.")
+        if isinstance(data, dict) and isinstance(data.get("secrets"), dict):  # Said here, so as not to show them.
+            raise ValueError('secrets: list only their names, as in ["HF_TOKEN"]. Values come from your environment.')
+        return data
 
     @model_validator(mode="after")
-    def _consistent(self) -> "JobSpec":
-        if self.nodes != 1:
-            raise ValueError(f"nodes = {self.nodes}: a 'simple' job runs on one node.")
+    def _resources_agree(self) -> "JobSpec":
         if self.instance_type and self.gpus is not None and self.gpus > InstanceType.parse(self.instance_type).gpus:
             raise ValueError(f"gpus = {self.gpus}: more than instance_type {self.instance_type} has.")
-        # TOML puts every key that follows [env] into that table.
-        if strays := sorted(self.env.keys() & type(self).model_fields.keys()):
-            raise ValueError(f"env.{strays[0]}: this is a job key, not a variable. Move it above [env].")
+        if self.image and self.python:
+            raise ValueError("python: a job with an `image` uses the image's own. Remove one of the two.")
+        points = [volume.split(":")[1] for volume in self.volumes] + list(self.scratch)
+        if twice := next((point for point in points if points.count(point) > 1), None):
+            raise ValueError(f"volumes and scratch: {twice} is a mount point twice. Give each a path of its own.")
         return self
 
+    @model_validator(mode="after")
+    def _variables_agree(self) -> "JobSpec":
+        for table in ("env", "sweep"):  # TOML puts every key that follows [env] into that table.
+            if strays := sorted(getattr(self, table).keys() & type(self).model_fields.keys()):
+                advice = f"Move it above [{table}], or write a variable's name in capitals."
+                raise ValueError(f"{table}.{strays[0]}: this is a job key, not a variable. {advice}")
+        if both := sorted((self.env.keys() | self.sweep.keys()) & set(self.secrets)):
+            raise ValueError(f"secrets: {both[0]} also has a value in the open. Remove one of the two.")
+        if (size := math.prod(map(len, self.sweep.values()))) > MAX_SWEEP:
+            raise ValueError(f"sweep: this makes {size:,} jobs, and the most is {MAX_SWEEP:,}.")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_framework(self) -> "JobSpec":
+        for key, frameworks in _ONLY_FOR.items():
+            if getattr(self, key) and self.framework not in frameworks:
+                raise ValueError(f"{key}: this needs framework = {' or '.join(map(repr, frameworks))}.")
+        if self.roles:
+            self._check_roles()
+        elif self.framework == "deployment" and not self.commands:
+            raise ValueError("commands: a deployment needs the command that serves.")
+        index = launched(self.commands, self.launch)
+        started = [role.command for role in self.roles.values()] or self.commands[index : index + 1]
+        for command in started if self.framework == "mpi" else ():
+            if match := re.match(r"\s*(mpirun|mpiexec|srun)\s", command):
+                raise ValueError(f"`{command}`: tpi starts the ranks. Leave out {match[1]}, and set `processes`.")
+        if self.framework == "pytorch" and self.launch is None and parts.node_range(self.nodes or 1)[1] > 1:
+            runs = [bool(re.search(r"\btorchrun\s|torch\.distributed\.run\s", command)) for command in self.commands]
+            if any(runs) and not runs[-1]:  # Each node would train alone, with no error.
+                raise ValueError(f"commands: only the last spans the nodes. Set `launch = {runs.index(True) + 1}`.")
+        if self.replicas and self.nodes and self.replicas < parts.node_range(self.nodes)[1]:
+            raise ValueError(f"replicas = {self.replicas}: too few for nodes = {self.nodes}.")
+        return self
+
+    def _check_roles(self) -> None:
+        if len(self.roles) > MAX_ROLES:
+            raise ValueError(f"roles: there are {len(self.roles)}, and the most is {MAX_ROLES}.")
+        if "master" not in self.roles or self.roles["master"].count != 1:
+            raise ValueError("roles: one must be named `master`, with a count of 1. It is rank 0.")
+        for key in ("gpus", "cpus", "memory", "processes", "launch"):
+            if getattr(self, key) is not None:
+                raise ValueError(f"{key}: with `roles`, each role has its own command, count and resources.")
+        if isinstance(self.nodes, str):
+            raise ValueError("nodes: `roles` need one number, or none for as few nodes as they fit on.")
+
     def needs(self) -> dict[str, Any]:
-        """What the job asks of a node. None leaves the amount to the cluster."""
+        """What the job asks of the cluster, in plain numbers. None leaves the amount to the cluster."""
         gpus, cpus, model = self.gpus, self.cpus, None
         if self.instance_type:
             wanted = InstanceType.parse(self.instance_type)
             model = wanted.gpu_model
             gpus = wanted.gpus if gpus is None else gpus
             cpus = cpus or (None if model else wanted.count)
-        return {"gpus": gpus, "gpu_model": model, "cpus": cpus, "memory_mb": self.memory}
+        roles = sorted(self.roles.items(), key=lambda item: item[0] != "master")
+        return {
+            "gpus": gpus,
+            "gpu_model": model,
+            "cpus": cpus,
+            "memory_mb": self.memory,
+            "scratch_mb": self.scratch,
+            "nodes": self.nodes and parts.node_range(self.nodes),
+            "time_limit": self.time_limit,
+            "roles": [
+                {"role": name, "count": role.count, "gpus": role.gpus, "cpus": role.cpus, "memory_mb": role.memory}
+                for name, role in roles
+            ],
+        }
+
+    def grid(self) -> list[dict[str, str]]:
+        """The variables of each job of the sweep."""
+        return [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]
+
+    def settings(self) -> dict[str, Any]:
+        """As a job file would have it."""
+        return {"commands": []} | self.model_dump(exclude_defaults=True)
+
+    def overridden(self, values: Mapping[str, Any]) -> "JobSpec":
+        """`env` and `secrets` are added to, and a variable that is given a value is no longer swept."""
+        if not values:
+            return self
+        env = values.get("env", {})
+        merged = {
+            "env": self.env | env,
+            "secrets": list(dict.fromkeys([*self.secrets, *values.get("secrets", [])])),
+            "sweep": {name: swept for name, swept in self.sweep.items() if name not in env},
+        }
+        return validate(JobSpec, {**self.settings(), **values, **merged}, "With these flags")
 
 
 def load_job(path: Path) -> JobSpec:
-    if path.is_dir():
-        raise BadInput(f"{path} is a folder. Name the job file in it, or make one with `tpi job init`.")
     source = read_text(path)
     try:
         data = tomllib.loads(source)

@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -32,9 +32,6 @@ class Model(BaseModel):
     """A table in a file that people type: unknown keys are refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    # What to say of particular unknown keys, in place of the nearest spelling.
-    hints: ClassVar[dict[str, str]] = {}
 
 
 M = TypeVar("M", bound=Model)
@@ -101,7 +98,7 @@ def _explain(model: type[Model], problem: ErrorDetails) -> str:
     if kind == "extra_forbidden":
         table, key = _table_at(model, problem["loc"][:-1]), str(problem["loc"][-1])
         valid = list(table.model_fields)
-        return table.hints.get(key) or "unknown key." + (text.suggest(key, valid) or f" Valid: {', '.join(valid)}.")
+        return "unknown key." + (text.suggest(key, valid) or f" Valid: {', '.join(valid)}.")
     if kind == "missing":
         return "this key is required."
     if kind == "value_error":

@@ -6,11 +6,15 @@ import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from tpi import text as wording
+from tpi.node.queueing import PRIORITIES
 from tpi.spec.catalog import InstanceType
 
 FORMAT = 1  # Of stack files and job files.
+
+_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 def _format(value: int) -> int:
@@ -57,6 +61,25 @@ def _gibibytes(value: Any) -> int:
         raise ValueError("expected a size such as 500, 500GB or 2TB.") from None
 
 
+def seconds(value: Any) -> int:
+    """A duration. A bare number is refused: Slurm would take it for minutes, and most else for seconds."""
+    text, total = str(value).strip().lower(), 0.0
+    part = r"(\d{1,9}(?:\.\d{1,9})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"
+    if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", text, re.A):
+        total = sum(int(number or 0) * unit for number, unit in zip(clock.groups(), _UNITS.values(), strict=True))
+    elif re.fullmatch(f"(?:{part}){{1,4}}", text, re.A):
+        total = sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(part, text, re.A))
+    if not 0 < total <= 365 * _UNITS["d"]:
+        raise ValueError("expected a time of up to a year, with its unit, such as 90s, 30m, 2h or 1d12h.")
+    return math.ceil(total)
+
+
+def variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("a variable's name has only letters, digits and underscores, and no digit first.")
+    return name
+
+
 def matching(pattern: str, expected: str) -> AfterValidator:
     """For text that goes into the nodes' settings, and so is held to a plain form."""
 
@@ -90,7 +113,14 @@ Count = Annotated[int, BeforeValidator(_not_a_boolean)]
 Format = Annotated[Count, AfterValidator(_format)]
 Text = Annotated[str, BeforeValidator(_text)]
 Texts = Annotated[list[Text], BeforeValidator(listed)]
-Mebibytes = Annotated[int, BeforeValidator(mebibytes)]
+# These two are dumped with their units, so that a dump reads back as it was.
+Mebibytes = Annotated[
+    int,
+    BeforeValidator(mebibytes),
+    PlainSerializer(lambda size: f"{size}MB" if size % 1024 else f"{size // 1024}GB", return_type=str),
+]
+Seconds = Annotated[int, BeforeValidator(seconds), PlainSerializer(wording.duration, return_type=str)]
+Priority = Annotated[Count, Field(ge=PRIORITIES[0], le=PRIORITIES[-1])]
 Gibibytes = Annotated[int, BeforeValidator(_gibibytes)]
 PublicKey = Annotated[str, AfterValidator(public_key)]
 PublicKeys = Annotated[list[PublicKey], BeforeValidator(listed)]

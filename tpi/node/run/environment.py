@@ -4,6 +4,7 @@ import os
 import pwd
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,10 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.node import layout
+from tpi.node.records import Attempt
+from tpi.node.run.launch import Place
 
+DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PIP = "#!{python}\nimport sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
@@ -42,31 +46,56 @@ def create_venv(folder: Path, version: str | None) -> None:
         (folder / "bin" / name).chmod(0o755)
 
 
-def variables(job: dict[str, Any], venv: Path) -> dict[str, str]:
-    """Slurm's variables, the node's, tpi's and the job file's, each overriding those before."""
+def of_the_node() -> dict[str, str]:
+    """Slurm's variables, and those that the user would have after logging in."""
     account = pwd.getpwuid(os.getuid())
-    merged = {
-        **os.environ,
-        "PATH": _PATH,
-        **_machine_variables(),
-        "HOME": account.pw_dir,
-        "USER": account.pw_name,
-        "LOGNAME": account.pw_name,
-        "SHELL": "/bin/bash",
-        "VIRTUAL_ENV": str(venv),
+    names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name, "SHELL": "/bin/bash"}
+    return {**os.environ, "PATH": _PATH, **_machine_variables(), **names}
+
+
+def of_tpi(job: dict[str, Any], attempt: Attempt, place: Place, scratch: Path) -> dict[str, str]:
+    variables = {
         "PYTHONUNBUFFERED": "1",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "TPI_JOB_ID": job["id"],
         "TPI_CLUSTER_ID": job["cluster"],
+        "TPI_ATTEMPT": str(attempt.number),
+        "TPI_NODE_RANK": str(place.rank),
+        "TPI_NUM_NODES": str(len(place.nodes)),
+        "TPI_NODES": ",".join(place.nodes),
+        "TPI_NODE_IP": _address(place.nodes[place.rank]),
         "TPI_GPUS": str(job["resources"]["gpus"]),
+        "TPI_CPUS": str(job["resources"]["cpus"]),
+        "TPI_SHARED": str(attempt.record.work),
+        "TPI_SCRATCH": next((path for path in job["plan"]["scratch_mb"] if path != "/dev/shm"), str(scratch)),
     }
+    if job.get("sweep"):
+        variables["TPI_SWEEP_ID"] = job["sweep"]["id"]
     if not job["resources"]["gpus"]:  # Slurm leaves these unset, which would show the job every GPU.
-        merged |= {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
-    if {"AWS_ACCESS_KEY_ID", "AWS_SHARED_CREDENTIALS_FILE"} & job["spec"]["env"].keys():
+        variables |= dict.fromkeys(DEVICES, "")
+    return variables
+
+
+def merge(node: dict[str, str], tpi: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    """`own` are the job file's and the secrets, which override the rest."""
+    merged = node | tpi
+    if {"AWS_ACCESS_KEY_ID", "AWS_SHARED_CREDENTIALS_FILE"} & own.keys():
         merged.pop("AWS_CONFIG_FILE", None)  # The job's own keys are not for the server of an attached bucket.
-    merged |= job["spec"]["env"]
-    merged["PATH"] = f"{venv}/bin:{merged['PATH']}"
-    return merged
+    return merged | own
+
+
+def in_image(node: dict[str, str], image: dict[str, str]) -> dict[str, str]:
+    """The image says where its software is. The node says who runs it, and on which devices."""
+    personal = {name: node[name] for name in ("HOME", "USER", "LOGNAME", *DEVICES) if name in node}
+    # What `pip install` put in ~/.local by hand is for the node's Python.
+    return node | {"PATH": _PATH, "PYTHONNOUSERSITE": "1"} | image | personal
+
+
+def _address(node: str) -> str:
+    try:
+        return socket.gethostbyname(node)
+    except OSError:
+        return node
 
 
 def _machine_variables() -> dict[str, str]:

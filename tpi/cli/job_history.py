@@ -1,0 +1,135 @@
+"""`tpi job rerun`, `diff`, `edit`, `gc` and `template …`."""
+
+import json as json_text
+from typing import Annotated, Any
+
+import typer
+
+from tpi import text
+from tpi.cli import job_view, terminal
+from tpi.cli.job import announce
+from tpi.cli.job_flags import Listen, with_overrides
+from tpi.cli.options import JobId, Json, cluster_ids, given, job_ids, template_names
+from tpi.errors import BadInput
+
+app = typer.Typer()
+templates = typer.Typer(help="Job files to start from.", no_args_is_help=True)
+app.add_typer(templates, name="template")
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@app.command()
+@with_overrides
+def rerun(job_id: JobId, listen: Listen = False, json: Json = False, **overrides: Any) -> None:
+    """Queue a job or a sweep anew, from the files that it was pushed with. Flags override its settings."""
+    from tpi.jobs import history
+
+    announce(history.rerun(job_id, overrides), listen, json)
+
+
+@app.command()
+def diff(
+    first: Annotated[str, typer.Argument(metavar="A", autocompletion=job_ids)],
+    second: Annotated[str, typer.Argument(metavar="B", autocompletion=job_ids)],
+    json: Json = False,
+) -> None:
+    """Show what changed from job A to job B, in their settings and their files."""
+    from tpi.jobs import diff as library
+
+    found = library.diff(first, second)
+    if json:
+        terminal.show_json(found)
+        return
+    for change in found["settings"]:
+        old, new = (
+            "(not set)" if change[k] is None else json_text.dumps(change[k], ensure_ascii=False) for k in ("from", "to")
+        )
+        terminal.show(f"{change['key']}: {old} -> {new}")
+    for file in found["files"]:
+        if not file["patch"]:
+            terminal.show(f"{file['path']}: {file['change']}")
+        for line in (file["patch"] or "").split("\n")[:-1]:
+            typer.secho("\t".join(map(text.printable, line.split("\t"))), fg=_COLOURS.get(line[:1]))
+    if not found["settings"] and not found["files"]:
+        terminal.say("They have the same settings and files.")
+
+
+@app.command()
+def edit(
+    job_id: JobId,
+    title: Annotated[str | None, typer.Option(help="'' removes it.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="In place of its tags. Repeatable; '' removes all.")] = None,
+    priority: Annotated[str | None, typer.Option(metavar="1-6", help="While it is pending.")] = None,
+    framework: Annotated[str | None, typer.Option(metavar="NAME", help="While it is pending.")] = None,
+    json: Json = False,
+) -> None:
+    """Change a job, or every job of a sweep."""
+    from tpi.jobs import history
+
+    changes = given(tags=tag and list(filter(None, tag)), priority=priority, framework=framework)
+    edited = history.edit(job_id, changes | ({} if title is None else {"title": title or None}))
+    (terminal.show_json if json else job_view.show)(edited)
+
+
+@app.command()
+def gc(
+    cluster: Annotated[str | None, typer.Argument(metavar="[CLUSTER]", autocompletion=cluster_ids)] = None,
+    older_than: Annotated[str, typer.Option(metavar="TIME")] = "7d",
+    everything: Annotated[bool, typer.Option("--all", help="However recent.")] = False,
+    json: Json = False,
+) -> None:
+    """Free the space of your old snapshots and caches, as the cluster does daily. No result is lost."""
+    from tpi.jobs import client
+    from tpi.spec.values import seconds
+
+    try:
+        age = 0 if everything else seconds(older_than)
+    except ValueError as error:
+        raise BadInput(f"--older-than {older_than}: {error}") from None
+    freed = client.collect(cluster, age, terminal.TerminalReporter())
+    if json:
+        terminal.show_json([{"cluster": name, "freed": size} for name, size in freed.items()])
+    for name, size in () if json else freed.items():
+        terminal.show(f"Freed {text.size(size)} on '{name}'.")
+
+
+@templates.command("ls", hidden=True)
+@templates.command("list")
+def list_templates(json: Json = False) -> None:
+    """List the templates for `tpi job init --template`."""
+    from tpi.jobs import template
+
+    found = template.list_templates()
+    if json:
+        terminal.show_json(found)
+    else:
+        rows = ([each[key] for key in ("id", "status", "framework", "about")] for each in found)
+        terminal.show_table(("NAME", "KIND", "FRAMEWORK", "ABOUT"), rows)
+
+
+@templates.command()
+def save(
+    job_id: JobId,
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    force: Annotated[bool, typer.Option("--force", help="Replace a saved template of this name.")] = False,
+    json: Json = False,
+) -> None:
+    """Keep a job's settings as a template on this machine."""
+    from tpi.jobs import template
+
+    path = template.save(job_id, name, force=force)
+    if json:
+        terminal.show_json({"id": name, "status": "saved", "file": str(path)})
+    else:
+        terminal.say(f"Saved {path}. Use it with `tpi job init --template {name}`.")
+
+
+@templates.command("rm", hidden=True)
+@templates.command()
+def delete(name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=template_names)]) -> None:
+    """Remove a saved template."""
+    from tpi.jobs import template
+
+    template.delete(name)
+    terminal.say(f"Deleted template '{name}'.")

@@ -1,0 +1,64 @@
+"""`tpi job exec` and `tpi job forward`."""
+
+import os
+import re
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+from tpi.cli import job_view, terminal
+from tpi.cli.options import JobId, Json
+from tpi.errors import BadInput
+
+app = typer.Typer()
+
+
+@app.command("exec")
+def execute(
+    job_id: JobId,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND]", help="One word is a shell command. Several keep their quoting."),
+    ] = None,
+    worker: Annotated[int, typer.Option(min=0, metavar="N", help="On this worker, from 0.")] = 0,
+) -> None:
+    """Open a shell inside a running job, or run a command there and exit with its status."""
+    from tpi.jobs import inside
+
+    script = None if not command else command[0] if len(command) == 1 else shlex.join(command)
+    interactive = sys.stdin.isatty() and sys.stdout.isatty()
+    line = inside.command_line(
+        job_id, script, worker=worker, terminal=interactive, reporter=terminal.TerminalReporter()
+    )
+    os.execvp(line[0], line)
+
+
+def _port(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(?:(\d{1,5}):)?(\d{1,5})", text, re.A)
+    if not match or not 0 < int(match[2]) <= 65535 or int(match[1] or 0) > 65535:
+        raise BadInput(f"'{text}': expected a port such as 8000, or LOCAL:PORT such as 9000:8000.")
+    return int(match[2]), int(match[1] or match[2])
+
+
+@app.command()
+def forward(
+    job_id: JobId,
+    ports: Annotated[
+        list[str] | None, typer.Argument(metavar="[[LOCAL:]PORT]...", help="By default, the job's `ports`.")
+    ] = None,
+    worker: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only to this worker, from 0.")] = None,
+    json: Json = False,
+) -> None:
+    """Bring a running job's ports to localhost, until Ctrl-C or the job's end."""
+    from tpi.jobs import forward as library
+
+    def show(local: dict[int, int]) -> None:
+        if json:
+            terminal.show_json([{"port": port, "address": f"127.0.0.1:{here}"} for port, here in local.items()])
+        for port, here in () if json else local.items():
+            terminal.show(f"127.0.0.1:{here} -> port {port} of {job_id}")
+
+    wanted, reporter = dict(map(_port, ports or ())), terminal.TerminalReporter()
+    job_view.say_outcome(library.forward(job_id, wanted, worker=worker, on_ready=show, reporter=reporter))

@@ -1,0 +1,86 @@
+"""Freeing a user's space. Nothing goes that a job made, or that a record needs to give back what ran."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tpi.errors import TpiError
+from tpi.files import locked, read_json, remove_tree
+from tpi.node import layout, outputs, records, status, sweeps, uploads
+from tpi.node.records import FINAL, Record
+from tpi.node.wire import Message
+
+KEEP_FOR = 7 * 86_400
+TRASH = ".deleted-"
+
+
+def collect(request: Message) -> Message:
+    cache, before = uploads.Cache(records.current_user()), time.time() - request.get("older_than", KEEP_FOR)
+    jobs = status.describe(Record.all())
+    ended = [job for job in jobs if job["status"] in FINAL and (job["ended"] or "") <= (status.timestamp(before) or "")]
+    try:
+        with locked(cache.lock, wait=False):
+            freed = sum(map(_remove, _abandoned(cache))) + _unlisted(cache, before)
+    except BlockingIOError:
+        raise TpiError("A push of yours is under way. Try again when it has ended.") from None
+    freed += sum(_working_copies(Record.of(job["id"]), cache) for job in ended)
+    return {"freed": freed + _images(cache, before, {job["image"] for job in jobs if job["status"] not in FINAL})}
+
+
+def _remove(path: Path) -> int:
+    """Gives the bytes that this frees."""
+    files = [Path(parent, name) for parent, _, names in os.walk(path) for name in names] if path.is_dir() else [path]
+    size = sum(found.st_size for found in map(Path.lstat, files) if found.st_nlink == 1)
+    remove_tree(path) if path.is_dir() else path.unlink()
+    return size
+
+
+def _abandoned(cache: uploads.Cache) -> Iterator[Path]:
+    """What a command that was cut off has left."""
+    jobs = layout.JOBS / records.current_user()
+    yield from cache.staging.glob("*")
+    yield from jobs.glob(f"{TRASH}*")
+    for path in jobs.glob("s-*.json"):
+        if not any(Record.of(job).folder.exists() for job in sweeps.read(path.stem)["jobs"]):
+            yield path
+
+
+def _unlisted(cache: uploads.Cache, before: float) -> int:
+    listed: set[str] = set()
+    for record in Record.all():
+        with contextlib.suppress(FileNotFoundError):
+            listed.update(digest for _, _, digest in uploads.contents(record.manifest))
+    unlisted = (path for path in cache.folder.glob("[0-9a-f][0-9a-f]/*") if path.name not in listed)
+    return sum(_remove(path) for path in unlisted if path.stat().st_mtime <= before)
+
+
+def _working_copies(record: Record, cache: uploads.Cache) -> int:
+    """The pushed files that the job left as they were. The cache still has them."""
+    done, freed = record.folder / "collected", 0
+    with contextlib.suppress(FileNotFoundError):  # The job was deleted meanwhile.
+        if done.exists() or not read_json(record.outputs_file):  # Unsaved outputs are pulled from these folders.
+            return 0
+        for work in record.work_folders().values():
+            for path, size, digest in uploads.contents(record.manifest):
+                with contextlib.suppress(OSError):
+                    file = work.resolve() / path
+                    if (
+                        file.resolve() == file
+                        and cache.has(size, digest)
+                        and outputs.is_as_pushed(file, (size, digest))
+                    ):
+                        freed += _remove(file)
+        done.touch()
+    return freed
+
+
+def _images(cache: uploads.Cache, before: float, in_use: set[str]) -> int:
+    freed = 0
+    for note in cache.images.glob("*.json"):
+        with contextlib.suppress(BlockingIOError), locked(note.with_suffix(".lock"), wait=False):
+            if note.stat().st_mtime <= before and read_json(note)["image"] not in in_use:
+                freed += _remove(note.with_suffix("")) if note.with_suffix("").exists() else 0
+                note.unlink()
+    return freed

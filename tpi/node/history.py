@@ -1,0 +1,71 @@
+"""What a job ran, and changing what may be changed of it."""
+
+from typing import Any
+
+from tpi.errors import TpiError
+from tpi.files import locked, read_json, write_json
+from tpi.node import batch, fit, layout, outputs, records, slurm, status, sweeps, uploads, verdicts
+from tpi.node.records import PENDING, Record
+from tpi.node.wire import Message
+
+
+def settings(request: Message) -> Message:
+    name = request["id"]
+    return {"spec": (sweeps.read(name) if records.is_sweep(name) else Record.find(name).job())["spec"]}
+
+
+def source(request: Message) -> Message:
+    """The snapshot, listed as outputs are."""
+    record, (asked_for, missing) = sweeps.members(request["id"])[0], outputs.chooser(request["paths"])
+    entries: list[dict[str, Any]] = []
+    folders = []
+    for path, kind, *detail in uploads.read_manifest(record.manifest):
+        if not asked_for(path):
+            continue
+        if kind == uploads.FOLDER:
+            folders.append(path)
+        elif kind == uploads.LINK:
+            entries.append({"path": path, "link": detail[0]})
+        else:
+            size, digest = detail
+            entry = {"path": path, "size": size, "sha256": digest, "executable": kind == uploads.PROGRAM}
+            entries.append(entry | {"from": f"{digest[:2]}/{digest}"})
+    listing = {"area": "uploads", "entries": entries, "folders": folders, "unmatched": [], "missing": sorted(missing)}
+    return listing | {"job": status.describe([record])[0]}
+
+
+def edit(request: Message) -> Message:
+    """The client has checked that the job's settings hold together with these changes."""
+    changes, jobs = request["changes"], sweeps.members(request["id"])
+    if fixed_once_begun := changes.keys() - {"title", "tags"}:
+        found = status.describe(jobs)
+        if not (waiting := {job["id"] for job in found if job["status"] == PENDING}):
+            raise _too_late(found[0]["id"], found[0]["status"], min(fixed_once_begun))
+    for record in jobs:
+        late = fixed_once_begun and record.id not in waiting
+        _edit(record, {key: value for key, value in changes.items() if not late or key not in fixed_once_begun})
+    if records.is_sweep(request["id"]):
+        sweep = sweeps.read(request["id"])
+        write_json(sweeps.file(request["id"]), sweep | {"spec": sweep["spec"] | changes})
+    return {"job": sweeps.describe(request["id"])}
+
+
+def _too_late(job: str, state: str, key: str) -> TpiError:
+    return TpiError(f"Job {job} is {state}, and its {key} can change only while it is Pending. See `tpi job rerun`.")
+
+
+def _edit(record: Record, changes: Message) -> None:
+    with locked(record.lock):  # The runner takes it as it begins.
+        before, attempt = record.job(), record.attempts()[-1]
+        job = before | {"spec": before["spec"] | changes}
+        if fixed_once_begun := changes.keys() - {"title", "tags"}:
+            if attempt.workers.exists():
+                raise _too_late(record.id, records.RUNNING, min(fixed_once_begun))
+            plan = fit.place(job["spec"], job["needs"], read_json(layout.DESCRIPTOR), record.user)["plan"]
+            job["plan"] = job["plan"] | {"priority": plan["priority"]}
+            if batch.partition(job) != batch.partition(before) and (slurm_id := attempt.slurm_id()):
+                slurm.call("scontrol", "update", f"JobId={slurm_id}", f"Partition={batch.partition(job)}")
+            if verdicts.may_retry(job["spec"]) and not record.marker.exists():
+                record.marker.parent.mkdir(exist_ok=True)
+                write_json(record.marker, {"after": []})
+        write_json(record.job_file, job)

@@ -1,0 +1,95 @@
+"""Reaching into a running job: a command in its environment, and connections to its ports."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from tpi.errors import TpiError
+from tpi.files import CHUNK, read_json
+from tpi.node import batch, slurm, status
+from tpi.node.records import Attempt, Record
+from tpi.node.run import launch
+from tpi.node.wire import Message, Wire
+
+_OF_THE_TERMINAL = ("TERM", "COLUMNS", "LINES")
+
+
+def execute(job: str, worker: str, terminal: str, *command: str) -> NoReturn:
+    """On the login node. As a step of the job, the command has the job's limits, and ends with it."""
+    attempt = Record.find(job).attempts()[-1]
+    if int(worker) >= len(nodes := attempt.state().get("nodes", ())):
+        raise TpiError(f"Job {job} has no running worker {worker}.")
+    # Twice quiet, srun does not call the command's exit status an error.
+    srun = ["srun", "-QQ", f"--jobid={attempt.slurm_id()}", "--overlap", "--nodes=1", "--ntasks=1", "--mpi=none"]
+    srun += [f"--nodelist={nodes[int(worker)]}", "--pty" if terminal == "terminal" else "--unbuffered", "--chdir=/"]
+    variables = slurm.ENVIRONMENT | {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
+    os.execvpe("srun", [*srun, *batch.own_command("enter", job, attempt.number, worker, *command)], variables)
+
+
+def enter(job: str, number: str, worker: str, *command: str) -> NoReturn:
+    """On the worker. The job's shell has the variables, the secrets and the mounts."""
+    attempt = Attempt(Record.find(job), int(number))
+    while not (state := read_json(attempt.worker_file(int(worker)))):  # It may still be unpacking its image.
+        time.sleep(0.1)
+    shell = Path(f"/proc/{state['shell']}")
+    try:
+        pairs = (os.fsdecode(item).partition("=") for item in (shell / "environ").read_bytes().split(b"\0") if item)
+        variables = {name: value for name, _, value in pairs}
+        apart = (shell / "ns/mnt").readlink() != Path("/proc/self/ns/mnt").readlink()
+    except OSError:
+        variables, apart = {}, False
+    if variables.get("TPI_JOB_ID") != job:
+        raise TpiError(f"The commands of worker {worker} have ended.")
+    variables |= {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
+    # A login shell, or one that reads ~/.bashrc, would put its own Python before the job's.
+    run = ["-c", command[0]] if command else ["--norc"]
+    bash = [state["bash"], "-c", 'cd -- "$0" && exec "$@"', str(attempt.record.work_of(int(worker))), state["bash"]]
+    variables |= {} if command else {"PS1": f"{job}[{worker}] \\W \\$ "}
+    nsenter = ["/usr/bin/nsenter", f"--target={state['shell']}", "--user", "--mount", "--preserve-credentials", "--"]
+    program = [*nsenter * apart, *bash, *run]
+    os.execve(program[0], program, variables)
+
+
+def replicas(request: Message) -> Message:
+    """Where the job's ports are served: each worker's node, and what each replica there adds to a port."""
+    record = Record.find(request["id"])
+    job, nodes = record.job(), record.attempts()[-1].state().get("nodes", [])
+    spread = launch.replicas(job, len(nodes)) if job["spec"]["framework"] == "deployment" else [1] * len(nodes)
+    found = [
+        {"worker": worker, "node": node, "shift": index * launch.port_step(job["spec"])}
+        for worker, node in enumerate(nodes)
+        for index in range(spread[worker])
+    ]
+    return {"replicas": found, "job": status.describe([record])[0]}
+
+
+def connect(request: Message, wire: Wire) -> None:
+    """On a worker. Replies once it is connected; after that, a message with no bytes ends its direction."""
+    for host in ("localhost", request["node"]):
+        with contextlib.suppress(OSError):
+            service = socket.create_connection((host, request["port"]), timeout=5)
+            break
+    else:
+        raise TpiError(f"Nothing listens on port {request['port']} of {request['node']}.")
+    service.settimeout(None)
+    wire.send({})
+
+    def inward() -> None:
+        try:
+            while data := wire.receive()[1]:
+                service.sendall(data)
+            service.shutdown(socket.SHUT_WR)
+            wire.receive()
+        except (OSError, EOFError):
+            os._exit(0)
+
+    threading.Thread(target=inward, daemon=True).start()
+    with contextlib.suppress(OSError):
+        while data := service.recv(CHUNK):
+            wire.send({}, data)
+        wire.send({})
+    os._exit(0)  # The thread holds the lock of standard input.

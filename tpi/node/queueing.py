@@ -1,0 +1,37 @@
+"""Priorities as Slurm's partitions, and a job's place in the queue."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tpi.node.slurm import Queued
+
+PRIORITIES = range(1, 7)
+DEFAULT_PRIORITY = 3
+PLAIN = "main"  # Where srun and sbatch put a job unless told otherwise. Its jobs are never preempted.
+
+_MINUTES_TO_SAVE = 15
+# A job that waits for one of these holds up no other.
+_ASIDE = ("JobHeld", "Dependency", "Licenses", "BeginTime")
+
+
+def partition(priority: int, preemptible: bool) -> str:
+    return f"p{priority}" if preemptible or priority == PRIORITIES[-1] else f"p{priority}-keep"
+
+
+PARTITIONS = {partition(number, can): (number, can) for number in PRIORITIES for can in (True, False)}
+
+
+def priority_of(name: str) -> int:
+    return PARTITIONS[name][0] if name in PARTITIONS else DEFAULT_PRIORITY
+
+
+def minutes(time_limit: int) -> int:
+    """Slurm's limit for a job. The runner stops it on time, and then needs a while to save its outputs."""
+    return -(-time_limit // 60) + _MINUTES_TO_SAVE
+
+
+def places(queue: list["Queued"]) -> dict[str, int]:
+    """From 1, by Slurm's id, for the jobs that wait for nothing but their turn."""
+    waiting = [job for job in queue if job.state == "PENDING" and not job.reason.startswith(_ASIDE)]
+    waiting.sort(key=lambda job: (-priority_of(job.partition), -job.precedence, job.submitted))
+    return {job.slurm_id: place for place, job in enumerate(waiting, 1)}

@@ -1,0 +1,234 @@
+"""The coordinator: keeps an attempt's workers in step, stops them, and alone writes its state and the outputs."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+import traceback
+from typing import Any
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.files import locked, read_json, write_atomic, write_json
+from tpi.node import folders, layout, outputs, records, slurm, verdicts
+from tpi.node.records import CANCELED, COMPLETED, DEFAULT_GRACE, ERROR, FAILED, Attempt, Record
+from tpi.node.run import crew, launch
+from tpi.node.run.channel import Message
+from tpi.node.run.shell import TICK, UNKILLABLE_AFTER
+from tpi.node.run.worker import Worker
+from tpi.node.verdicts import Verdict
+
+SPOT_GRACE = 90  # Of EC2's 120 seconds.
+_LOST_AFTER = UNKILLABLE_AFTER + 15  # Past the deadline to stop.
+_RESERVE = 1 << 16  # Bytes set aside, so that the final state can be written on a full disk.
+
+
+def main(job: str, number: str) -> int:
+    """The exit status for Slurm."""
+    return Coordinator(Attempt(Record.find(job), int(number))).run()
+
+
+class Coordinator:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._record = attempt, attempt.record
+        self._signals: set[int] = set()
+        for number in (signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, lambda received, _: self._signals.add(received))
+        with locked(self._record.lock):
+            attempt.workers.mkdir()  # Fails if the attempt has run before.
+            self._job = self._record.job()
+        self._spec, self._nodes = self._job["spec"], slurm.hosts(os.environ["SLURM_JOB_NODELIST"])
+        self._state: dict[str, Any] = {"format": records.FORMAT, "nodes": self._nodes, "warnings": []}
+        self._ending: dict[str, Any] | None = None  # The first reason to stop.
+        self._stop_by: float | None = None
+        self._arrived: dict[str, dict[int, int]] = {}  # At each barrier, each worker's free port.
+        self._finished: set[int] = set()  # Those that will reach no further barrier.
+        self._ended: dict[int, bool] = {}  # For each, whether it was cut short.
+        self._lost: list[int] = []
+        self._pmix: subprocess.Popen[bytes] | None = None
+        self._pmix_ended: float | None = None
+
+    def run(self) -> int:
+        self._state["started"], self._began = time.time(), time.monotonic()
+        self._scratch = f"tpi-{self._record.id}-{os.urandom(4).hex()}"
+        self._crew = crew.Crew(
+            self._attempt,
+            len(self._nodes),
+            self._job["resources"]["cpus"],
+            lambda channel: Worker(self._attempt, 0, channel).run(),
+        )
+        reserve = self._attempt.folder / "reserve"
+        try:
+            self._record.outputs_file.unlink(missing_ok=True)
+            if len(self._nodes) < self._job["plan"]["nodes"][0]:
+                self._warn(f"It came back on {text.count(len(self._nodes), 'node')}. `tpi job rerun` takes all again.")
+            self._publish()
+            self._look_around()
+            begin = {"nodes": self._nodes, "port": crew.free_port(), "token": os.urandom(32).hex()}
+            self._crew.channel.send(job=self._job, scratch=self._scratch, **begin)
+            with contextlib.suppress(OSError):
+                write_atomic(reserve, os.urandom(_RESERVE), durable=False)
+            self._coordinate()
+            self._state |= self._verdict()
+        except Exception as error:
+            self._crew.channel.send(stop=0)
+            self._fail("its runner failed", error)
+        if self._pmix:
+            self._pmix.terminate()
+        if not self._attempt.closing.exists() and not self._will_be_retried():
+            self._save_outputs()
+        self._crew.wait(600 if len(self._ended) == len(self._nodes) and not self._lost else 0)
+
+        reserve.unlink(missing_ok=True)
+        self._state |= {"ended": time.time(), "doing": None}
+        write_json(self._attempt.state_file, self._state)
+        return records.FINAL[self._state["status"]]
+
+    def _publish(self, **values: Any) -> None:
+        self._state |= values
+        with contextlib.suppress(OSError):
+            write_json(self._attempt.state_file, self._state, durable=False)
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self._state["warnings"]:
+            self._publish(warnings=[*self._state["warnings"], warning])
+
+    def _coordinate(self) -> None:
+        channel, next_look = self._crew.channel, time.monotonic() + TICK
+        while len(self._ended) < len(self._nodes) and not channel.closed:
+            if self._stop_by is not None and time.monotonic() > self._stop_by + _LOST_AFTER:
+                break
+            select.select([channel.reader], [], [], TICK)
+            for message in channel.receive():
+                self._hear(message["rank"], message["event"], message)
+            self._let_pass()
+            if time.monotonic() >= next_look:
+                next_look = time.monotonic() + TICK
+                self._look_around()
+        self._lost += sorted(set(range(len(self._nodes))) - self._ended.keys())
+
+    def _stop(self, grace: float, verdict: Verdict, **details: Any) -> None:
+        self._ending = self._ending or verdict._asdict() | details
+        if self._stop_by is None or time.monotonic() + grace < self._stop_by:
+            self._stop_by = time.monotonic() + grace
+            self._crew.channel.send(stop=grace)
+
+    def _look_around(self) -> None:
+        if request := self._record.cancellation():
+            self._stop(request["grace"], Verdict(CANCELED, request.get("reason")))
+        if self._attempt.closing.exists():
+            self._stop(0, Verdict(FAILED, "its node was cut off", "node"))
+        if signal.SIGUSR1 in self._signals and not self._ending:
+            scheduling = read_json(layout.DESCRIPTOR).get("scheduling", {})
+            self._stop(scheduling.get("preemption") or DEFAULT_GRACE, verdicts.PREEMPTED)
+        if signal.SIGTERM in self._signals:
+            self._interrupted()
+        if (limit := self._job["plan"]["time_limit"]) and time.monotonic() - self._began >= limit:
+            reason, holds = f"it reached its time limit of {text.duration(limit)}", self._only_holds()
+            self._stop(DEFAULT_GRACE, Verdict(COMPLETED, reason) if holds else Verdict(ERROR, reason, "time_limit"))
+        if self._pmix and self._pmix.poll() is not None:
+            self._pmix_ended = self._pmix_ended or time.monotonic()
+            if time.monotonic() > self._pmix_ended + 5:  # A rank that aborted the job says more, and soon.
+                reason = f"its PMIx step ended with code {self._pmix.returncode}: see {self._attempt.folder}/runner.log"
+                self._stop(DEFAULT_GRACE, Verdict(ERROR, reason, "command"))
+
+    def _only_holds(self) -> bool:
+        return not self._spec["commands"] and not self._spec["roles"]
+
+    def _interrupted(self) -> None:
+        self._signals.add(signal.SIGTERM)  # Slurm knows better why: see verdicts.decide.
+        self._stop(DEFAULT_GRACE, Verdict(FAILED, "its node was shut down", "node"), interrupted=True)
+
+    def _hear(self, rank: int, event: str, message: Message) -> None:
+        if event == "arrived":
+            self._arrived.setdefault(message["at"], {})[rank] = message["port"]
+        elif event == "finished":
+            self._finished.add(rank)
+        elif event in ("ended", "lost") and rank not in self._ended:
+            self._finished.add(rank)
+            self._ended[rank] = message.get("stopped", True)
+            if event == "lost":
+                self._lost.append(rank)
+                self._stop(DEFAULT_GRACE, Verdict(FAILED, None, "node"))
+        elif event == "failed":
+            self._worker_failed(rank, message)
+        elif event == "terminated":
+            self._interrupted()
+        elif event == "spot":
+            self._stop(SPOT_GRACE, Verdict(FAILED, f"spot instance {self._nodes[rank]} was taken back", "spot"))
+        elif event == "warning":
+            self._warn(message["text"])
+        elif event == "doing":
+            self._publish(doing=message["text"])
+        elif event == "image":
+            self._publish(doing=None, image_digest=message["text"])
+        elif event == "restarted":
+            self._publish(restarts=self._state.get("restarts", 0) + 1)
+
+    def _worker_failed(self, rank: int, failure: Message) -> None:
+        command = self._spec["commands"][failure["command"]] if "command" in failure else failure.get("command_text")
+        reason, code = failure["text"], failure.get("exit_code")
+        if failure["cause"] == "command":
+            reason = f"`{command}` exited with code {code}" + " (killed: out of memory?)" * (code == 137)
+        where = [failure.get("who"), f"worker {rank} ({self._nodes[rank]})" * (len(self._nodes) > 1)]
+        reason = f"{' on '.join(filter(None, where))} failed first: {reason}" if any(where) else reason
+        verdict = Verdict(FAILED if failure["cause"] == "tpi" else ERROR, reason, failure["cause"])
+        self._stop(DEFAULT_GRACE, verdict, exit_code=code, failed_command=command, failed_worker=rank)
+
+    def _let_pass(self) -> None:
+        for barrier, ports in list(self._arrived.items()):
+            if len(ports.keys() | self._finished) < len(self._nodes):
+                continue
+            del self._arrived[barrier]
+            if not self._ending:
+                self._before_passing(barrier)
+            if not self._ending or barrier in (launch.LAUNCH_ENDED, launch.ALL_ENDED):
+                everyones = [ports.get(rank, 0) for rank in range(len(self._nodes))]
+                self._crew.channel.send(**{"pass": barrier, "ports": everyones})
+
+    def _before_passing(self, barrier: str) -> None:
+        if barrier == launch.PREPARED and self._attempt.number > 1:
+            folders.lend_to_first(self._record)
+        if barrier == launch.PREPARED and self._spec["framework"] == "mpi":
+            from tpi.node.run import pmix
+
+            placed = zip(self._nodes, launch.ranks(self._job, len(self._nodes)), strict=True)
+            hosts = {rank["rank"]: node for node, ranks in placed for rank in ranks}
+            self._pmix = pmix.start([hosts[rank] for rank in sorted(hosts)], self._scratch)
+        if barrier == launch.LAUNCH_ENDED:
+            folders.move_to_first(self._record, self._attempt.number > 1)
+
+    def _verdict(self) -> dict[str, Any]:
+        """A worker whose peer dies fails too, and is often the first to say so."""
+        ending = self._ending or {}
+        if not ending or ending["cause"] in ("command", "node"):
+            interrupted = signal.SIGTERM in self._signals and (self._lost or any(self._ended.values()))
+            if self._lost:
+                reason = f"it lost its worker on {text.some(self._nodes[rank] for rank in self._lost)}"
+                return Verdict(FAILED, reason, "node")._asdict() | {"interrupted": True}
+            if interrupted:
+                return Verdict(FAILED, "its node was shut down", "node")._asdict() | {"interrupted": True}
+        if "failed_worker" in ending or (ending and any(self._ended.values())) or self._lost:
+            return ending
+        return Verdict(COMPLETED)._asdict() | {"exit_code": 0}
+
+    def _will_be_retried(self) -> bool:
+        """One that was interrupted may turn out to have been canceled through Slurm."""
+        verdict = Verdict(self._state["status"], None, self._state["cause"])
+        certain = not self._state.get("interrupted") and not self._record.cancellation()
+        return certain and verdicts.is_retried(self._spec, self._attempt.number, verdict)
+
+    def _save_outputs(self) -> None:
+        try:
+            if self._record.work_folders():
+                self._state["outputs"], warnings = outputs.save(self._record, self._spec["outputs"])
+                self._state["warnings"] += warnings
+        except Exception as error:
+            self._fail("its outputs could not be saved, though `tpi job pull` may still reach them", error)
+
+    def _fail(self, what: str, error: Exception) -> None:
+        if not isinstance(error, TpiError | OSError):
+            traceback.print_exc()
+        self._state |= Verdict(FAILED, f"{what}: {error}", "tpi")._asdict() | {"interrupted": False}

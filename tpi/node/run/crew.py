@@ -1,0 +1,71 @@
+"""Starting an attempt's workers: one as a child of the coordinator, or several as a step of Slurm's."""
+
+import contextlib
+import os
+import random
+import shlex
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable
+
+from tpi.node import batch
+from tpi.node.records import Attempt
+from tpi.node.run.channel import Channel
+
+# With --overlap the job's own srun, and `tpi job exec`, find all of its resources free.
+SRUN = ["srun", "--overlap", "--quiet", "--wait=0", "--chdir=/"]
+_PORTS = range(20_000, 32_000)  # Below those that the kernel hands out, and above those of plain Slurm jobs.
+
+
+def free_port() -> int:
+    while True:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("", port := random.choice(_PORTS)))
+            return port
+
+
+def step_variables() -> dict[str, str]:
+    """A step gets the fabric's settings and its GPUs from its own node, not from the coordinator's."""
+    kept = ("PATH", "LANG", "SLURM_CONF", "SLURM_JOB_ID", "SLURM_JOB_NAME", "SLURM_JOB_NODELIST", "SLURM_MEM_PER_NODE")
+    return {name: os.environ[name] for name in kept if name in os.environ}
+
+
+class Crew:
+    def __init__(self, attempt: Attempt, nodes: int, cpus: int, work: Callable[[Channel], None]) -> None:
+        (orders, orders_end), (reports, reports_end) = os.pipe(), os.pipe()
+        self.channel = Channel(reports, orders_end)
+        if nodes > 1:
+            self._pid = _step(attempt, nodes, cpus, orders, reports_end)
+        elif pid := os.fork():
+            self._pid = pid
+        else:
+            try:
+                os.close(orders_end)
+                work(Channel(orders, reports_end))
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        os.close(orders)
+        os.close(reports_end)
+
+    def wait(self, seconds: float) -> None:
+        """For the workers to clear their nodes' disks."""
+        deadline = time.monotonic() + seconds
+        while not os.waitpid(self._pid, os.WNOHANG)[0]:
+            if time.monotonic() >= deadline:
+                os.kill(self._pid, signal.SIGTERM)
+                return
+            time.sleep(0.005)
+
+
+def _step(attempt: Attempt, nodes: int, cpus: int, stdin: int, stdout: int) -> int:
+    work = shlex.join(batch.own_command("work", attempt.record.id, attempt.number))
+    # srun would say nothing of a worker that is killed, and the rest would wait for it.
+    task = f"""trap : TERM; {work} || echo '{{"rank": '$SLURM_PROCID', "event": "lost"}}'"""
+    options = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
+    command = [*SRUN, *options, "--kill-on-bad-exit=0", "--mpi=none", "sh", "-c", task]
+    actions = [(os.POSIX_SPAWN_DUP2, stdin, 0), (os.POSIX_SPAWN_DUP2, stdout, 1)]
+    return os.posix_spawnp(command[0], command, step_variables(), file_actions=actions)

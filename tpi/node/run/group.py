@@ -1,0 +1,64 @@
+"""A worker's MPI ranks, or its replicas of a deployment, which its shell starts side by side."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+from tpi import text
+from tpi.node.run import pmix, script
+from tpi.node.run.launch import Process
+from tpi.node.run.shell import Shell
+
+HEALTHY_AFTER = 60  # A replica that ran this long is restarted as if it had never failed.
+LONGEST_PAUSE = 60
+
+
+class Group:
+    def __init__(self, shell: Shell, members: list[Process], pmix_folder: Path | None) -> None:
+        """Without a `pmix_folder`, the members are replicas, and are restarted whenever they end."""
+        self._shell, self._pmix_folder = shell, pmix_folder
+        self.members = {member.number: member for member in members}
+        self.running: dict[int, int] = {}  # The process group of each.
+        self.restarts = 0
+        self._due = dict.fromkeys(self.members, 0.0)
+        self._unfinished = set(self.members)
+        self._since: dict[int, float] = {}
+        self._pause = dict.fromkeys(self.members, 0)
+
+    @property
+    def has_finished(self) -> bool:
+        return not self._unfinished
+
+    def start_those_due(self) -> None:
+        now = time.monotonic()
+        for member in [self.members[number] for number, due in self._due.items() if due <= now]:
+            if (variables := pmix.variables(self._pmix_folder, member.number) if self._pmix_folder else {}) is not None:
+                del self._due[member.number]
+                self._since[member.number] = now
+                self._shell.source(script.spawn(member.number, member.command, variables | member.variables))
+
+    def started(self, number: int, pid: int) -> None:
+        if number in self._since:  # A quick one may say that it has ended before the shell says this.
+            self.running[number] = pid
+
+    def vanished(self) -> list[int]:
+        """Those that are gone. One that has not said so by the time this returns never will."""
+        return [number for number, pid in self.running.items() if not os.path.exists(f"/proc/{pid}")]
+
+    def ended(self, number: int, code: int) -> bool:
+        """Whether that fails the job."""
+        pid, lasted = self.running.pop(number, None), time.monotonic() - self._since.pop(number, 0)
+        if self._pmix_folder:
+            self._unfinished -= set() if code else {number}
+            return bool(code)
+        if pid:  # What it started may hold its port or its GPU.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+        pause = 1 if lasted >= HEALTHY_AFTER else min(LONGEST_PAUSE, self._pause[number] * 2 or 1)
+        self._pause[number], self._due[number] = pause, time.monotonic() + pause
+        self.restarts += 1
+        label = self.members[number].label
+        self._shell.write(f"tpi: {label} exited with code {code}, and restarts in {text.duration(pause)}.\n".encode())
+        return False

@@ -1,0 +1,269 @@
+"""A worker: prepares its node, runs the job's commands there, and reports to the coordinator."""
+
+import contextlib
+import os
+import select
+import signal
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+from tpi import text
+from tpi.errors import BadInput, TpiError
+from tpi.files import read_json, write_json
+from tpi.node import folders, layout, processes, records, uploads
+from tpi.node.records import Attempt, Record
+from tpi.node.run import crew, disk, environment, launch, memory, script
+from tpi.node.run.channel import Channel, Message
+from tpi.node.run.group import Group
+from tpi.node.run.shell import TICK, Shell
+
+
+def main(job: str, number: str) -> None:
+    Worker(Attempt(Record.find(job), int(number)), int(os.environ["SLURM_PROCID"]), Channel(0, 1)).run()
+
+
+class _Stopped(Exception):
+    """Before the commands had begun."""
+
+
+class Worker:
+    _shell: Shell
+
+    def __init__(self, attempt: Attempt, rank: int, channel: Channel) -> None:
+        self._attempt, self._record, self._rank, self._channel = attempt, attempt.record, rank, channel
+        self._work = self._record.work_of(rank)
+        self._terminated = self._failed = False
+        self._told: set[str] = set()
+        self._stop_by: float | None = None
+        self._orders: list[Message] = []
+        self._steps: list[launch.Run | str] = []
+        self._step = -1
+        self._waits_at: str | None = None
+        self._group: Group | None = None
+        self._offered: dict[str, str] = {}
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        while not self._orders and not self._channel.closed:
+            select.select([self._channel.reader], [], [])
+            self._take_orders()
+        if not self._orders:
+            return
+        begin, stopped = self._orders.pop(0), False
+        self._job, self._token = begin["job"], begin["token"]
+        self._place = launch.Place(self._rank, begin["nodes"], begin["port"])
+        with contextlib.ExitStack() as self._stack:
+            try:
+                self._scratch = self._stack.enter_context(disk.scratch(begin["scratch"]))
+                self._run_commands()
+                stopped = self._shell.stopped
+            except _Stopped:
+                stopped = True
+            except Exception as error:
+                if not isinstance(error, TpiError | OSError):
+                    traceback.print_exc()
+                doing = "it could not be started" if self._step < 0 else "its runner failed"
+                self._fail("setup" if isinstance(error, BadInput) else "tpi", f"{doing}: {error}")
+            self._report("ended", stopped=stopped or self._terminated)
+
+    def _report(self, event: str, **details: Any) -> None:
+        self._channel.report(rank=self._rank, event=event, **details)
+
+    def _report_once(self, event: str, what: str = "") -> None:
+        if event + what not in self._told:
+            self._told.add(event + what)
+            self._report(event, text=what)
+
+    def _fail(self, cause: str, why: str, **details: Any) -> None:
+        if not self._failed:
+            self._failed = True
+            self._report("failed", cause=cause, text=why, **details)
+
+    def _take_orders(self) -> None:
+        graces = [float(records.DEFAULT_GRACE)] * self._terminated
+        for order in self._channel.receive():
+            graces += [order["stop"]] if "stop" in order else []
+            self._orders += [order] * ("stop" not in order)
+        if graces := graces + [0.0] * self._channel.closed:
+            self._stop_by = min(time.monotonic() + min(graces), self._stop_by or float("inf"))
+        if self._terminated:
+            self._report_once("terminated")
+        if layout.INTERRUPTION.exists():
+            self._report_once("spot")
+
+    def _goes_on(self, doing: str | None = None) -> None:
+        if doing:
+            self._report_once("doing", doing)
+        self._take_orders()
+        if self._stop_by is not None:
+            raise _Stopped
+
+    def _run_commands(self) -> None:
+        self._attempt.log(self._rank).parent.mkdir()
+        self._shell = Shell(self._scratch, self._attempt.log(self._rank))
+        if not self._work.exists():
+            uploads.Cache(self._record.user).check_out(self._record.manifest, self._work)
+        elif len(self._record.work_folders()) > 1:
+            folders.give_back(self._record, self._work)
+        command, self._variables = self._environment()
+
+        ray_folder = Path(f"/tmp/tpi-ray-{self._scratch.name[-8:]}")  # Short enough for Ray's sockets.
+        if self._job["spec"]["framework"] == "ray":
+            ray_folder.symlink_to(self._scratch)
+            self._stack.callback(ray_folder.unlink, missing_ok=True)
+        self._steps = launch.steps(self._job, self._place, f"{ray_folder}/ray")
+        (self._scratch / "job").write_text(script.whole(self._steps, self._scratch, self._work))
+        self._memory = memory.Watch(self._job["resources"]["memory_mb"])
+        self._goes_on()
+        self._shell.run(
+            [*command, self._bash, str(self._scratch / "job")], self._variables, self._channel, self._attend
+        )
+
+        if self._shell.log_error:
+            self._report("warning", text=f"Part of the log was lost: {self._shell.log_error}.")
+        if survivors := processes.descendants():
+            self._report("warning", text=f"Processes {survivors} could not be killed, and were left to Slurm.")
+
+    def _environment(self) -> tuple[list[str], dict[str, str]]:
+        """What goes before bash on its command line, and its variables."""
+        job, plan, image = self._job, self._job["plan"], None
+        secrets = read_json(self._record.secrets) if job["spec"]["secrets"] else {}
+        if secrets is None:
+            raise TpiError("its secrets are gone. `tpi job rerun` sends them again")
+        (self._scratch / "scratch").mkdir()
+        node = environment.of_the_node()
+        tpi = environment.of_tpi(job, self._attempt, self._place, self._scratch / "scratch")
+        tpi |= launch.lasting_variables(job, self._place, self._token)
+        if plan["image"]:
+            from tpi.node.run.images import Fetcher
+
+            fetcher = Fetcher(self._record, plan["image"], self._goes_on, lambda t: self._report("warning", text=t))
+            image = fetcher.fetch(self._work, self._scratch / "root", node)
+            self._report("image", text=image.digest)
+            variables = environment.merge(
+                environment.in_image(node, image.variables), tpi, job["spec"]["env"] | secrets
+            )
+        else:
+            environment.create_venv(venv := self._scratch / "venv", job["spec"]["python"])
+            variables = environment.merge(node, tpi | {"VIRTUAL_ENV": str(venv)}, job["spec"]["env"] | secrets)
+            variables["PATH"] = f"{venv}/bin:{variables['PATH']}"
+        self._bash, command = "/bin/bash", list[str]()
+        if image or plan["volumes"] or plan["scratch_mb"]:
+            from tpi.node.run import sandbox
+
+            command, self._bash = sandbox.build(plan, image, variables)
+        return command, variables
+
+    def _attend(self) -> None:
+        vanished = self._group.vanished() if self._group else []
+        for words in self._shell.said():
+            self._hear(*words)
+        self._take_orders()
+        if self._stop_by is not None:
+            # Ray's other nodes serve the driver while it checkpoints.
+            serving = self._job["spec"]["framework"] == "ray" and self._rank and launch.JOINED in self._told
+            if not serving or self._terminated or time.monotonic() >= self._stop_by:
+                self._shell.stop(self._stop_by - time.monotonic())
+        while self._orders:
+            self._pass(self._orders.pop(0))
+        if self._shell.exit_code is not None:
+            self._conclude(self._shell.exit_code)
+        elif self._group and self._stop_by is None and not self._failed:
+            for number in set(vanished) & self._group.running.keys():
+                self._member_ended(number, 128 + signal.SIGKILL)
+            self._group.start_those_due()
+            if self._group.has_finished:
+                self._group = None
+                self._shell.go()
+        if self._memory.is_due():
+            self._check_memory()
+
+    def _hear(self, what: str = "", *values: str) -> None:
+        if what == "shell":
+            with contextlib.suppress(OSError):  # A full disk costs the job only `tpi job exec`.
+                state = {"format": records.FORMAT, "shell": int(values[0]), "bash": self._bash}
+                write_json(self._attempt.worker_file(self._rank), state, durable=False)
+        elif what == "step":
+            self._step = int(values[0])
+        elif what == "at" and values[0] == launch.PROCESSES:
+            devices = {name: self._variables[name] for name in environment.DEVICES if name in self._variables}
+            folder = self._scratch if self._job["spec"]["framework"] == "mpi" else None
+            self._group = Group(self._shell, launch.processes(self._job, self._place, devices), folder)
+        elif what == "at" and values[0] != launch.HOLD:
+            self._waits_at = values[0]
+            self._report("arrived", at=values[0], port=crew.free_port())
+        elif what == "started" and self._group:
+            self._group.started(*map(int, values))
+        elif what == "ended" and self._group and self._stop_by is None:
+            self._member_ended(*map(int, values))
+
+    def _pass(self, order: Message) -> None:
+        if order["pass"] != self._waits_at:
+            return
+        self._told.add(order["pass"])
+        if self._waits_at == launch.PREPARED:
+            if self._rank and self._attempt.number > 1:
+                folders.borrow(self._record.work, self._work)
+            self._offered = launch.launch_variables(self._job, self._place, order["ports"])
+            self._shell.source(script.offer(self._offered))
+        elif self._waits_at == launch.JOINED:
+            self._shell.services = set(processes.children(os.getpid())) - {self._shell.pid}
+        elif self._waits_at == launch.LAUNCH_ENDED:
+            self._shell.source(script.unset(self._offered.keys() - self._variables.keys()))
+        self._waits_at = None
+        self._shell.go()
+
+    def _member_ended(self, number: int, code: int) -> None:
+        assert self._group
+        member, restarts = self._group.members[number], self._group.restarts
+        if self._is_ours_to_judge(code) and self._group.ended(number, code):
+            self._command_failed(member.command, code, member.label)
+        elif self._group.restarts > restarts:
+            self._report("restarted")
+
+    def _is_ours_to_judge(self, code: int) -> bool:
+        if code == 128 + signal.SIGTERM and not self._terminated:
+            time.sleep(TICK)  # Slurm and systemd signal one process at a time: ours may be on its way.
+        return not self._terminated
+
+    def _conclude(self, code: int) -> None:
+        if "concluded" in self._told or self._shell.stopped:
+            return
+        self._told.add("concluded")
+        step = self._steps[max(self._step, 0)]
+        if not self._is_ours_to_judge(code):
+            self._report_once("terminated")
+        elif code:
+            own = isinstance(step, launch.Run) and step.index_in_file is None
+            self._command_failed("ray start" if own else step.command if isinstance(step, launch.Run) else "bash", code)
+        else:
+            self._report("finished")
+            if isinstance(step, launch.Run) and any(isinstance(s, launch.Run) for s in self._steps[self._step + 1 :]):
+                self._report("warning", text=f"`{step.command}` ended the shell, so later commands did not run.")
+
+    def _command_failed(self, command: str, code: int, who: str | None = None) -> None:
+        commands = self._job["spec"]["commands"]
+        which = {"command": commands.index(command)} if command in commands else {"command_text": command[:200]}
+        if self._memory.kernel_has_killed():
+            self._fail("memory", self._out_of_memory(None), exit_code=code, **which)
+        else:
+            self._fail("command", "", exit_code=code, who=who, **which)
+
+    def _out_of_memory(self, member: launch.Process | None) -> str:
+        limit = (member and member.memory_mb) or self._job["resources"]["memory_mb"]
+        return f"{member.label if member else 'it'} ran out of memory, of which it had {text.size(limit << 20)}"
+
+    def _check_memory(self) -> None:
+        running = self._group.running if self._group else {}
+        members = {pid: self._group.members[number] for number, pid in running.items() if self._group}
+        limits = {pid: member.memory_mb for pid, member in members.items() if member.memory_mb}
+        if (root := self._memory.overdrawn(limits)) is None:
+            return
+        pids = processes.descendants(root) if root else self._memory.pids()
+        if running and self._job["spec"]["framework"] == "deployment":
+            self._shell.write(f"tpi: {self._out_of_memory(None)}.\n".encode())
+        else:
+            self._fail("memory", self._out_of_memory(members.get(root)), exit_code=128 + signal.SIGKILL)
+        processes.send(sorted(pids, key=memory.resident)[-1:], signal.SIGKILL)  # As the kernel would.

@@ -1,0 +1,51 @@
+"""Root's watch, on a spot instance, for EC2's notice that it takes the machine back in two minutes."""
+
+import contextlib
+import os
+import time
+import urllib.request
+
+from tpi.node import layout, slurm
+
+EVERY = 5
+_REASON = "tpi:spot"
+
+
+def _has_notice(service: str) -> bool:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "60"}
+    try:
+        with direct.open(
+            urllib.request.Request(f"{service}/latest/api/token", None, lifetime, method="PUT"), None, 2
+        ) as r:
+            token = {"X-aws-ec2-metadata-token": r.read().decode()}
+        with direct.open(
+            urllib.request.Request(f"{service}/latest/meta-data/spot/instance-action", None, token), None, 2
+        ):
+            return True
+    except OSError:  # Also the 404 of an instance that has no notice.
+        return False
+
+
+def _update(node: str, *settings: str) -> None:
+    slurm.call("scontrol", "update", f"NodeName={node}", *settings, timeout=10)
+
+
+def watch(node: str) -> None:
+    """The node takes no more jobs, and their runners see the file. Started again by EC2, it takes jobs again."""
+    service = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254").rstrip("/")
+    resumed = False
+    while True:
+        noticed = _has_notice(service)
+        with contextlib.suppress(slurm.SlurmError):
+            if noticed:
+                resumed = False
+                try:
+                    _update(node, "State=DRAIN", f"Reason={_REASON}")
+                finally:
+                    layout.INTERRUPTION.touch()
+            elif not resumed and not layout.INTERRUPTION.exists():
+                if _REASON in slurm.call("sinfo", "--noheader", f"--nodes={node}", "--format=%E", timeout=10):
+                    _update(node, "State=RESUME")
+                resumed = True
+        time.sleep(EVERY)

@@ -1,0 +1,49 @@
+"""A sweep: the settings that were pushed, and the jobs that they made. Each of those has a record of its own."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from tpi.errors import NotFound
+from tpi.files import read_json
+from tpi.node import layout, records, status
+from tpi.node.records import CANCELED, CANCELING, COMPLETED, ERROR, FAILED, PENDING, RUNNING, Record
+
+_WORST_FIRST = (RUNNING, PENDING, CANCELING, FAILED, ERROR, CANCELED, COMPLETED)
+
+
+def file(sweep: str) -> Path:
+    return layout.JOBS / records.current_user() / f"{records.check_id(sweep)}.json"
+
+
+def read(sweep: str) -> dict[str, Any]:
+    found: dict[str, Any] | None = read_json(file(sweep))
+    if found is None:
+        raise NotFound(f"User '{records.current_user()}' has no sweep {sweep} on this cluster. See `tpi job list`.")
+    return found
+
+
+def members(job_or_sweep: str) -> list[Record]:
+    """A sweep's jobs that have not been deleted, or the one job."""
+    if not records.is_sweep(job_or_sweep):
+        return [Record.find(job_or_sweep)]
+    if found := [record for record in map(Record.of, read(job_or_sweep)["jobs"]) if record.folder.is_dir()]:
+        return found
+    raise NotFound(f"Every job of sweep {job_or_sweep} has been deleted.")
+
+
+def describe(job_or_sweep: str) -> dict[str, Any]:
+    jobs = status.describe(members(job_or_sweep))
+    if not records.is_sweep(job_or_sweep):
+        return jobs[0]
+    counts = Counter(job["status"] for job in jobs)
+    ordered = {name: counts[name] for name in _WORST_FIRST if counts[name]}
+    return {
+        "id": job_or_sweep,
+        "status": next(iter(ordered)),
+        "reason": ", ".join(f"{number} {name}" for name, number in ordered.items()),
+        **{key: jobs[0][key] for key in ("cluster", "user", "title", "tags", "created")},
+        "exit_code": None,
+        "counts": ordered,
+        "jobs": jobs,
+    }

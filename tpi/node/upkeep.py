@@ -1,0 +1,59 @@
+"""Root's side of the upkeep of jobs. It only decides whose turn it is: the work is done as each user."""
+
+import contextlib
+import grp
+import json
+import os
+import pwd
+import subprocess
+from typing import Any
+
+from tpi.node import PROTOCOL, layout, ledger, records, slurm
+
+_TIMEOUTS = {"advance": 30, "collect": 6 * 3600}
+_FIRST = 0xFFFF0001  # Slurm counts down from one below this as jobs arrive.
+
+
+def job_ended(values: list[str]) -> None:
+    try:
+        ledger.append(values)
+    finally:
+        _advance(values[ledger.VARIABLES.index("USERNAME")])
+
+
+def for_everyone(arguments: list[str]) -> None:
+    for user in grp.getgrnam(layout.USERS_GROUP).gr_mem:
+        if arguments == ["advance"]:
+            _advance(user)
+        else:
+            _as(user, "collect")
+
+
+def _advance(user: str) -> None:
+    try:
+        folder = os.open(layout.JOBS / user / records.OPEN, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return
+    has_work = bool(os.listdir(folder))
+    os.close(folder)
+    # A job that has had its turn once does not go to the back of the queue.
+    for slurm_id in filter(str.isdecimal, _as(user, "advance").get("queued", ()) if has_work else ()):
+        with contextlib.suppress(slurm.SlurmError):
+            slurm.call("scontrol", "update", f"JobId={slurm_id}", f"Priority={_FIRST}", timeout=5)
+
+
+def _as(user: str, verb: str) -> dict[str, Any]:
+    with contextlib.suppress(KeyError, subprocess.TimeoutExpired, ValueError, IndexError):
+        account = pwd.getpwnam(user)
+        done = subprocess.run(
+            [layout.COMMAND, str(PROTOCOL), verb],
+            input=b"{}\n",
+            stdout=subprocess.PIPE,
+            user=account.pw_uid,
+            group=account.pw_gid,
+            extra_groups=os.getgrouplist(user, account.pw_gid),
+            env=slurm.ENVIRONMENT,
+            timeout=_TIMEOUTS[verb],
+        )
+        return dict(json.loads(done.stdout.splitlines()[-1]))
+    return {}
