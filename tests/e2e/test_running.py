@@ -1,9 +1,6 @@
 """What a job finds when it runs."""
 
-import io
-import zipfile
-
-from tests.support.client import job_file, until, write_files
+from tests.support.client import job_file, until, wheel, write_files
 
 # A package index that allows caching, and counts what it serves.
 INDEX = """
@@ -15,21 +12,6 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 print("serving")
 http.server.HTTPServer(("", 8123), Handler).serve_forever()
 """
-
-
-def wheel():
-    files = {
-        "tiny.py": "def main():\n    print('tiny works')\n",
-        "tiny-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n",
-        "tiny-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "tiny-1.0.dist-info/entry_points.txt": "[console_scripts]\ntiny = tiny:main\n",
-        "tiny-1.0.dist-info/RECORD": "",
-    }
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def test_each_job_has_a_fresh_environment_and_they_share_a_package_cache(ada, project, tmp_path):

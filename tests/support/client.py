@@ -1,11 +1,13 @@
 """A person at a terminal: their own TPI_HOME, and the real `tpi` and `pulumi` commands."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -16,6 +18,8 @@ from tpi.spec.stored import SERVER, VOLUME, Storage
 
 REPOSITORY = Path(__file__).parents[2]
 TPI = Path(sys.executable).with_name("tpi")
+
+HOG = "python -c 'import time; held = bytes([1]) * (200 << 20); time.sleep(600)'"
 
 OFFLINE = {
     "PULUMI_SKIP_UPDATE_CHECK": "true",
@@ -65,10 +69,25 @@ def write_files(folder, files):
     return folder
 
 
+def wheel():
+    files = {
+        "tiny.py": "def main():\n    print('tiny works')\n",
+        "tiny-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n",
+        "tiny-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "tiny-1.0.dist-info/entry_points.txt": "[console_scripts]\ntiny = tiny:main\n",
+        "tiny-1.0.dist-info/RECORD": "",
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
 def job_file(folder, commands, name="job.toml", **keys):
     def toml(value):
         if isinstance(value, dict):
-            return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+            return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + "}"
         return json.dumps(value, ensure_ascii=False)
 
     write_files(folder, {name: "".join(f"{k} = {toml(v)}\n" for k, v in {"commands": commands, **keys}.items())})

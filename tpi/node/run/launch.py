@@ -77,7 +77,6 @@ def _ray_start(resources: dict[str, int], place: Place, folder: str) -> str:
         command.append(f"--address={place.nodes[0]}:{place.port}")
     else:
         command += ["--head", f"--port={place.port}", "--include-dashboard=false", f"--temp-dir={folder}"]
-        command.append("--ray-client-server-port=0")
     room = "$(($(stat -fc '%a * %S' /dev/shm) * 9 / 10))"
     store = (
         f"__tpi_store={room}; ((__tpi_store < {(share := resources['memory_mb'] * 300_000)})) || __tpi_store={share}"

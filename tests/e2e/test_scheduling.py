@@ -1,0 +1,198 @@
+"""The queue, retries and limits. `busy` has preemption, and limits for bob."""
+
+import pytest
+
+from tests.support.client import gate, in_a_workspace, job_file, new_key, until, write_files
+
+RESUMING = """
+step=$(cat step 2>/dev/null || echo 0); echo attempt $TPI_ATTEMPT from $step
+[ $TPI_ATTEMPT = 1 ] || exit 0
+echo 1 > step; trap 'echo 2 > step; exit' TERM; echo training; sleep 600 & wait"""
+
+# Stands for EC2's metadata service, on the node's loopback.
+METADATA = """
+import http.server, os
+class Handler(http.server.BaseHTTPRequestHandler):
+    def reply(self, status):
+        self.send_response(status); self.end_headers(); self.wfile.write(b"token")
+    def do_PUT(self):
+        self.reply(200 if self.path == "/latest/api/token" and self.headers["X-aws-ec2-metadata-token-ttl-seconds"] else 400)
+    def do_GET(self):
+        asked = (self.path, self.headers["X-aws-ec2-metadata-token"]) == ("/latest/meta-data/spot/instance-action", "token")
+        self.reply(200 if asked and os.path.exists("/run/notice") else 404)
+http.server.HTTPServer(("127.0.0.1", 8169), Handler).serve_forever()
+"""
+
+
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory):
+    client = in_a_workspace(tmp_path_factory.mktemp("busy"))
+    limits = {"gpus": 2, "priority": 2, "time": "1h"}
+    users = {"bob": {"keys": [new_key(client.home / "bob")], "limits": limits}}
+    client.edit_stack("busy", instance_type="2xH100", nodes=2, preemption="10s", users=users)
+    try:
+        client("cluster", "create", "--name", "busy")
+        yield client
+    finally:
+        client.clean_up()
+
+
+def test_priority_orders_the_queue_and_each_job_knows_its_place(tpi, ada, project, full_cluster):
+    note = "[ $TPI_NODE_RANK != 0 ] || echo $TPI_JOB_ID >> ~/order"
+    low, raised, plain = (ada.push(project, [note], nodes=2, **keys) for keys in ({"priority": 1}, {"priority": 2}, {}))
+    high, small = ada.push(project, [note], nodes=2, priority=6), ada.push(project, [note], nodes=2, gpus=0, priority=1)
+    assert ada.json("job", "edit", raised, "--priority", "5")["priority"] == 5
+    order = [high, raised, plain, low, small]
+    places = {
+        job["id"]: job["queue_position"] for job in tpi.json("job", "list", "--user", "ada", "--status", "pending")
+    }
+    assert places == {job: place for place, job in enumerate(order, 1)}
+    until(lambda: ada.info(high)["reason"] == "waiting for resources")
+    assert "number 4" in ada("job", "info", low).out
+    assert ada.info(small)["status"] == "Pending"  # It would fit, but may not pass.
+    ada("job", "cancel", small)
+    full_cluster()
+    ada("job", "wait", low)
+    assert ada.ssh("main", "cat order").split() == order[:4]
+    assert "only while it is Pending" in ada("job", "edit", low, "--priority", "6", status=1).err
+
+
+def test_a_chain_waits_through_retries_and_ends_with_its_first_failure(tpi, project):
+    flaky = tpi.push(project, [gate("chain"), "[ $TPI_ATTEMPT = 2 ]"], retries=1, retry_on="error", gpus=0)
+    second = tpi.push(project, ["exit 4"], after=flaky, retries=3, gpus=0)
+    third = tpi.push(project, ["touch ~/third"], after=[flaky, second], gpus=0)
+    fourth = tpi.push(project, ["true"], after=third, gpus=0)
+    assert tpi.info(second)["reason"] == f"waiting for {flaky} to complete"
+    tpi.ssh("main", "touch chain")
+    ended = [tpi.finish(job) for job in (flaky, second, third, fourth)]
+    assert [(job["status"], len(job["attempts"])) for job in ended] == [
+        ("Completed", 2),
+        ("Error", 1),  # By default, only what is not the job's own fault is tried again.
+        *[("Canceled", 1)] * 2,
+    ]
+    assert ended[1]["started"] > ended[0]["ended"]
+    assert ended[2]["reason"] == f"it waited for {second}, which ended as Error"
+    for after, message in ((second, "would never run"), ("j-000000000000", "has no job")):
+        assert message in tpi("job", "push", job_file(project, ["true"], after=after), status=2).err
+    assert tpi.output(project, ["test ! -e ~/third", "echo ran"], after=flaky) == "ran\n"
+
+
+def test_retries_run_out_or_are_canceled(tpi, project):
+    spent = tpi.finish(
+        tpi.push(project, ["echo $TPI_ATTEMPT >> log; false"], retries=1, retry_on="error", outputs="log")
+    )
+    assert [attempt["status"] for attempt in spent["attempts"]] == ["Error", "Error"]
+    tpi("job", "pull", spent["id"])
+    assert (project / "log").read_text() == "1\n2\n"
+
+    job = tpi.push(project, ["false"], retries=100, retry_on="error")
+    until(lambda: tpi.info(job)["reason"] == "pausing before it tries again")
+    canceled = tpi.json("job", "cancel", job, "--wait")
+    assert (canceled["status"], len(canceled["attempts"])) == ("Canceled", 4)
+    until(lambda: not tpi.ssh("main", "squeue -h; ls /var/lib/tpi/jobs/tpi/.open"))
+
+
+def test_a_sweep_shares_one_upload_and_is_handled_as_one(ada, project):
+    write_files(project, {"data": "for all"})
+    commands = ["echo $(cat data) $LR $SEED > out", "[ $LR$SEED != 0.22 ]"]
+    pushed = ada.json(
+        "job", "push", job_file(project, commands, sweep={"LR": [0.1, 0.2], "SEED": [1, 2]}, outputs="out", gpus=1)
+    )
+    sweep, jobs = pushed["id"], [job["id"] for job in pushed["jobs"]]
+    assert pushed["upload"]["files"] == 2
+    assert "1 Error, 3 Completed" in ada("job", "wait", sweep, status=10).err
+    assert {job["id"] for job in ada.json("job", "list", "--sweep", sweep)} == set(jobs)
+    assert "LR=0.2 SEED=2" in ada("job", "list", "--sweep", sweep, "--status", "Error").out
+    ada("job", "pull", sweep)
+    assert [(project / job / "out").read_text() for job in jobs] == [
+        f"for all {rate} {seed}\n" for rate in (0.1, 0.2) for seed in (1, 2)
+    ]
+    assert "is a sweep" in ada("job", "exec", sweep, status=2).err
+
+    again = ada.json("job", "rerun", sweep, "--env", "SEED=3", "--after", ada.running(project, ["sleep 600"], gpus=0))
+    assert [job["values"] for job in again["jobs"]] == [{"LR": "0.1"}, {"LR": "0.2"}]
+    blocker = ada.info(again["jobs"][0]["id"])["after"][0]
+    assert ada.json("job", "cancel", again["id"], "--wait")["counts"] == {"Canceled": 2}
+    ada("job", "cancel", blocker, "--wait")
+    ada("job", "delete", sweep, "--no-input")
+    assert ada.json("job", "list", "--sweep", sweep) == []
+
+
+def test_a_preempted_job_checkpoints_and_resumes_unless_it_opted_out(busy, project):
+    kept = busy.running(project, ["sleep 600"], priority=1, preemptible=False)
+    victim = busy.push(project, [RESUMING], priority=2, retries=1, retry_on="preempted")
+    busy.await_log(victim, "training")
+    assert busy.output(project, ["echo urgent"], priority=5) == "urgent\n"
+    assert busy("job", "listen", victim).out == "attempt 1 from 0\ntraining\nattempt 2 from 2\n"
+    assert [each["cause"] for each in busy.info(victim)["attempts"]] == ["preempted", None]
+
+    once = busy.running(project, ["sleep 600"], priority=2)
+    busy.output(project, ["true"])
+    assert "preempted by a job of higher priority" in busy("job", "wait", once, status=11).err
+    assert busy.info(kept)["status"] == "Running"
+    busy("job", "cancel", kept, "--wait")
+
+
+def test_limits_hold_for_tpis_jobs_and_for_plain_ones(busy, project):
+    bob = busy.but(TPI_SSH_KEY=busy.home / "bob")
+    for keys in ({"nodes": 2}, {"priority": 3}, {"time_limit": "61m"}):
+        assert (
+            "your limit on cluster 'busy' is" in bob("job", "push", job_file(project, ["true"], **keys), status=2).err
+        )
+    for flags, message in (
+        ("-N2 --gres=gpu:2", "your limit is 2"),
+        ("-G3", "limit is 2"),
+        ("-p p3", "limited to 2"),
+        ("-t 61", "60 minutes"),
+    ):
+        assert message in bob("ssh", "busy", "--", f"sbatch {flags} --wrap true", status=1).err
+
+    first = bob.running(project, ["sleep 600"], nodes="1-2")
+    assert [bob.info(first)[key] for key in ("nodes", "priority", "time_limit")] == [1, 2, 3600]
+    second = bob.push(project, ["echo second"], gpus=1)
+    plain = bob.ssh("busy", "sbatch --parsable --gpus-per-node=1 --wrap true")
+    until(lambda: "under your GPU limit" in bob.info(second)["reason"])
+    until(lambda: bob.ssh("busy", f"squeue -h -j {plain} -o '%r %P %l'") == "Licenses p2-keep 1:00:00")
+    for change in ("Licenses=", "Partition=p6", "NumNodes=2"):
+        bob.ssh("busy", f"scontrol update JobId={plain} {change}", status=1)
+    assert "your limit" in bob("job", "edit", second, "--priority", "6", status=2).err
+    assert busy.output(project, ["echo not held up"], priority=1) == "not held up\n"
+    bob("job", "cancel", first)
+    assert bob("job", "listen", second).out == "second\n"
+
+
+def test_a_job_resumes_after_a_spot_interruption(busy, project):
+    until(lambda: not busy.ssh("busy", "squeue -h"))
+    job = busy.push(project, [RESUMING], retries=1)
+    busy.await_log(job, "training")
+    node = busy.info(job)["node"]
+    watch = f"--setenv=AWS_EC2_METADATA_SERVICE_ENDPOINT=http://127.0.0.1:8169 tpi-node 1 watch-spot {node}"
+    busy("ssh", node, "--", "sudo", "systemd-run", "--unit=metadata", "python3", "-c", METADATA)
+    busy.ssh(node, f"sudo touch /run/notice; sleep 1; sudo systemd-run --unit=watch {watch}")
+    assert busy("job", "listen", job).out.endswith("attempt 2 from 2\n")
+    taken, resumed = busy.info(job)["attempts"]
+    assert (taken["status"], taken["cause"], resumed["nodes"] != [node]) == ("Failed", "spot", True)
+
+    busy.ssh(node, "sudo rm /run/notice /run/tpi-interruption; sudo systemctl restart watch")  # As after a boot.
+    until(lambda: busy.ssh("busy", f"sinfo -h -p main -n {node} -o %t") == "idle")
+    busy.ssh(node, "sudo systemctl stop watch metadata")
+
+
+def test_jobs_outlive_a_dead_node(busy, project):
+    # Its peer's end fails the first worker, as it would with NCCL. That must not pass for the job's own error.
+    peer = "[ $TPI_NODE_RANK = 0 ] && [ $TPI_ATTEMPT = 1 ] && { echo watching; while getent hosts busy-1; do sleep 1; done >/dev/null; exit 1; }"
+    job = busy.push(project, [f"if {peer}; then :; fi\n{RESUMING}"], nodes="1-2", gpus=1, retries=1)
+    service = busy.push(project, ["echo serving $TPI_ATTEMPT; sleep 600"], framework="deployment", replicas=2, gpus=1)
+    for each, text in ((job, "watching"), (job, "training"), (service, "[1] serving 1")):
+        busy.await_log(each, text)
+    busy.engine("busy", "kill", "busy-1")
+
+    assert busy("job", "listen", job, "--attempt", "1", "--no-follow").out.count("training") == 1
+    assert busy("job", "listen", job).out.endswith("[0] attempt 2 from 1\n")
+    attempts = busy.info(job)["attempts"]
+    assert [(each["status"], each["cause"], each["nodes"]) for each in attempts] == [
+        ("Failed", "node", ["busy-0", "busy-1"]),
+        ("Completed", None, ["busy-0"]),
+    ]
+    busy.await_log(service, "[0] serving 2")
+    assert "came back on 1 node" in busy.json("job", "cancel", service, "--wait")["warnings"][0]

@@ -1,0 +1,130 @@
+"""Jobs of several nodes."""
+
+import pytest
+
+from tests.support.client import HOG, gate, job_file, until, write_files
+
+GRACEFUL = "trap 'echo saving; touch saved-$TPI_NODE_RANK; exit' TERM; echo up; sleep 600 & wait"
+
+
+def test_nodes_are_prepared_apart_launched_together_and_followed_by_the_first(tpi, project):
+    commands = [
+        "mkdir build && cd build && export KEPT=$TPI_NODE_RANK",
+        "sleep $TPI_NODE_RANK; touch $TPI_SHARED/ready-$TPI_NODE_RANK",
+        "echo $KEPT $TPI_NUM_NODES $TPI_NODES $MASTER_ADDR $TPI_ATTEMPT $TPI_GPUS [$CUDA_VISIBLE_DEVICES] "
+        "$(cd $TPI_SHARED; ls ready-*); echo $KEPT > part-$KEPT",
+        "cat part-*",
+    ]
+    job = tpi.push(project, commands, nodes=2, gpus=1, launch="echo")
+    line = "2 main-0,main-1 main-0 1 1 [0] ready-0 ready-1\n"
+    assert sorted(tpi("job", "listen", job).out.splitlines(True)) == [
+        "[0] 0\n",
+        f"[0] 0 {line}",
+        "[0] 1\n",
+        f"[1] 1 {line}",
+    ]
+    assert tpi("job", "listen", job, "--worker", "1").out == f"1 {line}"
+    assert tpi("job", "listen", job, "--tail", "1").out == f"[0] 1\n[1] 1 {line}"
+    assert "has 2 workers" in tpi("job", "listen", job, "--worker", "2", status=2).err
+    assert (tpi.info(job)["nodes"], tpi.info(job)["workers"]) == (2, ["main-0", "main-1"])
+
+
+def test_merged_logs_keep_each_line_whole(tpi, project):
+    command = "for i in 1 2 3; do printf \"half $TPI_NODE_RANK\"; sleep 0.2; echo ' rest'; done; printf 'a\\rb'"
+    log = tpi("job", "push", job_file(project, [command], nodes=2), "--listen").out.split("\n")[1:-1]
+    assert sorted(log) == [line for n in "01" for line in (f"[{n}] a\r[{n}] b", *[f"[{n}] half {n} rest"] * 3)]
+
+
+def test_outputs_of_all_nodes_are_kept(tpi, project):
+    write_files(project, {"out/pushed": "old"})
+    write = "r=$TPI_NODE_RANK; echo $r > out/result; echo $r > out/shard-$r; echo same > out/same"
+    only = "if [ $r = 0 ]; then echo new > out/pushed; touch out/odd; else mkdir out/odd; touch out/odd/in late; fi"
+    job = tpi.running(project, [f"{write}; {only}; echo done; {gate('outputs')}"], nodes=2, outputs=["out/", "late"])
+    until(lambda: tpi.log(job).count("done") == 2)
+    expected = {
+        **{"out/result": "0\n", "node-1/out/result": "1\n", "out/shard-0": "0\n", "out/shard-1": "1\n"},
+        **{"out/same": "same\n", "out/pushed": "new\n", "out/odd": "", "node-1/out/odd/in": "", "late": ""},
+    }
+    for folder in (project / "running", project / "ended"):
+        pulled = tpi.json("job", "pull", job, "--to", folder)
+        assert {path: (folder / path).read_text() for path in pulled["files"]} == expected
+        tpi.ssh("main", "touch outputs")
+        assert tpi.finish(job)["warnings"] == []
+
+
+def test_the_first_failure_is_named_and_the_others_get_to_checkpoint(tpi, project):
+    command = f"if [ $TPI_NODE_RANK = 1 ]; then sleep 1; exit 7; fi; {GRACEFUL}"
+    job = tpi.push(project, [command, "touch later"], nodes=2, launch=1, outputs=["saved-*", "later"])
+    assert "worker 1 (main-1) failed first" in tpi("job", "wait", job, status=10).err
+    found = tpi.info(job)
+    assert (found["failed_worker"], found["exit_code"], found["failed_command"]) == (1, 7, command)
+    assert tpi.json("job", "pull", job)["files"] == ["saved-0"]
+
+
+def test_nothing_is_launched_if_one_node_cannot_be_prepared(tpi, project):
+    job = tpi.push(project, ["test $TPI_NODE_RANK = 0", "echo launched"], nodes=2)
+    assert tpi("job", "listen", job, status=10).out == ""
+    assert tpi.info(job)["failed_command"] == "test $TPI_NODE_RANK = 0"
+
+
+def test_a_worker_that_leaves_early_holds_up_no_other(tpi, project):
+    assert tpi.output(project, ["[ $TPI_NODE_RANK = 0 ] || exit 0", "echo on", "echo last"], nodes=2, launch=2) == (
+        "[0] on\n[0] last\n"
+    )
+
+
+@pytest.mark.parametrize("how", ["tpi", "scancel", "killed"])
+def test_every_worker_is_stopped(tpi, project, how):
+    job = tpi.push(project, [GRACEFUL], nodes=2, outputs="saved-*")
+    until(lambda: tpi.log(job).count("up") == 2)
+    if how == "tpi":
+        tpi("job", "cancel", job)
+    elif how == "scancel":
+        tpi.ssh("main", f"scancel --name {job}")
+    else:
+        tpi.ssh("main-1", f"pkill -KILL -f '^/usr/bin/python.* work {job}'")
+    found = tpi.finish(job)
+    assert (found["status"], found["cause"]) == (("Failed", "node") if how == "killed" else ("Canceled", None))
+    assert tpi.json("job", "pull", job)["files"] == ["saved-0", "saved-1"][: 1 if how == "killed" else 2]
+    tpi.ssh("main-1", "rm -rf /var/tmp/tpi-j-*")
+
+
+def test_a_range_takes_the_nodes_that_are_free_and_too_many_are_refused(tpi, project):
+    assert "has only 2 workers" in tpi("job", "push", job_file(project, ["true"], nodes="3-4"), status=2).err
+    until(lambda: not tpi.ssh("main", "squeue -h"))
+    show = "[ $TPI_NODE_RANK != 0 ] || echo $TPI_NUM_NODES"
+    assert tpi.output(project, [show], nodes="1-8") == "[0] 2\n"
+    blocker = tpi.running(project, ["sleep 600"])
+    assert tpi.output(project, [show], nodes=[1, 2]) == "[0] 1\n"
+    tpi("job", "cancel", blocker, "--wait")
+
+
+def test_running_out_of_memory_or_time_is_named(tpi, project):
+    forks = "python -c 'import os, time; held = bytes([1]) * (100 << 20); os.fork(); os.fork(); time.sleep(2)'"
+    jobs = [
+        tpi.push(project, [f"[ $TPI_NODE_RANK = 0 ] && sleep 600 || {HOG}"], memory="150MB", nodes=2, gpus=0),
+        tpi.push(project, [GRACEFUL], time_limit="2s", outputs="saved-*", gpus=0),
+        tpi.push(project, [forks], memory="150MB", gpus=0),
+    ]
+    hog, late, sharing = map(tpi.finish, jobs)
+    assert (hog["status"], hog["cause"], hog["failed_worker"]) == ("Error", "memory", 1)
+    assert hog["reason"].endswith("it ran out of memory, of which it had 150.0 MiB")
+    assert (late["status"], late["cause"], late["outputs"]["files"]) == ("Error", "time_limit", 1)
+    assert late["reason"] == "it reached its time limit of 2s"
+    assert sharing["status"] == "Completed"
+
+
+def test_every_node_resumes_from_the_newest_checkpoint_of_any(tpi, project):
+    train = """
+        r=$TPI_NODE_RANK; echo sees $(cat ckpt/* 2>/dev/null); touch $TPI_SHARED/../read-$TPI_ATTEMPT-$r
+        until [ $(ls $TPI_SHARED/../read-$TPI_ATTEMPT-* | wc -l) = 2 ]; do sleep 0.1; done
+        mkdir -p ckpt; echo $r@$TPI_ATTEMPT > new-$r; mv new-$r ckpt/$r
+        [ $r = 0 ] || { sleep 1; [ $TPI_ATTEMPT = 3 ]; }"""
+    job = tpi.push(project, [train], nodes=2, retries=2, retry_on="error", outputs="ckpt")
+    assert tpi("job", "listen", job, "--worker", "1").out == "sees\nsees 0@1 1@1\nsees 0@2 1@2\n"
+    assert tpi("job", "listen", job, "--attempt", "3").out == "[0] sees 0@2 1@2\n[1] sees 0@2 1@2\n"
+    assert [(each["status"], each["exit_code"]) for each in tpi.info(job)["attempts"]] == [
+        *[("Error", 1)] * 2,
+        ("Completed", 0),
+    ]
+    assert [(project / path).read_text() for path in tpi.json("job", "pull", job)["files"]] == ["0@3\n", "1@3\n"]
