@@ -11,6 +11,9 @@ BENCHMARKS = {
     "list": clusters.listing,
     "aws": aws.program,
     "push": jobs.push,
+    "nodes": jobs.two_nodes,
+    "sweep": jobs.sweep,
+    "retry": jobs.retry,
     "memory": jobs.memory,
 }
 

@@ -3,14 +3,16 @@
 import random
 import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.bench import TPI, Result, run, tpi, workspace
+from benchmarks.bench import TPI, Result, report, run, timed, tpi, workspace
 from tpi.clusters import known
+from tpi.components import machines
 from tpi.jobs.client import route_to
 from tpi.tools import system
 
@@ -36,7 +38,7 @@ def _until_first_line(command: list[str]) -> float:
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         assert process.stdout
-        if f"{MARK}\n" not in process.stdout:
+        if not any(line.endswith(f"{MARK}\n") for line in process.stdout):
             sys.exit(f"{command} printed no first line")
         elapsed = time.perf_counter() - started
         process.communicate()
@@ -71,6 +73,67 @@ def push() -> Iterator[Result]:
                 times += [elapsed] * (repeat > 0)
     measure = "Warm push to first log line, 1,000 files, one edited"
     yield Result(measure, "s", 1.5, samples[0], "rsync and sbatch, no virtual environment", samples[1])
+
+
+def _when_idle(ssh: list[str]) -> None:
+    run(*ssh, 'while [ -n "$(squeue -h)" ]; do sleep 0.1; done')
+
+
+def two_nodes() -> Iterator[Result]:
+    with workspace() as folder:
+        tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
+        push = [TPI, "job", "push", str(_project(folder / "project", 1000, 4096) / "job.toml"), "--listen"]
+        samples: dict[str, list[float]] = {"1": [], "2": []}
+        rng = random.Random(0)
+        for repeat in range(REPEATS + 1):
+            for nodes, times in samples.items():
+                time.sleep(1 + rng.random())
+                times += [_until_first_line([*push, "--nodes", nodes])] * (repeat > 0)
+    target = round(statistics.median(samples["1"]) + 1, 2)
+    yield Result("Warm push to first log line, two nodes", "s", target, samples["2"], "one node", samples["1"])
+
+
+def sweep() -> Iterator[Result]:
+    with workspace() as folder:
+        tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
+        file, (ssh, _) = _project(folder / "project", 1000, 4096) / "job.toml", _ssh_and_rsync()
+        tpi("job", "push", file, "--listen")
+        file.write_text(f'commands = "sleep 600"\ngpus = 1\n[sweep]\nA = {[*range(10)]}\nB = {[*range(10)]}\n')
+        by_hand = "for i in $(seq 100); do sbatch -Q --gres=gpu:1 -o /dev/null --wrap 'sleep 600'; done"
+        ours, theirs = [], []
+        for _ in range(7):
+            _when_idle(ssh)
+            ours.append(timed(tpi, "job", "push", file))
+            tpi("job", "cancel", report("job", "list")[0]["sweep"]["id"], "--wait")
+            _when_idle(ssh)
+            theirs.append(timed(run, *ssh, by_hand))
+            run(*ssh, "scancel --me")
+        _when_idle(ssh)
+    yield Result("Submit a sweep of 100, 1,000 files", "s", 3, ours, "100 calls of sbatch, with no upload", theirs)
+
+
+def retry() -> Iterator[Result]:
+    with workspace() as folder:
+        tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
+        ssh, local = _ssh_and_rsync()[0], machines.of_cluster(known.by_id("bench"))
+        script = "hostname >> ~/ran; [ $(wc -l < ~/ran) = 2 ] || sleep 600"
+        (project := folder / "project").mkdir()
+        (project / "job.toml").write_text(f'commands = "{script}"\nretries = 1\n')
+        by_hand = [*ssh, shlex.join(["sbatch", "-Q", "--requeue", "--gres=gpu:2", "-o/dev/null", f"--wrap={script}"])]
+
+        def until_run(times: int) -> str:
+            return run(*ssh, f"until [ $(wc -l < ran) = {times} ]; do sleep 0.1; done; head -n 1 ran")
+
+        samples: tuple[list[float], list[float]] = ([], [])
+        for command in [[TPI, "job", "push", str(project / "job.toml")]] * 5 + [by_hand] * 2:
+            run(*ssh, ": > ran")
+            run(*command)
+            node = until_run(1)
+            local.engine.call("kill", local.name(node))
+            samples[command is by_hand].append(timed(until_run, 2))
+            local.start([node])
+            run(*ssh, "until sinfo -h -p main -o %D%t | grep -qx 2idle; do sleep 0.5; done")
+    yield Result("From killing a job's node to its next run", "s", 60, samples[0], "sbatch --requeue", samples[1])
 
 
 def memory() -> Iterator[Result]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.client import Client, until, write_files
+from tests.support.client import HOG, Client, until, write_files
 from tests.support.guests import ADDRESSES, NAMES, NETWORK, Guests
 
 pytestmark = pytest.mark.timeout(2400)
@@ -70,6 +70,15 @@ def test_nfs_and_rdma_work_in_jobs(tpi, guests, project):
     ]
     assert tpi.ssh("lab", "ssh lab-1 hostname") == "vm2"
     tpi.pulumi("preview", "--stack", "lab", "--expect-no-changes")
+
+
+def test_the_kernel_holds_a_worker_to_its_memory_in_a_job_across_nfs(tpi, project):
+    limit = "cat /sys/fs/cgroup$(grep -o '/.*/job_[0-9]*' /proc/self/cgroup)/memory.max | tee /data/limit > out"
+    commands = [limit, f"[ $TPI_NODE_RANK = 0 ] || {HOG}"]
+    ended = tpi.finish(tpi.push(project, commands, nodes=2, memory="150MB", volumes="data:/data", outputs="out"))
+    assert (ended["status"], ended["cause"], ended["failed_worker"]) == ("Error", "memory", 1)
+    tpi("job", "pull", ended["id"])
+    assert (project / "out").read_text() == f"{150 << 20}\n"
 
 
 def test_a_node_boots_without_its_server_and_all_works_again_once_that_is_back(tpi, guests, project):

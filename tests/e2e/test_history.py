@@ -126,14 +126,13 @@ def test_a_full_disk_gives_clear_errors_and_damages_no_record(operator, project,
     filler = tpi.running(project, ["touch model", gate("fill"), "cat /dev/zero > ~/filling"], gpus=0, outputs="model")
     tpi.ssh("full", "touch fill")
     ended = tpi.finish(filler)
-    assert ended["status"] in ("Error", "Failed")
-    assert ended["failed_command"] == "cat /dev/zero > ~/filling"
+    assert (ended["status"], ended["failed_command"]) == ("Error", "cat /dev/zero > ~/filling")
     tpi.ssh("full", "cat /dev/zero >> filling", status=1)
     assert tpi.json("job", "pull", filler)["files"] == ["model"]
     assert "tpi job gc" in tpi("job", "push", job_file(project, "true"), status=1).err
     assert "The disk is full" in tpi("job", "edit", old, "--title", "x", status=1).err
     assert tpi.json("job", "cancel", waiting, "--wait")["status"] == "Canceled"
-    statuses = {old: "Completed", waiting: "Canceled", filler: ended["status"]}
+    statuses = {old: "Completed", waiting: "Canceled", filler: "Error"}
     assert {job["id"]: job["status"] for job in tpi.json("job", "list")} == statuses
 
     tpi("job", "delete", old, "--no-input")

@@ -16,9 +16,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def reply(self, status):
         self.send_response(status); self.end_headers(); self.wfile.write(b"token")
     def do_PUT(self):
-        self.reply(200 if self.path == "/latest/api/token" and self.headers["X-aws-ec2-metadata-token-ttl-seconds"] else 400)
+        lifetime = self.headers["X-aws-ec2-metadata-token-ttl-seconds"]
+        self.reply(200 if self.path == "/latest/api/token" and lifetime else 400)
     def do_GET(self):
-        asked = (self.path, self.headers["X-aws-ec2-metadata-token"]) == ("/latest/meta-data/spot/instance-action", "token")
+        token = self.headers["X-aws-ec2-metadata-token"]
+        asked = (self.path, token) == ("/latest/meta-data/spot/instance-action", "token")
         self.reply(200 if asked and os.path.exists("/run/notice") else 404)
 http.server.HTTPServer(("127.0.0.1", 8169), Handler).serve_forever()
 """
@@ -180,9 +182,12 @@ def test_a_job_resumes_after_a_spot_interruption(busy, project):
 
 def test_jobs_outlive_a_dead_node(busy, project):
     # Its peer's end fails the first worker, as it would with NCCL. That must not pass for the job's own error.
-    peer = "[ $TPI_NODE_RANK = 0 ] && [ $TPI_ATTEMPT = 1 ] && { echo watching; while getent hosts busy-1; do sleep 1; done >/dev/null; exit 1; }"
-    job = busy.push(project, [f"if {peer}; then :; fi\n{RESUMING}"], nodes="1-2", gpus=1, retries=1)
+    peer = """if [ $TPI_NODE_RANK$TPI_ATTEMPT = 01 ]; then
+        echo 1 > step; echo watching; ssh busy-1 sleep 600 || exit 1
+    fi"""
+    job = busy.push(project, [peer + RESUMING], nodes="1-2", gpus=1, retries=1)
     service = busy.push(project, ["echo serving $TPI_ATTEMPT; sleep 600"], framework="deployment", replicas=2, gpus=1)
+    until(lambda: busy.ssh("busy-1", "pgrep -fc '^sleep 600'", status=None) == "3")
     for each, text in ((job, "watching"), (job, "training"), (service, "[1] serving 1")):
         busy.await_log(each, text)
     busy.engine("busy", "kill", "busy-1")

@@ -91,11 +91,14 @@ def test_a_job_with_no_commands_holds_its_nodes_for_exec(tpi, ada, bob, project)
     ours, theirs = pty.openpty()
     with ada.start("job", "exec", job, stdin=theirs, stdout=theirs, stderr=theirs) as shell:
         os.close(theirs)
-        seen = b""
-        while f"{job}[0]".encode() not in seen:
-            seen += os.read(ours, 1000)
-        os.write(ours, b"test -t 0 && exit 3\n")
-        assert shell.wait() == 3
+        try:
+            seen = b""
+            while f"{job}[0]".encode() not in seen:
+                seen += os.read(ours, 1000)
+            os.write(ours, b"test -t 0 && exit 3\n")
+            assert shell.wait() == 3
+        finally:
+            shell.kill()
     os.close(ours)
 
     with ada.start("job", "exec", job, "--", "echo in; exec sleep 7004") as left:

@@ -42,8 +42,15 @@ def test_outputs_of_all_nodes_are_kept(tpi, project):
     job = tpi.running(project, [f"{write}; {only}; echo done; {gate('outputs')}"], nodes=2, outputs=["out/", "late"])
     until(lambda: tpi.log(job).count("done") == 2)
     expected = {
-        **{"out/result": "0\n", "node-1/out/result": "1\n", "out/shard-0": "0\n", "out/shard-1": "1\n"},
-        **{"out/same": "same\n", "out/pushed": "new\n", "out/odd": "", "node-1/out/odd/in": "", "late": ""},
+        "out/result": "0\n",
+        "node-1/out/result": "1\n",
+        "out/shard-0": "0\n",
+        "out/shard-1": "1\n",
+        "out/same": "same\n",
+        "out/pushed": "new\n",
+        "out/odd": "",
+        "node-1/out/odd/in": "",
+        "late": "",
     }
     for folder in (project / "running", project / "ended"):
         pulled = tpi.json("job", "pull", job, "--to", folder)

@@ -1,8 +1,8 @@
 import pytest
 
-from tpi.node import layout, ledger
+from tpi.node import advance, layout, ledger, queueing
 from tpi.node.slurm import Queued
-from tpi.node.status import Evidence, decide
+from tpi.node.verdicts import Evidence, Verdict, decide, is_retried
 
 STARTED = {"started": 10}
 INTERRUPTED = {"status": "Failed", "interrupted": True, "ended": 20}
@@ -25,14 +25,14 @@ def ended(state):
         (Evidence({}, queued=queued("RUNNING")), "Running"),
         (Evidence(STARTED, slurm_answered=False), "Running"),
         (Evidence(STARTED, queued=queued("COMPLETING")), "Running"),
-        (Evidence(STARTED, queued=queued("RUNNING"), cancel_requested=True), "Canceling"),
+        (Evidence(STARTED, queued=queued("RUNNING"), cancellation={"grace": 30}), "Canceling"),
         (Evidence(STARTED, ended("CANCELLED"), queued("COMPLETING")), "Canceling"),
         (Evidence(INTERRUPTED, ended("CANCELLED")), "Canceled"),
         (Evidence({}, queued=queued("CANCELLED")), "Canceled"),
-        (Evidence({}, cancel_requested=True), "Canceled"),
+        (Evidence({}, cancellation={"grace": 30}), "Canceled"),
         (Evidence({"status": "Completed", "ended": 19}, ended("NODE_FAIL")), "Completed"),
         (Evidence({"status": "Completed", "ended": 90}, ended("NODE_FAIL")), "Failed"),
-        (Evidence({"status": "Error", "ended": 19}, ended("FAILED"), cancel_requested=True), "Error"),
+        (Evidence({"status": "Error", "ended": 19}, ended("FAILED"), cancellation={"grace": 30}), "Error"),
         (Evidence(INTERRUPTED, ended("FAILED")), "Failed"),
         (Evidence(STARTED, ended("COMPLETED")), "Failed"),
         (Evidence(STARTED, ended("NODE_FAIL"), slurm_answered=False), "Failed"),
@@ -42,6 +42,40 @@ def ended(state):
 )
 def test_status(evidence, status):
     assert decide(evidence)[0] == status
+
+
+@pytest.mark.parametrize(
+    ("retry_on", "retried"),
+    [
+        ("failed", {"node", "tpi", "preempted", "spot"}),
+        ("preempted", {"preempted", "spot"}),
+        ("error", {"command", "memory"}),
+    ],
+)
+def test_what_is_retried(retry_on, retried):
+    failed = [Verdict("Failed", None, cause) for cause in ("node", "tpi", "preempted", "spot", "not_queued", "record")]
+    endings = [*failed, Verdict("Error", None, "command"), Verdict("Error", None, "memory"), Verdict("Canceled")]
+    spec = {"retries": 2, "retry_on": [retry_on], "framework": "simple"}
+    assert {ending.cause for ending in endings if is_retried(spec, 2, ending)} == retried
+    assert not any(is_retried(spec, 3, ending) for ending in endings)
+
+
+@pytest.mark.parametrize(("minutes", "pause"), [([0, 0], 0), ([0] * 3, 8), ([0] * 40, 300), ([0, 0, 0, 5, 0], 0)])
+def test_short_attempts_are_followed_by_pauses(minutes, pause):
+    attempts = [{"cause": "command", "started": "2026-01-01T00:00Z", "ended": f"2026-01-01T00:0{n}Z"} for n in minutes]
+    assert advance.pause_after(attempts) == pause
+
+
+def test_places_in_the_queue():
+    rows = [
+        ("p1", 9, "Priority"),
+        ("main", 7, "Priority"),
+        ("p3-keep", 8, "Priority"),
+        ("p6", 6, "Licenses"),
+        ("p5", 5, "None"),
+    ]
+    queue = [Queued(name, 0, "ada", "PENDING", "", why, "j", 0, 0, name, rank) for name, rank, why in rows]
+    assert queueing.places([*queue, queued("RUNNING")]) == {"p5": 1, "p3-keep": 2, "main": 3, "p1": 4}
 
 
 def test_a_torn_line_in_the_ledger_costs_only_itself(tmp_path, monkeypatch):

@@ -45,7 +45,10 @@ def forget(record: Record) -> None:
 def cancel(record: Record, grace: float, reason: str | None = None) -> None:
     """The runner watches for the request, so that no time limit of Slurm's cuts short the saving of outputs."""
     with locked(record.lock):
-        write_json(record.cancel_request, {"grace": grace, "requested": time.time(), "reason": reason})
+        try:
+            write_json(record.cancel_request, {"grace": grace, "requested": time.time(), "reason": reason})
+        except OSError:
+            record.cancel_request.touch()  # An empty file needs no room.
 
 
 def dequeue(jobs: list[Record]) -> None:

@@ -33,8 +33,7 @@ def submit(attempt: Attempt, job: dict[str, Any], *options: str) -> str:
         f"--chdir={attempt.record.folder}",
         f"--output={attempt.folder}/runner.log",
         f"--partition={partition(job)}",
-        f"--nodes={least}-{most}",
-        "--ntasks-per-node=1",
+        f"--nodes={least}-{most}",  # With --ntasks-per-node, a range would always get its least.
         f"--cpus-per-task={resources['cpus']}",
         f"--mem={resources['memory_mb']}M",
         "--signal=B:USR1@0",  # On preemption, and never before the time limit.

@@ -93,7 +93,7 @@ def _pack(roles: list[Table], node: Table, counts: range, shape: str) -> list[li
             room = [i for i in range(count) if all(used[i][key] + rank[key] <= node[key] for key in _AMOUNTS)]
             if not room:
                 break
-            index = min(room, key=lambda i: fullness(used[i]))
+            index = min(room, key=lambda i: (fullness(used[i]), len(placed[i])))
             placed[index].append(rank)
             used[index] = {key: used[index][key] + rank[key] for key in _AMOUNTS}
         else:

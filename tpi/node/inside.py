@@ -46,9 +46,9 @@ def enter(job: str, number: str, worker: str, *command: str) -> NoReturn:
         raise TpiError(f"The commands of worker {worker} have ended.")
     variables |= {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
     # A login shell, or one that reads ~/.bashrc, would put its own Python before the job's.
-    run = ["-c", command[0]] if command else ["--norc"]
-    bash = [state["bash"], "-c", 'cd -- "$0" && exec "$@"', str(attempt.record.work_of(int(worker))), state["bash"]]
-    variables |= {} if command else {"PS1": f"{job}[{worker}] \\W \\$ "}
+    run, prompt = (["-c", command[0]], "") if command else (["--norc"], f"PS1='{job}[{worker}] \\W \\$ ' ")
+    work = str(attempt.record.work_of(int(worker)))
+    bash = [state["bash"], "-c", f'cd -- "$0" && {prompt}exec "$@"', work, state["bash"]]
     nsenter = ["/usr/bin/nsenter", f"--target={state['shell']}", "--user", "--mount", "--preserve-credentials", "--"]
     program = [*nsenter * apart, *bash, *run]
     os.execve(program[0], program, variables)

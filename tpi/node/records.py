@@ -134,7 +134,10 @@ class Record:
         # Listing the folder makes an NFS client forget that the file was absent.
         if self.cancel_request.name not in os.listdir(self.folder):
             return None
-        request: dict[str, Any] | None = read_json(self.cancel_request)
+        try:
+            request: dict[str, Any] | None = read_json(self.cancel_request)
+        except ValueError:  # On a full disk it is left empty.
+            return {"grace": DEFAULT_GRACE}
         return request
 
 

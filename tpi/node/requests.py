@@ -1,9 +1,7 @@
 """The requests that a client can make of `tpi-node`. Each runs as the user who logged in."""
 
-import errno
-
 from tpi.files import read_json, remove_tree
-from tpi.node import advance, collect, follow, history, inside, layout, outputs, slurm, status, submit, sweeps, team
+from tpi.node import advance, collect, follow, history, inside, layout, outputs, status, submit, sweeps, team
 from tpi.node.records import FINAL, Record, is_sweep, require_final
 from tpi.node.wire import Handler, Message, Wire, replying
 
@@ -29,12 +27,7 @@ def _cancel(request: Message) -> Message:
     if not (active := [job for job in before.get("jobs", [before]) if job["status"] not in FINAL]):
         return {"job": before, "already_ended": True}
     for job in reversed(active):  # The last in the queue first, so that none starts in the place of another.
-        try:
-            advance.cancel(Record.of(job["id"]), request["grace"])
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not job["slurm_id"]:
-                raise
-            slurm.call("scancel", job["slurm_id"])
+        advance.cancel(Record.of(job["id"]), request["grace"])
     advance.dequeue([Record.of(job["id"]) for job in active])
     advance.advance()
     return _info(request)

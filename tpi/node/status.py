@@ -1,5 +1,6 @@
 """Jobs as `tpi job info --json` shows them."""
 
+import contextlib
 import time
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,8 @@ def examine(records: list[Record], *, ask_slurm: bool = True) -> list[Standing]:
             found.evidence.ended = entry
     for found in unsure:
         found.evidence.state = _state(found.attempt)
-        found.evidence.cancellation = _read(found.record.cancel_request)
+        with contextlib.suppress(FileNotFoundError):  # Deleted meanwhile.
+            found.evidence.cancellation = found.record.cancellation()
     return list(standings.values())
 
 

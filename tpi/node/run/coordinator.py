@@ -22,7 +22,7 @@ from tpi.node.verdicts import Verdict
 
 SPOT_GRACE = 90  # Of EC2's 120 seconds.
 _LOST_AFTER = UNKILLABLE_AFTER + 15  # Past the deadline to stop.
-_RESERVE = 1 << 16  # Bytes set aside, so that the final state can be written on a full disk.
+_RESERVE = 1 << 17  # Bytes set aside for a full disk: half for the list of outputs, and half for the final state.
 
 
 def main(job: str, number: str) -> int:
@@ -78,6 +78,8 @@ class Coordinator:
         if self._pmix:
             self._pmix.terminate()
         if not self._attempt.closing.exists() and not self._will_be_retried():
+            with contextlib.suppress(OSError):
+                os.truncate(reserve, _RESERVE // 2)
             self._save_outputs()
         self._crew.wait(600 if len(self._ended) == len(self._nodes) and not self._lost else 0)
 
