@@ -34,7 +34,7 @@ _NEEDS_PROFILE = (
 )
 
 _TIMERS = {
-    "advance": ("tpi's retries and chained jobs", "OnActiveSec=30\nOnUnitInactiveSec=30\nAccuracySec=5"),
+    "advance": ("tpi's retries, chained jobs and leases", "OnActiveSec=30\nOnUnitInactiveSec=30\nAccuracySec=5"),
     "collect": ("tpi's collection of old snapshots and caches", "OnActiveSec=1h\nOnUnitInactiveSec=1d"),
 }
 

@@ -32,11 +32,8 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         "SelectTypeParameters": "CR_CPU_Memory",
         "PriorityType": "priority/basic",
         "GresTypes": "gpu",
-        # Backfill keeps nodes for a large job only if it knows when they will be free. Most jobs have no time
-        # limit, so small ones of any priority would pass it for ever.
-        "SchedulerType": "sched/builtin",
         # Without the first, a job waits up to three more seconds to be looked at.
-        "SchedulerParameters": "batch_sched_delay=0,sched_interval=2",
+        "SchedulerParameters": f"batch_sched_delay=0,sched_interval=2,bf_interval=2,bf_window={queueing.WINDOW}",
         # A restarted container or a replaced node has a new address.
         "CommunicationParameters": "NoAddrCache",
         "SlurmdParameters": "config_overrides",

@@ -57,7 +57,9 @@ function slurm_job_submit(job, partitions, uid)
   if too_high(job.partition, limit) then return refuse("Your priority is limited to %d.", limit.priority) end
   if limit.minutes then
     local is_tpis = (job.name or ""):match("^j%-" .. string.rep("%w", 12) .. "$")
-    if not given(job.time_limit) or job.time_limit == ENDLESS then job.time_limit = limit.minutes end
+    if not given(job.time_limit) or job.time_limit == ENDLESS or job.comment == open_ended then
+      job.time_limit = limit.minutes
+    end
     if job.time_limit > (is_tpis and limit.minutes_to_save or limit.minutes) then
       return refuse("Your jobs are limited to %d minutes.", limit.minutes)
     end
@@ -104,7 +106,7 @@ def script(cluster: Descriptor) -> str:
         rows.append(f"  [{uid}] = {{{', '.join(f'{key} = {value!r}' for key, value in fields.items())}}},\n")
     priorities = {name: queueing.priority_of(name) for name in (queueing.PLAIN, *queueing.PARTITIONS)}
     return (
-        f"local limits = {{\n{''.join(rows)}}}\nlocal plain = {queueing.PLAIN!r}\n"
+        f"local limits = {{\n{''.join(rows)}}}\nlocal plain, open_ended = {queueing.PLAIN!r}, {queueing.OPEN_ENDED!r}\n"
         f"local priorities = {{{', '.join(f'[{name!r}] = {number}' for name, number in priorities.items())}}}\n"
         + _SCRIPT
     )

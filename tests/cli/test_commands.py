@@ -37,7 +37,7 @@ def test_job_init_never_overwrites(tpi):
         ("cluster info *", 2, "cannot be an id"),
         ("cluster destroy nothing --no-input", 1, "There is no cluster 'nothing'"),
         ("job push missing.toml", 2, "missing.toml: cannot be read"),
-        ("job push .", 2, "is a folder"),
+        ("job push .", 2, "nor a main.py"),
         ("job info ../x", 2, "not a job's id"),
         ("job info j-000000000000", 1, "No cluster has a job"),
         ("job listen j-000000000000 --tail -1", 2, "--tail"),
@@ -95,4 +95,4 @@ def test_the_node_runtime_needs_only_the_standard_library():
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for module in [node.module] if isinstance(node, ast.ImportFrom) else names:
                 assert module in shipped or module.partition(".")[0] in sys.stdlib_module_names, path
-    assert (REPOSITORY / "tpi/node/runner.py").read_text() == files["tpi/node/runner.py"]
+    assert (REPOSITORY / "tpi/node/run/worker.py").read_text() == files["tpi/node/run/worker.py"]

@@ -64,6 +64,8 @@ def test_rerun_diff_and_source_go_by_what_was_pushed(tpi, ada, project, tmp_path
 
     ada("job", "wait", second)
     ada("job", "delete", first, "--no-input")
+    ada.ssh("main", "mkdir -p .cache/pip; cd .cache/pip; echo > new; echo > old; touch -d '8 days ago' old")
+    assert ada.json("job", "gc") == [{"cluster": "main", "freed": 1}]
     assert ada.json("job", "gc", "--all")[0]["freed"] > 0
     assert ada.ssh("main", f"ls /var/lib/tpi/jobs/ada/{again}/work").split() == ["empty", "link", "train.py"]
     ada.but(cwd=tmp_path, TPI_WORKSPACE=ada.cwd)("job", "pull", again, "--source")

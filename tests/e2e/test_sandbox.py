@@ -47,7 +47,7 @@ def box(tmp_path_factory):
 def tiny(box, tmp_path_factory):
     """An OCI archive with BusyBox, and no bash or Python."""
     folder, engine = tmp_path_factory.mktemp("tiny"), Engine.default()
-    busybox = box("ssh", "box", "--", "cat /tmp/unpacked/bin/busybox").stdout
+    busybox = box("ssh", "box", "--", "cat $(find /tmp/unpacked -type f -path '*bin/busybox')").stdout
     with tarfile.open(folder / "root.tar", "w") as archive:
         for name, content in {"bin/busybox": busybox, "etc/marker": b"tiny\n"}.items():
             member = tarfile.TarInfo(name)

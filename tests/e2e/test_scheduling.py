@@ -51,12 +51,23 @@ def test_priority_orders_the_queue_and_each_job_knows_its_place(tpi, ada, projec
     assert places == {job: place for place, job in enumerate(order, 1)}
     until(lambda: ada.info(high)["reason"] == "waiting for resources")
     assert "number 4" in ada("job", "info", low).out
-    assert ada.info(small)["status"] == "Pending"  # It would fit, but may not pass.
+    assert ada.output(project, ["echo passed"], gpus=0, priority=1, time_limit="1m") == "passed\n"
+    assert ada.info(small)["status"] == "Pending"  # It fits too, but might hold up those before it.
     ada("job", "cancel", small)
     full_cluster()
     ada("job", "wait", low)
     assert ada.ssh("main", "cat order").split() == order[:4]
     assert "only while it is Pending" in ada("job", "edit", low, "--priority", "6", status=1).err
+
+
+def test_a_job_with_no_time_limit_has_its_lease_renewed(tpi, project):
+    jobs = [tpi.running(project, ["sleep 600"], gpus=0, **keys) for keys in ({}, {"time_limit": "2h"})]
+    for job in jobs:
+        tpi.ssh("main", f"scontrol update JobId={tpi.info(job)['slurm_id']} TimeLimit=60")
+    tpi.ssh("main", "sudo systemctl start tpi-advance")
+    until(lambda: [tpi.ssh("main", f"squeue -h -n {job} -o %l")[:5] for job in jobs] == ["28-00", "1:00:"])
+    for job in jobs:
+        tpi("job", "cancel", job, "--wait")
 
 
 def test_a_chain_waits_through_retries_and_ends_with_its_first_failure(tpi, project):
@@ -159,8 +170,20 @@ def test_limits_hold_for_tpis_jobs_and_for_plain_ones(busy, project):
         bob.ssh("busy", f"scontrol update JobId={plain} {change}", status=1)
     assert "your limit" in bob("job", "edit", second, "--priority", "6", status=2).err
     assert busy.output(project, ["echo not held up"], priority=1) == "not held up\n"
+    third = bob.push(project, ["[ $TPI_ATTEMPT = 2 ]"], after=second, retries=1, retry_on="error")
+    assert bob.json("job", "edit", third, "--priority", "1")["priority"] == 1
     bob("job", "cancel", first)
     assert bob("job", "listen", second).out == "second\n"
+    assert bob.finish(third)["status"] == "Completed"
+
+
+def test_a_job_that_waits_for_a_drained_node_holds_up_no_other(busy, project):
+    busy.ssh("busy", "sudo scontrol update NodeName=busy-1 State=DRAIN Reason=repair")
+    wide = busy.push(project, ["true"], nodes=2)
+    until(lambda: "drained" in (busy.info(wide)["reason"] or ""))
+    assert busy.output(project, ["hostname"]) == "busy-0\n"
+    busy.ssh("busy", "sudo scontrol update NodeName=busy-1 State=RESUME")
+    assert busy.finish(wide)["status"] == "Completed"
 
 
 def test_a_job_resumes_after_a_spot_interruption(busy, project):

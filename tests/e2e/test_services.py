@@ -83,7 +83,9 @@ def test_a_job_with_no_commands_holds_its_nodes_for_exec(tpi, ada, bob, project)
     assert ada("job", "exec", job, "--worker", "1", "--", show).out == "main-1 pushed it's $x [0] 1\n"
     done = ada("job", "exec", job, "--", "sh", "-c", 'echo "$0" >&2; exit 5', "a b", status=5)
     assert (done.out, done.err) == ("", "a b\n")
-    assert ada.run(["sh", "-c", f"echo piped | {ada.program} job exec {job} -- cat"]).out == "piped\n"
+    data = write_files(project, {"data": random.Random(0).randbytes(1 << 20)}) / "data"
+    piped = ada.run(["sh", "-c", f"{ada.program} job exec {job} -- 'test ! -t 1 && cat' < {data}"])
+    assert piped.stdout == data.read_bytes()
     assert "has 2 workers" in ada("job", "exec", job, "--worker", "2", status=2).err
     assert "is ada's" in bob.but(TPI_USER="bob")("job", "exec", job, "--", "true", status=1).err
     assert tpi("job", "exec", job, "--", "id -un").out == "ada\n"

@@ -105,7 +105,7 @@ def test_each_framework_has_a_template(tmp_path):
     [
         ('ouputs = ["a"]', """job.toml:2: ouputs = ["a"]: unknown key. Did you mean 'outputs'?"""),
         ("GPUs = 1", "Did you mean 'gpus'?"),
-        ("zzz = 1", "Valid: format, commands, outputs"),
+        ("zzz = 1", "Valid: format, commands, launch"),
         ("gpus = -1", "gpus = -1: must be greater than or equal to 0."),
         ("gpus = true", "gpus = true: expected a whole number."),
         ("gpus = 1.5", "expected a whole number."),

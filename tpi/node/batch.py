@@ -38,7 +38,7 @@ def submit(attempt: Attempt, job: dict[str, Any], *options: str) -> str:
         f"--mem={resources['memory_mb']}M",
         "--signal=B:USR1@0",  # On preemption, and never before the time limit.
         *([f"--gres=gpu:{resources['gpus']}"] if resources["gpus"] else []),
-        *([f"--time={queueing.minutes(plan['time_limit'])}"] if plan["time_limit"] else []),
+        *queueing.time_options(plan["time_limit"]),
         *options,
     ]
     script = f"#!/bin/sh\ntrap '' USR1\nexec {shlex.join(own_command('run', job['id'], attempt.number))}\n"

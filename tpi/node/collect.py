@@ -26,6 +26,7 @@ def collect(request: Message) -> Message:
     except BlockingIOError:
         raise TpiError("A push of yours is under way. Try again when it has ended.") from None
     freed += sum(_working_copies(Record.of(job["id"]), cache) for job in ended)
+    freed += _downloads(before)
     return {"freed": freed + _images(cache, before, {job["image"] for job in jobs if job["status"] not in FINAL})}
 
 
@@ -73,6 +74,17 @@ def _working_copies(record: Record, cache: uploads.Cache) -> int:
                     ):
                         freed += _remove(file)
         done.touch()
+    return freed
+
+
+def _downloads(before: float) -> int:
+    """pip's cache, which all of a user's jobs add to."""
+    freed = 0
+    for parent, _, names in os.walk(layout.HOMES / records.current_user() / ".cache/pip"):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                found = path.lstat()
+                freed += _remove(path) if max(found.st_atime, found.st_mtime) <= before else 0
     return freed
 
 

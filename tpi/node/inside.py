@@ -25,7 +25,7 @@ def execute(job: str, worker: str, terminal: str, *command: str) -> NoReturn:
         raise TpiError(f"Job {job} has no running worker {worker}.")
     # Twice quiet, srun does not call the command's exit status an error.
     srun = ["srun", "-QQ", f"--jobid={attempt.slurm_id()}", "--overlap", "--nodes=1", "--ntasks=1", "--mpi=none"]
-    srun += [f"--nodelist={nodes[int(worker)]}", "--pty" if terminal == "terminal" else "--unbuffered", "--chdir=/"]
+    srun += [f"--nodelist={nodes[int(worker)]}", "--chdir=/", *["--pty"] * (terminal == "terminal")]
     variables = slurm.ENVIRONMENT | {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
     os.execvpe("srun", [*srun, *batch.own_command("enter", job, attempt.number, worker, *command)], variables)
 

@@ -9,6 +9,11 @@ PRIORITIES = range(1, 7)
 DEFAULT_PRIORITY = 3
 PLAIN = "main"  # Where srun and sbatch put a job unless told otherwise. Its jobs are never preempted.
 
+# Backfill keeps nodes for a waiting job only if they come free within its window, of at most 30 days. Past jobs
+# with no end, small ones of any priority would go first for ever. So those get a lease, which root renews daily.
+WINDOW, LEASE = 30 * 24 * 60, 28 * 24 * 60  # Minutes.
+OPEN_ENDED = "tpi:open-ended"  # Their comment.
+
 _MINUTES_TO_SAVE = 15
 # A job that waits for one of these holds up no other.
 _ASIDE = ("JobHeld", "Dependency", "Licenses", "BeginTime")
@@ -23,6 +28,10 @@ PARTITIONS = {partition(number, can): (number, can) for number in PRIORITIES for
 
 def priority_of(name: str) -> int:
     return PARTITIONS[name][0] if name in PARTITIONS else DEFAULT_PRIORITY
+
+
+def time_options(time_limit: int | None) -> list[str]:
+    return [f"--time={minutes(time_limit)}"] if time_limit else [f"--time={LEASE}", f"--comment={OPEN_ENDED}"]
 
 
 def minutes(time_limit: int) -> int:

@@ -1,14 +1,17 @@
-"""Root's side of the upkeep of jobs. It only decides whose turn it is: the work is done as each user."""
+"""Root's side of the upkeep of jobs. Whatever touches a user's files is done as that user."""
 
 import contextlib
 import grp
 import json
 import os
 import pwd
+import re
 import subprocess
+import time
 from typing import Any
 
-from tpi.node import PROTOCOL, layout, ledger, records, slurm
+from tpi.files import read_json
+from tpi.node import PROTOCOL, layout, ledger, queueing, records, slurm
 
 _TIMEOUTS = {"advance": 30, "collect": 6 * 3600}
 _FIRST = 0xFFFF0001  # Slurm counts down from one below this as jobs arrive.
@@ -22,11 +25,26 @@ def job_ended(values: list[str]) -> None:
 
 
 def for_everyone(arguments: list[str]) -> None:
+    if arguments == ["advance"]:
+        _renew_leases()
     for user in grp.getgrnam(layout.USERS_GROUP).gr_mem:
         if arguments == ["advance"]:
             _advance(user)
         else:
             _as(user, "collect")
+
+
+def _renew_leases() -> None:
+    limits = (read_json(layout.DESCRIPTOR) or {}).get("scheduling", {}).get("limits", {})
+    with contextlib.suppress(slurm.SlurmError):
+        rows = slurm.call("squeue", "--noheader", "--all", "--states=RUNNING", "--format=%i|%u|%S|%e|%k", timeout=10)
+        for slurm_id, user, start, end in re.findall(
+            rf"^(\d+)\|(.*?)\|(\d+)\|(\d+)\|{queueing.OPEN_ENDED}$", rows, re.M
+        ):
+            if int(end) < time.time() + queueing.LEASE * 60 - 86_400 and "time" not in limits.get(user, {}):
+                minutes = int(time.time() - int(start)) // 60 + queueing.LEASE
+                with contextlib.suppress(slurm.SlurmError):  # It has just ended.
+                    slurm.call("scontrol", "update", f"JobId={slurm_id}", f"TimeLimit={minutes}", timeout=10)
 
 
 def _advance(user: str) -> None:
