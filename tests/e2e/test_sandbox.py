@@ -82,14 +82,14 @@ def test_an_archive_runs_as_the_user_with_gpus_and_mounts_on_every_node(box, tin
 
     changes = [
         "! echo spoiled 2>/dev/null > /etc/marker",
-        "rm /etc/marker; echo own > /etc/marker; echo changed",
+        "rm /bin/id; busybox chmod +w /etc/marker; echo own > /etc/marker; echo changed",
         "sleep 600",
     ]
     job = box.push(tiny.parent, changes, image="tiny.tar")
     box.await_log(job, "changed")
     assert box("job", "exec", job, "--", "cat /etc/marker; ls tiny.tar").out == "own\ntiny.tar\n"
     assert box.json("job", "cancel", job, "--wait")["status"] == "Canceled"
-    assert box.output(tiny.parent, ["cat /etc/marker"], image="tiny.tar", nodes=2).count("tiny") == 2
+    assert box.output(tiny.parent, ["id >/dev/null; cat /etc/marker"], image="tiny.tar", nodes=2).count("tiny") == 2
 
 
 def test_references_and_presets_are_pulled_and_the_last_copy_outlasts_the_registry(box, tiny, project):

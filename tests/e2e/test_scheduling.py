@@ -39,7 +39,8 @@ def busy(tmp_path_factory):
         client.clean_up()
 
 
-def test_priority_orders_the_queue_and_each_job_knows_its_place(tpi, ada, project, full_cluster):
+def test_priority_orders_the_queue_and_each_job_knows_its_place(tpi, ada, project):
+    on_one_node = tpi.running(project, ["sleep 600"])
     note = "[ $TPI_NODE_RANK != 0 ] || echo $TPI_JOB_ID >> ~/order"
     low, raised, plain = (ada.push(project, [note], nodes=2, **keys) for keys in ({"priority": 1}, {"priority": 2}, {}))
     high, small = ada.push(project, [note], nodes=2, priority=6), ada.push(project, [note], nodes=2, gpus=0, priority=1)
@@ -54,7 +55,7 @@ def test_priority_orders_the_queue_and_each_job_knows_its_place(tpi, ada, projec
     assert ada.output(project, ["echo passed"], gpus=0, priority=1, time_limit="1m") == "passed\n"
     assert ada.info(small)["status"] == "Pending"  # It fits too, but might hold up those before it.
     ada("job", "cancel", small)
-    full_cluster()
+    tpi("job", "cancel", on_one_node)
     ada("job", "wait", low)
     assert ada.ssh("main", "cat order").split() == order[:4]
     assert "only while it is Pending" in ada("job", "edit", low, "--priority", "6", status=1).err
@@ -127,6 +128,9 @@ def test_a_sweep_shares_one_upload_and_is_handled_as_one(ada, project):
     blocker = ada.info(again["jobs"][0]["id"])["after"][0]
     assert ada.json("job", "cancel", again["id"], "--wait")["counts"] == {"Canceled": 2}
     ada("job", "cancel", blocker, "--wait")
+    ada("job", "delete", jobs[-1], "--no-input")
+    assert ada.info(sweep)["counts"] == {"Error": 1, "Completed": 3}
+    assert "would never run" in ada("job", "rerun", jobs[0], "--after", sweep, status=2).err
     ada("job", "delete", sweep, "--no-input")
     assert ada.json("job", "list", "--sweep", sweep) == []
 

@@ -52,7 +52,9 @@ def test_a_deployment_serves_from_both_nodes_through_a_crash_until_it_is_cancele
 
 
 def test_replicas_on_one_node_get_their_own_ports_and_gpus_and_back_off(ada, project):
-    command = "echo $TPI_REPLICA/$TPI_REPLICAS $PORT $CUDA_VISIBLE_DEVICES; sleep 7003 & [ $TPI_REPLICA = 1 ] || wait"
+    command = (
+        "echo $TPI_REPLICA/$TPI_REPLICAS $PORT $CUDA_VISIBLE_DEVICES; setsid sleep 7003 & [ $TPI_REPLICA = 1 ] || wait"
+    )
     job = ada.push(project, ["echo prepared", command], framework="deployment", nodes=1, replicas=2, ports=8000)
     ada.await_log(job, "restarts in 4s")
     assert until(lambda: ada.ssh(ada.info(job)["node"], "pgrep -fc '^sleep 7003'") == "1")
@@ -60,6 +62,22 @@ def test_replicas_on_one_node_get_their_own_ports_and_gpus_and_back_off(ada, pro
     assert [line.split()[-1] for line in log if line.startswith("tpi:")][:3] == ["1s.", "2s.", "4s."]
     assert (log.count("prepared"), log.count("0/2 8000 0"), log.count("1/2 8001 1") >= 3) == (1, 1, True)
     ada("job", "cancel", job, "--wait")
+
+
+def test_two_jobs_that_want_one_port_are_never_mistaken_for_each_other(ada, project):
+    blocker = ada.running(project, ["sleep 600"])  # So that the rest share the other node.
+    serve = 'echo "\\"$TPI_JOB_ID\\"" > index.html; echo on $PORT; python -m http.server $PORT'
+    jobs = [ada.push(project, [serve], framework="deployment", ports=8000, gpus=0) for _ in range(2)]
+    for job in jobs:
+        with forwarded(ada, job, "0:8000") as (_, port):
+            assert get(port) == job
+    assert sorted(ada.log(job).split("\n")[0] for job in jobs) == ["on 8000", "on 8001"]
+    idle = ada.running(project, ["sleep 600"], gpus=0)
+    with forwarded(ada, idle, "0:8000") as (process, port), socket.create_connection(("127.0.0.1", port)) as connection:
+        assert connection.recv(1) == b""
+        assert b"taken by something other than this job" in process.stderr.readline()
+    for job in (*jobs, idle, blocker):
+        ada("job", "cancel", job, "--wait")
 
 
 def test_any_jobs_port_is_forwarded_byte_for_byte(ada, project):

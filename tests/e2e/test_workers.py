@@ -29,6 +29,12 @@ def test_nodes_are_prepared_apart_launched_together_and_followed_by_the_first(tp
     assert (tpi.info(job)["nodes"], tpi.info(job)["workers"]) == (2, ["main-0", "main-1"])
 
 
+def test_the_shared_folder_is_whole_before_any_worker_begins(tpi, project):
+    write_files(project, {f"many/{number}": "" for number in range(3000)})
+    log = tpi.output(project, ["mkdir -p $TPI_SHARED/meet; ls $TPI_SHARED/many | wc -l", "true"], nodes=2)
+    assert sorted(log.splitlines()) == ["[0] 3000", "[1] 3000"]
+
+
 def test_merged_logs_keep_each_line_whole(tpi, project):
     command = "for i in 1 2 3; do printf \"half $TPI_NODE_RANK\"; sleep 0.2; echo ' rest'; done; printf 'a\\rb'"
     log = tpi("job", "push", job_file(project, [command], nodes=2), "--listen").out.split("\n")[1:-1]
@@ -75,6 +81,8 @@ def test_nothing_is_launched_if_one_node_cannot_be_prepared(tpi, project):
 
 
 def test_a_worker_that_leaves_early_holds_up_no_other(tpi, project):
+    early = tpi.finish(tpi.push(project, ["[ $TPI_NODE_RANK = 0 ] || exit 0", "true"], nodes=2, framework="mpi"))
+    assert (early["status"], early["reason"].endswith("which needs every node")) == ("Error", True)
     assert tpi.output(project, ["[ $TPI_NODE_RANK = 0 ] || exit 0", "echo on", "echo last"], nodes=2, launch=2) == (
         "[0] on\n[0] last\n"
     )

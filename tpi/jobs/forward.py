@@ -76,7 +76,7 @@ class _Service:
 
     def watch(self) -> None:
         while not self.has_ended:
-            time.sleep(LOOK_EVERY)
+            time.sleep(LOOK_EVERY if self._replicas else 0.5)
             try:
                 self._look()
             except Unreachable:
@@ -90,7 +90,8 @@ class _Service:
             while time.monotonic() < deadline and not self.has_ended:
                 replicas = self._replicas
                 for replica in (replicas[(turn + step) % len(replicas)] for step in range(len(replicas))):
-                    request = {"node": replica["node"], "port": port + replica["shift"] * (port in self.job["ports"])}
+                    shifted = port + replica["shift"] * (port in self.job["ports"])
+                    request = {"node": replica["node"], "port": shifted, "slurm_id": self.job["slurm_id"]}
                     try:
                         with session.start(self._route, "connect", request, replica["node"], shared=True) as remote:
                             remote.receive()
@@ -98,6 +99,8 @@ class _Service:
                         return
                     except TpiError as error:
                         trouble = str(error)
+                if "is taken" in trouble:  # Waiting would not help.
+                    break
                 time.sleep(0.5)
         self._reporter.warn(trouble)
 

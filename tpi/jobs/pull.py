@@ -13,7 +13,7 @@ from tpi.jobs import index
 from tpi.jobs.client import cluster_of, connected, info
 from tpi.jobs.report import Reporter
 from tpi.jobs.target import Entry, Target
-from tpi.node.records import is_sweep
+from tpi.node.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
 LISTINGS = 3  # How often to ask again for files that a running job rewrote under the pull.
@@ -96,7 +96,8 @@ class _Pull:
         for pattern in [] if self.paths else listing["unmatched"]:
             self.reporter.warn(f"Output pattern '{pattern}' matched nothing{' so far' * unsaved}.")
         if entries and unsaved:
-            self.reporter.note(f"The job is {job['status']}: these files are as it has written them so far.")
+            state = "left them" if job["status"] in FINAL else "has written them so far"
+            self.reporter.note(f"The job is {job['status']}: these files are as it {state}.")
         if self.verb == "source":
             entries = list(filter(self._stays_inside, entries))
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tpi.errors import TpiError
 from tpi.files import locked, read_json, remove_tree
-from tpi.node import layout, outputs, records, status, sweeps, uploads
+from tpi.node import layout, records, status, sweeps, uploads
+from tpi.node.folders import Work
 from tpi.node.records import FINAL, Record
 from tpi.node.wire import Message
 
@@ -63,16 +64,13 @@ def _working_copies(record: Record, cache: uploads.Cache) -> int:
     with contextlib.suppress(FileNotFoundError):  # The job was deleted meanwhile.
         if done.exists() or not read_json(record.outputs_file):  # Unsaved outputs are pulled from these folders.
             return 0
-        for work in record.work_folders().values():
+        for work in Work.all(record):
             for path, size, digest in uploads.contents(record.manifest):
                 with contextlib.suppress(OSError):
-                    file = work.resolve() / path
-                    if (
-                        file.resolve() == file
-                        and cache.has(size, digest)
-                        and outputs.is_as_pushed(file, (size, digest))
-                    ):
+                    file = work.folder.resolve() / path
+                    if file.resolve() == file and cache.has(size, digest) and work.is_as_pushed(path):
                         freed += _remove(file)
+            work.give_back()
         done.touch()
     return freed
 

@@ -12,7 +12,7 @@ from tpi.errors import TpiError
 from tpi.files import CHUNK, read_json
 from tpi.node import batch, slurm, status
 from tpi.node.records import Attempt, Record
-from tpi.node.run import launch
+from tpi.node.run import ports
 from tpi.node.wire import Message, Wire
 
 _OF_THE_TERMINAL = ("TERM", "COLUMNS", "LINES")
@@ -57,18 +57,18 @@ def enter(job: str, number: str, worker: str, *command: str) -> NoReturn:
 def replicas(request: Message) -> Message:
     """Where the job's ports are served: each worker's node, and what each replica there adds to a port."""
     record = Record.find(request["id"])
-    job, nodes = record.job(), record.attempts()[-1].state().get("nodes", [])
-    spread = launch.replicas(job, len(nodes)) if job["spec"]["framework"] == "deployment" else [1] * len(nodes)
-    found = [
-        {"worker": worker, "node": node, "shift": index * launch.port_step(job["spec"])}
-        for worker, node in enumerate(nodes)
-        for index in range(spread[worker])
-    ]
+    attempt, found = record.attempts()[-1], []
+    is_deployment = record.job()["spec"]["framework"] == "deployment"
+    for worker, node in enumerate(attempt.state().get("nodes", ())):
+        shifts = (read_json(attempt.worker_file(worker)) or {}).get("shifts", ()) if is_deployment else [0]
+        found += [{"worker": worker, "node": node, "shift": shift} for shift in shifts]
     return {"replicas": found, "job": status.describe([record])[0]}
 
 
 def connect(request: Message, wire: Wire) -> None:
     """On a worker. Replies once it is connected; after that, a message with no bytes ends its direction."""
+    if ports.is_anothers(request["port"], request["slurm_id"]):
+        raise TpiError(f"Port {request['port']} of {request['node']} is taken by something other than this job.")
     for host in ("localhost", request["node"]):
         with contextlib.suppress(OSError):
             service = socket.create_connection((host, request["port"]), timeout=5)

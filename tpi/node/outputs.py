@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 
 from tpi.errors import TpiError
 from tpi.files import CHUNK, hash_file, is_inside, read_json, remove_tree, sync, write_json
-from tpi.node import folders, patterns, sweeps, uploads
+from tpi.node import patterns, sweeps, uploads
+from tpi.node.folders import Work
 from tpi.node.records import Record
 from tpi.node.wire import Message, Wire
 
@@ -32,7 +33,7 @@ class Found(NamedTuple):
     warnings: list[str]
 
 
-def find(work: Path, wanted: list[str], record: Record | None = None) -> Found:
+def find(work: Path, wanted: list[str], is_borrowed: Callable[[str], bool] = lambda _: False) -> Found:
     """A matched folder brings all that is in it, except what a `!` pattern takes out again."""
     rules = patterns.parse(wanted)
     unmatched = [rule for rule in rules if not rule.negated]
@@ -50,8 +51,9 @@ def find(work: Path, wanted: list[str], record: Record | None = None) -> Found:
             return
         for entry in entries:
             path = prefix + entry.name
-            if record and entry.is_symlink() and folders.is_borrowed(record, work, path):
-                continue
+            with contextlib.suppress(FileNotFoundError):
+                if is_borrowed(path):
+                    continue
             try:
                 is_folder = entry.is_dir()
             except OSError:  # A loop of symlinks.
@@ -85,44 +87,38 @@ def find(work: Path, wanted: list[str], record: Record | None = None) -> Found:
 
 
 def gather(record: Record, wanted: list[str]) -> tuple[dict[str, Path], Found]:
-    """Where each output is, of all workers. One whose name another has taken goes under `node-RANK/`."""
-    sources: dict[str, Path] = {}
-    whole, taken_folders, pushed = find(record.work, wanted, record), set[str](), dict[str, tuple[int, str]]()
-
-    def take(name: str, source: Path) -> None:
-        sources[name] = source
-        taken_folders.update(map(str, Path(name).parents))
+    """Where each output is, of all workers. One whose name another has written to goes under `node-RANK/`."""
+    first, *others = Work.all(record)
+    whole = find(first.folder, wanted, first.is_borrowed)
+    sources = {path: first.folder / path for path in whole.files}
+    folders = {str(parent) for path in sources for parent in Path(path).parents}
 
     def is_free(name: str) -> bool:
         files = (name, *map(str, Path(name).parents))
-        return name not in taken_folders and not any(file in sources or file in whole.links for file in files)
+        return name not in folders and not any(file in sources or file in whole.links for file in files)
 
-    for path in whole.files:
-        take(path, record.work / path)
-    for rank, folder in record.work_folders().items():
-        if not rank or not wanted:
-            continue
-        pushed = pushed or {path: (size, digest) for path, size, digest in uploads.contents(record.manifest)}
-        found = find(folder, wanted, record)
+    def name_for(path: str, work: Work) -> str | None:
+        if sources.get(path) == first.folder / path and first.is_as_pushed(path):
+            return path
+        if path in sources and filecmp.cmp(sources[path], work.folder / path, shallow=False):
+            return None
+        aside = (f"node-{work.rank}{'_' * tries}/{path}" for tries in itertools.count())
+        return next(filter(is_free, itertools.chain([path], aside)))
+
+    for work in others:
+        found = find(work.folder, wanted, work.is_borrowed)
         whole.unmatched[:] = [pattern for pattern in whole.unmatched if pattern in found.unmatched]
         whole.warnings.extend(warning for warning in found.warnings if warning not in whole.warnings)
-        for path in found.files:
+        for path in filter(work.owns, found.files):
             with contextlib.suppress(FileNotFoundError):  # A running job has just removed it.
-                if is_as_pushed(folder / path, pushed.get(path)):
-                    continue
-                if path in sources and filecmp.cmp(sources[path], folder / path, shallow=False):
-                    continue
-                aside = (f"node-{rank}{'_' * tries}/{path}" for tries in itertools.count())
-                take(next(filter(is_free, itertools.chain([path], aside))), folder / path)
+                if name := name_for(path, work):
+                    sources[name] = work.folder / path
+                    folders.update(map(str, Path(name).parents))
         for path, target in found.links.items():
             aim = os.path.normpath(Path(path).parent / target)
-            if is_free(path) and (aim in sources or aim in taken_folders):
+            if work.owns(path) and is_free(path) and (aim in sources or aim in folders):
                 whole.links[path] = target
     return sources, whole
-
-
-def is_as_pushed(file: Path, pushed: tuple[int, str] | None) -> bool:
-    return pushed is not None and file.stat().st_size == pushed[0] and hash_file(file) == pushed
 
 
 def _entry(name: str, file: Path) -> dict[str, Any]:

@@ -38,6 +38,8 @@ def _delete(request: Message) -> Message:
     found = _info(request)["job"]
     require_final(found)
     advance.advance()  # Jobs that wait for this one have to hear how it ended.
+    if found.get("sweep"):
+        sweeps.note_deleted(found)
     for record in sweeps.members(request["id"]):
         advance.forget(record)
         remove_tree(record.folder.rename(record.folder.with_name(collect.TRASH + record.id)))

@@ -11,7 +11,7 @@ from typing import Any
 from tpi import __version__, text
 from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
 from tpi.files import locked, read_json, remove_tree, sync, write_atomic, write_json
-from tpi.node import advance, batch, fit, layout, records, slurm, status, sweeps, uploads, verdicts
+from tpi.node import advance, batch, fit, layout, records, slurm, sweeps, uploads, verdicts
 from tpi.node.records import COMPLETED, FINAL, Attempt, Record
 from tpi.node.run import references
 from tpi.node.wire import Message, Wire
@@ -61,12 +61,13 @@ def push(request: Message, wire: Wire) -> None:
 def _awaited(after: list[str], cluster: str) -> list[str]:
     """The jobs that have yet to complete."""
     try:
-        jobs = status.describe([record for name in after for record in sweeps.members(name)])
+        named = list(map(sweeps.describe, after))
     except NotFound as error:
         raise BadInput(f"after: {error} A job can wait only for your own jobs on '{cluster}'.") from None
-    for job in jobs:
+    jobs = [job for found in named for job in found.get("jobs", [found])]
+    for job in (*jobs, *named):
         if job["status"] in FINAL and job["status"] != COMPLETED:
-            raise BadInput(f"after: job {job['id']} ended as {job['status']}, so this one would never run.")
+            raise BadInput(f"after: {job['id']} ended as {job['status']}, so this one would never run.")
     return [job["id"] for job in jobs if job["status"] != COMPLETED]
 
 

@@ -1,11 +1,12 @@
 """A sweep: the settings that were pushed, and the jobs that they made. Each of those has a record of its own."""
 
+import contextlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from tpi.errors import NotFound
-from tpi.files import read_json
+from tpi.files import read_json, write_json
 from tpi.node import layout, records, status
 from tpi.node.records import CANCELED, CANCELING, COMPLETED, ERROR, FAILED, PENDING, RUNNING, Record
 
@@ -32,11 +33,19 @@ def members(job_or_sweep: str) -> list[Record]:
     raise NotFound(f"Every job of sweep {job_or_sweep} has been deleted.")
 
 
+def note_deleted(job: dict[str, Any]) -> None:
+    """So that the sweep keeps its status."""
+    with contextlib.suppress(NotFound, OSError):  # Deleting has to work on a full disk.
+        sweep = read(job["sweep"]["id"])
+        deleted = sweep.get("deleted", {}) | {job["id"]: job["status"]}
+        write_json(file(job["sweep"]["id"]), sweep | {"deleted": deleted})
+
+
 def describe(job_or_sweep: str) -> dict[str, Any]:
     jobs = status.describe(members(job_or_sweep))
     if not records.is_sweep(job_or_sweep):
         return jobs[0]
-    counts = Counter(job["status"] for job in jobs)
+    counts = Counter((read(job_or_sweep).get("deleted", {}) | {job["id"]: job["status"] for job in jobs}).values())
     ordered = {name: counts[name] for name in _WORST_FIRST if counts[name]}
     return {
         "id": job_or_sweep,

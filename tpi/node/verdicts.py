@@ -32,7 +32,7 @@ _WAITING = {
     "JobHeldAdmin": "held by an admin",
     "PartitionDown": "waiting for an update of the cluster",
     "ReqNodeNotAvail": "waiting for nodes that are down or drained",
-    "Nodes required": "waiting for nodes that are down, drained or kept for jobs of higher priority",
+    "Nodes required": "waiting behind other jobs, or for nodes that are down or drained",
 }
 
 

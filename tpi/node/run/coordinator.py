@@ -14,7 +14,7 @@ from tpi.errors import TpiError
 from tpi.files import locked, read_json, write_atomic, write_json
 from tpi.node import folders, layout, outputs, records, slurm, verdicts
 from tpi.node.records import CANCELED, COMPLETED, DEFAULT_GRACE, ERROR, FAILED, Attempt, Record
-from tpi.node.run import crew, launch
+from tpi.node.run import crew, launch, ports
 from tpi.node.run.channel import Message
 from tpi.node.run.shell import TICK, UNKILLABLE_AFTER
 from tpi.node.run.worker import Worker
@@ -62,11 +62,12 @@ class Coordinator:
         reserve = self._attempt.folder / "reserve"
         try:
             self._record.outputs_file.unlink(missing_ok=True)
+            folders.move_back(self._record)
             if len(self._nodes) < self._job["plan"]["nodes"][0]:
                 self._warn(f"It came back on {text.count(len(self._nodes), 'node')}. `tpi job rerun` takes all again.")
             self._publish()
             self._look_around()
-            begin = {"nodes": self._nodes, "port": crew.free_port(), "token": os.urandom(32).hex()}
+            begin = {"nodes": self._nodes, "port": ports.free(), "token": os.urandom(32).hex()}
             self._crew.channel.send(job=self._job, scratch=self._scratch, **begin)
             with contextlib.suppress(OSError):
                 write_atomic(reserve, os.urandom(_RESERVE), durable=False)
@@ -75,8 +76,6 @@ class Coordinator:
         except Exception as error:
             self._crew.channel.send(stop=0)
             self._fail("its runner failed", error)
-        if self._pmix:
-            self._pmix.terminate()
         if not self._attempt.closing.exists() and not self._will_be_retried():
             with contextlib.suppress(OSError):
                 os.truncate(reserve, _RESERVE // 2)
@@ -130,7 +129,7 @@ class Coordinator:
         if (limit := self._job["plan"]["time_limit"]) and time.monotonic() - self._began >= limit:
             reason, holds = f"it reached its time limit of {text.duration(limit)}", self._only_holds()
             self._stop(DEFAULT_GRACE, Verdict(COMPLETED, reason) if holds else Verdict(ERROR, reason, "time_limit"))
-        if self._pmix and self._pmix.poll() is not None:
+        if self._pmix and self._pmix.poll():
             self._pmix_ended = self._pmix_ended or time.monotonic()
             if time.monotonic() > self._pmix_ended + 5:  # A rank that aborted the job says more, and soon.
                 reason = f"its PMIx step ended with code {self._pmix.returncode}: see {self._attempt.folder}/runner.log"
@@ -172,7 +171,7 @@ class Coordinator:
     def _worker_failed(self, rank: int, failure: Message) -> None:
         command = self._spec["commands"][failure["command"]] if "command" in failure else failure.get("command_text")
         reason, code = failure["text"], failure.get("exit_code")
-        if failure["cause"] == "command":
+        if not reason:
             reason = f"`{command}` exited with code {code}" + " (killed: out of memory?)" * (code == 137)
         where = [failure.get("who"), f"worker {rank} ({self._nodes[rank]})" * (len(self._nodes) > 1)]
         reason = f"{' on '.join(filter(None, where))} failed first: {reason}" if any(where) else reason
@@ -180,19 +179,20 @@ class Coordinator:
         self._stop(DEFAULT_GRACE, verdict, exit_code=code, failed_command=command, failed_worker=rank)
 
     def _let_pass(self) -> None:
-        for barrier, ports in list(self._arrived.items()):
-            if len(ports.keys() | self._finished) < len(self._nodes):
+        for barrier, arrived in list(self._arrived.items()):
+            if len(arrived.keys() | self._finished) < len(self._nodes):
                 continue
             del self._arrived[barrier]
             if not self._ending:
                 self._before_passing(barrier)
             if not self._ending or barrier in (launch.LAUNCH_ENDED, launch.ALL_ENDED):
-                everyones = [ports.get(rank, 0) for rank in range(len(self._nodes))]
+                everyones = [arrived.get(rank, 0) for rank in range(len(self._nodes))]
                 self._crew.channel.send(**{"pass": barrier, "ports": everyones})
 
     def _before_passing(self, barrier: str) -> None:
         if barrier == launch.PREPARED and self._attempt.number > 1:
-            folders.lend_to_first(self._record)
+            first, *others = folders.Work.all(self._record)
+            first.borrow(others)
         if barrier == launch.PREPARED and self._spec["framework"] == "mpi":
             from tpi.node.run import pmix
 
@@ -200,7 +200,7 @@ class Coordinator:
             hosts = {rank["rank"]: node for node, ranks in placed for rank in ranks}
             self._pmix = pmix.start([hosts[rank] for rank in sorted(hosts)], self._scratch)
         if barrier == launch.LAUNCH_ENDED:
-            folders.move_to_first(self._record, self._attempt.number > 1)
+            folders.move_to_first(self._record)
 
     def _verdict(self) -> dict[str, Any]:
         """A worker whose peer dies fails too, and is often the first to say so."""

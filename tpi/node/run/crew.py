@@ -1,11 +1,8 @@
 """Starting an attempt's workers: one as a child of the coordinator, or several as a step of Slurm's."""
 
-import contextlib
 import os
-import random
 import shlex
 import signal
-import socket
 import time
 import traceback
 from collections.abc import Callable
@@ -16,14 +13,6 @@ from tpi.node.run.channel import Channel
 
 # With --overlap the job's own srun, and `tpi job exec`, find all of its resources free.
 SRUN = ["srun", "--overlap", "--quiet", "--wait=0", "--chdir=/"]
-_PORTS = range(20_000, 32_000)  # Below those that the kernel hands out, and above those of plain Slurm jobs.
-
-
-def free_port() -> int:
-    while True:
-        with contextlib.suppress(OSError), socket.socket() as probe:
-            probe.bind(("", port := random.choice(_PORTS)))
-            return port
 
 
 def step_variables() -> dict[str, str]:

@@ -7,12 +7,19 @@ import time
 from pathlib import Path
 
 from tpi import text
+from tpi.node import processes
 from tpi.node.run import pmix, script
 from tpi.node.run.launch import Process
 from tpi.node.run.shell import Shell
 
 HEALTHY_AFTER = 60  # A replica that ran this long is restarted as if it had never failed.
 LONGEST_PAUSE = 60
+
+
+def _is_of_replica(pid: int, number: int) -> bool:
+    with contextlib.suppress(OSError):
+        return b"TPI_REPLICA=%d" % number in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    return False
 
 
 class Group:
@@ -56,6 +63,7 @@ class Group:
         if pid:  # What it started may hold its port or its GPU.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, signal.SIGKILL)
+        processes.send([pid for pid in processes.descendants() if _is_of_replica(pid, number)], signal.SIGKILL)
         pause = 1 if lasted >= HEALTHY_AFTER else min(LONGEST_PAUSE, self._pause[number] * 2 or 1)
         self._pause[number], self._due[number] = pause, time.monotonic() + pause
         self.restarts += 1

@@ -45,6 +45,8 @@ class Fetcher:
             config = self._blob(self._blob(digest)["config"]["digest"]).get("config") or {}
         unpacked = disk.images() / digest.partition(":")[2]
         with self._locked(unpacked, "unpacking its image"):
+            if unpacked.exists() and _was_changed(unpacked):
+                remove_tree(unpacked.rename(unpacked.with_suffix(f".{os.getpid()}")))
             if not unpacked.exists():
                 with self._locked(self._layout, "unpacking its image", shared=True):
                     self._unpack(tag, unpacked)
@@ -82,6 +84,7 @@ class Fetcher:
         # Jobs share the files, so none may be changed in place. Folders are each job's own.
         self._call(doing, "chmod", "-R", "u+rX,a-w", root)
         self._call(doing, "find", root, "-type", "d", "-exec", "chmod", "u+w", "{}", "+")
+        (draft / "unpacked").touch()
         draft.rename(target)
 
     @contextlib.contextmanager
@@ -110,6 +113,13 @@ class Fetcher:
                 said.seek(0)
                 last = (said.read().decode(errors="replace").strip().splitlines() or [f"{command[0]} failed"])[-1]
                 raise TpiError(last.partition(" msg=")[2].strip('"').replace('\\"', "'") or last)
+
+
+def _was_changed(unpacked: Path) -> bool:
+    """A job owns the files that it shares, so it can make one writable after all."""
+    changed = ["-type", "f", "(", "-perm", "/222", "-o", "-newer", str(unpacked / "unpacked"), ")", "-print", "-quit"]
+    found = subprocess.run(["find", str(unpacked / "root"), *changed], capture_output=True)
+    return bool(found.stdout or found.returncode)
 
 
 def _archive(path: Path) -> str:

@@ -2,12 +2,14 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 Job = dict[str, Any]
 
 # Where a worker's shell waits. All workers pass these together:
-PREPARED, HEAD_UP, JOINED, LAUNCH_ENDED, ALL_ENDED = "prepared", "head-up", "joined", "launch-ended", "all-ended"
+CHECKED_OUT, PREPARED, HEAD_UP, JOINED = "checked-out", "prepared", "head-up", "joined"
+LAUNCH_ENDED, ALL_ENDED = "launch-ended", "all-ended"
 # At these it waits for its own worker alone:
 PROCESSES, HOLD = "processes", "hold"
 
@@ -50,7 +52,11 @@ def launched(commands: list[str], launch: str | None) -> int:
 
 
 def steps(job: Job, place: Place, ray_folder: str) -> list[Run | str]:
-    """What the worker's shell runs, and where it waits."""
+    """What the worker's shell runs, and where it waits. It may use the first worker's folder from the start."""
+    return [*[CHECKED_OUT] * (len(place.nodes) > 1), *_steps(job, place, ray_folder)]
+
+
+def _steps(job: Job, place: Place, ray_folder: str) -> list[Run | str]:
     spec, first = job["spec"], place.rank == 0
     runs = [Run(command, index) for index, command in enumerate(spec["commands"])]
     if spec["roles"]:
@@ -126,13 +132,8 @@ def replicas(job: Job, nodes: int) -> list[int]:
     return [max(1, each + (node < extra)) for node in range(nodes)]
 
 
-def port_step(spec: Job) -> int:
-    """What each further replica on a node adds to the job's ports."""
-    return int(max(spec["ports"], default=0) - min(spec["ports"], default=0) + 1)
-
-
-def processes(job: Job, place: Place, devices: dict[str, str]) -> list[Process]:
-    """`devices` are the variables that list the worker's GPUs."""
+def processes(job: Job, place: Place, devices: dict[str, str], shifts: Sequence[int] = ()) -> list[Process]:
+    """`devices` are the variables that list the worker's GPUs. Each replica adds one of `shifts` to its ports."""
     spec, found, taken = job["spec"], [], 0
 
     def gpus(count: int) -> dict[str, str]:
@@ -146,7 +147,7 @@ def processes(job: Job, place: Place, devices: dict[str, str]) -> list[Process]:
         for index in range(spread[place.rank]):
             number, share = sum(spread[: place.rank]) + index, job["resources"]["gpus"] // spread[place.rank]
             variables = {"TPI_REPLICA": str(number), "TPI_REPLICAS": str(sum(spread)), **(gpus(share) if share else {})}
-            if ports := [str(port + index * port_step(spec)) for port in spec["ports"]]:
+            if ports := [str(port + shifts[index]) for port in spec["ports"]]:
                 variables |= {"PORT": ports[0], "TPI_PORTS": ",".join(ports)}
             found.append(Process(number, f"replica {number}", command, variables))
         return found

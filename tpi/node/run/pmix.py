@@ -1,7 +1,8 @@
 """MPI ranks through Slurm's PMIx.
 
 The ranks are started by the workers' shells, so that they have the job's environment, image and log. srun starts
-only a stand-in for each, which leaves the variables that lead to the PMIx server, and then holds its place.
+only a stand-in for each, which leaves the variables that lead to the PMIx server, and then holds its place
+until the worker lets go of its folder.
 """
 
 import os
@@ -18,7 +19,8 @@ _OURS = ("PMIX_", "PMI_", "SLURM_", "OMPI_")
 def start(hosts: list[str], scratch: str) -> "subprocess.Popen[bytes]":
     """`hosts` has the node of each rank."""
     folder = f"$([ -d {layout.SCRATCH} ] && echo {layout.SCRATCH} || echo {disk.FALLBACK})/{shlex.quote(scratch)}"
-    stand_in = f"trap '' TERM; f={folder}/rank-$SLURM_PROCID; env -0 > $f.new && mv $f.new $f && exec sleep infinity"
+    leave = "f=rank-$SLURM_PROCID; env -0 > $f.new && mv $f.new $f"
+    stand_in = f"trap '' TERM; cd {folder} || exit 0; {leave} && exec flock --shared lock true"
     (hostfile := disk.local() / scratch / "hosts").write_text("\n".join(hosts) + "\n")
     options = ["--mpi=pmix", f"--ntasks={len(hosts)}", "--distribution=arbitrary", "--kill-on-bad-exit=1"]
     options += ["--overcommit", "--cpus-per-task=1", "--gres=none", "--input=none"]

@@ -12,9 +12,9 @@ from typing import Any
 from tpi import text
 from tpi.errors import BadInput, TpiError
 from tpi.files import read_json, write_json
-from tpi.node import folders, layout, processes, records, uploads
+from tpi.node import folders, layout, processes, records
 from tpi.node.records import Attempt, Record
-from tpi.node.run import crew, disk, environment, launch, memory, script
+from tpi.node.run import disk, environment, launch, memory, ports, script
 from tpi.node.run.channel import Channel, Message
 from tpi.node.run.group import Group
 from tpi.node.run.shell import TICK, Shell
@@ -43,6 +43,7 @@ class Worker:
         self._waits_at: str | None = None
         self._group: Group | None = None
         self._offered: dict[str, str] = {}
+        self._state: dict[str, Any] = {"format": records.FORMAT}
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
@@ -103,10 +104,10 @@ class Worker:
     def _run_commands(self) -> None:
         self._attempt.log(self._rank).parent.mkdir()
         self._shell = Shell(self._scratch, self._attempt.log(self._rank))
-        if not self._work.exists():
-            uploads.Cache(self._record.user).check_out(self._record.manifest, self._work)
-        elif len(self._record.work_folders()) > 1:
-            folders.give_back(self._record, self._work)
+        if self._work.exists():  # The commands that prepare this node must not write into another's files.
+            folders.Work(self._record, self._rank).give_back(links_only=True)
+        else:
+            folders.Work(self._record, self._rank).check_out()
         command, self._variables = self._environment()
 
         ray_folder = Path(f"/tmp/tpi-ray-{self._scratch.name[-8:]}")  # Short enough for Ray's sockets.
@@ -182,22 +183,36 @@ class Worker:
 
     def _hear(self, what: str = "", *values: str) -> None:
         if what == "shell":
-            with contextlib.suppress(OSError):  # A full disk costs the job only `tpi job exec`.
-                state = {"format": records.FORMAT, "shell": int(values[0]), "bash": self._bash}
-                write_json(self._attempt.worker_file(self._rank), state, durable=False)
+            self._publish(shell=int(values[0]), bash=self._bash)
         elif what == "step":
             self._step = int(values[0])
         elif what == "at" and values[0] == launch.PROCESSES:
-            devices = {name: self._variables[name] for name in environment.DEVICES if name in self._variables}
-            folder = self._scratch if self._job["spec"]["framework"] == "mpi" else None
-            self._group = Group(self._shell, launch.processes(self._job, self._place, devices), folder)
+            self._start_group()
         elif what == "at" and values[0] != launch.HOLD:
             self._waits_at = values[0]
-            self._report("arrived", at=values[0], port=crew.free_port())
+            self._report("arrived", at=values[0], port=ports.free())
         elif what == "started" and self._group:
             self._group.started(*map(int, values))
         elif what == "ended" and self._group and self._stop_by is None:
             self._member_ended(*map(int, values))
+
+    def _publish(self, **values: Any) -> None:
+        self._state |= values
+        with contextlib.suppress(OSError):  # A full disk costs the job only `tpi job exec` and `forward`.
+            write_json(self._attempt.worker_file(self._rank), self._state, durable=False)
+
+    def _start_group(self) -> None:
+        devices = {name: self._variables[name] for name in environment.DEVICES if name in self._variables}
+        if self._job["spec"]["framework"] == "mpi":
+            self._group = Group(self._shell, launch.processes(self._job, self._place, devices), self._scratch)
+            return
+        wanted, count = self._job["spec"]["ports"], launch.replicas(self._job, len(self._place.nodes))[self._rank]
+        shifts = [ports.claim(wanted, self._stack) for _ in range(count)]
+        self._publish(shifts=shifts)
+        if shifts[0]:
+            taken = f"Port {text.some(map(str, wanted))} is taken on {self._place.nodes[self._rank]}"
+            self._report("warning", text=f"{taken}, so the service must listen on $PORT, {wanted[0] + shifts[0]}.")
+        self._group = Group(self._shell, launch.processes(self._job, self._place, devices, shifts), None)
 
     def _pass(self, order: Message) -> None:
         if order["pass"] != self._waits_at:
@@ -205,7 +220,7 @@ class Worker:
         self._told.add(order["pass"])
         if self._waits_at == launch.PREPARED:
             if self._rank and self._attempt.number > 1:
-                folders.borrow(self._record.work, self._work)
+                folders.Work(self._record, self._rank).borrow([folders.Work(self._record, 0)])
             self._offered = launch.launch_variables(self._job, self._place, order["ports"])
             self._shell.source(script.offer(self._offered))
         elif self._waits_at == launch.JOINED:
@@ -238,10 +253,16 @@ class Worker:
         elif code:
             own = isinstance(step, launch.Run) and step.index_in_file is None
             self._command_failed("ray start" if own else step.command if isinstance(step, launch.Run) else "bash", code)
+        elif isinstance(step, launch.Run) and self._is_needed_for_the_launch():
+            self._fail("command", f"`{step.command}` ended the shell before the launch, which needs every node")
         else:
             self._report("finished")
             if isinstance(step, launch.Run) and any(isinstance(s, launch.Run) for s in self._steps[self._step + 1 :]):
                 self._report("warning", text=f"`{step.command}` ended the shell, so later commands did not run.")
+
+    def _is_needed_for_the_launch(self) -> bool:
+        together = len(self._place.nodes) > 1 and self._job["spec"]["framework"] != "simple"
+        return together and launch.PREPARED not in self._told
 
     def _command_failed(self, command: str, code: int, who: str | None = None) -> None:
         commands = self._job["spec"]["commands"]
