@@ -80,7 +80,7 @@ def test_an_output_damaged_on_the_cluster_is_not_handed_over(tpi, project):
     job = tpi.push(project, ["echo good > a; echo good > b"], outputs=["a", "b"])
     tpi("job", "wait", job)
     tpi.ssh("main", f"echo evil > /var/lib/tpi/jobs/tpi/{job}/outputs/a")
-    assert "do not match the checksums that the job saved: a" in tpi("job", "pull", job, status=1).err
+    assert "do not match their checksums: a" in tpi("job", "pull", job, status=1).err
     assert sorted(os.listdir(project)) == ["b", "job.toml"]
 
 
