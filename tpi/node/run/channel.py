@@ -36,10 +36,11 @@ class Channel(Lines):
                 data = data[os.write(self._writer, data) :]
 
     def report(self, **message: Any) -> None:
-        """From a worker. A long `text` loses its middle."""
+        """From a worker. If it is too long, its longest texts lose their middles."""
         while len(json.dumps(message)) > _LONGEST:
-            keep = len(message["text"]) * 2 // 5
-            message["text"] = f"{message['text'][:keep]}…{message['text'][-keep:]}"
+            key = max((k for k in message if isinstance(message[k], str)), key=lambda k: len(json.dumps(message[k])))
+            keep = len(message[key]) * 2 // 5
+            message[key] = f"{message[key][:keep]}…{message[key][-keep:]}"
         self.send(**message)
 
     def receive(self) -> list[Message]:

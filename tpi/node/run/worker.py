@@ -266,7 +266,7 @@ class Worker:
 
     def _command_failed(self, command: str, code: int, who: str | None = None) -> None:
         commands = self._job["spec"]["commands"]
-        which = {"command": commands.index(command)} if command in commands else {"command_text": command[:200]}
+        which = {"command": commands.index(command)} if command in commands else {"command_text": command}
         if self._memory.kernel_has_killed():
             self._fail("memory", self._out_of_memory(None), exit_code=code, **which)
         else:
