@@ -144,9 +144,10 @@ class Cloud:
             return ActionResult({"Parameter": {"Value": self.image}})
 
         def create_mount_target(original, response):
-            reply = original(response)
-            for target in efs_backends[ACCOUNT][REGION].mount_targets_by_id.values() if self.hosts else ():
-                self.hosts.serve_file_system(target.file_system_id, target.ip_address)
+            with self._lock:
+                reply = original(response)
+                for target in list(efs_backends[ACCOUNT][REGION].mount_targets_by_id.values()) if self.hosts else ():
+                    self.hosts.serve_file_system(target.file_system_id, target.ip_address)
             return reply
 
         return {

@@ -97,8 +97,8 @@ class Hosts:
 
     def serve_file_system(self, file_system, address):
         (self._folder / file_system).mkdir(exist_ok=True)
-        (self._folder / address).unlink(missing_ok=True)
-        (self._folder / address).symlink_to(file_system)
+        (new := self._folder / "new").symlink_to(file_system)
+        new.replace(self._folder / address)
 
     def launch(self, instance, address, user_data, gpus, efa):
         name = self.container(instance)
