@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test quick lint format bench pins
+.PHONY: setup demo test quick lint format bench pins schemas
 
 setup: .venv/installed
 	@$(BIN)/python -m compileall -q tpi components deploys
@@ -28,6 +28,9 @@ format: .venv/installed
 
 bench: setup
 	$(BIN)/python -m benchmarks
+
+schemas: .venv/installed
+	for kind in stack job policy; do $(BIN)/tpi schema $$kind > schemas/$$kind.json; done
 
 pins: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

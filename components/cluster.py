@@ -9,6 +9,7 @@ import pulumi
 from tpi import __version__, text
 from tpi.components.local import nodes as local
 from tpi.components.network import Network, resolve, site_in
+from tpi.components.provider.identity import ClusterIdentity
 from tpi.components.provider.kind import plain
 from tpi.components.resource import Machine, Resource, refusing
 from tpi.components.ssh import nodes as ssh
@@ -19,6 +20,7 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.reading import validate
 from tpi.spec.stored import Storage
 from tpi.tools import extras
+from tpi.workspace import applied
 from tpi.workspace.stacks import ATTACHMENT, CLUSTER_CONFIG, GUARD, IDENTITY, NODE_CONFIG
 
 
@@ -26,7 +28,8 @@ class GpuCluster(pulumi.ComponentResource):
     """A Slurm cluster that is ready for `tpi job push`.
 
     `name` is the cluster's id, and `spec` holds what `tpi:cluster` does in a stack file. `storage` maps the id
-    of each SharedVolume or ObjectBucket to attach to its `descriptor`. On `aws`, `network` is where it goes.
+    of each SharedVolume or ObjectBucket to attach, or to archive in, to its `descriptor`.
+    On `aws`, `network` is where it goes.
     The types and names of the resources in here are part of users' state, and cannot change.
     """
 
@@ -50,14 +53,16 @@ class GpuCluster(pulumi.ComponentResource):
             fields = resolve(network, spec.aws) if spec.aws else {}
             location = site_in(fields) if fields else {}
             mounts = _mounts(spec, storage, location)
-            deploys = revision.of_team(Path(pulumi.get_root_directory()), spec.deploys)
+            archive = mounts.pop(spec.archive or "", None)
+            files = revision.team_files(Path(pulumi.get_root_directory()), spec.deploys)
+            deploys = revision.of_team(files, spec.deploys)
         super().__init__("tpi:index:GpuCluster", name, None, opts)
 
         identity = self._identity(name, spec, mounts, location)
         if spec.aws:
             from tpi.components.aws import nodes as aws
 
-            machines = aws.Nodes(name, spec, identity, self, fields, location, mounts).declare()
+            machines = aws.Nodes(name, spec, identity, self, fields, location, mounts, archive).declare()
         else:
             machines = (ssh if spec.ssh else local).declare(name, spec, identity, self)
         owner = {"uuid": identity["uuid"], "provider": spec.provider, "site": identity["site"]}
@@ -69,7 +74,7 @@ class GpuCluster(pulumi.ComponentResource):
                 parent=self,
                 depends_on=[machines[0].resource],
             )
-            for attached, mount in mounts.items()
+            for attached, mount in (mounts | ({spec.archive: archive} if spec.archive else {})).items()
         ]
         shared = {
             **owner,
@@ -109,6 +114,9 @@ class GpuCluster(pulumi.ComponentResource):
                     "scheduling": spec.scheduling(),
                     "images": spec.images,
                     "price_per_hour": spec.price(),
+                    "prices": spec.node_prices(),
+                    "spending": spec.spending(),
+                    "archive": archive,
                     "tpi_version": __version__,
                     "format": descriptor.FORMAT,
                 },
@@ -119,12 +127,17 @@ class GpuCluster(pulumi.ComponentResource):
             },
             parent=self,
             outputs=["applied"],
+            depends_on=attachments,
         )
         # This depends on all else, so it is deleted first, and a destroy that it refuses changes nothing.
         Resource(
             GUARD,
             name,
-            {"descriptor": slurm["descriptor"], "deletion_protection": spec.deletion_protection},
+            {
+                "descriptor": slurm["descriptor"],
+                "deletion_protection": spec.deletion_protection,
+                "applied": applied.to_input(spec, files),
+            },
             parent=self,
             depends_on=[slurm, *configs.values()],
         )
@@ -135,19 +148,7 @@ class GpuCluster(pulumi.ComponentResource):
         self, name: str, spec: ClusterSpec, mounts: Mapping[str, Any], location: Mapping[str, Any]
     ) -> Resource:
         """All else depends on this, so an edit that it refuses changes nothing."""
-        inputs = {
-            "cluster": name,
-            "provider": spec.provider,
-            "jumphost": spec.has_jumphost,
-            "login": spec.node_names(name)[0],
-            "nodes": spec.machines(name),
-            "location": location,
-            "software": {"image": spec.image or "", "driver": spec.driver or ""},
-            "mounts": mounts,
-            "admins": spec.admins,
-            "uids": {user: account["uid"] for user, account in spec.accounts().items()},
-            "tpi_version": __version__,
-        }
+        inputs = ClusterIdentity.inputs(name, spec, mounts, location)
         outputs = ["uuid", "site", "admin_keys", "installed", "behind", "rollouts"]
         return Resource(IDENTITY, name, inputs, parent=self, outputs=outputs)
 
@@ -156,7 +157,7 @@ def _mounts(
     spec: ClusterSpec, storage: Mapping[str, pulumi.Input[dict[str, Any]]], location: Mapping[str, Any]
 ) -> dict[str, Any]:
     read_only = spec.attachments()
-    if lacking := read_only.keys() - storage.keys():
+    if lacking := {*spec.needs()} - storage.keys():
         raise BadInput(f"storage: pass the descriptor of {text.some(lacking)} in GpuCluster's `storage` argument.")
 
     def mount(attached: str) -> pulumi.Output[dict[str, Any]]:
@@ -164,6 +165,8 @@ def _mounts(
             with refusing():
                 found = Storage.from_json(plain(known[0]))
                 found.require_reachable_from(spec.provider, known[1])
+                if attached == spec.archive:
+                    found.require_fit_to_archive()
                 return found.as_mount(read_only.get(attached, False))
 
         return pulumi.Output.all(storage[attached], location.get("network")).apply(entry)

@@ -29,6 +29,9 @@ class Machines(Protocol):
 
     def start(self, nodes: Sequence[str]) -> None: ...
 
+    def last_words(self, login: str) -> str:
+        """What a cluster that has stopped itself left on its login node, or nothing."""
+
     def reboot(self, cluster: Descriptor, node: str) -> None:
         """Returns once the node has gone down."""
 

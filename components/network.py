@@ -7,6 +7,7 @@ import pulumi
 
 from tpi import __version__
 from tpi.components.provider.kind import plain
+from tpi.components.provider.network import NetworkIdentity
 from tpi.components.resource import Resource, refusing
 from tpi.errors import BadInput
 from tpi.spec import names
@@ -14,6 +15,7 @@ from tpi.spec.aws import AwsCluster, AwsStorage
 from tpi.spec.network import DESCRIPTOR_FORMAT, NetworkSpec
 from tpi.spec.reading import validate
 from tpi.tools import extras
+from tpi.workspace import applied
 from tpi.workspace.stacks import NETWORK_GUARD, NETWORK_IDENTITY
 
 
@@ -36,12 +38,7 @@ class Network(pulumi.ComponentResource):
         super().__init__("tpi:index:Network", name, None, opts)
 
         table = spec.aws
-        inputs = {
-            "network": name,
-            "provider": spec.provider,
-            **table.model_dump(exclude={"tags"}),
-            "tpi_version": __version__,
-        }
+        inputs = NetworkIdentity.inputs(name, spec)
         identity = Resource(NETWORK_IDENTITY, name, inputs, parent=self, outputs=["uuid", "site", "nat_zone"])
         places: dict[str, Any] = {"vpc": table.vpc, "zones": table.model_dump()["subnets"]}
         ready: list[pulumi.Resource] = []
@@ -57,6 +54,7 @@ class Network(pulumi.ComponentResource):
             "descriptor": {**fixed, **places, "uuid": identity["uuid"], "account": account},
             "deletion_protection": spec.deletion_protection,
             "tpi_version": __version__,
+            "applied": applied.to_input(spec),
         }
         self.descriptor = Resource(NETWORK_GUARD, name, state, parent=self, depends_on=ready)["descriptor"].apply(plain)
         # The same, but with its zones' names known even in a first preview.

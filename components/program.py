@@ -1,5 +1,6 @@
 """The Pulumi program of every workspace."""
 
+import contextlib
 from pathlib import Path
 
 import pulumi
@@ -16,7 +17,7 @@ from tpi.spec.network import NetworkSpec
 from tpi.spec.reading import read_text, validate
 from tpi.spec.storage import StorageSpec
 from tpi.storage import status
-from tpi.workspace import stacks
+from tpi.workspace import policy, stacks
 from tpi.workspace.folder import Workspace
 
 
@@ -25,13 +26,18 @@ def run() -> None:
     stack, workspace = pulumi.get_stack(), Workspace(Path(pulumi.get_root_directory()))
     with refusing():
         spec = _read(workspace, stack)
-        attached = spec.attachments() if isinstance(spec, ClusterSpec) else {}
+        policy.enforce(workspace, {stack: spec})
+        attached = spec.needs() if isinstance(spec, ClusterSpec) else []
         storage = {name: status.require_ready(workspace, name).to_json() for name in attached}
+        if isinstance(spec, ClusterSpec) and any(each["type"] == "object" for each in storage.values()):
+            _refuse_to_expose_archives(workspace, spec)
         kind = "cluster" if isinstance(spec, ClusterSpec) else "network" if isinstance(spec, NetworkSpec) else spec.type
         network = None
         if not isinstance(spec, NetworkSpec) and spec.aws and kind != "object":
             network = networks.require_ready(workspace, spec.aws.network_id)
 
+    if isinstance(spec, ClusterSpec) and spec.idle_stop and spec.saves_nothing:
+        pulumi.log.warn(f"idle_stop: {spec.saves_nothing}")
     # Another kind of thing would be other resources, and the engine would delete these.
     options = pulumi.ResourceOptions(depends_on=[Resource(stacks.KIND, stack, {"kind": kind}, parent=None)])
     if isinstance(spec, ClusterSpec):
@@ -41,6 +47,15 @@ def run() -> None:
     else:
         component = SharedVolume if spec.type == "shared" else ObjectBucket
         pulumi.export("descriptor", component(stack, spec, options, network=network).descriptor)
+
+
+def _refuse_to_expose_archives(workspace: Workspace, spec: ClusterSpec) -> None:
+    others = {}
+    for name in workspace.cluster_ids():
+        with contextlib.suppress(TpiError):
+            others[name] = stack_file.StackFile(workspace.stack_file(name)).cluster()
+    if refused := spec.exposed_archives(others):
+        raise TpiError(refused[0])
 
 
 def _read(workspace: Workspace, stack: str) -> ClusterSpec | StorageSpec | NetworkSpec:

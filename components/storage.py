@@ -8,12 +8,14 @@ import pulumi
 from tpi import __version__
 from tpi.components.network import Network, resolve, site_in
 from tpi.components.provider.kind import plain
+from tpi.components.provider.storage import StorageIdentity
 from tpi.components.resource import Resource, refusing
 from tpi.errors import BadInput
 from tpi.spec import names, stored
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
 from tpi.tools import extras
+from tpi.workspace import applied
 from tpi.workspace.stacks import STORAGE_DATA, STORAGE_GUARD, STORAGE_IDENTITY
 
 
@@ -46,10 +48,8 @@ class _Storage(pulumi.ComponentResource):
 
         location = spec.location(name) | (site_in(fields) if fields else {})
         kind = {"provider": spec.provider, "type": spec.type, "backing": spec.backing}
-        inputs = {"storage": name, **kind, "size_gb": spec.size_gb, "location": location}
-        identity = Resource(
-            STORAGE_IDENTITY, name, inputs | {"tpi_version": __version__}, parent=self, outputs=["uuid", "site"]
-        )
+        inputs = StorageIdentity.inputs(name, spec, location)
+        identity = Resource(STORAGE_IDENTITY, name, inputs, parent=self, outputs=["uuid", "site"])
         more, ready = self._on_aws(name, spec, identity, fields) if spec.aws and not spec.s3 else ({}, [])
         state = {
             "descriptor": {
@@ -63,7 +63,8 @@ class _Storage(pulumi.ComponentResource):
             "deletion_protection": spec.deletion_protection,
         }
         data = Resource(STORAGE_DATA, name, state, parent=self, depends_on=ready)
-        guard = Resource(STORAGE_GUARD, name, state | {"tpi_version": __version__}, parent=self, depends_on=[data])
+        last = {"tpi_version": __version__, "applied": applied.to_input(spec)}
+        guard = Resource(STORAGE_GUARD, name, state | last, parent=self, depends_on=[data])
         self.descriptor = guard["descriptor"].apply(plain)
         self.register_outputs({"descriptor": self.descriptor})
 

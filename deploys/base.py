@@ -1,9 +1,7 @@
 """What every node has: tools for working on it, and the state volume's folders."""
 
-from pyinfra.operations import files
-
 from tpi.deploys import packages
-from tpi.deploys.operations import deploy, installed, put
+from tpi.deploys.operations import deploy, directory, installed, put
 from tpi.deploys.settings import NodeSettings
 from tpi.node import layout
 
@@ -24,5 +22,5 @@ def configure(settings: NodeSettings) -> None:
     put(layout.VARIABLES, _VARIABLES, "755")
     put("/etc/profile.d/tpi.sh", f'eval "$({layout.VARIABLES})"\n')
     for folder in (layout.HOMES, layout.JOBS, layout.UPLOADS, layout.RUNTIMES, layout.CLUSTER):
-        files.directory(path=str(folder), mode="755")
-    files.directory(path=str(layout.KEYS), mode="700")
+        directory(folder, "755")
+    directory(layout.KEYS, "700")

@@ -8,6 +8,7 @@ from tpi.spec.names import ADMIN_USER
 
 CLAIM = "/etc/tpi-claim"  # The UUID and id of the cluster that the machine belongs to.
 HOSTS_MARK = "# tpi's node"
+SHIM, SHIM_MARK = "/usr/local/bin/tpi", "# tpi's command on a node"
 
 _BEFORE = layout.STAMPS / "before"
 _MUNGE_KEY = "/etc/munge/munge.key"
@@ -20,6 +21,7 @@ _OURS = f"""
     /etc/systemd/system/slurmd.service.d /etc/systemd/system/slurmctld.service.d
     /etc/systemd/system/tpi-gpus.service /etc/systemd/system/tpi-fabric.service
     /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua
+    /etc/systemd/system/tpi-steward.service /run/tpi-activity
     /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-*
     /etc/apparmor.d/tpi-bwrap /var/tmp/tpi-images-*
     /var/lib/slurm/slurmd/* /var/log/slurm/* /var/tmp/tpi-j-* {drivers.SOURCES} {drivers.KEYRINGS}.*
@@ -57,7 +59,7 @@ def give_back(uuid: str, login: bool) -> str:
     """Undo `take` and the deploys. Only the login node deletes the state, which the others have mounted."""
     return f"""
 grep -qs {uuid} {CLAIM} || exit 0
-for unit in slurmd slurmctld tpi-gpus tpi-fabric tpi-advance.timer tpi-collect.timer; do
+for unit in tpi-steward slurmd slurmctld tpi-gpus tpi-fabric tpi-advance.timer tpi-collect.timer; do
   systemctl disable --quiet --now $unit 2>/dev/null || true
 done
 [ ! -e /etc/apparmor.d/tpi-bwrap ] || apparmor_parser --remove /etc/apparmor.d/tpi-bwrap || true
@@ -83,6 +85,7 @@ if [ -e {_BEFORE}/munge.key ]; then
 elif [ -d {_BEFORE} ]; then
   systemctl stop munge 2>/dev/null || true; rm -f {_MUNGE_KEY}
 fi
+! grep -qsF "{SHIM_MARK}" {SHIM} || rm {SHIM}
 rm -rf /dev/tpi-gpu[0-9]* {" ".join(_OURS.split())}
 systemctl daemon-reload
 systemctl try-reload-or-restart ssh || true

@@ -1,5 +1,6 @@
 """Operations that the deploys share. Each reads the node's state and changes only the difference."""
 
+import contextlib
 import io
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -28,33 +29,72 @@ def deploy(name: str) -> Callable[[Deploy], Deploy]:
     return cast(Callable[[Deploy], Deploy], api.deploy(name))
 
 
+_recordings: list[list[str]] = []
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[str]]:
+    """Inside, the operations of this module become lines of a shell script, which has the same effect."""
+    _recordings.append([])
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+def _record(test: str, command: str) -> None:
+    _recordings[-1].append(f"sh -c {shlex.quote(test)} >/dev/null 2>&1 || sh -c {shlex.quote(command)} || exit")
+
+
 def succeeds(test: str) -> bool:
     """Inside an operation, this is asked when the operation's turn comes; in a deploy, before any has run."""
     return bool(host.get_fact(Command, f"if {{ {test}; }} >/dev/null 2>&1; then echo yes; else echo no; fi") == "yes")
 
 
 def put(path: str | Path, content: str, mode: str = "644") -> None:
+    if _recordings:
+        new = f"{path}.tpi-new"
+        write = f"install -D -m {mode} /dev/null {new} && printf %s {shlex.quote(content)} > {new} && mv {new} {path}"
+        _record("false", write)
+        return
     if mode == "600":  # An upload keeps the mode of the file that it replaces, and a new one is readable at first.
         unless(f"[ -e {path} ]", f"install -D -m 600 /dev/null {path}")
     files.put(src=io.StringIO(content), dest=str(path), mode=mode)
 
 
+def directory(path: Path, mode: str) -> None:
+    if _recordings:
+        _record("false", f"install -d -m {mode} {path}")
+    else:
+        files.directory(path=str(path), mode=mode)
+
+
 @operation
-def unless(test: str, command: str, stdin: str = "") -> Iterator[str]:
-    """Run `command` if `test` fails."""
+def _unless(about: str, test: str, command: str) -> Iterator[str]:
     if not succeeds(test):
-        yield f"printf %s {shlex.quote(stdin)} | {{ {command}; }}" if stdin else command
+        yield command
 
 
-@operation
-def on_change(name: str, watched: Sequence[str | Path], command: str, also_unless: str = "true") -> Iterator[str]:
+def unless(test: str, command: str, stdin: str = "", *, about: str = "") -> None:
+    """Run `command` if `test` fails. `about` names it in a report of drift."""
+    command = f"printf %s {shlex.quote(stdin)} | {{ {command}; }}" if stdin else command
+    if _recordings:
+        _record(test, command)
+    else:
+        _unless(about or test, test, command)
+
+
+def on_change(name: str, watched: Sequence[str | Path], command: str, also_unless: str = "true") -> None:
     """Run `command` if these files differ from when it last succeeded, or if the test `also_unless` fails.
 
     A stamp on the node, unlike the memory of this run, still knows after an update that was cut off.
     """
     digest, stamp = f"cat {shlex.join(map(str, watched))} 2>/dev/null | sha256sum", f"{layout.STAMPS}/{name}"
-    if not succeeds(f'[ "$({digest})" = "$(cat {stamp})" ] && {also_unless}'):
-        yield f'digest=$({digest}) && {{ {command}; }} && mkdir -p {layout.STAMPS} && echo "$digest" > {stamp}'
+    unless(
+        f'[ "$({digest})" = "$(cat {stamp})" ] && {also_unless}',
+        f'digest=$({digest}) && {{ {command}; }} && mkdir -p {layout.STAMPS} && echo "$digest" > {stamp}',
+        about=f"the state of {name}",
+    )
 
 
 def service(name: str, watched: Sequence[str | Path]) -> None:
@@ -66,7 +106,7 @@ def service(name: str, watched: Sequence[str | Path]) -> None:
 
 def installed(packages: Sequence[str]) -> None:
     if packages:
-        unless(apt.has(packages), apt.install(packages))
+        unless(apt.has(packages), apt.install(packages), about=f"packages {' '.join(packages)}")
 
 
 def boot_script(name: str, description: str, script: str) -> None:

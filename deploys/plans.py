@@ -1,6 +1,8 @@
 """Which deploys run, and in what order."""
 
 import logging
+from collections.abc import Callable
+from typing import Any
 
 from pyinfra.api import Config, Inventory, State
 from pyinfra.api.connect import connect_all
@@ -8,7 +10,7 @@ from pyinfra.api.deploy import add_deploy
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.operations import run_ops
 
-from tpi.deploys import aws, base, fabric, gpu, jobs, runtime, slurm, storage, team, users
+from tpi.deploys import aws, base, catch_up, drift, fabric, gpu, jobs, runtime, slurm, steward, storage, team, users
 from tpi.deploys.connector import Connector, RootShell
 from tpi.deploys.operations import Deploy
 from tpi.deploys.settings import NodeSettings
@@ -23,6 +25,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
     "nodes": [
         [
             storage.mount_state,
+            catch_up.forget,
             base.configure,
             runtime.install,
             users.configure,
@@ -32,23 +35,52 @@ PLANS: dict[str, list[list[Deploy]]] = {
             aws.configure,
             slurm.install,
             jobs.configure,
+            steward.install,
         ],
         [team.configure],
     ],
     "cluster": [
-        [users.publish, slurm.publish, users.release, slurm.start_controller, runtime.publish, storage.forget_keys],
-        [aws.keep_on, slurm.start_worker],
+        [
+            users.publish,
+            steward.publish,
+            slurm.publish,
+            users.release,
+            slurm.start_controller,
+            runtime.publish,
+            storage.forget_keys,
+        ],
+        [aws.keep_on, slurm.start_worker, steward.start],
         [slurm.await_workers],
     ],
+    "asleep": [[catch_up.leave]],
 }
+_LEFT_OUT_OF_CHECKS = (catch_up.forget, slurm.await_workers)
+
+
+def _shells(plan: str, nodes: list[NodeSettings]) -> list[RootShell]:
+    logging.getLogger("pyinfra").setLevel(logging.CRITICAL)
+    clusters = {id(settings.cluster): settings.cluster for settings in nodes}
+    routes = {key: ssh.Route(cluster, keys.as_admin(cluster)) for key, cluster in clusters.items()}
+    targets = (settings.cluster.login if plan == "asleep" else settings.node for settings in nodes)
+    return [RootShell(routes[id(each.cluster)], node.name) for each, node in zip(nodes, targets, strict=True)]
+
+
+def check(plan: str, nodes: list[NodeSettings]) -> list[dict[str, Any]]:
+    """For each node, the `drift` that the plan would repair, or why it is `unchecked`. Nothing is changed."""
+    shells, found = _shells(plan, nodes), dict[int, list[str]]()
+    deploys = [deploy for phase in PLANS[plan] for deploy in phase if deploy not in _LEFT_OUT_OF_CHECKS]
+
+    try:
+        errors = _run_phase(deploys, nodes, shells, lambda state: found.update(drift.found(state)))
+    finally:
+        for shell in shells:
+            shell.close()
+    return [{"drift": found.get(index, []), "unchecked": error} for index, error in enumerate(errors)]
 
 
 def execute(plan: str, nodes: list[NodeSettings]) -> list[str | None]:
     """For each node, why it failed, or None."""
-    logging.getLogger("pyinfra").setLevel(logging.CRITICAL)
-    clusters = {id(settings.cluster): settings.cluster for settings in nodes}
-    routes = {key: ssh.Route(cluster, keys.as_admin(cluster)) for key, cluster in clusters.items()}
-    shells = [RootShell(routes[id(settings.cluster)], settings.node.name) for settings in nodes]
+    shells = _shells(plan, nodes)
     errors: list[str | None] = [None] * len(nodes)
     try:
         for phase in PLANS[plan]:
@@ -64,7 +96,9 @@ def execute(plan: str, nodes: list[NodeSettings]) -> list[str | None]:
     return errors
 
 
-def _run_phase(deploys: list[Deploy], nodes: list[NodeSettings], shells: list[RootShell]) -> list[str | None]:
+def _run_phase(
+    deploys: list[Deploy], nodes: list[NodeSettings], shells: list[RootShell], act: Callable[[State], object] = run_ops
+) -> list[str | None]:
     # Two clusters of one program may have nodes of the same name, so hosts are numbered.
     inventory = Inventory(([f"{index}-{shell.node}" for index, shell in enumerate(shells)], {}))
     # Planning ahead would fetch every fact twice.
@@ -78,7 +112,7 @@ def _run_phase(deploys: list[Deploy], nodes: list[NodeSettings], shells: list[Ro
         for host, settings in zip(hosts, nodes, strict=True):
             for deploy in deploys if host in state.active_hosts else ():
                 add_deploy(state, deploy, settings, host=host)
-        run_ops(state)
+        act(state)
         finished = set(state.active_hosts)
     except PyinfraError as error:  # Also raised once every host has failed.
         if "No hosts remaining" not in str(error):

@@ -1,13 +1,13 @@
 """What this tpi would put on a node. When that changes, nodes are configured again."""
 
 import hashlib
+import posixpath
 import re
 from functools import cache
 from pathlib import Path
 
 import tpi
 from tpi.errors import BadInput
-from tpi.files import hash_file
 
 _PACKAGE = Path(tpi.__file__).parent
 _MAIN = """\
@@ -29,7 +29,10 @@ def _sources(*patterns: str) -> dict[str, str]:
 @cache
 def runtime() -> dict[str, str]:
     """The files of the job runtime, by their paths within it."""
-    return {"main.py": _MAIN, **_sources("__init__.py", "errors.py", "files.py", "text.py", "node/**/*.py")}
+    return {
+        "main.py": _MAIN,
+        **_sources("__init__.py", "durations.py", "errors.py", "files.py", "text.py", "node/**/*.py"),
+    }
 
 
 def digest(files: dict[str, str]) -> str:
@@ -41,15 +44,31 @@ def current() -> dict[str, str]:
     return {"runtime": digest(runtime()), "deploys": digest(_sources("deploys/*.py"))}
 
 
-def of_team(root: Path, deploys: list[str]) -> list[dict[str, str]]:
-    """Each of a team's deploys, with a digest that also covers the files in its folder, if it has its own."""
-    revisions = []
+def covers(deploy: str, path: str) -> bool:
+    """Whether a file is part of one of a team's deploys, as are all in its folder, if it has its own."""
+    folder = posixpath.dirname(deploy)
+    if folder in ("", "stacks"):
+        return path == deploy
+    return path.startswith(f"{folder}/") and not re.search(r"/(\.|__pycache__)", path)
+
+
+def blob_id(data: bytes) -> str:
+    """As git names a file's contents, so that a plan can find them in the history."""
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def team_files(root: Path, deploys: list[str]) -> dict[str, str]:
+    """The id of each of their files, by its path from the workspace's root."""
+    found: dict[str, str] = {}
     for name in deploys:
         if not (path := root / name).is_file():
             raise BadInput(f"deploys: {name} is not a file in {root}.")
-        alone = path.parent in (root, root / "stacks")
-        nearby = [path] if alone else [file for file in path.parent.rglob("*") if file.is_file()]
-        paths = {str(file.relative_to(root)): file for file in nearby}
-        contents = {key: hash_file(file)[1] for key, file in paths.items() if not re.search(r"/(\.|__pycache__)", key)}
-        revisions.append({"path": name, "digest": digest(contents)})
-    return revisions
+        nearby = [path] if path.parent in (root, root / "stacks") else path.parent.rglob("*")
+        paths = {file.relative_to(root).as_posix(): file for file in nearby if file.is_file()}
+        found |= {key: blob_id(file.read_bytes()) for key, file in paths.items() if covers(name, key)}
+    return dict(sorted(found.items()))
+
+
+def of_team(files: dict[str, str], deploys: list[str]) -> list[dict[str, str]]:
+    """Each of a team's deploys, with a digest of its files."""
+    return [{"path": name, "digest": digest({k: v for k, v in files.items() if covers(name, k)})} for name in deploys]

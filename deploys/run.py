@@ -20,6 +20,6 @@ if __name__ == "__main__":
         for index, name, options in request["nodes"]
     ]
     try:
-        print(json.dumps(plans.execute(request["plan"], nodes)))
+        print(json.dumps((plans.check if request["check"] else plans.execute)(request["plan"], nodes)))
     except TpiError as error:
         sys.exit(str(error))

@@ -25,7 +25,7 @@ done && python3 -m compileall -q -j 0 -d {layout.SEED} "$new" && rm -rf {layout.
 def _archive() -> str:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for path, source in revision.runtime().items():
+        for path, source in (revision.runtime() | {"version": revision.current()["runtime"]}).items():
             member = tarfile.TarInfo(path)
             member.size = len(source.encode())
             archive.addfile(member, io.BytesIO(source.encode()))
@@ -53,4 +53,4 @@ def install(settings: NodeSettings) -> None:
 @deploy("Descriptor")
 def publish(settings: NodeSettings) -> None:
     if settings.is_login:
-        put(layout.DESCRIPTOR, json.dumps(settings.cluster.to_json(), indent=1) + "\n")
+        put(layout.DESCRIPTOR, json.dumps(settings.cluster.to_json(), indent=1, sort_keys=True) + "\n")

@@ -42,6 +42,14 @@ LimitMEMLOCK=infinity
 ConditionPathExists=
 ConditionPathExists=!{layout.HOLD}
 """
+# Slurm waits for a node that it has woken to report a later boot, and a container reports its host's. So the first
+# start of slurmd after each boot stands for the boot.
+_REGISTERED = "/run/tpi-slurmd.env"
+_WOKEN_UNIT = f"""
+[Service]
+EnvironmentFile=-{_REGISTERED}
+ExecStartPost=/bin/sh -c 'sed "s/ -b//" {_SLURMD_OPTIONS} > {_REGISTERED}'
+"""
 _CONF, _NEW_CONF, _GOOD_CONF = (layout.CLUSTER / f"slurm.conf{suffix}" for suffix in ("", ".new", ".good"))
 
 # Waits, because a worker that finds no controller lets some seconds pass before it tries again.
@@ -81,9 +89,10 @@ def install(settings: NodeSettings) -> None:
         put("/etc/sudoers.d/tpi-ledger", f"slurm ALL=(root) NOPASSWD: {_RECORD_END} *\n", "440")
 
     units = [f"/etc/systemd/system/{daemon}.service.d/tpi.conf" for daemon in roles]
+    woken = settings.cluster.provider != "ssh" and not settings.is_login
     for daemon, unit in zip(roles, units, strict=True):
-        put(unit, _UNIT + _WORKER_UNIT * (daemon == "slurmd"))
-    put(_SLURMD_OPTIONS, f'SLURMD_OPTIONS="-N {settings.node.name}"\n')
+        put(unit, _UNIT + (_WORKER_UNIT + _WOKEN_UNIT * woken) * (daemon == "slurmd"))
+    put(_SLURMD_OPTIONS, f'SLURMD_OPTIONS="-N {settings.node.name}{" -b" * woken}"\n')
     on_change(
         "slurm-units",
         units,

@@ -2,11 +2,13 @@
 
 from tpi.deploys import slurm_limits
 from tpi.node import layout, queueing, records
+from tpi.node.steward.switch import WAKE_WITHIN
 from tpi.spec.descriptor import Descriptor, Node
 
 PLACEHOLDER_DEVICE = "/dev/tpi-placeholder-gpu"
 DEVICE = "/dev/tpi-gpu"
 JOB_ENDED = "/usr/local/lib/tpi/job-ended"
+SUSPEND, RESUME, AWAIT_NODES = (f"/usr/local/lib/tpi/{name}" for name in ("suspend", "resume", "await-nodes"))
 
 _HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
 
@@ -50,6 +52,20 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
     if cluster.scheduling.get("preemption"):
         settings |= {"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}
         settings["SlurmctldParameters"] = "preempt_send_user_signal"  # To the runner alone, which passes it on.
+    if cluster.sleeps:
+        settings["SchedulerParameters"] = f"{settings['SchedulerParameters']},sbatch_wait_nodes"
+        others = [settings["SlurmctldParameters"]] if "SlurmctldParameters" in settings else []
+        settings |= {
+            "SlurmctldParameters": ",".join(map(str, [*others, "power_save_interval=1"])),
+            "SuspendProgram": SUSPEND,
+            "ResumeProgram": RESUME,
+            "ResumeFailProgram": SUSPEND,
+            "PrologSlurmctld": AWAIT_NODES,
+            "SuspendTime": 366 * 86_400,  # The steward says when. With no time at all, power saving would be off.
+            "SuspendTimeout": 5 if local else 60,
+            "ResumeTimeout": WAKE_WITHIN[cluster.provider],
+            **dict.fromkeys(("SuspendRate", "ResumeRate"), 0),
+        }
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in map(str.lower, own)]
     for node in cluster.workers:
         gres = f" Gres=gpu:{str(node.gpu_model).lower()}:{node.gpus}" if node.gpus else ""

@@ -2,11 +2,9 @@
 
 import json
 
-from pyinfra.operations import files
-
 from tpi.deploys import mount_units, packages
 from tpi.deploys.mount_units import Mount
-from tpi.deploys.operations import deploy, installed, on_change, put, unless
+from tpi.deploys.operations import deploy, directory, installed, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
 from tpi.node import PROTOCOL, buckets, layout
 from tpi.spec import stored
@@ -63,10 +61,10 @@ def _configure_buckets(attached: list[Storage], settings: NodeSettings) -> None:
     if attached:
         installed(packages.BUCKETS)
         unless("[ -c /dev/fuse ]", "echo 'This node has no /dev/fuse, with which buckets are mounted.' >&2; false")
-        files.directory(path=str(layout.BUCKET_CACHE), mode="700")
+        directory(layout.BUCKET_CACHE, "700")
     key_files = {storage.uuid: layout.STORAGE_KEYS / f"{storage.uuid}.json" for storage in attached}
     for uuid, keys in settings.options.storage_keys.items():
-        put(key_files[uuid], json.dumps(keys), "600")
+        put(key_files[uuid], json.dumps(keys, sort_keys=True), "600")
     put(buckets.WANTED, json.dumps([mount_units.bucket(storage) for storage in attached], indent=1) + "\n")
     on_change("buckets", [buckets.WANTED, *key_files.values()], f"{layout.COMMAND} {PROTOCOL} buckets")
     names = (f"offer TPI_BUCKET_{mount_units.variable_part(each.id)} {each.site['bucket']}\n" for each in attached)

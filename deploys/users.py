@@ -48,7 +48,8 @@ def configure(settings: NodeSettings) -> None:
     }
     put(accounts.WANTED, json.dumps(wanted, indent=1, sort_keys=True) + "\n")
     watched = [accounts.WANTED, layout.RUNTIMES / "current/tpi/node/accounts.py"]
-    on_change("accounts", watched, f"{layout.COMMAND} {PROTOCOL} accounts")
+    command = f"{layout.COMMAND} {PROTOCOL}"
+    on_change("accounts", watched, f"{command} accounts", f"{command} accounts-match")
     put("/etc/ssh/ssh_config.d/10-tpi.conf", _ssh_client(cluster.id))
     put(_SSHD_FILE, _SSHD)
     on_change("sshd", [_SSHD_FILE], _RELOAD_SSHD)

@@ -41,7 +41,7 @@ def run(folder: Path, write: Callable[[bytes], object], reporter: Reporter) -> d
 
 def _bring_up(workspace: Workspace, reporter: Reporter) -> None:
     if CLUSTER not in workspace.stack_ids():
-        manage.create(workspace, CLUSTER, SHAPE, reporter.note)
+        manage.create(workspace, CLUSTER, SHAPE, reporter.note, confirm=lambda _: None)
         return
     cluster = status.info(workspace, CLUSTER)
     if cluster["provider"] not in ("local", None):
@@ -49,4 +49,4 @@ def _bring_up(workspace: Workspace, reporter: Reporter) -> None:
     if cluster["status"] == status.STOPPED:
         power.start(workspace, CLUSTER, reporter.note)
     elif cluster["status"] != status.RUNNING:
-        manage.create(workspace, CLUSTER, {}, reporter.note)
+        manage.create(workspace, CLUSTER, {}, reporter.note, confirm=lambda _: None)

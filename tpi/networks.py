@@ -1,5 +1,6 @@
 """Networks: the long-lived stacks that clusters and volumes on AWS are in."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tpi import text
@@ -35,14 +36,14 @@ def require_ready(workspace: Workspace, network_id: str) -> dict[str, Any]:
     raise NotFound(f"Network '{network_id}' is not up. `tpi network create --name {network_id}` brings it up.")
 
 
-def plan(workspace: Workspace, network_id: str, region: str | None) -> StackFile:
-    """Its stack file. A new one, not yet saved, has every zone of the region."""
+def plan(workspace: Workspace, network_id: str, region: str | None, zones: Sequence[str] = ()) -> StackFile:
+    """Its stack file. A new one, not yet saved, has these zones, or else every zone of the region."""
     workspace.require_free(names.check_id(network_id), "network")
     if not (file := StackFile(workspace.stack_file(network_id))).has(NETWORK):
         if not region:
             raise NotFound(f"There is no network '{network_id}' in {workspace.root}. --region makes one.")
         wanted = api.filters({"zone-type": "availability-zone", "state": "available"})
-        zones = api.Api({"region": region}).all(
+        zones = zones or api.Api({"region": region}).all(
             "describe_availability_zones", "AvailabilityZones[].ZoneName", Filters=wanted
         )
         file.update(NETWORK, {"provider": "aws", "aws": {"region": region, "zones": sorted(zones)}})

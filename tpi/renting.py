@@ -6,8 +6,9 @@ from tpi import networks
 from tpi.components.aws import api, billing
 from tpi.components.aws.resources import Placement
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError
-from tpi.spec import ec2, stored
+from tpi.spec import ec2, prices, stored
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.prices import Spec
 from tpi.spec.stack_file import StackFile
 from tpi.spec.storage import StorageSpec
 from tpi.tools import extras
@@ -15,38 +16,17 @@ from tpi.workspace import backend, stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.updates import Confirm
 
-_FREE = {
-    "local": "Cost: nothing. Its nodes are containers on this machine, and any GPUs are placeholders.",
-    "ssh": "Cost: nothing new. Its nodes are machines that you already have.",
-}
-_BOUGHT = {
-    "spot": " Spot costs less, and can be taken back.",
-    "spot-once": " Spot costs less, and can be taken back.",
-    "reservation": " The workers are charged through the reservation, used or not.",
-    "capacity-block": " The workers are paid for with the block, and are terminated half an hour before it ends.",
-}
 
-
-def cluster_cost(spec: ClusterSpec, count: int = 1) -> str:
-    if not spec.aws:
-        return _FREE[spec.provider]
-    machines = f"{spec.nodes} x {ec2.type_of(spec.instance_type)}{' and a jumphost' * spec.has_jumphost}"
-    machines += f", {count} times" * (count > 1)
-    if (price := spec.price()) is None:
-        return f"Cost: unknown, since tpi has no price for {machines}. See EC2's own list."
-    return (
-        f"Cost: about ${price * count:,.2f} an hour, or ${price * count * 730:,.0f} a month, for {machines} "
-        f"({ec2.PRICED}), and disks and traffic.{_BOUGHT.get(spec.aws.purchase, '')}"
-    )
-
-
-def _storage_cost(spec: StorageSpec) -> str:
-    assert spec.aws
-    if spec.backing == stored.OPENZFS:
-        return f"about ${0.09 * (spec.size_gb or 0) + 0.26 * spec.aws.throughput:,.0f} a month"
-    if spec.backing == stored.EFS:
-        return f"about ${billing.EFS_GB:.2f} a month for each GB stored, $0.03 for each read and $0.06 for each written"
-    return f"about ${0.023 * (1 + len(spec.aws.replicate_to)):.3f} a month for each GB stored, old versions included"
+def cost(spec: Spec, count: int = 1) -> str:
+    price, what = prices.of(spec), ""
+    if isinstance(spec, ClusterSpec):
+        machine = ec2.type_of(spec.instance_type) if spec.aws else spec.instance_type
+        what = f" for {spec.worker_count} x {machine}{' and a jumphost' * spec.has_jumphost}" + f", {count} times" * (
+            count > 1
+        )
+        price = price._replace(per_hour=price.per_hour and price.per_hour * count)
+    idle = spec.saves_nothing if isinstance(spec, ClusterSpec) and spec.idle_stop else None
+    return " ".join(filter(None, [f"Cost{what}: {price}.", *prices.caveats(spec), idle]))
 
 
 def _ask(workspace: Workspace, lines: list[str], network: StackFile | None, question: str, confirm: Confirm) -> None:
@@ -63,7 +43,10 @@ def agree_to_clusters(
     workspace: Workspace, ids: Sequence[str], choices: Sequence[ClusterSpec], confirm: Confirm
 ) -> StackFile | None:
     """Of each cluster, the first choice that can be had will be made. Gives the network to bring up first."""
+    costs = [cost(spec, len(ids)) for spec in choices]
+    lines = [costs[0], *(f"Failing that: {each}" for each in costs[1:])]
     if not (table := choices[0].aws):
+        confirm("\n".join([*lines, f"Create {', '.join(ids)}?"]))
         return None
     extras.require("aws")
     api.account(table.region)
@@ -72,8 +55,6 @@ def agree_to_clusters(
         _require_one_to_be_had(
             choices, {"region": table.region, "network": table.network_id}, [*its.zones, *its.subnets]
         )
-    costs = [cluster_cost(spec, len(ids)) for spec in choices]
-    lines = [costs[0], *(f"Failing that: {cost}" for cost in costs[1:])]
     _ask(workspace, lines, network, f"Create {', '.join(ids)} in AWS account {api.account(table.region)}?", confirm)
     return network
 
@@ -92,11 +73,12 @@ def _require_one_to_be_had(choices: Sequence[ClusterSpec], site: api.Site, zones
 def agree_to_storage(workspace: Workspace, storage_id: str, spec: StorageSpec, confirm: Confirm) -> StackFile | None:
     """Gives the network to bring up first."""
     if not spec.aws or spec.s3:
+        confirm(f"{cost(spec)}\nCreate {storage_id}?")
         return None
     extras.require("aws")
     question = f"Create {storage_id} in AWS account {api.account(spec.aws.region)}?"
     network = networks.plan_for(workspace, spec.aws) if spec.type == "shared" else None
-    _ask(workspace, [f"Cost: {_storage_cost(spec)}, at us-east-1's prices of 2026."], network, question, confirm)
+    _ask(workspace, [cost(spec)], network, question, confirm)
     return network
 
 
@@ -106,6 +88,7 @@ def still_billing(stack: stacks.Stack | None, *, destroyed: bool = False) -> str
         return ""
     identity = stack.identity
     also = [f"storage '{m['id']}'" for m in identity.get("mounts", {}).values() if m["provider"] == "aws"]
+    also += [f"the archive '{cluster.archive['id']}'"] if (cluster := stack.descriptor()) and cluster.archive else []
     if destroyed and identity.get("backing") == stored.OPENZFS:
         also.append("FSx's final backup, until you delete it: `aws fsx describe-backups`")
     if destroyed and stack.outputs("aws:efs/backupPolicy:BackupPolicy"):

@@ -30,6 +30,13 @@ def size(number: float) -> str:
     return f"{number:.1f} TiB"
 
 
+def dollars(amount: float | None) -> str:
+    """Less than a cent is not shown as nothing."""
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
 def duration(seconds: float) -> str:
     """Such as 1d12h, or 1m30s."""
     parts, left = [], round(seconds)

@@ -9,6 +9,7 @@ import pulumi_aws as aws
 from tpi.components.aws import api
 from tpi.components.aws.backings import NODES, ROLE_TAG
 from tpi.components.aws.scope import NFS, Scope, allow, partition, policy, policy_text
+from tpi.node.steward.cloud import WORDS_TAG
 from tpi.spec import stored
 
 _LIST = ["s3:ListBucket", "s3:GetBucketLocation", "s3:ListBucketMultipartUploads"]
@@ -61,7 +62,12 @@ class Roles(NamedTuple):
     controller: aws.iam.Role
 
 
-def roles(scope: Scope, mounts: Mapping[str, Any], controller_token: pulumi.Output[str]) -> Roles:
+def roles(
+    scope: Scope,
+    mounts: Mapping[str, Any],
+    archive: pulumi.Output[dict[str, Any]] | None,
+    controller_token: pulumi.Output[str],
+) -> Roles:
     """Any process on a node has the node's role. So power is another role, which takes a token that only root has."""
     node = scope.role("node", {"Service": "ec2.amazonaws.com"})
     statements = pulumi.Output.from_input(dict(mounts)).apply(
@@ -78,13 +84,30 @@ def roles(scope: Scope, mounts: Mapping[str, Any], controller_token: pulumi.Outp
         "controller", {"AWS": node.arn}, Condition={"StringEquals": {"sts:ExternalId": controller_token}}
     )
     ours = {"StringEquals": {f"aws:ResourceTag/{api.UUID_TAG}": scope.identity["uuid"]}}
+    instances = [f"arn:{partition(scope.region)}:ec2:{scope.region}:*:instance/*"]
+    one_tag = {"ForAllValues:StringEquals": {"aws:TagKeys": [WORDS_TAG]}}
     power = policy(
-        allow(
-            ["ec2:StartInstances", "ec2:StopInstances"],
-            [f"arn:{partition(scope.region)}:ec2:{scope.region}:*:instance/*"],
-            Condition=ours,
-        ),
+        allow(["ec2:StartInstances", "ec2:StopInstances"], instances, Condition=ours),
+        allow(["ec2:CreateTags"], instances, Condition=ours | one_tag),
         allow(["ec2:DescribeInstances"], ["*"], Condition={"StringEquals": {"ec2:Region": scope.region}}),
     )
     aws.iam.RolePolicy(f"{scope.name}-power", role=controller.name, name="power", policy=power, opts=scope.options())
+    if archive is not None:
+        own = pulumi.Output.all(archive, scope.identity["uuid"]).apply(
+            lambda known: policy_text(_archive_statements(scope.region, *known))
+        )
+        aws.iam.RolePolicy(
+            f"{scope.name}-archive", role=controller.name, name="archive", policy=own, opts=scope.options()
+        )
     return Roles(profile, buckets, controller)
+
+
+def _archive_statements(region: str, archive: dict[str, Any], uuid: str) -> list[dict[str, Any]]:
+    """Clusters share an archive, and each reaches only its own objects."""
+    statements = bucket_statements(region, {"archive": archive})
+    for statement in statements[2:]:
+        bucket = statement["Resource"][0].removesuffix("/*")
+        statement["Resource"] = [
+            f"{bucket}/{key}" for key in (f"jobs/{uuid}/*", f"homes/{uuid}/*", f"clusters/{uuid}.json")
+        ]
+    return statements

@@ -7,9 +7,8 @@ from tpi.components.aws import api, leftovers
 from tpi.components.aws.api import Api, Site
 from tpi.errors import TpiError
 from tpi.spec import ec2
+from tpi.spec.prices import ADDRESS, DISK_GB, EFS_GB, NAT
 
-# Dollars a month, as ec2.PRICED.
-DISK_GB, ADDRESS, NAT, EFS_GB = 0.08, 3.65, 32.85, 0.30
 NAT_COST = f"about ${NAT + ADDRESS:.0f} a month and its traffic"
 
 

@@ -8,6 +8,7 @@ from tpi.components.aws import api, boot, leftovers, preflight
 from tpi.components.aws.api import Api, Site
 from tpi.components.ssh.machines import SshMachines
 from tpi.errors import TpiError
+from tpi.node.steward.cloud import WORDS_TAG
 from tpi.spec.descriptor import Descriptor
 
 
@@ -66,6 +67,9 @@ class AwsMachines:
             self._ec2("start_instances", InstanceIds=ids)
         for ids in filter(None, batches):
             self._ec2.wait("instance_running", InstanceIds=ids)
+
+    def last_words(self, login: str) -> str:
+        return next((api.tag(each, WORDS_TAG) or "" for each in self._instances([login])), "")
 
     def reboot(self, cluster: Descriptor, node: str) -> None:
         """Never a stop and a start, which would give up the machine and wipe its NVMe disks."""

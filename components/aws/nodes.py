@@ -12,6 +12,7 @@ from tpi.components.aws.resources import NODE, PLACEMENT, Placement
 from tpi.components.aws.scope import Scope
 from tpi.components.provider.kind import plain
 from tpi.components.resource import Machine, Resource
+from tpi.node.steward.cloud import WORDS_TAG
 from tpi.spec import ec2
 from tpi.spec.cluster import ClusterSpec
 
@@ -30,6 +31,7 @@ class Nodes:
         network: Mapping[str, Any],
         site: Mapping[str, Any],
         mounts: Mapping[str, Any],
+        archive: pulumi.Output[dict[str, Any]] | None,
     ) -> None:
         assert spec.aws
         self.spec, self.table, self.login = spec, spec.aws, spec.node_names(cluster)[0]
@@ -41,7 +43,7 @@ class Nodes:
         scope.after.append(self.placement)
 
         groups = access.security_groups(scope, network["vpc"], spec.aws.ssh_from)
-        self.roles = access.roles(scope, mounts, self.placement["controller_token"])
+        self.roles = access.roles(scope, mounts, archive, self.placement["controller_token"])
         self.address = aws.ec2.Eip(f"{cluster}-login", domain="vpc", tags=scope.tags("login"), opts=scope.options())
         state = scope.efs("state", spec.deletion_protection)
         subnets = self.placement["zone"].apply(lambda zone: network["zones"][zone])
@@ -132,7 +134,7 @@ class Nodes:
                 self.state,
                 self.roles.buckets,
                 # A change of the first would replace a running node, and of the second would restart it.
-                ignore_changes=["launchTemplate", "userData"],
+                ignore_changes=["launchTemplate", "userData", f"tags.{WORDS_TAG}", f"tagsAll.{WORDS_TAG}"],
                 replacement_trigger=trigger,
                 delete_before_replace=True,  # Two at once could cost double, or exceed a quota or a reservation.
                 custom_timeouts=pulumi.CustomTimeouts(create="30m", delete="40m"),

@@ -91,6 +91,14 @@ class Engine:
             archive.addfile(member, io.BytesIO(content))
         self.call("cp", "-", f"{container}:{path.parent}", stdin=buffer.getvalue())
 
+    def get(self, container: str, path: Path) -> bytes:
+        """A file's contents, even from a container that is not running. Empty if there is none."""
+        if (done := self._run(("cp", f"{container}:{path}", "-"))).returncode:
+            return b""
+        with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
+            file = archive.extractfile(path.name)
+            return file.read() if file else b""
+
     def inspect(self, container: str) -> dict[str, Any]:
         details: dict[str, Any] = json.loads(self.call("container", "inspect", container))[0]
         return details

@@ -95,6 +95,9 @@ class LocalMachines:
     def start(self, nodes: Sequence[str]) -> None:
         self._each(nodes, "start")
 
+    def last_words(self, login: str) -> str:
+        return self.engine.get(self.name(login), layout.LAST_WORDS).decode(errors="replace")
+
     def reboot(self, cluster: Descriptor, node: str) -> None:
         self.stop([node])
         self.start([node])

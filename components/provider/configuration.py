@@ -1,19 +1,24 @@
 """Node configuration as resources, so that plain `pulumi up` yields a working cluster.
 
 A stopped node is never started. It is put on hold, and its resource stays unfinished until an update finds
-it running. The output `applied` is empty until then; afterwards it is a digest of what was applied.
+it running. Only a worker that is asleep can catch up by itself, and only on accounts, storage and packages.
+The output `applied` is empty until then; afterwards it is a digest of what was applied.
 """
 
+import abc
 import hashlib
 import json
 from functools import cache
 from pathlib import Path
 
+from tpi import __version__
 from tpi.clusters import activity, known, power
 from tpi.components import backings, machines
+from tpi.components.local import waker
+from tpi.components.provider import recorded
 from tpi.components.provider.batch import Batcher
 from tpi.components.provider.kind import UNKNOWN, Kind, Values
-from tpi.deploys import launch
+from tpi.deploys import launch, revision
 from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError
 from tpi.spec.descriptor import Descriptor, Node
@@ -21,6 +26,7 @@ from tpi.spec.stored import Storage
 from tpi.workspace.folder import PROJECT_FILE, Workspace
 
 BATCH_WINDOW = 0.3
+_NO_DRIFT: Values = {"drift": [], "unchecked": ""}
 
 
 def _digest(inputs: Values) -> str:
@@ -38,16 +44,19 @@ def _keys(mount: str) -> dict[str, str] | None:
     return backings.of(Storage.from_json(json.loads(mount))).keys()
 
 
+def _root() -> Path:
+    return next(
+        (folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / PROJECT_FILE).exists()), Path.cwd()
+    )
+
+
 def _options(inputs: Values) -> Options:
     """What only this machine knows is added here, and so is no input. Nodes keep the keys that this person lacks."""
     keys = {mount["uuid"]: _keys(json.dumps(mount)) for mount in inputs["mounts"]}
-    root = next(
-        (folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / PROJECT_FILE).exists()), Path.cwd()
-    )
     return Options(
         **inputs["options"],
         deploys=[deploy["path"] for deploy in inputs["deploys"]],
-        root=str(root),
+        root=str(_root()),
         storage_keys={uuid: found for uuid, found in keys.items() if found is not None},
     )
 
@@ -61,36 +70,79 @@ class _Configuration(Kind):
     def foresee(self, state: Values, inputs: Values) -> Values:
         return {"applied": UNKNOWN}
 
+    def refresh(self, state: Values) -> Values:
+        """Drift makes it unfinished, so that the update that follows repairs it."""
+        if not state["applied"]:
+            return {}
+        try:
+            found = self._check(state)
+        except TpiError as error:
+            found = {"drift": [], "unchecked": str(error)}
+        found = {"drift": found["drift"], "unchecked": found["unchecked"] or ""}
+        return found | ({"applied": ""} if found["drift"] else {})
+
+    @abc.abstractmethod
+    def _check(self, state: Values) -> Values: ...
+
+
+def _settings(inputs: Values) -> NodeSettings:
+    path = [Node(**node) for node in (inputs.get("via"), inputs["node"]) if node]
+    shared = {key: inputs[key] for key in ("admins", "users", "mounts", "placeholder_gpus")}
+    view = Descriptor(inputs["cluster"], inputs["uuid"], inputs["provider"], path, **shared)
+    return NodeSettings(view, path[-1], _options(inputs))
+
+
+def _powered(values: Values) -> list[bool]:
+    """Of the login node, and then of this node if it is another."""
+    names = [node["name"] for node in (values.get("via"), values["node"]) if node]
+    running = machines.of(values["provider"], values["uuid"], values["site"]).running(names)
+    return [_require(name, running) for name in names]
+
+
+def _can_catch_up(state: Values, inputs: Values) -> bool:
+    def fixed(values: Values) -> Values:
+        kept = {key: values.get(key) for key in inputs.keys() - {"admins", "users", "mounts"}}
+        return kept | {"options": values["options"] | {"packages": None}}
+
+    cluster = known.by_uuid(inputs["uuid"]) or recorded.earlier(inputs["cluster"]).descriptor()
+    return bool(state.get("applied") and cluster and cluster.sleeps) and fixed(state) == fixed(inputs)
+
 
 class NodeConfig(_Configuration):
     replaceable = True
 
     def __init__(self) -> None:
         self._batcher = Batcher(launch.configure_nodes, BATCH_WINDOW)
+        self._for_sleeping = Batcher(launch.leave_for_sleeping, BATCH_WINDOW)
+        self._checker = Batcher(launch.check_nodes, BATCH_WINDOW)
 
     def create(self, inputs: Values) -> tuple[str, Values]:
         return inputs["node"]["name"], self.update({}, inputs)
 
     def update(self, state: Values, inputs: Values) -> Values:
-        path = [Node(**node) for node in (inputs.get("via"), inputs["node"]) if node]
-        provider = machines.of(inputs["provider"], inputs["uuid"], inputs["site"])
-        running = provider.running([node.name for node in path])
-        if not all(_require(node.name, running) for node in path):
-            provider.hold(path[-1].name)
-            return {"applied": ""}
-        view = Descriptor(
-            inputs["cluster"],
-            inputs["uuid"],
-            inputs["provider"],
-            path,
-            admins=inputs["admins"],
-            users=inputs["users"],
-            mounts=inputs["mounts"],
-            placeholder_gpus=inputs["placeholder_gpus"],
-        )
-        if error := self._batcher.submit(NodeSettings(view, path[-1], _options(inputs))):
+        batcher, powered = self._batcher, _powered(inputs)
+        if not all(powered):
+            machines.of(inputs["provider"], inputs["uuid"], inputs["site"]).hold(inputs["node"]["name"])
+            if powered != [True, False] or not _can_catch_up(state, inputs):
+                return {"applied": ""}
+            batcher = self._for_sleeping
+        if error := batcher.submit(_settings(inputs)):
             raise TpiError(error)
-        return {"applied": _digest(inputs)}
+        return {"applied": _digest(inputs), **_NO_DRIFT}
+
+    def _check(self, state: Values) -> Values:
+        if not all(_powered(state)):
+            raise TpiError("it is stopped")
+        if state["revision"] != revision.current():
+            raise TpiError("another version of tpi configured it")
+        # A deploy that has been edited since is due to run anyway, and would pass for drift.
+        names = [deploy["path"] for deploy in state["deploys"] if (_root() / deploy["path"]).is_file()]
+        same = [
+            deploy
+            for deploy in revision.of_team(revision.team_files(_root(), names), names)
+            if deploy in state["deploys"]
+        ]
+        return self._checker.submit(_settings(state | {"deploys": same}))
 
 
 class ClusterConfig(_Configuration):
@@ -112,13 +164,31 @@ class ClusterConfig(_Configuration):
 
         if state and state["applied"]:
             _refuse_to_disturb_jobs(Descriptor.from_json(state["descriptor"]), cluster)
-        launch.configure_cluster(cluster, ready, Options(slurm=inputs["slurm"]))
+        launch.configure_cluster(cluster, ready, _cluster_options(cluster, inputs))
+        waker.ensure(cluster)
+        # Slurm must not wake a worker that is on hold, which would bill and take no job.
+        if cluster.sleeps and (held := [node.name for node in cluster.workers if not inputs["configured"][node.name]]):
+            activity.ask(cluster, "drain", nodes=held, reason=activity.BEHIND)
+        if not all(state.get("configured", {}).values()):
+            activity.ask(cluster, "resume", nodes=ready, reason=activity.BEHIND)
         if inputs["rollouts"]:
             done = sorted({*ready} - {*inputs["behind"]})
             resumed = activity.ask(cluster, "resume", nodes=done, reason=activity.FOR_UPDATE)["resumed"]
             power.await_workers(cluster, resumed)
         known.save(cluster, Workspace.around(Path.cwd()))
-        return {"applied": _digest(inputs)}
+        return {"applied": _digest(inputs), **_NO_DRIFT}
+
+    def _check(self, state: Values) -> Values:
+        cluster = Descriptor.from_json(state["descriptor"])
+        running = machines.of_cluster(cluster).running([node.name for node in cluster.nodes])
+        if not running.get(cluster.login.name):
+            raise TpiError("it is stopped")
+        if cluster.tpi_version != __version__:
+            raise TpiError("another version of tpi configured it")
+        nodes = [node.name for node in cluster.nodes if running.get(node.name) and state["configured"][node.name]]
+        found = dict(zip(nodes, launch.check_cluster(cluster, nodes, _cluster_options(cluster, state)), strict=True))
+        drift = [f"{node}: {item}" for node, its in found.items() for item in its["drift"]]
+        return {"drift": drift, "unchecked": next(filter(None, (its["unchecked"] for its in found.values())), None)}
 
     def exists(self, state: Values) -> bool:
         known.save(Descriptor.from_json(state["descriptor"]), Workspace.around(Path.cwd()))
@@ -126,6 +196,12 @@ class ClusterConfig(_Configuration):
 
     def delete(self, state: Values) -> None:
         known.forget(state["descriptor"]["uuid"])
+
+
+def _cluster_options(cluster: Descriptor, values: Values) -> Options:
+    keys = _keys(json.dumps(cluster.archive)) if cluster.archive else None
+    held = {cluster.archive["uuid"]: keys} if cluster.archive and keys is not None else {}
+    return Options(slurm=values["slurm"], storage_keys=held)
 
 
 def _refuse_to_disturb_jobs(old: Descriptor, new: Descriptor) -> None:

@@ -1,18 +1,25 @@
 """Resources that only refuse. A guard is deleted first, so a destroy that it refuses has changed nothing."""
 
 import os
+from pathlib import Path
 
-from tpi.clusters import activity
+from tpi.clusters import activity, readings
 from tpi.components.provider import recorded
 from tpi.components.provider.identity import refuse_if_newer
 from tpi.components.provider.kind import Kind, Values
 from tpi.errors import TpiError, protected
 from tpi.spec.descriptor import Descriptor
+from tpi.workspace.folder import Workspace
 
 
 class ClusterGuard(Kind):
     def create(self, inputs: Values) -> tuple[str, Values]:
-        return inputs["descriptor"]["uuid"], {}
+        return inputs["descriptor"]["uuid"], self.update({"deletion_protection": False}, inputs)
+
+    def update(self, state: Values, inputs: Values) -> Values:
+        if inputs["deletion_protection"] != state["deletion_protection"]:
+            activity.tell_protection(Descriptor.from_json(inputs["descriptor"]), inputs["deletion_protection"])
+        return {}
 
     def delete(self, state: Values) -> None:
         cluster = Descriptor.from_json(state["descriptor"])
@@ -28,6 +35,11 @@ class ClusterGuard(Kind):
             raise TpiError(f"Cannot tell whether '{cluster.id}' is running jobs. {error}\n{instead}") from None
         if jobs:
             raise TpiError(f"'{cluster.id}' has {activity.summary(jobs)}. Wait, or cancel them. {instead}")
+        try:
+            activity.fill_archive(cluster)
+        except TpiError as error:
+            raise TpiError(f"{error}\n{instead}") from None
+        readings.save_before_destroy(cluster, Workspace.around(Path.cwd()))
 
 
 class StackKind(Kind):

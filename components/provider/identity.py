@@ -2,6 +2,8 @@
 
 import re
 import uuid
+from collections.abc import Mapping
+from typing import Any
 
 from tpi import __version__
 from tpi.components import machines
@@ -9,6 +11,7 @@ from tpi.components.provider import rollout
 from tpi.components.provider.kind import Kind, Values, has_unknowns
 from tpi.errors import TpiError
 from tpi.remote import keys, ssh
+from tpi.spec.cluster import ClusterSpec
 
 
 def _release(version: str) -> list[int]:
@@ -32,11 +35,39 @@ def _require_a_key(inputs: Values) -> None:
 
 
 class ClusterIdentity(Kind):
+    @staticmethod
+    def inputs(cluster: str, spec: ClusterSpec, mounts: Mapping[str, Any], location: Mapping[str, Any]) -> Values:
+        return {
+            "cluster": cluster,
+            "provider": spec.provider,
+            "jumphost": spec.has_jumphost,
+            "login": spec.node_names(cluster)[0],
+            "nodes": spec.machines(cluster),
+            "location": location,
+            "software": {"image": spec.image or "", "driver": spec.driver or ""},
+            "mounts": mounts,
+            "admins": spec.admins,
+            "uids": {user: account["uid"] for user, account in spec.accounts().items()},
+            "price_per_hour": spec.price(),
+            "for_job": spec.for_job,
+            "tpi_version": __version__,
+        }
+
     def check(self, old: Values, new: Values) -> None:
         if not old:
             return
+        self.check_edit(old, new)
+        # Someone who only previews, and holds no key at all, is told nothing here: `update` refuses them.
+        if new["admins"] != old["admins"] and keys.among(keys.held(), old["admins"] or [keys.own_key()]):
+            _require_a_key(new)
+
+    @staticmethod
+    def check_edit(old: Values, new: Values) -> None:
+        """What is refused whoever asks."""
         cluster = old["cluster"]
         refuse_if_newer(cluster, old["tpi_version"])
+        if new.get("for_job") and not old.get("for_job"):
+            raise TpiError(f"for_job: this would tear '{cluster}' down. tpi sets it only on a cluster that it makes.")
         if new["provider"] != old["provider"]:
             raise TpiError(
                 f"provider: changing {old['provider']} to {new['provider']} would delete the homes and jobs of "
@@ -67,9 +98,6 @@ class ClusterIdentity(Kind):
         for user, uid in new["uids"].items():
             if old["uids"].get(user, uid) != uid:
                 raise TpiError(f"users.{user}.uid: their files belong to UID {old['uids'][user]}, which must stay.")
-        # Someone who only previews, and holds no key at all, is told nothing here: `update` refuses them.
-        if new["admins"] != old["admins"] and keys.among(keys.held(), old["admins"] or [keys.own_key()]):
-            _require_a_key(new)
 
     def create(self, inputs: Values) -> tuple[str, Values]:
         _require_a_key(inputs)

@@ -10,9 +10,9 @@ UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 
 
 def plain(value: Any) -> Any:
-    """Pulumi carries every number as a float."""
+    """Pulumi carries every number as a float, and keeps no order of keys."""
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in sorted(value.items())}
     if isinstance(value, list):
         return [plain(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -59,6 +59,10 @@ class Kind(abc.ABC):
     def exists(self, state: Values) -> bool:
         """Asked by a refresh."""
         return True
+
+    def refresh(self, state: Values) -> Values:
+        """The outputs that differ from what was recorded, of one that exists."""
+        return {}
 
     def delete(self, state: Values) -> None:  # noqa: B027
         """Must succeed if it has gone already."""

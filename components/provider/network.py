@@ -3,6 +3,7 @@
 import uuid
 from pathlib import Path
 
+from tpi import __version__
 from tpi.components.aws import api
 from tpi.components.aws.api import Api, filters, unless_code
 from tpi.components.aws.resources import recover
@@ -10,11 +11,17 @@ from tpi.components.provider.identity import refuse_if_newer
 from tpi.components.provider.kind import Kind, Values
 from tpi.errors import TpiError, protected
 from tpi.networks import still_used
+from tpi.spec.network import NetworkSpec
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
 
 class NetworkIdentity(Kind):
+    @staticmethod
+    def inputs(network: str, spec: NetworkSpec) -> Values:
+        table = spec.aws.model_dump(exclude={"tags"})
+        return {"network": network, "provider": spec.provider, **table, "tpi_version": __version__}
+
     def check(self, old: Values, new: Values) -> None:
         if not old:
             return

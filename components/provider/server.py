@@ -176,9 +176,10 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def Read(self, request: Any, context: Any) -> pb.ReadResponse:
         with _reporting(context):
-            if not _kind(request.urn).exists(_values(request.properties)):
+            if not (kind := _kind(request.urn)).exists(state := _values(request.properties)):
                 return pb.ReadResponse()
-        return pb.ReadResponse(id=request.id, properties=request.properties, inputs=request.inputs)
+            properties = _struct(state | found) if (found := kind.refresh(state)) else request.properties
+        return pb.ReadResponse(id=request.id, properties=properties, inputs=request.inputs)
 
     def Delete(self, request: Any, context: Any) -> empty_pb2.Empty:
         with _reporting(context):

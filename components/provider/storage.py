@@ -3,12 +3,15 @@
 import uuid
 from pathlib import Path
 
+from tpi import __version__
+from tpi.clusters import known
 from tpi.components import backings
 from tpi.components.provider import recorded
 from tpi.components.provider.identity import refuse_if_newer
 from tpi.components.provider.kind import UNKNOWN, Kind, Values
 from tpi.errors import TpiError, protected
 from tpi.spec import stored
+from tpi.spec.storage import StorageSpec
 from tpi.spec.stored import Storage
 from tpi.storage.status import still_attached
 from tpi.workspace import stacks
@@ -31,6 +34,11 @@ def _backing(identity: Values) -> backings.Backing:
 
 class StorageIdentity(Kind):
     """All else depends on this, so an edit that it refuses changes nothing, whether or not it is protected."""
+
+    @staticmethod
+    def inputs(storage: str, spec: StorageSpec, location: Values) -> Values:
+        kind = {"provider": spec.provider, "type": spec.type, "backing": spec.backing}
+        return {"storage": storage, **kind, "size_gb": spec.size_gb, "location": location, "tpi_version": __version__}
 
     def check(self, old: Values, new: Values) -> None:
         if not old:
@@ -68,6 +76,7 @@ class StorageIdentity(Kind):
 
     def delete(self, state: Values) -> None:
         _backing(state).sweep()
+        known.forget_archive(state["uuid"])
 
 
 class StorageData(Kind):

@@ -38,6 +38,9 @@ class SshMachines:
     def start(self, nodes: Sequence[str]) -> None:
         self.require_power()
 
+    def last_words(self, login: str) -> str:
+        return ""
+
     def discard(self, node: str) -> None:
         self.require_power()
 

@@ -6,6 +6,7 @@ config:
     nodes: 4
     storage: [datasets, models]
     deletion_protection: true
+    idle_stop: 30m
     admins: ["YOUR PUBLIC KEY"]
     users:
       ada: {keys: ["YOUR PUBLIC KEY"]}

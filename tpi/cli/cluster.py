@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from tpi.cli import cluster_nodes, cluster_view, options, terminal
-from tpi.cli.options import ClusterId, Json, StorageId, Wait, cluster_ids, instance_types, storage_ids
+from tpi.cli import cluster_nodes, cluster_view, drafts, options, terminal
+from tpi.cli.options import ClusterId, Json, OneOrNone, StorageId, Wait, instance_types, storage_ids
 from tpi.errors import BadInput, TpiError
+from tpi.files import read_json
 from tpi.workspace.folder import Workspace
 
 app = typer.Typer(help="Create, change and destroy clusters.", no_args_is_help=True)
@@ -18,7 +19,11 @@ Type = Annotated[
 ]
 Nodes = Annotated[int | None, typer.Option("--nodes", "--num-nodes", "-n", help="The number of workers.")]
 Image = Annotated[str | None, typer.Option(help="A Debian or Ubuntu image for the nodes; on AWS, an AMI.")]
-OneOrNone = Annotated[str | None, typer.Argument(metavar="[CLUSTER]", autocompletion=cluster_ids, show_default=False)]
+IdleStop = Annotated[str | None, typer.Option(metavar="TIME", help="Stop workers that have been idle this long.")]
+Budget = Annotated[str | None, typer.Option(metavar="DOLLARS", help="Stop the cluster once it has cost this much.")]
+Archive = Annotated[
+    str | None, typer.Option(metavar="ID", autocompletion=storage_ids, help="A bucket for finished jobs.")
+]
 Prefix = Annotated[str | None, typer.Option(help="Every cluster whose id starts with this. Needs --count.")]
 Ceiling = Annotated[int | None, typer.Option("--count", min=1, help="Refuse if --prefix matches more than this.")]
 
@@ -57,13 +62,19 @@ def create(
     image: Image = None,
     count: Annotated[int | None, typer.Option(min=1, max=1000, help="Make this many: ID-1, ID-2, …")] = None,
     command: Annotated[str | None, typer.Option(help="Then run this on each, as a job.")] = None,
+    idle_stop: IdleStop = None,
+    budget: Budget = None,
+    archive: Archive = None,
     protect: options.Protect = False,
+    no_apply: options.NoApply = False,
+    dry_run: options.DryRun = False,
     wait: Wait = False,
     json: Json = False,
 ) -> None:
     """Write a cluster's stack file, and bring it up."""
     from tpi import me
     from tpi.clusters import bulk, manage
+    from tpi.workspace import updates
 
     if instance_type and type_option:
         raise BadInput(f"The type is given twice: {instance_type} and {type_option}. The id goes after --name.")
@@ -83,9 +94,19 @@ def create(
         ssh={"hosts": host} if host else None,
         storage=storage or None,
         image=image,
+        idle_stop=idle_stop,
+        budget=budget,
+        archive=archive,
     )
     workspace = Workspace.current()
-    if count:
+    if no_apply or dry_run:
+        if command or others:
+            raise BadInput("A stack file holds one type and no --command. Leave those out, or apply it now.")
+        name = name or updates.made_up_id("c")
+        ids = [f"{name}-{number + 1}" for number in range(count)] if count else [name]
+        planned = {each: manage.plan(workspace, each, values, as_a_draft=True) for each in ids}
+        drafts.show(workspace, planned, new=True, write=not dry_run, json=json, as_list=bool(count))
+    elif count:
         made = bulk.create(
             workspace, name, count, values, terminal.say, else_types=others, command=command, confirm=terminal.confirm
         )
@@ -133,6 +154,11 @@ def edit(
     instance_type: Type = None,
     image: Image = None,
     driver: Annotated[str | None, typer.Option(help="The GPU driver's version.")] = None,
+    idle_stop: IdleStop = None,
+    budget: Budget = None,
+    archive: Archive = None,
+    no_apply: options.NoApply = False,
+    dry_run: options.DryRun = False,
     wait: Annotated[
         bool, typer.Option("--wait", help="Drain the nodes that this disturbs, and wait for their jobs.")
     ] = False,
@@ -143,8 +169,13 @@ def edit(
     from tpi.clusters import edits, power
 
     values = options.given(name=name, nodes=nodes, instance_type=instance_type, image=image, driver=driver)
+    values |= options.given(idle_stop=idle_stop, budget=budget, archive=archive)
     values = {key: None if value == "" else value for key, value in values.items()}
     values |= options.given(deletion_protection=options.protection(protection))
+    if no_apply or dry_run:
+        planned = {cluster: edits.edited(Workspace.current(), cluster, lambda _: values, as_a_draft=True)}
+        drafts.show(Workspace.current(), planned, new=False, write=not dry_run, json=json)
+        return
     edited = edits.edit(Workspace.current(), cluster, values, terminal.say, wait=wait, starting=start)
     cluster_view.show(power.start(Workspace.current(), cluster, terminal.say) if start else edited, json)
 
@@ -180,13 +211,41 @@ def _require_one_way(cluster: str | None, prefix: str | None, count: int | None)
         )
 
 
+def _order_stop(cluster: str | None, after: str | None, json: bool) -> None:
+    from tpi.clusters import known, power, status
+    from tpi.node import layout, orders
+
+    if layout.DESCRIPTOR.exists() and cluster in (None, read_json(layout.DESCRIPTOR)["id"]):  # Installed on a node.
+        terminal.show(orders.from_a_shell(["cluster", "stop", f"--after={after}" if after else "--cancel"]))
+        return
+    if not cluster:
+        raise BadInput("Name the cluster: `tpi cluster stop CLUSTER --after 2h`.")
+    standing = power.stop_after(cluster, None if after is None else options.time("--after", after))
+    terminal.say(orders.describe_stop(cluster, standing))
+    if after and (reserved := known.by_id(cluster).spending.get("saves_nothing")):
+        terminal.complain("warning", "yellow", reserved)
+    if json:
+        terminal.show_json(status.info(Workspace.current(), cluster))
+
+
 @app.command()
 def stop(
-    cluster: OneOrNone = None, prefix: Prefix = None, count: Ceiling = None, wait: Wait = False, json: Json = False
+    cluster: OneOrNone = None,
+    prefix: Prefix = None,
+    count: Ceiling = None,
+    after: Annotated[str | None, typer.Option(metavar="TIME", help="Have the cluster do so itself, as in 2h.")] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Withdraw --after, and any teardown.")] = False,
+    wait: Wait = False,
+    json: Json = False,
 ) -> None:
     """Switch a cluster's nodes off. Homes, outputs and queued jobs stay. Asks if jobs are running."""
     from tpi.clusters import bulk, power
 
+    if after is not None or cancel:
+        if prefix or count or (after is not None and cancel):
+            raise BadInput("--after and --cancel take one cluster, and do not go together.")
+        _order_stop(cluster, after, json)
+        return
     _require_one_way(cluster, prefix, count)
     workspace, talk = Workspace.current(), (terminal.confirm, terminal.say)
     stopped = bulk.stop(workspace, prefix or "", count, *talk) if count else power.stop(workspace, str(cluster), *talk)

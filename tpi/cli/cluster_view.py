@@ -3,7 +3,7 @@
 from typing import Any
 
 from tpi import text
-from tpi.cli import terminal
+from tpi.cli import job_view, terminal
 
 Cluster = dict[str, Any]
 
@@ -22,7 +22,10 @@ def _price(cluster: Cluster) -> str:
 
 def slurm_state(node: dict[str, Any]) -> str:
     slurm = node.get("slurm")
-    return slurm["state"] + (f" ({slurm['reason']})" if slurm["reason"] else "") if slurm else ""
+    if not slurm:
+        return ""
+    state = "asleep" if slurm["asleep"] else "waking" if slurm["waking"] else slurm["state"]
+    return str(state) + (f" ({slurm['reason']})" if slurm["reason"] else "")
 
 
 def _found(node: dict[str, Any]) -> str:
@@ -58,6 +61,14 @@ def show(cluster: Cluster, json: bool) -> None:
             "Provider": cluster["provider"],
             "Workers": _shape(cluster),
             "Cost": _price(cluster),
+            "Still billing": cluster["still_billing"],
+            "Budget": (budget := cluster["budget"])
+            and text.dollars(budget["dollars"]) + " a month" * (budget["period"] == "month"),
+            "Idle stop": cluster["idle_stop"] and text.duration(cluster["idle_stop"]),
+            "Stops at": job_view.local_time(cluster["stops_at"]),
+            "Teardown": cluster["teardown_after"]
+            and f"after {text.some(cluster['teardown_after'])}, and all other jobs",
+            "Archive": cluster["archive"],
             "Protected": {True: "yes", False: "no", None: None}[cluster["deletion_protection"]],
             "Users": ", ".join(cluster["users"]),
             "Storage": [

@@ -14,6 +14,10 @@ from tpi.node.records import DEFAULT_GRACE, FINAL, require_final
 
 app = typer.Typer(help="Push jobs, follow them, and pull their outputs.", no_args_is_help=True)
 
+Teardown = Annotated[
+    bool, typer.Option("--teardown", help="Then archive the cluster's jobs and destroy it, once nobody has a job left.")
+]
+
 
 def _follow(job_id: str, *, log: bool, json: bool, follow: bool = True, **which: int | None) -> dict[str, Any]:
     """With --json the log goes to standard error, which leaves standard output to the result."""
@@ -74,17 +78,22 @@ def push(
         typer.Argument(
             metavar="[CLUSTER]",
             autocompletion=cluster_ids,
-            help="By default TPI_CLUSTER_ID, or the only one.",
+            help="By default TPI_CLUSTER_ID, else a new one of the job's instance_type, else the only one.",
         ),
     ] = None,
     listen: Listen = False,
+    teardown: Teardown = False,
     json: Json = False,
     **overrides: Any,
 ) -> None:
     """Queue a job or a sweep, and print its id. Flags override the file."""
     from tpi.jobs import push as library
 
-    announce(library.push(file, cluster, overrides=overrides, reporter=terminal.TerminalReporter()), listen, json)
+    reporter = terminal.TerminalReporter()
+    job = library.push(
+        file, cluster, overrides=overrides, teardown=teardown, confirm=terminal.confirm, reporter=reporter
+    )
+    announce(job, listen, json)
 
 
 @app.command("ls", hidden=True)
@@ -177,12 +186,21 @@ def cancel(
         int,
         typer.Option(min=0, max=86_400, metavar="SECONDS", help="Time to checkpoint, from SIGTERM to SIGKILL."),
     ] = DEFAULT_GRACE,
+    teardown: Teardown = False,
     json: Json = False,
 ) -> None:
     """Stop a job or a sweep, and save its outputs."""
     from tpi.jobs import client
 
-    job, was_active = client.cancel(job_id, grace)
+    if teardown:
+        from tpi.clusters.teardown import prepare
+        from tpi.workspace.folder import Workspace
+
+        if "archived_for" not in (cluster := client.cluster_of(job_id)).site:
+            prepare(Workspace.current(), cluster, terminal.confirm, terminal.say)
+    job, was_active = client.cancel(job_id, grace, teardown=teardown)
+    if teardown:
+        terminal.say(job_view.teardown(job))
     if wait and was_active:
         _follow(job_id, log=False, json=json)
     elif json:

@@ -6,11 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from tpi import text
-from tpi.cli import job_view, terminal
+from tpi.cli import job_view, options, terminal
 from tpi.cli.job import announce
 from tpi.cli.job_flags import Listen, with_overrides
 from tpi.cli.options import JobId, Json, cluster_ids, given, job_ids, template_names
-from tpi.errors import BadInput
 
 app = typer.Typer()
 templates = typer.Typer(help="Job files to start from.", no_args_is_help=True)
@@ -81,12 +80,8 @@ def gc(
 ) -> None:
     """Free the space of your old snapshots and caches, as the cluster does daily. No result is lost."""
     from tpi.jobs import client
-    from tpi.spec.values import seconds
 
-    try:
-        age = 0 if everything else seconds(older_than)
-    except ValueError as error:
-        raise BadInput(f"--older-than {older_than}: {error}") from None
+    age = 0 if everything else options.time("--older-than", older_than)
     freed = client.collect(cluster, age, terminal.TerminalReporter())
     if json:
         terminal.show_json([{"cluster": name, "freed": size} for name, size in freed.items()])

@@ -34,11 +34,18 @@ def resources(job: Job) -> str | None:
     return each if most == 1 else f"{least}{f' to {most}' * (most > least)} nodes, each with {each}"
 
 
+def teardown(job: Job) -> str:
+    return f"'{job['cluster']}' stops once nobody has a job left on it, and an operator's next command destroys it."
+
+
 def queued(job: Job) -> str:
     what = f"Queued {len(job['jobs'])} jobs" if "jobs" in job else "Queued"
     sent = f"Sent {amount(job['upload'])}. " * (not job["rerun_of"])
     holds = f"\nIt has no commands, so it holds these until it is canceled. See `tpi job exec {job['id']}`."
-    return f"{sent}{what} on '{job['cluster']}' for {resources(job)}.{holds * job['holds']}"
+    return (
+        f"{sent}{what} on '{job['cluster']}' for {resources(job)}.{holds * job['holds']}"
+        + f"\n{teardown(job)}" * bool(job["teardown"])
+    )
 
 
 def _values(job: Job) -> str:
@@ -105,6 +112,7 @@ def show(job: Job) -> None:
             "Started": local_time(job["started"]),
             "Ended": local_time(job["ended"]),
             "Time": _duration(job),
+            "Cost": text.dollars(job["cost"]) if "cost" in job else None,
             "Commands": job["commands"],
             "Attempts": list(map(_attempt, job["attempts"])) if len(job["attempts"]) > 1 else None,
             "Outputs": job["outputs"] and amount(job["outputs"]),

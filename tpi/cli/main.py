@@ -7,10 +7,26 @@ from typing import Annotated
 import typer
 
 from tpi import __version__
-from tpi.cli import catalog, cluster, job, job_history, job_inside, me, network, node, storage, terminal, workspace
+from tpi.cli import (
+    catalog,
+    cluster,
+    cost,
+    job,
+    job_history,
+    job_inside,
+    me,
+    network,
+    node,
+    plan,
+    storage,
+    terminal,
+    workspace,
+)
+from tpi.clusters import pending
 from tpi.errors import TpiError
 
 _ANYWHERE = ("--no-input", "--debug")
+_FINISH_TEARDOWNS = ("cluster", "job", "storage", "network", "cost", "apply")
 
 app = typer.Typer(
     help="A team's own GPU cloud, as code.",
@@ -22,6 +38,8 @@ app = typer.Typer(
 app.add_typer(workspace.app)
 app.add_typer(node.app)
 app.add_typer(catalog.app)
+app.add_typer(plan.app)
+app.add_typer(cost.app)
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(storage.app, name="storage")
 app.add_typer(network.app, name="network")
@@ -59,8 +77,20 @@ def hoist_switches(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    arguments = hoist_switches(sys.argv[1:])
     try:
-        app(hoist_switches(sys.argv[1:]), prog_name="tpi")
+        _run(arguments)
+    except SystemExit as ending:
+        command = next((word for word in arguments if word not in _ANYWHERE), None)
+        changes_nothing = {"--dry-run", "--no-apply", "--help", "-h"}.intersection(arguments)
+        if command in _FINISH_TEARDOWNS and ending.code not in (2, 130) and not changes_nothing:
+            pending.finish_all(terminal.say)
+        raise
+
+
+def _run(arguments: list[str]) -> None:
+    try:
+        app(arguments, prog_name="tpi")
     except Exception as error:
         if terminal.switches.debug:
             raise

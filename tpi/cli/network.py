@@ -40,7 +40,7 @@ def create(
 def list_networks(destroyed: options.Destroyed = False, json: Json = False) -> None:
     """List the workspace's networks, and what is in each."""
     from tpi import networks
-    from tpi.components.aws.billing import ADDRESS, NAT
+    from tpi.spec.prices import ADDRESS, NAT
 
     found = [n for n in networks.list_networks(Workspace.current()) if destroyed or n["status"] != networks.DESTROYED]
     if json:

@@ -68,6 +68,7 @@ def instance_types() -> list[str]:
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", hidden=True)]  # These commands always wait; `tp` has to be told to.
 ClusterId = Annotated[str, typer.Argument(metavar="CLUSTER", autocompletion=cluster_ids, show_default=False)]
+OneOrNone = Annotated[str | None, typer.Argument(metavar="[CLUSTER]", autocompletion=cluster_ids, show_default=False)]
 JobId = Annotated[str, typer.Argument(metavar="ID", autocompletion=job_ids, show_default=False)]
 StorageId = Annotated[str, typer.Argument(metavar="STORAGE", autocompletion=storage_ids, show_default=False)]
 NodeName = Annotated[str, typer.Argument(metavar="NODE", autocompletion=node_names, show_default=False)]
@@ -75,12 +76,23 @@ DisplayName = Annotated[str | None, typer.Option("--name", help="The display nam
 Protect = Annotated[bool, typer.Option("--deletion-protection", help="Refuse to destroy it.")]
 Protection = Annotated[str | None, typer.Option("--deletion-protection", metavar="true|false")]
 Region = Annotated[str | None, typer.Option("--region", help="An AWS region, such as us-east-1.")]
+NoApply = Annotated[bool, typer.Option("--no-apply", help="Only write the stack file, for a pull request.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the estimate.")]
 Destroyed = Annotated[bool, typer.Option("--all", "-a", help="Include what has been destroyed.")]
 
 
 def given(**values: Any) -> dict[str, Any]:
     """The options that were not left out."""
     return {key: value for key, value in values.items() if value is not None}
+
+
+def time(flag: str, text: str) -> int:
+    from tpi.durations import seconds
+
+    try:
+        return seconds(text)
+    except ValueError as error:
+        raise BadInput(f"{flag} {text}: {error}") from None
 
 
 def protection(text: str | None) -> bool | None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tpi import text
-from tpi.cli import job_view, options, terminal
+from tpi.cli import drafts, job_view, options, terminal
 from tpi.cli.options import Json, StorageId, Wait
 from tpi.errors import BadInput
 from tpi.workspace.folder import Workspace
@@ -63,13 +63,15 @@ def create(
     existing: Annotated[bool, typer.Option("--existing", help="The bucket exists, and tpi never deletes it.")] = False,
     read_only: Annotated[bool, typer.Option("--read-only")] = False,
     protect: options.Protect = False,
+    no_apply: options.NoApply = False,
+    dry_run: options.DryRun = False,
     wait: Wait = False,
     json: Json = False,
 ) -> None:
     """Write a storage stack's file, and bring it up."""
     from tpi.spec.hosts import split_host
     from tpi.storage import manage
-    from tpi.workspace import defaults
+    from tpi.workspace import defaults, updates
 
     if size and size_option:
         raise BadInput(f"The size is given twice: {size} and {size_option}. The id goes after --name.")
@@ -91,6 +93,11 @@ def create(
         nfs={"server": server.strip("[]"), "path": path} if nfs else None,
         s3=s3 or None,
     )
+    if no_apply or dry_run:
+        name = name or updates.made_up_id("s")
+        planned = {name: manage.plan(Workspace.current(), name, values)}
+        drafts.show(Workspace.current(), planned, new=True, write=not dry_run, json=json)
+        return
     _show(manage.create(Workspace.current(), name, values, terminal.say, confirm=terminal.confirm), json)
 
 
@@ -132,6 +139,8 @@ def edit(
     name: options.DisplayName = None,
     size: Size = None,
     protection: options.Protection = None,
+    no_apply: options.NoApply = False,
+    dry_run: options.DryRun = False,
     wait: Wait = False,
     json: Json = False,
 ) -> None:
@@ -139,6 +148,10 @@ def edit(
     from tpi.storage import manage
 
     values = options.given(name=name, size_gb=size, deletion_protection=options.protection(protection))
+    if no_apply or dry_run:
+        planned = {storage: manage.edited(Workspace.current(), storage, values)}
+        drafts.show(Workspace.current(), planned, new=False, write=not dry_run, json=json)
+        return
     _show(manage.edit(Workspace.current(), storage, values, terminal.say), json)
 
 

@@ -1,4 +1,4 @@
-"""`tpi setup | init | env | demo`."""
+"""`tpi setup | init | env | schema | demo`."""
 
 from functools import partial
 from pathlib import Path
@@ -39,9 +39,12 @@ def init(
     json: Json = False,
 ) -> None:
     """Make a workspace: the folder for your stack files, to keep in git."""
+    from tpi.workspace import scaffold
     from tpi.workspace.folder import Workspace
 
     workspace = Workspace.create(folder).remember()
+    for line in scaffold.write(workspace):
+        terminal.say(line)
     if backend:
         from tpi.workspace import sharing
 
@@ -67,6 +70,14 @@ def env(
         terminal.show_json(changes)
     else:
         typer.echo(shell.script(changes, fish=fish))
+
+
+@app.command()
+def schema(kind: Annotated[str, typer.Argument(metavar="stack|job|policy")]) -> None:
+    """Print the JSON Schema of a file, for editors and agents."""
+    from tpi.spec import schemas
+
+    terminal.show_json(schemas.of(kind))
 
 
 @app.command()

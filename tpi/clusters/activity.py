@@ -1,5 +1,6 @@
 """What a cluster is doing, for those who are about to stop or remove part of it."""
 
+import contextlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +15,7 @@ from tpi.spec.descriptor import Descriptor
 OVERRIDE = "TPI_DESTROY_BUSY_CLUSTER"
 MAY_START = "TPI_START_CLUSTER"  # Set to the id of a stopped cluster, this lets an update rent machines for it.
 FOR_UPDATE = "tpi:update"  # Slurm's reason for a node that tpi drained, and so may resume.
+BEHIND = "tpi:behind, until `tpi cluster start`"  # And for one that slept through an update.
 
 Job = dict[str, Any]
 
@@ -65,6 +67,24 @@ def refuse_if_in_use(cluster: Descriptor, mounts: list[dict[str, Any]], nodes: l
             raise TpiError(
                 f"storage: {mount['path']} is in use by {text.printable(text.some(users))}. It stays as it is."
             )
+
+
+def tell_protection(cluster: Descriptor, protected: bool) -> None:
+    """So that it refuses a teardown at once. If it cannot be told, it may stop, but the guard refuses the destroy."""
+    with contextlib.suppress(TpiError):
+        if is_on(cluster, cluster.login.name):
+            session.call(ssh.Route(cluster, keys.as_admin(cluster)).as_user("root"), "protect", protected=protected)
+
+
+def fill_archive(cluster: Descriptor) -> None:
+    """Raises unless every finished job of a running cluster that has an archive is in there."""
+    if cluster.archive and is_on(cluster, cluster.login.name):
+        try:
+            ask(cluster, "archive")
+        except TpiError as error:
+            raise TpiError(
+                f"Not all jobs of '{cluster.id}' could be saved to '{cluster.archive['id']}': {error}."
+            ) from None
 
 
 def holdings(cluster: Descriptor) -> str | None:

@@ -12,7 +12,7 @@ from tpi import networks, renting, text
 from tpi.clusters import manage, power, status
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.jobs.push import push
-from tpi.workspace import updates
+from tpi.workspace import policy, updates
 from tpi.workspace.folder import Workspace
 from tpi.workspace.updates import Confirm, Say
 
@@ -62,6 +62,7 @@ def create(
         raise BadInput("--count: a machine can be in only one `ssh` cluster.")
     up = {c["id"]: c for c in status.list_clusters(workspace) if c["status"] in (status.RUNNING, status.STOPPED)}
     new = [name for name in ids if name not in up]
+    policy.enforce(workspace, dict.fromkeys(new, max(specs, key=lambda spec: spec.price() or 0)))
     if new and (network := renting.agree_to_clusters(workspace, new, specs, confirm or say)):
         networks.bring_up(workspace, network, say)
     say(f"Creating {text.some(new) or 'nothing new'}. To resume: --name {prefix}")

@@ -13,7 +13,7 @@ from tpi.spec.cluster import ClusterSpec, attachment
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.stack_file import CLUSTER, StackFile
 from tpi.storage.status import require_ready
-from tpi.workspace import stacks, updates
+from tpi.workspace import policy, stacks, updates
 from tpi.workspace.folder import Workspace
 from tpi.workspace.updates import Say
 
@@ -22,12 +22,17 @@ LOOK_EVERY = 3
 Change = Callable[[StackFile], dict[str, Any]]  # Gives the keys to set, from the file as it is once locked.
 
 
-def _edited(workspace: Workspace, cluster_id: str, change: Change) -> tuple[StackFile, ClusterSpec]:
-    stack, file = status.find_stack(workspace, cluster_id), StackFile(workspace.stack_file(cluster_id))
+def edited(
+    workspace: Workspace, cluster_id: str, change: Change, *, as_a_draft: bool = False
+) -> tuple[StackFile, ClusterSpec]:
+    """A draft goes by the file alone, since whoever writes a pull request may have no access to the state."""
+    stack = stacks.find(workspace, cluster_id, "cluster", {} if as_a_draft else None)
+    file = StackFile(workspace.stack_file(cluster_id))
     if not file.has(CLUSTER):
         raise TpiError(f"{file.path} is missing, or has no {CLUSTER}.")
     values = change(file)
-    if values.get("nodes") == 1 and stack.output(stacks.IDENTITY).get("jumphost") and "ssh" not in file.table(CLUSTER):
+    had_jumphost = str(file.table(CLUSTER).get("nodes", 1)) != "1" if as_a_draft else stack.identity.get("jumphost")
+    if values.get("nodes") == 1 and had_jumphost and "ssh" not in file.table(CLUSTER):
         values["jumphost"] = True
     file.update(CLUSTER, values)
     spec = file.cluster()
@@ -39,15 +44,16 @@ def change(
     workspace: Workspace, cluster_id: str, how: Change, say: Say, *, wait: bool = False, starting: bool = False
 ) -> status.Cluster:
     """With `wait`, nodes that the edit disturbs are drained and waited for. Without, busy ones refuse it or lag."""
-    spec = _edited(workspace, cluster_id, how)[1]
+    spec = edited(workspace, cluster_id, how)[1]
     cluster = (stack := status.find_stack(workspace, cluster_id)).descriptor()
-    if cluster and spec.aws and spec.price() != cluster.price_per_hour:
-        say(renting.cluster_cost(spec))
+    policy.enforce(workspace, {cluster_id: spec} if cluster else {})
+    if cluster and spec.price() != cluster.price_per_hour:
+        say(renting.cost(spec))
     room = _room_for(cluster, stack.identity["nodes"], spec, say) if wait and cluster else contextlib.nullcontext()
     with room, updates.exclusive(workspace, cluster_id):
         variables = {activity.MAY_START: cluster_id} if starting else {}
         try:
-            updates.apply(workspace, cluster_id, _edited(workspace, cluster_id, how)[0], say, variables)
+            updates.apply(workspace, cluster_id, edited(workspace, cluster_id, how)[0], say, variables)
         except TpiError as error:
             raise type(error)(f"{error}{renting.still_billing(stack)}") from None
     while wait and cluster and (behind := _busy_behind(workspace, cluster)):
@@ -124,7 +130,7 @@ def _with_storage(file: StackFile, storage_id: str, entry: str | None) -> dict[s
 def attach(
     workspace: Workspace, cluster_id: str, storage_id: str, say: Say, *, read_only: bool = False
 ) -> status.Cluster:
-    spec = _edited(workspace, cluster_id, lambda _: {})[1]
+    spec = edited(workspace, cluster_id, lambda _: {})[1]
     require_ready(workspace, storage_id).require_reachable_from(
         spec.provider, spec.aws.network_id if spec.aws else None
     )
@@ -134,8 +140,9 @@ def attach(
 
 
 def detach(workspace: Workspace, cluster_id: str, storage_id: str, say: Say) -> status.Cluster:
-    listed = list(_edited(workspace, cluster_id, lambda _: {})[1].attachments())
+    listed = list((spec := edited(workspace, cluster_id, lambda _: {})[1]).attachments())
     held = status.find_stack(workspace, cluster_id).outputs(stacks.ATTACHMENT)
-    if storage_id not in (attached := listed + [each["mount"]["id"] for each in held]):
+    mounted = [each["mount"]["id"] for each in held if each["mount"]["id"] != spec.archive]
+    if storage_id not in (attached := listed + mounted):
         raise NotFound(f"'{storage_id}' is not attached to '{cluster_id}'.{text.suggest(storage_id, attached)}")
     return change(workspace, cluster_id, lambda file: _with_storage(file, storage_id, None), say)

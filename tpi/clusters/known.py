@@ -6,8 +6,10 @@ tpi's provider writes it during any `pulumi up` on this machine. When it misses,
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tpi import paths, text
 from tpi.errors import BadInput, NotFound, TpiError
@@ -15,6 +17,9 @@ from tpi.files import write_if_changed
 from tpi.spec import names
 from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
+
+if TYPE_CHECKING:
+    from tpi.workspace.stacks import Stack
 
 
 def _folder(workspace: Workspace | None) -> Path:
@@ -36,6 +41,36 @@ def _load(files: Iterable[Path]) -> list[Descriptor]:
 
 def save(cluster: Descriptor, workspace: Workspace | None) -> None:
     write_if_changed(_folder(workspace) / f"{cluster.uuid}.json", json.dumps(cluster.to_json()))
+    if cluster.archive and "connected_as" not in cluster.site:
+        write_if_changed(_archives(workspace) / f"{cluster.archive['uuid']}.json", json.dumps(cluster.archive))
+
+
+def _archives(workspace: Workspace | None) -> Path:
+    return _folder(workspace).with_name("archives")
+
+
+def archives(workspace: Workspace) -> list[dict[str, Any]]:
+    """The buckets that clusters have archived to, which outlive them."""
+    files = {path.name: path for each in (None, workspace) for path in _archives(each).glob("[!.]*.json")}
+    return [json.loads(files[name].read_bytes()) for name in sorted(files)]
+
+
+def forget_archive(uuid: str) -> None:
+    for path in (*paths.home().glob(f"workspaces/*/archives/{uuid}.json"), _archives(None) / f"{uuid}.json"):
+        path.unlink(missing_ok=True)
+
+
+def _find_archives(workspace: Workspace, found: "dict[str, Stack]") -> None:
+    """Those of clusters that had gone before this person ever saw them: tpi's own, and any that a stack file names."""
+    files = (workspace.stack_file(name).read_bytes() for name in workspace.stack_ids())
+    named = {name.decode() for file in files for name in re.findall(rb"""\barchive["']?:\s*["']?([\w-]+)""", file)}
+    buckets = [storage for stack in found.values() if (storage := stack.storage()) and storage.type == "object"]
+    for bucket in buckets:
+        if bucket.id in named or bucket.id in ("archive", f"archive-{bucket.site['region']}"):
+            write_if_changed(_archives(workspace) / f"{bucket.uuid}.json", json.dumps(bucket.as_mount(False)))
+    for path in _archives(workspace).glob("[!.]*.json"):
+        if path.stem not in [bucket.uuid for bucket in buckets]:
+            path.unlink(missing_ok=True)
 
 
 def forget(uuid: str) -> None:
@@ -71,7 +106,9 @@ def refreshed(workspace: Workspace) -> list[Descriptor]:
             if (latest := fetch(cluster)).uuid == cluster.uuid:
                 save(latest, None)
     with contextlib.suppress(TpiError):  # Job commands go on without Pulumi or the backend's credentials.
-        replace(workspace, [found for stack in stacks.read(workspace).values() if (found := stack.descriptor())])
+        deployed = stacks.read(workspace)
+        replace(workspace, [found for stack in deployed.values() if (found := stack.descriptor())])
+        _find_archives(workspace, deployed)
     return cached(workspace)
 
 

@@ -4,22 +4,28 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tpi import networks, renting
-from tpi.clusters import activity, known, status
+from tpi.clusters import activity, known, readings, status, words
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError, protected
 from tpi.remote import keys
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.descriptor import Descriptor
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import CLUSTER, StackFile
 from tpi.storage.status import require_ready
 from tpi.tools import pulumi
-from tpi.workspace import defaults, stacks, updates
+from tpi.workspace import applied, defaults, passing, policy, stacks, updates
 from tpi.workspace.folder import Workspace
 from tpi.workspace.updates import Confirm, Say
 
 
-def plan(workspace: Workspace, cluster_id: str, values: dict[str, Any]) -> tuple[StackFile, ClusterSpec]:
-    """The stack file, not yet saved, with `values` set. The workspace's defaults fill in a new one."""
+def plan(
+    workspace: Workspace, cluster_id: str, values: dict[str, Any], *, as_a_draft: bool = False
+) -> tuple[StackFile, ClusterSpec]:
+    """The stack file, not yet saved, with `values` set. The workspace's defaults fill in a new one.
+
+    A draft is held neither to the policy nor to what is up.
+    """
     names.check_id(cluster_id, workspace.cluster_ids())
     workspace.require_free(cluster_id, "cluster")
     file = StackFile(workspace.stack_file(cluster_id))
@@ -34,7 +40,9 @@ def plan(workspace: Workspace, cluster_id: str, values: dict[str, Any]) -> tuple
     if merged.get("provider") != "local" and not merged.get("admins"):
         merged["admins"] = [key.public for key in keys.held()[:1]]
     spec = validate(ClusterSpec, merged, str(file.path) if before else "tpi cluster create")
-    for storage in spec.attachments():
+    if not as_a_draft:
+        policy.enforce(workspace, {cluster_id: spec})
+    for storage in () if as_a_draft else spec.needs():
         require_ready(workspace, storage).require_reachable_from(
             spec.provider, spec.aws.network_id if spec.aws else None
         )
@@ -69,7 +77,7 @@ def create(
             file.save()
             workers = len(spec.workers(cluster_id))
             say(f"Creating '{cluster_id}': {workers} x {spec.instance_type}{' and a jumphost' * spec.has_jumphost}.")
-            say(f"{renting.cluster_cost(spec)}\n" * (not spec.aws) + f"{cluster_id}: {status.PENDING}")
+            say(f"{cluster_id}: {status.PENDING}")
             try:
                 updates.up(workspace, cluster_id, say)
                 break
@@ -106,13 +114,24 @@ def assess(stack: stacks.Stack) -> Loss:
     override = {activity.OVERRIDE: cluster.uuid}
     try:
         if not activity.is_on(cluster):
+            if words.awaits_destroy(words.read(cluster)):
+                return Loss([], {})
             return Loss([f"'{cluster.id}' is stopped, so tpi cannot say which homes and outputs it holds."], {})
-        jobs, holdings = activity.jobs(cluster), activity.holdings(cluster)
+        jobs, unsaved = activity.jobs(cluster), _fill_archive(cluster)
+        holdings = activity.holdings(cluster)
     except TpiError as error:
         return Loss([f"Cannot tell whether '{cluster.id}' is running jobs. {error}"], override)
     warnings = [f"'{cluster.id}' has {activity.summary(jobs)}."] * bool(jobs)
     warnings += [f"On '{cluster.id}', and nowhere else unless pulled: {holdings}."] * bool(holdings)
-    return Loss(warnings, override if jobs else {})
+    return Loss(warnings + unsaved, override if jobs or unsaved else {})
+
+
+def _fill_archive(cluster: Descriptor) -> list[str]:
+    try:
+        activity.fill_archive(cluster)
+    except TpiError as error:
+        return [str(error)]
+    return []
 
 
 def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> status.Cluster:
@@ -123,7 +142,9 @@ def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -
         return status.describe(workspace, stack)
     loss = assess(stack)
     pulumi.require()
-    stays = " Its storage stays." * bool(stack.outputs(stacks.ATTACHMENT))
+    stays = " Its storage stays." * bool(stack.identity.get("mounts"))
+    if (cluster := stack.descriptor()) and cluster.archive:
+        stays += f" The jobs that '{cluster.archive['id']}' has stay there."
     confirm(
         "\n".join([*loss.warnings, f"Destroy '{cluster_id}', with all homes, jobs and outputs that are on it?{stays}"])
     )
@@ -131,15 +152,20 @@ def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -
 
 
 def destroy_agreed(workspace: Workspace, stack: stacks.Stack, loss: Loss, say: Say) -> status.Cluster:
+    cluster, deployed = stack.descriptor(), applied.of(stack)
     with updates.exclusive(workspace, stack.name):
+        if cluster and loss.variables:  # Otherwise the guard does this.
+            readings.save_before_destroy(cluster, workspace)
         try:
             updates.destroy(workspace, stack.name, say, loss.variables)
         except TpiError as error:
             raise TpiError(f"{error}{renting.still_billing(stack)}") from None
-    if cluster := stack.descriptor():
+    if cluster:
         known.forget(cluster.uuid)
-    say(
-        f"{stack.name}: {status.DESTROYED}. Its file stays: `tpi cluster create --name {stack.name}` makes it anew."
-        + renting.still_billing(stack, destroyed=True)
-    )
-    return status.describe(workspace, stacks.read(workspace, stack.name)[stack.name])
+    shown = status.describe(workspace, stacks.read(workspace, stack.name)[stack.name])
+    stays = f" Its file stays: `tpi cluster create --name {stack.name}` makes it anew."
+    if deployed and isinstance(deployed.spec, ClusterSpec) and deployed.spec.for_job:
+        passing.remove(workspace, stack.name)
+        stays = ""
+    say(f"{stack.name}: {status.DESTROYED}.{stays}{renting.still_billing(stack, destroyed=True)}")
+    return shown

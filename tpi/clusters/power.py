@@ -2,12 +2,15 @@
 
 import contextlib
 import time
+from typing import Any
 
 from tpi import renting, text
-from tpi.clusters import activity, edits, status
+from tpi.clusters import activity, edits, known, readings, status, words
 from tpi.components import backings, machines
+from tpi.components.local import waker
 from tpi.errors import TpiError, Unreachable
-from tpi.remote import ssh
+from tpi.node.usage import Reading
+from tpi.remote import keys, session, ssh
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.stored import Storage
 from tpi.workspace import updates
@@ -15,6 +18,7 @@ from tpi.workspace.folder import Workspace
 from tpi.workspace.updates import Confirm, Say
 
 BACK_WITHIN = 900
+_NUDGE_EVERY = 4
 
 
 def _running(jobs: list[activity.Job]) -> list[activity.Job]:
@@ -47,15 +51,42 @@ def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say
             with contextlib.suppress(*[Unreachable] * may_cancel):
                 _end_jobs(cluster, may_cancel, say)
         provider.stop([name for name in on if name != cluster.login.name])
+        reading = _before_the_last_node(workspace, cluster, say) if cluster.login.name in on else None
+        read_at = time.time()
         provider.stop([name for name in on if name == cluster.login.name])
+        if reading:
+            readings.close(reading, workspace, read_at)
     ssh.close_sockets(cluster.uuid)
     say(f"{cluster.id}: {status.STOPPED}{renting.still_billing(status.find_stack(workspace, cluster.id))}")
     return status.info(workspace, cluster.id)
 
 
+def _before_the_last_node(workspace: Workspace, cluster: Descriptor, say: Say) -> Reading | None:
+    try:
+        activity.fill_archive(cluster)
+    except TpiError as error:
+        say(f"warning: {error} They stay on its disk.")
+    return readings.save_latest(cluster, workspace)
+
+
+def stop_after(cluster_id: str, seconds: float | None) -> dict[str, Any]:
+    """Have a cluster stop itself, whatever becomes of this machine. None withdraws that, and any teardown."""
+    cluster = known.by_id(cluster_id)
+    if why := cluster.spending.get("unstoppable"):
+        raise TpiError(f"'{cluster_id}' cannot stop itself: {why}.")
+    person = keys.as_person(cluster)
+    if not (admin := keys.is_admin(cluster)) and not cluster.users.get(person.user, {}).get("sudo"):
+        raise TpiError(
+            "Stopping a cluster ends other people's jobs, so it takes an admin's key, or an account with sudo."
+        )
+    route = ssh.Route(cluster, keys.as_admin(cluster) if admin else person).as_user("root")
+    return dict(session.call(route, "order-stop", after=seconds, user=person.user)["orders"])
+
+
 def _end_jobs(cluster: Descriptor, may_cancel: bool, say: Say) -> None:
     """Slurm's controller forgets that scheduling was off when it starts again."""
     activity.ask(cluster, "scheduling", enabled=False)
+    activity.ask(cluster, "order-stop", after=None)  # Or a teardown would take the cluster as it next starts.
     try:
         if jobs := _running(activity.jobs(cluster)):
             if not may_cancel:
@@ -75,7 +106,9 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> status.Cluster:
         running = provider.running(names)
         if missing := [name for name in names if name not in running]:
             raise TpiError(f"{text.some(missing)} no longer exists. `tpi cluster replace {missing[0]}` makes it again.")
-        for mount in (mount for mount in cluster.mounts if mount["backing"] == "server"):
+        if not running[cluster.login.name]:
+            words.require_budget(cluster, words.read(cluster))
+        for mount in (mount for mount in (*cluster.mounts, cluster.archive) if mount and mount["backing"] == "server"):
             with contextlib.suppress(TpiError):  # Storage that was detached while the cluster slept may be gone.
                 backings.of(Storage.from_json(mount)).attach(cluster.uuid, cluster.site)
         if off := [name for name in names if not running[name]]:
@@ -87,7 +120,9 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> status.Cluster:
             say("Applying what changed while it was stopped.")
             updates.up(workspace, cluster_id, say)
             cluster = status.require_up(workspace, cluster_id)
-        await_workers(cluster, [node.name for node in cluster.workers])
+        orders = await_workers(cluster, [node.name for node in cluster.workers])
+        if off and (protected := status.find_stack(workspace, cluster_id).is_protected) != orders["protected"]:
+            activity.tell_protection(cluster, protected)
         if cluster.login.name not in off:  # A stop may have been killed halfway.
             activity.ask(cluster, "scheduling", enabled=True)
     shown = status.info(workspace, cluster_id)
@@ -95,16 +130,22 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> status.Cluster:
     return shown
 
 
-def await_workers(cluster: Descriptor, nodes: list[str]) -> None:
-    """Until slurmd runs on each, and the controller knows it."""
+def await_workers(cluster: Descriptor, nodes: list[str]) -> dict[str, Any]:
+    """Until slurmd runs on each, and the controller knows it. Gives the cluster's standing orders."""
+    waker.ensure(cluster)
     started, waiting = time.monotonic(), list(nodes)
+    nudged = started
     while True:
         try:
             while waiting and activity.ask(cluster, "worker-ready", on=waiting[0])["ready"]:
                 waiting.pop(0)
-            states = {} if waiting else activity.ask(cluster, "nodes")["nodes"]
-            if not (late := waiting or [node for node in nodes if status.has_failed(states[node])]):
-                return
+            states = (reply := {} if waiting else activity.ask(cluster, "nodes")).get("nodes", {})
+            if not (late := waiting or [n for n in nodes if status.has_failed(states[n]) or states[n].get("asleep")]):
+                return dict(reply["orders"])
+            if time.monotonic() > nudged + _NUDGE_EVERY:  # Slurm does not hear a node that it is still powering down.
+                nudged = time.monotonic()
+                for node in (node for node in late if states.get(node, {}).get("asleep")):
+                    activity.ask(cluster, "worker-ready", on=node, register=True)
             trouble = f"Slurm does not see {text.some(late)}."
         except TpiError as error:
             trouble = str(error)

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tpi import text
-from tpi.clusters import known
+from tpi.clusters import known, pending, words
 from tpi.components.machines import Census
 from tpi.errors import NoCredentials, NotFound, TpiError
+from tpi.node.status import timestamp
 from tpi.remote import keys, session, ssh
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.descriptor import Descriptor
@@ -65,6 +66,18 @@ def info(workspace: Workspace, cluster_id: str) -> Cluster:
     return shown
 
 
+def _spending(spending: dict[str, Any], archive: Any) -> Cluster:
+    settings = {key: spending.get(key) for key in ("idle_stop", "gpu_idle_limit", "budget")}
+    return {
+        **settings,
+        "archive": archive,
+        "stops_at": None,
+        "teardown_after": [],
+        "stopped_itself": None,
+        "still_billing": None,
+    }
+
+
 def _from_descriptor(cluster: Descriptor) -> Cluster:
     return {
         "provider": cluster.provider,
@@ -72,6 +85,7 @@ def _from_descriptor(cluster: Descriptor) -> Cluster:
         "workers": len(cluster.workers),
         "placeholder_gpus": cluster.placeholder_gpus,
         "price_per_hour": cluster.price_per_hour,
+        **_spending(cluster.spending, cluster.archive and cluster.archive["id"]),
         "users": sorted(cluster.users),
         "storage": [{"id": m["id"], "mount": m["path"], "read_only": m["read_only"]} for m in cluster.mounts],
         "nodes": [vars(node) for node in cluster.nodes],
@@ -87,6 +101,7 @@ def _from_spec(cluster_id: str, spec: ClusterSpec | None) -> Cluster:
         "workers": spec and len(spec.workers(cluster_id)),
         "placeholder_gpus": local,
         "price_per_hour": spec.price() if spec else None,
+        **_spending(spec.spending() if spec else {}, spec.archive if spec else None),
         "users": sorted(spec.users if spec else ()),
         "storage": [{"id": storage, "mount": None, "read_only": read_only} for storage, read_only in attached.items()],
         "nodes": [{"name": name} for name in spec.node_names(cluster_id)] if spec else [],
@@ -129,7 +144,15 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
             problems.append(str(error))
         except TpiError as error:
             problems.append(str(error))
-    status, reason = decide(stack, names, running)
+    status, reason = decide(stack, names, running, sleeps=bool(cluster and cluster.sleeps))
+    # Reading takes a moment for each cluster, so a list spares itself those that were only ever ordered to stop.
+    worth_asking = cluster and (not census or cluster.archive or cluster.spending)
+    if cluster and worth_asking and status == STOPPED and (said := words.read(cluster)):
+        reason, shown["stopped_itself"] = words.explain(cluster, said), said
+        if said["why"] == "teardown":
+            shown["still_billing"] = _still_billing(stack)
+        if words.awaits_destroy(said):
+            pending.watch(cluster, workspace)
 
     def node_status(name: str) -> str:
         if not stack.is_whole or (stack.updating and status == CONFIGURING):
@@ -149,7 +172,17 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
     }
 
 
-def decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None) -> tuple[str, str | None]:
+def _still_billing(stack: Stack) -> list[str]:
+    from tpi import renting
+
+    if lines := renting.still_billing(stack).strip().splitlines():
+        return [line.strip() for line in lines[1:] or lines]
+    return ["nothing: its stopped containers and its volume only take room on this machine"]
+
+
+def decide(
+    stack: Stack, nodes: list[str], running: dict[str, bool] | None, sleeps: bool = False
+) -> tuple[str, str | None]:
     """The status and the reason for it."""
     if unfinished := stacks.phase(stack, stacks.IDENTITY):
         return unfinished
@@ -162,7 +195,7 @@ def decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None) -> t
     stopped = [name for name in nodes if not running[name]]
     if len(stopped) == len(nodes):
         return STOPPED, None
-    if stopped:
+    if stopped and not (sleeps and running[nodes[0]]):
         return FAILED, f"{text.some(stopped)} is not running. `tpi cluster start {stack.name}` starts it"
     if any(item.get("initErrors") for item in stack.resources):
         return FAILED, "the last update failed. `pulumi up` tries again"
@@ -183,6 +216,8 @@ def is_behind(stack: Stack) -> bool:
 
 def has_failed(state: dict[str, Any]) -> bool:
     """Of a node as Slurm sees it."""
+    if state.get("asleep") or state.get("waking"):
+        return False
     return not state["responding"] or state["state"] in ("down", "fail", "failing", "inval", "unknown")
 
 
@@ -191,15 +226,20 @@ def _add_slurms_view(shown: Cluster, cluster: Descriptor | None) -> None:
     if not cluster or shown["nodes"][0]["status"] != RUNNING or not keys.opens(keys.held(), cluster):
         return
     try:
-        states, trouble = session.call(ssh.Route(cluster, keys.as_person(cluster)), "nodes")["nodes"], None
+        reply, trouble = session.call(ssh.Route(cluster, keys.as_person(cluster)), "nodes"), None
+        states, orders = reply["nodes"], reply["orders"]
+        shown["stops_at"] = timestamp(orders["stop"] and orders["stop"]["at"])
+        shown["teardown_after"] = list(dict.fromkeys(order["job"] for order in orders["teardown"]))
     except TpiError as error:
         states, trouble = {}, str(error).partition(" See whether")[0].rstrip(".")
         shown["nodes"][0]["status"] = FAILED
     for node in shown["nodes"]:
         if state := states.get(node["name"]):
             node["slurm"] = state
-            if node["status"] == RUNNING and has_failed(state):
+            if (node["status"] == RUNNING or cluster.sleeps) and has_failed(state):
                 node["status"] = FAILED
+            elif state["asleep"] and not shown["stack_file"]:
+                node["status"] = STOPPED
     if shown["status"] == RUNNING and (failed := [n["name"] for n in shown["nodes"] if n["status"] == FAILED]):
         cause = trouble or f"Slurm has lost {text.some(failed)}"
         shown |= {"status": FAILED, "reason": "; ".join(filter(None, [cause, shown["reason"]]))}

@@ -1,11 +1,10 @@
 """Finding a job's cluster, and the simple requests about jobs."""
 
-import os
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from tpi.clusters import known
-from tpi.errors import BadInput, NotFound, NotYours, TpiError
+from tpi.errors import BadInput, NotFound, NotYours, TpiError, Unreachable
 from tpi.jobs import index
 from tpi.jobs.report import Reporter
 from tpi.node.records import CANCELING, DEFAULT_GRACE, FINAL, PENDING, RUNNING, is_sweep
@@ -19,6 +18,10 @@ Job = dict[str, Any]
 
 
 def route_to(cluster: Descriptor) -> ssh.Route:
+    if "archived_for" in cluster.site:
+        from tpi.jobs import archives
+
+        return archives.Route(cluster)
     return ssh.Route(cluster, keys.as_person(cluster))
 
 
@@ -29,7 +32,7 @@ def _with_any_right(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
         return action(route)
     except NotYours as refusal:
         if not cluster.users.get(route.user, {}).get("sudo"):
-            if not keys.among(keys.held(), cluster.admins) or os.environ.get("TPI_USER"):
+            if not keys.is_admin(cluster):
                 raise
             route = ssh.Route(cluster, keys.as_admin(cluster))
         return action(route.as_user(refusal.owner))
@@ -39,9 +42,9 @@ def connected(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
     """Run `action`; if that fails and someone else has changed the cluster since it was cached, run it again."""
     try:
         return _with_any_right(cluster, action)
-    except (BadInput, NotFound, NotYours):
-        raise
-    except TpiError:
+    except TpiError as error:
+        if isinstance(error, BadInput | NotFound | NotYours) or "archived_for" in cluster.site:
+            raise
         latest = next((found for found in known.refreshed(Workspace.current()) if found.uuid == cluster.uuid), None)
         if known.by_uuid(cluster.uuid) is None:
             raise NotFound(f"Cluster '{cluster.id}' has been destroyed. See `tpi cluster list`.") from None
@@ -50,16 +53,59 @@ def connected(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
     return _with_any_right(latest, action)
 
 
+def about(job: str, action: Callable[[ssh.Route], T]) -> T:
+    """Run `action` on a job's cluster, or on its archive if the cluster is off or goes meanwhile."""
+    cluster = cluster_of(job)
+    try:
+        return connected(cluster, action)
+    except (Unreachable, NotFound) as error:
+        if (
+            not cluster.archive
+            or "archived_for" in cluster.site
+            or (isinstance(error, NotFound) and known.by_uuid(cluster.uuid))
+        ):
+            raise
+        return connected(_archived(job, cluster, error), action)
+
+
+def _archived(job: str, cluster: Descriptor, error: TpiError) -> Descriptor:
+    from tpi.clusters import pending, words
+    from tpi.jobs import archives
+
+    workspace, troubles = Workspace.current(), list[str]()
+    if said := {} if "connected_as" in cluster.site else words.read(cluster):
+        error = Unreachable(f"'{cluster.id}' is stopped: {words.explain(cluster, said)}.")
+        if words.awaits_destroy(said):
+            pending.watch(cluster, workspace)
+    if found := archives.find(workspace, job, troubles, cluster.uuid):
+        return found
+    readable = bool(known.archives(workspace))
+    lacking = (
+        f"Its archive does not have job {job}."
+        if readable
+        else "An operator can pull its finished jobs from its archive."
+    )
+    raise type(error)("\n".join([str(error), *(troubles or [lacking])]))
+
+
+def _calling(verb: str, request: dict[str, Any]) -> Callable[[ssh.Route], dict[str, Any]]:
+    return lambda route: session.retrying(lambda: session.call(route, verb, **request), 2)
+
+
 def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
-    return connected(cluster, lambda route: session.retrying(lambda: session.call(route, verb, **request), 2))
+    return connected(cluster, _calling(verb, request))
+
+
+def ask_about(job: str, verb: str, **request: Any) -> dict[str, Any]:
+    return about(job, _calling(verb, {"id": job, **request}))
 
 
 def cluster_of(job: str) -> Descriptor:
     pushed = index.find(job)
     if pushed and (cluster := known.by_uuid(pushed.uuid)):
         return cluster
-    clusters, troubles = known.refreshed(Workspace.current()), []
-    for cluster in (cluster for cluster in clusters if not pushed or cluster.uuid == pushed.uuid):
+    workspace, troubles = Workspace.current(), list[str]()
+    for cluster in (cluster for cluster in known.refreshed(workspace) if not pushed or cluster.uuid == pushed.uuid):
         try:
             ask(cluster, "info", id=job)
         except NotFound:
@@ -67,16 +113,21 @@ def cluster_of(job: str) -> Descriptor:
         except NotYours:
             raise
         except TpiError as error:
-            troubles.append(f"\n{error}")
+            troubles.append(str(error))
         else:
             return cluster
+    if known.archives(workspace):
+        from tpi.jobs import archives
+
+        if archived := archives.find(workspace, job, troubles, pushed.uuid if pushed else None):
+            return archived
     if pushed and not troubles:
         raise NotFound(f"Job {job} was pushed to cluster '{pushed.cluster}', which has since been destroyed.")
-    raise NotFound(f"No cluster has a job {job} of yours. See `tpi job list`.{''.join(troubles)}")
+    raise NotFound("\n".join([f"No cluster has a job {job} of yours. See `tpi job list`.", *troubles]))
 
 
 def info(job: str) -> Job:
-    found: Job = ask(cluster_of(job), "info", id=job)["job"]
+    found: Job = ask_about(job, "info", cost=True)["job"]
     return found
 
 
@@ -94,17 +145,37 @@ def list_jobs(
     wanted = {_status_named(name) for name in statuses}
     if sweep and not is_sweep(sweep):
         raise BadInput(f"'{sweep}' is not a sweep's id, which looks like s-4k7q2m9xw3ab.")
-    replies = _ask_each(cluster_id, reporter, "list", everyone=everyone or bool(user))
     jobs = [
         job
-        for reply in replies.values()
-        for job in reply["jobs"]
+        for job in _all_jobs(cluster_id, reporter or Reporter(), everyone or bool(user))
         if set(tags) <= set(job["tags"])
         and (not wanted or job["status"] in wanted)
         and user in (None, job["user"])
         and sweep in (None, (job["sweep"] or {}).get("id"))
     ]
     return sorted(jobs, key=lambda job: job["created"] or "", reverse=True)
+
+
+def _all_jobs(cluster_id: str | None, reporter: Reporter, everyone: bool) -> list[Job]:
+    """Of the clusters that answer, and from the archives for the rest."""
+    workspace, failure = Workspace.current(), None
+    try:
+        replies = _ask_each(cluster_id, reporter, "list", everyone=everyone)
+    except TpiError as error:
+        replies, failure = {}, error
+    jobs, troubles = [job for reply in replies.values() for job in reply["jobs"]], list[str]()
+    answered = {cluster.uuid for cluster in known.cached(workspace) if cluster.id in replies}
+    if known.archives(workspace):
+        from tpi.jobs import archives
+
+        for shelf in archives.shelves(workspace, troubles, skipped=answered):
+            if cluster_id in (None, shelf.cluster.id):
+                jobs += shelf.listing(everyone)
+    if failure and not jobs:
+        raise type(failure)("\n".join([str(failure), *troubles]))
+    for message in [str(failure)] * isinstance(failure, Unreachable) + troubles:
+        reporter.warn(message)
+    return jobs
 
 
 def _status_named(name: str) -> str:
@@ -138,21 +209,21 @@ def _ask_each(cluster_id: str | None, reporter: Reporter | None, verb: str, **re
         except TpiError as error:
             errors.append(str(error))
     if errors and len(errors) == len(clusters):
-        raise TpiError("\n".join(errors))
+        raise Unreachable("\n".join(errors))
     for message in errors:
         (reporter or Reporter()).warn(message)
     return replies
 
 
-def cancel(job: str, grace: float = DEFAULT_GRACE) -> tuple[Job, bool]:
+def cancel(job: str, grace: float = DEFAULT_GRACE, *, teardown: bool = False) -> tuple[Job, bool]:
     """Ask a job to stop within `grace` seconds. Gives the job, and whether it had not ended already."""
-    reply = ask(cluster_of(job), "cancel", id=job, grace=grace)
+    reply = ask_about(job, "cancel", grace=grace, teardown=teardown)
     return reply["job"], not reply.get("already_ended")
 
 
 def delete(job: str) -> Job:
     """Remove a finished job's record, log and outputs from its cluster."""
-    deleted: Job = ask(cluster_of(job), "delete", id=job)["job"]
+    deleted: Job = ask_about(job, "delete")["job"]
     for gone in (deleted, *deleted.get("jobs", ())):
         index.forget(gone["id"])
     return deleted

@@ -3,7 +3,7 @@
 import difflib
 from typing import Any
 
-from tpi.jobs.client import ask, cluster_of, connected
+from tpi.jobs.client import about, ask_about
 from tpi.jobs.history import spec_of
 from tpi.jobs.target import Entry
 from tpi.remote import session, ssh
@@ -15,10 +15,9 @@ def diff(first: str, second: str) -> dict[str, Any]:
     """A file's `patch` is None if it is large or not text."""
     settings = [_flattened(spec_of(job).model_dump()) for job in (first, second)]
     old, new = (
-        {entry["path"]: entry for entry in ask(cluster_of(job), "source", id=job, paths=[])["entries"]}
-        for job in (first, second)
+        {entry["path"]: entry for entry in ask_about(job, "source", paths=[])["entries"]} for job in (first, second)
     )
-    paths = [path for path in sorted(old.keys() | new.keys()) if old.get(path) != new.get(path)]
+    paths = [path for path in sorted(old.keys() | new.keys()) if _identity(old.get(path)) != _identity(new.get(path))]
     before, after = (
         _contents(job, [entries[path] for path in paths if path in entries])
         for job, entries in ((first, old), (second, new))
@@ -39,6 +38,11 @@ def diff(first: str, second: str) -> dict[str, Any]:
             for path in paths
         ],
     }
+
+
+def _identity(entry: Entry | None) -> Entry | None:
+    """Less where it is kept."""
+    return entry and entry | {"from": None}
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -67,7 +71,7 @@ def _contents(job: str, entries: list[Entry]) -> dict[str, bytes | None]:
         return found
 
     others = {e["path"]: f"symlink to {e['link']}\n".encode(errors="replace") if "link" in e else None for e in entries}
-    return others | (connected(cluster_of(job), fetch) if files else {})
+    return others | (about(job, fetch) if files else {})
 
 
 def _patch(path: str, old: bytes | None, new: bytes | None, had: bool, has: bool) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tpi.errors import BadInput, Unreachable
 from tpi.jobs import index
-from tpi.jobs.client import Job, ask, cluster_of, route_to
+from tpi.jobs.client import Job, ask_about, cluster_of, route_to
 from tpi.jobs.order import Order
 from tpi.remote import session
 from tpi.spec.job import JobSpec
@@ -16,7 +16,7 @@ EDITABLE = ("title", "tags", "priority", "framework")
 
 def spec_of(job: str) -> JobSpec:
     """Keys that only a later tpi knows are an error, since the job would not be the same without them."""
-    return validate(JobSpec, ask(cluster_of(job), "settings", id=job)["spec"], f"Job {job}")
+    return validate(JobSpec, ask_about(job, "settings")["spec"], f"Job {job}")
 
 
 def rerun(job: str, overrides: Mapping[str, Any] = {}) -> Job:
@@ -44,5 +44,5 @@ def edit(job: str, changes: Mapping[str, Any]) -> Job:
     if not changes or changes.keys() - set(EDITABLE):
         raise BadInput(f"Say what to change, of: {', '.join(EDITABLE)}.")
     edited = spec_of(job).overridden(changes).model_dump()
-    found: Job = ask(cluster_of(job), "edit", id=job, changes={key: edited[key] for key in changes})["job"]
+    found: Job = ask_about(job, "edit", changes={key: edited[key] for key in changes})["job"]
     return found

@@ -6,9 +6,10 @@ from typing import Any
 
 from tpi.clusters import known
 from tpi.errors import Unreachable
-from tpi.jobs.client import Job, cluster_of, connected
+from tpi.jobs.client import Job, about
 from tpi.jobs.report import Reporter
 from tpi.remote import session, ssh
+from tpi.spec.descriptor import Descriptor
 
 # With pauses of up to ten seconds, about ten minutes. Counted, not timed, so that a laptop's sleep is not held
 # against the connection.
@@ -31,7 +32,7 @@ def listen(
     """
     request = {"id": job, "log": write is not None, "tail": tail, "follow": follow}
     listener = _Listener(request | {"worker": worker, "attempt": attempt}, write, reporter or Reporter())
-    return connected(cluster_of(job), listener.run)
+    return about(job, listener.run)
 
 
 def standing(job: Job) -> str:
@@ -41,6 +42,12 @@ def standing(job: Job) -> str:
 
 def wait(job: str, reporter: Reporter | None = None) -> Job:
     return listen(job, None, reporter=reporter)
+
+
+def _has_stopped_itself(cluster: Descriptor) -> bool:
+    from tpi.clusters import words
+
+    return "connected_as" not in cluster.site and bool(words.read(cluster))
 
 
 class _Listener:
@@ -58,6 +65,8 @@ class _Listener:
                 self._failures += 1
                 never_connected = self._offsets is None and self._failures > 1
                 if never_connected or self._failures > RECONNECTS or not known.by_uuid(route.cluster.uuid):
+                    raise
+                if route.cluster.archive and self._failures > 1 and _has_stopped_itself(route.cluster):
                     raise
                 if self._failures == 1 and self._offsets is not None:
                     self._reporter.note("The connection dropped. Reconnecting…")

@@ -17,7 +17,9 @@ def _id(kind: str, entropy: bytes) -> str:
 
 
 class Order:
-    def __init__(self, spec: JobSpec, job_id: str | None = None, rerun_of: str | None = None) -> None:
+    def __init__(
+        self, spec: JobSpec, job_id: str | None = None, rerun_of: str | None = None, teardown: bool = False
+    ) -> None:
         if unset := [name for name in spec.secrets if name not in os.environ]:
             raise BadInput(f"secrets: {text.some(unset)} is not set in your environment. Export it, and try again.")
         self.spec, self.id = spec, job_id or _id("s" if spec.sweep else "j", os.urandom(12))
@@ -34,6 +36,7 @@ class Order:
             "members": self._members,
             "secrets": {name: os.environ[name] for name in spec.secrets},
             "rerun_of": rerun_of,
+            "teardown": teardown,
         }
 
     def remember(self, cluster: Descriptor, folder: Path | None) -> None:
@@ -56,6 +59,6 @@ class Order:
             "placeholder_gpus": cluster.placeholder_gpus,
             "holds": not self.spec.commands and not self.spec.roles,
             "upload": upload,
-            "rerun_of": self.request["rerun_of"],
+            **{key: self.request[key] for key in ("rerun_of", "teardown")},
             **({"jobs": self._members} if self._members else {}),
         }

@@ -10,7 +10,7 @@ from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import CHUNK
 from tpi.jobs import index
-from tpi.jobs.client import cluster_of, connected, info
+from tpi.jobs.client import about, info
 from tpi.jobs.report import Reporter
 from tpi.jobs.target import Entry, Target
 from tpi.node.records import FINAL, is_sweep
@@ -33,7 +33,7 @@ def pull(
 
     Each job of a sweep gets a folder in there. With `source`, bring the snapshot, by default to a new folder.
     """
-    cluster, reporter = cluster_of(job), reporter or Reporter()
+    reporter = reporter or Reporter()
     if to is None and source:
         to = Path(job)
     elif to is None:
@@ -46,7 +46,7 @@ def pull(
 
     def pull_one(name: str, folder: Path) -> dict[str, Any]:
         asked = [os.path.normpath(path) for path in paths]
-        return connected(cluster, _Pull(name, "source" if source else "outputs", asked, folder, force, reporter).run)
+        return about(name, _Pull(name, "source" if source else "outputs", asked, folder, force, reporter).run)
 
     try:
         return _pull_sweep(job, to, pull_one, reporter) if is_sweep(job) and not source else pull_one(job, to)

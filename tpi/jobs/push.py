@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from tpi import text
-from tpi.clusters import known
 from tpi.errors import TpiError, Unreachable
 from tpi.files import CHUNK
-from tpi.jobs import project, snapshot
+from tpi.jobs import destination, project, snapshot
 from tpi.jobs.client import connected
 from tpi.jobs.order import Order
 from tpi.jobs.report import Reporter
 from tpi.jobs.walk import Walk, unreadable
-from tpi.remote import ssh
+from tpi.remote import keys, ssh
 from tpi.remote.session import Conversation, retrying, start
 
 SNAPSHOTS = 3  # How often to start over when files change under the push.
@@ -28,17 +27,26 @@ def push(
     *,
     overrides: Mapping[str, Any] = {},
     job_id: str | None = None,
+    teardown: bool = False,
+    confirm: destination.Confirm | None = None,
     reporter: Reporter | None = None,
 ) -> dict[str, Any]:
     """Queue the job or the sweep in a job file, or in a folder. `overrides` are job keys.
 
-    A `job_id` runs at most once.
+    A `job_id` runs at most once. With `teardown`, the cluster goes once it has no more jobs. A job that has an
+    `instance_type` and is given no cluster gets one of its own. `confirm` is asked before anything is made.
     """
     reporter = reporter or Reporter()
     spec, root = project.load(path, reporter)
-    pushing = _Push(Order(spec.overridden(overrides), job_id), root, reporter)
+    pushing = _Push(Order(spec.overridden(overrides), job_id, teardown=teardown), root, reporter)
     try:
-        return connected(known.choose(cluster_id), pushing.to)
+        return destination.push_to(
+            cluster_id,
+            pushing.order,
+            lambda cluster: connected(cluster, pushing.to),
+            confirm or reporter.note,
+            reporter,
+        )
     except Unreachable as error:
         raise pushing.order.uncertain(error) if pushing.all_sent else error from None
     finally:
@@ -53,7 +61,7 @@ class _Push:
 
     def to(self, route: ssh.Route) -> dict[str, Any]:
         for _ in range(SNAPSHOTS):
-            reply = retrying(lambda: self._attempt(route))
+            reply = retrying(lambda: self._starting_if_need_be(route))
             if "changed" not in reply:
                 return reply
             snapshot.index_file(self.root).unlink(missing_ok=True)
@@ -61,6 +69,18 @@ class _Push:
             f"These files keep changing during the push: {text.some(reply['changed'])}. "
             "Stop what writes to them, or add them to `ignore`."
         )
+
+    def _starting_if_need_be(self, route: ssh.Route) -> dict[str, Any]:
+        try:
+            return self._attempt(route)
+        except Unreachable as error:
+            if self.all_sent:
+                raise
+            if not destination.start_if_stopped(route.cluster, self.reporter):
+                if route.cluster.provider == "ssh" or keys.is_admin(route.cluster):
+                    raise
+                raise Unreachable(f"{error}\nIt may be stopped. {keys.who_can_start(route.cluster)}") from None
+        return self._attempt(route)
 
     def _attempt(self, route: ssh.Route) -> dict[str, Any]:
         with start(route, "push", self.order.request) as session, tempfile.TemporaryFile() as manifest:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.files import locked, read_json, write_atomic, write_if_changed
-from tpi.node import layout, logins, slurm
+from tpi.node import layout, logins, orders, slurm
 
 # {"login": whether this node faces outward, "admin": {"name", "keys"}, "users": {name: {"uid", "keys", "sudo"}}}
 WANTED = Path("/etc/tpi/accounts.json")
@@ -41,8 +41,7 @@ def apply() -> None:
 
     layout.AUTHORIZED_KEYS.mkdir(parents=True, exist_ok=True)
     _authorize(wanted["admin"]["name"], wanted["admin"]["keys"])
-    sudoers = [f'"{name}" ALL=(ALL) NOPASSWD:ALL\n' for name, user in users.items() if user["sudo"]]
-    write_if_changed(SUDOERS, "".join(sudoers), mode=0o440)
+    write_if_changed(SUDOERS, _sudoers(users), mode=0o440)
     for name in sorted(ours - users.keys()):
         _remove(name, wanted["login"])
     for name, user in users.items():
@@ -53,6 +52,28 @@ def apply() -> None:
         # The key in a user's home opens only workers: a copy of it must not outlast their listed keys.
         _authorize(name, user["keys"] + ([] if wanted["login"] else [internal_key]))
     logins.end_revoked()
+
+
+def _sudoers(users: dict[str, dict[str, Any]]) -> str:
+    lines = [f'"{name}" ALL=(ALL) NOPASSWD:ALL\n' for name, user in users.items() if user["sudo"]]
+    return f"%{layout.USERS_GROUP} ALL=(root) NOPASSWD: {orders.AS_ROOT}\n" + "".join(lines)
+
+
+def match() -> bool:
+    """Whether nobody has changed the accounts, their keys or their sudo by hand."""
+    wanted = read_json(WANTED)
+    users, keys = wanted["users"], {wanted["admin"]["name"]: wanted["admin"]["keys"]}
+    try:
+        for name, user in users.items():
+            internal = [] if wanted["login"] else [(layout.KEYS / "users" / f"{name}.pub").read_text().strip()]
+            keys[name] = user["keys"] + internal
+        return (
+            set(grp.getgrnam(layout.USERS_GROUP).gr_mem) == users.keys()
+            and SUDOERS.read_text() == _sudoers(users)
+            and all((layout.AUTHORIZED_KEYS / name).read_text().splitlines() == its for name, its in keys.items())
+        )
+    except (OSError, KeyError, UnicodeError):
+        return False
 
 
 def _run(*command: str | Path) -> None:

@@ -55,8 +55,10 @@ def dequeue(jobs: list[Record]) -> None:
     with contextlib.suppress(slurm.SlurmError):  # If one starts after all, it sees the request and ends.
         names = {record.id for record in jobs}
         waiting = slurm.queue(f"--user={records.current_user()}", timeout=status.QUEUE_TIMEOUT)
-        if ids := [job.slurm_id for job in waiting if job.name in names and job.state == "PENDING"]:
-            slurm.call("scancel", "--state=PENDING", *ids, timeout=30)
+        # One whose nodes are still waking has no runner either, but to scancel it is running.
+        for state, only in (("PENDING", ["--state=PENDING"]), ("CONFIGURING", [])):
+            if ids := [job.slurm_id for job in waiting if job.name in names and job.state == state]:
+                slurm.call("scancel", *only, *ids, timeout=30)
 
 
 def _step(found: Standing, statuses: dict[str, str]) -> str | None:
@@ -64,7 +66,7 @@ def _step(found: Standing, statuses: dict[str, str]) -> str | None:
     if job["status"] in FINAL:
         forget(record)
     elif record.cancel_request.exists():
-        if queued and queued.state == "PENDING":
+        if queued and queued.state in ("PENDING", "CONFIGURING"):
             dequeue([record])
         elif not queued and not found.evidence.submitted and found.attempt.number > 1:
             write_json(found.attempt.state_file, {"format": records.FORMAT, "status": records.CANCELED})

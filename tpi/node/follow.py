@@ -25,7 +25,7 @@ def follow(request: Message, wire: Wire) -> None:
         _follow_sweep(request, wire)
         return
     record = Record.find(request["id"])
-    logs = _Logs(record, request, wire) if request["log"] else None
+    logs = Logs(record, request, wire) if request["log"] else None
     wire.send({"offsets": logs.offsets if logs else {}})
 
     active_at = time.monotonic()
@@ -56,7 +56,7 @@ def _follow_sweep(request: Message, wire: Wire) -> None:
         time.sleep(1)
 
 
-class _Logs:
+class Logs:
     """Each is known by ATTEMPT/RANK. Those of several workers are merged by the line, with the rank before each."""
 
     def __init__(self, record: Record, request: Message, wire: Wire) -> None:

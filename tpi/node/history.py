@@ -15,8 +15,13 @@ def settings(request: Message) -> Message:
 
 
 def source(request: Message) -> Message:
+    record = sweeps.members(request["id"])[0]
+    return listing(record, request["paths"]) | {"job": status.describe([record])[0]}
+
+
+def listing(record: Record, paths: list[str]) -> Message:
     """The snapshot, listed as outputs are."""
-    record, (asked_for, missing) = sweeps.members(request["id"])[0], outputs.chooser(request["paths"])
+    asked_for, missing = outputs.chooser(paths)
     entries: list[dict[str, Any]] = []
     folders = []
     for path, kind, *detail in uploads.read_manifest(record.manifest):
@@ -30,8 +35,7 @@ def source(request: Message) -> Message:
             size, digest = detail
             entry = {"path": path, "size": size, "sha256": digest, "executable": kind == uploads.PROGRAM}
             entries.append(entry | {"from": f"{digest[:2]}/{digest}"})
-    listing = {"area": "uploads", "entries": entries, "folders": folders, "unmatched": [], "missing": sorted(missing)}
-    return listing | {"job": status.describe([record])[0]}
+    return {"area": "uploads", "entries": entries, "folders": folders, "unmatched": [], "missing": sorted(missing)}
 
 
 def edit(request: Message) -> Message:

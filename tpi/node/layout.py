@@ -16,13 +16,24 @@ SLURM_STATE = STATE / "slurm"
 CLUSTER = STATE / "cluster"
 DESCRIPTOR = CLUSTER / "descriptor.json"
 LEDGER = CLUSTER / "ledger.jsonl"
+UPTIME = CLUSTER / "uptime"
+ORDERS = CLUSTER / "orders.json"
+ARCHIVED = CLUSTER / "archived"  # For each job, whether the archive has it.
+POWER = CLUSTER / "power"
+SENSED = POWER / "sensed"
 STORAGE_KEYS = KEYS / "storage"
+ARCHIVE_KEYS = KEYS / "archive.json"
+CATCH_UP = KEYS / "catch-up"  # For each sleeping worker, a script of what it has missed.
 
 # On each node's own disk.
 STAMPS = Path("/var/lib/tpi-node")  # What the deploys have done.
 CONFIGURED = STAMPS / "configured"  # Until this exists, a rented node powers itself off an hour after each boot.
 SCRATCH = Path("/var/lib/tpi-scratch")  # A link to the fast local disk, if the node has one.
 CONTROLLER = Path("/etc/tpi/controller.json")  # For root on the login node: what lets it stop and start nodes.
+LAST_WORDS = STAMPS / "stopped.json"  # On the login node: why the cluster stopped itself.
+CLOSING = Path("/run/tpi-closing")  # Exists while it is doing so.
+ACTIVITY = Path("/run/tpi-activity")  # Touched by each transfer, which may be over before the steward looks.
+CATCH_UP_LOCK = Path("/run/tpi-catch-up")
 AUTHORIZED_KEYS = Path("/etc/tpi/keys")
 INTERRUPTION = Path("/run/tpi-interruption")  # Exists once the cloud has said that it takes this node back.
 VARIABLES = "/usr/local/lib/tpi/variables"  # Prints what storage, the fabric and Slurm add to an environment.

@@ -13,7 +13,8 @@ FORMAT = 1
 VARIABLES = ("JOBID", "JOBNAME", "UID", "USERNAME", "JOBSTATE", "EXITCODE", "SUBMIT", "START", "END", "NODES")
 
 
-def append(values: list[str]) -> None:
+def append(values: list[str], share: float | None = None) -> None:
+    """`share` is the part of its nodes that the job had."""
     slurm_id, name, uid, user, state, exit_code, submitted, started, ended, nodes = values
     entry = {
         "format": FORMAT,
@@ -27,6 +28,7 @@ def append(values: list[str]) -> None:
         "started": int(started),
         "ended": int(ended),
         "nodes": nodes,
+        "share": share,
     }
     with open(os.open(layout.LEDGER, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "ab") as file:
         # After a crash or a full disk the last line may be cut short: it must not take this one with it.

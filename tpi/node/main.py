@@ -1,11 +1,12 @@
 """`tpi-node PROTOCOL VERB …`: the one command that clients, Slurm and the deploys call on a node."""
 
+import contextlib
 import os
 import sys
 
 from tpi import __version__
 from tpi.errors import MAKE_ROOM, TpiError
-from tpi.node import PROTOCOL, wire
+from tpi.node import PROTOCOL, layout, wire
 
 
 def main(arguments: list[str]) -> int:
@@ -38,6 +39,20 @@ def main(arguments: list[str]) -> int:
             from tpi.node import accounts
 
             accounts.apply()
+        elif verb == "accounts-match":
+            from tpi.node import accounts
+
+            return not accounts.match()
+        elif verb in ("finished", "pack"):
+            from tpi.node import pack
+
+            (pack.pack if verb == "pack" else pack.finished)(*rest)
+        elif verb == "shell":
+            from tpi.node import orders
+
+            print(orders.from_a_shell(rest))
+        elif verb in ("steward", "power", "wakes", "controller-keys"):
+            _steward(verb, rest)
         elif verb == "buckets":
             from tpi.node import buckets
 
@@ -45,8 +60,24 @@ def main(arguments: list[str]) -> int:
         else:
             _serve(protocol, verb)
     except TpiError as error:
-        sys.exit(str(error))
+        print(error, file=sys.stderr)
+        return error.exit_status
     return 0
+
+
+def _steward(verb: str, arguments: list[str]) -> None:
+    import json
+
+    from tpi.node.steward import cloud, service, switch
+
+    if verb == "steward":
+        service.main(*arguments)
+    elif verb == "power":
+        switch.for_slurm(*arguments)
+    elif verb == "wakes":
+        switch.tell_wakes()
+    else:  # As AWS's credential_process.
+        print(json.dumps({"Version": 1, **cloud.keys()}))
 
 
 def _serve(protocol: str, verb: str) -> None:
@@ -60,5 +91,8 @@ def _serve(protocol: str, verb: str) -> None:
 
     os.umask(0o022)
     os.chdir("/")  # Under sudo, the folder is another user's home.
+    if wire.is_transfer(verb):
+        with contextlib.suppress(OSError):
+            os.utime(layout.ACTIVITY)
     handler = handler_of(verb) if protocol == str(PROTOCOL) else None
     wire.serve(handler or not_understood, MAKE_ROOM)

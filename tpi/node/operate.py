@@ -6,7 +6,8 @@ import os
 import subprocess
 import time
 
-from tpi.node import PROTOCOL, layout, mount_users, queueing, records, slurm
+from tpi.files import read_json
+from tpi.node import PROTOCOL, archived, layout, mount_users, orders, queueing, records, slurm
 from tpi.node.wire import Handler, Message, replying
 
 COUNT_FOR = 3  # Seconds, after which the size of the homes is only a lower bound.
@@ -32,14 +33,18 @@ def _nodes(_: Message) -> Message:
             nodes[name] = {
                 "state": state.rstrip("*~#!%$@^-+"),
                 "responding": "*" not in state,
+                "asleep": bool({"~", "%"} & set(state)),
+                "waking": "#" in state,
                 "drained": state.startswith("drain"),
                 "reason": None if reason == "none" else reason,
             }
-    return {"nodes": nodes}
+    return {"nodes": nodes, "orders": orders.read()}
 
 
-def _worker_ready(_: Message) -> Message:
+def _worker_ready(request: Message) -> Message:
     """Asked on a worker. After a quick reboot, the controller has not even noticed that it was gone."""
+    if request.get("register"):
+        subprocess.run(["systemctl", "try-restart", "slurmd"])
     return {"ready": subprocess.run(["systemctl", "is-active", "--quiet", "slurmd"]).returncode == 0}
 
 
@@ -63,29 +68,36 @@ def _resume(request: Message) -> Message:
     return {"resumed": chosen}
 
 
-def _scheduling(request: Message) -> Message:
+def allow_scheduling(enabled: bool) -> Message:
     """While it is off, jobs queue and none starts."""
     for partition in slurm.call("sinfo", "--noheader", "--all", "--format=%R").split():
-        slurm.call(
-            "scontrol", "update", f"PartitionName={partition}", f"State={'UP' if request['enabled'] else 'DOWN'}"
-        )
+        slurm.call("scontrol", "update", f"PartitionName={partition}", f"State={'UP' if enabled else 'DOWN'}")
     return {}
 
 
-def _cancel_running(request: Message) -> Message:
+def cancel_running(slurm_ids: list[str], reason: str | None = None) -> Message:
     """tpi's jobs are canceled as their owners would, so that they checkpoint and save their outputs."""
     for job in slurm.active():
-        if job.slurm_id in request["slurm_ids"]:
-            order = json.dumps({"id": job.name, "grace": records.DEFAULT_GRACE}) + "\n"
+        if job.slurm_id in slurm_ids:
+            order = json.dumps({"id": job.name, "grace": records.DEFAULT_GRACE, "reason": reason}) + "\n"
             command = ["runuser", f"--user={job.user}", "--", layout.COMMAND, str(PROTOCOL), "cancel"]
             if '{"job":' not in subprocess.run(command, input=order, capture_output=True, text=True).stdout:
                 slurm.call("scancel", job.slurm_id)
     return {}
 
 
+def _archive(_: Message) -> Message:
+    from tpi.node.steward import archive
+
+    if (cluster := read_json(layout.DESCRIPTOR)).get("archive"):
+        archive.save_all(cluster)
+    return {}
+
+
 def _holdings(_: Message) -> Message:
     """What exists only on the state volume: for each person, the bytes in their home, and their jobs with outputs."""
     people, deadline = {}, time.monotonic() + COUNT_FOR
+    cluster = read_json(layout.DESCRIPTOR)
     for home in sorted(layout.HOMES.glob("[!.]*")):
         size = 0
         for folder, folders, files, descriptor in os.fwalk(home):
@@ -99,7 +111,7 @@ def _holdings(_: Message) -> Message:
         jobs = 0
         for _folder, names, _files, descriptor in os.fwalk(layout.JOBS / home.name):
             for name in names:
-                jobs += _has_outputs(name, descriptor)
+                jobs += _has_outputs(name, descriptor) and not archived.has(cluster, home.name, name)
             break
         people[home.name] = {"home_size": size, "jobs_with_outputs": jobs}
     return {"people": people, "whole": time.monotonic() <= deadline}
@@ -122,8 +134,12 @@ HANDLERS: dict[str, Handler] = {
     "worker-ready": replying(_worker_ready),
     "drain": replying(_drain),
     "resume": replying(_resume),
-    "scheduling": replying(_scheduling),
-    "cancel-running": replying(_cancel_running),
+    "scheduling": replying(lambda request: allow_scheduling(request["enabled"])),
+    "cancel-running": replying(lambda request: cancel_running(request["slurm_ids"], request.get("reason"))),
     "holdings": replying(_holdings),
+    "archive": replying(_archive),
+    "order-stop": replying(orders.stop),
+    "protect": replying(orders.protect),
+    "on-behalf": replying(orders.on_behalf),
     "mount-users": replying(lambda request: {"users": mount_users.find(request["mounts"])}),
 }

@@ -1,7 +1,26 @@
 """The requests that a client can make of `tpi-node`. Each runs as the user who logged in."""
 
+import contextlib
+import os
+
+from tpi.errors import TpiError
 from tpi.files import read_json, remove_tree
-from tpi.node import advance, collect, follow, history, inside, layout, outputs, status, submit, sweeps, team
+from tpi.node import (
+    advance,
+    archived,
+    collect,
+    follow,
+    history,
+    inside,
+    layout,
+    orders,
+    outputs,
+    status,
+    submit,
+    sweeps,
+    team,
+    usage,
+)
 from tpi.node.records import FINAL, Record, is_sweep, require_final
 from tpi.node.wire import Handler, Message, Wire, replying
 
@@ -15,7 +34,24 @@ def _list(request: Message) -> Message:
 
 
 def _info(request: Message) -> Message:
-    return {"job": sweeps.describe(request["id"])}
+    found = sweeps.describe(request["id"])
+    if request.get("cost"):
+        usage.add_costs(found.get("jobs", [found]))
+    return {"job": found}
+
+
+def _tags(_: Message) -> Message:
+    tags = {}
+    for record in Record.all():
+        with contextlib.suppress(TpiError, ValueError):
+            tags[record.id] = record.job()["spec"]["tags"]
+    return {"tags": {job: its for job, its in tags.items() if its}}
+
+
+def _usage(_: Message) -> Message:
+    from tpi.node import upkeep
+
+    return {"usage": usage.read(_tags({})["tags"]) if os.getuid() else upkeep.usage_of_all()}
 
 
 def _outputs(request: Message) -> Message:
@@ -24,10 +60,12 @@ def _outputs(request: Message) -> Message:
 
 def _cancel(request: Message) -> Message:
     before = _info(request)["job"]
+    if request.get("teardown"):
+        orders.ask_root("teardown", id=request["id"])
     if not (active := [job for job in before.get("jobs", [before]) if job["status"] not in FINAL]):
         return {"job": before, "already_ended": True}
     for job in reversed(active):  # The last in the queue first, so that none starts in the place of another.
-        advance.cancel(Record.of(job["id"]), request["grace"])
+        advance.cancel(Record.of(job["id"]), request["grace"], request.get("reason"))
     advance.dequeue([Record.of(job["id"]) for job in active])
     advance.advance()
     return _info(request)
@@ -38,6 +76,10 @@ def _delete(request: Message) -> Message:
     found = _info(request)["job"]
     require_final(found)
     advance.advance()  # Jobs that wait for this one have to hear how it ended.
+    ids = [record.id for record in sweeps.members(request["id"])]
+    cluster = read_json(layout.DESCRIPTOR)
+    if saved := [job for job in ids if archived.has(cluster, found["user"], job)]:
+        orders.ask_root("unarchive", ids=saved)
     if found.get("sweep"):
         sweeps.note_deleted(found)
     for record in sweeps.members(request["id"]):
@@ -63,6 +105,8 @@ _HANDLERS: dict[str, Handler] = {
     "push": submit.push,
     "descriptor": replying(_descriptor),
     "list": replying(_list),
+    "tags": replying(_tags),
+    "usage": replying(_usage),
     "advance": replying(lambda _: {"queued": advance.advance()}),
     "collect": replying(collect.collect),
     "connect": inside.connect,

@@ -1,6 +1,7 @@
 """Calling Slurm."""
 
 import os
+import re
 import subprocess
 from typing import NamedTuple
 
@@ -78,7 +79,31 @@ def _number(text: str) -> int:
 
 def hosts(nodes: str) -> list[str]:
     """The names in a list such as a-[0-3]."""
-    return call("scontrol", "show", "hostnames", nodes).split() if {"[", ","} & set(nodes) else [nodes]
+    found = re.findall(r"([^,\[]+)(?:\[([\d,-]+)\])?", nodes)
+    return [f"{prefix}{number}" for prefix, ranges in found for number in (numbers(ranges) if ranges else [""])]
+
+
+def numbers(ranges: str) -> list[int]:
+    """Those in a list such as 0-3,7."""
+    ends = (part.split("-") for part in ranges.split(","))
+    return [number for part in ends for number in range(int(part[0]), int(part[-1]) + 1)]
+
+
+def sizes(*filters: str) -> dict[str, dict[str, int]]:
+    """The GPUs and cores of each job, over all its nodes. Without its database, Slurm keeps only what was asked for."""
+    fields = ("JobID", "NumCPUs", "NumNodes", "NumTasks", "tres-per-node", "tres-per-task", "tres-per-job")
+    columns = ",".join(f"{field}:|" for field in fields)
+    found = {}
+    for row in call("squeue", "--noheader", "--all", f"--Format={columns}", *filters, timeout=4).splitlines():
+        slurm_id, cpus, nodes, tasks, *asked = (cell.strip() for cell in row.split("|"))
+        gpus = max(_gpus(each) * _number(times) for each, times in zip(asked, (nodes, tasks, "1"), strict=False))
+        found[slurm_id] = {"gpus": gpus, "cpus": _number(cpus)}
+    return found
+
+
+def _gpus(asked: str) -> int:
+    match = re.search(r"gpu(?::\d*[a-z][\w-]*)?(?:[:=](\d+))?", asked)
+    return int(match[1] or 1) if match else 0
 
 
 def active(*filters: str) -> list[Queued]:

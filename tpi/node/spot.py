@@ -11,20 +11,27 @@ EVERY = 5
 _REASON = "tpi:spot"
 
 
-def _has_notice(service: str) -> bool:
+def metadata(path: str) -> str:
+    """What EC2's metadata service says. Raises OSError."""
+    service = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254").rstrip("/")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "60"}
-    try:
+
+    def ask(method: str, path: str, headers: dict[str, str]) -> str:
         with direct.open(
-            urllib.request.Request(f"{service}/latest/api/token", None, lifetime, method="PUT"), None, 2
+            urllib.request.Request(f"{service}/latest/{path}", None, headers, method=method), None, 2
         ) as r:
-            token = {"X-aws-ec2-metadata-token": r.read().decode()}
-        with direct.open(
-            urllib.request.Request(f"{service}/latest/meta-data/spot/instance-action", None, token), None, 2
-        ):
-            return True
+            return str(r.read().decode())
+
+    token = ask("PUT", "api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"})
+    return ask("GET", f"meta-data/{path}", {"X-aws-ec2-metadata-token": token})
+
+
+def _has_notice() -> bool:
+    try:
+        metadata("spot/instance-action")
     except OSError:  # Also the 404 of an instance that has no notice.
         return False
+    return True
 
 
 def _update(node: str, *settings: str) -> None:
@@ -33,10 +40,9 @@ def _update(node: str, *settings: str) -> None:
 
 def watch(node: str) -> None:
     """The node takes no more jobs, and their runners see the file. Started again by EC2, it takes jobs again."""
-    service = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254").rstrip("/")
     resumed = False
     while True:
-        noticed = _has_notice(service)
+        noticed = _has_notice()
         with contextlib.suppress(slurm.SlurmError):
             if noticed:
                 resumed = False

@@ -8,8 +8,8 @@ from typing import Any
 from tpi import text
 from tpi.errors import NotFound
 from tpi.files import locked, read_json
-from tpi.node import ledger, queueing, slurm, verdicts
-from tpi.node.records import CANCELED, FAILED, FINAL, PENDING, Attempt, Record
+from tpi.node import archived, layout, ledger, queueing, slurm, verdicts
+from tpi.node.records import CANCELED, COMPLETED, FAILED, FINAL, PENDING, RUNNING, Attempt, Record
 from tpi.node.verdicts import Evidence, Verdict
 
 QUEUE_TIMEOUT = 4  # With the controller away, squeue retries for much longer than anyone waits for a status.
@@ -17,7 +17,7 @@ QUEUE_TIMEOUT = 4  # With the controller away, squeue retries for much longer th
 _OF_THE_SPEC = ("title", "framework")
 _LISTS_OF_THE_SPEC = ("tags", "commands", "ports", "after")
 _OF_THE_PLAN = ("priority", "time_limit", "image")
-_OF_THE_JOB = ("cluster", "resources", "upload", "sweep", "rerun_of")
+_OF_THE_JOB = ("cluster", "resources", "upload", "sweep", "rerun_of", "teardown")
 _OF_THE_RUNNER = ("failed_command", "failed_worker", "outputs", "image_digest")
 
 # The fields of a job that only its record can fill.
@@ -148,11 +148,24 @@ def _overall(found: Standing, spec: dict[str, Any]) -> Verdict:
     return verdict
 
 
-def summary(found: Standing) -> dict[str, Any]:
+def _once_archived(record: Record, verdict: Verdict, being_saved: bool) -> Verdict:
+    """A job whose cluster goes with it is complete only when the archive has it."""
+    note = archived.note(record.user, record.id)
+    if note and note["error"]:
+        where = "They have been saved since" if note["archive"] or being_saved else "They are on the cluster's disk"
+        return Verdict(FAILED, f"its outputs could not be saved to the archive: {note['error']}. {where}", "archive")
+    if note or being_saved or not read_json(layout.DESCRIPTOR).get("archive"):
+        return verdict
+    return Verdict(RUNNING, "saving to the archive")
+
+
+def summary(found: Standing, *, being_saved: bool = False) -> dict[str, Any]:
     record, state, last = found.record, found.evidence.state, found.as_attempt()
     try:
         job = record.job()
         verdict = _overall(found, job["spec"])
+        if job.get("teardown") and verdict.status == COMPLETED:
+            verdict = _once_archived(record, verdict, being_saved)
     except ValueError:  # One damaged record must not hide the others, and must be possible to delete.
         job, verdict = {}, found.verdict()._replace(reason=f"its record is damaged: {record.job_file}")
     spec, plan, attempts = job.get("spec", {}), job.get("plan", {}), [*found.earlier, last]

@@ -11,7 +11,7 @@ from typing import Any
 from tpi import __version__, text
 from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
 from tpi.files import locked, read_json, remove_tree, sync, write_atomic, write_json
-from tpi.node import advance, batch, fit, layout, records, slurm, sweeps, uploads, verdicts
+from tpi.node import advance, batch, fit, layout, orders, records, slurm, sweeps, uploads, verdicts
 from tpi.node.records import COMPLETED, FINAL, Attempt, Record
 from tpi.node.run import references
 from tpi.node.wire import Message, Wire
@@ -26,6 +26,9 @@ def push(request: Message, wire: Wire) -> None:
     With `members` it is a sweep. With `rerun_of` it takes that job's snapshot, and gets only the first and last.
     """
     user, cluster, spec = records.current_user(), read_json(layout.DESCRIPTOR), request["spec"]
+    orders.require_open()
+    if request.get("teardown"):
+        orders.check_teardown()
     placed = fit.place(spec, request["needs"], cluster, user)
     awaited = _awaited(spec["after"], cluster["id"])
     wire.send(placed)
@@ -47,12 +50,18 @@ def push(request: Message, wire: Wire) -> None:
                 "placeholder_gpus": cluster["placeholder_gpus"],
                 "upload": upload,
                 "rerun_of": request.get("rerun_of"),
+                "teardown": bool(request.get("teardown")),
             }
             if spec["secrets"]:
                 write_atomic(staging / "secrets", json.dumps(request["secrets"]), mode=0o600)
             _queue(request, job, staging, awaited)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+    if request.get("teardown"):
+        try:
+            orders.ask_root("teardown", id=request["id"])
+        except TpiError as error:
+            raise TpiError(f"{request['id']} is queued, but the cluster will stay up after it. {error}") from None
     if awaited:  # They may have ended during the upload.
         advance.advance()
     wire.send({"upload": upload})

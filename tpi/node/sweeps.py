@@ -43,12 +43,18 @@ def note_deleted(job: dict[str, Any]) -> None:
 
 def describe(job_or_sweep: str) -> dict[str, Any]:
     jobs = status.describe(members(job_or_sweep))
-    if not records.is_sweep(job_or_sweep):
-        return jobs[0]
-    counts = Counter((read(job_or_sweep).get("deleted", {}) | {job["id"]: job["status"] for job in jobs}).values())
+    return (
+        overall(job_or_sweep, jobs, read(job_or_sweep).get("deleted", {}))
+        if records.is_sweep(job_or_sweep)
+        else jobs[0]
+    )
+
+
+def overall(sweep: str, jobs: list[dict[str, Any]], deleted: dict[str, str]) -> dict[str, Any]:
+    counts = Counter((deleted | {job["id"]: job["status"] for job in jobs}).values())
     ordered = {name: counts[name] for name in _WORST_FIRST if counts[name]}
     return {
-        "id": job_or_sweep,
+        "id": sweep,
         "status": next(iter(ordered)),
         "reason": ", ".join(f"{number} {name}" for name, number in ordered.items()),
         **{key: jobs[0][key] for key in ("cluster", "user", "title", "tags", "created")},

@@ -57,7 +57,7 @@ def others_jobs() -> list[dict[str, Any]]:
             }
 
     for job in queue:
-        state = {"PENDING": PENDING, "CANCELLED": CANCELING}.get(job.state, RUNNING)
+        state = {"PENDING": PENDING, "CONFIGURING": PENDING, "CANCELLED": CANCELING}.get(job.state, RUNNING)
         add(job.name, job.user, state, job.nodes, job.slurm_id, job.submitted, job.started * (state != PENDING), 0)
     for entry in ledger.entries('"j-'):
         times = (entry[key] for key in ("submitted", "started", "ended"))

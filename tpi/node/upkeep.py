@@ -11,17 +11,31 @@ import time
 from typing import Any
 
 from tpi.files import read_json
-from tpi.node import PROTOCOL, layout, ledger, queueing, records, slurm
+from tpi.node import PROTOCOL, layout, ledger, queueing, records, slurm, usage
 
-_TIMEOUTS = {"advance": 30, "collect": 6 * 3600}
+_TIMEOUTS = {"advance": 30, "tags": 60, "collect": 6 * 3600}
 _FIRST = 0xFFFF0001  # Slurm counts down from one below this as jobs arrive.
 
 
 def job_ended(values: list[str]) -> None:
     try:
-        ledger.append(values)
+        ledger.append(values, _share(values[0], values[-1]))
     finally:
         _advance(values[ledger.VARIABLES.index("USERNAME")])
+
+
+def _share(slurm_id: str, nodes: str) -> float | None:
+    with contextlib.suppress(slurm.SlurmError, OSError, ValueError, KeyError):
+        names = slurm.hosts(nodes)
+        if shapes := [node for node in read_json(layout.DESCRIPTOR)["nodes"] if node["name"] in names]:
+            return usage.share(slurm.sizes("--states=all", f"--jobs={slurm_id}")[slurm_id], shapes)
+    return None
+
+
+def usage_of_all() -> usage.Reading:
+    """With everyone's tags."""
+    replies = (_as(user, "tags") for user in grp.getgrnam(layout.USERS_GROUP).gr_mem)
+    return usage.read({job: tags for reply in replies for job, tags in reply.get("tags", {}).items()})
 
 
 def for_everyone(arguments: list[str]) -> None:

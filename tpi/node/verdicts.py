@@ -74,6 +74,8 @@ def decide(evidence: Evidence) -> Verdict:
             return Verdict(CANCELING, reason)
         if state or (queued and queued.state in ("RUNNING", "COMPLETING", "SUSPENDED")):
             return Verdict(RUNNING, reason or state.get("doing"))
+        if queued and queued.state == "CONFIGURING":
+            return Verdict(PENDING, "waiting for its nodes to start")
         return Verdict(PENDING, _why_waiting(queued.reason) if queued else reason)
 
     if cancellation and not state:

@@ -17,6 +17,11 @@ _ERRORS = {error.__name__: error for error in (TpiError, BadInput, NotFound, Not
 Message = dict[str, Any]
 
 
+def is_transfer(verb: str) -> bool:
+    """Whether a request moves files, and so keeps a cluster from stopping."""
+    return verb in ("push", "fetch", "outputs", "source") or verb.startswith("volume-")
+
+
 class Wire:
     def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
         self.reader = reader

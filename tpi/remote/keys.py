@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tpi import paths
+from tpi import paths, text
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked, write_if_changed
 from tpi.spec.descriptor import Descriptor
@@ -90,6 +90,18 @@ def among(keys: list[HeldKey], listed: Iterable[str]) -> list[HeldKey]:
 
 def opens(keys: list[HeldKey], cluster: Descriptor) -> bool:
     return bool(among(keys, [*cluster.admins, *(key for user in cluster.users.values() for key in user["keys"])]))
+
+
+def is_admin(cluster: Descriptor) -> bool:
+    """TPI_USER sets that right aside."""
+    return not os.environ.get("TPI_USER") and bool(among(held(), cluster.admins))
+
+
+def who_can_start(cluster: Descriptor) -> str:
+    """Admins by their accounts, or else by their keys' comments."""
+    accounts = {bare(key): name for name, user in cluster.users.items() for key in user["keys"]}
+    admins = (accounts.get(bare(key)) or " ".join(key.split()[2:]) or fingerprint(key) for key in cluster.admins)
+    return f"An operator can start it with `tpi cluster start {cluster.id}`: {text.some(dict.fromkeys(admins))}."
 
 
 def fingerprint(key: str) -> str:

@@ -1,13 +1,14 @@
 """The `tpi:cluster` table of a stack file."""
 
 import re
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tpi.errors import BadInput
 from tpi.files import is_inside
-from tpi.node.records import DEFAULT_GRACE
+from tpi.node.records import DEFAULT_GRACE, JOB_ID
 from tpi.spec import ec2, names
 from tpi.spec.aws import AwsCluster
 from tpi.spec.catalog import InstanceType
@@ -17,6 +18,7 @@ from tpi.spec.reading import Model
 from tpi.spec.values import (
     FORMAT,
     Count,
+    Dollars,
     Format,
     Priority,
     Provider,
@@ -25,6 +27,7 @@ from tpi.spec.values import (
     Text,
     Texts,
     listed,
+    lowered,
     matching,
 )
 
@@ -105,6 +108,17 @@ def _switch_as_grace(value: Any) -> Any:
     return {"true": f"{DEFAULT_GRACE}s", "false": None}.get(str(value).lower(), value)
 
 
+def _off_as_none(value: Any) -> Any:
+    return None if str(value).strip().lower() in ("false", "off", "never", "none") else value
+
+
+def _archive(entry: str) -> str:
+    if attachment(entry)[1]:
+        raise ValueError("an archive is written to, so it cannot be read-only.")
+    return attachment(entry)[0]
+
+
+_Patience = Annotated[Annotated[Seconds, Field(ge=5)] | None, BeforeValidator(_off_as_none)]
 _Package = Annotated[Text, matching(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "the name of a Debian or Ubuntu package")]
 _SlurmLine = Annotated[Text, matching(r"[^\x00-\x1f#\\]+", "one line, with no # or backslash")]
 
@@ -122,6 +136,13 @@ class ClusterSpec(Model):
     admins: PublicKeys = []
     users: dict[Annotated[str, AfterValidator(check_user_name)], UserSpec] = {}
     storage: Annotated[Texts, AfterValidator(_attachments)] = []
+    archive: Annotated[Text, AfterValidator(_archive)] | None = None
+    price_per_node_hour: Dollars | None = None
+    idle_stop: _Patience = None
+    gpu_idle_limit: _Patience = None
+    budget: Annotated[Dollars, Field(gt=0)] | None = None
+    budget_period: Annotated[Literal["total", "month"], BeforeValidator(lowered)] = "total"
+    for_job: Annotated[Text, matching(JOB_ID.pattern.replace("j-", "[js]-"), "a job's id")] | None = None
     limits: Limits = Limits()
     preemption: Annotated[Seconds | None, BeforeValidator(_switch_as_grace)] = None
     images: dict[Annotated[str, matching(r"[a-z0-9][a-z0-9_.-]*", "a plain lower-case name")], Image] = {}
@@ -180,6 +201,27 @@ class ClusterSpec(Model):
             raise ValueError(f"slurm.{taken[0]}: `limits` work through this setting. Remove one of the two.")
         return self
 
+    @model_validator(mode="after")
+    def _can_stop(self) -> "ClusterSpec":
+        for key in ("idle_stop", "budget", "for_job"):
+            if getattr(self, key) and self.unstoppable:
+                raise ValueError(f"{key}: {self.unstoppable}. Remove this key.")
+        if self.gpu_idle_limit and "xMI" in self.instance_type:
+            raise ValueError("gpu_idle_limit: tpi can tell only whether NVIDIA's GPUs are idle. Remove this key.")
+        if "budget" in self.model_fields_set and not self.budget:
+            raise ValueError("budget: has no value, and so would limit nothing. Give it one, or remove it.")
+        if self.budget and not self.price():
+            raise ValueError("budget: this cluster has no price to count against it. Set `price_per_node_hour`.")
+        if self.for_job and (self.deletion_protection or not self.archive):
+            raise ValueError("for_job: such a cluster goes with its job, so it has an `archive` and no protection.")
+        if self.archive in self.attachments():
+            raise ValueError(f"archive: '{self.archive}' is also in `storage`, where everyone could read all jobs.")
+        if self.idle_stop and (
+            taken := [key for key in self.slurm if re.match("suspend|resume|prologslurmctld", key, re.I)]
+        ):
+            raise ValueError(f"slurm.{taken[0]}: `idle_stop` works through this setting. Remove one of the two.")
+        return self
+
     @field_validator("jumphost")
     @classmethod
     def _needed(cls, wanted: bool | None, info: ValidationInfo) -> bool | None:
@@ -200,6 +242,23 @@ class ClusterSpec(Model):
     @property
     def has_jumphost(self) -> bool:
         return bool(self.ssh.jumphost) if self.ssh else bool(self.jumphost) or self.nodes > 1
+
+    @property
+    def worker_count(self) -> int:
+        return len(self.ssh.hosts) if self.ssh else self.nodes
+
+    @property
+    def unstoppable(self) -> str | None:
+        """Why its nodes cannot be stopped, if they cannot."""
+        if self.aws and self.aws.purchase == "spot-once":
+            return "EC2 cannot stop one-time spot instances, as it can those of `purchase: spot`"
+        return "tpi cannot switch the machines of an `ssh` cluster off and on" if self.provider == "ssh" else None
+
+    @property
+    def saves_nothing(self) -> str | None:
+        if self.aws and self.aws.reservation:
+            return f"Stopping its workers saves nothing: {self.aws.reservation} is charged whether it is used or not."
+        return None
 
     def workers(self, cluster: str) -> list[str]:
         return [names.worker(cluster, index) for index in (self.ssh.workers() if self.ssh else range(self.nodes))]
@@ -222,11 +281,43 @@ class ClusterSpec(Model):
                 machine["rented"] = ", ".join(filter(None, [aws.zone, *bought]))
         return machines
 
-    def price(self) -> float | None:
-        """Dollars an hour for the machines while they run."""
+    def node_prices(self) -> dict[str, float | None]:
+        """Dollars an hour for a worker and for the jumphost, while they run."""
         if self.aws:
-            return ec2.cluster_price(self.instance_type, self.nodes, self.has_jumphost)
-        return 0 if self.provider == "local" else None
+            listed, jumphost = ec2.price(ec2.type_of(self.instance_type)), ec2.price(ec2.JUMPHOSTS["x86_64"])
+        else:
+            listed, jumphost = 0 if self.provider == "local" else None, 0
+        return {
+            "worker": listed if self.price_per_node_hour is None else self.price_per_node_hour,
+            "jumphost": jumphost,
+        }
+
+    def price(self) -> float | None:
+        worker, jumphost = self.node_prices().values()
+        return None if worker is None else round(worker * self.worker_count + (jumphost or 0) * self.has_jumphost, 4)
+
+    def spending(self) -> dict[str, Any]:
+        """The descriptor's table of when the cluster stops what it runs."""
+        budget = self.budget and {"dollars": self.budget, "period": self.budget_period}
+        values = {
+            key: getattr(self, key)
+            for key in ("idle_stop", "gpu_idle_limit", "for_job", "unstoppable", "saves_nothing")
+        }
+        return {key: value for key, value in {**values, "budget": budget}.items() if value}
+
+    def exposed_archives(self, others: Mapping[str, "ClusterSpec"]) -> list[str]:
+        """A bucket that is mounted anywhere shows everyone's jobs to all who use that cluster."""
+        refused = []
+        for name, other in others.items():
+            if other.archive in self.attachments():
+                refused.append(f"storage: '{other.archive}' is the archive of '{name}', and so cannot be mounted.")
+            if self.archive in other.attachments():
+                refused.append(f"archive: '{self.archive}' is mounted on '{name}', where everyone could read all jobs.")
+        return refused
+
+    def needs(self) -> list[str]:
+        """The storage that must be up first."""
+        return [*self.attachments(), *filter(None, [self.archive])]
 
     def attachments(self) -> dict[str, bool]:
         """For each storage id, whether it is read-only."""

@@ -50,6 +50,9 @@ class Descriptor:
     scheduling: dict[str, Any] = field(default_factory=dict)
     images: dict[str, str] = field(default_factory=dict)
     price_per_hour: float | None = None
+    prices: dict[str, float] = field(default_factory=dict)  # An hour, of a `worker` and of the `jumphost`, if known.
+    spending: dict[str, Any] = field(default_factory=dict)
+    archive: dict[str, Any] | None = None  # Like an entry of `mounts`.
     tpi_version: str = __version__
     format: int = FORMAT
 
@@ -72,6 +75,11 @@ class Descriptor:
     @property
     def workers(self) -> list[Node]:
         return [node for node in self.nodes if node.worker]
+
+    @property
+    def sleeps(self) -> bool:
+        """Whether its workers stop and start by themselves while its jumphost stays on."""
+        return bool(self.spending.get("idle_stop")) and not self.login.worker
 
     def node(self, name: str) -> Node:
         for node in self.nodes:

@@ -67,10 +67,6 @@ def price(*ec2_types: str) -> float | None:
     return round(sum(_PRICES[name] for name in ec2_types), 4) if _PRICES.keys() >= set(ec2_types) else None
 
 
-def cluster_price(instance_type: str, workers: int, jumphost: bool) -> float | None:
-    return price(*[type_of(instance_type)] * workers, *[JUMPHOSTS["x86_64"]] * jumphost)
-
-
 def machine(described: dict[str, Any]) -> dict[str, Any]:
     """What tpi needs of an entry of DescribeInstanceTypes."""
     gpus = [gpu for gpu in described.get("GpuInfo", {}).get("Gpus", []) if gpu["Manufacturer"] == "NVIDIA"]

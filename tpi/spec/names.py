@@ -37,6 +37,11 @@ def worker(cluster: str, index: int) -> str:
     return f"{cluster}-{index}"
 
 
+def cluster_for(job: str) -> str:
+    """The id of the cluster that is made for one job or sweep."""
+    return f"job-{job[2:]}"
+
+
 def cluster_of(node: str) -> str | None:
     """The id of the cluster that would have a node of this name."""
     match = re.fullmatch(r"(.+)-(?:jumphost|\d+)", node)

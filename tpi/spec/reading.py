@@ -44,6 +44,10 @@ def read_text(path: Path) -> str:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}.") from None
+    return decode(data, path)
+
+
+def decode(data: bytes, path: Path) -> str:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{path}: larger than {text.size(MAX_BYTES)}. Is this the right file?")
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
@@ -68,7 +72,9 @@ def validate(model: type[M], data: Any, place: str, *, source: str = "", under: 
         if problem["type"] == "missing" and any(f"Did you mean '{keys[-1]}'?" in line for line in lines):
             continue
         subject = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
-        secret = bool(keys) and re.search("secret|password|token", str(keys[-1]), re.I)
+        secret = re.search(
+            "secret|pass|token", str(next((key for key in keys[::-1] if isinstance(key, str)), "")), re.I
+        )
         if problem["type"] != "missing" and problem["loc"] and problem["loc"][-1] != "[key]" and not secret:
             subject += f" = {_shown(problem['input'])}"
         where = place + _line(source, keys)

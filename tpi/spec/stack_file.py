@@ -13,13 +13,15 @@ from tpi.errors import BadInput
 from tpi.files import write_atomic
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
-from tpi.spec.reading import M, read_text, validate
+from tpi.spec.reading import M, Model, read_text, validate
 from tpi.spec.storage import StorageSpec
 from tpi.text import suggest
 
 CLUSTER, STORAGE, NETWORK = KINDS = "tpi:cluster", "tpi:storage", "tpi:network"
 
-_SETTINGS = {key for model in (ClusterSpec, StorageSpec, NetworkSpec) for key in model.model_fields}
+MODELS: dict[str, type[Model]] = {CLUSTER: ClusterSpec, STORAGE: StorageSpec, NETWORK: NetworkSpec}
+
+_SETTINGS = {key for model in MODELS.values() for key in model.model_fields}
 
 
 def _yaml() -> YAML:
@@ -34,7 +36,7 @@ def parse_yaml(source: str, path: Path) -> Any:
     """The file's top-level table."""
     try:
         data = _yaml().load(source)
-    except (YAMLError, RecursionError, ValueError) as error:
+    except (YAMLError, RecursionError, ValueError, LookupError, TypeError, AttributeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or error
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(problem) else ""
@@ -65,6 +67,13 @@ def kind_of(data: Mapping[Any, Any], place: str) -> str:
     if len(ours) != 1:
         raise BadInput(f"{place}: `config` must hold exactly one of: {', '.join(KINDS)}.")
     return ours[0]
+
+
+def parse_spec(source: str, place: Path) -> ClusterSpec | StorageSpec | NetworkSpec:
+    data = parse_yaml(source, place)
+    kind = kind_of(data, str(place))
+    spec: Any = validate(MODELS[kind], data["config"][kind], str(place), source=source, under=[kind])
+    return spec  # type: ignore[no-any-return]
 
 
 class YamlFile:

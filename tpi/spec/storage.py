@@ -9,7 +9,7 @@ from tpi.spec import stored
 from tpi.spec.aws import AwsStorage
 from tpi.spec.hosts import Address, Endpoint
 from tpi.spec.reading import Model
-from tpi.spec.values import FORMAT, Format, Gibibytes, Provider, Text, listed, lowered, matching
+from tpi.spec.values import FORMAT, Dollars, Format, Gibibytes, Provider, Text, listed, lowered, matching
 
 _Path = Annotated[
     Text,
@@ -64,6 +64,7 @@ class StorageSpec(Model):
     name: Text | None = None
     deletion_protection: bool = False
     read_only: bool = False
+    price_per_tb_month: Dollars | None = None
     ssh: Export | None = None
     nfs: Filer | None = None
     s3: S3 | None = None
@@ -100,6 +101,12 @@ class StorageSpec(Model):
         if self.type == "object":
             return stored.S3 if self.s3 else stored.SERVER
         return stored.EXPORT if self.ssh else stored.FILER if self.nfs else stored.VOLUME
+
+    def as_planned(self, storage: str) -> stored.Storage:
+        """Its descriptor, as far as that is known before it is made."""
+        return stored.Storage(
+            storage, "", self.provider, self.type, self.backing, self.location(storage), self.read_only
+        )
 
     def location(self, storage: str) -> dict[str, Any]:
         """Where the data is, with the defaults filled in."""

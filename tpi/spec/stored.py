@@ -62,6 +62,10 @@ class Storage:
         site = {key: value for key, value in self.site.items() if key not in _SERVERS_OWN}
         return self.to_json() | {"site": site, "path": self.path, "read_only": read_only or self.read_only}
 
+    def require_fit_to_archive(self) -> None:
+        if self.type != "object" or self.read_only or self.site.get("anonymous"):
+            raise TpiError(f"archive: '{self.id}' is not a bucket that can be written to.")
+
     def require_reachable_from(self, provider: str, network: str | None = None) -> None:
         if network and (its := self.site.get("network", network)) != network:
             raise TpiError(f"storage: '{self.id}' is in network '{its}', and this cluster is in '{network}'.")

@@ -9,12 +9,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from tpi import text as wording
+from tpi.durations import seconds
 from tpi.node.queueing import PRIORITIES
 from tpi.spec.catalog import InstanceType
 
 FORMAT = 1  # Of stack files and job files.
-
-_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 def _format(value: int) -> int:
@@ -61,17 +60,13 @@ def _gibibytes(value: Any) -> int:
         raise ValueError("expected a size such as 500, 500GB or 2TB.") from None
 
 
-def seconds(value: Any) -> int:
-    """A duration. A bare number is refused: Slurm would take it for minutes, and most else for seconds."""
-    text, total = str(value).strip().lower(), 0.0
-    part = r"(\d{1,9}(?:\.\d{1,9})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"
-    if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4}):([0-5]\d):([0-5]\d)", text, re.A):
-        total = sum(int(number or 0) * unit for number, unit in zip(clock.groups(), _UNITS.values(), strict=True))
-    elif re.fullmatch(f"(?:{part}){{1,4}}", text, re.A):
-        total = sum(float(number) * _UNITS[unit[0]] for number, unit in re.findall(part, text, re.A))
-    if not 0 < total <= 365 * _UNITS["d"]:
-        raise ValueError("expected a time of up to a year, with its unit, such as 90s, 30m, 2h or 1d12h.")
-    return math.ceil(total)
+def dollars(value: Any) -> float:
+    match = re.fullmatch(
+        r"\$? ?((?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?:\.\d+)?)(?: ?usd)?", str(value).strip(), re.I | re.A
+    )
+    if not match:
+        raise ValueError("expected an amount in dollars, such as 12.50.")
+    return float(match[1].replace(",", ""))
 
 
 def variable(name: str) -> str:
@@ -120,6 +115,7 @@ Mebibytes = Annotated[
     PlainSerializer(lambda size: f"{size}MB" if size % 1024 else f"{size // 1024}GB", return_type=str),
 ]
 Seconds = Annotated[int, BeforeValidator(seconds), PlainSerializer(wording.duration, return_type=str)]
+Dollars = Annotated[float, BeforeValidator(dollars)]
 Priority = Annotated[Count, Field(ge=PRIORITIES[0], le=PRIORITIES[-1])]
 Gibibytes = Annotated[int, BeforeValidator(_gibibytes)]
 PublicKey = Annotated[str, AfterValidator(public_key)]

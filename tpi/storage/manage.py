@@ -11,9 +11,19 @@ from tpi.spec.stack_file import STORAGE, StackFile
 from tpi.spec.storage import StorageSpec
 from tpi.storage import status
 from tpi.tools import pulumi, s3_server
-from tpi.workspace import stacks, updates
+from tpi.workspace import policy, stacks, updates
 from tpi.workspace.folder import Workspace
 from tpi.workspace.updates import Confirm, Say
+
+
+def plan(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple[StackFile, StorageSpec]:
+    """The stack file, not yet saved, with `values` set."""
+    workspace.require_free(names.check_id(storage_id), "storage")
+    file = StackFile(workspace.stack_file(storage_id))
+    merged = {**(file.table(STORAGE) or {"provider": "local", "type": "shared"}), **values}
+    spec = validate(StorageSpec, merged, str(file.path) if file.has(STORAGE) else "tpi storage create")
+    file.update(STORAGE, merged | {key: getattr(spec, key) for key in {"provider", "type", "size_gb"} & values.keys()})
+    return file, spec
 
 
 def create(
@@ -21,21 +31,16 @@ def create(
 ) -> status.Shown:
     """Set `values` in the stack file, and bring the storage up. Running it again finishes an interrupted one."""
     storage_id = names.check_id(storage_id or updates.made_up_id("s"))
-    workspace.require_free(storage_id, "storage")
     with updates.exclusive(workspace, storage_id):
-        file = StackFile(workspace.stack_file(storage_id))
-        merged = {**(file.table(STORAGE) or {"provider": "local", "type": "shared"}), **values}
-        spec = validate(StorageSpec, merged, str(file.path) if file.has(STORAGE) else "tpi storage create")
+        file, spec = plan(workspace, storage_id, values)
+        policy.enforce(workspace, {storage_id: spec})
         if (stack := stacks.read(workspace, storage_id).get(storage_id)) and stack.is_whole:
             raise TpiError(f"Storage '{storage_id}' exists. To change it, use `tpi storage edit {storage_id}`.")
         pulumi.require()
-        if spec.backing == stored.SERVER:
-            s3_server.ensure(say)
         if network := renting.agree_to_storage(workspace, storage_id, spec, confirm or say):
             networks.bring_up(workspace, network, say)
-        file.update(
-            STORAGE, merged | {key: getattr(spec, key) for key in {"provider", "type", "size_gb"} & values.keys()}
-        )
+        if spec.backing == stored.SERVER:
+            s3_server.ensure(say)
         file.save()
         try:
             updates.up(workspace, storage_id, say)
@@ -48,16 +53,22 @@ def create(
     return status.info(workspace, storage_id)
 
 
+def edited(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple[StackFile, StorageSpec]:
+    if not workspace.stack_file(storage_id).exists():
+        stacks.find(workspace, storage_id, "storage")
+    file = StackFile(workspace.stack_file(storage_id))
+    if not file.has(STORAGE):
+        raise TpiError(f"{file.path} is missing, or has no {STORAGE}.")
+    file.update(STORAGE, values)
+    spec = file.storage()
+    file.update(STORAGE, {"size_gb": spec.size_gb} if "size_gb" in values else {})
+    return file, spec
+
+
 def edit(workspace: Workspace, storage_id: str, values: dict[str, Any], say: Say) -> status.Shown:
     stacks.find(workspace, storage_id, "storage")
     with updates.exclusive(workspace, storage_id):
-        file = StackFile(workspace.stack_file(storage_id))
-        if not file.has(STORAGE):
-            raise TpiError(f"{file.path} is missing, or has no {STORAGE}.")
-        file.update(STORAGE, values)
-        size = file.storage().size_gb
-        file.update(STORAGE, {"size_gb": size} if "size_gb" in values else {})
-        updates.apply(workspace, storage_id, file, say)
+        updates.apply(workspace, storage_id, edited(workspace, storage_id, values)[0], say)
     return status.info(workspace, storage_id)
 
 

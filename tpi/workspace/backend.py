@@ -11,6 +11,7 @@ from tpi.files import read_json
 from tpi.workspace.folder import PROJECT_FILE, Workspace
 
 VARIABLE = "PULUMI_BACKEND_URL"
+BEHIND_A_PREVIEW = "TPI_WORKSPACE_BACKEND"  # The real one, while a new stack is previewed in one that is thrown away.
 _CLOUD = "https://api.pulumi.com"
 
 
@@ -36,6 +37,8 @@ def is_a_default(url: str) -> bool:
 
 def url(workspace: Workspace) -> str:
     """The team's own choice, in Pulumi's order of precedence; else a folder that only this workspace uses."""
+    if chosen := os.environ.get(BEHIND_A_PREVIEW):
+        return chosen
     if (chosen := os.environ.get(VARIABLE)) and not is_a_default(chosen):
         return chosen
     if chosen := project(workspace).get("backend", {}).get("url"):

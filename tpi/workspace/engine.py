@@ -2,16 +2,18 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tpi.components.aws import failures
 from tpi.errors import TpiError
-from tpi.workspace import shell
-from tpi.workspace.folder import Workspace
+from tpi.workspace import backend, shell
+from tpi.workspace.folder import PROJECT_FILE, Workspace
 
 # Called with the operation ("create", "delete", …), the resource's type and its name, as each step starts.
 OnStep = Callable[[str, str, str], None]
@@ -22,21 +24,49 @@ class Engine:
         self.workspace = workspace
         self._environment = {"PULUMI_SKIP_UPDATE_CHECK": "true", **shell.environment(workspace)}
 
-    def call(self, *arguments: str) -> str:
-        done = subprocess.run(
-            ["pulumi", *arguments, "--non-interactive", "--color=never"],
-            cwd=self.workspace.root,
-            env=self._environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
+    @staticmethod
+    def _run(
+        arguments: Sequence[str], folder: Path, environment: Mapping[str, str]
+    ) -> subprocess.CompletedProcess[str]:
+        command = ["pulumi", *arguments, "--non-interactive", "--color=never"]
+        return subprocess.run(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
+
+    def call(self, *arguments: str) -> str:
+        done = self._run(arguments, self.workspace.root, self._environment)
         if done.returncode:
             raise TpiError(f"pulumi {' '.join(arguments[:2])}: {_tidy(done.stderr)}")
         return done.stdout
 
     def create_stack(self, stack: str) -> None:
         self.call("stack", "init", stack, "--no-select")
+
+    def preview(self, stack: str, *flags: str, is_new: bool = False) -> tuple[list[dict[str, Any]], str | None]:
+        """The steps, and why the update would fail. Nothing is written, not even the salt that a stack file lacks."""
+        with tempfile.TemporaryDirectory() as name:
+            file, environment = self.workspace.stack_file(stack), self._environment
+            (copy := Path(name, "stacks", file.name)).parent.mkdir()
+            shutil.copyfile(file, copy)
+            if is_new:
+                real = environment[backend.VARIABLE]
+                environment = environment | {backend.VARIABLE: Path(name).as_uri(), backend.BEHIND_A_PREVIEW: real}
+                project = {
+                    "name": backend.project(self.workspace)["name"],
+                    "runtime": "python",
+                    "stackConfigDir": "stacks",
+                }
+                Path(name, PROJECT_FILE).write_text(json.dumps(project))
+                self._run(["stack", "init", stack, "--no-select"], Path(name), environment)
+            arguments = ["preview", "--stack", stack, "--json", f"--config-file={copy}", *flags]
+            done = self._run(arguments, self.workspace.root, environment)
+        try:
+            digest = json.loads(done.stdout)
+        except ValueError:
+            digest = {}
+        errors = [each["message"] for each in digest.get("diagnostics", ()) if each.get("severity") == "error"]
+        errors = [failures.explain(message) or _tidy(message) for message in errors]
+        return digest.get("steps", []), _failure(errors, done.stderr, stack) if done.returncode else None
 
     def update(
         self, verb: str, stack: str, on_step: OnStep, variables: Mapping[str, str] = {}, flags: Sequence[str] = ()

@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import shlex
 import shutil
 import socket
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tpi.errors import TpiError
-from tpi.node import layout
+from tpi.node import layout, machine
 from tpi.node.records import Attempt
 from tpi.node.run.launch import Place
 
@@ -50,7 +49,7 @@ def of_the_node() -> dict[str, str]:
     """Slurm's variables, and those that the user would have after logging in."""
     account = pwd.getpwuid(os.getuid())
     names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name, "SHELL": "/bin/bash"}
-    return {**os.environ, "PATH": _PATH, **_machine_variables(), **names}
+    return {**os.environ, "PATH": _PATH, **machine.variables(), **names}
 
 
 def of_tpi(job: dict[str, Any], attempt: Attempt, place: Place, scratch: Path) -> dict[str, str]:
@@ -96,12 +95,3 @@ def _address(node: str) -> str:
         return socket.gethostbyname(node)
     except OSError:
         return node
-
-
-def _machine_variables() -> dict[str, str]:
-    """What an SSH session gets from PAM."""
-    try:
-        words = shlex.split(Path("/etc/environment").read_text(), comments=True)
-    except (OSError, ValueError):
-        return {}
-    return dict(word.split("=", 1) for word in words if "=" in word)

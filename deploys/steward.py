@@ -1,0 +1,71 @@
+"""The steward on every node, and what Slurm and the archive need of the login node."""
+
+import json
+
+from tpi.deploys import mount_units, slurm_conf
+from tpi.deploys.claim import SHIM, SHIM_MARK
+from tpi.deploys.operations import deploy, installed, on_change, put, service, unless
+from tpi.deploys.settings import NodeSettings
+from tpi.node import PROTOCOL, layout
+from tpi.spec.stored import Storage
+
+_UNIT = "/etc/systemd/system/tpi-steward.service"
+_POWER = f"{layout.COMMAND} {PROTOCOL} power"
+
+# Slurm looks only twice a minute whether a job's nodes have woken, and also as soon as this program ends.
+_AWAIT_NODES = """\
+#!/bin/sh
+PATH=/usr/bin:/bin
+while sinfo --noheader --nodes="$SLURM_JOB_NODELIST" --format=%t | grep -q '[~#]' &&
+  [ "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%t)" = CF ]; do sleep 0.5; done
+exit 0
+"""
+
+
+def _unit(node: str) -> str:
+    """It stops before the state volume goes, and so can note the time."""
+    return f"""\
+[Unit]
+Description=tpi's meter of this node's time, and its watch for reasons to stop
+After=tpi-mount-{mount_units.STATE}.service network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={layout.COMMAND} {PROTOCOL} steward {node}
+Restart=always
+RestartSec=2
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+@deploy("Steward")
+def install(settings: NodeSettings) -> None:
+    put(_UNIT, _unit(settings.node.name))
+    on_change("steward-unit", [_UNIT], "systemctl enable --quiet tpi-steward")
+    shim = f'#!/bin/sh\n{SHIM_MARK}\nexec {layout.COMMAND} {PROTOCOL} shell "$@"\n'
+    unless(f"[ -e {SHIM} ]", f"cat > {SHIM} && chmod 755 {SHIM}", shim)
+
+
+@deploy("Power saving and the archive")
+def publish(settings: NodeSettings) -> None:
+    if not settings.is_login:
+        return
+    if settings.cluster.sleeps:
+        put("/etc/sudoers.d/tpi-power", f"slurm ALL=(root) NOPASSWD: {_POWER} *\n", "440")
+        put(slurm_conf.AWAIT_NODES, _AWAIT_NODES, "755")
+        for state, program in (("off", slurm_conf.SUSPEND), ("on", slurm_conf.RESUME)):
+            put(program, f'#!/bin/sh\nexec /usr/bin/sudo -n {_POWER} {state} "$1"\n', "755")
+    if not settings.cluster.archive:
+        unless(f"[ ! -e {layout.ARCHIVE_KEYS} ]", f"rm {layout.KEYS}/archive.*")
+        return
+    installed(["rclone"])
+    archive = Storage.from_json(settings.cluster.archive)
+    if (keys := settings.options.storage_keys.get(archive.uuid)) is not None:
+        put(layout.ARCHIVE_KEYS, json.dumps(mount_units.bucket(archive) | keys, sort_keys=True), "600")
+
+
+@deploy("Steward's start")
+def start(settings: NodeSettings) -> None:
+    service("tpi-steward", [_UNIT, layout.RUNTIMES / "current/version"])

@@ -1,0 +1,143 @@
+"""The operator's part of a teardown: an archive before it, and the destroy after it."""
+
+from typing import Any
+
+from tpi import networks, renting
+from tpi.clusters import edits, known, manage, pending, status, words
+from tpi.errors import BadInput, TpiError, protected
+from tpi.remote import keys
+from tpi.spec import ec2, names, stored
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.descriptor import Descriptor
+from tpi.spec.job import JobSpec
+from tpi.spec.job_parts import node_range
+from tpi.spec.reading import validate
+from tpi.spec.stack_file import CLUSTER, STORAGE, StackFile
+from tpi.spec.storage import StorageSpec
+from tpi.storage import manage as storage
+from tpi.storage.status import require_ready
+from tpi.workspace import applied, passing, policy, stacks
+from tpi.workspace.folder import Workspace
+from tpi.workspace.updates import Confirm, Say
+
+
+def _archive_for(workspace: Workspace, spec: ClusterSpec) -> tuple[str, dict[str, Any] | None]:
+    """The bucket that such clusters share, and its settings if it has yet to be made."""
+    name = spec.archive or (f"archive-{spec.aws.region}" if spec.aws else "archive")
+    stack = stacks.read(workspace, name).get(name)
+    if stack and (found := stack.storage()):
+        found.require_fit_to_archive()
+        found.require_reachable_from(spec.provider)
+        if not spec.archive and (mounting := _mounting(workspace, found)):
+            raise TpiError(f"'{name}' is mounted on {mounting}, so it is no archive. Set `archive` to another bucket.")
+        return name, None
+    workspace.require_free(name, "storage")
+    values: dict[str, Any] = {"provider": spec.provider, "type": "object"}
+    values |= {"aws": {"region": spec.aws.region}} if spec.aws else {}
+    values |= {"deletion_protection": True} if spec.aws or policy.read(workspace).require_deletion_protection else {}
+    return name, {} if StackFile(workspace.stack_file(name)).has(STORAGE) else values
+
+
+def _mounting(workspace: Workspace, bucket: stored.Storage) -> str | None:
+    mounted = (c.id for c in known.refreshed(workspace) for mount in c.mounts if mount["uuid"] == bucket.uuid)
+    return next(mounted, None)
+
+
+def _archive_cost(workspace: Workspace, name: str, values: dict[str, Any] | None) -> list[str]:
+    if values is None:
+        return []
+    spec = validate(StorageSpec, values, name) if values else StackFile(workspace.stack_file(name)).storage()
+    return [f"Finished jobs go to the new bucket '{name}', which stays. {renting.cost(spec)}"]
+
+
+def prepare(workspace: Workspace, cluster: Descriptor, confirm: Confirm, say: Say) -> Descriptor:
+    """Refuse what cannot be torn down, and give an operator's cluster an archive if it has none."""
+    if why := cluster.spending.get("unstoppable"):
+        raise TpiError(f"--teardown: {why}.")
+    stack = stacks.read(workspace, cluster.id).get(cluster.id) if keys.is_admin(cluster) else None
+    if not stack or not (deployed := applied.of(stack)):  # The cluster itself will say what is lacking.
+        return cluster
+    if stack.is_protected:
+        raise protected("cluster", cluster.id)
+    if not cluster.archive:
+        assert isinstance(deployed.spec, ClusterSpec)
+        if StackFile(workspace.stack_file(cluster.id)).cluster() != deployed.spec:
+            raise TpiError(
+                f"--teardown: '{cluster.id}' needs an `archive`, and its file has edits that wait. Apply them."
+            )
+        name, values = _archive_for(workspace, deployed.spec)
+        for line in _archive_cost(workspace, name, values):
+            confirm(f"{line}\nCreate it?") if deployed.spec.aws else say(line)
+        if values is not None:
+            storage.create(workspace, name, values, lambda _: None)
+        say(f"Adding `archive: {name}` to {workspace.stack_file(cluster.id)}.")
+        edits.edit(workspace, cluster.id, {"archive": name}, say)
+        cluster = status.require_up(workspace, cluster.id)
+    pending.watch(cluster, workspace)
+    return cluster
+
+
+def make_for(workspace: Workspace, job_id: str, job: JobSpec, confirm: Confirm, say: Say) -> Descriptor:
+    """A cluster for one job or sweep, with the workspace's defaults. It tears itself down, pushed to or not."""
+    cluster_id = names.cluster_for(job_id)
+    values: dict[str, Any] = {"instance_type": job.instance_type, "deletion_protection": False}
+    values["nodes"] = node_range(job.nodes or 1)[1]
+    try:
+        file, spec = manage.plan(workspace, cluster_id, values, as_a_draft=True)
+    except BadInput as error:
+        raise BadInput(
+            f"{error}\nThe job has an `instance_type` and names no cluster, so it gets one of its own, "
+            "from the defaults in tpi.yaml. Name a cluster to run it there."
+        ) from None
+    if wanted := [volume.split(":")[0].partition("/")[0] for volume in job.volumes]:
+        values["storage"] = spec.storage + sorted(set(wanted) - spec.attachments().keys())
+    name, new = _archive_for(workspace, spec)
+    values |= {"archive": name, "for_job": job_id}
+    spec = validate(ClusterSpec, file.table(CLUSTER) | values, "A cluster for this job")
+    _require_fit(job, spec)
+    policy.enforce(workspace, {cluster_id: spec})
+    for attached in spec.attachments():
+        require_ready(workspace, attached)
+
+    def ask(question: str) -> None:
+        why = "The job names no cluster, so it gets one of its own, which stops when it ends."
+        confirm("\n".join([why, *_archive_cost(workspace, name, new), question]))
+
+    if network := renting.agree_to_clusters(workspace, [cluster_id], [spec], ask):
+        networks.bring_up(workspace, network, say)
+    if new is not None:
+        storage.create(workspace, name, new, lambda _: None)
+    passing.keep_out_of_git(workspace, cluster_id)
+    manage.create(workspace, cluster_id, values, say, confirm=lambda _: None)
+    pending.watch(cluster := status.require_up(workspace, cluster_id), workspace)
+    return cluster
+
+
+def _require_fit(job: JobSpec, spec: ClusterSpec) -> None:
+    """What can be told before anything is rented."""
+    if spec.aws and (offer := ec2.CATALOG.get(spec.instance_type)):
+        memory_mb = int((offer.memory_gib << 10) * ec2.MEMORY_FOR_JOBS)
+        if (job.cpus or 0) > offer.cpus or (job.memory or 0) > memory_mb:
+            raise BadInput(
+                f"The job asks for more than {offer.ec2_type}'s {offer.cpus} cores and {memory_mb >> 10} GiB."
+            )
+
+
+def destroy(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
+    """One whose jobs are in its archive, or that has had none."""
+    stack = status.find_stack(workspace, cluster.id)
+    if stack.identity.get("uuid") == cluster.uuid:
+        if stack.is_protected:
+            raise protected("cluster", cluster.id)
+        manage.destroy_agreed(workspace, stack, manage.Loss([], {}), say)
+    pending.unwatch(cluster.uuid)
+
+
+def finish(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
+    """Destroy a stopped cluster if it tore itself down. A failure is a warning, since this follows another command."""
+    if words.awaits_destroy(words.read(cluster)):
+        say(f"'{cluster.id}' has torn itself down, and its jobs are in the archive. Destroying what is left.")
+        try:
+            destroy(workspace, cluster, say)
+        except TpiError as error:
+            say(f"warning: {error}")

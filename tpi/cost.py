@@ -1,0 +1,129 @@
+"""Spend so far, from the clusters' own meters."""
+
+import contextlib
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from typing import Any
+
+from tpi import text
+from tpi.clusters import activity, known, pending, readings, words
+from tpi.durations import seconds
+from tpi.errors import BadInput, NotFound, TpiError
+from tpi.jobs import archives
+from tpi.node import usage
+from tpi.node.status import timestamp
+from tpi.node.usage import Amount, Reading
+from tpi.spec.descriptor import Descriptor
+from tpi.workspace.folder import Workspace
+
+Row = dict[str, Any]
+
+
+def moment(since: str) -> float:
+    """A date, a time, or how long ago."""
+    with contextlib.suppress(ValueError):
+        return time.time() - seconds(since)
+    try:
+        return datetime.fromisoformat(since).timestamp()
+    except ValueError:
+        raise BadInput(f"--since {since}: expected a date such as 2026-12-01, or a time ago such as 7d.") from None
+
+
+def _ask(workspace: Workspace, cluster: Descriptor, warnings: list[str]) -> tuple[str, words.Words]:
+    """Save a new reading if it runs. Gives its status, and what it said if it stopped itself."""
+    with contextlib.suppress(TpiError):
+        if "connected_as" not in cluster.site and not activity.is_on(cluster, cluster.login.name):
+            if words.awaits_destroy(said := words.read(cluster)):
+                pending.watch(cluster, workspace)
+            return "STOPPED", said
+    try:
+        readings.save(readings.take(cluster), workspace)
+    except TpiError as error:
+        warnings.append(f"'{cluster.id}' could not be read, so its spend may be higher. {error}")
+        return "FAILED", {}
+    return "RUNNING", {}
+
+
+def report(workspace: Workspace, cluster_id: str | None = None, since: float = 0) -> dict[str, Any]:
+    """Dollars are None where a price is unknown. `total` adds up those that are known."""
+    warnings: list[str] = []
+    up = [cluster for cluster in known.refreshed(workspace) if cluster_id in (None, cluster.id)]
+    with ThreadPoolExecutor(16) as pool:
+        asked = dict(zip((c.uuid for c in up), pool.map(lambda c: _ask(workspace, c, warnings), up), strict=True))
+    archived = {shelf.cluster.uuid: shelf.usage for shelf in archives.shelves(workspace, warnings)}
+    found = [*readings.saved(workspace), *archived.values()]
+    latest = {each["uuid"]: each for each in sorted(found, key=lambda each: each["at"])}
+    for cluster in up:
+        latest.setdefault(cluster.uuid, readings.empty(cluster))
+    chosen = [each for each in latest.values() if cluster_id in (None, each["cluster"])]
+    if cluster_id and not chosen:
+        raise NotFound(
+            f"There is no spend of a cluster '{cluster_id}'.{text.suggest(cluster_id, (r['cluster'] for r in found))}"
+        )
+
+    clusters, jobs = [], list[Row]()
+    for reading in sorted(chosen, key=lambda each: (each["cluster"], each["at"])):
+        status, said = asked.get(reading["uuid"], ("DESTROYED", reading.get("words", {})))
+        row, its_jobs = _of_cluster(reading, since)
+        if said.get("at", 0) > reading["at"]:
+            row["cost"] = row["cost"] if since else said["spent"]
+            if reading["uuid"] not in archived or said["kept"]:
+                warnings.append(f"'{row['id']}' stopped itself, and its jobs are known only up to its last reading.")
+        elif not reading["at"]:
+            row["cost"] = None
+        clusters.append({"id": row["id"], "status": status} | row)
+        jobs += its_jobs
+    seen = sum(row["worker_seconds"] for row in clusters)
+    return {
+        "since": timestamp(since),
+        "total": usage.rounded(sum(row["cost"] or 0 for row in clusters)),
+        "unpriced": [row["id"] for row in clusters if row["cost"] is None],
+        "idle_share": round(sum(row["idle_seconds"] for row in clusters) / seen, 4) if seen else None,
+        "clusters": clusters,
+        "users": _by("user", [(job["user"], job) for job in jobs]),
+        "tags": _by("tag", [(tag, job) for job in jobs for tag in dict.fromkeys(job["tags"]) or [None]]),
+        "jobs": sorted(jobs, key=_dearest),
+        "warnings": sorted(warnings),
+    }
+
+
+def _shown(amount: Amount) -> Row:
+    return {"node_seconds": round(amount.seconds, 1), "cost": usage.rounded(amount.dollars)}
+
+
+def _dearest(row: Row) -> tuple[float, float]:
+    return -(row["cost"] or 0), -row["node_seconds"]
+
+
+def _of_cluster(reading: Reading, since: float) -> tuple[Row, list[Row]]:
+    jobs: dict[tuple[str, str], tuple[Row, Amount]] = {}
+    used = Amount()
+    for run, amount in zip(reading["runs"], usage.divide(reading, since), strict=True):
+        if run["ended"] >= since:
+            name = run["name"] if run["name"][:2] == "j-" else f"slurm-{run['slurm_id']}"
+            job = {"id": name, "cluster": reading["cluster"], "user": run["user"], "tags": run["tags"]}
+            jobs[run["user"], name] = job, jobs.get((run["user"], name), (job, Amount()))[1].plus(amount)
+            used = used.plus(amount)
+    whole = usage.total(reading["spans"], since)
+    workers = usage.total({n: spans for n, spans in reading["spans"].items() if n not in reading["jumphosts"]}, since)
+    idle = max(0, workers.seconds - used.seconds)
+    return {
+        "id": reading["cluster"],
+        "uuid": reading["uuid"],
+        "as_of": timestamp(reading["at"]),
+        **_shown(whole),
+        "idle_cost": None if whole.dollars is None else usage.rounded(max(0, whole.dollars - (used.dollars or 0))),
+        "worker_seconds": round(workers.seconds, 1),
+        "idle_seconds": round(idle, 1),
+        "idle_share": round(idle / workers.seconds, 4) if workers.seconds else None,
+    }, [job | _shown(amount) for job, amount in jobs.values()]
+
+
+def _by(key: str, pairs: list[tuple[str | None, Row]]) -> list[Row]:
+    amounts, counts = defaultdict[str | None, Amount](Amount), defaultdict[str | None, int](int)
+    for name, job in pairs:
+        amounts[name] = amounts[name].plus(Amount(job["node_seconds"], job["cost"]))
+        counts[name] += 1
+    return sorted(({key: name, "jobs": counts[name], **_shown(its)} for name, its in amounts.items()), key=_dearest)

@@ -1,0 +1,144 @@
+"""`tpi-node`'s requests about a finished job, answered from an archive."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tpi.clusters import known
+from tpi.errors import NotFound, TpiError
+from tpi.files import CHUNK, write_json
+from tpi.jobs import archives
+from tpi.node import follow, outputs, sweeps, wire
+from tpi.node.records import Attempt, Record, is_sweep
+from tpi.node.wire import Handler, Message, Wire, replying
+
+_GAP = 1 << 18  # Bytes between two files that are cheaper to read than to skip with another request.
+
+
+class Server:
+    def __init__(self, archive: dict[str, Any], uuid: str, user: str) -> None:
+        self._archive, self._uuid, self._user = archive, uuid, user
+
+    def _open(self, request: Message) -> None:
+        self._bucket, self._id = archives.connect(self._archive), request["id"]
+        shelf = archives.shelf(self._bucket, self._uuid)
+        self._jobs = [job for job in (shelf.members(self._id) if shelf else ()) if job["user"] == self._user]
+        if not shelf or not self._jobs:
+            raise NotFound(f"The archive '{self._archive['id']}' has no job {self._id}.")
+        self._cluster, self._key = shelf.cluster.id, self._key_of(self._jobs[0]["id"])
+
+    def _key_of(self, job: str) -> str:
+        return f"jobs/{self._uuid}/{self._user}/{job}"
+
+    def _index(self) -> dict[str, Any]:
+        if not (found := archives.read(self._bucket, f"{self._key}.json")):
+            raise NotFound(f"The archive '{self._archive['id']}' has lost {self._key}.json.")
+        return found
+
+    def _job(self) -> Message:
+        if not is_sweep(self._id):
+            return dict(self._jobs[0])
+        sweep, saved = self._index()["sweep"] or {}, {job["id"] for job in self._jobs}
+        if waiting := set(sweep.get("jobs", ())) - saved - sweep.get("deleted", {}).keys():
+            raise TpiError(
+                f"'{self._cluster}' is not running, and its archive lacks {len(waiting)} of the sweep's jobs."
+            )
+        return sweeps.overall(self._id, sorted(self._jobs, key=lambda job: job["created"]), sweep.get("deleted", {}))
+
+    def _read(self, ranges: list[tuple[int, int]]) -> Iterator[Iterator[bytes]]:
+        """The bytes of each. Ranges that lie close together in the tar file share a request."""
+        body: Any = None
+        position = last = 0
+
+        def take(size: int) -> Iterator[bytes]:
+            nonlocal position
+            with self._bucket.explained():
+                while size > 0 and (data := body.read(min(CHUNK, size))):
+                    size, position = size - len(data), position + len(data)
+                    yield data
+
+        for number, (start, end) in enumerate(ranges):
+            if start < end and not (body and position <= start and end <= last):
+                position, last = start, end
+                for following, its_end in ranges[number + 1 :]:
+                    if not last <= following <= last + _GAP:
+                        break
+                    last = max(last, its_end)
+                with self._bucket.explained():
+                    body = self._bucket.client.get_object(
+                        Bucket=self._bucket.bucket, Key=f"{self._key}.tar", Range=f"bytes={start}-{last - 1}"
+                    )["Body"]
+            for _ in take(start - position if start < end else 0):
+                pass
+            yield take(end - start)
+
+    def _listing(self, name: str, paths: list[str]) -> Message:
+        listing, (asked_for, missing) = dict(self._index()[name]), outputs.chooser(paths)
+        entries = [entry for entry in listing["entries"] if asked_for(entry["path"])]
+        folders = list(filter(asked_for, listing.get("folders", ())))
+        return listing | {"job": self._jobs[0], "entries": entries, "folders": folders, "missing": sorted(missing)}
+
+    def _fetch(self, request: Message, wire: Wire) -> None:
+        for chunks in self._read([(int(at) + offset, int(at) + size) for at, offset, size in request["files"]]):
+            for data in chunks:
+                wire.send({"more": True}, data, flush=False)
+            wire.send({}, flush=False)
+        wire.writer.flush()
+
+    def _follow(self, request: Message, wire: Wire) -> None:
+        """The logs are laid out as a record again, and then read as on the cluster."""
+        if request["log"] and not is_sweep(self._id):
+            with tempfile.TemporaryDirectory() as folder:
+                index, record = self._index(), Record(Path(folder, self._id))
+                for number in range(len(index["job"]["attempts"])):
+                    Attempt(record, number + 1).folder.mkdir(parents=True)
+                write_json(record.job_file, index["record"], durable=False)
+                ranges = [(log["from"], log["from"] + log["size"]) for log in index["logs"].values()]
+                for name, chunks in zip(index["logs"], self._read(ranges), strict=True):
+                    attempt, rank = map(int, name.split("/"))
+                    (log := Attempt(record, attempt).log(rank)).parent.mkdir(parents=True)
+                    with log.open("wb") as file:
+                        file.writelines(chunks)
+                follow.Logs(record, request, wire).send(last=True)
+        wire.send({"job": self._job(), "last": True})
+
+    def _delete(self, _: Message) -> Message:
+        if known.by_uuid(self._uuid):
+            raise TpiError(f"'{self._cluster}' has the job too, and is not running. Start it or destroy it first.")
+        deleted, bucket, key = self._job(), self._bucket, f"clusters/{self._uuid}.json"
+        shelf = archives.read(bucket, key) or {}
+        shelf["jobs"] = [job for job in shelf["jobs"] if job not in self._jobs]
+        with bucket.explained():
+            bucket.client.put_object(Bucket=bucket.bucket, Key=key, Body=json.dumps(shelf).encode())
+            for name in (self._key_of(job["id"]) + suffix for job in self._jobs for suffix in (".json", ".tar")):
+                bucket.client.delete_object(Bucket=bucket.bucket, Key=name)
+        return {"job": deleted}
+
+    def _settings(self, _: Message) -> Message:
+        return {"spec": self._index()["sweep" if is_sweep(self._id) else "record"]["spec"]}
+
+    def serve(self, verb: str, request: Message, wire: Wire) -> None:
+        handlers: dict[str, Handler] = {
+            "info": replying(lambda _: {"job": self._job()}),
+            "cancel": replying(lambda _: {"job": self._job(), "already_ended": True}),
+            "outputs": replying(lambda request: self._listing("outputs", request["paths"])),
+            "source": replying(lambda request: self._listing("source", request["paths"])),
+            "settings": replying(self._settings),
+            "delete": replying(self._delete),
+            "fetch": self._fetch,
+            "follow": self._follow,
+        }
+        if verb not in handlers:
+            raise TpiError(
+                "The job's cluster is not running, and its archive can only be read. See `job pull --source`."
+            )
+        self._open(request)
+        handlers[verb](request, wire)
+
+
+if __name__ == "__main__":
+    server = Server(*json.loads(sys.argv[2]))
+    wire.serve(lambda request, over: server.serve(sys.argv[1], request, over), "")

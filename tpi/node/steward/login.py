@@ -1,0 +1,202 @@
+"""The login node's duties: deciding when the cluster stops, and stopping it so that nothing is lost."""
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.node import archived, layout, operate, orders, records, slurm, upkeep, uptime, usage
+from tpi.node.steward import archive, idle, senses, switch
+
+FORMAT = 1  # Of the last words.
+JOB_DUE_WITHIN = 1800  # A cluster that was made for one job waits this long for it, each time that it has started.
+_JOBS_END_WITHIN = 7200  # Saving large outputs takes time, but a job on a hung node never ends.
+_STUCK_AFTER = 600  # Jobs that wait this long on an idle cluster will never start. A retry pauses for half of it.
+_UPDATED_WITHIN, _PUBLISHED_WITHIN = 3600, 180
+_HELD = ("JobHeld", "Dependency", "ReqNodeNotAvail", "Nodes required", "Partition", "Licenses")
+_BEGUN = Path("/run/tpi-steward-begun")
+_IN_ANY_HOME = re.compile(
+    r"\.(bash\w+|profile|ssh|config|cache|lesshst|viminfo|nv|\w+_history|sudo_as_admin_successful)"
+)
+
+Cluster = dict[str, Any]
+
+
+class Login:
+    def __init__(self, booted: float) -> None:
+        self._booted = booted
+        self._outdated: tuple[Cluster | None, float] = (None, 0)
+        self._last_ran: float | None = None
+        self._sleeper, self._archiver = idle.Sleeper(), archive.Archiver()
+        self._stopping = threading.Lock()
+
+    def duties(self) -> list[Callable[[Cluster], float | None]]:
+        return [self._follow_orders, self._keep_budget, self._rest, self._end_idle_gpus, self._archiver.look]
+
+    def _is_on_duty(self, cluster: Cluster) -> bool:
+        """A cluster that boots on hold has an update waiting, which may raise its budget. That comes after the hold."""
+        if layout.HOLD.exists():
+            self._outdated = cluster, min(time.time() + _PUBLISHED_WITHIN, self._booted + _UPDATED_WITHIN)
+        if cluster is self._outdated[0] and time.time() < self._outdated[1]:
+            return False
+        return not (cluster.get("spending", {}).get("unstoppable") or self._stopping.locked())
+
+    def _begin(self, cluster: Cluster) -> None:
+        """Once for each boot."""
+        with orders.changing() as standing:
+            if standing["stop"] and standing["stop"]["at"] < self._booted:  # It was stopped then anyway.
+                standing["stop"] = None
+        if job := cluster.get("spending", {}).get("for_job"):
+            orders.add_teardown(job, None, time.time() + JOB_DUE_WITHIN)
+        _BEGUN.touch()
+
+    def _follow_orders(self, cluster: Cluster) -> None:
+        if not _BEGUN.exists():
+            self._begin(cluster)
+        standing = orders.read()
+        if self._is_on_duty(cluster):
+            if standing["stop"] and standing["stop"]["at"] <= time.time():
+                self._stop(cluster, "order", f"{standing['stop']['user']} had ordered the cluster to stop")
+            elif not _teardown_is_ordered():
+                self._last_ran = None
+            elif self._is_finished():
+                self._stop(cluster, "teardown", None, self._is_finished)
+        if not self._stopping.locked():
+            switch.take_back_words(cluster)
+
+    def _is_finished(self) -> bool:
+        """Whether nobody has a job that runs, can start or is about to be tried again, or is pushing or pulling."""
+        if not (jobs := slurm.active()):
+            upkeep.for_everyone(["advance"])
+            jobs = slurm.active()
+        if self._last_ran is None or any(job.nodes for job in jobs):
+            self._last_ran = time.monotonic()
+        return (not jobs or time.monotonic() > self._last_ran + _STUCK_AFTER) and not senses.is_transferring()
+
+    def _keep_budget(self, cluster: Cluster) -> float | None:
+        if (budget := cluster.get("spending", {}).get("budget")) and self._is_on_duty(cluster):
+            spans, since = uptime.spans(time.time()), usage.period_start(budget["period"], time.time())
+            priced = {node: [span for span in each if span[2]] for node, each in spans.items()}
+            if (usage.total(priced, since).dollars or 0) >= budget["dollars"]:
+                self._stop(cluster, "budget", f"the cluster's budget of {text.dollars(budget['dollars'])} was spent")
+        return float(max(1, len(cluster["nodes"]) / 20))
+
+    def _rest(self, cluster: Cluster) -> float | None:
+        if not (limit := cluster.get("spending", {}).get("idle_stop")) or not self._is_on_duty(cluster):
+            return None
+
+        def is_idle() -> bool:
+            waiting = [job for job in slurm.active() if not job.reason.startswith(_HELD)]
+            return not waiting and not senses.is_transferring() and bool(idle.overdue(cluster, idle.workers()))
+
+        if not cluster["nodes"][0]["worker"]:
+            self._sleeper.look(cluster)
+        elif is_idle():
+            self._stop(cluster, "idle", None, is_idle)
+        return float(min(20, max(1, limit / 20)))
+
+    def _end_idle_gpus(self, cluster: Cluster) -> float | None:
+        if not (limit := cluster.get("spending", {}).get("gpu_idle_limit")):
+            return None
+        if ids := idle.with_idle_gpus(limit):
+            operate.cancel_running(ids, f"its GPUs were idle for {text.duration(limit)}, the cluster's limit")
+        return float(min(60, max(1, limit / 10)))
+
+    def _stop(
+        self, cluster: Cluster, why: str, reason: str | None, still_due: Callable[[], bool] = lambda: True
+    ) -> None:
+        """`reason` is what canceled jobs are told. `still_due` is asked once no new job can arrive."""
+        if not self._stopping.acquire(blocking=False):
+            return
+        try:
+            layout.CLOSING.touch()
+            if still_due():
+                switch.log(f"Stopping the cluster: {reason or why}.")
+                _end_jobs(reason)
+                self._power_off(cluster, why)
+                time.sleep(600)  # Until the node goes down. If it does not, the duty is due again.
+        finally:
+            layout.CLOSING.unlink(missing_ok=True)
+            with contextlib.suppress(slurm.SlurmError):
+                operate.allow_scheduling(True)
+            self._stopping.release()
+
+    def _power_off(self, cluster: Cluster, why: str) -> None:
+        """The workers go first, since they cost the most and the archive is filled from the state volume."""
+        login, *workers = (node["name"] for node in cluster["nodes"])
+        switch.off(cluster, workers)
+        _await(lambda: not any(map(uptime.is_on, workers)), 30)
+        words: dict[str, Any] = {"format": FORMAT, "why": why, "kept": None}
+        try:
+            if why != "teardown" and _teardown_is_ordered() and not slurm.active():  # Its job has just been canceled.
+                why = words["why"] = "teardown"
+            owners = {order["user"] for order in orders.read()["teardown"]} if why == "teardown" else set()
+            if cluster.get("archive"):
+                archive.save_all(cluster, homes=owners)
+            if why == "teardown":
+                words["kept"] = _in_the_way(cluster, owners)
+        except Exception as error:  # Whatever has gone wrong, the nodes must stop, and the disk must stay.
+            words["kept"] = f"saving to the archive failed: {error}"
+        with contextlib.suppress(OSError), orders.changing() as standing:
+            standing |= {"stop": None, "teardown": []}
+        spent = usage.rounded(usage.total(uptime.spans(time.time())).dollars)
+        words |= {"at": int(time.time()), "spent": spent, "budget": cluster["spending"].get("budget")}
+        try:
+            switch.leave_words(cluster, words)
+        except TpiError as error:
+            switch.log(error)
+        switch.off(cluster, workers)  # Again, for any that was still starting.
+        switch.off(cluster, [login])
+
+
+def _await(condition: Callable[[], bool], within: float) -> None:
+    deadline = time.monotonic() + within
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.3)
+
+
+def _teardown_is_ordered() -> bool:
+    return any(order["not_before"] <= time.time() for order in orders.read()["teardown"])
+
+
+def _end_jobs(reason: str | None) -> None:
+    """Those that wait stay in the queue. With no controller to ask, the nodes are stopped all the same."""
+
+    def running() -> list[str]:
+        return [job.slurm_id for job in slurm.active() if job.nodes]
+
+    for _attempt in range(6):
+        try:
+            operate.allow_scheduling(False)
+            operate.cancel_running(running(), reason)
+            _await(lambda: not running(), _JOBS_END_WITHIN)
+            return
+        except slurm.SlurmError as error:
+            switch.log(error)
+            time.sleep(10)
+
+
+def _in_the_way(cluster: Cluster, owners: set[str]) -> str | None:
+    """Why a cluster that was to be torn down should not be destroyed unasked."""
+    unsaved = {job.name if records.JOB_ID.fullmatch(job.name) else job.slurm_id for job in slurm.active()}
+    for folder in layout.JOBS.iterdir():
+        jobs = filter(records.JOB_ID.fullmatch, os.listdir(folder))
+        unsaved |= {job for job in jobs if not archived.has(cluster, folder.name, job)}
+    if unsaved:
+        return f"it had jobs that could not start: {text.some(sorted(unsaved), 2)}"
+    homes = (home for home in sorted(layout.HOMES.glob("[!.]*")) if home.name not in owners)
+    if others := [home.name for home in homes if _is_used(home)]:
+        return f"{text.some(others, 3)} had files in their home"
+    return None
+
+
+def _is_used(home: Path) -> bool:
+    with os.scandir(home) as entries:
+        own = [entry for entry in entries if not _IN_ANY_HOME.fullmatch(entry.name)]
+        return any(not entry.is_file(follow_symlinks=False) or entry.stat().st_size for entry in own)

@@ -1,0 +1,59 @@
+"""When each node was on, and at what price. Each node writes its own file."""
+
+import contextlib
+import time
+from typing import Any
+
+from tpi.files import read_json, write_json
+from tpi.node import layout
+
+FORMAT = 1
+EVERY = 30  # Seconds between notes, and so the most that a crash leaves uncounted.
+
+Span = list[Any]  # Start, end, and dollars an hour or None.
+
+
+class Meter:
+    def __init__(self, node: str, booted: float) -> None:
+        self._file = layout.UPTIME / f"{node}.json"
+        self._spans: list[Span] = (_read(node) or {}).get("spans", [])
+        self._booted, self._noted = booted, 0.0
+        self._is_open = bool(self._spans) and self._spans[-1][1] >= booted  # Only the service was restarted.
+
+    def note(self, price: float | None, *, on: bool = True) -> None:
+        now = round(time.time(), 1)
+        if not self._is_open:
+            self._spans.append([round(self._booted, 1), now, price])
+        self._spans[-1][1], self._is_open = now, True
+        if repriced := self._spans[-1][2] != price:
+            self._spans.append([now, now, price])
+        if repriced or not on or now >= self._noted + EVERY:
+            layout.UPTIME.mkdir(exist_ok=True)
+            write_json(self._file, {"format": FORMAT, "on": on, "spans": self._spans})
+            self._noted = now
+
+
+def _read(node: str) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError):
+        found: dict[str, Any] | None = read_json(layout.UPTIME / f"{node}.json")
+        return found
+    return None
+
+
+def is_on(node: str) -> bool:
+    return _is_on(_read(node))
+
+
+def _is_on(found: dict[str, Any] | None) -> bool:
+    return bool(found and found["on"] and found["spans"][-1][1] > time.time() - 3 * EVERY)
+
+
+def spans(now: float) -> dict[str, list[Span]]:
+    """Of every node that the cluster has had. Those that are on count up to `now`."""
+    everyones = {}
+    for path in sorted(layout.UPTIME.glob("[!.]*.json")):
+        if found := _read(path.stem):
+            everyones[path.stem] = found["spans"]
+            if _is_on(found):
+                found["spans"][-1][1] = max(now, found["spans"][-1][1])
+    return everyones

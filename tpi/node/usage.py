@@ -1,0 +1,117 @@
+"""What a cluster has used, and how its cost divides among jobs. The client works on saved readings too."""
+
+import calendar
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from tpi.files import read_json
+from tpi.node import layout, ledger, slurm, uptime
+from tpi.node.uptime import Span
+
+FORMAT = 1
+
+Reading = dict[str, Any]
+
+
+class Amount(NamedTuple):
+    seconds: float = 0  # Of whole nodes.
+    dollars: float | None = 0
+
+    def plus(self, other: "Amount") -> "Amount":
+        known = self.dollars is not None and other.dollars is not None
+        return Amount(self.seconds + other.seconds, (self.dollars or 0) + (other.dollars or 0) if known else None)
+
+
+def read(tags: dict[str, list[str]] = {}) -> Reading:  # noqa: B006
+    """Each run is a Slurm job, with the share that it had of each of its nodes. `tags` are by job."""
+    cluster, now, running = read_json(layout.DESCRIPTOR), time.time(), []
+    with contextlib.suppress(slurm.SlurmError):  # The queue first, so that no job slips between the two.
+        sizes = slurm.sizes("--states=RUNNING")
+        running = [
+            job._asdict() | sizes[job.slurm_id] | {"ended": now}
+            for job in slurm.queue(timeout=4)
+            if job.slurm_id in sizes
+        ]
+    shapes, runs = {node["name"]: node for node in cluster["nodes"]}, {}
+    for entry in (*running, *ledger.entries()):
+        if entry["nodes"] not in ("", "(null)") and 0 < entry["started"] <= entry["ended"]:
+            nodes = slurm.hosts(entry["nodes"])
+            runs[entry["slurm_id"], entry["started"]] = {
+                **{key: entry[key] for key in ("slurm_id", "name", "user", "started", "ended")},
+                "nodes": nodes,
+                "share": entry.get("share") or share(entry, [shapes[node] for node in nodes if node in shapes]),
+                "tags": tags.get(entry["name"], []),
+            }
+    return {
+        "format": FORMAT,
+        "cluster": cluster["id"],
+        "uuid": cluster["uuid"],
+        "at": now,
+        "jumphosts": [name for name, node in shapes.items() if not node["worker"]],
+        "spans": uptime.spans(now),
+        "runs": list(runs.values()),
+    }
+
+
+def share(size: dict[str, Any], nodes: list[dict[str, Any]]) -> float:
+    """Of the GPUs, or of the cores for a job that has no GPU."""
+    kind = "gpus" if size.get("gpus") else "cpus"
+    whole = sum(node[kind] for node in nodes)
+    return float(min(1, size[kind] / whole)) if whole and size.get(kind) else 1.0
+
+
+def within(spans: Iterable[Span], start: float = 0, end: float = float("inf"), part: float = 1) -> Amount:
+    total = Amount()
+    for began, ended, price in spans:
+        if (seconds := (min(ended, end) - max(began, start)) * part) > 0:
+            total = total.plus(Amount(seconds, None if price is None else price * seconds / 3600))
+    return total
+
+
+def total(spans: dict[str, list[Span]], since: float = 0) -> Amount:
+    return within((span for each in spans.values() for span in each), since)
+
+
+def period_start(period: str, now: float) -> float:
+    return calendar.timegm((*time.gmtime(now)[:2], 1, 0, 0, 0)) if period == "month" else 0
+
+
+def divide(reading: Reading, since: float = 0) -> list[Amount]:
+    """What each run used. Runs whose shares of a node add up to more than all of it divide it in proportion."""
+    runs, events = reading["runs"], defaultdict[str, list[tuple[float, int]]](list)
+    for index, run in enumerate(runs):
+        for node in run["nodes"]:
+            events[node] += [(run["started"], index), (run["ended"], index)]
+    amounts = [Amount()] * len(runs)
+    for node, moments in events.items():
+        present, last, first = set[int](), since, 0
+        spans = reading["spans"].get(node, [])
+        for moment, index in sorted(moments):
+            while first < len(spans) and spans[first][1] <= last:
+                first += 1
+            past = next((at for at in range(first, len(spans)) if spans[at][0] >= moment), len(spans))
+            taken = max(1, sum(runs[each]["share"] for each in present))
+            for each in present:
+                amounts[each] = amounts[each].plus(within(spans[first:past], last, moment, runs[each]["share"] / taken))
+            present ^= {index}
+            last = max(moment, since)
+    return amounts
+
+
+def add_costs(jobs: list[dict[str, Any]]) -> None:
+    """Give each job its `cost` so far in dollars, over all attempts, or None if its nodes have no price."""
+    prices = {span[2] for spans in uptime.spans(0).values() for span in spans}
+    costs: dict[tuple[str, str], Amount] = defaultdict(Amount)
+    if any(prices):
+        reading = read()
+        for run, amount in zip(reading["runs"], divide(reading), strict=True):
+            costs[run["user"], run["name"]] = costs[run["user"], run["name"]].plus(amount)
+    for job in jobs:
+        job["cost"] = rounded(costs[job["user"], job["id"]].dollars if prices - {None} else None)
+
+
+def rounded(dollars: float | None) -> float | None:
+    return None if dollars is None else round(dollars, 4)

@@ -1,0 +1,119 @@
+"""Making a plan. Its JSON is a format that programs read: see docs/review.md."""
+
+import contextlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tpi import text
+from tpi.errors import BadInput, NotFound, TpiError
+from tpi.plan import git, redaction, sides, wording
+from tpi.plan.entries import CHANGED, REFUSED, UNCHANGED, Comparison
+from tpi.plan.sides import Side
+from tpi.spec import prices
+from tpi.spec.policy import Policy
+from tpi.workspace import backend, policy, stacks
+from tpi.workspace.folder import TEMPLATE, Workspace
+from tpi.workspace.stacks import Stack
+
+FORMAT = 1
+
+_WITHOUT_STATE = (
+    "This plan compares files, with no state or credentials. It cannot know which stacks are up, stopped or destroyed, "
+    "which jobs are running, what the engine would do, or what was changed by hand. It takes every stack to be up."
+)
+
+Plan = dict[str, Any]
+
+
+def plan(
+    workspace: Workspace,
+    only: Sequence[str] = (),
+    *,
+    base: str | None = None,
+    with_state: bool = False,
+    drift: bool = False,
+    engine: bool = True,
+) -> Plan:
+    """Against the commit `base`, or else against the state. `with_state` compares stacks with the state, and the
+    workspace's other files with `base`. Without `engine`, neither it nor any cluster is asked."""
+    files_only = bool(base) and not with_state
+    if files_only and drift:
+        raise BadInput("--drift looks at what is running, so it does not go with --base, unless --with-state does too.")
+    commit = git.base(workspace.root, base) if base else None
+    committed, earlier_policy = sides.of_commit(workspace, commit) if commit else (None, "")
+    rules, refused, changes = Policy(), [], list[str]()
+    try:
+        rules = policy.read(workspace)
+        with contextlib.suppress(TpiError):
+            changes = wording.settings(policy.parse(earlier_policy), rules) if commit else []
+    except TpiError as error:
+        refused.append(str(error).replace(f"{workspace.root}/", ""))
+    after = sides.of_files(workspace, as_git_would=files_only)
+    if files_only and committed is not None:
+        before, state = committed, _state_at_hand(workspace) if committed.keys() - after.keys() else {}
+    else:
+        before = sides.of_state(state := stacks.read(workspace))
+    sides_of = Comparison(workspace, before, after, state, files_only, committed, rules, bool(changes) or not commit)
+
+    shown = _entries(sides_of, only, drift, engine and not files_only)
+    outcome = _outcome(sides_of, only)
+    limited = (sum(prices.for_limits(its.spec) for its in side.values() if its.spec) for side in (before, outcome))
+    refused += filter(None, [rules.broken_by_total(*limited)])
+    program = _program_changes(workspace, commit) if commit else []
+    statuses = {entry["status"] for entry in shown} | {REFUSED * bool(refused), CHANGED * bool(changes or program)}
+    return {
+        "format": FORMAT,
+        "status": next((status for status in (REFUSED, CHANGED) if status in statuses), UNCHANGED),
+        "base": commit,
+        "cost": {"before": _total(before), "after": _total(outcome)},
+        "policy": changes,
+        "program": program,
+        "refused": refused,
+        "unknown": [_WITHOUT_STATE] * files_only,
+        "stacks": shown,
+    }
+
+
+def _state_at_hand(workspace: Workspace) -> dict[str, Stack]:
+    """A backend in a folder takes no credentials."""
+    with contextlib.suppress(TpiError):
+        if backend.folder(workspace):
+            return stacks.read(workspace)
+    return {}
+
+
+def _entries(of: Comparison, only: Sequence[str], drift: bool, engine: bool) -> list[dict[str, Any]]:
+    up = () if of.files_only else (name for name, stack in of.state.items() if stack.resources)
+    every = sorted({*of.before, *of.after, *up})
+    for name in (name for name in only if name not in every):
+        raise NotFound(f"There is no stack '{name}'.{text.suggest(name, every)}")
+    entries = [of.entry(name, named=name in only) for name in every if name in only or not only]
+    if engine:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda entry: of.ask_what_is_live(entry, drift), entries))
+    for entry in entries:
+        entry["refused"] = list(map(redaction.tokens, entry["refused"]))
+        changed = entry["change"] != "none" or entry["drift"]
+        entry["status"] = REFUSED if entry["refused"] else CHANGED if changed else UNCHANGED
+    return [each for each in entries if each["status"] != UNCHANGED or each["id"] in only or each["unknown"]]
+
+
+def _outcome(of: Comparison, only: Sequence[str]) -> Side:
+    """What is up once the plan is applied."""
+    kept = {name: old for name, old in of.before.items() if name in of.after or not of.files_only}
+    applied = (name for name, new in of.after.items() if new.spec and (name in only or not only))
+    return kept | {name: of.after[name] for name in applied if not of.is_destroyed(name)}
+
+
+def _total(side: Side) -> dict[str, Any]:
+    priced = {name: prices.of(version.spec) for name, version in side.items() if version.spec}
+    per_hour = round(sum(price.counted for price in priced.values()), 4)
+    left_out = sorted(name for name, price in priced.items() if price.basis != prices.FREE and not price.counted)
+    return {"per_hour": per_hour, "per_month": round(per_hour * prices.HOURS_A_MONTH, 2), "left_out": left_out}
+
+
+def _program_changes(workspace: Workspace, commit: str) -> list[str]:
+    """One of these enforces the policy, and runs with an operator's rights. The other says where the state is."""
+    changed = git.changed(workspace.root, commit, TEMPLATE)
+    return [f"{path} has changed, which can affect every stack. Read its diff." for path in changed]

@@ -1,0 +1,177 @@
+"""What a plan says of each stack."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.plan import configuration, effects, live, refusals, sides, wording
+from tpi.plan.sides import Side, Version
+from tpi.spec import prices
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.policy import Policy
+from tpi.workspace import stacks
+from tpi.workspace.folder import Workspace
+from tpi.workspace.stacks import Stack
+
+UNCHANGED, CHANGED, REFUSED = "UNCHANGED", "CHANGED", "REFUSED"
+
+_LISTS = ("refused", "settings", "effects", "data_at_risk", "jobs", "access", "drift", "notes", "unknown")
+
+Entry = dict[str, Any]
+
+
+@dataclass
+class Comparison:
+    workspace: Workspace
+    before: Side
+    after: Side
+    state: dict[str, Stack]
+    files_only: bool  # Then `state` serves only to tell whether a stack whose file has gone is up.
+    committed: Side | None  # The base commit's, if there is one.
+    policy: Policy
+    holds_all_to_policy: bool
+
+    def is_destroyed(self, name: str) -> bool:
+        stack = None if self.files_only else self.state.get(name)
+        return bool(stack and stack.ever_updated and not stack.resources)
+
+    def entry(self, name: str, named: bool) -> Entry:
+        old, new = self.before.get(name), self.after.get(name)
+        specs = [version.spec if version else None for version in (old, new)]
+        entry: Entry = {
+            "id": name,
+            "status": UNCHANGED,
+            "kind": next((refusals.kind(spec) for spec in reversed(specs) if spec), None),
+            "change": "none",
+            "summary": "no change",
+            "cost": {
+                side: spec and prices.of(spec).to_json() for side, spec in zip(("before", "after"), specs, strict=True)
+            },
+            **{key: [] for key in _LISTS},
+            "node_configuration": "",
+            "resources": None,
+        }
+        if not new:
+            self._deleted(entry, old)
+        elif not new.spec:
+            if old != new or named:
+                entry |= {
+                    "change": "update" if old else "create",
+                    "summary": "its file is wrong",
+                    "refused": [new.error],
+                }
+                entry["cost"]["after"] = prices.Price(None, prices.UNKNOWN).to_json()
+        elif self.is_destroyed(name):
+            entry |= {"summary": "destroyed, and stays so", "cost": {"before": None, "after": None}}
+            entry["notes"].append(f"Only `tpi {entry['kind']} create --name {name}` makes it anew.")
+        else:
+            self._compare(entry, old if old and old.spec else None, new, named)
+        return entry
+
+    def _deleted(self, entry: Entry, old: Version | None) -> None:
+        name, stack = entry["id"], self.state.get(entry["id"])
+        if stack and stack.identity.get("for_job"):  # Its file is on one machine only.
+            return
+        if self.committed is not None and name not in self.committed:
+            entry["summary"] = "up, and its file was never merged"
+            entry["unknown"].append(f"What '{name}' should be. Whoever made it should commit {sides.path_of(name)}.")
+            return
+        twins = [n for n, new in self.after.items() if n not in self.before and old and new.spec == old.spec]
+        what = f"renamed to {twins[0]}" if twins else "deleted"
+        kind = entry["kind"] or (stack and stack.kind) or "cluster"
+        remedy = f"Restore {sides.path_of(name)}, run `tpi {kind} destroy {name}`, and only then delete the file."
+        remedy += " A stack keeps its id for life: `name` sets what is shown." * bool(twins)
+        entry |= {"change": "delete", "summary": f"its file is {what}"}
+        if stack and stack.resources:
+            entry["refused"].append(f"'{name}' is up, and would go on running and billing with no file. {remedy}")
+            entry["cost"]["after"] = entry["cost"]["before"]
+        elif not stack:
+            entry["unknown"].append(
+                f"Whether '{name}' is up. If it is, it bills on, and the merge is refused. {remedy}"
+            )
+
+    def _compare(self, entry: Entry, old: Version | None, new: Version, named: bool) -> None:
+        name, spec, stack = entry["id"], new.spec, None if self.files_only else self.state.get(entry["id"])
+        assert spec
+        unfinished = live.has_unfinished_work(stack) if stack and stack.is_whole else None
+        changed = not old or not old.spec or old.spec.model_dump() != spec.model_dump() or old.files != new.files
+        if changed or unfinished or named or self.holds_all_to_policy:
+            entry["refused"] += self.policy.broken_by(name, spec)
+        others = {each: its.spec for each, its in (self.after if self.files_only else self.before | self.after).items()}
+        if isinstance(spec, ClusterSpec) and (changed or any(each in self.before for each in spec.needs())):
+            entry["refused"] += refusals.of_needs(spec, others)
+        if isinstance(spec, ClusterSpec) and spec.for_job and self.files_only:
+            entry["refused"].append(
+                "for_job: tpi sets this on a cluster that goes with one job, and is never committed."
+            )
+        if not changed and not unfinished:
+            return
+        if (table := refusals.network_table(spec)) and table.network_id not in others:
+            make = f"`tpi network create --region {table.region} --name {table.network_id}`"
+            entry["notes"].append(f"Its network '{table.network_id}' has no stack file, and must be up first: {make}.")
+        entry["notes"] += prices.caveats(spec) * (entry["cost"]["before"] != entry["cost"]["after"])
+        entry |= {
+            "access": wording.access(old and old.spec, spec),
+            "settings": wording.settings(old and old.spec, spec),
+        }
+        entry["node_configuration"] = configuration.diff(self.workspace, old, new)
+        if not old or not old.spec:
+            begun = "unfinished" if stack and stack.resources else "new"
+            entry |= {"change": "create", "summary": f"{begun}, {wording.shape(spec)} {wording.place(spec)}"}
+            entry["notes"] += filter(None, [isinstance(spec, ClusterSpec) and spec.idle_stop and spec.saves_nothing])
+            return
+        found = effects.of(name, old.spec, spec)
+        entry |= {"change": "update", "summary": wording.summary(old.spec, spec), "data_at_risk": found.at_risk}
+        entry["effects"] = found.lines + [unfinished] * bool(unfinished)
+        entry["refused"] += refusals.of_edit(name, old.spec, spec)
+        if self.files_only and found.may_hit_jobs:
+            entry["unknown"].append("Which running jobs this hits. `tpi plan` with an admin's key lists them.")
+        if isinstance(spec, ClusterSpec) and spec.idle_stop and (old.files != new.files or unfinished):
+            entry["notes"].append(f"Workers that are asleep then take no job until `tpi cluster start {name}`.")
+
+    def ask_what_is_live(self, entry: Entry, drift: bool) -> None:
+        name, stack = entry["id"], self.state.get(entry["id"])
+        old, new = self.before.get(name), self.after.get(name)
+        changed = entry["change"] in ("create", "update")
+        if not new or not new.spec or entry["refused"] or not (changed or (drift and old)):
+            return
+        if changed and old and old.spec and stack and (cluster := stack.descriptor()):
+            found = effects.of(name, old.spec, new.spec)
+            if live.is_stopped(cluster):
+                entry["notes"].append("It is stopped, and stays so. Its nodes catch up when it is started.")
+                if found.needs_it_running:
+                    entry["refused"].append(
+                        f"This adds or rents machines. Start '{name}' first, or edit it with --start."
+                    )
+            elif found.may_hit_jobs:
+                try:
+                    entry["jobs"] = live.jobs_hit(cluster, found)
+                except TpiError as error:
+                    entry["unknown"].append(f"Which running jobs this hits. {error}")
+        if waiting := [each for each in refusals.needs(new.spec) if each not in self.before]:
+            entry["unknown"].append(f"What the engine would do, until {text.some(waiting)} is up.")
+            return
+        try:
+            preview = live.Preview(self.workspace, name, is_new=not stack, refresh=drift and bool(old))
+        except TpiError as error:
+            entry["unknown"].append(f"What the engine would do. {error}")
+            return
+        if preview.error:
+            entry["refused"].append(preview.error.replace(f"{self.workspace.root}/", ""))
+            return
+        entry["resources"] = preview.resources()
+        if drift:
+            entry["drift"] = preview.of_nodes("drift")
+            entry["unknown"] += [f"The drift of {why}." for why in preview.of_nodes("unchecked")]
+            for resource in entry["resources"] if not changed else ():
+                if resource["type"] not in (stacks.NODE_CONFIG, stacks.CLUSTER_CONFIG, stacks.GUARD):
+                    how = (
+                        "is gone"
+                        if resource["operation"] == "create"
+                        else f"differs in {text.some(resource['properties'])}"
+                    )
+                    entry["drift"].append(f"{resource['type']} {resource['name']} {how}")
+            if entry["drift"]:
+                entry["summary"] = entry["summary"] if changed else "changed by hand"
+                entry["notes"].append(f"`pulumi up --refresh --stack {name}` repairs the drift.")

@@ -1,0 +1,67 @@
+"""What `pulumi up` would refuse of an edit, by the provider's own checks and with no engine."""
+
+from tpi.components.provider.guard import StackKind
+from tpi.components.provider.identity import ClusterIdentity
+from tpi.components.provider.network import NetworkIdentity
+from tpi.components.provider.storage import StorageIdentity
+from tpi.errors import TpiError
+from tpi.spec.aws import AwsCluster, AwsStorage
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.network import NetworkSpec
+from tpi.spec.prices import Spec
+from tpi.spec.storage import StorageSpec
+
+
+def kind(spec: Spec) -> str:
+    return "cluster" if isinstance(spec, ClusterSpec) else "network" if isinstance(spec, NetworkSpec) else "storage"
+
+
+def network_table(spec: Spec) -> AwsCluster | AwsStorage | None:
+    """Of what is in a network."""
+    if isinstance(spec, NetworkSpec) or (isinstance(spec, StorageSpec) and spec.type == "object"):
+        return None
+    return spec.aws
+
+
+def needs(spec: Spec) -> list[str]:
+    """The stacks that must be up first."""
+    table = network_table(spec)
+    return [*([table.network_id] if table else []), *(spec.needs() if isinstance(spec, ClusterSpec) else [])]
+
+
+def of_edit(stack: str, old: Spec, new: Spec) -> list[str]:
+    try:
+        StackKind().check(*({"kind": getattr(spec, "type", kind(spec))} for spec in (old, new)))
+        if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
+            ClusterIdentity.check_edit(*(ClusterIdentity.inputs(stack, spec, {}, _place(spec)) for spec in (old, new)))
+        elif isinstance(old, StorageSpec) and isinstance(new, StorageSpec):
+            StorageIdentity().check(*(StorageIdentity.inputs(stack, spec, spec.location(stack)) for spec in (old, new)))
+        elif isinstance(old, NetworkSpec) and isinstance(new, NetworkSpec):
+            NetworkIdentity().check(*(NetworkIdentity.inputs(stack, spec) for spec in (old, new)))
+    except TpiError as error:
+        return [str(error)]
+    return []
+
+
+def _place(spec: ClusterSpec) -> dict[str, str]:
+    return {"network": spec.aws.network_id, "region": spec.aws.region} if spec.aws else {}
+
+
+def of_needs(spec: ClusterSpec, others: dict[str, Spec | None]) -> list[str]:
+    """`others` has every stack that has a file or is up, with None for one that cannot be read."""
+    refused = spec.exposed_archives({name: each for name, each in others.items() if isinstance(each, ClusterSpec)})
+    for name in spec.needs():
+        key, other = "archive" if name == spec.archive else "storage", others.get(name)
+        if name not in others:
+            refused.append(f"{key}: there is no stack '{name}'. Add its file, or take it out of this one.")
+        elif other and not isinstance(other, StorageSpec):
+            refused.append(f"{key}: '{name}' is a {kind(other)}.")
+        elif isinstance(other, StorageSpec):
+            try:
+                storage = other.as_planned(name)
+                storage.require_reachable_from(spec.provider, spec.aws.network_id if spec.aws else None)
+                if key == "archive":
+                    storage.require_fit_to_archive()
+            except TpiError as error:
+                refused.append(str(error))
+    return refused
