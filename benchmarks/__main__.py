@@ -3,12 +3,14 @@
 import os
 import sys
 
-from benchmarks import aws, clusters, jobs
+from benchmarks import aws, clusters, jobs, review
 
 BENCHMARKS = {
     "create": clusters.create,
     "lifecycle": clusters.lifecycle,
     "list": clusters.listing,
+    "plan": review.plan,
+    "wake": jobs.wake,
     "aws": aws.program,
     "push": jobs.push,
     "nodes": jobs.two_nodes,

@@ -136,6 +136,20 @@ def retry() -> Iterator[Result]:
     yield Result("From killing a job's node to its next run", "s", 60, samples[0], "sbatch --requeue", samples[1])
 
 
+def wake() -> Iterator[Result]:
+    with workspace() as folder:
+        tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench", "--idle-stop", "10s")
+        push = [TPI, "job", "push", str(_project(folder / "project", 1000, 4096) / "job.toml"), "--listen", "--nodes=2"]
+        asleep, awake = [], []
+        for _ in range(5):
+            while {node["status"] for node in report("cluster", "info", "bench")["nodes"][1:]} != {"STOPPED"}:
+                time.sleep(1)
+            time.sleep(6)  # Slurm wakes no node that it began to power down less than five seconds ago.
+            asleep.append(_until_first_line(push))
+            awake.append(_until_first_line(push))
+    yield Result("Push to first log line, on two powered-down workers", "s", 20, asleep, "once they are on", awake)
+
+
 def memory() -> Iterator[Result]:
     def peak(*command: str | Path) -> list[float]:
         reported = int(run(sys.executable, "-c", _PEAK, *command).split()[-1])

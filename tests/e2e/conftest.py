@@ -29,7 +29,7 @@ def tpi(tmp_path_factory):
     users = {name: {"keys": [new_key(client.home / name)]} for name in ("ada", "bob")}
     client.edit_stack("main", instance_type="2xH100", nodes=2, users=users)
     try:
-        client("cluster", "create", "--name", "main")
+        client("cluster", "create", "--no-input", "--name", "main")
         yield client
     finally:
         client.clean_up()

@@ -11,7 +11,7 @@ from moto.ec2.exceptions import EC2ClientError
 
 from tests.support.aws.cloud import REGION, Cloud
 from tests.support.aws.hosts import CIDR, Hosts
-from tests.support.client import REPOSITORY, gate, in_a_workspace, new_key, until, write_files
+from tests.support.client import REPOSITORY, gate, in_a_workspace, job_file, new_key, until, write_files
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -69,7 +69,7 @@ def test_a_create_that_finds_no_capacity_or_is_killed_says_what_bills_and_leaves
     cloud.on_launch = no_capacity
     arguments = ["8xH100", "--jumphost", "--ssh-from", "203.0.113.7", "--storage", "data", *HERE]
     failed = tpi("cluster", "create", "--name", "train", *arguments, status=1).err
-    assert "about $55.14 an hour" in failed
+    assert "$55.14 an hour" in failed
     assert "EC2 has no capacity for this type" in failed
     assert "Still billing:\n  1 running m7i.large, about $0.10 an hour" in failed
     (jumphost,) = cloud.instances().values()
@@ -183,10 +183,47 @@ def test_a_protected_create_that_fails_can_be_destroyed(tpi, cloud):
     assert cloud.everything() == before
 
 
-def test_destroy_leaves_nothing_but_protected_storage_and_its_network(tpi, cloud):
-    gone = tpi("cluster", "destroy", "train", "--no-input").err
-    assert gone.partition("Still billing:\n")[2].count("\n") == 3  # NAT, and the two stores.
-    tpi("storage", "destroy", "models", "--no-input")
+def test_the_cluster_stops_and_wakes_its_workers_and_tears_itself_down_into_an_archive(tpi, cloud, project):
+    def states():
+        return {name: each["State"]["Name"] for name, each in cloud.instances().items()}
+
+    cloud.client("s3").create_bucket(Bucket="old-jobs")  # Terraform takes a minute over one of tpi's own.
+    tpi("storage", "create", "--provider", "aws", "--existing", "--name", "old-jobs", *HERE)
+    tpi("cluster", "edit", "train", "--idle-stop", "10s", "--archive", "old-jobs")
+    until(lambda: states() == {"train-jumphost": "running", "train-0": "stopped"}, 90)
+    push = tpi.start(
+        "job", "push", job_file(project, ["sleep 2; echo $(hostname) | tee out"], outputs="out"), "--teardown"
+    )
+    job = push.stdout.readline().decode().strip()
+    push.kill()
+    assert job, push.communicate()[1]
+    until(lambda: set(states().values()) == {"stopped"} and "tpi:stopped" in str(cloud.instances()), 240, 1)
+
+    iam = cloud.client("iam")
+    roles = {
+        role["RoleName"].split("-")[1]: role["RoleName"] for role in iam.list_roles()["Roles"] if "train" in role["Arn"]
+    }
+    assert "old-jobs" not in str(iam.get_role_policy(RoleName=roles["node"], PolicyName="buckets")["PolicyDocument"])
+    assert "old-jobs" in str(iam.get_role_policy(RoleName=roles["controller"], PolicyName="archive")["PolicyDocument"])
+    tpi.pulumi("preview", "--stack", "train", "--expect-no-changes")
+    cloud.archived = job
+
+
+def test_the_next_command_destroys_it_and_leaves_nothing_but_protected_storage_and_its_network(tpi, cloud, project):
+    done = tpi("cluster", "info", "train", "--json")
+    shown = json.loads(done.out)
+    assert (shown["status"], shown["still_billing"][0]) == ("STOPPED", "2 disks, about $32 a month")
+    assert done.err.partition("Still billing:\n")[2].count("\n") == 4  # NAT, the two stores and the archive.
+    assert tpi("job", "listen", cloud.archived).out == "train-0\n"
+    assert tpi.json("job", "pull", cloud.archived, "--to", project)["files"] == ["out"]
+    (spent,) = tpi.json("cost", "train")["clusters"]
+    assert (spent["status"], spent["cost"] > spent["idle_cost"] > 0) == ("DESTROYED", True)
+    for bucket in ("models", "old-jobs"):
+        tpi("storage", "destroy", bucket, "--no-input")
+    s3 = cloud.client("s3")
+    for kept in s3.list_objects_v2(Bucket="old-jobs")["Contents"]:
+        s3.delete_object(Bucket="old-jobs", Key=kept["Key"])
+    s3.delete_bucket(Bucket="old-jobs")
     assert "deletion protection" in tpi("storage", "destroy", "data", "--no-input", status=1).err
     assert "still holds data" in tpi("network", "destroy", f"aws-{REGION}", "--no-input", status=1).err
     assert not [
@@ -210,6 +247,6 @@ def test_the_operators_policy_allows_every_call_that_was_made(cloud):
     made = {
         f"{prefixes.get(service, service)}:{action}" for service, action in cloud.calls if not service.startswith("s3")
     }
-    made -= {"ec2:RegisterImage", "sts:GetCallerIdentity"}
+    made -= {"ec2:RegisterImage", "sts:GetCallerIdentity", "sts:AssumeRole"}  # The last is the login node's.
     assert len(made) > 60
     assert sorted(call for call in made if not any(fnmatch.fnmatchcase(call, action) for action in allowed)) == []

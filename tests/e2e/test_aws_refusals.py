@@ -66,7 +66,11 @@ def test_no_credentials_and_no_agreement(tpi, cloud):
     asked = tpi(*CREATE[:-1], "8xH200,8xH100", "-n", "4", status=2).err
     assert all(
         text in asked
-        for text in ("$253.28 an hour", "Failing that: Cost: about $220.26", "Network 'aws-us-east-1' is new")
+        for text in (
+            "$253.28 an hour",
+            "Failing that: Cost for 4 x p5.48xlarge and a jumphost: $220.26",
+            "Network 'aws-us-east-1' is new",
+        )
     )
     assert cloud.everything() == []
 

@@ -35,7 +35,7 @@ def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, rele
         before = machine.root(FOOTPRINT)
         machine.root(HOLD_THE_LOCK)
         owner.edit_stack("m", provider="ssh", instance_type="1xCPU", ssh={"hosts": [machine.host]})
-        made = owner("cluster", "create", "8xH100,1xCPU", "--name", "m")
+        made = owner("cluster", "create", "--no-input", "8xH100,1xCPU", "--name", "m")
         assert "127.0.0.1 is not 8xH100: it has no GPU" in made.err
         assert "1 x 1xCPU" in made.out
         machine.root("test -e /tmp/waited")
@@ -46,7 +46,9 @@ def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, rele
         assert "cannot switch" in owner("cluster", "stop", "m", status=1).err
 
         owner.edit_stack("second", provider="ssh", instance_type="1xCPU", ssh={"hosts": [machine.host]})
-        assert "belongs to tpi's cluster 'm'" in owner("cluster", "create", "--name", "second", status=1).err
+        assert (
+            "belongs to tpi's cluster 'm'" in owner("cluster", "create", "--no-input", "--name", "second", status=1).err
+        )
         owner("cluster", "destroy", "second", "--no-input")
         assert owner.output(project, ["echo unharmed"]) == "unharmed\n"
 
@@ -66,6 +68,6 @@ def test_a_machine_that_cannot_be_taken_is_left_untouched(owner, project):
             ({}, "already has someone else's Slurm (/etc/slurm/slurm.conf)"),
         ]:
             owner.edit_stack("m", provider="ssh", instance_type="1xCPU", ssh={"hosts": [host | edit]})
-            assert message in owner("cluster", "create", "--name", "m", status=1).err
+            assert message in owner("cluster", "create", "--no-input", "--name", "m", status=1).err
         owner("cluster", "destroy", "m", "--no-input")
         assert machine.root(FOOTPRINT) == before

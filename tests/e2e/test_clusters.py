@@ -12,14 +12,16 @@ from tests.support.client import job_file, new_key, until
 def test_a_single_node_cluster_from_create_to_destroy(operator, project):
     tpi = operator
     new_key(project / "key")
-    made = tpi.but(USER="Ada", LOGNAME="Ada").json("cluster", "create", "-t", "8xh100", "-i", project / "key.pub")
+    made = tpi.but(USER="Ada", LOGNAME="Ada").json(
+        "cluster", "create", "--no-input", "-t", "8xh100", "-i", project / "key.pub"
+    )
     name, leftovers = made["id"], tpi.leftovers(made["id"])
     assert (made["status"], made["instance_type"], made["users"]) == ("RUNNING", "8xH100", ["ada"])
     assert [node["name"] for node in made["nodes"]] == [f"{name}-0"]
     assert [(found["id"], found["status"]) for found in tpi.json("cluster", "ls")] == [(name, "RUNNING")]
     assert "placeholder GPUs" in tpi("cluster", "info", name).out
-    assert "exists" in tpi("cluster", "create", "1xH100", "--name", name, status=1).err
-    assert "names a node" in tpi("cluster", "create", "1xH100", "--name", f"{name}-0", status=2).err
+    assert "exists" in tpi("cluster", "create", "--no-input", "1xH100", "--name", name, status=1).err
+    assert "names a node" in tpi("cluster", "create", "--no-input", "1xH100", "--name", f"{name}-0", status=2).err
 
     ada = tpi.but(TPI_SSH_KEY=project / "key")
     job = ada.push(project, ["echo $USER $CUDA_VISIBLE_DEVICES", "sleep 600"])
@@ -36,7 +38,7 @@ def test_a_single_node_cluster_from_create_to_destroy(operator, project):
 
 
 def test_deletion_protection_holds_however_destroy_is_asked_for(operator):
-    operator("cluster", "create", "1xH100", "--name", "p", "--deletion-protection")
+    operator("cluster", "create", "--no-input", "1xH100", "--name", "p", "--deletion-protection")
     leftovers = operator.leftovers("p")
     before = leftovers()
     assert "deletion protection" in operator("cluster", "destroy", "p", "--no-input", status=1).err
@@ -51,7 +53,7 @@ def test_deletion_protection_holds_however_destroy_is_asked_for(operator):
 
 def test_two_workspaces_with_one_stack_name_stay_apart(operator, project, tmp_path):
     first = operator
-    one = first.json("cluster", "create", "1xH100", "--name", "same")
+    one = first.json("cluster", "create", "--no-input", "1xH100", "--name", "same")
     shutil.copytree(first.cwd, first.home / "copy")
     second = first.but(cwd=first.home / "copy")
     assert second.json("cluster", "info", "same")["status"] == "PENDING"
@@ -60,7 +62,7 @@ def test_two_workspaces_with_one_stack_name_stay_apart(operator, project, tmp_pa
     stale = first.json("env")
     refused = second.but(**stale).run(["pulumi", "destroy", "--yes", "--stack", "same"], status=None)
     assert refused.returncode
-    two = second.but(**stale).json("cluster", "create", "--name", "same")
+    two = second.but(**stale).json("cluster", "create", "--no-input", "--name", "same")
     assert one["uuid"] != two["uuid"]
     refused = second.but(**stale).run(["pulumi", "destroy", "--yes", "--stack", "same"], status=None)
     assert "another workspace" in refused.text
@@ -75,7 +77,7 @@ def test_two_workspaces_with_one_stack_name_stay_apart(operator, project, tmp_pa
 
 def test_push_with_several_clusters_lists_them(operator, project):
     for name in ("one", "two"):
-        operator("cluster", "create", "1xL40S", "--name", name)
+        operator("cluster", "create", "--no-input", "1xL40S", "--name", name)
     file = job_file(project, ["hostname"])
     refused = operator("job", "push", file, status=2).err
     assert "one  (1 x 1xL40S)" in refused
@@ -91,7 +93,7 @@ def test_push_with_several_clusters_lists_them(operator, project):
 
 
 def test_a_node_with_another_host_key_is_refused(operator, project):
-    operator("cluster", "create", "1xH100", "--name", "k")
+    operator("cluster", "create", "--no-input", "1xH100", "--name", "k")
     swap = "rm /etc/ssh/ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key"
     operator.ssh("k", f'sudo sh -c "{swap}"')
     operator.engine("k", "restart", "k-0")
@@ -101,7 +103,7 @@ def test_a_node_with_another_host_key_is_refused(operator, project):
 
 @pytest.mark.parametrize("then", ["create", "destroy"])
 def test_a_create_that_is_killed_can_be_finished_or_swept_up(operator, project, then):
-    creating = operator.start("cluster", "create", "1xH100", "-n", "2", "--name", "x")
+    creating = operator.start("cluster", "create", "--no-input", "1xH100", "-n", "2", "--name", "x")
     while b"Starting x-" not in creating.stderr.readline():
         assert creating.poll() is None
     local, leftovers = operator.machines("x"), operator.leftovers("x")
@@ -113,7 +115,7 @@ def test_a_create_that_is_killed_can_be_finished_or_swept_up(operator, project, 
     until(lambda: operator.json("cluster", "info", "x")["status"] == "FAILED")
 
     if then == "create":
-        assert operator.json("cluster", "create", "--name", "x")["status"] == "RUNNING"
+        assert operator.json("cluster", "create", "--no-input", "--name", "x")["status"] == "RUNNING"
         assert len(local.existing("container")) == 3
         assert operator.finish(operator.push(project, ["true"]))["status"] == "Completed"
     operator("cluster", "destroy", "x", "--no-input")

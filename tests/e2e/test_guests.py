@@ -35,8 +35,8 @@ def tpi(guests, tmp_path_factory):
     ssh = {"hosts": hosts, "fabric": {"soft_roce": "eth1"}}
     client.edit_stack("lab", provider="ssh", instance_type="1xCPU", storage=["data"], ssh=ssh)
     try:
-        client("storage", "create", "--name", "data")
-        client("cluster", "create", "--name", "lab")
+        client("storage", "create", "--no-input", "--name", "data")
+        client("cluster", "create", "--no-input", "--name", "lab")
         yield client
     finally:
         client.clean_up()

@@ -113,7 +113,7 @@ def test_a_job_becomes_a_template_that_runs(tpi, project):
 
 def test_a_full_disk_gives_clear_errors_and_damages_no_record(operator, project, tmp_path):
     tpi = operator
-    tpi("cluster", "create", "2xH100", "--name", "full")
+    tpi("cluster", "create", "--no-input", "2xH100", "--name", "full")
     move = "cp -a /var/lib/tpi /tmp/s && mount -t tmpfs -o size=40m small /var/lib/tpi && cp -a /tmp/s/. /var/lib/tpi"
     tpi.ssh("full", f"cd /; sudo sh -c 'systemctl stop slurmctld; {move}; systemctl start slurmctld'")
     big = write_files(tmp_path / "big", {"data": os.urandom(10 << 20)})

@@ -23,7 +23,7 @@ def tpi(tmp_path_factory):
     """The operator of `life`, a jumphost and two workers. Each test but the last leaves it so."""
     client = in_a_workspace(tmp_path_factory.mktemp("life"))
     try:
-        client.created = client("cluster", "create", "1xH100", "-n", "2", "--name", "life").err
+        client.created = client("cluster", "create", "--no-input", "1xH100", "-n", "2", "--name", "life").err
         yield client
     finally:
         client.clean_up()
@@ -172,9 +172,9 @@ def test_an_interrupted_create_and_destroy_are_finished_by_running_them_again(op
         command.communicate()
         until(lambda: operator.json("cluster", "info", "x")["status"] == "FAILED")
 
-    interrupt(b"Configuring x-0", "create", "1xH100", "--name", "x")
+    interrupt(b"Configuring x-0", "create", "1xH100", "--name", "x", "--no-input")
     leftovers = operator.leftovers("x")
-    assert operator.json("cluster", "create", "--name", "x")["status"] == "RUNNING"
+    assert operator.json("cluster", "create", "--no-input", "--name", "x")["status"] == "RUNNING"
     interrupt(b"Removing x-0", "destroy", "x", "--no-input")
     assert operator.json("cluster", "destroy", "x", "--no-input")["status"] == "DESTROYED"
     assert leftovers() == []
@@ -187,6 +187,7 @@ def test_many_clusters_at_once(operator):
     arguments = [
         "cluster",
         "create",
+        "--no-input",
         "1xH100,1xL40S",
         "--count",
         "2",

@@ -9,7 +9,7 @@ from tpi.components.local.containers import Engine
 @pytest.mark.parametrize(("kind", "other_kind"), [("shared", "object"), ("object", "shared")])
 def test_no_edit_or_destroy_reaches_protected_data(operator, project, kind, other_kind):
     tpi, file = operator, operator.cwd / "stacks/Pulumi.s.yaml"
-    made = tpi.json("storage", "create", "-t", kind, "100", "--name", "s", "--deletion-protection")
+    made = tpi.json("storage", "create", "--no-input", "-t", kind, "100", "--name", "s", "--deletion-protection")
     assert (made["status"], made["mount"], made["deletion_protection"]) == ("READY", f"/mnt/{kind}-s", True)
     tpi("storage", "cp", write_files(project, {"checkpoint": "only copy"}), "s:")
     state, good = tpi.state("s"), file.read_text()
@@ -48,7 +48,7 @@ def test_no_edit_or_destroy_reaches_protected_data(operator, project, kind, othe
 
 
 def test_destroying_a_cluster_says_what_exists_nowhere_else(operator, project):
-    operator("cluster", "create", "1xH100", "--name", "c")
+    operator("cluster", "create", "--no-input", "1xH100", "--name", "c")
     assert "nowhere else" not in operator("cluster", "destroy", "c", status=2).err
     operator.output(project, ["head -c 2048 /dev/zero > ~/notes", "touch model"], outputs="model")
     asked = operator("cluster", "destroy", "c", status=2).err

@@ -94,7 +94,7 @@ def test_a_stack_file_from_windows_is_read(operator):
 
 def test_edits_apply_in_place_or_are_refused(operator, project):
     tpi = operator
-    tpi("cluster", "create", "1xH100", "--jumphost", "--name", "e")
+    tpi("cluster", "create", "--no-input", "1xH100", "--jumphost", "--name", "e")
     job = tpi.push(project, ["echo up", "until [ -e ~/go ]; do sleep 0.1; done"])
     tpi.await_log(job, "up")
 
@@ -133,7 +133,7 @@ def test_edits_apply_in_place_or_are_refused(operator, project):
 def test_a_stopped_cluster_stays_stopped_and_catches_up_before_it_lets_anyone_in(operator, project):
     tpi, eve = operator, operator.but(TPI_SSH_KEY=project / "eve", TPI_USER="eve")
     tpi.edit_stack("s", instance_type="1xH100", jumphost=True, users={"eve": {"keys": new_key(project / "eve")}})
-    tpi("cluster", "create", "--name", "s")
+    tpi("cluster", "create", "--no-input", "--name", "s")
     ssh_as_eve = ["ssh", "-F", None, "s-jumphost", "true"]
     eve.ssh("s", "touch mine")
     ssh_as_eve[2] = next(path for path in tpi.home.glob("tpi/ssh/*/*.config") if "User eve" in path.read_text())
@@ -153,7 +153,7 @@ def test_a_stopped_cluster_stays_stopped_and_catches_up_before_it_lets_anyone_in
 
 
 def test_an_older_tpi_refuses_a_newer_cluster_and_a_job_keeps_its_runner(operator, project, tmp_path):
-    operator("cluster", "create", "2xH100", "--name", "v")
+    operator("cluster", "create", "--no-input", "2xH100", "--name", "v")
     job = operator.push(project, ["echo up", "until [ -e ~/go ]; do sleep 0.1; done", "touch out"], outputs="out")
     operator.await_log(job, "up")
 
@@ -180,7 +180,7 @@ def test_a_second_operator_with_their_own_key_can_update(tmp_path, project):
     first.edit_stack("t", instance_type="1xH100", admins=admins)
     agent = subprocess.Popen(["ssh-agent", "-D", "-a", tmp_path / "agent"], stdout=subprocess.DEVNULL)
     try:
-        first("cluster", "create", "--name", "t")
+        first("cluster", "create", "--no-input", "--name", "t")
         second = Client(tmp_path / "team/2", SSH_AUTH_SOCK=tmp_path / "agent")
         shutil.copy(first.cwd / "Pulumi.yaml", second.cwd)
         shutil.copytree(first.cwd / "stacks", second.cwd / "stacks")

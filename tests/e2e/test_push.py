@@ -137,7 +137,7 @@ def test_gitignore_is_applied_when_asked(tpi, project):
 )
 def test_a_job_that_can_never_fit_is_refused(tpi, project, keys, message):
     before = len(tpi.json("job", "list"))
-    refused = tpi("job", "push", job_file(project, ["true"], **keys), status=2)
+    refused = tpi("job", "push", job_file(project, ["true"], **keys), "main", status=2)
     assert message in refused.err
     assert refused.out == ""
     assert len(tpi.json("job", "list")) == before

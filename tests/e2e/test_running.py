@@ -50,7 +50,7 @@ def test_commands_share_one_bash_and_text_stays_text(tpi, project):
 def test_jobs_get_the_gpus_and_cores_they_ask_for(tpi, project):
     show = 'echo "[$CUDA_VISIBLE_DEVICES] $SLURM_CPUS_PER_TASK"'
     for keys, expected in [({}, "[0,1] 32"), ({"instance_type": "1xH100"}, "[0] 16"), ({"gpus": 0, "cpus": 3}, "[] 3")]:
-        assert tpi("job", "listen", tpi.push(project, [show], **keys)).out == expected + "\n"
+        assert tpi("job", "listen", tpi.push(project, [show], "main", **keys)).out == expected + "\n"
         until(lambda: not tpi.ssh("main", "squeue -h"))
 
     jobs = [tpi.push(project, ["echo $(hostname):$CUDA_VISIBLE_DEVICES", "sleep 600"], gpus=1) for _ in range(4)]
@@ -64,7 +64,7 @@ def test_jobs_get_the_gpus_and_cores_they_ask_for(tpi, project):
 def test_a_job_file_from_windows_runs(tpi, project):
     text = '\ufeffcommands = "echo $SLURM_MEM_PER_NODE"\r\ninstance_type = "1xh100"\r\nmemory = "16Gi"\r\n'
     write_files(project, {"my job.toml": text})
-    job, *log = tpi("job", "push", project / "my job.toml", "--listen").out.splitlines()
+    job, *log = tpi("job", "push", project / "my job.toml", "main", "--listen").out.splitlines()
     assert log == ["16384"]
     assert tpi.info(job)["resources"] == {"gpus": 1, "cpus": 16, "memory_mb": 16384}
 

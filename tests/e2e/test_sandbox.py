@@ -34,8 +34,8 @@ def box(tmp_path_factory):
     client = in_a_workspace(tmp_path_factory.mktemp("box"))
     client.edit_stack("box", instance_type="1xH100", nodes=2, storage=["data"], images={"ours": "team/tiny:1"})
     try:
-        client("storage", "create", "1", "--name", "data")
-        client("cluster", "create", "--name", "box")
+        client("storage", "create", "--no-input", "1", "--name", "data")
+        client("cluster", "create", "--no-input", "--name", "box")
         client.ssh("box", "sudo apt-get -qq update && cd /tmp && apt-get -qq download docker-registry busybox-static")
         client.ssh("box", "cd /tmp; for deb in *.deb; do dpkg -x $deb unpacked; done")
         yield client

@@ -33,7 +33,7 @@ def busy(tmp_path_factory):
     users = {"bob": {"keys": [new_key(client.home / "bob")], "limits": limits}}
     client.edit_stack("busy", instance_type="2xH100", nodes=2, preemption="10s", users=users)
     try:
-        client("cluster", "create", "--name", "busy")
+        client("cluster", "create", "--no-input", "--name", "busy")
         yield client
     finally:
         client.clean_up()

@@ -98,7 +98,7 @@ def test_delete_asks_and_then_removes_everything(tpi, project):
 
 def test_statuses_outlive_a_worker_the_controller_and_slurms_memory(operator, project):
     tpi = operator
-    tpi("cluster", "create", "1xH100", "-n", "2", "--name", "frail")
+    tpi("cluster", "create", "--no-input", "1xH100", "-n", "2", "--name", "frail")
     expected = {tpi.push(project, ["true"]): "Completed", tpi.push(project, ["exit 3"]): "Error"}
     for job in expected:
         tpi.finish(job)

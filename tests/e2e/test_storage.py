@@ -23,9 +23,22 @@ def tpi(tmp_path_factory):
     users = {name: {"keys": [new_key(client.home / name)]} for name in ("ada", "bob")}
     write_files(client.cwd, {"tpi.yaml": f"defaults:\n  users: {users}\n"})
     try:
-        client("storage", "create", "10", "--name", "data")
-        client("storage", "create", "-t", "object", "--name", "models")
-        client("cluster", "create", "1xH100", "-n", "2", "--name", "big", "--storage", "data", "--storage", "models")
+        client("storage", "create", "--no-input", "10", "--name", "data")
+        client("storage", "create", "--no-input", "-t", "object", "--name", "models")
+        client(
+            "cluster",
+            "create",
+            "--no-input",
+            "1xH100",
+            "-n",
+            "2",
+            "--name",
+            "big",
+            "--storage",
+            "data",
+            "--storage",
+            "models",
+        )
         yield client
     finally:
         client.clean_up()
@@ -68,7 +81,7 @@ def test_a_job_reaches_a_bucket_with_no_set_up(tpi, ada, bob, project):
 
 def test_attaching_disturbs_no_job_and_detaching_names_who_is_in_the_way(tpi, ada, project):
     ada.ssh("big", "echo shared > /mnt/shared-data/note")
-    tpi("cluster", "create", "2xH100", "--name", "small")
+    tpi("cluster", "create", "--no-input", "2xH100", "--name", "small")
     try:
         job = ada.running(project, [gate("attached"), "cd /mnt/shared-data", "cat note", gate("done")], "small", gpus=1)
         tpi("cluster", "attach", "small", "data")
@@ -174,15 +187,21 @@ def test_buckets_on_another_server(tpi, project, tmp_path):
     }
     other, at = Client(tmp_path / "other", **keys), ["--endpoint", found["endpoint"]]
 
-    assert "needs its keys" in Client(tmp_path / "other")("storage", "create", *at, "--name", "old", status=1).err
-    assert "'theirs' exists" in other("storage", "create", *at, "--bucket", "theirs", "--name", "old", status=1).err
-    other("storage", "create", *at, "--bucket", "theirs", "--existing", "--read-only", "--name", "old")
+    assert (
+        "needs its keys"
+        in Client(tmp_path / "other")("storage", "create", "--no-input", *at, "--name", "old", status=1).err
+    )
+    assert (
+        "'theirs' exists"
+        in other("storage", "create", "--no-input", *at, "--bucket", "theirs", "--name", "old", status=1).err
+    )
+    other("storage", "create", "--no-input", *at, "--bucket", "theirs", "--existing", "--read-only", "--name", "old")
     assert [entry["path"] for entry in other.json("storage", "ls", "old")] == ["only-copy"]
     assert "read-only" in other("storage", "cp", write_files(project, {"a": "1"}), "old:", status=1).err
     assert "stays as it is" in other("storage", "destroy", "old", "--no-input").err
     assert client.get_object(Bucket="theirs", Key="only-copy")["Body"].read() == b"1"
 
-    other("storage", "create", *at, "--name", "new")
+    other("storage", "create", "--no-input", *at, "--name", "new")
     other("storage", "cp", project, "new:")
     assert client.get_object(Bucket="new", Key="a")["Body"].read() == b"1"
     other("storage", "destroy", "new", "--no-input")
@@ -196,7 +215,7 @@ def test_a_team_can_keep_its_state_in_a_bucket(tpi, project, tmp_path):
     first = in_a_workspace(tpi.home / "first").but(PULUMI_BACKEND_URL=backend, **keys)
     second = in_a_workspace(tmp_path / "second").but(PULUMI_BACKEND_URL=backend, **keys)
     try:
-        first("cluster", "create", "1xH100", "--name", "far")
+        first("cluster", "create", "--no-input", "1xH100", "--name", "far")
         assert first.output(project, ["hostname"]) == "far-0\n"
         assert second.json("cluster", "list") == []
         assert [(c["id"], c["status"]) for c in second.json("cluster", "list", "--org")] == [("far", "RUNNING")]

@@ -59,7 +59,7 @@ def test_the_ssh_block_serves_other_programs(ada, project, tmp_path):
 def test_keys_and_people_come_and_go(operator, project):
     eve = operator.but(TPI_SSH_KEY=project / "eve")
     operator.edit_stack("t", instance_type="1xH100", users={"eve": {"keys": new_key(project / "eve"), "sudo": True}})
-    operator("cluster", "create", "--name", "t")
+    operator("cluster", "create", "--no-input", "--name", "t")
     assert eve.json("me")["id"] == "eve"
     assert eve.ssh("t", "sudo id -un") == "root"
 

@@ -1,10 +1,11 @@
 import pytest
 import tomli_w
 
+from tpi.durations import seconds
 from tpi.errors import BadInput
 from tpi.jobs import template
 from tpi.spec.job import JobSpec, load_job
-from tpi.spec.values import mebibytes, seconds
+from tpi.spec.values import mebibytes
 
 TENSORPOOL = """\
 commands = ["pip install -r requirements.txt", "python train.py --epochs 100"]

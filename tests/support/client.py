@@ -1,5 +1,7 @@
 """A person at a terminal: their own TPI_HOME, and the real `tpi` and `pulumi` commands."""
 
+import base64
+import hashlib
 import io
 import json
 import os
@@ -225,3 +227,9 @@ def in_a_workspace(home):
     client = Client(home)
     client("init", "workspace")
     return client.but(cwd=home / "workspace")
+
+
+def public_key(seed, comment=""):
+    """One that has no private half."""
+    blob = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + hashlib.sha256(seed.encode()).digest()
+    return f"ssh-ed25519 {base64.b64encode(blob).decode()} {comment or seed}"
