@@ -31,6 +31,10 @@ StartLimitIntervalSec=0
 Restart=on-failure
 RestartSec=2
 """
+# A controller that starts before its machine has an IPv4 address cannot resolve its workers, and forgets them.
+_CONTROLLER_UNIT = """\
+ExecStartPre=-/usr/bin/timeout 80 sh -c 'until hostname -I | grep -qF .; do sleep 0.2; done'
+"""
 # A worker takes no job before it has its storage. RDMA needs memory locked without limit, and jobs inherit that.
 _SLURMD_OPTIONS = "/etc/tpi/slurmd.env"
 _WORKER_UNIT = f"""\
@@ -91,7 +95,7 @@ def install(settings: NodeSettings) -> None:
     units = [f"/etc/systemd/system/{daemon}.service.d/tpi.conf" for daemon in roles]
     woken = settings.cluster.provider != "ssh" and not settings.is_login
     for daemon, unit in zip(roles, units, strict=True):
-        put(unit, _UNIT + (_WORKER_UNIT + _WOKEN_UNIT * woken) * (daemon == "slurmd"))
+        put(unit, _UNIT + (_WORKER_UNIT + _WOKEN_UNIT * woken if daemon == "slurmd" else _CONTROLLER_UNIT))
     put(_SLURMD_OPTIONS, f'SLURMD_OPTIONS="-N {settings.node.name}{" -b" * woken}"\n')
     on_change(
         "slurm-units",

@@ -140,11 +140,12 @@ def await_workers(cluster: Descriptor, nodes: list[str]) -> dict[str, Any]:
             while waiting and activity.ask(cluster, "worker-ready", on=waiting[0])["ready"]:
                 waiting.pop(0)
             states = (reply := {} if waiting else activity.ask(cluster, "nodes")).get("nodes", {})
-            if not (late := waiting or [n for n in nodes if status.has_failed(states[n]) or states[n].get("asleep")]):
+            unheard = [node for node in nodes if not waiting and states.get(node, {"asleep": True})["asleep"]]
+            if not (late := waiting or unheard or [node for node in nodes if status.has_failed(states[node])]):
                 return dict(reply["orders"])
-            if time.monotonic() > nudged + _NUDGE_EVERY:  # Slurm does not hear a node that it is still powering down.
+            if time.monotonic() > nudged + _NUDGE_EVERY:  # Slurm was still powering these down, or has forgotten them.
                 nudged = time.monotonic()
-                for node in (node for node in late if states.get(node, {}).get("asleep")):
+                for node in unheard:
                     activity.ask(cluster, "worker-ready", on=node, register=True)
             trouble = f"Slurm does not see {text.some(late)}."
         except TpiError as error:

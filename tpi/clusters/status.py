@@ -214,6 +214,10 @@ def is_behind(stack: Stack) -> bool:
     return not all(config["applied"] for config in configs) or bool(stack.output(stacks.IDENTITY).get("behind"))
 
 
+# Of a worker that Slurm does not list.
+FORGOTTEN = {"state": "unknown", "reason": None, **dict.fromkeys(("responding", "drained", "asleep", "waking"), False)}
+
+
 def has_failed(state: dict[str, Any]) -> bool:
     """Of a node as Slurm sees it."""
     if state.get("asleep") or state.get("waking"):
@@ -234,7 +238,7 @@ def _add_slurms_view(shown: Cluster, cluster: Descriptor | None) -> None:
         states, trouble = {}, str(error).partition(" See whether")[0].rstrip(".")
         shown["nodes"][0]["status"] = FAILED
     for node in shown["nodes"]:
-        if state := states.get(node["name"]):
+        if state := states.get(node["name"], FORGOTTEN if node["worker"] and not trouble else None):
             node["slurm"] = state
             if (node["status"] == RUNNING or cluster.sleeps) and has_failed(state):
                 node["status"] = FAILED
