@@ -82,7 +82,7 @@ def test_the_example_finds_a_value_that_needs_both_nodes(tpi, site, project, nam
 def test_plain_slurm_runs_torchrun_beside_a_job(tpi, site, project):
     beside = tpi.running(project, ["sleep 600"], gpus=1)
     script = "import torch, torch.distributed as d; d.init_process_group('gloo'); t = torch.ones(1); d.all_reduce(t)"
-    tpi.ssh("main", f"echo \"{script}; print('sum', int(t))\" > sum.py")
+    tpi.ssh("main", f"echo \"{script}; print('sum', int(t)); d.destroy_process_group()\" > sum.py")
     export = " ".join(f"{name}={value}" for name, value in VARIABLES.items())
     batch = "echo master $MASTER_ADDR; srun torchrun sum.py"
     tpi.ssh("main", f"{export} sbatch --wait -N2 --gpus-per-node=1 -o sum.out --wrap '{batch}'")
