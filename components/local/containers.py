@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -45,12 +46,20 @@ class Engine:
         return self.program == "podman"
 
     def _run(self, arguments: tuple[str, ...], stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-        """It runs to its end even if tpi does not: a start that is cut off leaves a network that no packet crosses."""
-        command, pipe = [self.program, *arguments], subprocess.PIPE
+        """It runs to its end even if tpi does not: a start that is cut off leaves a network that no packet crosses.
+
+        So it prints to files. A pipe that has lost its reader would kill it, and the DNS server that Podman starts.
+        """
+        command = [self.program, *arguments]
         try:
-            with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True) as process:
-                streams = process.communicate(stdin)
-            return subprocess.CompletedProcess(command, process.returncode, *streams)
+            with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+                with subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True
+                ) as process:
+                    process.communicate(stdin)
+                out.seek(0)
+                err.seek(0)
+                return subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
         except FileNotFoundError:
             raise TpiError(f"`{self.program}` is not on PATH. Run `tpi setup`.") from None
 
