@@ -98,6 +98,18 @@ def test_dealing_with_a_bad_node(tpi, project):
     assert "Did you mean" in tpi("cluster", "drain", "life-7", status=1).err
 
 
+def test_workers_that_the_controller_could_not_resolve_are_failed_until_a_start(tpi, project):
+    tpi.ssh(
+        "life",
+        "sudo sh -ec 'cd /etc; cp nsswitch.conf /tmp; sed -i /^hosts/s/dns// nsswitch.conf; "
+        "systemctl restart slurmctld; until squeue; do sleep 0.2; done; mv /tmp/nsswitch.conf .'",
+    )
+    shown = tpi.json("cluster", "info", "life")
+    assert (shown["status"], shown["reason"]) == ("FAILED", "Slurm has lost life-0, life-1")
+    assert tpi.json("cluster", "start", "life")["status"] == "RUNNING"
+    assert tpi.finish(tpi.push(project, ["true"], nodes=2))["status"] == "Completed"
+
+
 def test_a_stack_adds_packages_settings_and_deploys(tpi, project):
     """Fetches a package from Debian's archive."""
     write_files(tpi.cwd, {"site/motd.py": OWN_DEPLOY, "site/motd": "hello\n"})
