@@ -51,17 +51,17 @@ class Engine:
         So it prints to files. A pipe that has lost its reader would kill it, and the DNS server that Podman starts.
         """
         command = [self.program, *arguments]
-        try:
-            with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-                with subprocess.Popen(
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            try:
+                process = subprocess.Popen(
                     command, stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True
-                ) as process:
-                    process.communicate(stdin)
-                out.seek(0)
-                err.seek(0)
-                return subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
-        except FileNotFoundError:
-            raise TpiError(f"`{self.program}` is not on PATH. Run `tpi setup`.") from None
+                )
+            except FileNotFoundError:
+                raise TpiError(f"`{self.program}` is not on PATH. Run `tpi setup`.") from None
+            process.communicate(stdin)
+            out.seek(0)
+            err.seek(0)
+            return subprocess.CompletedProcess(command, process.returncode, out.read(), err.read())
 
     def call(self, *arguments: str, stdin: bytes = b"") -> str:
         done = self._run(arguments, stdin)
