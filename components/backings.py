@@ -1,6 +1,7 @@
 """What can be behind storage."""
 
 import importlib
+from collections.abc import Mapping
 from typing import Any
 
 from tpi.errors import BadInput
@@ -17,6 +18,7 @@ _CLASSES = {
     stored.EFS: ("aws.backings", "FileSystem"),
     stored.OPENZFS: ("aws.backings", "FileSystem"),
     stored.AWS_BUCKET: ("aws.backings", "Bucket"),
+    stored.CLAIM: ("kubernetes.claims", "Claim"),
 }
 
 
@@ -30,11 +32,17 @@ class Backing:
         """Check that the storage can be made without taking anyone's data, and choose what stays fixed."""
         return {}
 
+    def prepare(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+        """Raise if it cannot go from one location and `size_gb` to another."""
+
     def ensure(self) -> None:
         """Make it, or bring it in line with its site."""
 
     def exists(self) -> bool:
         return True
+
+    def require_unused(self) -> None:
+        """Raise if something that no stack knows of would hinder a delete."""
 
     def delete(self) -> None:
         """Remove it with all its data."""

@@ -7,6 +7,7 @@ from typing import Any
 import pulumi
 
 from tpi import __version__, text
+from tpi.components.kubernetes import software
 from tpi.components.local import nodes as local
 from tpi.components.network import Network, resolve, site_in
 from tpi.components.provider.identity import ClusterIdentity
@@ -48,10 +49,10 @@ class GpuCluster(pulumi.ComponentResource):
             names.check_id(name)
             if not isinstance(spec, ClusterSpec):
                 spec = validate(ClusterSpec, dict(spec), f"GpuCluster '{name}'")
-            if spec.aws:
-                extras.require("aws")
+            if spec.aws or spec.kubernetes:
+                extras.require(spec.provider)
             fields = resolve(network, spec.aws) if spec.aws else {}
-            location = site_in(fields) if fields else {}
+            location = site_in(fields) if fields else spec.kubernetes.site if spec.kubernetes else {}
             mounts = _mounts(spec, storage, location)
             archive = mounts.pop(spec.archive or "", None)
             files = revision.team_files(Path(pulumi.get_root_directory()), spec.deploys)
@@ -63,6 +64,10 @@ class GpuCluster(pulumi.ComponentResource):
             from tpi.components.aws import nodes as aws
 
             machines = aws.Nodes(name, spec, identity, self, fields, location, mounts, archive).declare()
+        elif spec.kubernetes:
+            from tpi.components.kubernetes import nodes as kubernetes
+
+            machines = kubernetes.Nodes(name, spec, identity, self).declare()
         else:
             machines = (ssh if spec.ssh else local).declare(name, spec, identity, self)
         owner = {"uuid": identity["uuid"], "provider": spec.provider, "site": identity["site"]}
@@ -99,6 +104,9 @@ class GpuCluster(pulumi.ComponentResource):
                 "deploys": deploys,
                 "revision": revision.current(),
             }
+            if spec.kubernetes:
+                known = pulumi.Output.all(identity["installed"], *mounts.values())
+                inputs["mounts"] = known.apply(lambda values: software.mountable(values[0][node], values[1:]))
             return Resource(NODE_CONFIG, node, inputs, parent=self, outputs=["applied"], depends_on=attachments)
 
         configs = {machine.node["name"]: configure(machine) for machine in machines}
@@ -148,7 +156,8 @@ class GpuCluster(pulumi.ComponentResource):
         self, name: str, spec: ClusterSpec, mounts: Mapping[str, Any], location: Mapping[str, Any]
     ) -> Resource:
         """All else depends on this, so an edit that it refuses changes nothing."""
-        inputs = ClusterIdentity.inputs(name, spec, mounts, location)
+        claims = pulumi.Output.from_input(list(mounts.values())).apply(software.claims_of)
+        inputs = ClusterIdentity.inputs(name, spec, mounts, location, claims)
         outputs = ["uuid", "site", "admin_keys", "installed", "behind", "rollouts"]
         return Resource(IDENTITY, name, inputs, parent=self, outputs=outputs)
 
@@ -164,7 +173,10 @@ def _mounts(
         def entry(known: list[Any]) -> dict[str, Any]:
             with refusing():
                 found = Storage.from_json(plain(known[0]))
-                found.require_reachable_from(spec.provider, known[1])
+                if spec.aws:  # Its network may be another program's, and not the one that the spec would name.
+                    found.require_reachable_from(spec.provider, known[1])
+                else:
+                    spec.require_mountable(found)
                 if attached == spec.archive:
                     found.require_fit_to_archive()
                 return found.as_mount(read_only.get(attached, False))
@@ -177,7 +189,7 @@ def _mounts(
 def _warn_of_nodes_behind(behind: list[str]) -> list[str]:
     if behind:
         pulumi.log.warn(
-            f"{text.some(behind)} keep the earlier image or driver while they are busy or stopped, and take no new "
-            "job meanwhile. Run this again to go on, or let `tpi cluster edit --wait` do so."
+            f"{text.some(behind)} keep the earlier image, driver or pod while they are busy or stopped, and take no "
+            "new job meanwhile. Run this again to go on, or let `tpi cluster edit --wait` do so."
         )
     return behind

@@ -16,7 +16,7 @@ class Machines(Protocol):
     def hold(self, node: str) -> None:
         """Make a node that cannot be reached now refuse jobs and people's logins until it is configured."""
 
-    def prepare(self, software: dict[str, str]) -> None:
+    def prepare(self, software: dict[str, Any]) -> None:
         """Get an image ready, or refuse it, before any node is drained for its sake."""
 
     def require_power(self) -> None:
@@ -46,6 +46,10 @@ def new_site(provider: str, location: dict[str, Any]) -> dict[str, Any]:
     """Check that a cluster can be made here, and choose what stays fixed for its life."""
     from tpi.components.local.machines import new_site
 
+    if provider == "kubernetes":
+        from tpi.components.kubernetes import resources
+
+        return resources.new_site(location)
     return new_site() if provider == "local" else location
 
 
@@ -62,6 +66,10 @@ def of(provider: str, uuid: str, site: dict[str, Any]) -> Machines:
         from tpi.components.aws.machines import AwsMachines
 
         return AwsMachines(uuid, site)
+    if provider == "kubernetes":
+        from tpi.components.kubernetes.machines import KubernetesMachines
+
+        return KubernetesMachines(uuid, site)
     raise TpiError(f"This tpi does not know the provider '{provider}'. Install a newer one.")
 
 
@@ -70,11 +78,12 @@ def of_cluster(cluster: Descriptor) -> Machines:
 
 
 class Census:
-    """`running` for many clusters, with one question to each container engine and AWS region."""
+    """`running` for many clusters, with one question to each container engine, AWS region and namespace."""
 
     def __init__(self) -> None:
         self._containers: dict[str, dict[str, bool]] = {}
         self._instances: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        self._objects: dict[tuple[str, str], list[dict[str, Any]]] = {}
 
     def running(self, identity: dict[str, Any], nodes: Sequence[str]) -> dict[str, bool]:
         from tpi.components.local.machines import LocalMachines
@@ -86,6 +95,12 @@ class Census:
             if (place := (identity["site"]["account"], identity["site"]["region"])) not in self._instances:
                 self._instances[place] = api.instances(identity["site"], None)
             return powered(self._instances[place], identity["uuid"])
+        if identity["provider"] == "kubernetes":
+            from tpi.components.kubernetes import machines as kubernetes
+
+            if (place := (identity["site"]["context"], identity["site"]["namespace"])) not in self._objects:
+                self._objects[place] = kubernetes.everyones(identity["site"])
+            return kubernetes.powered(self._objects[place], identity["uuid"])
         machines = of(identity["provider"], identity["uuid"], identity["site"])
         if not isinstance(machines, LocalMachines):
             return machines.running(nodes)

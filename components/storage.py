@@ -41,8 +41,8 @@ class _Storage(pulumi.ComponentResource):
                 spec = validate(StorageSpec, {"type": self._type_key, **spec}, place)
             if spec.type != self._type_key:
                 raise BadInput(f"{place}: its `type` can only be {self._type_key}.")
-            if spec.aws:
-                extras.require("aws")
+            if spec.aws or spec.kubernetes:
+                extras.require(spec.provider)
             fields = resolve(network, spec.aws) if spec.aws and spec.type == "shared" else {}
         super().__init__(self._token, name, None, opts)
 
@@ -51,6 +51,11 @@ class _Storage(pulumi.ComponentResource):
         inputs = StorageIdentity.inputs(name, spec, location)
         identity = Resource(STORAGE_IDENTITY, name, inputs, parent=self, outputs=["uuid", "site"])
         more, ready = self._on_aws(name, spec, identity, fields) if spec.aws and not spec.s3 else ({}, [])
+        if (table := spec.kubernetes) and not table.claim:
+            from tpi.components.kubernetes.scope import Scope
+
+            within = Scope(name, identity, table.site, self)
+            ready = [within.claim(location["claim"], table.storage_class, spec.size_gb or 0)]
         state = {
             "descriptor": {
                 "id": name,

@@ -1,6 +1,6 @@
 """Changes for a worker that is asleep. It is put on hold, and its steward runs them as a script when it next wakes."""
 
-from tpi.deploys import base, storage, users
+from tpi.deploys import base, kubernetes, storage, users
 from tpi.deploys.operations import deploy, put, recording, unless
 from tpi.deploys.settings import NodeSettings
 from tpi.node import layout
@@ -10,7 +10,7 @@ from tpi.node import layout
 def leave(settings: NodeSettings) -> None:
     """Runs on the login node, with the worker's settings."""
     with recording() as lines:
-        for each in (base.configure, users.configure, storage.configure, users.release):
+        for each in (base.configure, users.configure, storage.configure, users.release, kubernetes.keep):
             each(settings)
     put(layout.CATCH_UP / settings.node.name, "\n".join([*lines, "systemctl start --no-block slurmd\n"]), "600")
 

@@ -1,5 +1,7 @@
 """GPU drivers and devices."""
 
+import shlex
+
 from tpi.deploys import drivers
 from tpi.deploys.operations import boot_script, deploy, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
@@ -7,6 +9,10 @@ from tpi.deploys.slurm_conf import DEVICE, PLACEHOLDER_DEVICE
 
 _RULES = "/etc/tmpfiles.d/tpi-gpus.conf"
 _MOST = 8
+_NO_DRIVER = (
+    "Its pod has GPUs and no working driver. See whether the GPU's device plugin and container toolkit run on its "
+    "machine, and whether they need a `kubernetes.runtime_class`, such as nvidia."
+)
 
 # NVIDIA's device files appear only once something asks for them. AMD's are numbered among other render nodes.
 _DEVICES = {
@@ -20,7 +26,10 @@ def device_links(vendor: str, count: int) -> str:
     return f"""{_DEVICES[vendor]}
 rm -f {DEVICE}[0-9]*
 found=0
-for device in $devices; do ln -s "$device" {DEVICE}$found; found=$((found + 1)); done
+for device in $devices; do
+  [ -e "$device" ] || continue  # A pod has only some of those that /sys shows.
+  ln -s "$device" {DEVICE}$found; found=$((found + 1))
+done
 [ $found -ge {count} ] || {{ echo "The driver shows $found of this node's {count} GPUs." >&2; exit 1; }}
 """
 
@@ -34,6 +43,9 @@ def configure(settings: NodeSettings) -> None:
         on_change("gpus", [_RULES], f"systemd-tmpfiles --create {_RULES}", f"[ -e {PLACEHOLDER_DEVICE}0 ]")
     elif node.gpus:
         vendor, version = node.hardware["gpu_vendor"], settings.options.driver
-        install = drivers.install(vendor, str(node.gpu_model), version, node.hardware["nvswitch"])
+        if settings.cluster.provider == "kubernetes":
+            install = f"echo {shlex.quote(_NO_DRIVER)} >&2; false"
+        else:
+            install = drivers.install(vendor, str(node.gpu_model), version, node.hardware["nvswitch"])
         unless(drivers.works(vendor, version), install)
         boot_script("gpus", "tpi's names for the GPUs", device_links(vendor, node.gpus))

@@ -46,7 +46,7 @@ def configure(settings: NodeSettings) -> None:
         # Left to itself, gloo uses the address of the host's name, which Debian makes 127.0.1.1.
         interface = settings.node.hardware.get("interface")
         put(layout.VARIABLE_PARTS / "slurm", _RENDEZVOUS + f"offer GLOO_SOCKET_IFNAME {interface}\n" * bool(interface))
-        if settings.cluster.provider != "local" and succeeds(_NEEDS_PROFILE):
+        if settings.cluster.provider in ("ssh", "aws") and succeeds(_NEEDS_PROFILE):
             put(_PROFILE, _PROFILE_TEXT)
             on_change("bwrap", [_PROFILE], f"apparmor_parser --replace {_PROFILE}")
     if settings.is_login:

@@ -94,7 +94,7 @@ def of_state(server: str, efs: bool) -> Mount:
 
 def of_storage(storage: Storage) -> Mount:
     site, mode = storage.site, "ro" if storage.read_only else "rw"
-    if storage.backing == stored.VOLUME:
+    if storage.backing in (stored.VOLUME, stored.CLAIM):
         command = f'mount --bind {layout.HUB}/{storage.uuid} "$path"\nmount -o remount,bind,nosuid,nodev,{mode} "$path"'
     elif storage.type == "shared":
         command = _nfs(site["server"], site["path"], ",".join(filter(None, [_NFS, site.get("options"), mode])))

@@ -21,7 +21,7 @@ Deploy = Callable[[NodeSettings], None]
 
 
 # pyinfra's own types for these two allow no positional argument.
-def operation(commands: Callable[P, Iterator[str]]) -> Callable[P, None]:
+def operation(commands: Callable[P, Iterator[api.StringCommand]]) -> Callable[P, None]:
     return cast(Callable[P, None], api.operation()(cast(Any, commands)))
 
 
@@ -70,18 +70,17 @@ def directory(path: Path, mode: str) -> None:
 
 
 @operation
-def _unless(about: str, test: str, command: str) -> Iterator[str]:
+def _unless(about: str, test: str, command: str, stdin: str) -> Iterator[api.StringCommand]:
     if not succeeds(test):
-        yield command
+        yield api.StringCommand(command, _stdin=stdin)  # Not in the command, which Linux limits to 128 KiB.
 
 
 def unless(test: str, command: str, stdin: str = "", *, about: str = "") -> None:
     """Run `command` if `test` fails. `about` names it in a report of drift."""
-    command = f"printf %s {shlex.quote(stdin)} | {{ {command}; }}" if stdin else command
     if _recordings:
-        _record(test, command)
+        _record(test, f"printf %s {shlex.quote(stdin)} | {{ {command}; }}" if stdin else command)
     else:
-        _unless(about or test, test, command)
+        _unless(about or test, test, command, stdin)
 
 
 def on_change(name: str, watched: Sequence[str | Path], command: str, also_unless: str = "true") -> None:

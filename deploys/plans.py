@@ -10,7 +10,22 @@ from pyinfra.api.deploy import add_deploy
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.operations import run_ops
 
-from tpi.deploys import aws, base, catch_up, drift, fabric, gpu, jobs, runtime, slurm, steward, storage, team, users
+from tpi.deploys import (
+    aws,
+    base,
+    catch_up,
+    drift,
+    fabric,
+    gpu,
+    jobs,
+    kubernetes,
+    runtime,
+    slurm,
+    steward,
+    storage,
+    team,
+    users,
+)
 from tpi.deploys.connector import Connector, RootShell
 from tpi.deploys.operations import Deploy
 from tpi.deploys.settings import NodeSettings
@@ -34,27 +49,29 @@ PLANS: dict[str, list[list[Deploy]]] = {
             fabric.configure,
             aws.configure,
             slurm.install,
+            kubernetes.configure,
             jobs.configure,
             steward.install,
         ],
-        [team.configure],
+        [team.configure, kubernetes.keep],
     ],
     "cluster": [
         [
             users.publish,
             steward.publish,
             slurm.publish,
+            kubernetes.publish,
             users.release,
             slurm.start_controller,
             runtime.publish,
             storage.forget_keys,
         ],
         [aws.keep_on, slurm.start_worker, steward.start],
-        [slurm.await_workers],
+        [kubernetes.keep, slurm.await_workers],
     ],
     "asleep": [[catch_up.leave]],
 }
-_LEFT_OUT_OF_CHECKS = (catch_up.forget, slurm.await_workers)
+_LEFT_OUT_OF_CHECKS = (catch_up.forget, kubernetes.keep, slurm.await_workers)
 
 
 def _shells(plan: str, nodes: list[NodeSettings]) -> list[RootShell]:

@@ -62,7 +62,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
             "ResumeFailProgram": SUSPEND,
             "PrologSlurmctld": AWAIT_NODES,
             "SuspendTime": 366 * 86_400,  # The steward says when. With no time at all, power saving would be off.
-            "SuspendTimeout": 5 if local else 60,
+            "SuspendTimeout": 60 if cluster.provider == "aws" else 5,
             "ResumeTimeout": WAKE_WITHIN[cluster.provider],
             **dict.fromkeys(("SuspendRate", "ResumeRate"), 0),
         }

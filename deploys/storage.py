@@ -46,13 +46,14 @@ def configure(settings: NodeSettings) -> None:
     stale = f"$(ls {mount_units.SCRIPTS} 2>/dev/null | grep -vxF{kept})"
     unless(f'[ -z "{stale}" ]', mount_units.remove(stale))
 
-    if any(storage.type == "shared" and storage.backing != stored.VOLUME for storage in attached):
+    if any(storage.type == "shared" and storage.backing not in (stored.VOLUME, stored.CLAIM) for storage in attached):
         installed(packages.NFS_CLIENT)
     _configure_buckets([storage for storage in attached if storage.type == "object"], settings)
     for mount in mounts:
         _mount(mount)
     for storage in attached:  # A new one is root's alone, and can be reached only from a node.
-        if storage.backing in (stored.EFS, stored.OPENZFS) and settings.is_login and not storage.read_only:
+        made = storage.backing in (stored.EFS, stored.OPENZFS, stored.CLAIM) and not storage.is_borrowed
+        if made and settings.is_login and not storage.read_only:
             share = f"chmod {stored.ROOT_MODE} {storage.path} && chgrp {layout.USERS_GID} {storage.path}"
             unless(f'[ "$(stat -c %g {storage.path})" != 0 ]', share)
 

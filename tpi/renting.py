@@ -45,6 +45,8 @@ def agree_to_clusters(
     """Of each cluster, the first choice that can be had will be made. Gives the network to bring up first."""
     costs = [cost(spec, len(ids)) for spec in choices]
     lines = [costs[0], *(f"Failing that: {each}" for each in costs[1:])]
+    if choices[0].kubernetes:
+        extras.require("kubernetes")
     if not (table := choices[0].aws):
         confirm("\n".join([*lines, f"Create {', '.join(ids)}?"]))
         return None
@@ -72,6 +74,8 @@ def _require_one_to_be_had(choices: Sequence[ClusterSpec], site: api.Site, zones
 
 def agree_to_storage(workspace: Workspace, storage_id: str, spec: StorageSpec, confirm: Confirm) -> StackFile | None:
     """Gives the network to bring up first."""
+    if spec.kubernetes:
+        extras.require("kubernetes")
     if not spec.aws or spec.s3:
         confirm(f"{cost(spec)}\nCreate {storage_id}?")
         return None

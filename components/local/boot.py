@@ -11,7 +11,7 @@ from tpi.node import layout
 
 # Each node has its own cgroup namespace, and makes its part of the tree writable for systemd and Slurm.
 # Podman's --systemd=always is no substitute: on cgroup v1 it has nodes share, and change, the host's tree.
-_ENTRY = """
+START_SYSTEMD = """
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
   mount -o remount,bind,rw /sys/fs/cgroup
 else
@@ -20,7 +20,7 @@ else
 fi
 exec /sbin/init
 """
-ENTRY = ["/bin/sh", "-ec", _ENTRY]
+ENTRY = ["/bin/sh", "-ec", START_SYSTEMD]
 
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 

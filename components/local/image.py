@@ -63,13 +63,13 @@ def ensure(engine: Engine, say: steps.Say = lambda _: None, base: str | None = N
     return image
 
 
-def build(engine: Engine, base: str, image: str, recipe: str, say: steps.Say) -> None:
+def build(engine: Engine, base: str, image: str, recipe: str, say: steps.Say, *changes: str) -> None:
     builder = f"tpi-image-builder-{os.getpid()}"
     try:
         flags = [f"--name={builder}", "--network=host", "--user=root", "--entrypoint="]
         run = [engine.program, *engine.runner("run"), *flags, base, "sh", "-ec", recipe]
         steps.run(f"Building the node image on {base}", run, say)
-        engine.call("commit", "--change", 'CMD ["/sbin/init"]', builder, image)
+        engine.call("commit", *(f"--change={each}" for each in ('CMD ["/sbin/init"]', *changes)), builder, image)
     finally:
         engine.succeeds("rm", "--force", builder)
 

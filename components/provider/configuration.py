@@ -87,7 +87,7 @@ class _Configuration(Kind):
 
 def _settings(inputs: Values) -> NodeSettings:
     path = [Node(**node) for node in (inputs.get("via"), inputs["node"]) if node]
-    shared = {key: inputs[key] for key in ("admins", "users", "mounts", "placeholder_gpus")}
+    shared = {key: inputs[key] for key in ("site", "admins", "users", "mounts", "placeholder_gpus")}
     view = Descriptor(inputs["cluster"], inputs["uuid"], inputs["provider"], path, **shared)
     return NodeSettings(view, path[-1], _options(inputs))
 
@@ -172,9 +172,9 @@ class ClusterConfig(_Configuration):
         if not all(state.get("configured", {}).values()):
             activity.ask(cluster, "resume", nodes=ready, reason=activity.BEHIND)
         if inputs["rollouts"]:
-            done = sorted({*ready} - {*inputs["behind"]})
+            done = sorted({name for name, applied in inputs["configured"].items() if applied} - {*inputs["behind"]})
             resumed = activity.ask(cluster, "resume", nodes=done, reason=activity.FOR_UPDATE)["resumed"]
-            power.await_workers(cluster, resumed)
+            power.await_workers(cluster, [name for name in resumed if name in ready])
         known.save(cluster, Workspace.around(Path.cwd()))
         return {"applied": _digest(inputs), **_NO_DRIFT}
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from tpi import __version__
 from tpi.components import machines
+from tpi.components.kubernetes import claims, naming
 from tpi.components.provider import rollout
 from tpi.components.provider.kind import Kind, Values, has_unknowns
 from tpi.errors import TpiError
 from tpi.remote import keys, ssh
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.stored import place_of
 
 
 def _release(version: str) -> list[int]:
@@ -34,17 +36,40 @@ def _require_a_key(inputs: Values) -> None:
         )
 
 
+def _check_state_volume(old: Values, new: Values) -> None:
+    cluster, before, after = old["cluster"], old["state_volume"], new["state_volume"]
+    if old["location"] != new["location"]:
+        raise TpiError(
+            f"kubernetes: '{cluster}' is in {place_of(old['location'])}, with its homes and jobs. "
+            "To move, make another cluster. If you have renamed the context, keep one of the old name too."
+        )
+    if after["size_gb"] < before["size_gb"]:
+        raise TpiError(f"kubernetes.state_gb: '{cluster}' has {before['size_gb']} GB, and a claim only grows.")
+    if before["storage_class"] != after["storage_class"] and claims.may_hold_data(
+        old["location"], naming.state(cluster)
+    ):
+        raise TpiError(f"kubernetes.storage_class: changing it would delete the homes and jobs of '{cluster}'.")
+
+
 class ClusterIdentity(Kind):
     @staticmethod
-    def inputs(cluster: str, spec: ClusterSpec, mounts: Mapping[str, Any], location: Mapping[str, Any]) -> Values:
+    def inputs(
+        cluster: str, spec: ClusterSpec, mounts: Mapping[str, Any], location: Mapping[str, Any], volumes: Any = None
+    ) -> Values:
+        """`volumes` are the claims that pods have to be made with."""
+        software, own = Values(image=spec.image or "", driver=spec.driver or ""), Values()
+        if table := spec.kubernetes:
+            software |= {"pod": table.of_pods(), "claims": volumes}
+            own["state_volume"] = {"storage_class": table.storage_class or "", "size_gb": table.state_gb}
         return {
+            **own,
             "cluster": cluster,
             "provider": spec.provider,
             "jumphost": spec.has_jumphost,
             "login": spec.node_names(cluster)[0],
             "nodes": spec.machines(cluster),
             "location": location,
-            "software": {"image": spec.image or "", "driver": spec.driver or ""},
+            "software": software,
             "mounts": mounts,
             "admins": spec.admins,
             "uids": {user: account["uid"] for user, account in spec.accounts().items()},
@@ -73,6 +98,8 @@ class ClusterIdentity(Kind):
                 f"provider: changing {old['provider']} to {new['provider']} would delete the homes and jobs of "
                 f"'{cluster}'. Make another cluster, and destroy this one when you have what you need from it."
             )
+        if "state_volume" in old:
+            _check_state_volume(old, new)
         if (before := old.get("location", {})) != new["location"] and not has_unknowns(new["location"]):
             raise TpiError(
                 f"aws: '{cluster}' is in network '{before['network']}' of {before['region']}, with its homes and jobs. "
@@ -119,6 +146,8 @@ class ClusterIdentity(Kind):
 
     def update(self, state: Values, inputs: Values) -> Values:
         _require_a_key(inputs)
+        if "state_volume" in state:
+            claims.prepare(state["site"], naming.state(state["cluster"]), state["state_volume"], inputs["state_volume"])
         return self._outputs(state, inputs, rollout.prepare(state, inputs))
 
     def _outputs(self, state: Values, inputs: Values, behind: list[str]) -> Values:

@@ -12,7 +12,7 @@ from tpi.workspace.folder import Workspace
 
 
 def disturbed(state: Values, inputs: Values) -> tuple[list[str], list[str]]:
-    """The nodes that go or change their hardware, and those that need another image or driver."""
+    """The nodes that go or change their hardware, and those that need another image, driver or pod."""
     going = [name for name, node in state["nodes"].items() if inputs["nodes"].get(name) != node]
     outdated = [n for n, has in state["installed"].items() if n in inputs["nodes"] and has != inputs["software"]]
     return going, outdated
@@ -54,7 +54,11 @@ def prepare(state: Values, inputs: Values) -> list[str]:
                 activity.ask(cluster, "resume", nodes=drained, reason=activity.FOR_UPDATE)
                 raise
             busy = {node for job in jobs for node in job["nodes"]}
-    return sorted(name for name in outdated if name in busy or running.get(name) is False)
+    if (
+        state["provider"] != "kubernetes"
+    ):  # There, a stopped node has nothing that would have to be started to change it.
+        busy |= {name for name, on in running.items() if not on}
+    return sorted(busy.intersection(outdated))
 
 
 def _descriptor(uuid: str) -> Descriptor | None:

@@ -15,6 +15,7 @@ from pulumi.runtime.proto import provider_pb2 as pb
 
 from tpi import __version__
 from tpi.components.aws import resources as aws
+from tpi.components.kubernetes import resources as kubernetes
 from tpi.components.local import resources as local
 from tpi.components.provider import configuration, guard, identity, network, recorded, storage
 from tpi.components.provider.kind import Kind, Values, plain
@@ -40,6 +41,9 @@ KINDS: dict[str, Kind] = {
     aws.PLACEMENT: aws.Placement(),
     aws.RECOVERY: aws.Recovery(),
     aws.NODE: aws.Node(),
+    kubernetes.ADMISSION: kubernetes.Admission(),
+    kubernetes.NODE: kubernetes.Node(),
+    kubernetes.DOOR: kubernetes.Door(),
     ssh.INVENTORY: inventory.Inventory(),
     ssh.MACHINE: ssh.Machine(),
     ssh.STATE_EXPORT: ssh.StateExport(),

@@ -6,6 +6,7 @@ from pathlib import Path
 from tpi import __version__
 from tpi.clusters import known
 from tpi.components import backings
+from tpi.components.kubernetes import claims
 from tpi.components.provider import recorded
 from tpi.components.provider.identity import refuse_if_newer
 from tpi.components.provider.kind import UNKNOWN, Kind, Values
@@ -25,6 +26,7 @@ _FIXED = {
     stored.EFS: ("aws", ("region", "network")),
     stored.OPENZFS: ("aws", ("region", "network", "zone")),
     stored.AWS_BUCKET: ("aws", ("region", "bucket")),
+    stored.CLAIM: ("kubernetes", ("context", "namespace", "claim")),
 }
 
 
@@ -52,6 +54,8 @@ class StorageIdentity(Kind):
         for key in keys:
             if (before := old["location"].get(key)) != new["location"].get(key):
                 raise TpiError(f"{table}.{key}: changing it from {before} {instead}")
+        if old["backing"] == stored.CLAIM:
+            claims.check_edit(old["location"], new["location"], instead)
         if old["location"].get("existing") and not new["location"].get("existing"):
             raise TpiError(f"s3.existing: tpi did not make the bucket of '{storage}', and may never delete it.")
         if (new.get("size_gb") or 0) < (old.get("size_gb") or 0):
@@ -72,6 +76,7 @@ class StorageIdentity(Kind):
         return {"site": chosen | inputs["location"]}
 
     def update(self, state: Values, inputs: Values) -> Values:
+        _backing(state).prepare(*(side["location"] | {"size_gb": side.get("size_gb")} for side in (state, inputs)))
         return self.foresee(state, inputs)
 
     def delete(self, state: Values) -> None:
@@ -105,6 +110,7 @@ class StorageGuard(Kind):
         storage = _unless_needed(state)
         if not storage.is_borrowed:
             backings.of(storage).exists()  # Without its keys or its server, the destroy would stop halfway.
+            backings.of(storage).require_unused()
 
 
 def _unless_needed(state: Values) -> Storage:

@@ -30,13 +30,14 @@ OFFLINE = {
     "TPI_FROM_SOURCE": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "KUBECONFIG": os.devnull,
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
 }
 
 
 def is_personal(variable):
-    ours = variable.startswith(("TPI_", "PULUMI_", "SSH_", "AWS_", "RCLONE_"))
+    ours = variable.startswith(("TPI_", "PULUMI_", "SSH_", "AWS_", "RCLONE_", "KUBE"))
     return ours and variable != "TPI_CONTAINER_ENGINE"
 
 
@@ -97,7 +98,9 @@ def job_file(folder, commands, name="job.toml", **keys):
 
 
 class Client:
-    def __init__(self, home, cwd=None, program=TPI, **variables):
+    def __init__(self, home, cwd=None, program=TPI, inside=(), **variables):
+        """`inside` goes before each command."""
+        self.inside = list(inside)
         home.mkdir(parents=True, exist_ok=True)
         self.home, self.cwd, self.program, self.variables = home, cwd or home, program, variables
         self.env = {
@@ -109,12 +112,16 @@ class Client:
         }
 
     def but(self, cwd=None, **variables):
-        return Client(self.home, cwd or self.cwd, self.program, **self.variables | variables)
+        return Client(self.home, cwd or self.cwd, self.program, self.inside, **self.variables | variables)
 
     def run(self, command, status=0):
         """`status` None accepts any."""
         done = subprocess.run(
-            list(map(str, command)), cwd=self.cwd, env=self.env, stdin=subprocess.DEVNULL, capture_output=True
+            [*self.inside, *map(str, command)],
+            cwd=self.cwd,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
         )
         done.out, done.err = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
         done.text = done.out + done.err
@@ -132,7 +139,9 @@ class Client:
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         # A shell that runs the tests in the background has them ignore Ctrl-C, and their children would too.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen([self.program, *map(str, arguments)], cwd=self.cwd, env=self.env, **options)
+        return subprocess.Popen(
+            [*self.inside, self.program, *map(str, arguments)], cwd=self.cwd, env=self.env, **options
+        )
 
     def pulumi(self, *arguments, status=0):
         """Plain Pulumi, as the README has people call it."""

@@ -18,7 +18,9 @@ Type = Annotated[
     str | None, typer.Option("--type", "--instance-type", "-t", autocompletion=instance_types, help="Such as 8xH100.")
 ]
 Nodes = Annotated[int | None, typer.Option("--nodes", "--num-nodes", "-n", help="The number of workers.")]
-Image = Annotated[str | None, typer.Option(help="A Debian or Ubuntu image for the nodes; on AWS, an AMI.")]
+Image = Annotated[
+    str | None, typer.Option(help="A Debian or Ubuntu image; on AWS, an AMI; on Kubernetes, from `tpi image build`.")
+]
 IdleStop = Annotated[str | None, typer.Option(metavar="TIME", help="Stop workers that have been idle this long.")]
 Budget = Annotated[str | None, typer.Option(metavar="DOLLARS", help="Stop the cluster once it has cost this much.")]
 Archive = Annotated[
@@ -42,7 +44,7 @@ def create(
         Path | None, typer.Option("--public-key", "-i", help="Give yourself an account with this .pub file.")
     ] = None,
     name: Annotated[str | None, typer.Option("--name", metavar="ID", help="By default, one is made up.")] = None,
-    provider: Annotated[str | None, typer.Option(help="local, ssh or aws. [default: local]")] = None,
+    provider: Annotated[str | None, typer.Option(help="local, ssh, aws or kubernetes. [default: local]")] = None,
     region: options.Region = None,
     zone: Annotated[str | None, typer.Option(help="On AWS. By default, one that offers the type.")] = None,
     ssh_from: Annotated[list[str] | None, typer.Option(metavar="CIDR", help="On AWS: who may reach SSH.")] = None,
@@ -50,6 +52,9 @@ def create(
         str | None, typer.Option(help="on-demand, spot, spot-once, reservation or capacity-block.")
     ] = None,
     reservation: Annotated[str | None, typer.Option(metavar="cr-ID", help="The reservation or Capacity Block.")] = None,
+    context: options.Context = None,
+    namespace: options.Namespace = None,
+    storage_class: options.StorageClass = None,
     host: Annotated[
         list[str] | None, typer.Option(metavar="[USER@]HOST[:PORT]", help="A machine of yours, for each worker.")
     ] = None,
@@ -83,8 +88,10 @@ def create(
     first, *others = (instance_type or type_option or "").split(",")
     purchase = purchase or ("reservation" if reservation else None)
     aws = options.given(region=region, zone=zone, ssh_from=ssh_from or None, purchase=purchase, reservation=reservation)
+    kubernetes = options.given(context=context, namespace=namespace, storage_class=storage_class)
     values = options.given(
-        provider=provider or ("ssh" if host else "aws" if aws else None),
+        provider=provider or ("ssh" if host else "aws" if aws else "kubernetes" if kubernetes else None),
+        kubernetes=kubernetes or None,
         aws=aws or None,
         instance_type=first or None,
         nodes=nodes,

@@ -43,6 +43,8 @@ def _invitation(cluster: Cluster) -> str | None:
 
     if not cluster["nodes"] or "host_key" not in (login := cluster["nodes"][0]):
         return None
+    if cluster["provider"] == "kubernetes" and login["address"] == login["name"]:
+        return "takes this workspace and a kubeconfig, or `kubernetes.expose`"
     host = f"[{login['address']}]" if ":" in login["address"] else login["address"]
     return f"tpi cluster connect USER@{host}:{login['port']} --host-key {fingerprint(login['host_key'])}"
 

@@ -14,6 +14,7 @@ from tpi.cli import (
     job,
     job_history,
     job_inside,
+    kubernetes,
     me,
     network,
     node,
@@ -43,6 +44,8 @@ app.add_typer(cost.app)
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(storage.app, name="storage")
 app.add_typer(network.app, name="network")
+app.add_typer(kubernetes.images, name="image")
+app.add_typer(kubernetes.app, name="kubernetes")
 job.app.add_typer(job_inside.app)
 job.app.add_typer(job_history.app)
 app.add_typer(job.app, name="job")

@@ -47,10 +47,14 @@ def create(
     storage_type: Annotated[str | None, typer.Option("--type", "-t", metavar="shared|object")] = None,
     size_option: Size = None,
     name: Annotated[str | None, typer.Option("--name", metavar="ID", help="By default, one is made up.")] = None,
-    provider: Annotated[str | None, typer.Option(help="local, ssh or aws. [default: local]")] = None,
+    provider: Annotated[str | None, typer.Option(help="local, ssh, aws or kubernetes. [default: local]")] = None,
     filesystem: Annotated[str | None, typer.Option(metavar="efs|openzfs", help="On AWS. [default: efs]")] = None,
     zone: Annotated[str | None, typer.Option(help="The zone of an OpenZFS volume.")] = None,
     replicate_to: Annotated[list[str] | None, typer.Option(metavar="REGION", help="Copy an AWS bucket there.")] = None,
+    context: options.Context = None,
+    namespace: options.Namespace = None,
+    storage_class: options.StorageClass = None,
+    claim: Annotated[str | None, typer.Option(help="On Kubernetes: use this claim, and never delete it.")] = None,
     host: Annotated[
         str | None, typer.Option(metavar="[USER@]HOST[:PORT]", help="Serve a volume from this machine.")
     ] = None,
@@ -82,8 +86,10 @@ def create(
         bucket=bucket, endpoint=endpoint, region=None if on_aws else region, profile=profile, existing=existing or None
     )
     server, _, path = (nfs or "").rpartition(":")
+    kubernetes = options.given(context=context, namespace=namespace, storage_class=storage_class, claim=claim)
     values = options.given(
-        provider=provider or ("ssh" if host or nfs else "aws" if on_aws else None),
+        provider=provider or ("ssh" if host or nfs else "aws" if on_aws else "kubernetes" if kubernetes else None),
+        kubernetes=kubernetes or None,
         aws=aws or None,
         type=storage_type or ("object" if s3 or replicate_to else None),
         size_gb=size or size_option,

@@ -17,12 +17,15 @@ def setup(
     local: Annotated[
         bool, typer.Option(help="Also set up a container engine, the node image and an S3 server.")
     ] = True,
+    kubernetes: Annotated[
+        bool, typer.Option("--kubernetes", help="Also set up Pulumi's plugin for Kubernetes.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Find or install what making clusters needs."""
     from tpi.tools import setup as tools
 
-    found = tools.setup(terminal.say, local=local)
+    found = tools.setup(terminal.say, local=local, kubernetes=kubernetes)
     if json:
         terminal.show_json(found)
     else:

@@ -131,9 +131,7 @@ def attach(
     workspace: Workspace, cluster_id: str, storage_id: str, say: Say, *, read_only: bool = False
 ) -> status.Cluster:
     spec = edited(workspace, cluster_id, lambda _: {})[1]
-    require_ready(workspace, storage_id).require_reachable_from(
-        spec.provider, spec.aws.network_id if spec.aws else None
-    )
+    spec.require_mountable(require_ready(workspace, storage_id))
     return change(
         workspace, cluster_id, lambda file: _with_storage(file, storage_id, storage_id + ":ro" * read_only), say
     )

@@ -8,7 +8,7 @@ from tpi.clusters import activity, known, readings, status, words
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError, protected
 from tpi.remote import keys
 from tpi.spec import names
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster import TABLES, ClusterSpec
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import CLUSTER, StackFile
@@ -34,18 +34,18 @@ def plan(
     for key, value in values.items():
         both = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = {**merged[key], **value} if both else value
-    for table in ("ssh", "aws") if not before else ():  # Defaults for another provider than the one chosen.
+    for table in TABLES if not before else ():  # Defaults for another provider than the one chosen.
         if table not in values and table != str(merged["provider"]).lower():
             merged.pop(table, None)
+    if not before and str(merged["provider"]).lower() == "kubernetes":
+        merged["kubernetes"] = defaults.in_a_namespace(merged.get("kubernetes", {}))
     if merged.get("provider") != "local" and not merged.get("admins"):
         merged["admins"] = [key.public for key in keys.held()[:1]]
     spec = validate(ClusterSpec, merged, str(file.path) if before else "tpi cluster create")
     if not as_a_draft:
         policy.enforce(workspace, {cluster_id: spec})
     for storage in () if as_a_draft else spec.needs():
-        require_ready(workspace, storage).require_reachable_from(
-            spec.provider, spec.aws.network_id if spec.aws else None
-        )
+        spec.require_mountable(require_ready(workspace, storage))
     file.update(CLUSTER, merged | {key: getattr(spec, key) for key in {"provider", "instance_type"} & values.keys()})
     return file, spec
 

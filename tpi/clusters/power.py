@@ -46,12 +46,15 @@ def stop(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> s
 def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say: Say) -> status.Cluster:
     provider = machines.of_cluster(cluster)
     with updates.exclusive(workspace, cluster.id):
-        on = [name for name, running in provider.running().items() if running]
-        if cluster.login.name in on:
+        running = provider.running()
+        on = [
+            name for name in running if running[name] or cluster.provider == "kubernetes"
+        ]  # A stuck pod may yet start.
+        if running.get(cluster.login.name):
             with contextlib.suppress(*[Unreachable] * may_cancel):
                 _end_jobs(cluster, may_cancel, say)
         provider.stop([name for name in on if name != cluster.login.name])
-        reading = _before_the_last_node(workspace, cluster, say) if cluster.login.name in on else None
+        reading = _before_the_last_node(workspace, cluster, say) if running.get(cluster.login.name) else None
         read_at = time.time()
         provider.stop([name for name in on if name == cluster.login.name])
         if reading:

@@ -177,6 +177,8 @@ def _still_billing(stack: Stack) -> list[str]:
 
     if lines := renting.still_billing(stack).strip().splitlines():
         return [line.strip() for line in lines[1:] or lines]
+    if stack.identity["provider"] == "kubernetes":
+        return ["the claim of its state volume"]
     return ["nothing: its stopped containers and its volume only take room on this machine"]
 
 
@@ -202,7 +204,7 @@ def decide(
     if behind := stack.output(stacks.IDENTITY)["behind"]:
         return (
             CONFIGURING,
-            f"{text.some(behind)} wait for a new image or driver: `tpi cluster edit {stack.name} --wait`",
+            f"{text.some(behind)} wait for a new image, driver or pod: `tpi cluster edit {stack.name} --wait`",
         )
     if is_behind(stack):
         return CONFIGURING, f"nodes were stopped during an update, and wait for `tpi cluster start {stack.name}`"

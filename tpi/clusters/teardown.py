@@ -32,6 +32,11 @@ def _archive_for(workspace: Workspace, spec: ClusterSpec) -> tuple[str, dict[str
             raise TpiError(f"'{name}' is mounted on {mounting}, so it is no archive. Set `archive` to another bucket.")
         return name, None
     workspace.require_free(name, "storage")
+    if spec.kubernetes and not StackFile(workspace.stack_file(name)).has(STORAGE):
+        raise TpiError(
+            "A cluster that is torn down needs a bucket for its jobs, and Kubernetes has none to offer. "
+            f"Make one on your S3 server: `tpi storage create --name {name} --endpoint URL`."
+        )
     values: dict[str, Any] = {"provider": spec.provider, "type": "object"}
     values |= {"aws": {"region": spec.aws.region}} if spec.aws else {}
     values |= {"deletion_protection": True} if spec.aws or policy.read(workspace).require_deletion_protection else {}
@@ -115,6 +120,13 @@ def make_for(workspace: Workspace, job_id: str, job: JobSpec, confirm: Confirm, 
 
 def _require_fit(job: JobSpec, spec: ClusterSpec) -> None:
     """What can be told before anything is rented."""
+    if spec.kubernetes:
+        cpus, memory_mb = spec.kubernetes.size_for_jobs(spec.instance_type)
+        if (job.cpus or 0) > cpus or (job.memory or 0) > memory_mb:
+            raise BadInput(
+                f"The job asks for more than a pod's {cpus} cores and {memory_mb >> 10} GiB. "
+                "Raise `kubernetes.cpus` or `memory` in tpi.yaml."
+            )
     if spec.aws and (offer := ec2.CATALOG.get(spec.instance_type)):
         memory_mb = int((offer.memory_gib << 10) * ec2.MEMORY_FOR_JOBS)
         if (job.cpus or 0) > offer.cpus or (job.memory or 0) > memory_mb:

@@ -40,7 +40,8 @@ VARIABLES = "/usr/local/lib/tpi/variables"  # Prints what storage, the fabric an
 VARIABLE_PARTS = Path("/etc/tpi/variables.d")
 S3 = Path("/etc/tpi/s3")
 BUCKET_CACHE = Path("/var/cache/tpi-buckets")
-HUB = Path("/var/lib/tpi-hub/volumes")  # On `local`: every shared volume, read-only and for root alone.
+HUB = Path("/var/lib/tpi-hub/volumes")  # In a container, for root alone: the shared volumes that it can mount.
+POD_ACCOUNT = HUB.with_name("account")  # In the login node's pod: its service account's token.
 SEED = Path("/usr/local/lib/tpi/seed")  # pip and setuptools, unpacked once for all virtual environments.
 # While this file exists, the node is behind on its configuration: sshd admits only admins, and Slurm stays off.
 HOLD = Path("/etc/ssh/sshd_config.d/00-tpi-hold.conf")

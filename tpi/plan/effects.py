@@ -61,6 +61,10 @@ def _of_nodes(stack: str, old: ClusterSpec, new: ClusterSpec, effects: Effects) 
     effects.outdated = kept * ((old.image, old.driver) != (new.image, new.driver))
     swapped = [name for name in changed if new.aws or before[name]["host"] != after[name]["host"]]
     replaced = kept if old.image != new.image else swapped
+    if old.kubernetes and new.kubernetes:
+        renewed = old.kubernetes.of_pods() != new.kubernetes.of_pods()
+        effects.outdated = effects.outdated or kept * renewed
+        replaced = effects.outdated or changed
     for names, what in (
         ([name for name in after if name not in before], "added"),
         (deleted, "given back" if new.ssh else "deleted"),
@@ -86,6 +90,10 @@ def _of_the_rest(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
     effects.unmounted = [storage for storage, read_only in old.attachments().items() if now.get(storage) != read_only]
     for storage in effects.unmounted:
         effects.lines.append(f"'{storage}' is {'mounted anew' if storage in now else 'unmounted'}. Its data stays")
+    if new.kubernetes and old.attachments() != now:
+        effects.lines.append(
+            "if a shared volume comes or goes, each pod is replaced once it is idle, the login node's too"
+        )
     if old.archive and not new.archive:
         effects.at_risk.append("the jobs that finish from now on, which then go with the cluster")
     if new.budget and (old.budget is None or new.budget < old.budget):

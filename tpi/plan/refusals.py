@@ -44,6 +44,8 @@ def of_edit(stack: str, old: Spec, new: Spec) -> list[str]:
 
 
 def _place(spec: ClusterSpec) -> dict[str, str]:
+    if spec.kubernetes:
+        return spec.kubernetes.site
     return {"network": spec.aws.network_id, "region": spec.aws.region} if spec.aws else {}
 
 
@@ -59,7 +61,7 @@ def of_needs(spec: ClusterSpec, others: dict[str, Spec | None]) -> list[str]:
         elif isinstance(other, StorageSpec):
             try:
                 storage = other.as_planned(name)
-                storage.require_reachable_from(spec.provider, spec.aws.network_id if spec.aws else None)
+                spec.require_mountable(storage)
                 if key == "archive":
                     storage.require_fit_to_archive()
             except TpiError as error:

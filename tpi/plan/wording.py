@@ -13,8 +13,9 @@ from tpi.spec.policy import is_the_world
 from tpi.spec.prices import Spec
 from tpi.spec.reading import Model
 from tpi.spec.storage import StorageSpec
+from tpi.spec.stored import place_of
 
-_UNDER_ACCESS = ("admins", "aws.ssh_from", "deletion_protection")
+_UNDER_ACCESS = ("admins", "aws.ssh_from", "kubernetes.ssh_from", "deletion_protection")
 
 
 def shape(spec: Spec) -> str:
@@ -27,6 +28,8 @@ def shape(spec: Spec) -> str:
 
 
 def place(spec: Spec) -> str:
+    if not isinstance(spec, NetworkSpec) and spec.kubernetes:
+        return f"on kubernetes in {place_of(spec.kubernetes.site)}"
     return f"on {spec.provider}" + (f" in {spec.aws.region}" if spec.aws else "")
 
 
@@ -109,13 +112,16 @@ def _of_cluster(old: ClusterSpec | None, new: ClusterSpec) -> Iterator[str]:
         elif was.sudo != now.sudo:
             yield f"user {name} {'gains' if now.sudo else 'loses'} sudo"
         yield from _keys(f"user {name}", was.keys if was else [], now.keys)
-    before, after = (spec.aws.ssh_from if spec and spec.aws else [] for spec in (old, new))
+    before, after = (spec.ssh_from if spec else [] for spec in (old, new))
     for cidr in dict.fromkeys(after):
         if cidr not in before:
             yield f"SSH is opened to {cidr}" + (", THE WHOLE INTERNET" if cidr == "0.0.0.0/0" else "")
     if is_the_world(after) and not is_the_world(before) and "0.0.0.0/0" not in after:
         yield "SSH is then open to MUCH OF THE INTERNET"
     yield from (f"SSH is closed to {cidr}" for cidr in dict.fromkeys(before) if cidr not in after)
+    was_open, is_open = (bool(spec and spec.kubernetes and spec.kubernetes.expose == "NodePort") for spec in (old, new))
+    if was_open != is_open:
+        yield f"SSH is {'opened' if is_open else 'closed'} to whoever can reach a machine of Kubernetes"
     attached = old.attachments() if old else {}
     for storage, read_only in new.attachments().items():
         if attached.get(storage) in ((None,) if read_only else (None, True)):

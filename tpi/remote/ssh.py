@@ -10,10 +10,12 @@ import subprocess
 from pathlib import Path
 
 from tpi import paths
-from tpi.errors import TpiError, Unreachable
+from tpi.errors import NoCredentials, TpiError, Unreachable
 from tpi.files import write_if_changed
 from tpi.remote.keys import WHERE_FROM, Login
+from tpi.remote.kubectl import Kubectl
 from tpi.spec.descriptor import Descriptor
+from tpi.spec.names import ADMIN_USER
 
 FAILED = 255  # ssh's own exit status, as against the remote command's.
 
@@ -65,6 +67,9 @@ class Route:
         self.cluster, self.user = cluster, login.user
         identities = [key.identity_file() for key in login.keys]
         door = cluster.login
+        # Operators have a kubeconfig, and may be somewhere that a load balancer does not admit.
+        through_kubectl = "namespace" in cluster.site and (door.address == door.name or login.user == ADMIN_USER)
+        self._kubectl = Kubectl(cluster.site) if through_kubectl else None
         # Named by content, so that operations with different views of the cluster do not disturb each other.
         name = _digest(login.user, door_user, identities, cluster.nodes)
         self.config = paths.state("ssh", cluster.uuid) / f"{name}.config"
@@ -84,6 +89,9 @@ class Route:
         write_if_changed(self.config, text)
 
     def _text(self, for_door: list[str], for_others: str) -> str:
+        if self._kubectl:
+            proxy = shlex.join(self._kubectl.proxy(self.cluster.login.name)).replace("%", "%%")
+            for_door = [*for_door, f"ProxyCommand {proxy}"]
         blocks = {
             node.name: [f"HostName {node.address}", f"Port {node.port}", f"HostKeyAlias {node.name}"]
             + (for_door if node is self.cluster.login else [for_others])
@@ -124,6 +132,13 @@ class Route:
                 "A node that was stopped during an update admits nobody until `pulumi up` has run again."
             )
         cause = stderr.strip().splitlines()[-1].rstrip(".") if stderr.strip() else "the connection dropped"
+        if self._kubectl:  # ssh hides what its proxy said.
+            try:
+                self._kubectl(*self._kubectl.inside(self.cluster.login.name, "true"))
+            except NoCredentials as error:
+                return error
+            except TpiError as error:
+                cause = str(error).rstrip(".")
         return Unreachable(
             f"Cannot reach {node}: {cause}. See whether it is running: `tpi cluster info {self.cluster.id}`."
         )

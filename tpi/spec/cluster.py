@@ -6,14 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from tpi.errors import BadInput
+from tpi.errors import BadInput, TpiError
 from tpi.files import is_inside
 from tpi.node.records import DEFAULT_GRACE, JOB_ID
-from tpi.spec import ec2, names
+from tpi.spec import ec2, names, stored
 from tpi.spec.aws import AwsCluster
 from tpi.spec.catalog import InstanceType
 from tpi.spec.hosts import Endpoint, SshCluster
 from tpi.spec.job_parts import MAX_NODES, Image
+from tpi.spec.kubernetes import KubernetesCluster
 from tpi.spec.reading import Model
 from tpi.spec.values import (
     FORMAT,
@@ -44,7 +45,9 @@ _SLURM_RESERVED = """
 _NEEDS = {
     "ssh": "its machines: `ssh: {hosts: [gpu1, gpu2]}`",
     "aws": "`aws: {region: us-east-1, ssh_from: [YOUR_ADDRESS]}`, or --region and --ssh-from",
+    "kubernetes": "`kubernetes: {context: CONTEXT, namespace: NAMESPACE}`, or --context and --namespace",
 }
+TABLES = tuple(_NEEDS)  # Each provider's own keys are under its name.
 
 
 def check_user_name(name: str) -> str:
@@ -155,6 +158,7 @@ class ClusterSpec(Model):
     driver: Annotated[Text, matching(r"\d+(\.\d+){0,2}", 'a version such as "580" or "6.4.1"')] | None = None
     ssh: SshCluster | None = None
     aws: AwsCluster | None = None
+    kubernetes: KubernetesCluster | None = None
 
     @field_validator("instance_type")
     @classmethod
@@ -167,7 +171,7 @@ class ClusterSpec(Model):
 
     @model_validator(mode="after")
     def _suits_the_provider(self) -> "ClusterSpec":
-        for table in ("ssh", "aws"):
+        for table in TABLES:
             if getattr(self, table) and self.provider != table:
                 raise ValueError(f"`{table}` needs `provider: {table}`.")
         if self.provider == "local":
@@ -178,6 +182,14 @@ class ClusterSpec(Model):
             raise ValueError(f"`provider: {self.provider}` needs {_NEEDS[self.provider]}.")
         if not self.admins:
             raise ValueError(f"admins: `{self.provider}` needs the public keys of those who may update the cluster.")
+        if self.kubernetes:
+            if self.driver:
+                raise ValueError(
+                    "driver: on `kubernetes` it is the machine's, which a pod cannot change. Remove this key."
+                )
+            if not self.image or self.image.startswith("ami-"):
+                raise ValueError("image: `kubernetes` needs the name that `tpi image build NAME --push` prints.")
+            return self
         if not self.ssh:
             if self.driver:
                 raise ValueError("driver: on `aws` it comes with the image, as does what depends on it. Set `image`.")
@@ -279,7 +291,28 @@ class ClusterSpec(Model):
             for node, machine in machines.items():
                 bought = [aws.purchase, aws.reservation, f"{aws.disk_gb} GB"] if node in workers else []
                 machine["rented"] = ", ".join(filter(None, [aws.zone, *bought]))
+        for node in workers if self.kubernetes else ():
+            assert self.kubernetes
+            machines[node]["size"] = "{:g} cores, {} MiB".format(*self.kubernetes.size(self.instance_type))
         return machines
+
+    @property
+    def reach(self) -> str | None:
+        """Where storage that is bound to a place has to be."""
+        return self.aws.network_id if self.aws else stored.place_of(self.kubernetes.site) if self.kubernetes else None
+
+    @property
+    def ssh_from(self) -> list[str]:
+        return table.ssh_from if (table := self.aws or self.kubernetes) else []
+
+    def require_mountable(self, storage: stored.Storage) -> None:
+        storage.require_reachable_from(self.provider, self.reach)
+        mounted = storage.type == "object" and storage.id != self.archive
+        if mounted and self.kubernetes and not self.kubernetes.fuse_resource:
+            raise TpiError(
+                f"storage: '{storage.id}' is a bucket, which is mounted through /dev/fuse. A pod that is not "
+                "privileged gets that from a device plugin: name its resource in `kubernetes.fuse_resource`."
+            )
 
     def node_prices(self) -> dict[str, float | None]:
         """Dollars an hour for a worker and for the jumphost, while they run."""

@@ -14,6 +14,10 @@ Address = Annotated[
 ]
 Account = Annotated[Text, matching(r"[A-Za-z_][\w.-]{0,31}", "an account's name")]
 Port = Annotated[Count, Field(ge=1, le=65535)]
+FabricVariables = dict[
+    Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")],
+    Annotated[Text, matching(r"[\w.,:/=^+@%-]*", "letters, digits and any of . , : / = ^ + @ % -")],
+]
 
 
 def split_host(text: Any) -> Any:
@@ -57,10 +61,7 @@ class Fabric(Model):
     subnet_manager: bool = False
     ipoib: Annotated[Text, AfterValidator(_network)] | None = None
     soft_roce: Annotated[Text, matching(r"\w[\w.-]{0,14}", "a network interface such as eth1")] | None = None
-    variables: dict[
-        Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")],
-        Annotated[Text, matching(r"[\w.,:/=^+@%-]*", "letters, digits and any of . , : / = ^ + @ % -")],
-    ] = {}
+    variables: FabricVariables = {}
 
 
 class SshCluster(Model):

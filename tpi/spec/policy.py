@@ -71,7 +71,7 @@ class Policy(Model):
         regions = [spec.aws.region, *getattr(spec.aws, "replicate_to", ())] if spec.aws else []
         if others := [region for region in regions if region not in (self.allowed_regions or regions)]:
             yield "allowed_regions", f"{text.some(others)} is not among {', '.join(self.allowed_regions or ())}."
-        borrowed = isinstance(spec, StorageSpec) and (spec.nfs or (spec.s3 and spec.s3.existing))
+        borrowed = isinstance(spec, StorageSpec) and spec.as_planned("").is_borrowed
         holds_data = isinstance(spec, ClusterSpec | StorageSpec) and not borrowed
         if self.require_deletion_protection and holds_data and not spec.deletion_protection:
             yield "require_deletion_protection", "set `deletion_protection: true`."
@@ -88,8 +88,11 @@ class Policy(Model):
             longest = self.max_idle_stop
             if not spec.idle_stop or spec.idle_stop > (longest or spec.idle_stop):
                 yield "require_idle_stop", f"set `idle_stop: {text.duration(longest or 1800)}`, or less."
-        if self.forbid_open_ssh and spec.aws and is_the_world(spec.aws.ssh_from):
-            yield "forbid_open_ssh", f"aws.ssh_from lets in {text.some(spec.aws.ssh_from)}. List your own addresses."
+        if self.forbid_open_ssh and is_the_world(spec.ssh_from):
+            yield (
+                "forbid_open_ssh",
+                f"{spec.provider}.ssh_from lets in {text.some(spec.ssh_from)}. List your own addresses.",
+            )
 
     def broken_by_total(self, before: float, after: float) -> str | None:
         """A change that costs no more is let through, so that a workspace over its limit can be brought back under."""

@@ -37,6 +37,8 @@ _TAKES: dict[str, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     "_text": lambda _: dict(_TEXT_OR_NUMBER),
     "_python": lambda _: {"type": "string", "examples": ["3.12"]},
     "_nodes": lambda _: {"type": ["integer", "string", "array"], "minimum": 1, "examples": [2, "2-4"]},
+    "_cores": lambda _: _TEXT_OR_NUMBER | {"examples": [96, 0.5, "500m"]},
+    "_as_spelled": lambda schema: schema,
     "_boolean_as_text": _or({"type": "boolean"}),
     "_switch_as_grace": _or({"type": "boolean"}),
     "_off_as_none": _or({"const": False}),

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tpi.spec import stored
 from tpi.spec.aws import AwsStorage
 from tpi.spec.hosts import Address, Endpoint
+from tpi.spec.kubernetes import KubernetesStorage
 from tpi.spec.reading import Model
 from tpi.spec.values import FORMAT, Dollars, Format, Gibibytes, Provider, Text, listed, lowered, matching
 
@@ -69,6 +70,7 @@ class StorageSpec(Model):
     nfs: Filer | None = None
     s3: S3 | None = None
     aws: AwsStorage | None = None
+    kubernetes: KubernetesStorage | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> "StorageSpec":
@@ -90,7 +92,15 @@ class StorageSpec(Model):
                 raise ValueError("s3: on `aws`, this names a bucket that exists: `s3: {bucket: NAME, existing: true}`.")
             if self.aws.model_fields_set - {"region"}:
                 raise ValueError("aws: tpi changes no setting of an existing bucket, so give only its `region`.")
-        if self.backing in (stored.VOLUME, stored.EXPORT) and not self.size_gb:
+        if bool(self.kubernetes) != (self.provider == "kubernetes" and self.type == "shared"):
+            raise ValueError(
+                "`kubernetes: {context: CONTEXT, namespace: NAMESPACE}` goes with `provider: kubernetes` and "
+                "`type: shared`, and they with it."
+            )
+        if self.provider == "kubernetes" and self.type == "object" and not self.s3:
+            raise ValueError("a bucket for `kubernetes` is on an S3 server: `s3: {endpoint: URL}`, or --endpoint.")
+        made = self.backing in (stored.VOLUME, stored.EXPORT) or (self.kubernetes and not self.kubernetes.claim)
+        if made and not self.size_gb:
             raise ValueError("size_gb: a shared volume needs a size.")
         return self
 
@@ -100,6 +110,8 @@ class StorageSpec(Model):
             return stored.AWS_BUCKET if self.type == "object" else self.aws.filesystem
         if self.type == "object":
             return stored.S3 if self.s3 else stored.SERVER
+        if self.kubernetes:
+            return stored.CLAIM
         return stored.EXPORT if self.ssh else stored.FILER if self.nfs else stored.VOLUME
 
     def as_planned(self, storage: str) -> stored.Storage:
@@ -117,6 +129,9 @@ class StorageSpec(Model):
         if self.ssh:
             path, server = self.ssh.path or f"/srv/tpi/{storage}", self.ssh.address or self.ssh.host
             return self.ssh.model_dump(exclude={"address"}, exclude_none=True) | {"path": path, "server": server}
+        if table := self.kubernetes:
+            existing = {"existing": True} if table.claim else {}
+            return table.model_dump(exclude_none=True) | {"claim": table.claim or f"tpi.{storage}"} | existing
         if self.s3:
             return self.s3.model_dump(exclude_none=True) | {"bucket": self.s3.bucket or storage}
         return self.nfs.model_dump(exclude_none=True) if self.nfs else {}

@@ -13,11 +13,13 @@ FORMAT = 1
 # What can be behind storage, and the providers whose nodes can reach it.
 VOLUME, SERVER, EXPORT, FILER, S3 = "volume", "server", "export", "filer", "s3"
 EFS, OPENZFS, AWS_BUCKET = "efs", "openzfs", "aws-bucket"
+CLAIM = "claim"
 _REACHED_FROM = {
     **{backing: ["local"] for backing in (VOLUME, SERVER)},
     **{backing: ["ssh"] for backing in (EXPORT, FILER)},
     **{backing: ["aws"] for backing in (EFS, OPENZFS, AWS_BUCKET)},
-    S3: ["local", "ssh", "aws"],
+    CLAIM: ["kubernetes"],
+    S3: ["local", "ssh", "aws", "kubernetes"],
 }
 _SERVERS_OWN = ("clients", "host", "port", "user", "host_key")  # Of an export's site, what no node needs.
 
@@ -26,6 +28,11 @@ ROOT_MODE = "3777"  # Anyone may add to a new volume, only the owner may remove,
 
 def mount_path(storage_type: str, storage: str) -> str:
     return f"/mnt/{storage_type}-{storage}"
+
+
+def place_of(site: dict[str, Any]) -> str | None:
+    """The network on AWS, or the namespace of Kubernetes."""
+    return f"{site['context']}/{site['namespace']}" if "namespace" in site else site.get("network")
 
 
 @dataclass(frozen=True)
@@ -67,10 +74,12 @@ class Storage:
             raise TpiError(f"archive: '{self.id}' is not a bucket that can be written to.")
 
     def require_reachable_from(self, provider: str, network: str | None = None) -> None:
-        if network and (its := self.site.get("network", network)) != network:
-            raise TpiError(f"storage: '{self.id}' is in network '{its}', and this cluster is in '{network}'.")
+        """`network` is the cluster's place, as `place_of` gives it."""
         if provider not in (reached_from := _REACHED_FROM[self.backing]):
             raise TpiError(
                 f"storage: '{self.id}' can be attached only to clusters on {' or '.join(reached_from)}, "
                 f"and this one is on {provider}."
             )
+        if network and (its := place_of(self.site) or network) != network:
+            noun = "namespace" if self.backing == CLAIM else "network"
+            raise TpiError(f"storage: '{self.id}' is in {noun} '{its}', and this cluster is in '{network}'.")

@@ -46,6 +46,8 @@ def _location(backing: str, site: dict[str, Any]) -> str | None:
         return f"{'s3://' + site['bucket'] if 'bucket' in site else 'S3'} in {site['region']}"
     if backing in (stored.EXPORT, stored.FILER):
         return f"{site['server']}:{site['path']}"
+    if backing == stored.CLAIM:
+        return f"the claim {site['claim']} in {stored.place_of(site)}"
     if backing == stored.S3:
         return f"s3://{site['bucket']}" + (f" at {site['endpoint']}" if site.get("endpoint") else "")
     return "this machine"

@@ -82,14 +82,32 @@ def require_go(title: str, why: str) -> None:
 
 
 def build(
-    work: Path, title: str, package: str, version: str, say: steps.Say, *, link_flags: str = "", system: str = ""
+    work: Path,
+    title: str,
+    package: str,
+    version: str,
+    say: steps.Say,
+    *,
+    link_flags: str = "",
+    system: str = "",
+    own_main: str = "",
 ) -> None:
+    """With `own_main`, the program of that name is the main.go in `work`, and `package` is what that imports."""
     # In a module of our own, because `go install` refuses one that has replace directives.
     (work / "go.mod").write_text("module tpi/build\n")
-    variables = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": system}
-    flags = ["-v", "-buildvcs=false", "-o", "bin/", "-ldflags", f"-s -w {link_flags}"]
+    # The compiler spends much of its time collecting garbage, unless it is told that there is room.
+    variables = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": system, "GOGC": "400", "GOMEMLIMIT": "3GiB"}
+    flags = [
+        "-v",
+        "-buildvcs=false",
+        "-o",
+        f"bin/{own_main}",
+        "-gcflags=all=-dwarf=false",
+        "-ldflags",
+        f"-s -w {link_flags}",
+    ]
     for what, command in (
-        (f"Fetching {title}'s modules", ["get", "-tool", f"{package}@v{version}"]),
-        (f"Compiling {title}", ["build", *flags, package]),
+        (f"Fetching {title}'s modules", ["get", *["-tool"] * (not own_main), f"{package}@v{version}"]),
+        (f"Compiling {title}", ["build", *flags, "." if own_main else package]),
     ):
         steps.run(what, ["go", *command], say, cwd=work, variables=variables)

@@ -4,10 +4,11 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from tpi.components.local import containers, image
-from tpi.tools import pulumi, s3_server, steps, system
+from tpi.remote import kubectl
+from tpi.tools import kubernetes_plugin, pulumi, s3_server, steps, system
 
 
-def setup(say: steps.Say, *, local: bool = True) -> dict[str, str]:
+def setup(say: steps.Say, *, local: bool = True, kubernetes: bool = False) -> dict[str, str]:
     """What was found or installed. Without `local`, no container engine, node image or S3 server."""
     found = {}
     with ThreadPoolExecutor(1) as background:
@@ -21,4 +22,7 @@ def setup(say: steps.Say, *, local: bool = True) -> dict[str, str]:
             runtime.check_supported()
             found = {"containers": runtime.program, "image": image.ensure(runtime, say)}
             found["s3_server"] = str(s3_server.ensure(say))
+        if kubernetes:
+            found["kubectl"] = shutil.which("kubectl") or kubectl.MISSING
+            found["kubernetes_plugin"] = kubernetes_plugin.ensure(engine.result(), say)
         return {"pulumi": str(engine.result()), **found}

@@ -4,8 +4,10 @@ from typing import Any
 
 from pydantic import model_validator
 
+from tpi.remote import kubectl
 from tpi.spec.aws import AwsCluster
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.kubernetes import Context, KubernetesCluster, Namespace
 from tpi.spec.reading import Model, read_text, validate
 from tpi.spec.stack_file import parse_yaml
 from tpi.spec.values import FORMAT, Format
@@ -25,8 +27,14 @@ class _AwsDefaults(AwsCluster):
         return self
 
 
+class _KubernetesDefaults(KubernetesCluster):
+    context: Context = ""
+    namespace: Namespace = ""
+
+
 class _Defaults(ClusterSpec):
     aws: _AwsDefaults | None = None
+    kubernetes: _KubernetesDefaults | None = None
 
     @model_validator(mode="after")
     def _suits_the_provider(self) -> "_Defaults":
@@ -42,3 +50,8 @@ def read(workspace: Workspace) -> dict[str, Any]:
     defaults = validate(Settings, parse_yaml(source, path), str(path), source=source).defaults
     validate(_Defaults, {"instance_type": "1xH100", **defaults}, str(path), source=source, under=["defaults"])
     return defaults
+
+
+def in_a_namespace(table: dict[str, Any]) -> dict[str, Any]:
+    """A new stack's `kubernetes` table. The file names its place, so that nobody's current context matters later."""
+    return table if {"context", "namespace"} <= table.keys() else kubectl.chosen(table.get("context")) | table

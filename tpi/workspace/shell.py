@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tpi.files import write_if_changed
-from tpi.tools import pulumi
+from tpi.tools import kubernetes_plugin, pulumi
 from tpi.workspace import backend
 from tpi.workspace.folder import Workspace
 
@@ -24,6 +24,7 @@ def changes(workspace: Workspace) -> dict[str, str | None]:
 
     path = os.environ.get("PATH", os.defpath).split(os.pathsep)
     first = [str(programs), *([] if pulumi.on_path() == engine else [str(engine.parent)])]
+    first += [str(kubernetes_plugin.built().parent)] * kubernetes_plugin.built().exists()
     rest = [folder for folder in path if folder not in first and Path(folder).parts[-2:] != (".tpi", "bin")]
     result: dict[str, str | None] = {
         "PATH": os.pathsep.join(first + rest),

@@ -28,6 +28,8 @@ _STEPS = {
     "aws:ec2/natGateway:NatGateway": {"create": "Making the NAT gateway, which takes about two minutes"},
     "aws:fsx/openZfsFileSystem:OpenZfsFileSystem": {"create": "Making the file system, which takes about ten minutes"},
     "tpi:aws:Node": {"create": "Waiting for {} to boot"},
+    "tpi:kubernetes:Node": {"create": "Starting {}", "update": "Replacing the pod of {}", "delete": "Removing {}"},
+    "tpi:kubernetes:Door": {"create": "Waiting for the address of {}"},
     stacks.NODE_CONFIG: {"create": "Configuring {}", "update": "Configuring {}"},
     stacks.CLUSTER_CONFIG: {"create": "Starting Slurm on {}"},
 }

@@ -82,7 +82,7 @@ class _Node:
             and not cluster.get("spending", {}).get("unstoppable")
             and switch.is_to_halt(self.name, self.booted)
         ):
-            switch.halt()
+            switch.halt(cluster)
 
     def catch_up(self, _: Cluster) -> float | None:
         """Run what an update has left for a worker that was asleep."""

@@ -1,7 +1,8 @@
 """Switching nodes off and on from the login node, and leaving word of why the cluster stopped.
 
 A container cannot reach its engine. So on `local` a worker halts itself when it finds its name in one folder, and a
-process on the host starts those that are named in another. On `aws` the first of these is the fallback.
+process on the host starts those that are named in another. On `aws` the first of these is the fallback. A pod that
+halts is started again, so on `kubernetes` there is none.
 """
 
 import json
@@ -15,9 +16,9 @@ from typing import Any
 from tpi.errors import TpiError
 from tpi.files import read_json, write_atomic
 from tpi.node import layout, slurm
-from tpi.node.steward import cloud
+from tpi.node.steward import cloud, scaling
 
-WAKE_WITHIN = {"local": 120, "aws": 1800}  # Slurm's ResumeTimeout.
+WAKE_WITHIN = {"local": 120, "aws": 1800, "kubernetes": 900}  # Slurm's ResumeTimeout.
 _OFF, _ON = layout.POWER / "off", layout.POWER / "on"
 _STOPPED = layout.POWER / "stopped"  # From when the cluster stops itself until its login node is back.
 _ALONE_FOR = 900
@@ -37,6 +38,9 @@ def _ask(nodes: Sequence[str], on: bool) -> None:
 
 
 def off(cluster: dict[str, Any], nodes: Sequence[str]) -> None:
+    if cluster["provider"] == "kubernetes":
+        scaling.scale(cluster, nodes, 0)
+        return
     if cluster["provider"] == "aws":
         try:
             cloud.stop(cluster["uuid"], nodes)
@@ -44,12 +48,15 @@ def off(cluster: dict[str, Any], nodes: Sequence[str]) -> None:
         except TpiError as error:
             log(f"{error}. The nodes will halt themselves instead.")
     if cluster["nodes"][0]["name"] in nodes:
-        halt()
+        halt(cluster)
     else:
         _ask(nodes, on=False)
 
 
 def on(cluster: dict[str, Any], nodes: Sequence[str]) -> None:
+    if cluster["provider"] == "kubernetes":
+        scaling.scale(cluster, nodes, 1)
+        return
     if cluster["provider"] != "aws":
         _ask(nodes, on=True)
         return
@@ -70,8 +77,9 @@ def for_slurm(state: str, nodes: str) -> None:
     (on if state == "on" else off)(cluster, [node for node in slurm.hosts(nodes) if node in workers])
 
 
-def halt() -> None:
-    subprocess.run(["systemctl", "poweroff", "--no-block"], check=True)
+def halt(cluster: dict[str, Any]) -> None:
+    if cluster["provider"] != "kubernetes":
+        subprocess.run(["systemctl", "poweroff", "--no-block"], check=True)
 
 
 def has_booted(node: str) -> None:
@@ -103,8 +111,14 @@ def leave_words(cluster: dict[str, Any], words: dict[str, Any]) -> None:
         _STOPPED.touch()
     except OSError as error:  # Without the first of these, the words would never be taken back.
         words = words | {"kept": words["kept"] or f"a disk failed: {error.strerror}"}
+    _publish(cluster, _fitted(words))
+
+
+def _publish(cluster: dict[str, Any], words: str) -> None:
     if cluster["provider"] == "aws":
-        cloud.tag(cluster["uuid"], cluster["nodes"][0]["name"], _fitted(words))
+        cloud.tag(cluster["uuid"], cluster["nodes"][0]["name"], words)
+    elif cluster["provider"] == "kubernetes":
+        scaling.leave_words(cluster, words)
 
 
 def _fitted(words: dict[str, Any]) -> str:
@@ -115,7 +129,9 @@ def _fitted(words: dict[str, Any]) -> str:
 
 def take_back_words(cluster: dict[str, Any]) -> None:
     if layout.LAST_WORDS.exists() or _STOPPED.exists():
+        if cluster["provider"] == "kubernetes":  # A pod's own file has gone with the last pod, so this goes last.
+            _publish(cluster, "")
         _STOPPED.unlink(missing_ok=True)
         if cluster["provider"] == "aws":
-            cloud.tag(cluster["uuid"], cluster["nodes"][0]["name"], "")
+            _publish(cluster, "")
         layout.LAST_WORDS.unlink(missing_ok=True)

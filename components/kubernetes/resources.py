@@ -1,0 +1,128 @@
+"""The provider's side of a `kubernetes` cluster: the checks before its objects are made, and the waits after."""
+
+import json
+
+from tpi import text
+from tpi.components.kubernetes import access, naming, troubles, waiting
+from tpi.components.kubernetes.machines import KubernetesMachines
+from tpi.components.kubernetes.troubles import Trouble
+from tpi.components.provider.kind import UNKNOWN, Kind, Values
+from tpi.errors import NoCredentials, TpiError, Unreachable
+from tpi.remote.kubectl import Kubectl, Object
+
+ADMISSION = "tpi:kubernetes:Admission"
+NODE = "tpi:kubernetes:Node"
+DOOR = "tpi:kubernetes:Door"
+
+_ADDRESS_WITHIN = 600
+
+
+def new_site(location: Values) -> Values:
+    access.require(Kubectl(location), access.FOR_CLUSTERS)
+    return location
+
+
+class Admission(Kind):
+    """Refuses to take over what is someone else's, and tries each kind of pod on the API server without making it."""
+
+    replaceable = True
+
+    def create(self, inputs: Values) -> tuple[str, Values]:
+        return inputs["uuid"], self.update({}, inputs)
+
+    def update(self, state: Values, inputs: Values) -> Values:
+        kubectl = Kubectl(inputs["site"])
+        taken = [
+            name
+            for item in kubectl.items(",".join(inputs["names"]))
+            if item["metadata"]["name"] in inputs["names"][item["kind"].lower()]
+            and naming.label(item, naming.UUID) != inputs["uuid"]
+            for name in [f"{item['kind'].lower()}/{item['metadata']['name']}"]
+        ]
+        if taken:
+            raise TpiError(
+                f"Namespace '{kubectl.namespace}' already has {text.some(taken)}, which this stack did not make. "
+                "Use another id, or another namespace."
+            )
+        for template in inputs["pods"]:
+            _try_pod(kubectl, template)
+        return {}
+
+
+def _try_pod(kubectl: Kubectl, template: Object) -> None:
+    spec = {key: value for key, value in template["spec"].items() if key != "serviceAccountName"}  # Not made yet.
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"] | {"generateName": "tpi-"}, "spec": spec}
+    try:
+        kubectl("create", "--dry-run=server", "--validate=false", "--filename=-", stdin=json.dumps(pod))
+    except (NoCredentials, Unreachable):
+        raise
+    except TpiError as error:
+        if "exceeded quota" not in str(error):  # The pod that it replaces may be what fills the quota.
+            raise TpiError(f"No node can start: {troubles.of_creation(kubectl, str(error)).text}") from None
+
+
+def _machines(values: Values) -> KubernetesMachines:
+    return KubernetesMachines(values["uuid"], values["site"])
+
+
+class Node(Kind):
+    """A StatefulSet never replaces its own pod. This does, once `provider.rollout` has found the node idle."""
+
+    after_failure = {"booted": False}
+
+    @staticmethod
+    def _outputs(inputs: Values) -> Values:
+        return {"instance": f"{inputs['set'][:8]} {inputs['image']}", "booted": True}
+
+    def create(self, inputs: Values) -> tuple[str, Values]:
+        machines, node = _machines(inputs), inputs["name"]
+        if (seen := machines.nodes().get(node)) and not seen.is_wanted:
+            machines.scale([node], 1)
+        machines.await_pods([node])
+        return node, self._outputs(inputs) | {"host_key": machines.host_key(node)}
+
+    def unfinished(self, state: Values) -> bool:
+        return not state["booted"]
+
+    def foresee(self, state: Values, inputs: Values) -> Values:
+        return {"instance": UNKNOWN} if UNKNOWN in (inputs["set"], inputs["image"]) else self._outputs(inputs)
+
+    def update(self, state: Values, inputs: Values) -> Values:
+        _machines(inputs).await_pods([inputs["name"]])
+        return self._outputs(inputs)
+
+    def exists(self, state: Values) -> bool:
+        seen = _machines(state).nodes().get(state["name"])
+        return seen is not None and seen.set["metadata"]["uid"] == state["set"]
+
+    def delete(self, state: Values) -> None:
+        _machines(state).retire(state["name"])
+
+
+class Door(Kind):
+    """Where people with no kubeconfig reach SSH."""
+
+    replaceable = True
+
+    def create(self, inputs: Values) -> tuple[str, Values]:
+        return inputs["service"], self.update({}, inputs)
+
+    def foresee(self, state: Values, inputs: Values) -> Values:
+        return {"address": UNKNOWN, "port": UNKNOWN}
+
+    def update(self, state: Values, inputs: Values) -> Values:
+        kubectl, name, found = Kubectl(inputs["site"]), inputs["service"], Values()
+
+        def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
+            if not (service := kubectl.find("service", name)):
+                raise TpiError(f"The Service {name} no longer exists. `pulumi up --refresh` makes it again.")
+            balanced = service["spec"]["type"] == "LoadBalancer"
+            ingress = (service["status"].get("loadBalancer", {}).get("ingress") or [{}])[0]
+            found["address"] = inputs.get("given_address") or ingress.get("hostname") or ingress.get("ip")
+            found["port"] = service["spec"]["ports"][0]["port" if balanced else "nodePort"]
+            if found["address"]:
+                return {}
+            return {f"The load balancer {name} has no address": troubles.of_balancer(service, hints.events)}
+
+        waiting.until(kubectl, pending, inputs["patience"], _ADDRESS_WITHIN)
+        return found

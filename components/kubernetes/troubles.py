@@ -1,0 +1,149 @@
+"""Why a pod or a claim is not coming, from what Kubernetes says of it, and what to do about that."""
+
+import re
+from typing import NamedTuple
+
+from tpi import text
+from tpi.errors import TRY_ANOTHER_TYPE
+from tpi.remote.kubectl import Kubectl, Object
+
+_PULLING = ("ErrImagePull", "ImagePullBackOff")
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_STARTING = ("CrashLoopBackOff", "RunContainerError", "CreateContainerError", "CreateContainerConfigError")
+_MACHINE_IS_COMING = ("TriggeredScaleUp", "Nominated")  # From the cluster autoscaler, and from Karpenter.
+_PULL_CANNOT_WORK = "not found|manifest unknown|denied|unauthorized|no basic auth|401|403"
+
+
+class Trouble(NamedTuple):
+    text: str
+    final: bool = False  # Otherwise it may pass, and gets the stack's `patience`.
+
+
+def _container(pod: Object) -> Object:
+    statuses: list[Object] = pod.get("status", {}).get("containerStatuses") or [{}]
+    return statuses[0]
+
+
+def _condition(item: Object, kind: str) -> Object:
+    return next((each for each in item.get("status", {}).get("conditions", ()) if each["type"] == kind), {})
+
+
+def is_ready(pod: Object) -> bool:
+    return _condition(pod, "Ready").get("status") == "True"
+
+
+def is_stuck(pod: Object) -> bool:
+    waiting = _container(pod).get("state", {}).get("waiting", {}).get("reason")
+    return _condition(pod, "PodScheduled").get("status") == "False" or waiting in (*_PULLING, *_HOPELESS, *_STARTING)
+
+
+def _events(events: list[Object], item: Object, *reasons: str) -> list[Object]:
+    """Those with one of these reasons, or all. The latest comes last."""
+    own = (each for each in events if each["involvedObject"].get("uid") == item["metadata"]["uid"])
+    return sorted(
+        (each for each in own if not reasons or each["reason"] in reasons),
+        key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "",
+    )
+
+
+def _tidy(message: str) -> str:
+    return text.printable(" ".join(message.split())).rstrip(".")
+
+
+def of_creation(kubectl: Kubectl, message: str) -> Trouble:
+    """Of a pod that the API server refuses."""
+    if level := re.search(r'violates PodSecurity "(\w+)', message):
+        return Trouble(
+            f"Pod Security refuses it: namespace '{kubectl.namespace}' enforces '{level[1]}', and a node needs the "
+            "capability SYS_ADMIN, though it is not a privileged pod. An administrator allows that with "
+            f"`kubectl label --overwrite namespace {kubectl.namespace} pod-security.kubernetes.io/enforce=privileged`.",
+            final=True,
+        )
+    remedy = "Change the stack file to suit, or ask the namespace's administrator."
+    if "exceeded quota" in message:
+        remedy = f"Ask for less, or for a higher quota. {TRY_ANOTHER_TYPE}"
+    return Trouble(f"Kubernetes refuses it: {_tidy(message.rpartition('forbidden: ')[2])}. {remedy}")
+
+
+def of_set(kubectl: Kubectl, nodes: Object, events: list[Object]) -> Trouble | None:
+    """Of a StatefulSet that has no pod. An event may be of settings that have been mended since."""
+    failed = _events(events, nodes, "FailedCreate")
+    return Trouble(of_creation(kubectl, failed[-1]["message"]).text) if failed else None
+
+
+def of_claim(claim: Object, events: list[Object]) -> Trouble | None:
+    if claim.get("status", {}).get("phase") == "Bound":
+        return None
+    said = _events(events, claim, "ProvisioningFailed", "FailedBinding", "ExternalProvisioning", "Provisioning")
+    failures = [each for each in said if "Failed" in each["reason"]]
+    if not failures and (not said or said[-1]["reason"] == "Provisioning"):  # A file system can take minutes.
+        return None
+    return Trouble(
+        f"the claim {claim['metadata']['name']} does not bind: {_tidy((failures or said)[-1]['message'])}. "
+        "Set `kubernetes.storage_class` to one that offers ReadWriteMany: `kubectl get storageclass` lists them."
+    )
+
+
+def waits_for_a_pod(claim: Object, events: list[Object]) -> bool:
+    return bool(_events(events, claim, "WaitForFirstConsumer"))
+
+
+def _unscheduled(message: str) -> Trouble:
+    message, remedies = _tidy(message.partition(" preemption:")[0].partition(" no new claims")[0]), []
+    if re.search(r"Insufficient (?!cpu|memory)", message):
+        remedies.append("Free some, or ask for fewer nodes.")
+    if re.search(r"Insufficient (cpu|memory)", message):
+        remedies.append("Lower `cpus` or `memory` under `kubernetes`, or under its `jumphost`.")
+    if "affinity/selector" in message:
+        remedies.append(
+            "Compare `kubernetes.node_selector` and `gpu_product` (which may be `any`) with "
+            "`kubectl get nodes --show-labels`."
+        )
+    if "taint" in message:
+        remedies.append("If it should run on a tainted machine, add to `kubernetes.tolerations`.")
+    remedies.append("`kubernetes.patience` waits longer.")
+    return Trouble(
+        " ".join([f"it cannot be scheduled: {message}.", *remedies, *[TRY_ANOTHER_TYPE] * ("gpu" in message)])
+    )
+
+
+def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble | None:
+    names = [each.get("persistentVolumeClaim", {}).get("claimName") for each in pod["spec"].get("volumes", ())]
+    own = [claim for claim in claims if claim["metadata"]["name"] in names]
+    if trouble := next(filter(None, (of_claim(claim, events) for claim in own)), None):
+        return trouble
+    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
+        coming = pod["status"].get("nominatedNodeName") or _events(events, pod, *_MACHINE_IS_COMING)
+        return None if coming or "unbound immediate" in scheduled["message"] else _unscheduled(scheduled["message"])
+
+    container, image = _container(pod), pod["spec"]["containers"][0]["image"]
+    waiting = container.get("state", {}).get("waiting", {})
+    if waiting.get("reason") in (*_PULLING, *_HOPELESS):
+        causes = [each["message"] for each in _events(events, pod, "Failed") if "Failed to pull" in each["message"]]
+        cause = _tidy((causes or [waiting.get("message", "")])[-1]).rpartition(f'"{image}": ')[2]
+        return Trouble(
+            f"its image {image} cannot be pulled: {cause}. `tpi image build NAME --push` makes one. "
+            "A private registry needs `kubernetes.pull_secrets`.",
+            waiting["reason"] in _HOPELESS or bool(re.search(_PULL_CANNOT_WORK, cause)),
+        )
+    ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+    if ended and ended["exitCode"] and "running" not in container["state"]:
+        cause = _tidy(ended.get("message") or f"{ended.get('reason')}, with exit status {ended['exitCode']}")
+        return Trouble(f"it does not boot: {cause[-400:]}.", final=True)
+    if waiting.get("reason") in _STARTING:
+        return Trouble(f"its container does not start: {_tidy(waiting.get('message', waiting['reason']))}.")
+    if pod["status"].get("phase") == "Failed":
+        return Trouble(f"its machine refused it: {_tidy(pod['status'].get('message', ''))}.")
+    failed = _events(events, pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "Pulling", "Pulled")
+    if waiting and failed and failed[-1]["reason"].startswith("Failed"):
+        return Trouble(f"it does not start: {_tidy(failed[-1]['message'])}. See `kubectl describe pod`.")
+    return None
+
+
+def of_balancer(service: Object, events: list[Object]) -> Trouble | None:
+    """Whatever makes load balancers says so in an event, even while it takes minutes."""
+    said = _events(events, service)
+    if said and said[-1]["type"] != "Warning":
+        return None
+    cause = _tidy(said[-1]["message"]) if said else "nothing has begun to make one"
+    return Trouble(f"{cause}. Use `expose: NodePort`, or leave `expose` out and go through kubectl.")

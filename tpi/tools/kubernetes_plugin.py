@@ -1,0 +1,46 @@
+"""pulumi-kubernetes's plugin, where the engine cannot download it: built from its Go module."""
+
+import importlib.metadata
+import os
+import subprocess
+from pathlib import Path
+
+from tpi import paths
+from tpi.tools import extras, programs, steps
+
+PROGRAM = "pulumi-resource-kubernetes"
+
+_PACKAGE = "github.com/pulumi/pulumi-kubernetes/provider/v4/pkg/provider"
+_REVISION = "4.0.0-20260115033456-f47bc2d6f199"  # The module has no tags of its own.
+# Its own `main` embeds generated files that the module lacks, and that only other languages need.
+_MAIN = """package main
+
+import "%s"
+
+func main() { provider.Serve("kubernetes", "%s", []byte("{}"), nil) }
+"""
+
+
+def built() -> Path:
+    """Where it is, if it has been built."""
+    return paths.cache() / f"pulumi-kubernetes-{_REVISION.rpartition('-')[2]}" / PROGRAM
+
+
+def ensure(engine: Path, say: steps.Say) -> str:
+    extras.require("kubernetes")
+    version = importlib.metadata.version("pulumi-kubernetes")
+    if not built().exists() and not steps.from_source():
+        say(f"Downloading pulumi-kubernetes {version}…")
+        command = [str(engine), "plugin", "install", "resource", "kubernetes", version, "--non-interactive"]
+        variables = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
+        if not subprocess.run(command, env=variables, capture_output=True).returncode:
+            return f"{version}, among Pulumi's plugins"
+
+    def build(work: Path) -> None:
+        programs.require_go("pulumi-kubernetes", "its release was not fetched")
+        say("Building pulumi-kubernetes from its Go module, which takes about ten minutes, once.")
+        (work / "main.go").write_text(_MAIN % (_PACKAGE, version))
+        programs.build(work, "pulumi-kubernetes", _PACKAGE, _REVISION, say, own_main=PROGRAM)
+
+    programs.install(built().parent, build, lambda work, _: build(work))
+    return str(built())
