@@ -10,7 +10,14 @@ from tpi.node import layout
 def leave(settings: NodeSettings) -> None:
     """Runs on the login node, with the worker's settings."""
     with recording() as lines:
-        for each in (base.configure, users.configure, storage.configure, users.release, kubernetes.keep):
+        for each in (
+            base.configure,
+            users.configure,
+            storage.configure,
+            users.release,
+            kubernetes.configure,
+            kubernetes.keep,
+        ):
             each(settings)
     put(layout.CATCH_UP / settings.node.name, "\n".join([*lines, "systemctl start --no-block slurmd\n"]), "600")
 

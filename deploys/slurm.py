@@ -54,6 +54,16 @@ _WOKEN_UNIT = f"""
 EnvironmentFile=-{_REGISTERED}
 ExecStartPost=/bin/sh -c 'sed "s/ -b//" {_SLURMD_OPTIONS} > {_REGISTERED}'
 """
+# A node that is back before Slurm misses it loses only the jobs whose script it ran. The others would wait for it,
+# and one that ended meanwhile would hold it for minutes.
+_REPORT_BOOT = "/usr/local/lib/tpi/report-boot"
+_REPORT_BOOT_SCRIPT = """\
+#!/bin/sh
+[ "$(systemctl show --value --property=ActiveEnterTimestampMonotonic slurmd)" = 0 ] || exit 0
+timeout 8 squeue --noheader --all --nodelist="$1" --states=R,CG --format='%t %B' | grep -qvxF "R $1" || exit 0
+reason=$(sinfo --noheader --nodes="$1" --format=%E | sed -n '/^none$/!p;q')
+scontrol update NodeName="$1" State=DOWN Reason="${reason:-it restarted}"
+"""
 _CONF, _NEW_CONF, _GOOD_CONF = (layout.CLUSTER / f"slurm.conf{suffix}" for suffix in ("", ".new", ".good"))
 
 # Waits, because a worker that finds no controller lets some seconds pass before it tries again.
@@ -94,8 +104,12 @@ def install(settings: NodeSettings) -> None:
 
     units = [f"/etc/systemd/system/{daemon}.service.d/tpi.conf" for daemon in roles]
     woken = settings.cluster.provider != "ssh" and not settings.is_login
+    workers_unit = _WORKER_UNIT + _WOKEN_UNIT * woken
+    if not settings.is_login:
+        put(_REPORT_BOOT, _REPORT_BOOT_SCRIPT, "755")
+        workers_unit += f"\n[Service]\nExecStartPre=-{_REPORT_BOOT} {settings.node.name}\n"
     for daemon, unit in zip(roles, units, strict=True):
-        put(unit, _UNIT + (_WORKER_UNIT + _WOKEN_UNIT * woken if daemon == "slurmd" else _CONTROLLER_UNIT))
+        put(unit, _UNIT + (workers_unit if daemon == "slurmd" else _CONTROLLER_UNIT))
     put(_SLURMD_OPTIONS, f'SLURMD_OPTIONS="-N {settings.node.name}{" -b" * woken}"\n')
     on_change(
         "slurm-units",
