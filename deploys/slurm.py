@@ -141,7 +141,7 @@ def start_controller(settings: NodeSettings) -> None:
 def start_worker(settings: NodeSettings) -> None:
     """Running jobs live through a restart of slurmd."""
     if settings.node.worker:
-        if settings.node.ip and not settings.is_login:  # NFS may show the earlier settings for a few seconds.
+        if settings.cluster.provider != "local" and not settings.is_login:  # NFS may show the earlier settings a while.
             digest = hashlib.sha256(slurm_conf.slurm_conf(settings.cluster, settings.options.slurm).encode())
             _wait_until(f"sha256sum < {_CONF} | grep -q {digest.hexdigest()}", f"echo {_CONF} is out of date")
         service("slurmd", _WATCHED)

@@ -5,6 +5,7 @@ delete one, so that neither `--replace` nor `--target` can.
 """
 
 import contextlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,9 +15,11 @@ from tpi.components.kubernetes import access, naming, troubles, waiting
 from tpi.components.kubernetes.troubles import Trouble
 from tpi.errors import TpiError
 from tpi.remote.kubectl import Kubectl, Object
+from tpi.spec.descriptor import Descriptor
+from tpi.spec.stored import place_of
 
 KIND = "persistentvolumeclaim"
-_PATIENCE = 15
+_PATIENCE = 30
 _GONE_WITHIN = 300
 
 
@@ -33,6 +36,24 @@ def may_hold_data(site: Mapping[str, Any], name: str) -> bool:
     with contextlib.suppress(TpiError):
         return _is_bound(Kubectl(site).find(KIND, name))
     return True
+
+
+def is_larger(site: Mapping[str, Any], name: str, size_gb: int) -> bool:
+    """An update that failed may have recorded a size that the claim never got."""
+    with contextlib.suppress(TpiError):
+        claim = Kubectl(site).find(KIND, name)
+        size = re.fullmatch(r"(\d+)([GT])i", claim["spec"]["resources"]["requests"]["storage"] if claim else "0Gi")
+        return not size or int(size[1]) << 10 * (size[2] == "T") > size_gb
+    return True
+
+
+def require_state_of(cluster: Descriptor) -> None:
+    """Kubeconfigs reuse names such as `default`. Elsewhere, a cluster would pass for stopped, and be forgotten."""
+    if not Kubectl(cluster.site).items(KIND, f"--selector={naming.UUID}={cluster.uuid}"):
+        raise TpiError(
+            f"{place_of(cluster.site)} has nothing of '{cluster.id}'. Either it was deleted by hand, or that context "
+            "in your kubeconfig is another Kubernetes than the one it was made in."
+        )
 
 
 def check_edit(old: Mapping[str, Any], new: Mapping[str, Any], instead: str) -> None:

@@ -30,6 +30,10 @@ def vendor(kind: InstanceType) -> str:
     return "amd" if kind.model.startswith("MI") else "nvidia"
 
 
+def toleration(of_vendor: str) -> dict[str, str]:
+    return {"key": RESOURCES[of_vendor], "operator": "Exists", "effect": "NoSchedule"}
+
+
 def products(kind: InstanceType) -> list[str]:
     model = kind.model
     if vendor(kind) == "amd":

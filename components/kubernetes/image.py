@@ -29,7 +29,7 @@ _REPOSITORY = r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*(?::\d+)?/)?[a-z0-9]+(?:(?:[./]|_{1,
 
 
 def build(reference: str, say: steps.Say, *, base: str | None = None, push: bool = False) -> str:
-    """Gives the image's name. Without a tag of its own, it gets one that differs when the recipe does."""
+    """Gives the image's name. Without a tag of its own, it gets one that differs when its contents do."""
     if not (match := re.fullmatch(rf"{_REPOSITORY}(:\w[\w.-]{{0,127}})?", reference, re.A)):
         raise BadInput(f"'{reference}' is not an image's name, such as registry.example.com/ml/tpi-node.")
     if base is not None and not re.fullmatch(r"\w[\w./:@-]*", base, re.A):
@@ -37,7 +37,8 @@ def build(reference: str, say: steps.Say, *, base: str | None = None, push: bool
     engine, tag = Engine.default(), hashlib.sha256((local.name(base) + _RECIPE).encode()).hexdigest()[:12]
     if not engine.succeeds("image", "inspect", built := f"localhost/tpi-pod:{tag}"):
         local.build(engine, local.ensure(engine, say, base), built, _RECIPE, say, f"STOPSIGNAL {_SHUT_DOWN}")
-    name = reference if match[1] else f"{reference}:{tag}"
+    contents = engine.call("image", "inspect", "--format={{.Id}}", built).removeprefix("sha256:")
+    name = reference if match[1] else f"{reference}:{contents[:12]}"
     engine.call("tag", built, name)
     if push:
         steps.run(f"Pushing {name}", [engine.program, "push", name], say)

@@ -14,7 +14,6 @@ from tpi.node.steward.scaling import WORDS_KEY, state_map
 from tpi.remote.kubectl import Kubectl, Object, pod_of
 from tpi.spec.descriptor import Descriptor
 
-GONE_WITHIN = 300
 _KINDS = "services,poddisruptionbudgets,networkpolicies,rolebindings,roles,serviceaccounts,configmaps"
 
 
@@ -30,7 +29,7 @@ class Seen(NamedTuple):
 
     @property
     def is_on(self) -> bool:
-        return self.is_wanted and self.pod is not None and not troubles.is_stuck(self.pod)
+        return self.is_wanted and self.pod is not None and troubles.is_running(self.pod)
 
     @property
     def is_outdated(self) -> bool:
@@ -50,7 +49,7 @@ def _nodes(items: list[Object], uuid: str) -> dict[str, Seen]:
 
 
 def powered(items: list[Object], uuid: str) -> dict[str, bool]:
-    """A pod that is stuck is not on, so that an edit can mend it and a start says what is wrong."""
+    """A pod that has yet to run is not on, so that an edit can mend it and a start says what is wrong."""
     return {name: node.is_on for name, node in _nodes(items, uuid).items()}
 
 
@@ -81,13 +80,13 @@ class KubernetesMachines:
 
     def prepare(self, software: dict[str, Any]) -> None:
         nodes, image = self.nodes().values(), software["image"]
-        if any(node.set["spec"]["template"]["spec"]["containers"][0]["image"] == image for node in nodes):
+        if any(troubles.image_of(node.set["spec"]["template"]) == image for node in nodes):
             return
         name, table = f"tpi.probe.{secrets.token_hex(4)}", pods.table_of(self._site, software)
 
         def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
             pod = self.kubectl.find("pod", name)
-            if pod and pod["status"].get("phase") == "Succeeded":
+            if pod and troubles.has_succeeded(pod):
                 return {}
             return {"image: a trial pod failed": troubles.of_pod(pod, [], hints.events) if pod else None}
 
@@ -113,15 +112,18 @@ class KubernetesMachines:
         _each(lambda node: self.kubectl.patch("statefulset", node, change, "--subresource=scale"), nodes)
 
     def stop(self, nodes: Sequence[str]) -> None:
-        def pending(_: waiting.Hints) -> dict[str, Trouble | None]:
-            return {f"{name} has not stopped": None for name, its in self.nodes().items() if name in nodes and its.pod}
+        def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
+            left = {name: node.pod for name, node in self.nodes().items() if name in nodes and node.pod}
+            return {
+                f"{n} has not stopped": troubles.of_ending(self.kubectl, pod, hints.events) for n, pod in left.items()
+            }
 
         self.scale(nodes, 0)
-        waiting.until(self.kubectl, pending, 0, GONE_WITHIN)
+        waiting.until(self.kubectl, pending, self._patience())
 
     def start(self, nodes: Sequence[str]) -> None:
         """A pod that cannot start is taken back, or it would hold GPUs later that nobody knows of."""
-        self.scale(nodes, 1)
+        self.scale([name for name, node in self.nodes().items() if name in nodes and not node.is_wanted], 1)
         try:
             self.await_pods(nodes)
         except TpiError:
@@ -142,7 +144,7 @@ class KubernetesMachines:
                 if not pod:
                     late[subject] = troubles.of_set(self.kubectl, node.set, hints.events)
                 elif "deletionTimestamp" in pod["metadata"]:
-                    late[f"{name}'s last pod has not ended"] = None
+                    late[f"{name}'s last pod has not ended"] = troubles.of_ending(self.kubectl, pod, hints.events)
                 elif node.is_outdated:
                     self._end(pod)
                     late[subject] = None

@@ -8,23 +8,33 @@ from typing import Any
 
 from tpi.components.kubernetes import gpus, naming
 from tpi.components.kubernetes.image import MARK
+from tpi.components.kubernetes.troubles import NOT_OURS
 from tpi.components.local.boot import START_SYSTEMD
 from tpi.deploys import claim, revision
+from tpi.deploys.kubernetes_units import UPLOADS_END_WITHIN
 from tpi.node import layout, pod
 from tpi.node.steward.scaling import state_map
 from tpi.remote.kubectl import CONTAINER, Object
 from tpi.spec.catalog import InstanceType
 from tpi.spec.kubernetes import KubernetesCluster, Pods
 
-SHUT_DOWN_WITHIN = 60
+SHUT_DOWN_WITHIN = UPLOADS_END_WITHIN + 100
 
 # docs/kubernetes.md says what each is for.
 CAPABILITIES = """
     AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID IPC_LOCK KILL NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID
     SYS_ADMIN SYS_CHROOT
 """
-_IS_OURS = f"[ -e {MARK} ] || {{ echo 'its image was not made by `tpi image build`'; exit 1; }}"
+_IS_OURS = f"[ -e {MARK} ] || {{ echo '{NOT_OURS}'; exit 1; }}"
 _HAS_BOOTED = "systemctl is-active --quiet ssh && systemctl is-active --quiet systemd-user-sessions"
+# Left to mount its own /run, systemd would hide the driver's sockets. And on cgroup v2 the kubelet has the kernel kill
+# the whole pod when one process takes too much memory.
+_BEFORE_SYSTEMD = """
+mount --rbind /run /run
+if [ -e /sys/fs/cgroup/memory.oom.group ]; then
+  mount -o remount,bind,rw /sys/fs/cgroup
+  echo 0 > /sys/fs/cgroup/memory.oom.group || true
+fi"""
 _NETWORKS = "k8s.v1.cni.cncf.io/networks"
 
 
@@ -34,8 +44,7 @@ def scripts(admins: list[str]) -> dict[str, str]:
         pod.SCRIPT.name: revision.runtime()["tpi/node/pod.py"],
         "admins.sh": claim.admin_account(admins),
         "hold.sh": f"printf '{layout.HOLD_TEXT}' > {layout.HOLD}\n",
-        # Left to mount its own /run, systemd would hide the driver's sockets.
-        "init.sh": f"mount --rbind /run /run\n{START_SYSTEMD}",
+        "init.sh": _BEFORE_SYSTEMD + START_SYSTEMD,
     }
 
 
@@ -89,7 +98,11 @@ class Pod:
 
     def settings(self) -> str:
         """Differs when the pod has to be replaced. A later tpi's changes to the template wait for the next pod."""
-        others = ("jumphost",) if self.instance_type else ("shm", "gpu_product", "rdma", "node_selector", "tolerations")
+        others = (
+            ("jumphost",)
+            if self.instance_type
+            else ("shm", "disk_gb", "gpu_product", "rdma", "node_selector", "tolerations")
+        )
         own = {key: value for key, value in self.table.of_pods().items() if key not in others}
         text = json.dumps(
             [own, self.instance_type, list(map(float, self.size)), self.image, self.claims], sort_keys=True
@@ -112,7 +125,7 @@ class Pod:
             "volumes": [{"name": mount["name"], **source} for mount, source in volumes],
         }
         if kind := self._gpus:
-            taint = {"key": gpus.RESOURCES[gpus.vendor(kind)], "operator": "Exists", "effect": "NoSchedule"}
+            taint = gpus.toleration(gpus.vendor(kind))
             spec |= {"affinity": gpus.affinity(kind, table.gpu_product), "tolerations": [*spec["tolerations"], taint]}
         metadata = {
             "labels": {**table.labels, **self.labels(), naming.CLUSTER: self.cluster},
@@ -127,6 +140,11 @@ class Pod:
         limits |= {gpus.RESOURCES[gpus.vendor(kind)]: str(kind.gpus)} if kind else {}
         limits |= {rdma.resource: str(rdma.count)} if rdma else {}
         limits |= {self.table.fuse_resource: "1"} if self.table.fuse_resource else {}
+        requests = {"cpu": f"{round(cpus * 1000)}m"}
+        limits |= requests if self.table.limit_cpus else {}  # It would throttle a job on a machine with cores to spare.
+        requests |= (
+            {"ephemeral-storage": f"{self.table.disk_gb}Gi"} if self.table.disk_gb and self.instance_type else {}
+        )
         variables = {"TPI_POD_NODE": self.node, "TPI_POD_IMAGE": self.image}
         # With a CUDA image, NVIDIA's runtime would otherwise give a pod that asked for none all of the machine's.
         variables |= (
@@ -139,8 +157,7 @@ class Pod:
             "imagePullPolicy": "IfNotPresent",
             "command": ["sh", "-c", f"{_IS_OURS}; exec /usr/bin/python3 -I -S {pod.SCRIPT} boot"],
             "env": [*({"name": name, "value": value} for name, value in variables.items()), address],
-            # No limit on cores, which would throttle a job on a machine that has some to spare.
-            "resources": {"requests": {"cpu": f"{round(cpus * 1000)}m", **limits}, "limits": limits},
+            "resources": {"requests": requests | limits, "limits": limits},
             "securityContext": {
                 "privileged": False,
                 "runAsUser": 0,
@@ -190,14 +207,16 @@ def probe(name: str, uuid: str, table: KubernetesCluster, image: str) -> Object:
         "image": image,
         "imagePullPolicy": "IfNotPresent",
         "command": ["sh", "-c", _IS_OURS],
+        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "resources": {"requests": small, "limits": small},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     where = table.jumphost if table.jumphost.node_selector or table.jumphost.tolerations else table
-    spec = _placement(where, table) | {"restartPolicy": "Never", "automountServiceAccountToken": False}
+    spec: Object = _placement(where, table) | {"restartPolicy": "Never", "automountServiceAccountToken": False}
+    spec["tolerations"] += map(gpus.toleration, gpus.RESOURCES)
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {**table.labels, naming.PROBE: uuid}},
+        "metadata": {"name": name, "labels": {**table.labels, naming.PROBE: uuid}, "annotations": table.annotations},
         "spec": _without_empty(spec | {"containers": [container]}),
     }

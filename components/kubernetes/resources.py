@@ -76,9 +76,7 @@ class Node(Kind):
 
     def create(self, inputs: Values) -> tuple[str, Values]:
         machines, node = _machines(inputs), inputs["name"]
-        if (seen := machines.nodes().get(node)) and not seen.is_wanted:
-            machines.scale([node], 1)
-        machines.await_pods([node])
+        machines.start([node])
         return node, self._outputs(inputs) | {"host_key": machines.host_key(node)}
 
     def unfinished(self, state: Values) -> bool:

@@ -1,16 +1,21 @@
 """Why a pod or a claim is not coming, from what Kubernetes says of it, and what to do about that."""
 
 import re
+import shlex
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tpi import text
 from tpi.errors import TRY_ANOTHER_TYPE
-from tpi.remote.kubectl import Kubectl, Object
+from tpi.remote.kubectl import CONTAINER, Kubectl, Object
+
+NOT_OURS = "its image was not made by `tpi image build`"
 
 _PULLING = ("ErrImagePull", "ImagePullBackOff")
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
 _STARTING = ("CrashLoopBackOff", "RunContainerError", "CreateContainerError", "CreateContainerConfigError")
 _MACHINE_IS_COMING = ("TriggeredScaleUp", "Nominated")  # From the cluster autoscaler, and from Karpenter.
+_AT_WORK = "DeadlineExceeded|Aborted"  # What a CSI driver answers while it is still making a volume.
 _PULL_CANNOT_WORK = "not found|manifest unknown|denied|unauthorized|no basic auth|401|403"
 
 
@@ -20,8 +25,12 @@ class Trouble(NamedTuple):
 
 
 def _container(pod: Object) -> Object:
-    statuses: list[Object] = pod.get("status", {}).get("containerStatuses") or [{}]
-    return statuses[0]
+    """Admission may have added others."""
+    return next((each for each in pod.get("status", {}).get("containerStatuses", ()) if each["name"] == CONTAINER), {})
+
+
+def image_of(pod: Object) -> str:
+    return next(str(each["image"]) for each in pod["spec"]["containers"] if each["name"] == CONTAINER)
 
 
 def _condition(item: Object, kind: str) -> Object:
@@ -32,9 +41,12 @@ def is_ready(pod: Object) -> bool:
     return _condition(pod, "Ready").get("status") == "True"
 
 
-def is_stuck(pod: Object) -> bool:
-    waiting = _container(pod).get("state", {}).get("waiting", {}).get("reason")
-    return _condition(pod, "PodScheduled").get("status") == "False" or waiting in (*_PULLING, *_HOPELESS, *_STARTING)
+def is_running(pod: Object) -> bool:
+    return "running" in _container(pod).get("state", {}) and "deletionTimestamp" not in pod["metadata"]
+
+
+def has_succeeded(pod: Object) -> bool:
+    return bool(_container(pod).get("state", {}).get("terminated", {}).get("exitCode") == 0)
 
 
 def _events(events: list[Object], item: Object, *reasons: str) -> list[Object]:
@@ -75,8 +87,8 @@ def of_claim(claim: Object, events: list[Object]) -> Trouble | None:
     if claim.get("status", {}).get("phase") == "Bound":
         return None
     said = _events(events, claim, "ProvisioningFailed", "FailedBinding", "ExternalProvisioning", "Provisioning")
-    failures = [each for each in said if "Failed" in each["reason"]]
-    if not failures and (not said or said[-1]["reason"] == "Provisioning"):  # A file system can take minutes.
+    failures = [each for each in said if "Failed" in each["reason"] and not re.search(_AT_WORK, each["message"])]
+    if not failures and (not said or _events(events, claim, "Provisioning")):  # A file system can take minutes.
         return None
     return Trouble(
         f"the claim {claim['metadata']['name']} does not bind: {_tidy((failures or said)[-1]['message'])}. "
@@ -116,7 +128,7 @@ def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble |
         coming = pod["status"].get("nominatedNodeName") or _events(events, pod, *_MACHINE_IS_COMING)
         return None if coming or "unbound immediate" in scheduled["message"] else _unscheduled(scheduled["message"])
 
-    container, image = _container(pod), pod["spec"]["containers"][0]["image"]
+    container, image = _container(pod), image_of(pod)
     waiting = container.get("state", {}).get("waiting", {})
     if waiting.get("reason") in (*_PULLING, *_HOPELESS):
         causes = [each["message"] for each in _events(events, pod, "Failed") if "Failed to pull" in each["message"]]
@@ -129,6 +141,8 @@ def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble |
     ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
     if ended and ended["exitCode"] and "running" not in container["state"]:
         cause = _tidy(ended.get("message") or f"{ended.get('reason')}, with exit status {ended['exitCode']}")
+        if '"sh": executable file not found' in cause:
+            cause = NOT_OURS
         return Trouble(f"it does not boot: {cause[-400:]}.", final=True)
     if waiting.get("reason") in _STARTING:
         return Trouble(f"its container does not start: {_tidy(waiting.get('message', waiting['reason']))}.")
@@ -138,6 +152,20 @@ def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble |
     if waiting and failed and failed[-1]["reason"].startswith("Failed"):
         return Trouble(f"it does not start: {_tidy(failed[-1]['message'])}. See `kubectl describe pod`.")
     return None
+
+
+def of_ending(kubectl: Kubectl, pod: Object, events: list[Object]) -> Trouble | None:
+    """Kubernetes never takes a pod for gone unless its machine says so."""
+    due = pod["metadata"].get("deletionTimestamp")
+    if not _events(events, pod, "NodeNotReady") and (not due or datetime.fromisoformat(due) > datetime.now(UTC)):
+        return None
+    if is_ready(pod):  # Its machine is back.
+        return None
+    force = shlex.join([*kubectl.command, "delete", "pod", pod["metadata"]["name"], "--force"])
+    return Trouble(
+        f"the machine {pod['spec'].get('nodeName')} does not answer. If it is off for certain, run `{force}`, "
+        "and then this again."
+    )
 
 
 def of_balancer(service: Object, events: list[Object]) -> Trouble | None:

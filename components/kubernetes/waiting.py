@@ -1,5 +1,6 @@
 """Watching a namespace until something is there, or until it is plain that it will not be."""
 
+import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -71,6 +72,6 @@ def until(
             if trouble and (trouble.final or now >= troubled[subject] + patience):
                 raise TpiError(f"{subject}: {trouble.text}")
         if now > started + within:
-            command = " ".join([*kubectl.command, "get", "pods,events"])
+            command = shlex.join([*kubectl.command, "get", "pods,events"])
             raise TpiError(f"{next(iter(late))}: tpi has waited {within // 60:.0f} minutes. See `{command}`.")
         time.sleep(min(3, 0.3 + (now - started) / 30))

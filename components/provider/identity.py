@@ -43,11 +43,10 @@ def _check_state_volume(old: Values, new: Values) -> None:
             f"kubernetes: '{cluster}' is in {place_of(old['location'])}, with its homes and jobs. "
             "To move, make another cluster. If you have renamed the context, keep one of the old name too."
         )
-    if after["size_gb"] < before["size_gb"]:
+    name = naming.state(cluster)
+    if after["size_gb"] < before["size_gb"] and claims.is_larger(old["location"], name, after["size_gb"]):
         raise TpiError(f"kubernetes.state_gb: '{cluster}' has {before['size_gb']} GB, and a claim only grows.")
-    if before["storage_class"] != after["storage_class"] and claims.may_hold_data(
-        old["location"], naming.state(cluster)
-    ):
+    if before["storage_class"] != after["storage_class"] and claims.may_hold_data(old["location"], name):
         raise TpiError(f"kubernetes.storage_class: changing it would delete the homes and jobs of '{cluster}'.")
 
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from tpi import text
 from tpi.clusters import activity, known
 from tpi.components import machines
 from tpi.components.provider.kind import Values
@@ -54,9 +55,14 @@ def prepare(state: Values, inputs: Values) -> list[str]:
                 activity.ask(cluster, "resume", nodes=drained, reason=activity.FOR_UPDATE)
                 raise
             busy = {node for job in jobs for node in job["nodes"]}
-    if (
-        state["provider"] != "kubernetes"
-    ):  # There, a stopped node has nothing that would have to be started to change it.
+    elif state["provider"] == "kubernetes" and (going or outdated) and _descriptor(state["uuid"]):
+        busy = {name for name, on in running.items() if on}  # Jobs run on while the login node's pod is down.
+        if harmed := busy.intersection(going):
+            raise TpiError(
+                f"{state['login']} is not running, so tpi cannot tell whether {text.some(sorted(harmed))} have jobs. "
+                f"Mend or start it first, or run `tpi cluster stop {state['cluster']}`."
+            )
+    if state["provider"] != "kubernetes":  # There, a stopped node changes without being started.
         busy |= {name for name, on in running.items() if not on}
     return sorted(busy.intersection(outdated))
 

@@ -8,6 +8,7 @@ from typing import Any
 from tpi import text
 from tpi.components import machines
 from tpi.errors import TpiError
+from tpi.node.records import JOB_ID
 from tpi.remote import keys, session, ssh
 from tpi.spec.descriptor import Descriptor
 
@@ -29,12 +30,22 @@ def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
 def is_on(cluster: Descriptor, node: str | None = None) -> bool:
     """Whether this node, or any, is powered on."""
     running = machines.of_cluster(cluster).running([node or cluster.login.name])
+    if not running and cluster.provider == "kubernetes":
+        from tpi.components.kubernetes import claims
+
+        claims.require_state_of(cluster)
     return running.get(node, False) if node else any(running.values())
 
 
 def jobs(cluster: Descriptor) -> list[Job]:
     """Everyone's running and queued Slurm jobs. A cluster that is powered off has none."""
-    return ask(cluster, "activity")["jobs"] if is_on(cluster) else []
+    found: list[Job] = ask(cluster, "activity")["jobs"] if is_on(cluster) else []
+    for job in found if cluster.provider == "kubernetes" else ():
+        if job["nodes"] and not JOB_ID.fullmatch(
+            job["name"]
+        ):  # Its srun or salloc would end with the login node's pod.
+            job["nodes"] = list(dict.fromkeys([*job["nodes"], cluster.login.name]))
+    return found
 
 
 def on_nodes(found: list[Job], nodes: Iterable[str]) -> list[Job]:

@@ -107,7 +107,7 @@ def _require_a_fit_state_volume(node: str) -> None:
     if owner != 1:
         sys.exit(
             "root cannot give files on the state volume to other users. "
-            "Choose a `kubernetes.storage_class` that neither squashes root nor fixes the owner"
+            "Destroy the cluster, and choose a `kubernetes.storage_class` that neither squashes root nor fixes owners"
         )
 
 
@@ -138,6 +138,14 @@ def _find_drivers() -> None:
     subprocess.run(["ldconfig"], capture_output=True)
 
 
+def _open_devices(mounted: list[str]) -> None:
+    """They come with the groups of the machine, which mean nothing here. Only the pod's own copies are changed."""
+    for pattern in ("kfd", "dri/renderD*", "infiniband/uverbs*", "infiniband/rdma_cm"):
+        for device in Path("/dev").glob(pattern):
+            if not any(f"{device}/".startswith(f"/{point}/") for point in mounted if point.startswith("dev/")):
+                device.chmod(0o666)
+
+
 def boot() -> None:
     node, mounted, root = os.environ["TPI_POD_NODE"], _mount_points(), Path("/")
     _require_a_fit_state_volume(node)
@@ -155,6 +163,7 @@ def boot() -> None:
     _take_name(node, os.environ["TPI_POD_ADDRESS"])
     _install_host_key(node)
     _find_drivers()
+    _open_devices(mounted)
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}", "") for part in ("HOST", "PORT"))
     API_ADDRESS.write_text(f"https://{f'[{host}]' if ':' in host else host}:{port}")
     environment = {"container": "other", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}

@@ -103,6 +103,8 @@ class _InNamespace(Model):
 class KubernetesCluster(Pods, _InNamespace):
     state_gb: Gibibytes = 100
     shm: Mebibytes | None = None
+    disk_gb: Gibibytes | None = None
+    limit_cpus: bool = False
     gpu_product: Annotated[list[_Label], BeforeValidator(listed)] = []
     rdma: Rdma | None = None
     fuse_resource: _Resource | None = None
@@ -147,7 +149,7 @@ class KubernetesCluster(Pods, _InNamespace):
     def of_pods(self) -> dict[str, Any]:
         """What takes a new pod to change, apart from a worker's size."""
         names = {"shm", "gpu_product", "fuse_resource", "jumphost", "node_selector", "tolerations", "priority_class"}
-        names |= {"runtime_class", "pull_secrets", "labels", "annotations"}
+        names |= {"runtime_class", "pull_secrets", "labels", "annotations", "disk_gb", "limit_cpus"}
         values = self.model_dump(include=names, exclude_defaults=True)
         return values | ({"rdma": self.rdma.model_dump(exclude={"variables"})} if self.rdma else {})
 

@@ -93,6 +93,8 @@ class Policy(Model):
                 "forbid_open_ssh",
                 f"{spec.provider}.ssh_from lets in {text.some(spec.ssh_from)}. List your own addresses.",
             )
+        if self.forbid_open_ssh and spec.kubernetes and spec.kubernetes.expose == "NodePort":
+            yield "forbid_open_ssh", "a NodePort lets in whoever can reach a machine. Use `expose: LoadBalancer`."
 
     def broken_by_total(self, before: float, after: float) -> str | None:
         """A change that costs no more is let through, so that a workspace over its limit can be brought back under."""

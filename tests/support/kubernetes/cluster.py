@@ -153,9 +153,14 @@ class Kubernetes:
     def apply(self, item, *arguments):
         self.kubectl("apply", "--filename=-", *arguments, stdin=json.dumps(item))
 
-    def images(self, *arguments, **options):
+    def runtime(self, *arguments, **options):
         ctr = ["nsenter", f"--mount=/proc/{self._pid}/ns/mnt", "/run/tools/usr/bin/ctr", "--namespace=k8s.io"]
-        subprocess.run([*ctr, "images", *arguments], check=True, capture_output=True, **options)
+        subprocess.run([*ctr, *arguments], check=True, capture_output=True, **options)
+
+    def kill(self, pod):
+        """With no warning, as its machine's crash would."""
+        container = self.get("pod", pod)["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        self.runtime("tasks", "kill", "--signal=KILL", container)
 
     def account(self, name, role=None, namespace=NAMESPACE):
         """The variables of someone who has only this Role, which is by default the one that tpi prints."""
@@ -188,9 +193,9 @@ class Kubernetes:
             until((self.folder / "started").exists, within=180)
         except AssertionError:
             raise AssertionError(logs()) from None
-        self.images("import", "-", input=_pause_image(self.tools))
+        self.runtime("images", "import", "-", input=_pause_image(self.tools))
         with subprocess.Popen([Engine.default().program, "save", IMAGE], stdout=subprocess.PIPE) as saved:
-            self.images("import", "-", stdin=saved.stdout)
+            self.runtime("images", "import", "-", stdin=saved.stdout)
         self.kubectl("create", "namespace", NAMESPACE)
         for name, more in {"shared": {"allowVolumeExpansion": True}, "fixed": {}}.items():
             kind = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "kubernetes.io/host-path"}
