@@ -11,6 +11,7 @@ demo: setup
 	$(BIN)/tpi demo
 
 test: setup lint
+	$(BIN)/tpi setup --kubernetes
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=20
 
 # Needs neither Pulumi nor containers.

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import aws, clusters, jobs, review
+from benchmarks import aws, clusters, jobs, kubernetes, review
 
 BENCHMARKS = {
     "create": clusters.create,
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "plan": review.plan,
     "wake": jobs.wake,
     "aws": aws.program,
+    "kubernetes": kubernetes.pods,
     "push": jobs.push,
     "nodes": jobs.two_nodes,
     "sweep": jobs.sweep,

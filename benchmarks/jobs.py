@@ -23,7 +23,7 @@ MARK = "first line"
 _PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1)[2])"
 
 
-def _project(folder: Path, files: int, size: int) -> Path:
+def new_project(folder: Path, files: int, size: int) -> Path:
     rng = random.Random(f"{files} {size}")
     for number in range(files):
         (path := folder / f"{number // 100}/{number}").parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,7 @@ def _project(folder: Path, files: int, size: int) -> Path:
     return folder
 
 
-def _until_first_line(command: list[str]) -> float:
+def until_first_line(command: list[str]) -> float:
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         assert process.stdout
@@ -56,7 +56,7 @@ def _ssh_and_rsync() -> tuple[list[str], list[str]]:
 def push() -> Iterator[Result]:
     with workspace() as folder:
         tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
-        project = _project(folder / "project", 1000, 4096)
+        project = new_project(folder / "project", 1000, 4096)
         ssh, rsync = _ssh_and_rsync()
         submit = f"cd code; rm -f log; sbatch -Q --gres=gpu:1 -o log --wrap 'echo {MARK}'; "
         submit += "until [ -s log ]; do sleep 0.01; done; cat log"
@@ -69,7 +69,7 @@ def push() -> Iterator[Result]:
             for command, times in zip(commands, samples, strict=True):
                 time.sleep(1 + rng.random())  # Slurm schedules once a second: land anywhere in that second.
                 (project / "0/0").write_text(f"edit {rng.random()}")
-                elapsed = _until_first_line(command)
+                elapsed = until_first_line(command)
                 times += [elapsed] * (repeat > 0)
     measure = "Warm push to first log line, 1,000 files, one edited"
     yield Result(measure, "s", 1.5, samples[0], "rsync and sbatch, no virtual environment", samples[1])
@@ -82,13 +82,13 @@ def _when_idle(ssh: list[str]) -> None:
 def two_nodes() -> Iterator[Result]:
     with workspace() as folder:
         tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
-        push = [TPI, "job", "push", str(_project(folder / "project", 1000, 4096) / "job.toml"), "--listen"]
+        push = [TPI, "job", "push", str(new_project(folder / "project", 1000, 4096) / "job.toml"), "--listen"]
         samples: dict[str, list[float]] = {"1": [], "2": []}
         rng = random.Random(0)
         for repeat in range(REPEATS + 1):
             for nodes, times in samples.items():
                 time.sleep(1 + rng.random())
-                times += [_until_first_line([*push, "--nodes", nodes])] * (repeat > 0)
+                times += [until_first_line([*push, "--nodes", nodes])] * (repeat > 0)
     target = round(statistics.median(samples["1"]) + 1, 2)
     yield Result("Warm push to first log line, two nodes", "s", target, samples["2"], "one node", samples["1"])
 
@@ -96,7 +96,7 @@ def two_nodes() -> Iterator[Result]:
 def sweep() -> Iterator[Result]:
     with workspace() as folder:
         tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
-        file, (ssh, _) = _project(folder / "project", 1000, 4096) / "job.toml", _ssh_and_rsync()
+        file, (ssh, _) = new_project(folder / "project", 1000, 4096) / "job.toml", _ssh_and_rsync()
         tpi("job", "push", file, "--listen")
         file.write_text(f'commands = "sleep 600"\ngpus = 1\n[sweep]\nA = {[*range(10)]}\nB = {[*range(10)]}\n')
         by_hand = "for i in $(seq 100); do sbatch -Q --gres=gpu:1 -o /dev/null --wrap 'sleep 600'; done"
@@ -139,14 +139,21 @@ def retry() -> Iterator[Result]:
 def wake() -> Iterator[Result]:
     with workspace() as folder:
         tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench", "--idle-stop", "10s")
-        push = [TPI, "job", "push", str(_project(folder / "project", 1000, 4096) / "job.toml"), "--listen", "--nodes=2"]
+        push = [
+            TPI,
+            "job",
+            "push",
+            str(new_project(folder / "project", 1000, 4096) / "job.toml"),
+            "--listen",
+            "--nodes=2",
+        ]
         asleep, awake = [], []
         for _ in range(5):
             while {node["status"] for node in report("cluster", "info", "bench")["nodes"][1:]} != {"STOPPED"}:
                 time.sleep(1)
             time.sleep(6)  # Slurm wakes no node that it began to power down less than five seconds ago.
-            asleep.append(_until_first_line(push))
-            awake.append(_until_first_line(push))
+            asleep.append(until_first_line(push))
+            awake.append(until_first_line(push))
     yield Result("Push to first log line, on two powered-down workers", "s", 20, asleep, "once they are on", awake)
 
 
@@ -158,7 +165,7 @@ def memory() -> Iterator[Result]:
     with workspace() as folder:
         tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
         for name, files, size in (("a 2 GiB file", 1, 2 << 30), ("200,000 files", 200_000, 64)):
-            project = _project(folder / str(files), files, size)
+            project = new_project(folder / str(files), files, size)
             ours = peak(TPI, "job", "push", project / "job.toml")
             by_hand = peak(*_ssh_and_rsync()[1], f"{project}/", f"bench-jumphost:{files}")
             yield Result(f"Client's peak memory, pushing {name}", "MB", 100, ours, "rsync", by_hand)

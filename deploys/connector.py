@@ -82,8 +82,8 @@ class RootShell:
         assert process
         assert process.stdin
         assert process.stdout
-        feed = f"printf %s {base64.b64encode(stdin).decode()} | base64 -d" if stdin else ":"
-        request = f'{feed} | sh -c {shlex.quote(command)} >"$work/out" 2>"$work/err"; reply\n'
+        feed = f"printf %s {base64.b64encode(stdin).decode()} | base64 -d |" if stdin else "</dev/null"
+        request = f'{feed} sh -c {shlex.quote(command)} >"$work/out" 2>"$work/err"; reply\n'
         try:
             process.stdin.write(request.encode())
             process.stdin.flush()

@@ -1,7 +1,8 @@
 """Operations that the deploys share. Each reads the node's state and changes only the difference."""
 
 import contextlib
-import io
+import hashlib
+import posixpath
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -52,14 +53,14 @@ def succeeds(test: str) -> bool:
 
 
 def put(path: str | Path, content: str, mode: str = "644") -> None:
-    if _recordings:
-        new = f"{path}.tpi-new"
-        write = f"install -D -m {mode} /dev/null {new} && printf %s {shlex.quote(content)} > {new} && mv {new} {path}"
-        _record("false", write)
-        return
-    if mode == "600":  # An upload keeps the mode of the file that it replaces, and a new one is readable at first.
-        unless(f"[ -e {path} ]", f"install -D -m 600 /dev/null {path}")
-    files.put(src=io.StringIO(content), dest=str(path), mode=mode)
+    """Replaces the file in one step. pyinfra's own upload takes four round trips to find that it need not."""
+    digest, folder = hashlib.sha256(content.encode()).hexdigest(), posixpath.dirname(path)
+    same = f'[ "$(stat -c %a {path})" = {mode} ] && [ "$(sha256sum < {path})" = "{digest}  -" ]'
+    write = (
+        f"{{ [ -d {folder} ] || mkdir -p {folder}; }} && new=$(mktemp {folder}/.tpi.XXXXXX) && "
+        f'cat > "$new" && chmod {mode} "$new" && mv -T "$new" {path}'
+    )
+    unless(same, write, content, about=str(path))
 
 
 def directory(path: Path, mode: str) -> None:

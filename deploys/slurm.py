@@ -135,6 +135,10 @@ def publish(settings: NodeSettings) -> None:
 def start_controller(settings: NodeSettings) -> None:
     if settings.is_login:
         on_change("slurmctld", [*_WATCHED, _LIMITS], _RESTART_CONTROLLER, "systemctl is-active --quiet slurmctld")
+        # Of a node that may sleep, the controller trusts the address in its saved state over that in its settings.
+        if settings.cluster.sleeps and (named := [node for node in settings.cluster.workers if node.ip]):
+            names, addresses = (",".join(getattr(node, key) for node in named) for key in ("name", "ip"))
+            on_change("addresses", [_CONF], f"scontrol update NodeName={names} NodeAddr={addresses}")
 
 
 @deploy("Slurm's workers")

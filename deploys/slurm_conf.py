@@ -56,7 +56,8 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         settings["SchedulerParameters"] = f"{settings['SchedulerParameters']},sbatch_wait_nodes"
         others = [settings["SlurmctldParameters"]] if "SlurmctldParameters" in settings else []
         settings |= {
-            "SlurmctldParameters": ",".join(map(str, [*others, "power_save_interval=1"])),
+            "SlurmctldParameters": ",".join(map(str, [*others, "power_save_interval=1", "cloud_dns"])),
+            "PrivateData": "cloud",  # Or Slurm 22.05 lists no worker that is asleep.
             "SuspendProgram": SUSPEND,
             "ResumeProgram": RESUME,
             "ResumeFailProgram": SUSPEND,
@@ -67,10 +68,12 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
             **dict.fromkeys(("SuspendRate", "ResumeRate"), 0),
         }
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in map(str.lower, own)]
+    # Of any other node, a controller that has restarted knows the GPUs only once it is on, and gives its job none.
+    state = " State=CLOUD" * cluster.sleeps
     for node in cluster.workers:
         gres = f" Gres=gpu:{str(node.gpu_model).lower()}:{node.gpus}" if node.gpus else ""
         address = f" NodeAddr={node.ip}" if node.ip else ""
-        lines.append(f"NodeName={node.name}{address} CPUs={node.cpus} RealMemory={node.memory_mb}{gres}")
+        lines.append(f"NodeName={node.name}{address} CPUs={node.cpus} RealMemory={node.memory_mb}{gres}{state}")
     lines += _partitions(cluster)
     lines += [f"{key}={value}" for key, values in own.items() for value in values]
     return _HEADER + "\n".join(lines) + "\n"

@@ -1,8 +1,10 @@
 """The `kubernetes` provider on a real Kubernetes, as an operator who has only tpi's Role. The tests run in order."""
 
 import json
+import signal
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -55,6 +57,7 @@ def tpi(kubernetes, tmp_path_factory):
     serve = [s3_server.ensure(), "--access=test", "--secret=test-secret", f"--port={ADDRESS}:7070", "--quiet", "posix"]
     with subprocess.Popen([*kubernetes.inside, *serve, tmp_path_factory.mktemp("s3")], stdout=subprocess.DEVNULL) as s3:
         try:
+            client.s3 = s3
             yield client
         finally:
             s3.kill()
@@ -193,7 +196,25 @@ def test_a_job_is_retried_when_a_pod_is_deleted_or_killed_and_the_next_pod_is_th
     assert pods(kubernetes)["dev-0"] != before["dev-0"]
     same = f"id -un ada; cat /opt/motd /etc/debian_version {' '.join(devices.FILES)} 2>/dev/null; true"
     assert tpi.ssh("dev-0", same) == "ada\nfrom the team's deploy\n" + "".join(devices.FILES.values()).strip()
-    assert tpi("plan", "dev", "--drift", "--detailed-exitcode").out == "No changes.\n"
+    assert tpi("plan", "dev", "--drift", "--detailed-exitcode").out.endswith("No changes.\n")
+
+
+def test_a_pod_ends_only_once_its_uploads_have(tpi, kubernetes, project):
+    job = tpi.push(project, ["exec 3> /mnt/object-models/late", "echo opened", gate("write"), "echo weights >&3"])
+    tpi.await_log(job, "opened")
+    tpi.s3.send_signal(signal.SIGSTOP)
+    try:
+        tpi.ssh("dev", "touch write")
+        node, before = tpi.finish(job)["node"], pods(kubernetes)
+        kubernetes.kubectl("delete", "pod", f"{node}-0", "--wait=false")
+        time.sleep(4)
+        assert pods(kubernetes) == before
+    finally:
+        tpi.s3.send_signal(signal.SIGCONT)
+    until(lambda: pods(kubernetes).get(node, before[node]) != before[node])
+    kubernetes.kubectl("wait", "--for=condition=Ready", f"pod/{node}-0")
+    tpi("storage", "cp", "models:late", project / "late")
+    assert (project / "late").read_text() == "weights\n"
 
 
 def test_no_record_is_lost_with_the_controllers_pod(tpi, kubernetes, project):

@@ -97,12 +97,14 @@ def build(
     (work / "go.mod").write_text("module tpi/build\n")
     # The compiler spends much of its time collecting garbage, unless it is told that there is room.
     variables = {"CGO_ENABLED": "0", "GOWORK": "off", "GOOS": system, "GOGC": "400", "GOMEMLIMIT": "3GiB"}
+    # That one is by far the largest, and spends its time waiting for a server, so it is not optimised.
+    compiler = f"-gcflags=all={'-N -l ' * bool(own_main)}-dwarf=false"
     flags = [
         "-v",
         "-buildvcs=false",
         "-o",
         f"bin/{own_main}",
-        "-gcflags=all=-dwarf=false",
+        compiler,
         "-ldflags",
         f"-s -w {link_flags}",
     ]
