@@ -4,14 +4,15 @@ import pytest
 
 from tests.support.client import in_a_workspace, new_key
 
-LONGEST = ("test_guests.py", "test_aws.py")  # These start first, so that the others can run beside them.
+# These start first, so that the others can run beside them.
+LONGEST = ("test_guests.py", "test_kubernetes.py", "test_stopping.py", "test_aws.py")
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if "e2e" in item.path.parts:
             item.add_marker(pytest.mark.e2e)
-    items.sort(key=lambda item: item.path.name not in LONGEST)
+    items.sort(key=lambda item: (*LONGEST, item.path.name).index(item.path.name))
 
 
 @pytest.fixture

@@ -236,7 +236,7 @@ def test_too_few_gpus_and_a_wrong_image_are_explained_and_change_nothing(tpi, ku
     until(lambda: pods(kubernetes) == before)
 
 
-def test_a_volume_waits_for_a_busy_node_grows_and_never_shrinks(tpi, kubernetes, project):
+def test_a_volume_waits_for_a_busy_node_and_grows(tpi, kubernetes, project):
     tpi("storage", "create", "1", "--name", "data", "--storage-class=shared", "--deletion-protection", "--no-input")
     job, before = tpi.running(project, [gate("attached")]), pods(kubernetes)
     busy = tpi.info(job)["node"]
@@ -274,7 +274,8 @@ def test_idle_workers_go_and_wake_for_a_job_even_if_the_controller_was_replaced_
     until(lambda: list(pods(kubernetes)) == ["dev-jumphost"])
     tpi("cluster", "replace", "dev-jumphost")
     assert list(pods(kubernetes)) == ["dev-jumphost"]
-    assert sorted(tpi.output(project, ["hostname"], nodes=2).splitlines()) == ["[0] dev-0", "[1] dev-1"]
+    woken = tpi.output(project, ["echo $(hostname) $CUDA_VISIBLE_DEVICES"], nodes=2)
+    assert sorted(woken.splitlines()) == ["[0] dev-0 0,1", "[1] dev-1 0,1"]
 
 
 def test_a_teardown_leaves_the_namespace_and_a_protected_claim(tpi, kubernetes, project):

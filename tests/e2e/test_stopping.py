@@ -70,9 +70,10 @@ def test_a_sleeping_worker_catches_up_by_itself_and_an_update_does_not_wake_it(o
     owner.edit_stack("nap", users=users, gpu_idle_limit="5s")
     owner.up("nap")
     assert "nap-0" not in on(owner)
+    owner.ssh("nap", "sudo systemctl restart slurmctld")  # It must still know the sleeping workers, and their GPUs.
     eve = person(owner, "eve")
-    job = push(eve, project, ["! id bob 2>/dev/null", "whoami"], nodes=2)
-    assert sorted(eve("job", "listen", job).out.splitlines()) == ["[0] eve", "[1] eve"]
+    job = push(eve, project, ["! id bob 2>/dev/null", "echo $(whoami) $CUDA_VISIBLE_DEVICES"], nodes=2)
+    assert sorted(eve("job", "listen", job).out.splitlines()) == ["[0] eve 0,1", "[1] eve 0,1"]
     assert owner("plan", "--detailed-exitcode").out == "No changes.\n"
 
 

@@ -92,7 +92,7 @@ def _of_the_rest(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
         effects.lines.append(f"'{storage}' is {'mounted anew' if storage in now else 'unmounted'}. Its data stays")
     if new.kubernetes and old.attachments() != now:
         effects.lines.append(
-            "if a shared volume comes or goes, each pod is replaced once it is idle, the login node's too"
+            "if a shared volume comes or goes, idle pods and the login node's are replaced, and busy ones later"
         )
     if old.archive and not new.archive:
         effects.at_risk.append("the jobs that finish from now on, which then go with the cluster")
