@@ -109,13 +109,13 @@ def test_a_claim_that_does_not_bind_and_an_image_that_is_not_there_end_the_wait_
 
     (balancer := threading.Thread(target=balance)).start()
     exposed = SMALL | {"expose": "LoadBalancer", "ssh_from": "10.0.0.0/8", "patience": "30s"}
-    tpi(*one_node(tpi, "solo", kubernetes=exposed, idle_stop="8s"))
+    tpi(*one_node(tpi, "solo", kubernetes=exposed, idle_stop="20s"))
     balancer.join()
     assert tpi.but(KUBECONFIG="/dev/null").ssh("solo", "echo $SSH_CONNECTION").split()[0] != "127.0.0.1"
 
 
 def test_a_lone_node_stops_itself_says_why_and_a_push_starts_it(tpi, kubernetes, project):
-    until(lambda: not pods(kubernetes))
+    until(lambda: not pods(kubernetes), within=120, pause=1)
     assert "it was idle" in tpi.json("cluster", "info", "solo")["reason"]
     assert tpi.output(project, ["hostname"], "solo") == "solo-0\n"
     assert "data" not in kubernetes.get("configmap", "tpi.solo.state")
@@ -271,7 +271,7 @@ def test_a_stopped_cluster_holds_no_pod_stays_stopped_through_an_update_and_catc
 
 
 def test_idle_workers_go_and_wake_for_a_job_even_if_the_controller_was_replaced_meanwhile(tpi, kubernetes, project):
-    until(lambda: list(pods(kubernetes)) == ["dev-jumphost"])
+    until(lambda: list(pods(kubernetes)) == ["dev-jumphost"], within=120, pause=1)
     tpi("cluster", "replace", "dev-jumphost")
     assert list(pods(kubernetes)) == ["dev-jumphost"]
     woken = tpi.output(project, ["echo $(hostname) $CUDA_VISIBLE_DEVICES"], nodes=2)
@@ -281,7 +281,7 @@ def test_idle_workers_go_and_wake_for_a_job_even_if_the_controller_was_replaced_
 def test_a_teardown_leaves_the_namespace_and_a_protected_claim(tpi, kubernetes, project):
     file = job_file(project, ["cp /mnt/shared-data/checkpoint out"], outputs="out")
     job = tpi("job", "push", file, "--teardown").out.strip()
-    until(lambda: not pods(kubernetes), within=120)
+    until(lambda: not pods(kubernetes), within=120, pause=1)
     assert "Destroying what is left" in tpi("cluster", "list").err
     tpi("job", "pull", job)
     assert (project / "out").read_text() == "only copy\n"

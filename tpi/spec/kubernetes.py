@@ -41,7 +41,7 @@ def _as_spelled(value: Any) -> Any:
     return next((word for word in words if word.lower() == str(value).strip().lower()), value)
 
 
-Context = Annotated[Text, matching(r"[!-~]([ -~]*[!-~])?", "the name of a context in your kubeconfig")]
+Context = Annotated[Text, matching(r"[^\x00-\x1f\x7f]+", "the name of a context in your kubeconfig")]
 Namespace = Annotated[Text, matching(_PART, "a namespace's name, in lower case")]
 _Name = Annotated[Text, matching(_DOTTED, "the name of an object in Kubernetes, in lower case")]
 _Resource = Annotated[Text, matching(rf"{_DOTTED}/{_WORD}", "a resource's name, such as rdma/ib")]
