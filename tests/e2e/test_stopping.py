@@ -168,6 +168,8 @@ def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(owner
     gone = owner.push(project, ["true"])
     owner.finish(gone)
     until(lambda: gone in owner("storage", "ls", "archive", "-r").out)
+    # As it is until the steward has finished saving it.
+    owner.ssh("nap", f"sudo flock /var/lib/tpi/keys/archive.lock rm /var/lib/tpi/cluster/archived/tpi/{gone}.json")
     owner("job", "delete", gone, "--no-input")
     assert gone not in owner("storage", "ls", "archive", "-r").out
 

@@ -87,6 +87,8 @@ def _delete(request: Message) -> Message:
         remove_tree(record.folder.rename(record.folder.with_name(collect.TRASH + record.id)))
     if is_sweep(request["id"]):
         sweeps.file(request["id"]).unlink()
+    if cluster.get("archive") and (others := [job for job in ids if job not in saved]):
+        orders.ask_root("unarchive", ids=others)  # They may have been on their way there.
     return {"job": found}
 
 

@@ -181,6 +181,9 @@ def save_all(cluster: Cluster, *, homes: Collection[str] = (), always: bool = Tr
 def remove(user: str, jobs: list[str]) -> None:
     cluster = read_json(layout.DESCRIPTOR)
     with locked(layout.KEYS / "archive.lock"):
+        jobs = [job for job in jobs if (_SUMMARIES / f"{user}.{job}").exists() or archived.has(cluster, user, job)]
+        if not jobs:
+            return
         bucket = _Bucket(cluster)
         for job in jobs:
             (_SUMMARIES / f"{user}.{job}").unlink(missing_ok=True)
