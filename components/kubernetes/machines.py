@@ -3,7 +3,7 @@
 import contextlib
 import json
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -51,11 +51,6 @@ def _nodes(items: list[Object], uuid: str) -> dict[str, Seen]:
 def powered(items: list[Object], uuid: str) -> dict[str, bool]:
     """A pod that has yet to run is not on, so that an edit can mend it and a start says what is wrong."""
     return {name: node.is_on for name, node in _nodes(items, uuid).items()}
-
-
-def _each(action: Callable[[str], object], nodes: Sequence[str]) -> None:
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(action, nodes))
 
 
 class KubernetesMachines:
@@ -109,7 +104,8 @@ class KubernetesMachines:
 
     def scale(self, nodes: Sequence[str], replicas: int) -> None:
         change = {"spec": {"replicas": replicas}}
-        _each(lambda node: self.kubectl.patch("statefulset", node, change, "--subresource=scale"), nodes)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda node: self.kubectl.patch("statefulset", node, change, "--subresource=scale"), nodes))
 
     def stop(self, nodes: Sequence[str]) -> None:
         def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:

@@ -33,11 +33,10 @@ class Admission(Kind):
     def update(self, state: Values, inputs: Values) -> Values:
         kubectl = Kubectl(inputs["site"])
         taken = [
-            name
+            f"{item['kind'].lower()}/{item['metadata']['name']}"
             for item in kubectl.items(",".join(inputs["names"]))
             if item["metadata"]["name"] in inputs["names"][item["kind"].lower()]
             and naming.label(item, naming.UUID) != inputs["uuid"]
-            for name in [f"{item['kind'].lower()}/{item['metadata']['name']}"]
         ]
         if taken:
             raise TpiError(

@@ -41,9 +41,8 @@ def jobs(cluster: Descriptor) -> list[Job]:
     """Everyone's running and queued Slurm jobs. A cluster that is powered off has none."""
     found: list[Job] = ask(cluster, "activity")["jobs"] if is_on(cluster) else []
     for job in found if cluster.provider == "kubernetes" else ():
-        if job["nodes"] and not JOB_ID.fullmatch(
-            job["name"]
-        ):  # Its srun or salloc would end with the login node's pod.
+        # Its srun or salloc would end with the login node's pod.
+        if job["nodes"] and not JOB_ID.fullmatch(job["name"]):
             job["nodes"] = list(dict.fromkeys([*job["nodes"], cluster.login.name]))
     return found
 

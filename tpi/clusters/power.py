@@ -47,9 +47,8 @@ def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say
     provider = machines.of_cluster(cluster)
     with updates.exclusive(workspace, cluster.id):
         running = provider.running()
-        on = [
-            name for name in running if running[name] or cluster.provider == "kubernetes"
-        ]  # A stuck pod may yet start.
+        # A stuck pod may yet start.
+        on = [name for name in running if running[name] or cluster.provider == "kubernetes"]
         if running.get(cluster.login.name):
             with contextlib.suppress(*[Unreachable] * may_cancel):
                 _end_jobs(cluster, may_cancel, say)

@@ -291,9 +291,10 @@ class ClusterSpec(Model):
             for node, machine in machines.items():
                 bought = [aws.purchase, aws.reservation, f"{aws.disk_gb} GB"] if node in workers else []
                 machine["rented"] = ", ".join(filter(None, [aws.zone, *bought]))
-        for node in workers if self.kubernetes else ():
-            assert self.kubernetes
-            machines[node]["size"] = "{:g} cores, {} MiB".format(*self.kubernetes.size(self.instance_type))
+        if self.kubernetes:
+            size = "{:g} cores, {} MiB".format(*self.kubernetes.size(self.instance_type))
+            for node in workers:
+                machines[node]["size"] = size
         return machines
 
     @property
