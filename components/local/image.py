@@ -18,7 +18,8 @@ from tpi.tools import steps, system
 PUBLISHED_BASE = "debian:12-slim"
 BOOTSTRAPPED_BASE = "localhost/tpi-debian:12"
 
-_BOOT = ["systemd", "systemd-sysv", "dbus", "openssh-server", "sudo", "iproute2"]
+# With libpam-systemd, logind tracks logins as it does on a real server.
+_BOOT = ["systemd", "systemd-sysv", "dbus", "libpam-systemd", "openssh-server", "sudo", "iproute2"]
 # Units that would act on the host, or that have nothing to do in a container.
 MASKED = """
     apt-daily.timer apt-daily-upgrade.timer console-getty.service dpkg-db-backup.timer e2scrub_all.timer
