@@ -250,9 +250,6 @@ class Coordinator:
                 self._crew.channel.send(**{"pass": barrier, "ports": everyones})
 
     def _before_passing(self, barrier: str) -> None:
-        if barrier == launch.PREPARED and self._attempt.number > 1:
-            first, *others = folders.Work.all(self._record)
-            first.borrow(others)
         if barrier == launch.PREPARED and self._spec["framework"] == "mpi":
             from tpi.node.run import pmix
 

@@ -123,9 +123,7 @@ class Worker:
         self._attempt.log(self._rank).parent.mkdir()
         self._shell = Shell(self._scratch, self._attempt.log(self._rank))
         self._memory = memory.Watch(self._job["resources"]["memory_mb"])
-        if self._work.exists():  # The commands that prepare this node must not write into another's files.
-            folders.Work(self._record, self._rank).give_back(links_only=True)
-        else:
+        if not self._work.exists():
             folders.Work(self._record, self._rank).check_out()
         command, self._variables = self._environment()
 
@@ -254,8 +252,6 @@ class Worker:
             return
         self._told.add(order["pass"])
         if self._waits_at == launch.PREPARED:
-            if self._rank and self._attempt.number > 1:
-                folders.Work(self._record, self._rank).borrow([folders.Work(self._record, 0)])
             self._offered = launch.launch_variables(self._job, self._place, order["ports"])
             self._shell.source(script.offer(self._offered))
         elif self._waits_at == launch.JOINED:
