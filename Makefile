@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test quick soak lint format bench pins schemas
+.PHONY: setup demo test test-all test-beds quick soak lint format bench pins schemas
 
 setup: .venv/installed
 	@$(BIN)/python -m compileall -q tpi components deploys
@@ -10,9 +10,17 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/tpi demo
 
-test: setup lint
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=20
+
+test: lint test-beds
+	$(PYTEST) -m "not slow" --maxfail=10
+
+test-all: lint test-beds
+	$(PYTEST)
+
+test-beds: setup
 	$(BIN)/tpi setup --kubernetes
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=20
+	$(BIN)/python -m tests.support.prepare
 
 # Needs neither Pulumi nor containers.
 quick: lint

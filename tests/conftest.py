@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from tests.support.client import OFFLINE, is_personal
 
+pytest_plugins = ["tests.support.isolation"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
 

@@ -4,25 +4,30 @@ import contextlib
 import hashlib
 import os
 import shutil
-import subprocess
 import tempfile
 import urllib.request
 from pathlib import Path
 
 from tests.support.client import until
+from tests.support.processes import run
 from tpi.components.local import boot, image
 from tpi.components.local.containers import Engine
 from tpi.components.local.machines import free_port
 from tpi.tools import system
 
+RELEASES = ("debian", "ubuntu")
+
 _UBUNTU = "http://archive.ubuntu.com/ubuntu"
 _KEYRING = "pool/main/u/ubuntu-keyring/ubuntu-keyring_2023.11.28.1_all.deb"
 _KEYRING_SHA256 = "36de43b15853ccae0028e9a767613770c704833f82586f28eb262f0311adb8a8"
+# What a stock server has that bears on jobs: logind tracks logins, and Ubuntu's apt restarts services.
 _RECIPE = f"""
 export DEBIAN_FRONTEND=noninteractive
 echo force-unsafe-io > /etc/dpkg/dpkg.cfg.d/quick
 apt-get update
-apt-get install --yes --no-install-recommends systemd systemd-sysv dbus openssh-server sudo iproute2
+apt-get install --yes --no-install-recommends systemd systemd-sysv dbus libpam-systemd openssh-server sudo iproute2
+! grep -qx ID=ubuntu /etc/os-release || apt-get install --yes --no-install-recommends needrestart
+echo LANG=C.UTF-8 > /etc/default/locale
 apt-get clean
 systemctl mask {" ".join(image.MASKED.split())}
 useradd --create-home --password '*' owner
@@ -37,18 +42,21 @@ def ubuntu(engine):
     if not engine.succeeds("image", "inspect", name):
         if not shutil.which("mmdebstrap"):
             system.install(["mmdebstrap"], print, "These tests need Debian or Ubuntu, with mmdebstrap.")
-        with tempfile.TemporaryDirectory() as work, urllib.request.urlopen(f"{_UBUNTU}/{_KEYRING}") as reply:
+        with (
+            tempfile.TemporaryDirectory() as work,
+            urllib.request.urlopen(f"{_UBUNTU}/{_KEYRING}", timeout=60) as reply,
+        ):
             (package := Path(work, "keyring.deb")).write_bytes(reply.read())
             assert hashlib.sha256(package.read_bytes()).hexdigest() == _KEYRING_SHA256
             os.chmod(work, 0o755)
-            subprocess.run(["dpkg", "--extract", package, work], check=True)
+            run("dpkg", "--extract", package, work)
             options = ["--variant=apt", "--components=main,universe", f"--keyring={work}/usr/share/keyrings"]
-            subprocess.run(["mmdebstrap", "--quiet", *options, "noble", f"{work}/root.tar", _UBUNTU], check=True)
+            run("mmdebstrap", "--quiet", *options, "noble", f"{work}/root.tar", _UBUNTU)
             engine.call("import", f"{work}/root.tar", name)
     return name
 
 
-def _image(engine, release):
+def system_image(engine, release):
     name = f"localhost/tpi-test-bare:{release}-{hashlib.sha256(_RECIPE.encode()).hexdigest()[:12]}"
     if not engine.succeeds("image", "inspect", name):
         image.build(
@@ -62,7 +70,7 @@ class Machine:
         self.engine, self.container, self.port = engine, container, port
 
     def root(self, script):
-        return self.engine.call("exec", self.container, "sh", "-ec", script)
+        return run(self.engine.program, "exec", self.container, "sh", "-ec", script).out.strip()
 
     @property
     def host(self):
@@ -74,11 +82,11 @@ class Machine:
 @contextlib.contextmanager
 def machine(release, public_key):
     engine, port = Engine.default(), free_port()
-    name, system_image = f"tpi-test-bare-{port}", _image(engine, release)
+    name, built = f"tpi-test-bare-{port}", system_image(engine, release)
     engine.call("network", "create", *boot.network_flags(engine), name)
     try:
         flags = [f"--name={name}", "--hostname=rack7", f"--network={name}", f"--publish=127.0.0.1:{port}:22"]
-        engine.call(*engine.runner("run"), "--detach", *flags, *boot.container_flags(engine), system_image, *boot.ENTRY)
+        engine.call(*engine.runner("run"), "--detach", *flags, *boot.container_flags(engine), built, *boot.ENTRY)
         made = Machine(engine, name, port)
         made.root(f"install -d /home/owner/.ssh; echo '{public_key}' > /home/owner/.ssh/authorized_keys")
         until(lambda: engine.succeeds("exec", name, "systemctl", "is-active", "multi-user.target"))

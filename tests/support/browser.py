@@ -20,7 +20,7 @@ _FLAGS = [
 expect.set_options(timeout=45_000)
 
 
-def _program():
+def program():
     if not (shutil.which("chromium") or shutil.which("google-chrome")):
         system.install(["chromium"], print, "These tests need Chromium or Chrome.")
     return shutil.which("chromium") or shutil.which("google-chrome")
@@ -30,7 +30,7 @@ def _program():
 def chromium():
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=_program(), args=_FLAGS) as browser,
+        playwright.chromium.launch(executable_path=program(), args=_FLAGS) as browser,
     ):
         yield browser
 

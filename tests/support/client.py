@@ -14,6 +14,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from tests.support import processes
+from tests.support.processes import Process, run
 from tpi.components import backings, machines
 from tpi.remote import ssh
 from tpi.spec.stored import SERVER, VOLUME, Storage
@@ -50,6 +52,8 @@ OFFLINE = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
 }
+# The tests start thousands of commands. With these Python compiles a module once, and Go collects less garbage.
+THRIFTY = {"PYTHONDONTWRITEBYTECODE": "", "GOGC": "400"}
 
 
 def is_personal(variable):
@@ -58,11 +62,15 @@ def is_personal(variable):
 
 
 def until(condition, within=60, pause=0.2):
-    """The condition's first true value."""
-    deadline = time.monotonic() + within
+    """The condition's first true value.
+
+    Most conditions start a command, so the pause grows with the wait, and leaves the CPU to what is waited for.
+    """
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"not within {within} s"
-        time.sleep(pause)
+        waited = time.monotonic() - began
+        assert waited < within, f"not within {within} s"
+        time.sleep(max(pause, min(1, waited / 5)))
     return value
 
 
@@ -72,13 +80,13 @@ def gate(name):
 
 
 def new_key(path):
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", path.name, "-f", path], check=True)
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", path.name, "-f", path)
     return path.with_suffix(".pub").read_text().strip()
 
 
 def git(folder, *arguments, **options):
     command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", *arguments]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True, **options).stdout
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True, timeout=60, **options).stdout
 
 
 def write_files(folder, files):
@@ -122,6 +130,7 @@ class Client:
         self.env = {
             **{name: value for name, value in os.environ.items() if not is_personal(name)},
             **OFFLINE,
+            **THRIFTY,
             "TPI_HOME": str(home / "tpi"),
             "PULUMI_HOME": str(home / "pulumi"),
             **{name: str(value) for name, value in variables.items()},
@@ -132,16 +141,7 @@ class Client:
 
     def run(self, command, status=0):
         """`status` None accepts any."""
-        done = subprocess.run(
-            [*self.inside, *map(str, command)],
-            cwd=self.cwd,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        done.out, done.err = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
-        done.text = done.out + done.err
-        assert status in (None, done.returncode), f"{command} exited {done.returncode}:\n{done.text}"
+        done = run(*self.inside, *command, status=status, cwd=self.cwd, env=self.env)
         assert "Traceback" not in done.err, done.err
         return done
 
@@ -152,12 +152,12 @@ class Client:
         return json.loads(self(*arguments, "--json", status=status).out)
 
     def start(self, *arguments, **options):
-        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         # A shell that runs the tests in the background has them ignore Ctrl-C, and their children would too.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-        return subprocess.Popen(
-            [*self.inside, self.program, *map(str, arguments)], cwd=self.cwd, env=self.env, **options
-        )
+        process = Process([*self.inside, self.program, *arguments], cwd=self.cwd, env=self.env, **options)
+        processes.started.append(process)
+        return process
 
     def pulumi(self, *arguments, status=0):
         """Plain Pulumi, as the README has people call it."""
@@ -199,8 +199,17 @@ class Client:
         return self("job", "listen", job, "--no-follow", status=None).out
 
     def await_log(self, job, text):
+        def follow():
+            """One listener costs far less than a new command for each look."""
+            said = b""
+            with self.start("job", "listen", job, stderr=subprocess.DEVNULL, within=10) as listener:
+                while text.encode() not in said and (more := listener.stdout.read1()):
+                    said += more
+                listener.kill()
+            return text.encode() in said
+
         try:
-            until(lambda: text in self.log(job))
+            until(lambda: follow() or text in self.log(job))
         except AssertionError as error:
             raise AssertionError(
                 f"No '{text}' in the log of:\n{self('job', 'info', job).out}{self.log(job)}"

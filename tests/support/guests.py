@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.client import new_key, until, write_files
+from tests.support.processes import run
 from tpi import paths
 from tpi.deploys import packages
 from tpi.tools import system
@@ -19,7 +20,7 @@ from tpi.tools import system
 NAMES = ("vm1", "vm2")
 NETWORK, ADDRESSES = "10.77.0.0/24", ("10.77.0.1", "10.77.0.2")
 
-_BOOT = ["linux-image-amd64", "systemd-sysv", "udev", "dbus", "openssh-server", "sudo", "e2fsprogs"]
+_BOOT = ["linux-image-amd64", "systemd-sysv", "udev", "dbus", "libpam-systemd", "openssh-server", "sudo", "e2fsprogs"]
 # Installing is slow under emulation, so only Slurm's daemons are left for tpi to get, from a folder on the disk.
 _INSTALLED = _BOOT + packages.BASE + packages.SLURM + packages.SANDBOX
 _INSTALLED += packages.NFS_CLIENT + packages.NFS_SERVER + packages.RDMA
@@ -34,6 +35,7 @@ _MASKED = """
 """
 _FILES = {
     "etc/apt/sources.list": "deb [trusted=yes] file:/srv/debs ./\n",
+    "etc/default/locale": "LANG=C.UTF-8\n",
     "etc/hosts": "127.0.0.1 localhost vm1 vm2\n",
     "etc/machine-id": "",
     "etc/nfs.conf.d/guest.conf": "[nfsd]\ngrace-time=20\nlease-time=20\n",
@@ -56,13 +58,8 @@ _SMALL_INITRD = (
 _KERNEL = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off cryptomgr.notests no_timer_check"
 
 
-def _run(*command):
-    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert not done.returncode, done.stderr[-2000:]
-
-
 def _build(folder, root):
-    _run(
+    run(
         "mmdebstrap",
         *["--variant=apt", "--architectures=amd64", "--dpkgopt=force-unsafe-io", f"--essential-hook={_SMALL_INITRD}"],
         f"--include={','.join(_INSTALLED)}",
@@ -77,10 +74,10 @@ def _build(folder, root):
         new_key(folder / name)
         shutil.copy(folder / name, root / "etc/ssh")
     write_files(root, _FILES | {"root/.ssh/authorized_keys": new_key(folder / "root")})
-    _run("systemctl", f"--root={root}", "enable", "systemd-networkd")
-    _run("systemctl", f"--root={root}", "disable", "nfs-server", "munge")
-    _run("systemctl", f"--root={root}", "mask", *_MASKED.split())
-    _run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk", "4G")
+    run("systemctl", f"--root={root}", "enable", "systemd-networkd")
+    run("systemctl", f"--root={root}", "disable", "nfs-server", "munge")
+    run("systemctl", f"--root={root}", "mask", *_MASKED.split())
+    run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk", "4G")
 
 
 def image():
@@ -138,10 +135,9 @@ class Guests:
             yield self
 
     def root(self, name, script, check=True):
-        """Run a script as root, around tpi."""
+        """Run a script as root, around tpi. QEMU keeps a connection open when its guest has gone, so SSH asks."""
         options = [f"UserKnownHostsFile={self._folder}/known_hosts", f"HostKeyAlias={name}", "IdentitiesOnly=yes"]
-        command = ["ssh", "-F", "none", *(f"-o{each}" for each in (*options, "BatchMode=yes", "ConnectTimeout=10"))]
-        command += ["-i", self.key, f"-p{self.ports[NAMES.index(name)]}", "root@127.0.0.1", script]
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        assert not check or not done.returncode, done.stderr
-        return done.stdout.strip()
+        options += ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=10"]
+        command = ["ssh", "-F", "none", *(f"-o{each}" for each in options), "-i", self.key]
+        command += [f"-p{self.ports[NAMES.index(name)]}", "root@127.0.0.1", script]
+        return run(*command, status=0 if check else None).out.strip()

@@ -71,5 +71,5 @@ def build(folder, faults):
         system.install(["gcc", "libc6-dev"], print, "These tests need a C compiler.")
     library = folder / "libnvidia-ml.so.1"
     command = ["cc", "-shared", "-fPIC", f'-DFAULTS="{faults}"', "-o", library, "-x", "c", "-"]
-    subprocess.run(command, input=_SOURCE.encode(), check=True)
+    subprocess.run(command, input=_SOURCE.encode(), check=True, timeout=120)
     return library

@@ -11,6 +11,7 @@ import socketserver
 import threading
 from pathlib import Path
 
+from tests.support.processes import run
 from tpi.components.local import boot, image
 from tpi.components.local.containers import Engine
 
@@ -57,6 +58,13 @@ _RECIPE = (
 )
 
 
+def system_image(engine):
+    name = f"localhost/tpi-test-aws:{hashlib.sha256((image.name() + _RECIPE).encode()).hexdigest()[:12]}"
+    if not engine.succeeds("image", "inspect", name):
+        image.build(engine, image.ensure(engine), name, _RECIPE, print)
+    return name
+
+
 def _forward(source, target):
     """A server that passes connections on."""
 
@@ -85,9 +93,7 @@ def _forward(source, target):
 class Hosts:
     def __init__(self, folder, moto_port):
         self.engine, self.name, self._folder = Engine.default(), f"tpi-test-aws-{secrets.token_hex(3)}", folder
-        self._image = f"localhost/tpi-test-aws:{hashlib.sha256((image.name() + _RECIPE).encode()).hexdigest()[:12]}"
-        if not self.engine.succeeds("image", "inspect", self._image):
-            image.build(self.engine, image.ensure(self.engine), self._image, _RECIPE, print)
+        self._image = system_image(self.engine)
         folder.mkdir()
         self.engine.call("network", "create", "--internal", f"--subnet={CIDR}", f"--gateway={GATEWAY}", self.name)
         self._moto_port, self._servers, self._behind = moto_port, {}, {}
@@ -130,7 +136,7 @@ class Hosts:
         self.engine.succeeds("rm", "--force", *["--time=0"] * self.engine.is_podman, self.container(instance))
 
     def root(self, instance, script):
-        return self.engine.call("exec", self.container(instance), "sh", "-ec", script)
+        return run(self.engine.program, "exec", self.container(instance), "sh", "-ec", script).out.strip()
 
     def console(self, instance):
         return self.root(instance, "[ ! -f /dev/console ] || cat /dev/console")

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import grpc
 import msgpack
 
+from tests.support.processes import run
 from tpi import paths
 from tpi.components.provider.kind import UNKNOWN
 
@@ -44,7 +45,7 @@ def ensure():
         return
     assert shutil.which("micromamba"), "These tests need micromamba, to install terraform-provider-aws."
     command = ["micromamba", "create", "-yq", "-p", _folder(), "-c", "conda-forge", f"terraform-provider-aws={VERSION}"]
-    subprocess.run(command, check=True)
+    run(*command)
 
     def block(it):
         attributes = {a.name: {"type": json.loads(a.type), "computed": a.computed} for a in it.attributes}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests.support.client import TPI, until, write_files
 from tests.support.kubernetes import devices, parts
-from tests.support.kubernetes.parts import run
+from tests.support.processes import Process, run
 from tpi import paths
 from tpi.components.kubernetes import image
 from tpi.components.local.containers import Engine
@@ -50,7 +50,9 @@ _COREFILE = f""". {{
 
 
 def _settings(tools, cgroup):
-    version = run(tools / "bin/kubelet", "--version").split()[1].partition("-")[0]  # Or kubeadm looks the latest up.
+    version = (
+        run(tools / "bin/kubelet", "--version").out.split()[1].partition("-")[0]
+    )  # Or kubeadm looks the latest up.
     kubeadm = [
         {
             "kind": "InitConfiguration",
@@ -126,7 +128,7 @@ def _cgroup():
         yield name
     finally:
         find = ["find", *(tree / name for tree in trees), "-depth", "-type", "d", "-delete"]
-        until(lambda: subprocess.run(find, capture_output=True) and not any((t / name).exists() for t in trees))
+        until(lambda: run(*find, status=None) and not any((t / name).exists() for t in trees))
 
 
 class Kubernetes:
@@ -140,9 +142,8 @@ class Kubernetes:
         """As the administrator."""
         command = [*self.inside, self.tools / "bin/kubectl", f"--kubeconfig={self.folder}/super-admin.conf"]
         command += [f"--cache-dir={self.folder}/cache", f"--namespace={NAMESPACE}", *arguments]
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True)
-        assert not check or not done.returncode, done.stderr
-        return done.stdout + done.stderr * (not check)
+        done = run(*command, input=stdin.encode(), status=0 if check else None)
+        return done.out if check else done.text
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "--output=json"))
@@ -155,7 +156,7 @@ class Kubernetes:
 
     def runtime(self, *arguments, **options):
         ctr = ["nsenter", f"--mount=/proc/{self._pid}/ns/mnt", "/run/tools/usr/bin/ctr", "--namespace=k8s.io"]
-        subprocess.run([*ctr, *arguments], check=True, capture_output=True, **options)
+        run(*ctr, *arguments, **options)
 
     def kill(self, pod):
         """With no warning, as its machine's crash would."""
@@ -164,7 +165,7 @@ class Kubernetes:
 
     def account(self, name, role=None, namespace=NAMESPACE):
         """The variables of someone who has only this Role, which is by default the one that tpi prints."""
-        role, where = role or json.loads(run(TPI, "kubernetes", "role")), f"--namespace={namespace}"
+        role, where = role or json.loads(run(TPI, "kubernetes", "role").out), f"--namespace={namespace}"
         self.apply(role | {"metadata": {"name": name}}, where)
         self.kubectl("create", "serviceaccount", name, where)
         self.kubectl("create", "rolebinding", name, f"--role={name}", f"--serviceaccount={namespace}:{name}", where)
@@ -194,7 +195,7 @@ class Kubernetes:
         except AssertionError:
             raise AssertionError(logs()) from None
         self.runtime("images", "import", "-", input=_pause_image(self.tools))
-        with subprocess.Popen([Engine.default().program, "save", IMAGE], stdout=subprocess.PIPE) as saved:
+        with Process([Engine.default().program, "save", IMAGE], stdout=subprocess.PIPE) as saved:
             self.runtime("images", "import", "-", stdin=saved.stdout)
         self.kubectl("create", "namespace", NAMESPACE)
         for name, more in {"shared": {"allowVolumeExpansion": True}, "fixed": {}}.items():

@@ -1,10 +1,10 @@
 """Its programs, from conda-forge and Debian. They are only unpacked, so that no service starts on the host."""
 
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.support.processes import run
 from tpi import paths
 from tpi.files import locked
 from tpi.tools import system
@@ -13,12 +13,6 @@ VERSION = "1.34"
 _CONDA = [*(f"kubernetes-{part}={VERSION}" for part in ("server", "node", "client")), "coredns", "etcd"]
 _DEBIAN = ["containerd", "containernetworking-plugins", "catatonit"]
 _ON_THE_HOST = {"ip": "iproute2", "iptables": "iptables", "runc": "runc", "setpriv": "util-linux"}
-
-
-def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert not done.returncode, f"{command}:\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
-    return done.stdout
 
 
 def install():
@@ -30,7 +24,7 @@ def install():
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=paths.cache()) as work:
                 run("micromamba", "create", "--quiet", "--yes", "-p", f"{work}/all", "-c", "conda-forge", *_CONDA)
-                subprocess.run(["apt-get", "--quiet=2", "update"], capture_output=True)
+                run("apt-get", "--quiet=2", "update", status=None)
                 run("apt-get", "download", *_DEBIAN, cwd=work)
                 for package in Path(work).glob("*.deb"):
                     run("dpkg", "--extract", package, f"{work}/all")
