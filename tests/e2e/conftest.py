@@ -4,15 +4,26 @@ import pytest
 
 from tests.support.client import in_a_workspace, new_key
 
-# These start first, so that the others can run beside them.
-LONGEST = ("test_guests.py", "test_kubernetes.py", "test_stopping.py", "test_aws.py")
+# Each of pytest's workers takes the next file when it is free, so with the longest first they end together.
+LONGEST = """
+    guests stopping aws frameworks kubernetes storage upgrade workers soak bare_machines status history sandbox
+    services scheduling lifecycle push running pulumi install manual dashboard aws_provider aws_refusals
+""".split()  # noqa: SIM905
 
 
+def _place(item):
+    name = item.path.stem.removeprefix("test_")
+    if "e2e" not in item.path.parts:
+        return len(LONGEST) + 1
+    return LONGEST.index(name) if name in LONGEST else len(LONGEST)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "e2e" in item.path.parts:
             item.add_marker(pytest.mark.e2e)
-    items.sort(key=lambda item: (*LONGEST, item.path.name).index(item.path.name))
+    items.sort(key=_place)
 
 
 @pytest.fixture
@@ -25,7 +36,10 @@ def operator(tmp_path):
 
 @pytest.fixture(scope="session")
 def tpi(tmp_path_factory):
-    """The operator of `main`, a jumphost and two 2xH100 workers that tests share. Its users are ada and bob."""
+    """The operator of `main`, a jumphost and two 2xH100 workers that tests share. Its users are ada and bob.
+
+    Like every shared fixture, it is made again after a test has failed: see tests/support/isolation.py.
+    """
     client = in_a_workspace(tmp_path_factory.mktemp("main"))
     users = {name: {"keys": [new_key(client.home / name)]} for name in ("ada", "bob")}
     client.edit_stack("main", instance_type="2xH100", nodes=2, users=users)

@@ -1,4 +1,4 @@
-"""The real Pulumi engine against moto, from stack files to a job and back to nothing. The tests run in order."""
+"""The real Pulumi engine against moto, from stack files to a job and back to nothing."""
 
 import base64
 import fnmatch
@@ -15,9 +15,10 @@ from tests.support.aws.cloud import REGION, Cloud
 from tests.support.aws.hosts import CIDR, Hosts
 from tests.support.client import REPOSITORY, gate, in_a_workspace, job_file, new_key, until, write_files
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = [pytest.mark.in_order, pytest.mark.timeout(1200)]
 
 HERE = ["--region", REGION, "--no-input"]
+TRAIN = ["8xH100", "--jumphost", "--ssh-from", "203.0.113.7", "--storage", "data", *HERE]
 
 
 @pytest.fixture(scope="module")
@@ -63,14 +64,14 @@ def test_storage_brings_up_the_network_that_it_needs(tpi, cloud, project):
     tpi("storage", "cp", write_files(project, {"weights": "from the laptop"}), "models:")
 
 
+@pytest.mark.slow
 def test_a_create_that_finds_no_capacity_or_is_killed_says_what_bills_and_leaves_no_stray(tpi, cloud):
     def no_capacity(request):
         if request["InstanceType"].startswith("p5"):
             raise EC2ClientError("InsufficientInstanceCapacity", "We currently do not have sufficient capacity")
 
     cloud.on_launch = no_capacity
-    arguments = ["8xH100", "--jumphost", "--ssh-from", "203.0.113.7", "--storage", "data", *HERE]
-    failed = tpi("cluster", "create", "--name", "train", *arguments, status=1).err
+    failed = tpi("cluster", "create", "--name", "train", *TRAIN, status=1).err
     assert "$55.14 an hour" in failed
     assert "EC2 has no capacity for this type" in failed
     assert "Still billing:\n  1 running m7i.large, about $0.10 an hour" in failed
@@ -103,6 +104,8 @@ def test_a_create_that_finds_no_capacity_or_is_killed_says_what_bills_and_leaves
 
 
 def test_a_job_runs_and_a_second_preview_is_empty(tpi, cloud, project):
+    if not cloud.instances():  # Only the slow test above has made it already.
+        assert tpi.json("cluster", "create", "--name", "train", *TRAIN)["status"] == "RUNNING"
     commands = [
         "echo $(hostname) $CUDA_VISIBLE_DEVICES $FI_PROVIDER $(stat -fc %T $TPI_SCRATCH)",
         "echo checkpoint > /mnt/shared-data/only-copy",
@@ -119,6 +122,7 @@ def test_a_job_runs_and_a_second_preview_is_empty(tpi, cloud, project):
         tpi.pulumi("preview", "--stack", stack, "--expect-no-changes")
 
 
+@pytest.mark.slow
 def test_gpus_are_read_and_a_memory_error_drains_the_node_until_an_operator_accepts_it(tpi, project, tmp_path):
     library = base64.b64encode(nvml.build(tmp_path, "/tmp/faults").read_bytes()).decode()
     tpi.ssh("train-0", f"echo {library} | base64 -d | sudo install /dev/stdin /usr/lib/libnvidia-ml.so.1")
@@ -132,6 +136,7 @@ def test_gpus_are_read_and_a_memory_error_drains_the_node_until_an_operator_acce
     assert tpi.output(project, ["echo accepted"]) == "accepted\n"
 
 
+@pytest.mark.slow
 def test_routine_edits_leave_nodes_and_jobs_alone(tpi, cloud, project):
     job, before = tpi.running(project, [gate("edited"), "cat /mnt/object-models/weights"]), identities(cloud)
     table = {"region": REGION, "ssh_from": "198.51.100.0/24", "tags": {"team": "vision"}}
@@ -158,6 +163,7 @@ def test_routine_edits_leave_nodes_and_jobs_alone(tpi, cloud, project):
     assert cloud.everything() == everything
 
 
+@pytest.mark.slow
 def test_a_stopped_cluster_says_what_bills_and_catches_up_before_it_admits_anyone(tpi, cloud, project):
     stopped = tpi("cluster", "stop", "train").err
     assert "running" not in stopped
@@ -173,6 +179,7 @@ def test_a_stopped_cluster_says_what_bills_and_catches_up_before_it_admits_anyon
     assert tpi.output(project, ["! id ada 2>/dev/null", "cat /mnt/shared-data/only-copy"]) == "checkpoint\n"
 
 
+@pytest.mark.slow
 def test_another_type_replaces_the_worker_and_keeps_the_homes(tpi, cloud, project):
     before = identities(cloud)
     alone = []
@@ -187,6 +194,7 @@ def test_another_type_replaces_the_worker_and_keeps_the_homes(tpi, cloud, projec
     assert tpi.output(project, ["ls ~", "ls /sys/bus/pci/drivers/efa | wc -l"]) == "edited\n1\n"
 
 
+@pytest.mark.slow
 def test_a_protected_create_that_fails_can_be_destroyed(tpi, cloud):
     def over_quota(_):
         raise EC2ClientError("VcpuLimitExceeded", "You have requested more vCPU capacity than your limit allows")
@@ -225,9 +233,13 @@ def test_the_cluster_stops_and_wakes_its_workers_and_tears_itself_down_into_an_a
 
 
 def test_the_next_command_destroys_it_and_leaves_nothing_but_protected_storage_and_its_network(tpi, cloud, project):
+    gigabytes = sum(volume["Size"] for volume in cloud.client("ec2").describe_volumes()["Volumes"])
     done = tpi("cluster", "info", "train", "--json")
     shown = json.loads(done.out)
-    assert (shown["status"], shown["still_billing"][0]) == ("STOPPED", "2 disks, about $32 a month")
+    assert (shown["status"], shown["still_billing"][0]) == (
+        "STOPPED",
+        f"2 disks, about ${gigabytes * 0.08:.0f} a month",
+    )
     assert done.err.partition("Still billing:\n")[2].count("\n") == 4  # NAT, the two stores and the archive.
     assert tpi("job", "listen", cloud.archived).out == "train-0\n"
     assert tpi.json("job", "pull", cloud.archived, "--to", project)["files"] == ["out"]

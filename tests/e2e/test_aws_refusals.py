@@ -75,6 +75,7 @@ def test_no_credentials_and_no_agreement(tpi, cloud):
     assert cloud.everything() == []
 
 
+@pytest.mark.slow
 def test_an_existing_vpc_is_checked_and_a_plain_preview_checks_the_quota(tpi, cloud, monkeypatch):
     """Also with the state in a bucket that `tpi init` makes."""
     ec2, s3 = cloud.client("ec2"), cloud.client("s3")

@@ -28,7 +28,7 @@ def owner(operator):
     return client
 
 
-@pytest.mark.parametrize("release", ["debian", "ubuntu"])
+@pytest.mark.parametrize("release", [pytest.param("debian", marks=pytest.mark.slow), "ubuntu"])
 def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, release):
     with bare.machine(release, owner.public_key) as machine:
         machine.root("echo theirs > /home/owner/notes")
@@ -57,6 +57,7 @@ def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, rele
         assert machine.root("cat /home/owner/notes") == "theirs"
 
 
+@pytest.mark.slow
 def test_a_machine_that_cannot_be_taken_is_left_untouched(owner, project):
     with bare.machine("debian", owner.public_key) as machine:
         machine.root("mkdir /etc/slurm; echo ClusterName=theirs > /etc/slurm/slurm.conf")

@@ -37,6 +37,7 @@ def test_a_single_node_cluster_from_create_to_destroy(operator, project):
     assert "has since been destroyed" in ada("job", "info", job, status=1).err
 
 
+@pytest.mark.slow
 def test_deletion_protection_holds_however_destroy_is_asked_for(operator):
     operator("cluster", "create", "--no-input", "1xH100", "--name", "p", "--deletion-protection")
     leftovers = operator.leftovers("p")
@@ -51,6 +52,7 @@ def test_deletion_protection_holds_however_destroy_is_asked_for(operator):
     assert leftovers() == []
 
 
+@pytest.mark.slow
 def test_two_workspaces_with_one_stack_name_stay_apart(operator, project, tmp_path):
     first = operator
     one = first.json("cluster", "create", "--no-input", "1xH100", "--name", "same")
@@ -75,6 +77,7 @@ def test_two_workspaces_with_one_stack_name_stay_apart(operator, project, tmp_pa
     assert first.but(cwd=first.home / "moved").ssh("same", "ls ~/first").endswith("first")
 
 
+@pytest.mark.slow
 def test_push_with_several_clusters_lists_them(operator, project):
     for name in ("one", "two"):
         operator("cluster", "create", "--no-input", "1xL40S", "--name", name)
@@ -92,6 +95,7 @@ def test_push_with_several_clusters_lists_them(operator, project):
     assert "Cannot reach two-0" in listed.err
 
 
+@pytest.mark.slow
 def test_a_node_with_another_host_key_is_refused(operator, project):
     operator("cluster", "create", "--no-input", "1xH100", "--name", "k")
     swap = "rm /etc/ssh/ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key"
@@ -102,6 +106,7 @@ def test_a_node_with_another_host_key_is_refused(operator, project):
 
 
 @pytest.mark.parametrize("then", ["create", "destroy"])
+@pytest.mark.slow
 def test_a_create_that_is_killed_can_be_finished_or_swept_up(operator, project, then):
     creating = operator.start("cluster", "create", "--no-input", "1xH100", "-n", "2", "--name", "x")
     while b"Starting x-" not in creating.stderr.readline():

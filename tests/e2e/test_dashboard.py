@@ -134,6 +134,7 @@ def test_from_the_form_to_an_output_and_on_to_an_edited_copy(page, ada, project)
     ]
 
 
+@pytest.mark.slow
 def test_workers_logs_charts_and_settings(page, ada, project):
     other = ada.push(project, ["sleep 2"], gpus=0, title="Earlier")
     job = ada.running(project, ["echo rank $TPI_NODE_RANK", "sleep 600"], nodes=2, gpus=1)
@@ -177,6 +178,7 @@ def test_workers_logs_charts_and_settings(page, ada, project):
     assert ada.finish(created(page, other))["rerun_of"] == other
 
 
+@pytest.mark.slow
 def test_the_table_and_the_clusters_are_live_while_another_cluster_does_not_answer(browser, ada, bob, project):
     (file,) = ada.home.glob("tpi/workspaces/*/clusters/*.json")
     main = Descriptor.from_json(json.loads(file.read_text()))

@@ -25,7 +25,7 @@ def snapshot(folder):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_the_demo_works_when_installed_from(source, tmp_path):
     checkout, venv = snapshot(tmp_path / "checkout"), tmp_path / "venv"
     client = Client(tmp_path / "home", program=venv / "bin/tpi")

@@ -1,4 +1,4 @@
-"""The `kubernetes` provider on a real Kubernetes, as an operator who has only tpi's Role. The tests run in order."""
+"""The `kubernetes` provider on a real Kubernetes, as an operator who has only tpi's Role."""
 
 import json
 import signal
@@ -13,6 +13,8 @@ from tests.support.kubernetes import cluster, devices
 from tests.support.kubernetes.cluster import ADDRESS, CONTEXT, IMAGE, NAMESPACE, NOT_A_NODE
 from tpi.remote import keys
 from tpi.tools import s3_server
+
+pytestmark = pytest.mark.in_order
 
 PLACE = {"context": CONTEXT, "namespace": NAMESPACE}
 SMALL = PLACE | {
@@ -74,6 +76,7 @@ def one_node(tpi, name, **values):
     return ["cluster", "create", "--name", name, "--no-input"]
 
 
+@pytest.mark.slow
 def test_a_missing_permission_or_context_and_pod_security_are_named_before_anything_is_made(tpi, kubernetes):
     before, role = kubernetes.names(OBJECTS), json.loads(tpi("kubernetes", "role").out)
     role["rules"] = [rule for rule in role["rules"] if rule["resources"] not in (["pods/exec"], ["roles"])]
@@ -94,6 +97,7 @@ def test_a_missing_permission_or_context_and_pod_security_are_named_before_anyth
     assert sorted(kubernetes.names(OBJECTS)) == sorted([*before, "role.rbac.authorization.k8s.io/intern"])
 
 
+@pytest.mark.slow
 def test_a_claim_that_does_not_bind_and_an_image_that_is_not_there_end_the_wait_and_can_be_mended(tpi, kubernetes):
     said = tpi(*one_node(tpi, "solo", kubernetes=SMALL | {"storage_class": "absent"}), status=1).err
     assert 'the claim tpi.solo.state does not bind: storageclass.storage.k8s.io "absent" not found. Set' in said
@@ -114,6 +118,7 @@ def test_a_claim_that_does_not_bind_and_an_image_that_is_not_there_end_the_wait_
     assert tpi.but(KUBECONFIG="/dev/null").ssh("solo", "echo $SSH_CONNECTION").split()[0] != "127.0.0.1"
 
 
+@pytest.mark.slow
 def test_a_lone_node_stops_itself_says_why_and_a_push_starts_it(tpi, kubernetes, project):
     until(lambda: not pods(kubernetes), within=120, pause=1)
     assert "it was idle" in tpi.json("cluster", "info", "solo")["reason"]
@@ -182,6 +187,7 @@ def test_no_pod_is_privileged_none_is_evicted_and_the_cluster_can_only_scale_its
         assert not may(*what.split())
 
 
+@pytest.mark.slow
 def test_a_job_is_retried_when_a_pod_is_deleted_or_killed_and_the_next_pod_is_the_same_node(tpi, kubernetes, project):
     saving = "trap 'echo saved; exit' TERM; echo attempt $TPI_ATTEMPT; [ $TPI_ATTEMPT = 3 ] || sleep 600"
     job, before = tpi.push(project, [saving], nodes=2, retries=2), pods(kubernetes)
@@ -217,6 +223,7 @@ def test_a_pod_ends_only_once_its_uploads_have(tpi, kubernetes, project):
     assert (project / "late").read_text() == "weights\n"
 
 
+@pytest.mark.slow
 def test_no_record_is_lost_with_the_controllers_pod(tpi, kubernetes, project):
     running = tpi.running(project, [gate("go"), "echo ended"], nodes=2)
     queued = tpi.push(project, ["echo next"])
@@ -228,6 +235,7 @@ def test_no_record_is_lost_with_the_controllers_pod(tpi, kubernetes, project):
     assert [tpi.finish(job)["status"] for job in (running, queued)] == ["Completed"] * 2
 
 
+@pytest.mark.slow
 def test_too_few_gpus_and_a_wrong_image_are_explained_and_change_nothing(tpi, kubernetes):
     before = pods(kubernetes)
     said = tpi("cluster", "edit", "dev", "--nodes", "4", status=1).err
@@ -236,6 +244,7 @@ def test_too_few_gpus_and_a_wrong_image_are_explained_and_change_nothing(tpi, ku
     until(lambda: pods(kubernetes) == before)
 
 
+@pytest.mark.slow
 def test_a_volume_waits_for_a_busy_node_and_grows(tpi, kubernetes, project):
     tpi("storage", "create", "1", "--name", "data", "--storage-class=shared", "--deletion-protection", "--no-input")
     job, before = tpi.running(project, [gate("attached")]), pods(kubernetes)
@@ -251,6 +260,7 @@ def test_a_volume_waits_for_a_busy_node_and_grows(tpi, kubernetes, project):
     assert kubernetes.get("pvc", "tpi.data")["spec"]["resources"]["requests"] == {"storage": "2Gi"}
 
 
+@pytest.mark.slow
 def test_a_stopped_cluster_holds_no_pod_stays_stopped_through_an_update_and_catches_up(tpi, kubernetes, project):
     tpi("cluster", "stop", "dev")
     assert not pods(kubernetes)
@@ -270,6 +280,7 @@ def test_a_stopped_cluster_holds_no_pod_stays_stopped_through_an_update_and_catc
     ).split() == ["bob", "1500"]
 
 
+@pytest.mark.slow
 def test_idle_workers_go_and_wake_for_a_job_even_if_the_controller_was_replaced_meanwhile(tpi, kubernetes, project):
     until(lambda: list(pods(kubernetes)) == ["dev-jumphost"], within=120, pause=1)
     tpi("cluster", "replace", "dev-jumphost")

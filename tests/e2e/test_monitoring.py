@@ -90,6 +90,7 @@ def test_a_job_shows_its_events_workers_and_metrics_live_and_afterwards(ada, bob
     assert ada.ssh(first["node"], "pgrep -c -u ada python3", status=1) == "0"
 
 
+@pytest.mark.slow
 def test_a_bad_node_is_drained_its_job_is_retried_elsewhere_and_the_webhook_hears(tpi, project, lose_a_gpu):
     tpi.edit_stack("main", webhook="$TEAM_HOOK")
     receiver = tpi.start("ssh", "main", "--", "python3", "-c", RECEIVER)
@@ -126,6 +127,7 @@ def test_a_bad_node_is_drained_its_job_is_retried_elsewhere_and_the_webhook_hear
     tpi.ssh("main", "sudo test ! -e /var/lib/tpi/keys/webhook.json")
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_on_or_beside_a_bad_node_is_failed_and_an_operators_drain_stays(tpi, project, lose_a_gpu):
     """The steward is paused, so that the job meets the fault before its next round does."""
     job = tpi.running(project, [f"[ $TPI_NODE_RANK = 0 ] || sleep 600; {gate('broken')}; exit 1"], nodes=2)

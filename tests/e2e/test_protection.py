@@ -6,7 +6,9 @@ from tests.support.client import write_files
 from tpi.components.local.containers import Engine
 
 
-@pytest.mark.parametrize(("kind", "other_kind"), [("shared", "object"), ("object", "shared")])
+@pytest.mark.parametrize(
+    ("kind", "other_kind"), [("shared", "object"), pytest.param("object", "shared", marks=pytest.mark.slow)]
+)
 def test_no_edit_or_destroy_reaches_protected_data(operator, project, kind, other_kind):
     tpi, file = operator, operator.cwd / "stacks/Pulumi.s.yaml"
     made = tpi.json("storage", "create", "--no-input", "-t", kind, "100", "--name", "s", "--deletion-protection")
@@ -47,6 +49,7 @@ def test_no_edit_or_destroy_reaches_protected_data(operator, project, kind, othe
     assert [Engine.default().labelled(thing, label) for thing in ("container", "network", "volume")] == [[], [], []]
 
 
+@pytest.mark.slow
 def test_destroying_a_cluster_says_what_exists_nowhere_else(operator, project):
     operator("cluster", "create", "--no-input", "1xH100", "--name", "c")
     assert "nowhere else" not in operator("cluster", "destroy", "c", status=2).err

@@ -92,6 +92,7 @@ def test_a_stack_file_from_windows_is_read(operator):
     assert "Node win-1 create" in operator.pulumi("preview", "--stack", "win").out
 
 
+@pytest.mark.slow
 def test_edits_apply_in_place_or_are_refused(operator, project):
     tpi = operator
     tpi("cluster", "create", "--no-input", "1xH100", "--jumphost", "--name", "e")
@@ -130,6 +131,7 @@ def test_edits_apply_in_place_or_are_refused(operator, project):
     assert tpi.finish(tpi.push(project, ["test -e ~/go"]))["status"] == "Completed"
 
 
+@pytest.mark.slow
 def test_a_stopped_cluster_stays_stopped_and_catches_up_before_it_lets_anyone_in(operator, project):
     tpi, eve = operator, operator.but(TPI_SSH_KEY=project / "eve", TPI_USER="eve")
     tpi.edit_stack("s", instance_type="1xH100", jumphost=True, users={"eve": {"keys": new_key(project / "eve")}})
@@ -152,6 +154,7 @@ def test_a_stopped_cluster_stays_stopped_and_catches_up_before_it_lets_anyone_in
     tpi.up("s", "--expect-no-changes")
 
 
+@pytest.mark.slow
 def test_an_older_tpi_refuses_a_newer_cluster_and_a_job_keeps_its_runner(operator, project, tmp_path):
     operator("cluster", "create", "--no-input", "2xH100", "--name", "v")
     job = operator.push(project, ["echo up", "until [ -e ~/go ]; do sleep 0.1; done", "touch out"], outputs="out")
@@ -169,6 +172,7 @@ def test_an_older_tpi_refuses_a_newer_cluster_and_a_job_keeps_its_runner(operato
     assert "Install tpi 9.0.0 or later" in operator.up("v", status=1).text
 
 
+@pytest.mark.slow
 def test_a_second_operator_with_their_own_key_can_update(tmp_path, project):
     backend = tmp_path / "team/backend"
     backend.mkdir(parents=True)
@@ -203,6 +207,7 @@ def test_a_second_operator_with_their_own_key_can_update(tmp_path, project):
         Client(tmp_path / "team").clean_up()
 
 
+@pytest.mark.slow
 def test_the_component_works_in_any_pulumi_program(tmp_path, project):
     program = """
 import pulumi

@@ -1,8 +1,10 @@
-"""Plans against the state, drift, the policy under plain Pulumi, and what a merge applies. The tests run in order."""
+"""Plans against the state, drift, the policy under plain Pulumi, and what a merge applies."""
 
 import pytest
 
 from tests.support.client import gate, git, in_a_workspace, new_key, write_files
+
+pytestmark = [pytest.mark.in_order, pytest.mark.slow]
 
 DEPLOY = """from pyinfra.operations import files, server
 files.put(src="site/motd", dest="/etc/motd")

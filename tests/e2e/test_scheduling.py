@@ -61,6 +61,7 @@ def test_priority_orders_the_queue_and_each_job_knows_its_place(tpi, ada, projec
     assert "only while it is Pending" in ada("job", "edit", low, "--priority", "6", status=1).err
 
 
+@pytest.mark.slow
 def test_a_job_with_no_time_limit_has_its_lease_renewed(tpi, project):
     jobs = [tpi.running(project, ["sleep 600"], gpus=0, **keys) for keys in ({}, {"time_limit": "2h"})]
     for job in jobs:
@@ -91,6 +92,7 @@ def test_a_chain_waits_through_retries_and_ends_with_its_first_failure(tpi, proj
     assert tpi.output(project, ["test ! -e ~/third", "echo ran"], after=flaky) == "ran\n"
 
 
+@pytest.mark.slow
 def test_retries_run_out_or_are_canceled(tpi, project):
     spent = tpi.finish(
         tpi.push(project, ["echo $TPI_ATTEMPT >> log; false"], retries=1, retry_on="error", outputs="log")
@@ -135,6 +137,7 @@ def test_a_sweep_shares_one_upload_and_is_handled_as_one(ada, project):
     assert ada.json("job", "list", "--sweep", sweep) == []
 
 
+@pytest.mark.slow
 def test_a_preempted_job_checkpoints_and_resumes_unless_it_opted_out(busy, project):
     kept = busy.running(project, ["sleep 600"], priority=1, preemptible=False)
     victim = busy.push(project, [RESUMING], priority=2, retries=1, retry_on="preempted")
@@ -150,6 +153,7 @@ def test_a_preempted_job_checkpoints_and_resumes_unless_it_opted_out(busy, proje
     busy("job", "cancel", kept, "--wait")
 
 
+@pytest.mark.slow
 def test_limits_hold_for_tpis_jobs_and_for_plain_ones(busy, project):
     bob = busy.but(TPI_SSH_KEY=busy.home / "bob")
     for keys in ({"nodes": 2}, {"priority": 3}, {"time_limit": "61m"}):
@@ -181,6 +185,7 @@ def test_limits_hold_for_tpis_jobs_and_for_plain_ones(busy, project):
     assert bob.finish(third)["status"] == "Completed"
 
 
+@pytest.mark.slow
 def test_a_job_that_waits_for_a_drained_node_holds_up_no_other(busy, project):
     busy.ssh("busy", "sudo scontrol update NodeName=busy-1 State=DRAIN Reason=repair")
     wide = busy.push(project, ["true"], nodes=2)
@@ -190,6 +195,7 @@ def test_a_job_that_waits_for_a_drained_node_holds_up_no_other(busy, project):
     assert busy.finish(wide)["status"] == "Completed"
 
 
+@pytest.mark.slow
 def test_a_job_resumes_after_a_spot_interruption(busy, project):
     until(lambda: not busy.ssh("busy", "squeue -h"))
     job = busy.push(project, [RESUMING], retries=1)
@@ -207,6 +213,7 @@ def test_a_job_resumes_after_a_spot_interruption(busy, project):
     busy.ssh(node, "sudo systemctl stop watch metadata")
 
 
+@pytest.mark.slow
 def test_jobs_outlive_a_dead_node(busy, project):
     # Its peer's end fails the first worker, as it would with NCCL. That must not pass for the job's own error.
     peer = """if [ $TPI_NODE_RANK$TPI_ATTEMPT = 01 ]; then

@@ -88,6 +88,7 @@ def test_delete_asks_and_then_removes_everything(tpi, project):
     assert job not in tpi.ssh("main", "find /var/lib/tpi/jobs/tpi /var/lib/tpi/uploads/tpi/staging")
 
 
+@pytest.mark.slow
 def test_statuses_outlive_a_worker_the_controller_and_slurms_memory(operator, project):
     tpi = operator
     tpi("cluster", "create", "--no-input", "1xH100", "-n", "2", "--name", "frail")
@@ -147,6 +148,7 @@ def test_statuses_outlive_a_worker_the_controller_and_slurms_memory(operator, pr
     assert json.loads(until(lambda: tpi.ssh("frail", f"grep {job} {ledger}", status=None))) == line
 
 
+@pytest.mark.slow
 def test_a_job_whose_start_the_controller_forgot_is_not_canceled_but_tried_again(operator, project):
     tpi, saved = operator, "/var/lib/tpi/slurm/job_state"
     tpi("cluster", "create", "--no-input", "1xH100", "--name", "dim")

@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import pytest
+
 from tests.support.client import Client, gate, new_key, until
 
 
@@ -56,6 +58,7 @@ def test_the_ssh_block_serves_other_programs(ada, project, tmp_path):
     assert (project / "back").read_text() == "copied"
 
 
+@pytest.mark.slow
 def test_keys_and_people_come_and_go(operator, project):
     eve = operator.but(TPI_SSH_KEY=project / "eve")
     operator.edit_stack("t", instance_type="1xH100", users={"eve": {"keys": new_key(project / "eve"), "sudo": True}})
