@@ -114,7 +114,7 @@ def server_alias(storage: Storage) -> str:
 
 
 def bucket(storage: Storage) -> dict[str, object]:
-    """An entry of buckets.WANTED."""
+    """An entry of layout.BUCKETS."""
     embedded = f"http://{server_alias(storage)}:{S3_PORT}" if storage.backing == stored.SERVER else None
     return {
         "id": storage.id,

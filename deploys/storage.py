@@ -66,8 +66,8 @@ def _configure_buckets(attached: list[Storage], settings: NodeSettings) -> None:
     key_files = {storage.uuid: layout.STORAGE_KEYS / f"{storage.uuid}.json" for storage in attached}
     for uuid, keys in settings.options.storage_keys.items():
         put(key_files[uuid], json.dumps(keys, sort_keys=True), "600")
-    put(buckets.WANTED, json.dumps([mount_units.bucket(storage) for storage in attached], indent=1) + "\n")
-    on_change("buckets", [buckets.WANTED, *key_files.values()], f"{layout.COMMAND} {PROTOCOL} buckets")
+    put(layout.BUCKETS, json.dumps([mount_units.bucket(storage) for storage in attached], indent=1) + "\n")
+    on_change("buckets", [layout.BUCKETS, *key_files.values()], f"{layout.COMMAND} {PROTOCOL} buckets")
     names = (f"offer TPI_BUCKET_{mount_units.variable_part(each.id)} {each.site['bucket']}\n" for each in attached)
     put(layout.VARIABLE_PARTS / "buckets", _VARIABLES + "".join(names))
 

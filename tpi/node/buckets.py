@@ -6,7 +6,6 @@ from tpi.errors import TpiError
 from tpi.files import read_json, write_if_changed
 from tpi.node import layout, s3_settings
 
-WANTED = layout.S3 / "buckets.json"  # A list of s3_settings.Bucket, with `uuid` and `read_only` in place of keys.
 FOR_MOUNTS = layout.S3 / "mounts"
 FOR_PEOPLE = layout.S3 / "users"
 
@@ -15,7 +14,7 @@ def apply() -> None:
     FOR_MOUNTS.mkdir(mode=0o700, exist_ok=True)
     FOR_PEOPLE.mkdir(mode=0o750, exist_ok=True)
     os.chown(FOR_PEOPLE, 0, layout.USERS_GID)
-    wanted, shared = read_json(WANTED), []
+    wanted, shared = read_json(layout.BUCKETS), []
     for bucket in wanted:
         keys = read_json(layout.STORAGE_KEYS / f"{bucket['uuid']}.json")
         if keys is None:
@@ -30,3 +29,7 @@ def apply() -> None:
     profiles = ({"default": shared[0]} if shared else {}) | {bucket["id"]: bucket for bucket in shared}
     write_if_changed(FOR_PEOPLE / "aws", "".join(s3_settings.aws_profile(b, name) for name, b in profiles.items()))
     write_if_changed(FOR_PEOPLE / "rclone", "".join(map(s3_settings.rclone_remote, shared)))
+
+
+def main(arguments: list[str]) -> None:
+    apply()

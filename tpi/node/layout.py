@@ -26,6 +26,8 @@ ARCHIVE_KEYS = KEYS / "archive.json"
 WEBHOOK = KEYS / "webhook.json"
 ANNOUNCED = CLUSTER / "announced.json"  # How far the webhook has been told.
 HEALTH = CLUSTER / "health"  # Each worker's latest checks.
+UNSENT = CLUSTER / "unsent"  # For each node that has yet to upload files to a bucket, the first of them.
+PARKED = KEYS / "unsent"  # For each stopped pod, those files.
 CATCH_UP = KEYS / "catch-up"  # For each sleeping worker, a script of what it has missed.
 
 # On each node's own disk.
@@ -46,7 +48,10 @@ INTERRUPTION = Path("/run/tpi-interruption")  # Exists once the cloud has said t
 VARIABLES = "/usr/local/lib/tpi/variables"  # Prints what storage, the fabric and Slurm add to an environment.
 VARIABLE_PARTS = Path("/etc/tpi/variables.d")
 S3 = Path("/etc/tpi/s3")
+BUCKETS = S3 / "buckets.json"  # A list of s3_settings.Bucket, with `uuid` and `read_only` in place of keys.
+BUCKET_PATIENCE = S3 / "patience"  # Seconds for which a bucket's server is waited for, if not the default.
 BUCKET_CACHE = Path("/var/cache/tpi-buckets")
+BUCKET_SOCKETS = Path("/run/tpi-buckets")
 HUB = Path("/var/lib/tpi-hub/volumes")  # In a container, for root alone: the shared volumes that it can mount.
 POD_ACCOUNT = HUB.with_name("account")  # In the login node's pod: its service account's token.
 SEED = Path("/usr/local/lib/tpi/seed")  # pip and setuptools, unpacked once for all virtual environments.

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tpi.node import layout
+from tpi.node import bucket_uploads
+
+UPLOADS = "files that are still being uploaded"
 
 
 @contextlib.contextmanager
@@ -48,16 +50,6 @@ def _describe(process: Path, mentions: bytes) -> str:
     return f"{user} ({(process / 'comm').read_text(errors='replace').strip()}, process {process.name})"
 
 
-def _is_uploading(uuid: str) -> bool:
-    """rclone keeps a written file in its cache until the server has it."""
-    for folder, _, names in os.walk(layout.BUCKET_CACHE / uuid / "vfsMeta"):
-        for name in names:
-            with contextlib.suppress(OSError):
-                if re.search(rb'"Dirty":\s*true', Path(folder, name).read_bytes()):
-                    return True
-    return False
-
-
 def find(mounts: list[dict[str, Any]]) -> dict[str, list[str]]:
     """For each mount's id, its users."""
     users: dict[str, dict[str, None]] = {mount["id"]: {} for mount in mounts}
@@ -71,6 +63,6 @@ def find(mounts: list[dict[str, Any]]) -> dict[str, list[str]]:
                 if re.search(re.escape(mount["path"].encode()) + rb"(?![\w-])", mentions):
                     users[mount["id"]][_describe(process, mentions)] = None
     for mount in mounts:
-        if _is_uploading(mount["uuid"]):
-            users[mount["id"]]["files that are still being uploaded"] = None
+        if any(bucket_uploads.Mount.of(mount).unsent()):
+            users[mount["id"]][UPLOADS] = None
     return {storage: list(found) for storage, found in users.items()}
