@@ -11,6 +11,7 @@ from tpi.node import mount_users, unsent_notes
 from tpi.node.unsent_notes import Notes
 from tpi.spec.descriptor import Descriptor
 
+MAY_LOSE = "TPI_LOSE_UPLOADS"  # Set to a cluster's UUID, this tells its guard that the user has agreed to that.
 WAIT = 20  # Seconds before a refusal, in which what a job has just written is sent.
 
 
