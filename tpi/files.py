@@ -1,18 +1,23 @@
-"""File operations that survive a crash. Also runs on the nodes."""
+"""File operations that survive a crash, and trees of any depth. Also runs on the nodes."""
 
 import contextlib
 import errno
 import fcntl
 import hashlib
+import itertools
 import json
 import os
-import shutil
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 CHUNK = 1 << 20
+_LONGEST_PATH = 4000  # Bytes. Linux takes 4,095.
+_AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_AS_PLACE = getattr(os, "O_PATH", os.O_RDONLY)
 _NOT_NAMES = frozenset(("", ".", ".."))
 # What using stored JSON raises if it is not JSON, or not of the shape that was written.
 DAMAGED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
@@ -91,8 +96,9 @@ def json_lines(path: Path, last_bytes: int | None = None) -> Iterator[Any]:
                 yield json.loads(line)
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def sync(path: str | Path) -> None:
+    with reachable(path) as short:
+        descriptor = os.open(short, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -102,7 +108,7 @@ def sync(path: Path) -> None:
 def hash_file(path: str | Path, on_read: Callable[[int], None] | None = None) -> tuple[int, str]:
     """The number of bytes read and their SHA-256."""
     digest, size = hashlib.sha256(), 0
-    with open(path, "rb", buffering=0) as file:
+    with reachable(path) as short, open(short, "rb", buffering=0) as file:
         while chunk := file.read(CHUNK):
             digest.update(chunk)
             size += len(chunk)
@@ -116,17 +122,148 @@ def is_inside(path: str) -> bool:
     return "\0" not in path and _NOT_NAMES.isdisjoint(path.split("/"))
 
 
+def parents(path: str) -> Iterator[str]:
+    """The folders of a relative path, innermost first, so that a caller can stop at one that it has seen."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+@contextlib.contextmanager
+def reachable(path: str | Path) -> Iterator[str]:
+    """A name for `path` that Linux takes, even if `path` is longer than PATH_MAX."""
+    rest, folder = os.fsencode(path), None
+    try:
+        while len(rest) > _LONGEST_PATH and (cut := rest.rfind(b"/", 0, _LONGEST_PATH)) > 0:
+            outer, folder, rest = folder, os.open(rest[:cut], _AS_FOLDER, dir_fd=folder), rest[cut + 1 :]
+            if outer is not None:
+                os.close(outer)
+        yield os.fspath(path) if folder is None else f"/proc/self/fd/{folder}/{os.fsdecode(rest)}"
+    finally:
+        if folder is not None:
+            os.close(folder)
+
+
+def lstat(path: str | Path) -> os.stat_result:
+    with reachable(path) as short:
+        return os.lstat(short)
+
+
+def readlink(path: str | Path) -> str:
+    with reachable(path) as short:
+        return os.readlink(short)
+
+
+def permit(path: str | Path, bits: int) -> None:
+    """Give the owner back a permission that a `chmod` took."""
+    with reachable(path) as short:
+        if not stat.S_ISLNK(mode := os.lstat(short).st_mode) and mode & bits != bits:
+            os.chmod(short, stat.S_IMODE(mode) | bits)
+
+
+def make_parents(root: str | Path, path: str, made: set[str]) -> None:
+    """The folders between `root`, which must exist, and `path`. Those in `made` exist, and it gains the others."""
+    for folder in reversed(list(itertools.takewhile(lambda parent: parent not in made, parents(path)))):
+        with reachable(f"{root}/{folder}") as short:
+            if not os.path.isdir(short):
+                os.mkdir(short)
+        made.add(folder)
+
+
+def walk(
+    root: str | Path,
+    on_error: Callable[[str, OSError], None] | None = None,
+    *,
+    enter: Callable[[str], bool] | None = None,
+    unlock: bool = False,
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything below `root` with its relative path, parents first, at any depth. It follows no symlink.
+
+    Ask an entry for its `stat` before taking the next. `enter` is asked about a folder after that was yielded.
+    A folder that cannot be listed goes to `on_error`. With `unlock`, one that its owner closed is opened again.
+    """
+    left = [""]
+    while left:
+        folder, inner = left.pop(), []
+        with contextlib.ExitStack() as stack:
+            try:
+                descriptor = _open_to_list(f"{root}/{folder}", unlock)
+                stack.callback(os.close, descriptor)
+                entries = sorted(os.scandir(descriptor), key=lambda entry: entry.name)
+            except OSError as error:
+                if on_error and error.errno != errno.ENOENT:
+                    on_error(folder, error)
+                continue
+            for entry in entries:
+                path = f"{folder}/{entry.name}" if folder else entry.name
+                yield path, entry
+                if entry.is_dir(follow_symlinks=False) and (not enter or enter(path)):
+                    inner.append(path)
+        left += reversed(inner)
+
+
+def _open_to_list(folder: str, unlock: bool) -> int:
+    with reachable(folder) as short:
+        try:
+            return os.open(f"{short}/.", _AS_FOLDER)  # The dot needs the right to search it too.
+        except PermissionError:
+            if not unlock or os.lstat(short).st_uid != os.geteuid():
+                raise
+        permit(short, stat.S_IRUSR | stat.S_IXUSR)
+        return os.open(short, _AS_FOLDER)
+
+
 def remove_tree(folder: Path) -> None:
-    """Remove a folder, even if its owner made parts of it read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if not folder.exists():
+    """Remove a folder of any depth, even if its owner closed parts of it. All goes that can, before an error is raised.
+
+    It holds one descriptor, follows no symlink, and climbs back only to the folder that it came from.
+    """
+    errors: list[OSError] = []
+
+    def attempt(action: Callable[..., T], *arguments: Any, **options: Any) -> T | None:
+        try:
+            return action(*arguments, **options)
+        except OSError as error:
+            if error.errno != errno.ENOENT and not errors:
+                errors.append(error)
+            return None
+
+    try:
+        here = os.open(folder.parent, _AS_PLACE)
+    except FileNotFoundError:
         return
-    folder.chmod(stat.S_IRWXU)
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
-                path.chmod(stat.S_IRWXU)
-    shutil.rmtree(folder)
+    levels = [(os.fstat(here), [folder.name])]  # For each folder on the way down, the folders still in it.
+    try:
+        while (names := levels[-1][1]) or len(levels) > 1:
+            if not names:
+                levels.pop()
+                inner, here = here, os.open("..", _AS_PLACE, dir_fd=here)
+                os.close(inner)
+                if not os.path.samestat(os.fstat(here), levels[-1][0]):
+                    raise OSError(errno.EBUSY, "A part of it was moved during its removal", str(folder))
+            elif (below := attempt(_open_to_empty, names[-1], here)) is not None:
+                os.close(here)
+                here = below
+                levels.append((os.fstat(here), []))
+                for entry in list(os.scandir(here)):
+                    if entry.is_dir(follow_symlinks=False):
+                        levels[-1][1].append(entry.name)
+                    else:
+                        attempt(os.unlink, entry.name, dir_fd=here)
+                continue
+            attempt(os.rmdir, levels[-1][1].pop(), dir_fd=here)
+    except FileNotFoundError:  # Another removal has got ahead of this one.
+        pass
+    finally:
+        os.close(here)
+    if errors:
+        raise OSError(errors[0].errno, f"{errors[0].strerror} ({errors[0].filename})", str(folder))
+
+
+def _open_to_empty(name: str, parent: int) -> int:
+    is_open = os.access(name, os.R_OK | os.W_OK | os.X_OK, dir_fd=parent, effective_ids=True)
+    if not is_open and stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+        os.chmod(name, stat.S_IRWXU, dir_fd=parent)
+    return os.open(name, _AS_FOLDER | os.O_NOFOLLOW, dir_fd=parent)
 
 
 @contextlib.contextmanager

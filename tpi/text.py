@@ -25,6 +25,11 @@ def some(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def path(name: str, longest: int = 120) -> str:
+    """Fit for a message, however long or odd it is."""
+    return printable(name if len(name) <= longest else f"{name[: longest // 2]}…{name[-longest // 2 :]}")
+
+
 def size(number: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if number < 1024:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.client import write_files
-from tpi.node import follow, outputs
+from tpi.node import finding, follow
 
 FILES = ["ckpt/a.pt", "ckpt/b.tmp", "run/ckpt/c.pt", "logs/x", "run/logs/y", "model_1.pth"]
 
@@ -19,17 +19,17 @@ FILES = ["ckpt/a.pt", "ckpt/b.tmp", "run/ckpt/c.pt", "logs/x", "run/logs/y", "mo
     ],
 )
 def test_patterns(tmp_path, wanted, files, unmatched):
-    found = outputs.find(write_files(tmp_path, dict.fromkeys(FILES, "")), wanted)
-    assert (found.files, found.unmatched) == (files, unmatched)
+    found = finding.find(write_files(tmp_path, dict.fromkeys(FILES, "")), wanted)
+    assert (list(found.files), found.unmatched) == (files, unmatched)
 
 
 def test_a_link_to_a_file_that_is_no_output_counts_as_the_file(tmp_path):
     write_files(tmp_path, {"runs/9.pt": ""})
     (tmp_path / "best.pt").symlink_to("runs/9.pt")
     (tmp_path / "loop").symlink_to("loop")
-    found = outputs.find(tmp_path, ["/best.pt", "loop"])
-    assert (found.files, found.links, len(found.warnings)) == (["best.pt"], {}, 1)
-    assert outputs.find(tmp_path, ["*.pt"]).links == {"best.pt": "runs/9.pt"}
+    found = finding.find(tmp_path, ["/best.pt", "loop"])
+    assert (list(found.files), found.links, list(found.left_out)) == (["best.pt"], {}, ["loop"])
+    assert finding.find(tmp_path, ["*.pt"]).links == {"best.pt": "runs/9.pt"}
 
 
 @given(st.text("a\n", max_size=30), st.integers(0, 8))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, remove_tree
-from tpi.node import layout, records, status, sweeps, uploads
+from tpi.files import locked, read_json, remove_tree, walk
+from tpi.node import layout, records, saving, status, sweeps, uploads
 from tpi.node.folders import Work
 from tpi.node.records import FINAL, Record
 from tpi.node.wire import Message
@@ -24,7 +24,7 @@ def collect(request: Message) -> Message:
     ended = [job for job in jobs if job["status"] in FINAL and (job["ended"] or "") <= (timestamp(before) or "")]
     try:
         with locked(cache.lock, wait=False):
-            freed = sum(map(_remove, _abandoned(cache))) + _unlisted(cache, before)
+            freed = sum(map(_remove_what_can_go, _abandoned(cache))) + _unlisted(cache, before)
     except BlockingIOError:
         raise TpiError("A push of yours is under way. Try again when it has ended.") from None
     freed += sum(_working_copies(Record.of(job["id"]), cache) for job in ended)
@@ -34,10 +34,21 @@ def collect(request: Message) -> Message:
 
 def _remove(path: Path) -> int:
     """Gives the bytes that this frees."""
-    files = [Path(parent, name) for parent, _, names in os.walk(path) for name in names] if path.is_dir() else [path]
-    size = sum(found.st_size for found in map(Path.lstat, files) if found.st_nlink == 1)
-    remove_tree(path) if path.is_dir() else path.unlink()
+    if not path.is_dir() or path.is_symlink():
+        found = path.lstat()
+        path.unlink()
+        return found.st_size if found.st_nlink == 1 else 0
+    files = (entry.stat() for _, entry in walk(path, unlock=True) if entry.is_file(follow_symlinks=False))
+    size = sum(found.st_size for found in files if found.st_nlink == 1)
+    remove_tree(path)
     return size
+
+
+def _remove_what_can_go(path: Path) -> int:
+    try:
+        return _remove(path)
+    except OSError:  # It has gone meanwhile, or holds what only root can remove.
+        return 0
 
 
 def _abandoned(cache: uploads.Cache) -> Iterator[Path]:
@@ -63,27 +74,31 @@ def _working_copies(record: Record, cache: uploads.Cache) -> int:
     """The pushed files that the job left as they were. The cache still has them."""
     done, freed = record.folder / "collected", 0
     with contextlib.suppress(FileNotFoundError):  # The job was deleted meanwhile.
-        if done.exists() or not read_json(record.outputs_file):  # Unsaved outputs are pulled from these folders.
+        if done.exists():
+            return 0
+        saving.drop_unpublished(record)
+        if not read_json(record.outputs_file):  # Unsaved outputs are pulled from these folders.
             return 0
         for work in Work.all(record):
             for path, size, digest in uploads.contents(record.manifest):
                 with contextlib.suppress(OSError):
                     file = work.folder.resolve() / path
-                    if file.resolve() == file and cache.has(size, digest) and work.is_as_pushed(path):
+                    if os.path.realpath(file) == str(file) and cache.has(size, digest) and work.is_as_pushed(path):
                         freed += _remove(file)
-            work.give_back()
+            with contextlib.suppress(PermissionError):
+                work.drop_borrowed()
         done.touch()
     return freed
 
 
 def _downloads(before: float) -> int:
     """pip's cache, which all of a user's jobs add to."""
-    freed = 0
-    for parent, _, names in os.walk(layout.HOMES / records.current_user() / ".cache/pip"):
-        for path in (Path(parent, name) for name in names):
-            with contextlib.suppress(OSError):
-                found = path.lstat()
-                freed += _remove(path) if max(found.st_atime, found.st_mtime) <= before else 0
+    freed, cache = 0, layout.HOMES / records.current_user() / ".cache/pip"
+    for path, entry in walk(cache):
+        with contextlib.suppress(OSError):
+            found = entry.stat(follow_symlinks=False)
+            if not entry.is_dir(follow_symlinks=False) and max(found.st_atime, found.st_mtime) <= before:
+                freed += _remove(cache / path)
     return freed
 
 

@@ -1,169 +1,91 @@
-"""Finding, saving and serving a job's outputs.
+"""Saving and serving a job's outputs, and whatever else it wrote.
 
-An entry is `{"path", "size", "sha256", "executable"}` for a file, and `{"path", "link"}` for a symlink to
-another output. Any other symlink to a file counts as that file. In a listing, a file is at `from`, or else at
-`path`, in the listing's `area`.
+An entry is `{"path", "size", "sha256", "executable", "mtime_ns"}` for a file, where earlier releases gave no time,
+and `{"path", "link"}` for a symlink. In a listing, a file is at `from`, or else at `path`, in the listing's `area`.
 """
 
 import contextlib
-import filecmp
+import errno
 import itertools
 import os
 import re
-import shutil
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from tpi import text
 from tpi.errors import TpiError
-from tpi.files import CHUNK, hash_file, is_inside, read_json, remove_tree, sync, write_json
-from tpi.node import patterns, sweeps, uploads
-from tpi.node.folders import Work
-from tpi.node.records import Record
+from tpi.files import CHUNK, is_inside, lstat, parents, permit, reachable, read_json, readlink
+from tpi.node import finding, folders, patterns, saving, sweeps, uploads
+from tpi.node.records import Attempt, Record
+from tpi.node.saving import withdraw as withdraw
 from tpi.node.wire import Message, Wire
 
 FORMAT = 1
+_MOST_WARNINGS = 10
+_MOST_NAMED = 5
+
+Entry = dict[str, Any]
+LeftOut = dict[str, OSError | str]
 
 
-class Found(NamedTuple):
-    files: list[str]
-    links: dict[str, str]
-    unmatched: list[str]
-    warnings: list[str]
-
-
-def find(work: Path, wanted: list[str], is_borrowed: Callable[[str], bool] = lambda _: False) -> Found:
-    """A matched folder brings all that is in it, except what a `!` pattern takes out again."""
-    rules = patterns.parse(wanted)
-    unmatched = [rule for rule in rules if not rule.negated]
-    found, links = Found([], {}, [], []), []
-    work = work.resolve()
-
-    def walk(prefix: str, parent_chosen: bool) -> Iterator[tuple[str, bool]]:
-        try:
-            entries = sorted(os.scandir(work / prefix), key=lambda entry: entry.name)
-        except FileNotFoundError:
-            return
-        except PermissionError:
-            if parent_chosen:
-                raise
-            return
-        for entry in entries:
-            path = prefix + entry.name
-            with contextlib.suppress(FileNotFoundError):
-                if is_borrowed(path):
-                    continue
-            try:
-                is_folder = entry.is_dir()
-            except OSError:  # A loop of symlinks.
-                is_folder = False
-            unmatched[:] = [rule for rule in unmatched if not rule.matches(os.fsencode(path), is_folder)]
-            rule = patterns.last_match(rules, path, is_folder)
-            chosen = not rule.negated if rule else parent_chosen
-            if entry.is_dir(follow_symlinks=False):
-                yield path + "/", chosen
-            elif chosen and entry.is_symlink():
-                links.append(path)
-            elif chosen and entry.is_file():
-                found.files.append(path)
-
-    left = [("", False)] if rules else []
-    while left:
-        left.extend(walk(*left.pop()))
-
-    saved = set(found.files) | {str(parent) for path in found.files for parent in Path(path).parents[:-1]}
-    for path in links:
-        target = os.path.realpath(work / path)
-        if os.path.relpath(target, work) in saved:
-            found.links[path] = os.path.relpath(target, (work / path).parent)
-        elif os.path.isfile(target):
-            found.files.append(path)
-        else:
-            found.warnings.append(f"Output {path} was not saved: it is a symlink to {os.readlink(work / path)}.")
-    found.files.sort()
-    found.unmatched.extend(rule.text for rule in unmatched)
-    return found
-
-
-def gather(record: Record, wanted: list[str]) -> tuple[dict[str, Path], Found]:
-    """Where each output is, of all workers. One whose name another has written to goes under `node-RANK/`."""
-    first, *others = Work.all(record)
-    whole = find(first.folder, wanted, first.is_borrowed)
-    sources = {path: first.folder / path for path in whole.files}
-    folders = {str(parent) for path in sources for parent in Path(path).parents}
-
-    def is_free(name: str) -> bool:
-        files = (name, *map(str, Path(name).parents))
-        return name not in folders and not any(file in sources or file in whole.links for file in files)
-
-    def name_for(path: str, work: Work) -> str | None:
-        if sources.get(path) == first.folder / path and first.is_as_pushed(path):
-            return path
-        if path in sources and filecmp.cmp(sources[path], work.folder / path, shallow=False):
-            return None
-        aside = (f"node-{work.rank}{'_' * tries}/{path}" for tries in itertools.count())
-        return next(filter(is_free, itertools.chain([path], aside)))
-
-    for work in others:
-        found = find(work.folder, wanted, work.is_borrowed)
-        whole.unmatched[:] = [pattern for pattern in whole.unmatched if pattern in found.unmatched]
-        whole.warnings.extend(warning for warning in found.warnings if warning not in whole.warnings)
-        for path in filter(work.owns, found.files):
-            with contextlib.suppress(FileNotFoundError):  # A running job has just removed it.
-                if name := name_for(path, work):
-                    sources[name] = work.folder / path
-                    folders.update(map(str, Path(name).parents))
-        for path, target in found.links.items():
-            aim = os.path.normpath(Path(path).parent / target)
-            if work.owns(path) and is_free(path) and (aim in sources or aim in folders):
-                whole.links[path] = target
-    return sources, whole
-
-
-def _entry(name: str, file: Path) -> dict[str, Any]:
-    if not os.access(file, os.R_OK):  # The job's own chmod must not keep its owner from the file.
-        file.chmod(file.stat().st_mode | stat.S_IRUSR)
-    size, digest = hash_file(file)
-    return {"path": name, "size": size, "sha256": digest, "executable": bool(file.stat().st_mode & stat.S_IXUSR)}
-
-
-def _link_entries(found: Found) -> list[dict[str, Any]]:
-    return [{"path": path, "link": target} for path, target in found.links.items()]
-
-
-def save(record: Record, wanted: list[str]) -> tuple[dict[str, Any], list[str]]:
+def save(attempt: Attempt | Record, wanted: list[str]) -> tuple[dict[str, Any], list[str]]:
     """Put the outputs on disk for good, with their checksums. Gives a summary and warnings."""
-    sources, found = gather(record, wanted)
-    remove_tree(record.outputs)
-    record.outputs.mkdir()
-    entries = []
-    for name, source in sources.items():
-        target = record.outputs / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # A hard link costs no space. A file with other names, though, could change under one of them.
-        if source.is_symlink() or source.stat().st_nlink > 1 or not _hard_link(source, target):
-            shutil.copy(source, target)
-        entries.append(_entry(name, target))
-        sync(target)
-    for folder, _, _ in os.walk(record.outputs):
-        sync(Path(folder))
-    listing = {"format": FORMAT, "entries": entries + _link_entries(found), "unmatched": found.unmatched}
-    write_json(record.outputs_file, listing)
-    summary = {
-        "files": len(entries),
-        "size": sum(entry["size"] for entry in entries),
-        "unmatched": found.unmatched,
-    }
-    return summary, found.warnings + [f"Output pattern '{pattern}' matched nothing." for pattern in found.unmatched]
+    if isinstance(attempt, Record):
+        withdraw(attempt)
+        attempt = attempt.attempts()[-1]
+    with saving.Staging(attempt) as staging:
+        found, entries = finding.gather(attempt.record, wanted, unlock=True), []
+        for why in found.left_out.values():
+            if isinstance(why, OSError) and why.errno not in saving.ODD:
+                raise why
+        for name, source in found.files.items():
+            try:
+                entries.append(staging.add(name, source))
+            except OSError as error:
+                if error.errno not in saving.ODD:
+                    raise
+                found.left_out[name] = error
+        warnings = _warnings(found.left_out, "Output {} was not saved: {}.")
+        links = [{"path": path, "link": target} for path, target in found.links.items()]
+        staging.publish(
+            {"format": FORMAT, "entries": entries + links, "unmatched": found.unmatched, "warnings": warnings}
+        )
+    summary = {"files": len(entries), "size": sum(entry["size"] for entry in entries), "unmatched": found.unmatched}
+    if not entries and (instead := summary_of_written(attempt.record)):
+        summary["written"] = instead
+    return summary, warnings + [f"Output pattern '{pattern}' matched nothing." for pattern in found.unmatched]
 
 
-def _hard_link(source: Path, target: Path) -> bool:
-    try:
-        os.link(source, target)
-    except OSError:
-        return False
-    return True
+def _warnings(left_out: LeftOut, form: str) -> list[str]:
+    warnings = [
+        form.format(text.path(path), why if isinstance(why, str) else why.strerror)
+        for path, why in itertools.islice(left_out.items(), _MOST_WARNINGS)
+    ]
+    if (more := len(left_out) - len(warnings)) > 0:
+        warnings.append(f"So it is with {more:,} more.")
+    return warnings
+
+
+def written(record: Record, on_error: folders.OnError | None = None) -> dict[str, Path]:
+    """Where each file or symlink is that a job, which has ended, wrote in its working folders, output or not."""
+    return {name: Path(place) for name, place in folders.written(record, on_error, unlock=True).items()}
+
+
+def _is_bytecode(path: str) -> bool:
+    return "/__pycache__/" in f"/{path}"
+
+
+def summary_of_written(record: Record) -> dict[str, Any] | None:
+    """How much a job that has ended wrote, and the largest files."""
+    sizes = {}
+    for name, place in folders.written(record, unlock=True).items():
+        with contextlib.suppress(OSError):
+            if not _is_bytecode(name) and stat.S_ISREG((found := lstat(place)).st_mode):
+                sizes[name] = found.st_size
+    largest = [text.path(name) for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_NAMED]]
+    return {"files": len(sizes), "size": sum(sizes.values()), "largest": largest} if sizes else None
 
 
 def chooser(paths: list[str]) -> tuple[Callable[[str], bool], set[str]]:
@@ -173,58 +95,113 @@ def chooser(paths: list[str]) -> tuple[Callable[[str], bool], set[str]]:
     """
     rules = {path: patterns.parse(["/" + path.lstrip("/")]) for path in paths if re.search(r"^/|[*?[]", path)}
     wanted, missing = set(paths), set(paths)
+    asked_folders = {"": False}
+
+    def is_named(name: str) -> bool:
+        matches = ({name} & wanted) | {asked for asked, rule in rules.items() if patterns.last_match(rule, name, True)}
+        missing.difference_update(matches)
+        return bool(matches)
 
     def asked_for(path: str) -> bool:
-        names = [path, *map(str, Path(path).parents[:-1])] if paths else []
-        matches = wanted.intersection(names) | {
-            asked for asked, rule in rules.items() if any(patterns.last_match(rule, name, True) for name in names)
-        }
-        missing.difference_update(matches)
-        return bool(matches) or not paths
+        for folder in reversed(list(itertools.takewhile(lambda name: name not in asked_folders, parents(path)))):
+            asked_folders[folder] = is_named(folder) or asked_folders[folder.rpartition("/")[0]]
+        return is_named(path) or asked_folders[path.rpartition("/")[0]]
 
-    return asked_for, missing
+    return asked_for if paths else lambda _: True, missing
 
 
-def listing(record: Record, paths: list[str]) -> Message:
-    """The saved outputs, or, while the job runs and after its node died, what the working folders have now."""
+def listing(record: Record, paths: list[str], *, everything: bool = False, has_ended: bool = True) -> Message:
+    """The saved outputs, or, while the job runs and after its node died, what the working folders have of them now.
+
+    A path that is no output is looked for in all that the job wrote. `everything` adds all of that.
+    """
     asked_for, missing = chooser(paths)
+    reader = _Reader(record, has_ended)
     if saved := read_json(record.outputs_file):
-        entries, unmatched = (
-            [entry for entry in saved["entries"] if asked_for(entry["path"])],
-            saved["unmatched"],
-        )
+        names = [entry["path"] for entry in saved["entries"]]
+        entries, unmatched = [entry for entry in saved["entries"] if asked_for(entry["path"])], saved["unmatched"]
     else:
-        sources, found = gather(record, record.job()["spec"]["outputs"])
-        entries, unmatched = (
-            [entry for entry in _link_entries(found) if asked_for(entry["path"])],
-            found.unmatched,
-        )
-        for path in filter(asked_for, sources):
-            with contextlib.suppress(FileNotFoundError):  # The job has just removed it.
-                entries.append(_entry(path, sources[path]) | {"from": str(sources[path].relative_to(record.folder))})
+        found = finding.gather(record, record.job()["spec"]["outputs"], unlock=has_ended)
+        names, unmatched = [*found.links, *found.files], found.unmatched
+        entries = [{"path": path, "link": target} for path, target in found.links.items() if asked_for(path)]
+        entries += reader.entries({path: place for path, place in found.files.items() if asked_for(path)})
+        reader.left_out |= {path: why for path, why in found.left_out.items() if asked_for(path)}
+
+    others: list[Entry] = []
+    if everything or missing:
+        also_asked_for, still_missing = chooser(paths if everything else sorted(missing))
+        places = _besides(names, folders.written(record, reader.note_folder, unlock=has_ended))
+        chosen = (name for name in places if also_asked_for(name) and (paths or not _is_bytecode(name)))
+        others = list(reader.entries({name: places[name] for name in chosen}))
+        missing &= still_missing
+    if saved and others:
+        entries = [entry if "link" in entry else entry | {"from": f"outputs/{entry['path']}"} for entry in entries]
+    warnings = saved.get("warnings", []) if saved and not paths else []
     return {
-        "area": "outputs" if saved else "record",
-        "entries": entries,
+        "area": "outputs" if saved and not others else "record",
+        "saved": bool(saved),
+        "all": everything,
+        "entries": entries + others,
         "unmatched": unmatched,
         "missing": sorted(missing),
+        "warnings": warnings + _warnings(reader.left_out, "Left out {}: {}."),
     }
 
 
+def _besides(outputs: list[str], places: dict[str, str]) -> dict[str, str]:
+    names = folders.Names()
+    for name in outputs:
+        names.add(name, "")
+    return {name: place for name, place in places.items() if names.is_free(name)}
+
+
+class _Reader:
+    """Makes entries of files where the job left them. Those of a running job keep their permissions."""
+
+    def __init__(self, record: Record, has_ended: bool) -> None:
+        self._record, self._has_ended = f"{record.folder}/", has_ended
+        self._in_a_working_folder = re.compile(rf"{re.escape(self._record)}work(?:-\d+)?/(.+)", re.S)
+        self.left_out: LeftOut = {}
+
+    def note_folder(self, path: str, error: OSError) -> None:
+        self.left_out[path or "."] = error
+
+    def entries(self, places: dict[str, str]) -> Iterator[Entry]:
+        for name, place in places.items():
+            try:
+                yield self._entry(name, place)
+            except FileNotFoundError:  # The job has just removed it.
+                continue
+            except OSError as error:
+                self.left_out[name] = error
+
+    def _entry(self, name: str, place: str) -> Entry:
+        if stat.S_ISLNK((found := lstat(place)).st_mode):
+            if match := self._in_a_working_folder.match(target := readlink(place)):
+                target = os.path.relpath(f"/{match[1]}", f"/{os.path.dirname(name)}")
+            return {"path": name, "link": target}
+        if self._has_ended and place.startswith(self._record) and found.st_uid == os.geteuid():
+            permit(place, stat.S_IRUSR)
+        return saving.file_entry(name, place) | {"from": place.removeprefix(self._record)}
+
+
 def fetch(request: Message, wire: Wire) -> None:
-    """Send bytes `offset` to `size` of each file of a listing. One that has shrunk or gone ends early."""
+    """Send bytes `offset` to `size` of each file of a listing. One that has shrunk, gone or been closed ends early."""
     record = sweeps.members(request["id"])[0]
     areas = {"outputs": record.outputs, "record": record.folder, "uploads": uploads.Cache(record.user).folder}
     folder = areas[request["area"]]
     for path, offset, size in request["files"]:
-        if not is_inside(path):
+        # An output that is not saved yet may be behind a symlink, anywhere that its owner can read.
+        if not is_inside(path.removeprefix("/") if request["area"] == "record" else path):
             raise TpiError(f"{path!r} is not an output of job {record.id}.")
         try:
-            with (folder / path).open("rb", buffering=0) as file:
+            with reachable(os.path.join(folder, path)) as short, open(short, "rb", buffering=0) as file:
                 file.seek(offset)
                 while offset < size and (data := file.read(min(CHUNK, size - offset))):
                     wire.send({"more": True}, data, flush=False)
                     offset += len(data)
-        except FileNotFoundError:
-            pass
+        except OSError as error:
+            if error.errno not in (*saving.ODD, errno.EISDIR):
+                raise
         wire.send({}, flush=False)
     wire.writer.flush()

@@ -57,7 +57,9 @@ def _usage(_: Message) -> Message:
 
 
 def _outputs(request: Message) -> Message:
-    return _info(request) | outputs.listing(Record.find(request["id"]), request["paths"])
+    job, record = _info(request)["job"], Record.find(request["id"])
+    everything, has_ended = bool(request.get("all")), job["status"] in FINAL
+    return {"job": job} | outputs.listing(record, request["paths"], everything=everything, has_ended=has_ended)
 
 
 def _tidy(_: Message) -> Message:

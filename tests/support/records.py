@@ -1,0 +1,83 @@
+"""A job's record in a folder, with no cluster, for tests of what `tpi-node` does with its files."""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from tests.support.client import write_files
+from tpi.files import remove_tree
+from tpi.node import outputs, uploads
+from tpi.node.folders import Work
+from tpi.node.records import Attempt, Record
+from tpi.node.wire import Wire
+
+NOBODY = 65_534
+
+
+@contextlib.contextmanager
+def unprivileged():
+    """A folder, and a user whom permissions bind, even if the tests run as root."""
+    folder, user = Path(tempfile.mkdtemp()).resolve(), os.geteuid()
+    try:
+        if user == 0:
+            os.chown(folder, NOBODY, -1)
+            os.seteuid(NOBODY)
+        yield folder
+    finally:
+        os.seteuid(user)
+        remove_tree(folder)
+
+
+def new_record(folder, pushed, wanted=(), workers=1, volumes=()):
+    """`layout.UPLOADS` must be a folder of the test's."""
+    record, lines = Record(folder / "ada/j-000000000000"), []
+    for name, content in pushed.items():
+        digest = hashlib.sha256(content.encode()).hexdigest()
+        write_files(uploads.Cache("ada").folder, {f"{digest[:2]}/{digest}": content})
+        lines.append(json.dumps([name, "f", len(content), digest]) + "\n")
+    job = {"format": 1, "spec": {"outputs": list(wanted)}, "plan": {"volumes": list(volumes)}}
+    write_files(record.folder, {"manifest.jsonl": "".join(lines), "job.json": json.dumps(job)})
+    for rank in range(workers):
+        Work(record, rank).check_out()
+    return record
+
+
+def begin(record, number=1):
+    """An attempt, as its coordinator begins it."""
+    (attempt := Attempt(record, number)).workers.mkdir(parents=True)
+    outputs.withdraw(record)
+    return attempt
+
+
+def dig(folder, levels, name="d", every_level=False):
+    """Nested folders with a file at the bottom. Gives that file's relative path."""
+    here = os.open(folder, os.O_RDONLY)
+    for level in range(levels):
+        os.mkdir(name, dir_fd=here)
+        outer, here = here, os.open(name, os.O_RDONLY, dir_fd=here)
+        os.close(outer)
+        if every_level or level == levels - 1:
+            with open(os.open("f", os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=here), "w") as file:
+                file.write("deep")
+    os.close(here)
+    return f"{name}/" * levels + "f"
+
+
+def served(record, monkeypatch, paths=(), **options):
+    """What a pull would get: the text of each file, checked against its checksum, and `-> TARGET` for each link."""
+    monkeypatch.setattr(outputs.sweeps, "members", lambda _: [record])
+    listing, stream = outputs.listing(record, list(paths), **options), io.BytesIO()
+    files = [entry for entry in listing["entries"] if "link" not in entry]
+    ranges = [[entry.get("from", entry["path"]), 0, entry["size"]] for entry in files]
+    outputs.fetch({"id": record.id, "area": listing["area"], "files": ranges}, Wire(stream, stream))
+    stream.seek(0)
+    got = {entry["path"]: f"-> {entry['link']}" for entry in listing["entries"] if "link" in entry}
+    for entry in files:
+        data = b"".join(iter(lambda: Wire(stream, stream).receive()[1], b""))
+        assert hashlib.sha256(data).hexdigest() == entry["sha256"], entry["path"]
+        got[entry["path"]] = data.decode()
+    return got
