@@ -3,19 +3,21 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import hashlib
 import itertools
 import json
 import os
 import stat
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 CHUNK = 1 << 20
-_LONGEST_PATH = 4000  # Bytes. Linux takes 4,095.
+_LONGEST_PATH, _LONGEST_ANYWHERE = 4000, 1000  # Bytes. Linux takes 4,095, and macOS 1,023.
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _AS_PLACE = getattr(os, "O_PATH", os.O_RDONLY)
 _NOT_NAMES = frozenset(("", ".", ".."))
@@ -108,13 +110,27 @@ def sync(path: str | Path) -> None:
 def hash_file(path: str | Path, on_read: Callable[[int], None] | None = None) -> tuple[int, str]:
     """The number of bytes read and their SHA-256."""
     digest, size = hashlib.sha256(), 0
-    with reachable(path) as short, open(short, "rb", buffering=0) as file:
+    with (
+        approached(path) as (folder, name),
+        open(name, "rb", buffering=0, opener=functools.partial(os.open, dir_fd=folder)) as file,
+    ):
         while chunk := file.read(CHUNK):
             digest.update(chunk)
             size += len(chunk)
             if on_read:
                 on_read(len(chunk))
     return size, digest.hexdigest()
+
+
+def up_to_now(mtimes: Sequence[int], *, renew: bool = False) -> list[int]:
+    """Modification times from another clock. Those in the future, or with `renew` all, become now, in their order.
+
+    To `make`, a file from the future is newer than a source that is yet to be edited.
+    """
+    now = time.time_ns()
+    moved = sorted({mtime for mtime in mtimes if renew or mtime > now})
+    new = {mtime: now + 1000 * rank for rank, mtime in enumerate(moved, 1)}
+    return [new.get(mtime, mtime) for mtime in mtimes]
 
 
 def is_inside(path: str) -> bool:
@@ -129,28 +145,35 @@ def parents(path: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def reachable(path: str | Path) -> Iterator[str]:
-    """A name for `path` that Linux takes, even if `path` is longer than PATH_MAX."""
+def approached(path: str | Path, longest: int = _LONGEST_ANYWHERE) -> Iterator[tuple[int | None, str]]:
+    """A `dir_fd` and a short name for `path`, which may be longer than PATH_MAX."""
     rest, folder = os.fsencode(path), None
     try:
-        while len(rest) > _LONGEST_PATH and (cut := rest.rfind(b"/", 0, _LONGEST_PATH)) > 0:
+        while len(rest) > longest and (cut := rest.rfind(b"/", 0, longest)) > 0:
             outer, folder, rest = folder, os.open(rest[:cut], _AS_FOLDER, dir_fd=folder), rest[cut + 1 :]
             if outer is not None:
                 os.close(outer)
-        yield os.fspath(path) if folder is None else f"/proc/self/fd/{folder}/{os.fsdecode(rest)}"
+        yield folder, os.fsdecode(rest)
     finally:
         if folder is not None:
             os.close(folder)
 
 
+@contextlib.contextmanager
+def reachable(path: str | Path) -> Iterator[str]:
+    """A name for `path` that Linux takes, even if `path` is longer than PATH_MAX."""
+    with approached(path, _LONGEST_PATH) as (folder, rest):
+        yield os.fspath(path) if folder is None else f"/proc/self/fd/{folder}/{rest}"
+
+
 def lstat(path: str | Path) -> os.stat_result:
-    with reachable(path) as short:
-        return os.lstat(short)
+    with approached(path) as (folder, name):
+        return os.lstat(name, dir_fd=folder)
 
 
 def readlink(path: str | Path) -> str:
-    with reachable(path) as short:
-        return os.readlink(short)
+    with approached(path) as (folder, name):
+        return os.readlink(name, dir_fd=folder)
 
 
 def permit(path: str | Path, bits: int) -> None:

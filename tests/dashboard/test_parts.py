@@ -51,6 +51,12 @@ def test_an_upload_is_whole_or_absent_and_within_the_limits(draft, monkeypatch):
         draft.write("c", b"")
 
 
+def test_an_upload_keeps_the_time_that_the_browser_gives(draft):
+    with draft.adding("main.c", 1, 1_700_000_000_123) as file:
+        file.write(b"x")
+    assert (draft.folder / "main.c").stat().st_mtime_ns == 1_700_000_000_123_000_000
+
+
 def test_a_draft_outlives_its_page_while_it_is_pushed(draft):
     with draft.held():
         draft.discard()

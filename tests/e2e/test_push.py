@@ -37,6 +37,20 @@ def test_a_queued_job_runs_the_code_as_it_was_pushed(tpi, project, full_cluster)
     assert tpi("job", "listen", tpi.push(project, ["cat edited.txt"])).out == "first\n"
 
 
+def test_make_rebuilds_what_is_older_than_its_source_and_nothing_else(tpi, project):
+    makefile = "all: z-program a-current\nz-program: main.src\n\tcp $< $@\na-current: main.src\n\tfalse\n"
+    write_files(project, {"Makefile": makefile, "z-program": "old\n", "main.src": "new\n", "a-current": ""})
+    for seconds, name in enumerate(["z-program", "main.src", "a-current"]):
+        os.utime(project / name, ns=(0, 1_700_000_000_123_456_789 + seconds * 10**9))
+    job = tpi.push(project, ["make -s", "cat z-program", "stat -c %.9Y main.src"], gpus=0)
+    assert tpi("job", "listen", job).out == "new\n1700000001.123456789\n"
+
+    (project / "z-program").touch()
+    later = tpi.push(project, ["make -s", "cat z-program", "stat -c %.9Y main.src"], gpus=0)
+    assert tpi("job", "listen", later).out.startswith("old\n")
+    assert tpi.json("job", "diff", job, later)["files"] == []
+
+
 def test_a_push_sends_only_what_the_cluster_lacks(tpi, project):
     data = random.Random(1).randbytes(3_000_000)
     write_files(project, {"a.bin": data, "copy/of/a.bin": data, "code.py": f"# {project}\n"})

@@ -16,6 +16,7 @@ from tpi.node.records import Attempt, Record
 from tpi.node.wire import Wire
 
 NOBODY = 65_534
+PUSHED_AT = 1_700_000_000_123_456_789
 
 
 @contextlib.contextmanager
@@ -38,7 +39,7 @@ def new_record(folder, pushed, wanted=(), workers=1, volumes=()):
     for name, content in pushed.items():
         digest = hashlib.sha256(content.encode()).hexdigest()
         write_files(uploads.Cache("ada").folder, {f"{digest[:2]}/{digest}": content})
-        lines.append(json.dumps([name, "f", len(content), digest]) + "\n")
+        lines.append(json.dumps([name, "f", len(content), digest, PUSHED_AT]) + "\n")
     job = {"format": 1, "spec": {"outputs": list(wanted)}, "plan": {"volumes": list(volumes)}}
     write_files(record.folder, {"manifest.jsonl": "".join(lines), "job.json": json.dumps(job)})
     for rank in range(workers):

@@ -81,7 +81,7 @@ class Draft:
             raise BadInput(TOO_MUCH)
 
     @contextlib.contextmanager
-    def adding(self, path: str, size: int) -> Iterator[IO[bytes]]:
+    def adding(self, path: str, size: int, modified_ms: int | None = None) -> Iterator[IO[bytes]]:
         """The file appears only if it is whole. One that starts with #! can be run, since a browser tells no modes."""
         self.require_room(check_path(path), size)
         self._arriving += size
@@ -92,6 +92,8 @@ class Draft:
                     raise BadInput(f"{path} did not arrive whole. Upload it again.")
                 file.seek(0)
                 os.chmod(file.name, 0o755 if file.read(2) == b"#!" else 0o644)
+                if modified_ms is not None:
+                    os.utime(file.name, ns=(modified_ms * 1_000_000,) * 2)
                 place(Path(file.name), self.folder, path)
                 self.sizes[path] = size
         finally:

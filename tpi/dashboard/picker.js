@@ -26,7 +26,8 @@ export default {
         if (size > this.mostBytes || files.length > this.mostFiles) throw new Error(this.tooMuch);
         for (const [number, [path, file]] of files.entries()) {
           this.doing = `Uploading ${number + 1} of ${files.length}…`;
-          const reply = await fetch(`${this.url}?${new URLSearchParams({ path })}`, { method: "PUT", body: file });
+          const query = new URLSearchParams({ path, modified: Math.max(0, Math.floor(file.lastModified)) });
+          const reply = await fetch(`${this.url}?${query}`, { method: "PUT", body: file });
           if (!reply.ok) throw new Error(await reply.text());
         }
       } catch (failure) {

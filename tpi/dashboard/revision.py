@@ -1,11 +1,13 @@
 """A job's files with changes laid over them. The job itself never changes: they make a new one."""
 
 import contextlib
+import os
 
 from tpi import text
 from tpi.clusters import known
 from tpi.dashboard import drafts, review
 from tpi.errors import BadInput
+from tpi.files import up_to_now
 from tpi.jobs import history, project, pull, stream
 from tpi.jobs.report import Reporter
 from tpi.jobs.target import Entry
@@ -67,8 +69,11 @@ class Revision:
         pull.pull(self._job, to=folder, source=True, reporter=warnings)
         for path in self.removed:
             drafts.remove(folder, path)
-        for path in self.draft.sizes:
+        # Even an old file is a change here, which `make` has to notice.
+        mtimes = up_to_now([(self.draft.folder / path).stat().st_mtime_ns for path in self.draft.sizes], renew=True)
+        for path, mtime in zip(self.draft.sizes, mtimes, strict=True):
             drafts.place(self.draft.folder / path, folder, path)
+            os.utime(folder / path, ns=(mtime, mtime))
         if len(files := project.job_files(self.draft.folder)) > 1:
             raise BadInput(f"Several job files have changed: {text.some(file.name for file in files)}. Change one.")
         spec = self.draft.job_in(files[0]) if files else history.spec_of(self._job).overridden({"after": []})

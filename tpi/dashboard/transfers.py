@@ -16,10 +16,12 @@ from tpi.dashboard.lines import safe
 from tpi.errors import BadInput, NotFound, NotYours, TpiError
 from tpi.jobs import listen, stream
 from tpi.node.records import check_job_id
+from tpi.text import LAST_TIME
 
 router = APIRouter()
 
 _STATUSES: dict[type, int] = {BadInput: 400, NotYours: 403, NotFound: 404}
+_Milliseconds = Annotated[int | None, Query(ge=0, lt=1000 * LAST_TIME)]
 
 
 def address(job: str, part: str, path: str | None = None, **more: object) -> str:
@@ -40,14 +42,14 @@ def _attachment(name: str, chunks: Iterator[bytes], size: int | None = None) -> 
 
 
 @router.put("/upload/{draft}")
-async def upload(draft: str, path: str, request: Request) -> Response:
+async def upload(draft: str, path: str, request: Request, modified: _Milliseconds = None) -> Response:
     try:
         if (
             not (length := request.headers.get("content-length", "")).isdecimal()
             or "transfer-encoding" in request.headers
         ):
             raise BadInput("An upload must say its length.")
-        with drafts.find(draft).adding(path, int(length)) as file:
+        with drafts.find(draft).adding(path, int(length), modified) as file:
             async for data in request.stream():
                 file.write(data)
     except (TpiError, OSError, ClientDisconnect) as error:

@@ -41,8 +41,8 @@ def diff(first: str, second: str) -> dict[str, Any]:
 
 
 def _identity(entry: Entry | None) -> Entry | None:
-    """Less where it is kept."""
-    return entry and entry | {"from": None}
+    """Less where it is kept, and when it was written."""
+    return entry and entry | {"from": None, "mtime_ns": None}
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -126,11 +126,12 @@ class _Push:
 
         walk = Walk(self.root, self.order.spec.ignore, self.order.spec.gitignore)
         self.reporter.begin("Reading changed files", None)
-        snapshot.write_manifest(walk, manifest, on_hashed)
+        heading = {"mtimes": snapshot.write_manifest(walk, manifest, on_hashed)}
         self.reporter.end()
         manifest.seek(0)
-        while data := manifest.read(CHUNK):  # Ahead of the answer, which saves a round trip.
-            session.send({}, data, flush=False)
+        while data := manifest.read(CHUNK) + manifest.readline():  # Ahead of the answer, which saves a round trip.
+            session.send(heading, data, flush=False)
+            heading = {}
         session.send({})
         accepted = accepted or session.receive()[0]
         for warning in walk.warnings():

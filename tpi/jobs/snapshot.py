@@ -1,6 +1,6 @@
 """A project's manifest: each file's SHA-256, worked out again only for files that have changed.
 
-The manifest and the index of known hashes are streamed from and to disk, so memory does not grow with them.
+The manifest and the index of known hashes are streamed from and to disk, so memory holds only each entry's time.
 """
 
 import contextlib
@@ -55,8 +55,9 @@ class _Index:
             return True
 
 
-def write_manifest(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None]) -> None:
-    path, settled = index_file(walk.root), time.time_ns() - _SETTLED_NS
+def write_manifest(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None]) -> list[int]:
+    """Gives the modification time of each entry."""
+    path, settled, mtimes = index_file(walk.root), time.time_ns() - _SETTLED_NS, []
     with contextlib.ExitStack() as stack:
         index = _Index(stack.enter_context(path.open(errors="replace")) if path.exists() else iter(()))
         draft = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=path.parent))) / "index"
@@ -79,8 +80,10 @@ def write_manifest(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], N
             else:
                 kind = [uploads.FOLDER] if stat.S_ISDIR(found.st_mode) else [uploads.LINK, walk.link_target(name)]
                 manifest.write(json.dumps([name, *kind]).encode() + b"\n")
+            mtimes.append(found.st_mtime_ns)
         new_index.close()
         draft.replace(path)
+    return mtimes
 
 
 def _start(name: str, found: os.stat_result, size: int) -> str:

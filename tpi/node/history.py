@@ -24,7 +24,8 @@ def listing(record: Record, paths: list[str]) -> Message:
     asked_for, missing = outputs.chooser(paths)
     entries: list[dict[str, Any]] = []
     folders = []
-    for path, kind, *detail in uploads.read_manifest(record.manifest):
+    for pushed in uploads.read_manifest(record.manifest):
+        path, kind, *detail = pushed
         if not asked_for(path):
             continue
         if kind == uploads.FOLDER:
@@ -32,9 +33,9 @@ def listing(record: Record, paths: list[str]) -> Message:
         elif kind == uploads.LINK:
             entries.append({"path": path, "link": detail[0]})
         else:
-            size, digest = detail
+            size, digest = detail[:2]
             entry = {"path": path, "size": size, "sha256": digest, "executable": kind == uploads.PROGRAM}
-            entries.append(entry | {"from": f"{digest[:2]}/{digest}"})
+            entries.append(entry | {"from": f"{digest[:2]}/{digest}", "mtime_ns": uploads.mtime_of(pushed)})
     return {"area": "uploads", "entries": entries, "folders": folders, "unmatched": [], "missing": sorted(missing)}
 
 

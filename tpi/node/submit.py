@@ -90,15 +90,13 @@ def _snapshot(
     if earlier := request.get("rerun_of"):
         shutil.copyfile(sweeps.members(earlier)[0].manifest, manifest)
     else:
-        with manifest.open("wb") as file:
-            while data := wire.receive()[1]:
-                file.write(data)
+        uploads.receive_manifest(wire, manifest)
     lacking = list(cache.lacking(manifest))
     upload = {"files": len(lacking), "size": sum(size for _, size, _ in lacking)}
     if earlier and lacking:
         raise TpiError(f"The snapshot of {earlier} has lost {text.count(len(lacking), 'file')}. Push its folder again.")
     if plan:
-        _check(manifest, upload["size"], plan)
+        _check(manifest, upload["size"], plan, request["spec"]["framework"])
     if not earlier:
         wire.send(upload, _bitmap([number for number, _, _ in lacking]))
         changed = [number for number, size, digest in lacking if not cache.receive(wire, size, digest, manifest.parent)]
@@ -109,7 +107,7 @@ def _snapshot(
     return upload
 
 
-def _check(manifest: Path, upload: int, plan: Message) -> None:
+def _check(manifest: Path, upload: int, plan: Message, framework: str) -> None:
     image, size = plan["image"] or "", 0
     has_image = not references.is_archive(image) or image.startswith("/")
     for entry in uploads.read_manifest(manifest):
@@ -117,7 +115,9 @@ def _check(manifest: Path, upload: int, plan: Message) -> None:
         has_image = has_image or entry[0] == image
     if not has_image:
         raise BadInput(f"image: {image} is not among the project's files. Is it left out by `ignore`?")
-    needed, free = upload + size * plan["nodes"][0] + _SPARE, shutil.disk_usage(manifest).free
+    # Ranks that cooperate have one folder, and one tar file from which the other nodes prepare.
+    copies = plan["nodes"][0] if framework in ("simple", "deployment") else min(plan["nodes"][0], 2)
+    needed, free = upload + size * copies + _SPARE, shutil.disk_usage(manifest).free
     if needed > free:
         raise TpiError(f"The job needs {text.size(needed)} on the cluster, which has {text.size(free)}. {MAKE_ROOM}")
 

@@ -2,26 +2,46 @@
 
 A manifest has a line of JSON for each entry, parents first:
 `[path, "d"]`, `[path, "l", target]`, and `[path, "f" or "x", size, sha256]`, where "x" is executable.
+Each ends with its modification time in nanoseconds, unless an earlier release pushed it.
 """
 
 import hashlib
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import DAMAGED, is_inside, locked, remove_tree
+from tpi.files import DAMAGED, is_inside, locked, remove_tree, up_to_now
 from tpi.node import layout
 from tpi.node.wire import Wire
 
 FOLDER, LINK, FILE, PROGRAM = "d", "l", "f", "x"
 
+_WITHOUT_TIME = {FOLDER: 2, LINK: 3, FILE: 4, PROGRAM: 4}  # The length of an entry.
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _AT_ONCE = 1 << 16  # Bytes of a manifest.
+
+
+def receive_manifest(wire: Wire, path: Path) -> None:
+    """The times come apart from the lines, with the first of those, so a cluster that knows none can pass over them."""
+    message, data = wire.receive()
+    mtimes = iter(up_to_now(message["mtimes"])) if "mtimes" in message else None
+    with path.open("wb") as file:
+        while data:
+            if mtimes:
+                lines = zip(data.splitlines(), mtimes, strict=False)
+                data = b"".join(b"%b, %d]\n" % (line[:-1], mtime) for line, mtime in lines)
+            file.write(data)
+            data = wire.receive()[1]
+
+
+def mtime_of(entry: list[Any]) -> int | None:
+    return int(entry[-1]) if len(entry) > _WITHOUT_TIME[entry[1]] else None
 
 
 def read_manifest(path: Path) -> Iterator[list[Any]]:
@@ -109,21 +129,26 @@ class Cache:
         partial = target.with_name(target.name + ".partial")
         remove_tree(partial)
         partial.mkdir()
-        links = []
-        for path, kind, *detail in read_manifest(manifest):
-            destination = f"{partial}/{path}"
+        folders, links, now = [], [], time.time_ns()
+        for entry in read_manifest(manifest):
+            path, kind, mtime = entry[0], entry[1], mtime_of(entry)
+            destination, times = f"{partial}/{path}", (now, now if mtime is None else mtime)
             if kind == FOLDER:
                 os.mkdir(destination)
+                folders.append((destination, times))
             elif kind == LINK:
-                links.append((detail[0], destination))
-            elif not _copy(self.path(detail[1]), destination, detail[0], 0o755 if kind == PROGRAM else 0o644):
+                links.append((entry[2], destination, times))
+            elif not _copy(self.path(entry[3]), destination, entry[2], 0o755 if kind == PROGRAM else 0o644, times):
                 raise TpiError(f"the cluster's copy of {path} is missing or damaged. Push again")
-        for link in links:  # Last, so that nothing is written through one.
-            os.symlink(*link)
+        for says, destination, times in links:  # After the files, so that nothing is written through one.
+            os.symlink(says, destination)
+            os.utime(destination, ns=times, follow_symlinks=False)
+        for destination, times in folders:
+            os.utime(destination, ns=times)
         partial.rename(target)
 
 
-def _copy(source: str, destination: str, size: int, mode: int) -> bool:
+def _copy(source: str, destination: str, size: int, mode: int, times: tuple[int, int]) -> bool:
     try:
         reader = os.open(source, os.O_RDONLY)
     except FileNotFoundError:
@@ -132,6 +157,7 @@ def _copy(source: str, destination: str, size: int, mode: int) -> bool:
     try:
         while size and (sent := os.sendfile(writer, reader, None, min(size, 1 << 30))):
             size -= sent
+        os.utime(writer, ns=times)
         return size == 0
     finally:
         os.close(reader)
