@@ -2,6 +2,7 @@ import hashlib
 import os
 
 from tests.support.client import Client, until, write_files
+from tpi.files import hash_file, remove_tree
 
 
 def test_pull_lands_in_the_folder_pushed_from_and_overwrites_nothing(tpi, project, tmp_path):
@@ -56,6 +57,50 @@ def test_symlinks_lead_neither_out_of_the_target_nor_to_lost_data(tpi, project, 
     assert (project / "out/far").read_text() == "local\n"
 
 
+def test_what_was_no_output_is_named_and_can_be_pulled(tpi, project):
+    write_files(project, {"train.py": "pushed"})
+    commands = ["mkdir checkpoints; echo weights > checkpoints/model.pt; echo 1 > .log; ln -s /bin/sh shell"]
+    job = tpi.push(project, commands, outputs=["checkpoint/"], gpus=0)
+    wrote = "2 files (10 B): checkpoints/model.pt, .log"
+    assert f"It wrote, and did not save, {wrote}. `tpi job pull {job} --all`" in tpi("job", "wait", job).err
+    assert tpi.info(job)["written"] == {"files": 2, "size": 10, "largest": ["checkpoints/model.pt", ".log"]}
+    assert wrote in tpi("job", "pull", job).err
+
+    tpi("job", "gc", "--all")
+    assert tpi("job", "pull", job, "checkpoints").out == "checkpoints/model.pt\n"
+    everything = tpi("job", "pull", job, "--all", "--to", project / "all")
+    assert everything.out.split() == [".log", "checkpoints/model.pt"]
+    assert "Left out shell, a symlink to /bin/sh." in everything.err
+    assert (project / "all/checkpoints/model.pt").read_text() == "weights\n"
+
+
+def test_odd_entries_cost_no_output_and_break_neither_delete_nor_gc(tpi, project):
+    dig = "import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nopen('f', 'w').write('deep')"
+    commands = [
+        "mkdir -p out/locked out/empty; cd out; echo weights > model.pt; echo x > locked/f; chmod 000 locked",
+        f'mkfifo pipe; python -c "{dig}"; sudo install -d -m 700 roots/inner; sudo chmod 700 roots',
+    ]
+    job = tpi.push(project, commands, outputs="out/", gpus=0)
+    ended = tpi.finish(job)
+    assert ended["status"] == "Completed"
+    assert [warning.split()[1] for warning in ended["warnings"]] == ["out/pipe", "out/roots"]
+    try:
+        pulled, deepest = tpi.json("job", "pull", job), f"out/{'d/' * 2500}f"
+        assert (pulled["files"], pulled["warnings"]) == ([deepest, "out/locked/f", "out/model.pt"], ended["warnings"])
+        assert hash_file(project / deepest) == (4, hashlib.sha256(b"deep").hexdigest())
+        assert (project / "out/empty").is_dir()
+    finally:
+        remove_tree(project / "out")
+
+    trash = f"/var/lib/tpi/jobs/tpi/.deleted-{job}"
+    assert f"stays in {trash}" in tpi("job", "delete", job, "--no-input").err
+    tpi("job", "gc", "--all")
+    assert tpi.ssh("main", f"cd {trash}; sudo find . -mindepth 3; sudo rm -r {trash}").split() == [
+        "./work/out/roots",
+        "./work/out/roots/inner",
+    ]
+
+
 def test_an_interrupted_pull_resumes_and_leaves_no_partial_file(tpi, project):
     job = tpi.push(project, ["head -c 600M /dev/urandom > big", "sha256sum big"], outputs="big")
     digest = tpi("job", "listen", job).out.split()[0]
@@ -79,7 +124,7 @@ def test_an_interrupted_pull_resumes_and_leaves_no_partial_file(tpi, project):
 def test_an_output_damaged_on_the_cluster_is_not_handed_over(tpi, project):
     job = tpi.push(project, ["echo good > a; echo good > b"], outputs=["a", "b"])
     tpi("job", "wait", job)
-    tpi.ssh("main", f"echo evil > /var/lib/tpi/jobs/tpi/{job}/outputs/a")
+    tpi.ssh("main", f"cd /var/lib/tpi/jobs/tpi/{job}/outputs && chmod u+w a && echo evil > a")
     assert "do not match their checksums: a" in tpi("job", "pull", job, status=1).err
     assert sorted(os.listdir(project)) == ["b", "job.toml"]
 

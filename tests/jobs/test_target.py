@@ -54,6 +54,20 @@ def test_force_never_swaps_a_folder_and_a_file(tmp_path, existing, wanted):
         plan(write_files(tmp_path, {existing: "mine"}), [file(wanted)])
 
 
+def test_a_link_that_is_replaced_is_not_trusted_for_where_it_led(tmp_path):
+    root = write_files(tmp_path, {"root/real/keep": "", "root/deep/keep": "", "outside/keep": ""}) / "root"
+    for name, leads_to in {"alias": "real", "deep/top": "..", "far": "../outside"}.items():
+        (root / name).symlink_to(leads_to)
+    links = [{"path": "deep/top/alias", "link": "far"}, {"path": "alias/x", "link": "keep"}]
+    target = Target(root)
+    with target.opened():
+        assert target.to_fetch(links, force=True) == links
+        target.land(links[0], force=True)
+        with pytest.raises(TpiError, match="leads out of"):
+            target.land(links[1], force=True)
+    assert os.listdir(tmp_path / "outside") == ["keep"]
+
+
 def test_force_replaces_a_symlink_and_not_what_it_points_to(tmp_path):
     write_files(tmp_path, {"outside": "mine", "root/other": ""})
     (tmp_path / "root/a").symlink_to(tmp_path / "outside")

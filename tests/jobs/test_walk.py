@@ -9,6 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.client import git, write_files
+from tests.support.records import dig
+from tpi.files import remove_tree
 from tpi.jobs.walk import Walk
 from tpi.node import patterns
 
@@ -108,6 +110,13 @@ def test_warnings(tmp_path, name, ignore, warning):
     walk = Walk(write_files(tmp_path, {name: ""}), [ignore])
     list(walk)
     assert [warning in found for found in walk.warnings()] == [True] if warning else walk.warnings() == []
+
+
+def test_a_project_may_be_as_deep_as_what_a_pull_put_there(tmp_path):
+    try:
+        assert {dig(tmp_path, 1200)} == kept(Walk(tmp_path, []))
+    finally:
+        remove_tree(tmp_path / "d")
 
 
 def test_a_pipe_is_left_out_rather_than_read(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from tests.support.client import write_files
 from tests.support.records import dig, new_record, served, unprivileged
 from tpi.files import hash_file, remove_tree
-from tpi.node import folders, layout, outputs
+from tpi.node import folders, layout
 from tpi.node.folders import Work
 
 PUSHED = {"ckpt": "pushed", "shard-1": "pushed", "old": "pushed"}
@@ -48,7 +48,7 @@ def test_what_a_worker_wrote_goes_before_what_was_pushed(record, monkeypatch):
     (record.work / "old").unlink()
     expected = {"ckpt": "pushed", "shard-1": "fresh!", "sub/new": "1"}
     assert served(record, monkeypatch) == expected
-    assert outputs.written(record) == {name: record.work_of(1) / name for name in ("shard-1", "sub/new")}
+    assert folders.written(record) == {name: f"{record.work_of(1)}/{name}" for name in ("shard-1", "sub/new")}
     folders.move_to_first(record)
     assert seen(record) == served(record, monkeypatch) == expected
 
@@ -67,7 +67,7 @@ def test_different_files_of_one_name_are_all_kept(record, monkeypatch):
         write_files(record.work_of(rank), {"out/result": result})
     folders.move_to_first(record)
     assert served(record, monkeypatch) == PUSHED | {"out/result": "0", "node-1/out/result": "1"}
-    assert outputs.written(record).keys() == {"out/result", "node-1/out/result"}
+    assert folders.written(record).keys() == {"out/result", "node-1/out/result"}
 
 
 @pytest.mark.parametrize("step", [folders.move_to_first, folders.unite])
@@ -78,7 +78,7 @@ def test_nothing_is_put_through_a_symlink_or_over_a_folder(record, folder, monke
     write_files(record.work_of(1), theirs := {"data/x": "1", "odd": "1", "file/in": "1"})
     step(record)
     assert list(storage.iterdir()) == []
-    assert outputs.written(record).keys() == {"data", "odd/in", "file", *(f"node-1/{name}" for name in theirs)}
+    assert folders.written(record).keys() == {"data", "odd/in", "file", *(f"node-1/{name}" for name in theirs)}
 
 
 def test_a_file_past_the_longest_path_is_moved_and_moved_back(record):

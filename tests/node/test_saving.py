@@ -10,7 +10,7 @@ import pytest
 from tests.support.client import write_files
 from tests.support.records import begin, dig, new_record, served, unprivileged
 from tpi.errors import TpiError
-from tpi.node import layout, outputs, saving
+from tpi.node import collect, layout, outputs, saving, uploads
 
 
 @pytest.fixture
@@ -122,6 +122,23 @@ def test_a_job_that_saves_nothing_says_what_it_wrote(record):
     write_files(record.work, {"outs/model.pt": "weights", "log": "1", "__pycache__/x.pyc": "c"})
     summary, _ = outputs.save(begin(record), ["out/"])
     assert summary["written"] == {"files": 2, "size": 8, "largest": ["outs/model.pt", "log"]}
+
+
+def test_pushed_files_do_not_pass_for_results(folder):
+    pushed = {"results.json": "old", "same.txt": "deterministic", "a.pt": "start"}
+    record = new_record(folder, pushed, wanted := ["results.json", "same.txt", "*.pt"])
+    write_files(record.work, {"result.json": "new", "same.txt": "deterministic", "runs/b.pt": "b"})
+    summary, warnings = outputs.save(begin(record), wanted)
+    assert warnings == ["Output pattern 'results.json' matched only pushed files, which the job never wrote."]
+    assert summary["written"] == {"files": 1, "size": 3, "largest": ["result.json"]}
+
+
+def test_gc_removes_what_a_cut_off_attempt_was_copying(record):
+    junk = {"project.tar": "1", "work.new/a": "22", "work-1.partial/a": "333"}
+    write_files(record.folder, junk | {"work-2.old/a": "the job's", "work-2.new/a": "the job's", "work/own": "x"})
+    assert collect._working_copies(record, uploads.Cache("ada")) == 6
+    assert sorted(path.name for path in record.folder.glob("[pw]*")) == ["work", "work-2.new", "work-2.old"]
+    assert sorted(os.listdir(record.work)) == ["own", "train.py"]
 
 
 @pytest.mark.parametrize("state", [{}, {"status": "Failed", "interrupted": True}, {"status": "Failed", "lost": [1]}])

@@ -126,8 +126,10 @@ def wait(job_id: JobId, json: Json = False) -> None:
 def pull(
     job_id: JobId,
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these files, folders or wildcards.")
+        list[str] | None,
+        typer.Argument(metavar="[PATH]...", help="Only these files, folders or wildcards, outputs or not."),
     ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All that the job wrote, not only its outputs.")] = False,
     to: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, the folder pushed from.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
     source: Annotated[bool, typer.Option("--source", help="The files that were pushed, by default into ./ID.")] = False,
@@ -136,7 +138,10 @@ def pull(
     """Fetch a job's outputs, even while it runs. Run it again to resume."""
     from tpi.jobs import pull as library
 
-    pulled = library.pull(job_id, paths or (), to=to, force=force, source=source, reporter=terminal.TerminalReporter())
+    reporter = terminal.TerminalReporter()
+    pulled = library.pull(
+        job_id, paths or (), to=to, force=force, source=source, everything=everything, reporter=reporter
+    )
     if json:
         terminal.show_json(pulled)
         return
@@ -183,7 +188,7 @@ def cancel(
 @app.command("rm", hidden=True)
 @app.command()
 def delete(job_id: JobId, json: Json = False) -> None:
-    """Remove a finished job's record, log and outputs from the cluster. Asks first."""
+    """Remove a finished job's record, its log and all that it wrote from the cluster. Asks first."""
     from tpi.jobs import client
 
     job = client.info(job_id)
@@ -191,8 +196,9 @@ def delete(job_id: JobId, json: Json = False) -> None:
     saved = [each["outputs"] for each in job.get("jobs", [job]) if each["outputs"]]
     amount = wording.amount({key: sum(outputs[key] for outputs in saved) for key in ("files", "size")})
     what = f"the {len(job['jobs'])} jobs of sweep {job_id}" if "jobs" in job else f"job {job_id}"
-    terminal.confirm(f"Delete {what} from '{job['cluster']}', with logs and outputs{f', {amount}' * bool(saved)}?")
-    deleted = client.delete(job_id)
+    among = f", of which {amount} are outputs" * bool(saved)
+    terminal.confirm(f"Delete {what} from '{job['cluster']}', with logs and all written files{among}?")
+    deleted = client.delete(job_id, terminal.TerminalReporter())
     if json:
         terminal.show_json(deleted)
     else:

@@ -1,10 +1,11 @@
 """Jobs, as people read them."""
 
+from collections import Counter
 from typing import Any
 
 from tpi import text
 from tpi.cli import terminal
-from tpi.jobs.wording import amount, duration, local_time, resources, values
+from tpi.jobs.wording import amount, duration, local_time, resources, values, written
 
 Job = dict[str, Any]
 
@@ -87,6 +88,7 @@ def show(job: Job) -> None:
             "Commands": job["commands"],
             "Attempts": list(map(_attempt, job["attempts"])) if len(job["attempts"]) > 1 else None,
             "Outputs": job["outputs"] and amount(job["outputs"]),
+            "Not saved": job.get("written") and written(job["written"]),
             "Warnings": job["warnings"],
         }
     )
@@ -96,10 +98,21 @@ def say_outcome(job: Job) -> None:
     if "jobs" in job:
         for failed in [each for each in job["jobs"] if each["status"] in ("Error", "Failed")][:10]:
             terminal.say(f"Job {failed['id']} ({values(failed)}): {failed['status']}: {failed['reason']}.")
+        warnings = Counter(warning for each in job["jobs"] for warning in each["warnings"])
+        for warning, jobs in warnings.most_common(10):
+            terminal.complain("warning", "yellow", f"In {text.count(jobs, 'job')}: {warning}")
         terminal.say(f"Sweep {job['id']}: {job['reason']}.")
+        if wrote := next((each for each in job["jobs"] if each.get("written")), None):
+            _say_written(f"Its job {wrote['id']}", wrote["written"], job["id"])
         return
     for warning in job["warnings"]:
         terminal.complain("warning", "yellow", warning)
     terminal.say(f"Job {job['id']}: {job['status']}" + (f": {job['reason']}." if job["reason"] else "."))
     if job["outputs"] and job["outputs"]["files"]:
         terminal.say(f"Saved {amount(job['outputs'])}: `tpi job pull {job['id']}`.")
+    if job.get("written"):
+        _say_written("It", job["written"], job["id"])
+
+
+def _say_written(who: str, summary: dict[str, Any], job: str) -> None:
+    terminal.say(f"{who} wrote, and did not save, {written(summary)}. `tpi job pull {job} --all` fetches all it wrote.")

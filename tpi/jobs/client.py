@@ -128,7 +128,7 @@ def cluster_of(job: str) -> Descriptor:
 
 
 def info(job: str) -> Job:
-    found: Job = ask_about(job, "info", cost=True)["job"]
+    found: Job = ask_about(job, "info", cost=True, written=True)["job"]
     return found
 
 
@@ -222,9 +222,12 @@ def cancel(job: str, grace: float = DEFAULT_GRACE, *, teardown: bool = False) ->
     return reply["job"], not reply.get("already_ended")
 
 
-def delete(job: str) -> Job:
-    """Remove a finished job's record, log and outputs from its cluster."""
-    deleted: Job = ask_about(job, "delete")["job"]
+def delete(job: str, reporter: Reporter | None = None) -> Job:
+    """Remove a finished job's record, its log and all that it wrote from its cluster."""
+    reply = ask_about(job, "delete")
+    deleted: Job = reply["job"]
+    for warning in reply.get("warnings", ()):
+        (reporter or Reporter()).warn(warning)
     for gone in (deleted, *deleted.get("jobs", ())):
         index.forget(gone["id"])
     return deleted

@@ -1,23 +1,42 @@
-"""Fetching a job's outputs."""
+"""Fetching a job's outputs, or whatever else it wrote."""
 
+import contextlib
+import functools
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.files import CHUNK
-from tpi.jobs import index
+from tpi.files import CHUNK, up_to_now
+from tpi.jobs import index, wording
 from tpi.jobs.client import about, info
 from tpi.jobs.report import Reporter
-from tpi.jobs.target import Entry, Target
+from tpi.jobs.target import BAD_NAME, Entry, Target
 from tpi.node.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
 LISTINGS = 3  # How often to ask again for files that a running job rewrote under the pull.
+_MOST_NAMED = 10
 _OF_THE_JOB = ("id", "status", "cluster", "exit_code")
+
+
+class _Incomplete(TpiError):
+    """All was pulled that could be."""
+
+
+def listing_of(route: ssh.Route, job: str, part: str, paths: list[str]) -> dict[str, Any]:
+    """`part` is `outputs`, `source`, or `all` that the job wrote."""
+    verb, everything = "source" if part == "source" else "outputs", part == "all"
+    listing = session.call(route, verb, id=job, paths=paths, all=everything)
+    if everything and not listing.get("all"):
+        raise TpiError(
+            f"'{route.cluster.id}' was set up by an earlier tpi, which serves only outputs. "
+            "An operator updates it with `pulumi up`."
+        )
+    return {"saved": listing["area"] != "record", "warnings": [], "folders": [], "written": None} | listing
 
 
 def pull(
@@ -27,12 +46,16 @@ def pull(
     to: Path | None = None,
     force: bool = False,
     source: bool = False,
+    everything: bool = False,
     reporter: Reporter | None = None,
 ) -> dict[str, Any]:
     """Bring the outputs, or those that `paths` name, to `to`: by default, the folder that was pushed.
 
     Each job of a sweep gets a folder in there. With `source`, bring the snapshot, by default to a new folder.
+    With `everything`, bring all that the job wrote, output or not.
     """
+    if source and everything:
+        raise BadInput("--source is for what was pushed, and --all for what the job wrote. Pull them one at a time.")
     reporter = reporter or Reporter()
     if to is None and source:
         to = Path(job)
@@ -44,14 +67,16 @@ def pull(
     if to.exists() and not to.is_dir():
         raise BadInput(f"--to {to}: not a folder.")
 
+    asked, part = list(map(os.path.normpath, paths)), "source" if source else "all" if everything else "outputs"
+
     def pull_one(name: str, folder: Path) -> dict[str, Any]:
-        asked = [os.path.normpath(path) for path in paths]
-        return about(name, _Pull(name, "source" if source else "outputs", asked, folder, force, reporter).run)
+        return about(name, _Pull(name, part, asked, folder, force, reporter).run)
 
     try:
         return _pull_sweep(job, to, pull_one, reporter) if is_sweep(job) and not source else pull_one(job, to)
     except OSError as error:
-        raise TpiError(f"Cannot write {error.filename or to}: {error.strerror}. Fix that, and pull again.") from None
+        place = text.path(str(error.filename2 or error.filename or to), 200)
+        raise TpiError(f"Cannot write {place}: {error.strerror}. Fix that, and pull again.") from None
     finally:
         reporter.end()
 
@@ -59,12 +84,16 @@ def pull(
 def _pull_sweep(
     sweep: str, to: Path, pull_one: Callable[[str, Path], dict[str, Any]], reporter: Reporter
 ) -> dict[str, Any]:
-    found, pulled, lacking = info(sweep), [], []
+    found, pulled, lacking, failures = info(sweep), [], [], []
     for job in (job for job in found["jobs"] if job["started"]):
         try:
             pulled.append(pull_one(job["id"], to / job["id"]) | {"values": job["sweep"]["values"]})
         except NotFound as error:
             lacking.append(error)
+        except _Incomplete as error:
+            failures.append(f"Job {job['id']}: {error}")
+    if failures:
+        raise TpiError("\n".join(failures))
     if lacking and not pulled:
         raise lacking[0]
     for missing in lacking:
@@ -79,68 +108,117 @@ def _pull_sweep(
 
 
 class _Pull:
-    def __init__(self, job: str, verb: str, paths: list[str], to: Path, force: bool, reporter: Reporter) -> None:
-        self.job, self.verb, self.target, self.force, self.reporter = job, verb, Target(to), force, reporter
+    def __init__(self, job: str, part: str, paths: list[str], to: Path, force: bool, reporter: Reporter) -> None:
+        self.job, self.part, self.target, self.force, self.reporter = job, part, Target(to), force, reporter
         self.paths = [] if "." in paths else paths
         self.landed: list[Entry] = []
+        self.misfits: dict[str, str] = {}  # The names that the target cannot hold, each with the reason.
 
     def _list(self, route: ssh.Route, paths: list[str]) -> dict[str, Any]:
-        return session.retrying(lambda: session.call(route, self.verb, id=self.job, paths=paths))
+        listing = session.retrying(lambda: listing_of(route, self.job, self.part, paths))
+        for warning in listing["warnings"]:
+            self.reporter.warn(warning)
+        return listing
 
     def run(self, route: ssh.Route) -> dict[str, Any]:
         listing = self._list(route, self.paths)
-        job, entries, unsaved = listing["job"], listing["entries"], listing["area"] == "record"
-        if listing["missing"]:
-            noun = "output" if self.verb == "outputs" else "file"
-            raise NotFound(f"Job {self.job} has no {noun} {text.some(listing['missing'])}. Nothing was pulled.")
-        for pattern in [] if self.paths else listing["unmatched"]:
-            self.reporter.warn(f"Output pattern '{pattern}' matched nothing{' so far' * unsaved}.")
-        if entries and unsaved:
-            state = "left them" if job["status"] in FINAL else "has written them so far"
-            self.reporter.note(f"The job is {job['status']}: these files are as it {state}.")
-        if self.verb == "source":
-            entries = list(filter(self._stays_inside, entries))
+        if missing := text.some(listing["missing"]):
+            lacks = f"file {missing}" if self.part == "source" else f"output {missing}, and wrote no such file"
+            raise NotFound(f"Job {self.job} has no {lacks}. Nothing was pulled.")
+        self._comment_on(listing)
+        entries = self._without_links_out(listing["entries"])
 
         with self.target.opened():
+            self.misfits = self.target.misfits(entries)
+            entries = [entry for entry in entries if entry["path"] not in self.misfits]
             wanted = self.target.to_fetch(entries, self.force)
-            links = [entry for entry in wanted if "link" in entry]
-            self._fetch_files(route, [entry for entry in wanted if "link" not in entry], listing["area"])
-            for folder in listing.get("folders", ()):
-                self.target.make_folder(folder)
-            for link in links:
-                self.target.land(link, self.force)
+            troubles = self._fetch_files(route, [entry for entry in wanted if "link" not in entry], listing)
+            for folder in listing["folders"]:
+                with self._noting_a_bad_name(folder):
+                    self.target.make_folder(folder)
+            for link in (entry for entry in wanted if "link" in entry):
+                self._land(link)
+        if self.misfits:
+            named = text.some(f"{text.path(path)} ({why})" for path, why in self.misfits.items())
+            troubles.append(
+                f"Pulled all but these, which {self.target.root} cannot hold: {named}. Pull them elsewhere."
+            )
+        if troubles:
+            raise _Incomplete("\n".join(troubles))
         return {
-            **{key: job[key] for key in _OF_THE_JOB},
+            **{key: listing["job"][key] for key in _OF_THE_JOB},
             "to": str(self.target.root),
-            "files": [entry["path"] for entry in self.landed + links],
-            "size": sum(entry["size"] for entry in self.landed),
+            "files": [entry["path"] for entry in self.landed],
+            "size": sum(entry.get("size", 0) for entry in self.landed),
             "unchanged": len(entries) - len(wanted),
             "unmatched": listing["unmatched"],
+            "warnings": listing["warnings"],
         }
 
-    def _stays_inside(self, entry: Entry) -> bool:
-        if "link" in entry:
-            entry["link"] = os.path.normpath(entry["link"])
-            if not Target.keeps(entry["path"], entry["link"]):
-                self.reporter.warn(f"Left out {entry['path']}, a symlink to {entry['link']}.")
-                return False
-        return True
+    def _comment_on(self, listing: dict[str, Any]) -> None:
+        status, is_plain = listing["job"]["status"], not self.paths and self.part == "outputs"
+        for pattern in listing["unmatched"] if is_plain else ():
+            self.reporter.warn(f"Output pattern '{pattern}' matched nothing{' so far' * (status not in FINAL)}.")
+        if listing["entries"] and not listing["saved"]:
+            state = "left them" if status in FINAL else "has written them so far"
+            self.reporter.note(f"The job is {status}: these files are as it {state}.")
+        if is_plain and (written := listing["written"] or listing["job"].get("written")):
+            self.reporter.note(f"Beside its outputs, the job wrote {wording.written(written)}. --all fetches that too.")
 
-    def _fetch_files(self, route: ssh.Route, files: list[Entry], area: str) -> None:
+    def _without_links_out(self, entries: list[Entry]) -> list[Entry]:
+        kept, leading_out = [], []
+        for entry in entries:
+            if "link" in entry:
+                entry["link"] = os.path.normpath(entry["link"])
+            if "link" not in entry or Target.keeps(entry["path"], entry["link"]):
+                kept.append(entry)
+            else:
+                leading_out.append(f"{text.path(entry['path'])}, a symlink to {text.path(entry['link'])}")
+        for link in leading_out[:_MOST_NAMED]:
+            self.reporter.warn(f"Left out {link}.")
+        if (more := len(leading_out) - _MOST_NAMED) > 0:
+            self.reporter.warn(f"Left out {text.count(more, 'more symlink')} that would lead out of the folder.")
+        return kept
+
+    def _fetch_files(self, route: ssh.Route, files: list[Entry], listing: dict[str, Any]) -> list[str]:
+        """Gives what is to be said of those that did not arrive."""
         for listings_left in reversed(range(LISTINGS)):
-            session.retrying(lambda files=files, area=area: self._fetch(route, files, area))  # type: ignore[misc]
+            self._set_times(files)
+            session.retrying(functools.partial(self._fetch, route, files, listing["area"]))
             if not (failed := [entry["path"] for entry in self._not_landed(files)]):
-                return
+                return []
             if listings_left:
-                listing = self._list(route, failed)
-                names, area = set(failed), listing["area"]
+                listing, names = self._list(route, failed), set(failed)
                 files = [entry for entry in listing["entries"] if entry["path"] in names and "link" not in entry]
-        cause = "keep changing while the job runs" if area == "record" else "do not match their checksums"
-        raise TpiError(f"Pulled all but these files, which {cause}: {text.some(failed)}.")
+        is_running = listing["job"]["status"] not in FINAL
+        cause = "keep changing while the job runs" if is_running else "do not match their checksums"
+        return [f"Pulled all but these files, which {cause}: {text.some(map(text.path, failed))}."]
+
+    def _set_times(self, files: list[Entry]) -> None:
+        """What was made here from a file that is overwritten must look older than the new one."""
+        dated = [entry for entry in files if entry.get("mtime_ns") is not None]
+        mtimes = up_to_now([entry["mtime_ns"] for entry in dated], renew=self.target.overwrites)
+        for entry, mtime in zip(dated, mtimes, strict=True):
+            entry["mtime_ns"] = mtime
 
     def _not_landed(self, files: list[Entry]) -> list[Entry]:
-        done = {entry["path"] for entry in self.landed}
+        done = {entry["path"] for entry in self.landed} | self.misfits.keys()
         return [entry for entry in files if entry["path"] not in done]
+
+    @contextlib.contextmanager
+    def _noting_a_bad_name(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in BAD_NAME:
+                raise
+            self.misfits[path] = str(error.strerror)
+            self.target.discard({"path": path})
+
+    def _land(self, entry: Entry) -> None:
+        with self._noting_a_bad_name(entry["path"]):
+            self.target.land(entry, self.force)
+            self.landed.append(entry)
 
     def _fetch(self, route: ssh.Route, files: list[Entry], area: str) -> None:
         if not (files := self._not_landed(files)):
@@ -154,8 +232,7 @@ class _Pull:
         with session.start(route, "fetch", {"id": self.job, "area": area, "files": ranges}) as stream:
             for entry in files:
                 if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
-                    self.target.land(entry, self.force)
-                    self.landed.append(entry)
+                    self._land(entry)
                 else:
                     self.target.discard(entry)
 

@@ -9,11 +9,12 @@ from typing import Any, Literal
 from tpi.errors import NotFound, TpiError
 from tpi.files import is_inside
 from tpi.jobs.client import about
+from tpi.jobs.pull import listing_of
 from tpi.jobs.target import Entry, Target
 from tpi.node.records import check_job_id
 from tpi.remote import session, ssh
 
-Part = Literal["outputs", "source"]
+Part = Literal["outputs", "all", "source"]
 
 
 class Files:
@@ -21,11 +22,15 @@ class Files:
 
     def __init__(self, job: str, part: Part, path: str | None = None) -> None:
         def ask(route: ssh.Route) -> tuple[ssh.Route, dict[str, Any]]:
-            return route, session.retrying(lambda: session.call(route, part, id=job, paths=[path] if path else []), 2)
+            return route, session.retrying(lambda: listing_of(route, job, part, [path] if path else []), 2)
 
         self._route, listing = about(check_job_id(job), ask)
         self._job, self._area = job, listing["area"]
-        self.are_saved = self._area != "record"  # Or else they are as the job has them now.
+        self.are_saved = listing["saved"]  # Or else they are as the job has them now.
+        unmatched = listing["unmatched"] if self.are_saved else ()
+        self.warnings = listing["warnings"] + [f"Output pattern '{each}' matched nothing." for each in unmatched]
+        self.written = listing["written"] or listing["job"].get("written")  # Beside its outputs.
+        self._folders = listing["folders"]
         self.entries: list[Entry] = [entry for entry in listing["entries"] if path in (None, entry["path"])]
         if path and not any("link" not in entry for entry in self.entries):
             raise NotFound(f"Job {job} has no file {path}.")
@@ -44,16 +49,19 @@ class Files:
     def tar(self, folder: str) -> Iterator[bytes]:
         """With everything in `folder`, and nothing that would lead out of it."""
 
-        def header(entry: Entry) -> bytes:
+        def header(entry: Entry, kind: bytes = tarfile.REGTYPE) -> bytes:
             if not is_inside(entry["path"]):
                 raise TpiError(f"{entry['path']!r} would lead out of its folder.")
             member = tarfile.TarInfo(f"{folder}/{entry['path']}")
-            member.size, member.mtime = entry.get("size", 0), int(time.time())
+            member.type, member.size = kind, entry.get("size", 0)
+            member.mtime = (entry.get("mtime_ns") or time.time_ns()) / 1e9
             member.mode = 0o755 if entry.get("executable") else 0o644
             if "link" in entry:
                 member.type, member.linkname = tarfile.SYMTYPE, entry["link"]
             return member.tobuf(errors="surrogateescape")
 
+        for path in self._folders:
+            yield header({"path": path, "executable": True}, tarfile.DIRTYPE)
         for entry, chunks in self._contents():
             yield header(entry)
             yield from chunks

@@ -29,6 +29,8 @@ _WARNINGS = {
     "special": "Left out, since they are neither files, folders nor symlinks: {}.",
 }
 
+_Rules = list[patterns.Rule]
+
 
 class Walk:
     """Yields each path that is taken, with its lstat: parents first, and names in order."""
@@ -42,12 +44,18 @@ class Walk:
 
     def __iter__(self) -> Iterator[tuple[str, os.stat_result]]:
         always = patterns.parse([PARTIAL_PULLS, *([".git"] if self._gitignore else [])])
+        levels = [self._folder("", always)]
         try:
-            yield from self._folder("", always)
+            while levels:
+                for path, found, rules in levels[-1]:
+                    yield path, found
+                    if stat.S_ISDIR(found.st_mode):
+                        levels.append(self._folder(path + "/", rules))
+                        break
+                else:
+                    levels.pop()
         except OSError as error:
             raise unreadable(error) from None
-        except RecursionError:
-            raise TpiError(f"{self.root} has folders nested too deeply to push.") from None
 
     def warnings(self) -> list[str]:
         def listed(kind: str) -> str:
@@ -71,7 +79,8 @@ class Walk:
         if len(self._named[kind]) < _MOST_NAMED:
             self._named[kind].append(what)
 
-    def _folder(self, prefix: str, inherited: list[patterns.Rule]) -> Iterator[tuple[str, os.stat_result]]:
+    def _folder(self, prefix: str, inherited: _Rules) -> Iterator[tuple[str, os.stat_result, _Rules]]:
+        """What is taken of one folder, each with the rules that apply below it."""
         folder = f"{self.root}/{prefix}"
         names = sorted(os.listdir(folder))
         if self._gitignore and ".gitignore" in names and stat.S_ISREG(os.lstat(folder + ".gitignore").st_mode):
@@ -89,11 +98,10 @@ class Walk:
                 if prefix and not rule.anchored and self._is_source(path, is_folder, rule):
                     self._notice("source", f"{path}{'/' * is_folder} (by '{rule.text}')")
             elif is_folder:
-                yield path, found
-                yield from self._folder(path + "/", inherited)
+                yield path, found, inherited
             elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
                 self._look_over(path, name, found)
-                yield path, found
+                yield path, found, inherited
             else:
                 self._notice("special", path)
 
@@ -129,4 +137,6 @@ class Walk:
 
 
 def unreadable(error: OSError) -> TpiError:
-    return TpiError(f"Cannot read {error.filename}: {error.strerror}. Fix that, or add it to `ignore`.")
+    return TpiError(
+        f"Cannot read {text.path(str(error.filename), 200)}: {error.strerror}. Fix that, or add it to `ignore`."
+    )

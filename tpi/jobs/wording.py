@@ -24,6 +24,12 @@ def amount(files: dict[str, int]) -> str:
     return f"{text.count(files['files'], 'file')} ({text.size(files['size'])})"
 
 
+def written(summary: dict[str, Any]) -> str:
+    """What a job wrote and did not save."""
+    more = summary["files"] - len(summary["largest"])
+    return f"{amount(summary)}: {', '.join(summary['largest'])}" + f" and {more:,} more" * bool(more)
+
+
 def resources(job: Job) -> str | None:
     if not (taken := job["resources"]):
         return None

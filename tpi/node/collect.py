@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -77,8 +78,9 @@ def _working_copies(record: Record, cache: uploads.Cache) -> int:
         if done.exists():
             return 0
         saving.drop_unpublished(record)
+        freed += sum(map(_remove_what_can_go, _half_made(record)))
         if not read_json(record.outputs_file):  # Unsaved outputs are pulled from these folders.
-            return 0
+            return freed
         for work in Work.all(record):
             for path, size, digest in uploads.contents(record.manifest):
                 with contextlib.suppress(OSError):
@@ -89,6 +91,14 @@ def _working_copies(record: Record, cache: uploads.Cache) -> int:
                 work.drop_borrowed()
         done.touch()
     return freed
+
+
+def _half_made(record: Record) -> Iterator[Path]:
+    """The copies that an attempt was making when it was cut off."""
+    for path in record.folder.iterdir():
+        is_a_draft = re.fullmatch(r"work(-\d+)?\.new", path.name) and path.with_suffix("").exists()
+        if is_a_draft or re.fullmatch(r"project\.tar|renewing|work(-\d+)?\.partial", path.name):
+            yield path
 
 
 def _downloads(before: float) -> int:

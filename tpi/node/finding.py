@@ -23,6 +23,7 @@ from tpi.node.records import Record
 class Found(NamedTuple):
     files: dict[str, str]  # Where each is.
     links: dict[str, str]  # What each says.
+    folders: set[str]  # The empty ones.
     unmatched: list[str]
     left_out: dict[str, OSError | str]  # Why.
 
@@ -76,7 +77,7 @@ class _Search:
         self._ways = [way for rule in self._unmatched for way in _ways_to(rule)]
         self._work, self._own = str(folders[0]), [os.path.realpath(folder) for folder in folders]
         self._is_borrowed, self._volumes, self._unlock = is_borrowed, volumes, unlock
-        self._found = Found({}, {}, [], {})
+        self._found = Found({}, {}, set(), [], {})
         self._names: dict[str, str] = {}  # Of the chosen files and folders, by their real paths.
         self._links = collections.deque[_Link]()
         self._passed: set[str] = set()
@@ -101,6 +102,7 @@ class _Search:
         anchored = [rule for rule in self._rules if rule.negated or _ways_to(rule)]
 
         def on_error(folder: str, error: OSError) -> None:
+            self._found.folders.discard((prefix + folder).rstrip("/"))
             if folder in chosen_folders or error.errno != errno.EACCES:
                 self._found.left_out[(prefix + folder).rstrip("/") or "."] = error
 
@@ -108,7 +110,8 @@ class _Search:
             return not only_ways or folder in chosen_folders or self._is_a_way(prefix + folder)
 
         for inner, entry in walk(root, on_error, enter=enter, unlock=self._unlock and self._is_own(real)):
-            if self._is_borrowed(path := prefix + inner):
+            self._found.folders.discard((path := prefix + inner).rpartition("/")[0])
+            if self._is_borrowed(path):
                 continue
             is_folder, in_chosen = entry.is_dir(follow_symlinks=False), inner.rpartition("/")[0] in chosen_folders
             as_folder = is_folder or (entry.is_symlink() and self._leads_to_a_folder(f"{real}/{inner}"))
@@ -122,6 +125,7 @@ class _Search:
                 self._names.setdefault(f"{real}/{inner}", path)
                 if is_folder:
                     chosen_folders.add(inner)
+                    self._found.folders.add(path)
                 else:
                     self._found.files[path] = f"{root}/{inner}"
             elif chosen:
@@ -210,6 +214,7 @@ def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Found:
         found = find_in(work)
         whole.unmatched[:] = [pattern for pattern in whole.unmatched if pattern in found.unmatched]
         whole.left_out.update(found.left_out)
+        whole.folders.update(found.folders - first.pushed.keys())
         own = ((path, place) for path, place in found.files.items() if place != work.place(path) or work.owns(path))
         names.merge(first, work, own)
         for path, target in found.links.items():
@@ -218,4 +223,5 @@ def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Found:
                 names.add(path, work.place(path))
     # A link that was only pushed gives way to another worker's file.
     kept = {path: target for path, (place, target) in links.items() if names.places[path] == place}
-    return whole._replace(files={name: place for name, place in names.places.items() if name not in kept}, links=kept)
+    files = {name: place for name, place in names.places.items() if name not in kept}
+    return whole._replace(files=files, links=kept, folders=set(filter(names.is_free, whole.folders)))

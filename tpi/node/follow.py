@@ -8,7 +8,7 @@ from pathlib import Path
 from tpi import text
 from tpi.errors import BadInput
 from tpi.files import CHUNK, DAMAGED
-from tpi.node import status, sweeps
+from tpi.node import outputs, status, sweeps
 from tpi.node.records import FINAL, Attempt, Record, is_sweep
 from tpi.node.wire import Message, Wire
 
@@ -38,7 +38,8 @@ def follow(request: Message, wire: Wire) -> None:
         if logs and logs.send(last):
             active_at = time.monotonic()
         if job and (last or ask):
-            wire.send({"job": job, "last": last})  # Also how this process learns that the client has gone.
+            # This is also how this process learns that the client has gone.
+            wire.send({"job": outputs.with_written(job), "last": last})
             if last:
                 return
             ask_at = time.monotonic() + ASK_SLURM_EVERY

@@ -1,7 +1,8 @@
 """Saving and serving a job's outputs, and whatever else it wrote.
 
 An entry is `{"path", "size", "sha256", "executable", "mtime_ns"}` for a file, where earlier releases gave no time,
-and `{"path", "link"}` for a symlink. In a listing, a file is at `from`, or else at `path`, in the listing's `area`.
+and `{"path", "link"}` for a symlink. In a listing, a file is at `from`, or else at `path`, in the listing's `area`,
+and `folders` are the empty ones.
 """
 
 import contextlib
@@ -10,15 +11,14 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.files import CHUNK, is_inside, lstat, parents, permit, reachable, read_json, readlink
+from tpi.files import CHUNK, DAMAGED, is_inside, lstat, parents, permit, reachable, read_json, readlink
 from tpi.node import finding, folders, patterns, saving, sweeps, uploads
-from tpi.node.records import Attempt, Record
+from tpi.node.records import FINAL, Attempt, Record
 from tpi.node.saving import withdraw as withdraw
 from tpi.node.wire import Message, Wire
 
@@ -49,13 +49,37 @@ def save(attempt: Attempt | Record, wanted: list[str]) -> tuple[dict[str, Any], 
                 found.left_out[name] = error
         warnings = _warnings(found.left_out, "Output {} was not saved: {}.")
         links = [{"path": path, "link": target} for path, target in found.links.items()]
-        staging.publish(
-            {"format": FORMAT, "entries": entries + links, "unmatched": found.unmatched, "warnings": warnings}
-        )
+        listed = {"entries": entries + links, "folders": sorted(found.folders), "unmatched": found.unmatched}
+        unwritten = _only_pushed(attempt.record, wanted, entries)
+        warnings += [
+            f"Output pattern '{each}' matched only pushed files, which the job never wrote." for each in unwritten
+        ]
+        staging.publish({"format": FORMAT, **listed, "warnings": warnings})
     summary = {"files": len(entries), "size": sum(entry["size"] for entry in entries), "unmatched": found.unmatched}
-    if not entries and (instead := summary_of_written(attempt.record)):
-        summary["written"] = instead
+    if not entries or found.unmatched or unwritten:
+        summary["written"] = summary_of_written(attempt.record, besides={entry["path"] for entry in entries})
     return summary, warnings + [f"Output pattern '{pattern}' matched nothing." for pattern in found.unmatched]
+
+
+def _only_pushed(record: Record, wanted: list[str], entries: list[Entry]) -> list[str]:
+    """The patterns whose files, which an earlier job's pull may have left in the project, would pass for results."""
+    if not entries:
+        return []
+    pushed = folders.Work(record, 0).pushed
+    old, new = dict[str, bool](), dict[str, bool]()  # For each path, whether it is a folder.
+    for entry in entries:
+        paths = old if pushed.get(entry["path"], [])[2:] == [entry["sha256"], entry["mtime_ns"]] else new
+        paths[entry["path"]] = False
+        for folder in parents(entry["path"]):
+            if folder in paths:
+                break
+            paths[folder] = True
+
+    def is_met(rule: patterns.Rule, paths: dict[str, bool]) -> bool:
+        return any(rule.matches(os.fsencode(path), is_folder) for path, is_folder in paths.items())
+
+    rules = (rule for rule in patterns.parse(wanted) if not rule.negated)
+    return [rule.text for rule in rules if is_met(rule, old) and not is_met(rule, new)]
 
 
 def _warnings(left_out: LeftOut, form: str) -> list[str]:
@@ -68,24 +92,27 @@ def _warnings(left_out: LeftOut, form: str) -> list[str]:
     return warnings
 
 
-def written(record: Record, on_error: folders.OnError | None = None) -> dict[str, Path]:
-    """Where each file or symlink is that a job, which has ended, wrote in its working folders, output or not."""
-    return {name: Path(place) for name, place in folders.written(record, on_error, unlock=True).items()}
-
-
 def _is_bytecode(path: str) -> bool:
     return "/__pycache__/" in f"/{path}"
 
 
-def summary_of_written(record: Record) -> dict[str, Any] | None:
-    """How much a job that has ended wrote, and the largest files."""
+def summary_of_written(record: Record, besides: Container[str] = (), has_ended: bool = True) -> dict[str, Any] | None:
+    """How much a job wrote, and the largest files."""
     sizes = {}
-    for name, place in folders.written(record, unlock=True).items():
+    for name, place in folders.written(record, unlock=has_ended).items():
         with contextlib.suppress(OSError):
-            if not _is_bytecode(name) and stat.S_ISREG((found := lstat(place)).st_mode):
+            if name not in besides and not _is_bytecode(name) and stat.S_ISREG((found := lstat(place)).st_mode):
                 sizes[name] = found.st_size
     largest = [text.path(name) for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_NAMED]]
     return {"files": len(sizes), "size": sum(sizes.values()), "largest": largest} if sizes else None
+
+
+def with_written(job: Message) -> Message:
+    """For one job that has ended. If its node died, no runner was left to say what it wrote."""
+    if job["status"] in FINAL and job["started"] and not job["outputs"]:
+        with contextlib.suppress(TpiError, OSError, *DAMAGED):
+            return job | {"written": summary_of_written(Record.of(job["id"]))}
+    return job
 
 
 def chooser(paths: list[str]) -> tuple[Callable[[str], bool], set[str]]:
@@ -120,9 +147,11 @@ def listing(record: Record, paths: list[str], *, everything: bool = False, has_e
     if saved := read_json(record.outputs_file):
         names = [entry["path"] for entry in saved["entries"]]
         entries, unmatched = [entry for entry in saved["entries"] if asked_for(entry["path"])], saved["unmatched"]
+        empty = list(filter(asked_for, saved.get("folders", ())))
     else:
         found = finding.gather(record, record.job()["spec"]["outputs"], unlock=has_ended)
         names, unmatched = [*found.links, *found.files], found.unmatched
+        empty = sorted(filter(asked_for, found.folders))
         entries = [{"path": path, "link": target} for path, target in found.links.items() if asked_for(path)]
         entries += reader.entries({path: place for path, place in found.files.items() if asked_for(path)})
         reader.left_out |= {path: why for path, why in found.left_out.items() if asked_for(path)}
@@ -142,6 +171,8 @@ def listing(record: Record, paths: list[str], *, everything: bool = False, has_e
         "saved": bool(saved),
         "all": everything,
         "entries": entries + others,
+        "folders": empty,
+        "written": None if names or paths or everything else summary_of_written(record, has_ended=has_ended),
         "unmatched": unmatched,
         "missing": sorted(missing),
         "warnings": warnings + _warnings(reader.left_out, "Left out {}: {}."),

@@ -39,7 +39,7 @@ def _info(request: Message) -> Message:
     found = sweeps.describe(request["id"])
     if request.get("cost"):
         usage.add_costs(found.get("jobs", [found]))
-    return {"job": found}
+    return {"job": outputs.with_written(found) if request.get("written") and "jobs" not in found else found}
 
 
 def _tags(_: Message) -> Message:
@@ -93,9 +93,14 @@ def _delete(request: Message) -> Message:
     if saved := [job for job in ids if archived.has(cluster, found["user"], job)]:
         orders.ask_root("unarchive", ids=saved)
     is_noted = not found.get("sweep") or sweeps.note_deleted(found)
+    left = []
     for record in sweeps.members(request["id"]):
         advance.forget(record)
-        remove_tree(record.folder.rename(record.folder.with_name(collect.TRASH + record.id)))
+        trash = record.folder.rename(record.folder.with_name(collect.TRASH + record.id))
+        try:
+            remove_tree(trash)
+        except OSError as error:  # As for what the job made with sudo. `collect` tries again.
+            left.append(f"Part of job {record.id} stays in {trash}: {error.strerror}. Remove that with sudo.")
     if not is_noted:  # There may be room now.
         sweeps.note_deleted(found)
     listing.forget(set(ids))
@@ -103,7 +108,7 @@ def _delete(request: Message) -> Message:
         sweeps.file(request["id"]).unlink()
     if cluster.get("archive") and (others := [job for job in ids if job not in saved]):
         orders.ask_root("unarchive", ids=others)  # They may have been on their way there.
-    return {"job": found}
+    return {"job": found, "warnings": left}
 
 
 def _of_a_job(handler: Handler) -> Handler:

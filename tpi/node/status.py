@@ -15,11 +15,11 @@ _OF_THE_SPEC = ("title", "framework")
 _LISTS_OF_THE_SPEC = ("tags", "commands", "ports", "after")
 _OF_THE_PLAN = ("priority", "time_limit", "image")
 _OF_THE_JOB = ("cluster", "resources", "upload", "sweep", "rerun_of", "teardown")
-_OF_THE_RUNNER = ("failed_command", "failed_worker", "outputs", "image_digest")
+_OF_THE_RUNNER = ("failed_command", "failed_worker", "image_digest")
 
 # The fields of a job that only its record can fill.
 UNKNOWN_JOB: dict[str, Any] = {
-    **dict.fromkeys(("reason", "cause", "exit_code", "nodes", "restarts")),
+    **dict.fromkeys(("reason", "cause", "exit_code", "nodes", "restarts", "outputs", "written")),
     **dict.fromkeys(_OF_THE_SPEC + _OF_THE_PLAN + _OF_THE_JOB + _OF_THE_RUNNER),
     **{key: [] for key in (*_LISTS_OF_THE_SPEC, "warnings", "workers", "attempts")},
     "placeholder_gpus": False,
@@ -76,6 +76,7 @@ def summary(found: Standing, *, being_saved: bool = False) -> dict[str, Any]:
 def _summary(found: Standing, job: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
     record, state, last = found.record, found.evidence.state, found.as_attempt()
     spec, plan, attempts = job.get("spec", {}), job.get("plan", {}), [*found.earlier, last]
+    saved = dict(state.get("outputs") or {})
     return {
         "id": record.id,
         **verdict._asdict(),
@@ -85,6 +86,8 @@ def _summary(found: Standing, job: dict[str, Any], verdict: Verdict) -> dict[str
         **{key: spec.get(key, []) for key in _LISTS_OF_THE_SPEC},
         **{key: plan.get(key) for key in _OF_THE_PLAN},
         **{key: state.get(key) for key in _OF_THE_RUNNER},
+        "written": saved.pop("written", None),
+        "outputs": saved or None,
         "exit_code": last["exit_code"] if verdict.status == last["status"] else None,
         "placeholder_gpus": job.get("placeholder_gpus", False),
         "nodes": len(last["nodes"]) or plan.get("nodes", [None])[0],

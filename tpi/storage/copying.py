@@ -152,7 +152,7 @@ def _download(store: Store, path: str, destination: Path, into_folder: bool, for
     ]
     with target.opened():
         equal = _equal(store, [(target.root / e["path"], stored[e["path"]]) for e in entries if is_inside(e["path"])])
-        wanted = target.to_fetch(entries, force, lambda _, entry: stored[entry["path"]]["path"] in equal)
+        wanted = target.to_fetch(entries, force, lambda entry: stored[entry["path"]]["path"] in equal)
         _fetch(
             store, target, [(entry, stored[entry["path"]]) for entry in wanted if "link" not in entry], force, reporter
         )

@@ -32,6 +32,13 @@ def build(context: Context) -> None:
             if files.entries:
                 button = ui.button("Download all", icon="download").props("download")
                 button.props["href"] = transfers.address(context.id, "outputs")
+        for warning in files.warnings:
+            widgets.banner(warning, "info")
+        if files.written:
+            with div("line"):
+                widgets.note(safe(f"Beside its outputs, the job wrote {wording.written(files.written)}."))
+                button = ui.button("Download all it wrote", icon="download", color=None).props("flat download")
+                button.props["href"] = transfers.address(context.id, "all")
         if not files.entries:
             with div("panel"):
                 widgets.empty("inventory_2", "No outputs", "Files that match the job's `outputs` are listed here.")

@@ -90,7 +90,9 @@ class Settings:
                 self._changed("It has been told to stop.")
 
         async def delete() -> None:
-            detail = "Its log, metrics and outputs are removed from the cluster and its archive, for good."
+            detail = (
+                "Its log, its metrics and all that it wrote are removed from the cluster and its archive, for good."
+            )
             if not await widgets.confirmed(f"Delete {job}?", detail, "Delete it"):
                 return
             if await widgets.attempt(self._delete, lambda: client.delete(job), problems):
