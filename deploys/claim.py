@@ -24,7 +24,8 @@ _OURS = f"""
     /etc/systemd/system/tpi-steward.service /etc/systemd/system/tpi-end-jobs.service
     /run/tpi-activity {layout.HEALTH_NOW}
     /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-*
-    /etc/apparmor.d/tpi-bwrap /var/tmp/tpi-images-*
+    /etc/apparmor.d/tpi-bwrap /var/tmp/tpi-images-* /var/tmp/tpi-tmp /dev/shm/tpi-shm
+    /etc/systemd/logind.conf.d/tpi.conf /etc/security/namespace.d/tpi.conf /etc/pam.d/slurm /etc/tmpfiles.d/tpi.conf
     /var/lib/slurm/slurmd/* /var/log/slurm/* /var/tmp/tpi-j-* {drivers.SOURCES} {drivers.KEYRINGS}.*
 """
 

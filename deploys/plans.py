@@ -25,6 +25,7 @@ from tpi.deploys import (
     steward,
     storage,
     team,
+    temporary,
     users,
 )
 from tpi.deploys.connector import Connector, RootShell
@@ -52,6 +53,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
             slurm.install,
             kubernetes.configure,
             jobs.configure,
+            temporary.configure,
             steward.install,
             shutdown.configure,
         ],

@@ -52,9 +52,11 @@ EnvironmentFile=-{_AFTER_A_CRASH}
 ExecStopPost=-+/bin/sh -c '[ "$$SERVICE_RESULT" != success ] || rm -f {_RUNNING}'
 """
 # A worker takes no job before it has its storage. RDMA needs memory locked without limit, and jobs inherit that.
+# Jobs see later mounts only if the node's are shared, which in a container they are not at first.
 _SLURMD_OPTIONS = "/etc/tpi/slurmd.env"
 _WORKER_UNIT = f"""\
 ExecStartPre={mount_units.AWAIT}
+ExecStartPre=-/bin/mount --make-rshared /
 EnvironmentFile={_SLURMD_OPTIONS}
 LimitMEMLOCK=infinity
 

@@ -1,6 +1,6 @@
 """The text of Slurm's configuration, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04)."""
 
-from tpi.deploys import slurm_limits
+from tpi.deploys import slurm_limits, temporary
 from tpi.node import layout, queueing, records
 from tpi.node.steward.switch import WAKE_WITHIN
 from tpi.spec.descriptor import Descriptor, Node
@@ -46,6 +46,8 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         "JobCompLoc": JOB_ENDED,
         "PropagateResourceLimits": "NONE",
         "TaskProlog": layout.VARIABLES,
+        "UsePAM": "yes",  # For each job's own /tmp and /dev/shm, which the epilog removes.
+        "Epilog": temporary.EPILOG,
         **slurm_limits.settings(cluster),
     }
     if cluster.scheduling.get("preemption"):
@@ -66,6 +68,8 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
             "ResumeTimeout": WAKE_WITHIN[cluster.provider],
             **dict.fromkeys(("SuspendRate", "ResumeRate"), 0),
         }
+    epilogs = [path for key, paths in own.items() if key.lower() == "epilog" for path in paths]
+    own = {key: values for key, values in own.items() if key.lower() != "epilog"}
     for key in own:  # Slurm takes the first mention of an option, and tpi's features depend on the others.
         if ours := next((value for name, value in settings.items() if name.lower() == key.lower() in _LISTS), None):
             own = own | {key: [",".join([*own[key], str(ours)])]}
@@ -78,6 +82,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         lines.append(f"NodeName={node.name}{address} CPUs={node.cpus} RealMemory={node.memory_mb}{gres}{state}")
     lines += _partitions(cluster)
     lines += [f"{key}={value}" for key, values in own.items() for value in values]
+    lines += [temporary.NEXT_EPILOG + path for path in epilogs]
     return _HEADER + "\n".join(lines) + "\n"
 
 
