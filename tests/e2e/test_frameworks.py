@@ -1,17 +1,57 @@
-"""The examples, with the real frameworks, on the CPUs of two nodes."""
+"""The examples and launchers, with the real frameworks, on the CPUs of two nodes."""
 
+import re
 import shutil
 
 import pytest
 
+from tests.support import frameworks
 from tests.support.client import HOG, REPOSITORY, job_file, until, write_files
+from tests.support.frameworks import VARIABLES
 
-# Installed once into a home, where the examples' own `pip install` finds them. Twice for each job takes minutes.
-LARGE = "torch==2.16.0 numpy ray==2.61.0 tensorflow-cpu==2.22.0"
-SITE = "/var/lib/tpi/home/tpi/site"
-VARIABLES = {"PYTHONPATH": SITE, "PATH": f"{SITE}/bin:/usr/bin:/bin"}
 FLAGS = [word for name, value in VARIABLES.items() for word in ("--env", f"{name}={value}")]
+slow = pytest.mark.slow
 
+REPORT = """
+import os, torch, torch.distributed as dist
+def report():
+    dist.all_reduce(total := torch.ones(1))
+    os.write(1, f"rank {dist.get_rank()} of {int(total)} is {os.environ['LOCAL_RANK']} on {os.uname()[1]}\\n".encode())
+    dist.barrier()
+"""
+LAUNCHED = {
+    "report.py": REPORT,
+    "bare.py": "from report import *\ndist.init_process_group('gloo'); report(); dist.destroy_process_group()",
+    "accelerated.py": "from accelerate import Accelerator\nfrom report import report\nAccelerator(); report()",
+    "wrapper.sh": "set -e\nexec torchrun bare.py",
+    "job.sbatch": "#SBATCH --ntasks-per-node=1\nsrun torchrun bare.py",
+    "spawning.py": """
+from report import *
+def work(local, node, nodes):
+    os.environ["LOCAL_RANK"] = str(local)
+    dist.init_process_group("gloo", rank=2 * node + local, world_size=2 * nodes)
+    report()
+    dist.destroy_process_group()
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])), nprocs=2)
+""",
+    "lit.py": """
+import lightning, torch
+from report import report
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+    def training_step(self, batch, _):
+        return self.layer(batch).square().mean()
+    def on_train_end(self):
+        report()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+trainer = lightning.Trainer(devices=2, max_steps=2, logger=False, enable_progress_bar=False)
+trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(16, 2)))
+""",
+}
 ROLE = """
 import os, sys
 from mpi4py import MPI
@@ -45,10 +85,7 @@ time.sleep(600)
 def site(tpi):
     # Without this file, Ray asks the clouds' metadata addresses where it is, even with its usage reports off.
     tpi.ssh("main", "echo '{}' > ray_bootstrap_config.yaml")
-    uv = "python -m venv /tmp/uv && /tmp/uv/bin/pip install -q uv && /tmp/uv/bin/uv"
-    tpi.ssh("main", f"{uv} pip install -q --cache-dir .uv --python /usr/bin/python3 --target {SITE} {LARGE}")
-    yield
-    tpi.ssh("main", f"rm -r {SITE} .uv /tmp/uv")
+    frameworks.lend(tpi, "main")
 
 
 def example(name, project):
@@ -58,16 +95,37 @@ def example(name, project):
 def assert_nothing_is_left(tpi):
     until(lambda: not tpi.ssh("main", "squeue -h"))
     for node in ("main-0", "main-1"):
+        programs = "pgrep -u tpi -l | grep -vE 'sshd|bash|grep|systemd|sd-pam'"
         assert (
-            tpi.ssh(node, "pgrep -u tpi -l | grep -vE 'sshd|bash|grep'; ls /tmp /var/tmp | grep ^tpi-[jr]; true") == ""
+            tpi.ssh(node, f"{programs}; sudo find /var/tmp /dev/shm -name 'tpi-j-*' -o -path '*/tpi-[ts][mh][pm]/*'")
+            == ""
         )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "accelerate launch accelerated.py",
+        "python lit.py",
+        "python bare.py",
+        "python spawning.py",
+        pytest.param("bash wrapper.sh", marks=slow),
+        pytest.param("bash job.sbatch", marks=slow),
+        pytest.param("python accelerated.py", marks=slow),
+        pytest.param("deepspeed bare.py", marks=slow),
+    ],
+)
+def test_a_launcher_forms_one_world_with_a_process_for_each_gpu(tpi, site, project, command):
+    log = tpi.output(write_files(project, LAUNCHED), [command], framework="pytorch", nodes=2, env=VARIABLES)
+    expected = [f"rank {rank} of 4 is {rank % 2} on main-{rank // 2}" for rank in range(4)]
+    assert sorted(re.findall(r"rank \d+ of .*", log)) == expected, log
 
 
 @pytest.mark.parametrize(
     ("name", "line", "output"),
     [
         ("pytorch", "[0] 4 processes learned [3.0, -2.0]", "weights.json"),
-        ("tensorflow", "[0] 2 replicas learned [3.0, -2.0]", "weights.json"),
+        pytest.param("tensorflow", "[0] 2 replicas learned [3.0, -2.0]", "weights.json", marks=slow),
         ("ray", "[0] 2 nodes found 78498 primes", "primes.txt"),
         ("mpi", "[0] 4 ranks on 2 nodes found 3.14159265", "pi.txt"),
     ],
@@ -79,6 +137,7 @@ def test_the_example_finds_a_value_that_needs_both_nodes(tpi, site, project, nam
     assert_nothing_is_left(tpi)
 
 
+@slow
 def test_plain_slurm_runs_torchrun_beside_a_job(tpi, site, project):
     beside = tpi.running(project, ["sleep 600"], gpus=1)
     script = "import torch, torch.distributed as d; d.init_process_group('gloo'); t = torch.ones(1); d.all_reduce(t)"
@@ -97,6 +156,7 @@ def test_plain_slurm_runs_torchrun_beside_a_job(tpi, site, project):
     assert tpi.json("job", "cancel", beside, "--wait")["status"] == "Canceled"
 
 
+@slow
 def test_ray_serves_its_driver_while_that_checkpoints_and_then_ends(tpi, site, project):
     write_files(project, {"driver.py": DRIVER})
     job = tpi.push(project, ["python driver.py"], framework="ray", nodes=2, cpus=2, gpus=1, env=VARIABLES)

@@ -1,6 +1,8 @@
 """What a job finds when it runs."""
 
-from tests.support.client import job_file, until, wheel, write_files
+import pytest
+
+from tests.support.client import gate, job_file, until, wheel, write_files
 
 # A package index that allows caching, and counts what it serves.
 INDEX = """
@@ -34,6 +36,57 @@ def test_each_job_has_a_fresh_environment_and_they_share_a_package_cache(ada, pr
     finally:
         ada("job", "cancel", server, "--wait")
     assert ada.ssh("main", "for n in main-0 main-1; do ssh $n ls /var/tmp | grep tpi-j-; done; true") == ""
+
+
+@pytest.mark.parametrize("ending", ["canceled", "killed", "plain"])
+def test_a_job_leaves_nothing_on_its_node_however_it_ends(tpi, project, ending):
+    litter = "for d in /tmp /dev/shm $TPI_SCRATCH; do mkdir $d/litter; touch $d/litter/f; chmod 0 $d/litter; done"
+    find = "sudo find /tmp /var/tmp /dev/shm -name litter"
+    if ending == "plain":
+        node = tpi.ssh("main", f"srun sh -c '{litter}; hostname'")
+    else:
+        job = tpi.running(project, [f"{litter}; echo littered", "sleep 600"], gpus=0)
+        tpi.await_log(job, "littered")
+        node = tpi.info(job)["node"]
+        assert len(tpi.ssh(node, find).split()) == 3
+        assert tpi("job", "exec", job, "--", "echo /tmp/* /dev/shm/*").out == "/tmp/litter /dev/shm/litter\n"
+        if ending == "canceled":
+            tpi("job", "cancel", job)
+        else:
+            tpi.ssh("main", f"scancel --batch --signal=KILL --name {job}")
+        tpi.finish(job)
+    until(lambda: not tpi.ssh(node, find, status=None))
+
+
+def test_a_crash_leaves_no_core_on_the_shared_disk(tpi, project):
+    assert tpi.output(project, ["ulimit -c", "ulimit -c unlimited; ulimit -c"], gpus=0) == "0\nunlimited\n"
+
+
+def test_shared_memory_outlasts_its_users_last_logout(tpi, bob, project):
+    job = bob.running(project, ["echo batch > /dev/shm/held; echo held", gate("logged-out"), "cat /dev/shm/held"])
+    bob.await_log(job, "held")
+    node = bob.info(job)["node"]
+    assert bob.ssh(node, "echo $XDG_RUNTIME_DIR").startswith("/run/user/")  # logind knows of the session.
+    bob.disconnect()
+    until(lambda: "bob" not in tpi.ssh(node, "sudo loginctl terminate-user bob; loginctl list-users"))
+    bob.ssh("main", "touch logged-out")
+    assert bob("job", "listen", job).out.endswith("held\nbatch\n")
+
+
+@pytest.mark.parametrize("keys", [{}, {"scratch": 1, "memory": "2GB"}], ids=["disk", "memory"])
+def test_outputs_behind_links_into_scratch_are_saved_from_every_node(tpi, project, keys):
+    commands = [
+        "mkdir $TPI_SCRATCH/c /tmp/logs; ln -s $TPI_SCRATCH/c checkpoints; ln -s /tmp/logs logs",
+        "echo $RANK > checkpoints/shard-$RANK; echo $RANK > logs/log",
+    ]
+    job = tpi.push(project, commands, framework="pytorch", nodes=2, gpus=0, outputs=["checkpoints/", "logs/"], **keys)
+    assert tpi.finish(job)["warnings"] == []
+    assert {path: (project / path).read_text() for path in tpi.json("job", "pull", job)["files"]} == {
+        "checkpoints/shard-0": "0\n",
+        "checkpoints/shard-1": "1\n",
+        "logs/log": "0\n",
+        "logs/node-1/log": "1\n",
+    }
 
 
 def test_commands_share_one_bash_and_text_stays_text(tpi, project):

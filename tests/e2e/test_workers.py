@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.client import HOG, gate, job_file, until, write_files
+from tests.support.client import HOG, gate, job_file, until, wheel, write_files
 
 GRACEFUL = "trap 'echo saving; touch saved-$TPI_NODE_RANK; exit' TERM; echo up; sleep 600 & wait"
 
@@ -101,7 +101,7 @@ def test_every_worker_is_stopped(tpi, project, how):
     found = tpi.finish(job)
     assert (found["status"], found["cause"]) == (("Failed", "node") if how == "killed" else ("Canceled", None))
     assert tpi.json("job", "pull", job)["files"] == ["saved-0", "saved-1"][: 1 if how == "killed" else 2]
-    tpi.ssh("main-1", "rm -rf /var/tmp/tpi-j-*")
+    until(lambda: not tpi.ssh("main-1", "find /var/tmp -maxdepth 1 -name 'tpi-j-*'"))
 
 
 def test_a_range_takes_the_nodes_that_are_free_and_too_many_are_refused(tpi, project):
@@ -129,17 +129,58 @@ def test_running_out_of_memory_or_time_is_named(tpi, project):
     assert sharing["status"] == "Completed"
 
 
-def test_every_node_resumes_from_the_newest_checkpoint_of_any(tpi, project):
-    train = """
-        r=$TPI_NODE_RANK; echo sees $(cat ckpt/* 2>/dev/null); touch $TPI_SHARED/../read-$TPI_ATTEMPT-$r
-        until [ $(ls $TPI_SHARED/../read-$TPI_ATTEMPT-* | wc -l) = 2 ]; do sleep 0.1; done
-        mkdir -p ckpt; echo $r@$TPI_ATTEMPT > new-$r; mv new-$r ckpt/$r
-        [ $r = 0 ] || { sleep 1; [ $TPI_ATTEMPT = 3 ]; }"""
-    job = tpi.push(project, [train], nodes=2, retries=2, retry_on="error", outputs="ckpt")
-    assert tpi("job", "listen", job, "--worker", "1").out == "sees\nsees 0@1 1@1\nsees 0@2 1@2\n"
-    assert tpi("job", "listen", job, "--attempt", "3").out == "[0] sees 0@2 1@2\n[1] sees 0@2 1@2\n"
-    assert [(each["status"], each["exit_code"]) for each in tpi.info(job)["attempts"]] == [
-        *[("Error", 1)] * 2,
-        ("Completed", 0),
+def test_ranks_prepare_apart_and_are_launched_in_one_folder(tpi, project):
+    commands = [
+        "mkdir build && cd build && echo $TPI_NODE_RANK > made && touch ../prepared-$TPI_NODE_RANK; export HERE=$PWD",
+        "touch $RANK; until [ -e 0 -a -e 1 ]; do sleep 0.1; done; "
+        "echo $(cat made $HERE/made ../pushed) ${PWD#$TPI_SHARED}",
+        "echo $(ls)",
     ]
-    assert [(project / path).read_text() for path in tpi.json("job", "pull", job)["files"]] == ["0@3\n", "1@3\n"]
+    keys = {"framework": "pytorch", "nodes": 2, "launch": 2, "outputs": ["prepared-*", "build/"]}
+    job = tpi.push(write_files(project, {"pushed": "p"}), commands, **keys)
+    assert sorted(tpi("job", "listen", job).out.splitlines()) == [
+        "[0] 0 0 p /build",
+        "[0] 0 1 made",
+        "[1] 0 0 p /build",
+    ]
+    assert tpi.json("job", "pull", job)["files"] == ["build/0", "build/1", "build/made", "prepared-0", "prepared-1"]
+    assert tpi.ssh("main", f"cd /var/lib/tpi/jobs/tpi/{job}; ls -d work* *.tar", status=None) == "work"
+
+
+def test_a_checkpoint_that_one_rank_deleted_stays_deleted_through_retries(tpi, project):
+    train = """
+        meet() { touch $1-$TPI_ATTEMPT-$RANK; until [ $(ls $1-$TPI_ATTEMPT-* | wc -l) = 2 ]; do sleep 0.1; done; }
+        echo sees $(ls out/*/* 2>/dev/null); meet read
+        mkdir -p out/$TPI_ATTEMPT; touch out/$TPI_ATTEMPT/rng-$RANK; [ $RANK = 1 ] || rm -rf out/$((TPI_ATTEMPT - 1))
+        meet saved; [ $TPI_ATTEMPT = 3 ]"""
+    job = tpi.push(project, [train], framework="pytorch", nodes=2, retries=2, retry_on="error", outputs="out")
+    seen = tpi("job", "listen", job, "--worker", "1").out.splitlines()
+    assert seen == ["sees", "sees out/1/rng-0 out/1/rng-1", "sees out/2/rng-0 out/2/rng-1"]
+    assert tpi.json("job", "pull", job)["files"] == ["out/3/rng-0", "out/3/rng-1"]
+
+
+def test_independent_workers_each_resume_from_their_own_files(tpi, project):
+    work = (
+        "echo from $(cat step); echo $TPI_NODE_RANK@$TPI_ATTEMPT > step; touch $TPI_SHARED/$TPI_ATTEMPT-$TPI_NODE_RANK"
+    )
+    meet = "until [ $(ls $TPI_SHARED/$TPI_ATTEMPT-* | wc -l) = 2 ]; do sleep 0.1; done; [ $TPI_ATTEMPT = 2 ]"
+    job = tpi.push(write_files(project, {"step": "0"}), [f"{work}; {meet}"], nodes=2, retries=1, retry_on="error")
+    assert tpi("job", "listen", job, "--worker", "1").out == "from 0\nfrom 1@1\n"
+    assert tpi("job", "listen", job, "--worker", "0").out == "from 0\nfrom 0@1\n"
+
+
+@pytest.mark.parametrize(("directive", "each"), [("--nodes=2", 1), ("--ntasks-per-node=2", 2)])
+def test_a_batch_script_runs_once_and_its_tasks_have_the_jobs_folder_and_packages(tpi, project, directive, each):
+    task = "tiny > /dev/null; echo task $SLURM_PROCID of $SLURM_NTASKS on $TPI_NODE_RANK"
+    task += " with $(cat note) $CUDA_VISIBLE_DEVICES"
+    script = f"#!/bin/bash\n#SBATCH {directive}\necho once | tee note\nsrun bash -ec '{task}' | sort"
+    write_files(project, {"run.sh": script, "tiny-1.0-py3-none-any.whl": wheel()})
+    tasks = [f"[0] task {rank} of {2 * each} on {rank // each} with once 0,1" for rank in range(2 * each)]
+    assert tpi.output(project, ["pip install -q *.whl", "bash run.sh"], nodes=2).splitlines() == ["[0] once", *tasks]
+
+
+def test_the_tasks_of_a_batch_script_get_to_checkpoint(tpi, project):
+    job = tpi.push(write_files(project, {"task.sh": GRACEFUL}), ["srun bash task.sh"], nodes=2, outputs="saved-*")
+    until(lambda: tpi.log(job).count("up") == 2)
+    assert tpi.json("job", "cancel", job, "--wait")["status"] == "Canceled"
+    assert tpi.json("job", "pull", job)["files"] == ["saved-0", "saved-1"]

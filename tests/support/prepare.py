@@ -3,7 +3,7 @@
 import sys
 import time
 
-from tests.support import bare, browser, guests, processes, releases
+from tests.support import bare, browser, frameworks, guests, processes, releases
 from tests.support.aws import hosts, terraform
 from tests.support.kubernetes import cluster, parts
 from tpi.components.kubernetes import image
@@ -11,6 +11,7 @@ from tpi.components.local.containers import Engine
 
 PARTS = {
     "releases": lambda: [releases.install(release) for release in releases.RELEASES],
+    "frameworks": frameworks.install,
     "guests": guests.image,
     "kubernetes": parts.install,
     "terraform": terraform.ensure,

@@ -40,7 +40,7 @@ def enter(job: str, number: str, worker: str, *command: str) -> NoReturn:
     try:
         pairs = (os.fsdecode(item).partition("=") for item in (shell / "environ").read_bytes().split(b"\0") if item)
         variables = {name: value for name, _, value in pairs}
-        apart = (shell / "ns/mnt").readlink() != Path("/proc/self/ns/mnt").readlink()
+        apart = (shell / "ns/user").readlink() != Path("/proc/self/ns/user").readlink()
     except OSError:
         variables, apart = {}, False
     if variables.get("TPI_JOB_ID") != job:
@@ -48,7 +48,7 @@ def enter(job: str, number: str, worker: str, *command: str) -> NoReturn:
     variables |= {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
     # A login shell, or one that reads ~/.bashrc, would put its own Python before the job's.
     run, prompt = (["-c", command[0]], "") if command else (["--norc"], f"PS1='{job}[{worker}] \\W \\$ ' ")
-    work = str(attempt.record.work_of(int(worker)))
+    work = state.get("folder") or str(attempt.record.work_of(int(worker)))
     bash = [state["bash"], "-c", f'cd -- "$0" && {prompt}exec "$@"', work, state["bash"]]
     nsenter = ["/usr/bin/nsenter", f"--target={state['shell']}", "--user", "--mount", "--preserve-credentials", "--"]
     program = [*nsenter * apart, *bash, *run]

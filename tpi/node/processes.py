@@ -59,6 +59,7 @@ def to_warn(services: Collection[int] = ()) -> list[int]:
 
     A program's own children are its to stop, since a trainer cannot checkpoint once its data loaders have
     died. Nor can it if the `tee` that it prints to has gone, so filters are left to end with their input.
+    srun would answer by killing its tasks, so those are signaled through Slurm.
     """
     children, shells, found = _children(), [os.getpid()], []
     own = children[os.getpid()]
@@ -67,7 +68,7 @@ def to_warn(services: Collection[int] = ()) -> list[int]:
         for child in children[pid]:
             if child.program in _SHELLS:
                 shells.append(child.pid)
-            if child.program not in _FILTERS or not _reads_a_pipe(child.pid):
+            if child.program != "srun" and (child.program not in _FILTERS or not _reads_a_pipe(child.pid)):
                 found.append(child.pid)
     return found
 

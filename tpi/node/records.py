@@ -94,6 +94,11 @@ class Record:
         return self.folder / "work"
 
     @property
+    def packed(self) -> Path:
+        """The pushed files as one, while the workers of an attempt unpack their copies."""
+        return self.folder / "project.tar"
+
+    @property
     def outputs(self) -> Path:
         return self.folder / "outputs"
 
@@ -162,6 +167,10 @@ class Attempt:
         """What the runner last wrote. It has `status` once the runner has finished."""
         return read_json(self.state_file) or {}
 
+    def is_closed(self) -> bool:
+        # Listing the folder makes an NFS client forget that the file was absent.
+        return self.closing.name in os.listdir(self.folder)
+
     def slurm_id(self) -> str | None:
         try:
             return str(read_json(self.submission)["slurm_id"])
@@ -176,6 +185,10 @@ class Attempt:
 
     def metrics(self, rank: int) -> Path:
         return self.workers / f"{rank}/metrics.jsonl"
+
+    def kept(self, rank: int) -> Path:
+        """Outputs on their way from a worker's own disk to its working folder."""
+        return self.workers / f"{rank}/kept"
 
     def worker_file(self, rank: int) -> Path:
         return self.workers / f"{rank}/state.json"

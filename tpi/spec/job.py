@@ -11,7 +11,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from tpi.errors import BadInput
+from tpi.node.run import sources
 from tpi.node.run.launch import launched
+from tpi.node.run.scope import FRAMEWORKS, LAUNCHER
 from tpi.spec import job_parts as parts
 from tpi.spec.catalog import InstanceType
 from tpi.spec.reading import Model, read_text, require_short, too_deep, validate
@@ -38,7 +40,7 @@ Framework = Literal["simple", "pytorch", "mpi", "ray", "tensorflow", "deployment
 _Ending = Annotated[Literal["failed", "error", "preempted"], BeforeValidator(lowered)]
 # tomllib takes memory by the square of a key's parts.
 _LONG_KEY = re.compile(r"""(?:^|[{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){100}""", re.M)
-_ONLY_FOR = {"processes": ("pytorch", "mpi"), "roles": ("mpi",), "replicas": ("deployment",)}
+_ONLY_FOR = {"processes": ("pytorch", "mpi"), "roles": ("mpi",), "replicas": ("deployment",), "launch_per": FRAMEWORKS}
 
 
 class JobSpec(Model):
@@ -47,6 +49,7 @@ class JobSpec(Model):
     format: Format = FORMAT
     commands: parts.Commands = []
     launch: Text | None = None
+    launch_per: Annotated[Literal["job", "node", "process"], BeforeValidator(lowered)] | None = None
     outputs: parts.Patterns = []
     ignore: parts.Patterns = []
     gitignore: bool = False
@@ -113,6 +116,8 @@ class JobSpec(Model):
         for key, frameworks in _ONLY_FOR.items():
             if getattr(self, key) and self.framework not in frameworks:
                 raise ValueError(f"{key}: this needs framework = {' or '.join(map(repr, frameworks))}.")
+        if self.launch_per == "process" and self.framework != "pytorch":
+            raise ValueError("launch_per: 'process' needs framework = 'pytorch'.")
         if self.roles:
             self._check_roles()
         elif self.framework == "deployment" and not self.commands:
@@ -123,12 +128,20 @@ class JobSpec(Model):
             if match := re.match(r"\s*(mpirun|mpiexec|srun)\s", command):
                 raise ValueError(f"`{command}`: tpi starts the ranks. Leave out {match[1]}, and set `processes`.")
         if self.framework == "pytorch" and self.launch is None and parts.node_range(self.nodes or 1)[1] > 1:
-            runs = [bool(re.search(r"\btorchrun\s|torch\.distributed\.run\s", command)) for command in self.commands]
-            if any(runs) and not runs[-1]:  # Each node would train alone, with no error.
-                raise ValueError(f"commands: only the last spans the nodes. Set `launch = {runs.index(True) + 1}`.")
+            self._check_launchers()
         if self.replicas and self.nodes and self.replicas < parts.node_range(self.nodes)[1]:
             raise ValueError(f"replicas = {self.replicas}: too few for nodes = {self.nodes}.")
         return self
+
+    def _check_launchers(self) -> None:
+        """With one among the commands that prepare, each node would train alone, with no error."""
+        texts = (sources.without_prose(command) for command in self.commands)
+        numbers = [number for number, text in enumerate(texts, 1) if LAUNCHER.search(text) and "srun" not in text]
+        if numbers and numbers[0] < len(self.commands):
+            advice = f"Set `launch = {numbers[0]}`."
+            if len(numbers) > 1:
+                advice = f"Join commands {numbers[0]} to {numbers[-1]} with &&, or choose one with `launch`."
+            raise ValueError(f"commands: only the last spans the nodes. {advice}")
 
     def _check_roles(self) -> None:
         if len(self.roles) > MAX_ROLES:

@@ -14,7 +14,7 @@ from tpi.errors import TpiError
 from tpi.files import locked, read_json, write_atomic, write_json
 from tpi.node import events, folders, layout, outputs, records, slurm, verdicts
 from tpi.node.records import CANCELED, COMPLETED, DEFAULT_GRACE, ERROR, FAILED, Attempt, Record
-from tpi.node.run import crew, launch, ports
+from tpi.node.run import crew, fence, launch, ports, scope, stranded, workdir
 from tpi.node.run.channel import Message
 from tpi.node.run.shell import TICK, UNKILLABLE_AFTER
 from tpi.node.run.worker import Worker
@@ -23,6 +23,7 @@ from tpi.node.verdicts import Verdict
 SPOT_GRACE = 90  # Of EC2's 120 seconds.
 _LOST_AFTER = UNKILLABLE_AFTER + 15  # Past the deadline to stop.
 _MAY_BE_THE_NODES = ("command", "setup", "tpi")  # Causes after which the nodes are checked.
+_HOW_OFTEN = {launch.JOB: "on the first node", launch.NODE: "once on each node", launch.PROCESS: "as each process"}
 _RESERVE = 1 << 17  # Bytes set aside for a full disk: half for the list of outputs, and half for the final state.
 
 
@@ -60,7 +61,10 @@ class Coordinator:
         self._state: dict[str, Any] = {"format": records.FORMAT, "nodes": self._nodes, "warnings": []}
         self._events = events.Writer(attempt.events, self._nodes)
         self._told: set[object] = set()  # What every worker reports, and the timeline has once.
-        self._checked = 0
+        self._checked = self._unpacked = 0
+        self._course = launch.Course(0, shared=True, uses_slurm=False)
+        self._scope = scope.Scope(launch.NODE)
+        self._busy_at = 0.0  # When a worker last said that it was putting files away.
         self._unfit: dict[str, Any] | None = None  # The ending, once a node has failed its checks.
         self._ending: dict[str, Any] | None = None  # The first reason to stop.
         self._stop_by: float | None = None
@@ -73,7 +77,8 @@ class Coordinator:
 
     def run(self) -> int:
         self._state["started"], self._began = time.time(), time.monotonic()
-        self._scratch = f"tpi-{self._record.id}-{os.urandom(4).hex()}"
+        # Slurm's epilog knows the folder by the end of this name.
+        self._scratch = f"tpi-{self._record.id}-{os.urandom(4).hex()}-{os.environ['SLURM_JOB_ID']}"
         self._crew = crew.Crew(
             self._attempt,
             len(self._nodes),
@@ -82,32 +87,54 @@ class Coordinator:
         )
         reserve = self._attempt.folder / "reserve"
         try:
-            self._record.outputs_file.unlink(missing_ok=True)
-            folders.move_back(self._record)
+            self._make_folders()
             if len(self._nodes) < self._job["plan"]["nodes"][0]:
                 self._warn(f"It came back on {text.count(len(self._nodes), 'node')}. `tpi job rerun` takes all again.")
             self._publish()
             self._look_around()
             begin = {"nodes": self._nodes, "port": ports.free(), "token": os.urandom(32).hex()}
-            self._crew.channel.send(job=self._job, scratch=self._scratch, **begin)
+            self._crew.channel.send(job=self._job, scratch=self._scratch, course=self._course, **begin)
             with contextlib.suppress(OSError):
                 write_atomic(reserve, os.urandom(_RESERVE), durable=False)
             self._coordinate()
-            self._state |= self._verdict()
+            self._state |= self._verdict() | {"lost": bool(self._lost)}
+            if not self._attempt.is_closed():
+                for rank in sorted(self._ended.keys() - set(self._lost)):
+                    work = self._record.work_of(0 if self._course.shared else rank)
+                    stranded.put_in_place(self._attempt, rank, work)
         except Exception as error:
             self._crew.channel.send(stop=0)
-            self._fail("its runner failed", error)
-        if not self._attempt.closing.exists() and not self._will_be_retried():
+            self._state["lost"] = len(self._ended) < len(self._nodes)
+            self._fail("its runner failed" if self._unpacked else "it could not be started", error)
+        if not self._attempt.is_closed() and not self._will_be_retried():
             with contextlib.suppress(OSError):
                 os.truncate(reserve, _RESERVE // 2)
             self._save_outputs()
         self._crew.wait(600 if len(self._ended) == len(self._nodes) and not self._lost else 0)
 
         reserve.unlink(missing_ok=True)
+        if not self._attempt.is_closed():
+            self._record.packed.unlink(missing_ok=True)
         self._state |= {"ended": time.time(), "doing": None}
         with locked(self._record.lock):
             write_json(self._attempt.state_file, self._state)
         return records.FINAL[self._state["status"]]
+
+    def _make_folders(self) -> None:
+        record, first = self._record, folders.Work(self._record, 0)
+        outputs.withdraw(record)
+        if fence.is_needed(self._attempt):
+            self._publish(doing="taking its files out of the last attempt's reach")
+            fence.raise_around(record)
+            self._state["doing"] = None
+        if not first.folder.exists():
+            first.check_out()
+        self._course = scope.course(self._spec, len(self._nodes), first.folder)
+        folders.move_back(record)
+        if self._course.shared:
+            folders.unite(record)
+            if len(self._nodes) > 1 and self._course.prepares(self._spec):
+                workdir.pack(record, self._scratch)
 
     def _publish(self, **values: Any) -> None:
         self._state |= values
@@ -127,20 +154,22 @@ class Coordinator:
     def _coordinate(self) -> None:
         channel, next_look = self._crew.channel, time.monotonic() + TICK
         while len(self._ended) < len(self._nodes) and not channel.closed:
-            if self._stop_by is not None and time.monotonic() > self._stop_by + _LOST_AFTER:
+            if self._stop_by is not None and time.monotonic() > max(self._stop_by, self._busy_at) + _LOST_AFTER:
                 break
             select.select([channel.reader], [], [], TICK)
             for message in channel.receive():
                 self._hear(message["rank"], message["event"], message)
-            self._let_pass()
             if time.monotonic() >= next_look:
                 next_look = time.monotonic() + TICK
                 self._look_around()
+            self._let_pass()
         self._lost += sorted(set(range(len(self._nodes))) - self._ended.keys())
 
     def _stop(self, grace: float, verdict: Verdict, **details: Any) -> None:
         if not self._ending and verdict.reason and verdict.cause not in ("node", "health", "spot"):
             self._events.note(events.NOTE, f"Stopping: {verdict.reason}.", details.get("failed_worker"))
+        if not self._ending and (self._course.uses_slurm or self._scope.per == launch.JOB):
+            self._crew.warn_other_steps()
         self._ending = self._ending or verdict._asdict() | details
         if self._stop_by is None or time.monotonic() + grace < self._stop_by:
             self._stop_by = time.monotonic() + grace
@@ -149,7 +178,7 @@ class Coordinator:
     def _look_around(self) -> None:
         if request := self._record.cancellation():
             self._stop(request["grace"], Verdict(CANCELED, request.get("reason")))
-        if self._attempt.closing.exists():
+        if self._attempt.is_closed():
             self._stop(0, Verdict(FAILED, "its node was cut off", "node"))
         if signal.SIGUSR1 in self._signals and not self._ending:
             scheduling = read_json(layout.DESCRIPTOR).get("scheduling", {})
@@ -175,6 +204,15 @@ class Coordinator:
     def _hear(self, rank: int, event: str, message: Message) -> None:
         if event == "arrived":
             self._arrived.setdefault(message["at"], {})[rank] = message["port"]
+            if "per" in message:
+                self._scope = scope.Scope(message["per"], message["why"], message["directives"])
+        elif event == "busy":
+            self._busy_at = time.monotonic()
+            self._publish(doing="finishing its uploads and copies")
+        elif event == "unpacked":
+            self._unpacked += 1
+            if self._unpacked == len(self._nodes):
+                self._record.packed.unlink(missing_ok=True)
         elif event == "finished":
             self._finished.add(rank)
         elif event in ("ended", "lost") and rank not in self._ended:
@@ -200,6 +238,8 @@ class Coordinator:
     def _hear_progress(self, rank: int, event: str, message: Message) -> None:
         commands = self._spec["commands"]
         if event == "command":
+            if self._state.get("doing") and self._busy_at:
+                self._publish(doing=None)
             which = f"Command {message['index'] + 1} of {len(commands)}"
             self._note_once(events.COMMAND, f"{which}: {commands[message['index']]}")
         elif event == "roles":
@@ -235,7 +275,7 @@ class Coordinator:
             reason = f"`{command}` exited with code {code}" + " (killed: out of memory?)" * (code == 137)
         where = [failure.get("who"), f"worker {rank} ({self._nodes[rank]})" * (len(self._nodes) > 1)]
         reason = f"{' on '.join(filter(None, where))} failed first: {reason}" if any(where) else reason
-        verdict = Verdict(FAILED if failure["cause"] == "tpi" else ERROR, reason, failure["cause"])
+        verdict = Verdict(FAILED if failure["cause"] in ("tpi", "upload") else ERROR, reason, failure["cause"])
         self._stop(DEFAULT_GRACE, verdict, exit_code=code, failed_command=command, failed_worker=rank)
 
     def _let_pass(self) -> None:
@@ -247,7 +287,7 @@ class Coordinator:
                 self._before_passing(barrier)
             if not self._ending or barrier in (launch.LAUNCH_ENDED, launch.ALL_ENDED):
                 everyones = [arrived.get(rank, 0) for rank in range(len(self._nodes))]
-                self._crew.channel.send(**{"pass": barrier, "ports": everyones})
+                self._crew.channel.send(**{"pass": barrier, "ports": everyones}, **self._scope._asdict())
 
     def _before_passing(self, barrier: str) -> None:
         if barrier == launch.PREPARED and self._spec["framework"] == "mpi":
@@ -256,7 +296,9 @@ class Coordinator:
             placed = zip(self._nodes, launch.ranks(self._job, len(self._nodes)), strict=True)
             hosts = {rank["rank"]: node for node, ranks in placed for rank in ranks}
             self._pmix = pmix.start([hosts[rank] for rank in sorted(hosts)], self._scratch)
-        if barrier == launch.LAUNCH_ENDED:
+        if barrier == launch.PREPARED and self._scope.why:
+            self._events.note(events.NOTE, f"The launch runs {_HOW_OFTEN[self._scope.per]}, since {self._scope.why}.")
+        if barrier == launch.LAUNCH_ENDED and not self._course.shared:
             folders.move_to_first(self._record)
 
     def _verdict(self) -> dict[str, Any]:
@@ -284,7 +326,7 @@ class Coordinator:
     def _save_outputs(self) -> None:
         try:
             if self._record.work_folders():
-                self._state["outputs"], warnings = outputs.save(self._record, self._spec["outputs"])
+                self._state["outputs"], warnings = outputs.save(self._attempt, self._spec["outputs"])
                 self._state["warnings"] += warnings
         except Exception as error:
             self._fail("its outputs could not be saved, though `tpi job pull` may still reach them", error)

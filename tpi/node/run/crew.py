@@ -1,5 +1,6 @@
 """Starting an attempt's workers: one as a child of the coordinator, or several as a step of Slurm's."""
 
+import contextlib
 import os
 import shlex
 import signal
@@ -7,12 +8,13 @@ import time
 import traceback
 from collections.abc import Callable
 
-from tpi.node import batch
+from tpi.node import batch, slurm
 from tpi.node.records import Attempt
 from tpi.node.run.channel import Channel
 
 # With --overlap the job's own srun, and `tpi job exec`, find all of its resources free.
 SRUN = ["srun", "--overlap", "--quiet", "--wait=0", "--chdir=/"]
+_STEP = "tpi-workers"
 
 
 def step_variables() -> dict[str, str]:
@@ -40,6 +42,16 @@ class Crew:
         os.close(orders)
         os.close(reports_end)
 
+    def warn_other_steps(self) -> None:
+        """Send SIGTERM to the tasks that the job started with srun, which are below no worker."""
+        with contextlib.suppress(slurm.SlurmError):  # They are killed with the job all the same.
+            listed = slurm.call(
+                "squeue", "--noheader", "--steps", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%i %j", timeout=5
+            )
+            steps = [line.split(" ", 1) for line in listed.splitlines()]
+            if others := [step for step, name in steps if name not in ("batch", _STEP)]:
+                slurm.call("scancel", "--signal=TERM", *others, timeout=5)
+
     def wait(self, seconds: float) -> None:
         """For the workers to clear their nodes' disks."""
         deadline = time.monotonic() + seconds
@@ -55,6 +67,6 @@ def _step(attempt: Attempt, nodes: int, cpus: int, stdin: int, stdout: int) -> i
     # srun would say nothing of a worker that is killed, and the rest would wait for it.
     task = f"""trap : TERM; {work} || echo '{{"rank": '$SLURM_PROCID', "event": "lost"}}'"""
     options = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
-    command = [*SRUN, *options, "--kill-on-bad-exit=0", "--mpi=none", "sh", "-c", task]
+    command = [*SRUN, *options, f"--job-name={_STEP}", "--kill-on-bad-exit=0", "--mpi=none", "sh", "-c", task]
     actions = [(os.POSIX_SPAWN_DUP2, stdin, 0), (os.POSIX_SPAWN_DUP2, stdout, 1)]
     return os.posix_spawnp(command[0], command, step_variables(), file_actions=actions)

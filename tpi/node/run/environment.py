@@ -6,18 +6,62 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tpi.errors import TpiError
+from tpi.files import read_json
 from tpi.node import layout, machine
 from tpi.node.records import Attempt
+from tpi.node.run import launch
 from tpi.node.run.launch import Place
 
 DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OWN_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PIP = "#!{python}\nimport sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
+
+
+class Environment(NamedTuple):
+    sandbox: list[str]  # What goes before bash on its command line.
+    bash: str
+    variables: dict[str, str]
+
+
+def prepare(
+    job: dict[str, Any],
+    attempt: Attempt,
+    place: Place,
+    scratch: Path,
+    token: str,
+    goes_on: Callable[[str | None], None],
+    report: Callable[..., None],
+) -> Environment:
+    """Make the virtual environment or unpack the image, in `scratch`. `goes_on` raises once the job has to stop."""
+    record, plan, image = attempt.record, job["plan"], None
+    secrets = read_json(record.secrets) if job["spec"]["secrets"] else {}
+    if secrets is None:
+        raise TpiError("its secrets are gone. `tpi job rerun` sends them again")
+    (scratch / "scratch").mkdir()
+    node, own = of_the_node(), job["spec"]["env"] | secrets
+    tpi = of_tpi(job, attempt, place, scratch / "scratch") | launch.lasting_variables(job, place, token)
+    if plan["image"]:
+        from tpi.node.run.images import Fetcher
+
+        fetcher = Fetcher(record, plan["image"], goes_on, lambda warning: report("warning", text=warning))
+        image = fetcher.fetch(record.work, scratch / "root", node)
+        report("image", text=image.digest)
+        variables = merge(in_image(node, image.variables), tpi, own)
+    else:
+        create_venv(venv := scratch / "venv", job["spec"]["python"])
+        variables = merge(node, tpi | {"VIRTUAL_ENV": str(venv)}, own)
+        variables["PATH"] = f"{venv}/bin:{variables['PATH']}"
+    if not (image or plan["volumes"] or plan["scratch_mb"]):
+        return Environment([], "/bin/bash", variables)
+    from tpi.node.run import sandbox
+
+    return Environment(*sandbox.build(plan, image, variables), variables)
 
 
 def interpreter(version: str | None) -> str | None:
@@ -56,6 +100,8 @@ def of_tpi(job: dict[str, Any], attempt: Attempt, place: Place, scratch: Path) -
     variables = {
         "PYTHONUNBUFFERED": "1",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "SLURM_JOB_NAME": job["id"],  # These two as in a batch script, not as in the runner's step.
+        "SLURM_JOB_NUM_NODES": str(len(place.nodes)),
         "TPI_JOB_ID": job["id"],
         "TPI_CLUSTER_ID": job["cluster"],
         "TPI_ATTEMPT": str(attempt.number),

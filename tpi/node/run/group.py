@@ -1,4 +1,4 @@
-"""A worker's MPI ranks, or its replicas of a deployment, which its shell starts side by side."""
+"""A worker's ranks, or its replicas of a deployment, which its shell starts side by side."""
 
 import contextlib
 import os
@@ -23,9 +23,11 @@ def _is_of_replica(pid: int, number: int) -> bool:
 
 
 class Group:
-    def __init__(self, shell: Shell, members: list[Process], pmix_folder: Path | None) -> None:
-        """Without a `pmix_folder`, the members are replicas, and are restarted whenever they end."""
-        self._shell, self._pmix_folder = shell, pmix_folder
+    def __init__(
+        self, shell: Shell, members: list[Process], pmix_folder: Path | None = None, *, serves: bool = False
+    ) -> None:
+        """Members that serve are restarted whenever they end. Those of MPI have a `pmix_folder`."""
+        self._shell, self._pmix_folder, self._serves = shell, pmix_folder, serves
         self.members = {member.number: member for member in members}
         self.running: dict[int, int] = {}  # The process group of each.
         self.restarts = 0
@@ -57,7 +59,7 @@ class Group:
     def ended(self, number: int, code: int) -> bool:
         """Whether that fails the job."""
         pid, lasted = self.running.pop(number, None), time.monotonic() - self._since.pop(number, 0)
-        if self._pmix_folder:
+        if not self._serves:
             self._unfinished -= set() if code else {number}
             return bool(code)
         if pid:  # What it started may hold its port or its GPU.

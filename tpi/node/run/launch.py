@@ -2,16 +2,29 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Job = dict[str, Any]
 
 # Where a worker's shell waits. All workers pass these together:
-CHECKED_OUT, PREPARED, HEAD_UP, JOINED = "checked-out", "prepared", "head-up", "joined"
+PREPARED, HEAD_UP, JOINED = "prepared", "head-up", "joined"
 LAUNCH_ENDED, ALL_ENDED = "launch-ended", "all-ended"
 # At these it waits for its own worker alone:
-PROCESSES, HOLD = "processes", "hold"
+BEGUN, PROCESSES, HOLD = "begun", "processes", "hold"
+# The launched command runs once for each of these:
+JOB, NODE, PROCESS = "job", "node", "process"
+
+
+class Course(NamedTuple):
+    """What all workers of an attempt agree on before they begin."""
+
+    launch: int  # The index of the launched command.
+    shared: bool  # Whether it runs in one folder.
+    uses_slurm: bool  # Whether a command starts tasks of its own on the other nodes.
+
+    def prepares(self, spec: dict[str, Any]) -> bool:
+        return bool(spec["commands"]) if spec["roles"] else self.launch > 0
 
 
 class Run(NamedTuple):
@@ -28,7 +41,7 @@ class Place(NamedTuple):
 
 
 class Process(NamedTuple):
-    """An MPI rank, or a replica of a deployment."""
+    """A rank, or a replica of a deployment."""
 
     number: int
     label: str
@@ -51,28 +64,40 @@ def launched(commands: list[str], launch: str | None) -> int:
     return matches[0]
 
 
-def steps(job: Job, place: Place, ray_folder: str) -> list[Run | str]:
-    """What the worker's shell runs, and where it waits. It may use the first worker's folder from the start."""
-    return [*[CHECKED_OUT] * (len(place.nodes) > 1), *_steps(job, place, ray_folder)]
-
-
-def _steps(job: Job, place: Place, ray_folder: str) -> list[Run | str]:
-    spec, first = job["spec"], place.rank == 0
-    runs = [Run(command, index) for index, command in enumerate(spec["commands"])]
+def preparation(job: Job, place: Place, course: Course) -> list[Run | str]:
+    """What the worker's shell runs first, and where it waits. If that ends at PREPARED, `from_the_launch` follows."""
+    spec, runs = job["spec"], _runs(job)
     if spec["roles"]:
-        return [*runs, PREPARED, PROCESSES]
+        return [*runs, PREPARED]
     if not runs:
         return [HOLD]
-    if len(place.nodes) == 1 and spec["framework"] == "simple":
+    if len(place.nodes) == 1 and spec["framework"] == "simple" and not course.uses_slurm:
         return [*runs]
-    index = launched(spec["commands"], spec["launch"])
-    middle: list[Run | str] = [PROCESSES if spec["framework"] in ("mpi", "deployment") else runs[index]]
-    later: list[Run | str] = [LAUNCH_ENDED, *runs[index + 1 :] * first] if runs[index + 1 :] else []
-    if spec["framework"] == "ray":
+    return [*runs[: course.launch], PREPARED]
+
+
+def from_the_launch(job: Job, place: Place, course: Course, per: str, ray_folder: str) -> list[Run | str]:
+    spec, first, runs = job["spec"], place.rank == 0, _runs(job)
+    if spec["roles"]:
+        return [PROCESSES]
+    steps: list[Run | str] = [runs[course.launch]]
+    if spec["framework"] in ("mpi", "deployment") or per == PROCESS:
+        steps = [PROCESSES]
+    elif spec["framework"] == "ray":
         start = Run(_ray_start(job["resources"], place, ray_folder))
-        middle = [start, HEAD_UP, JOINED, *middle] if first else [HEAD_UP, start, JOINED]
-        later += [ALL_ENDED] * (not first)
-    return [*runs[:index], PREPARED, *middle, *later]
+        steps = [start, HEAD_UP, JOINED, *steps] if first else [HEAD_UP, start, JOINED]
+    elif per == JOB and not first:
+        steps = []
+    if later := runs[course.launch + 1 :]:
+        steps += [LAUNCH_ENDED, *later] if first else [LAUNCH_ENDED]
+    # The first node's commands use what the others have prepared, so those stay.
+    if not first and (spec["framework"] == "ray" or per == JOB or course.uses_slurm):
+        steps.append(ALL_ENDED)
+    return steps
+
+
+def _runs(job: Job) -> list[Run]:
+    return [Run(command, index) for index, command in enumerate(job["spec"]["commands"])]
 
 
 def _ray_start(resources: dict[str, int], place: Place, folder: str) -> str:
@@ -100,6 +125,8 @@ def lasting_variables(job: Job, place: Place, token: str) -> dict[str, str]:
     variables = {"MASTER_ADDR": place.nodes[0], "MASTER_PORT": str(place.port)}
     if job["spec"]["framework"] == "pytorch":
         variables |= {"PET_NPROC_PER_NODE": str(per_node(job)), "PET_MASTER_PORT": str(place.port)}
+        if job["placeholder_gpus"] or not job["resources"]["gpus"]:  # Or each of accelerate's ranks trains alone.
+            variables["ACCELERATE_USE_CPU"] = "true"
     if job["spec"]["framework"] == "ray":  # Without a token, anyone on the cluster could run code as this user.
         variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "RAY_USAGE_STATS_ENABLED": "0"}
         variables["RAY_ADDRESS"] = f"{place.nodes[0]}:{place.port}"
@@ -111,12 +138,27 @@ def launch_variables(job: Job, place: Place, ports: list[int]) -> dict[str, str]
     rank, count = str(place.rank), str(len(place.nodes))
     if job["spec"]["framework"] == "pytorch":
         rendezvous = {"PET_NNODES": count, "PET_NODE_RANK": rank, "PET_MASTER_ADDR": place.nodes[0]}
-        return rendezvous | {"NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": count}
+        return rendezvous | for_lightning(place) | {"NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": count}
     if job["spec"]["framework"] == "tensorflow":
         workers = [f"{node}:{port}" for node, port in zip(place.nodes, ports, strict=True)]
         task = {"type": "worker", "index": place.rank}
         return {"TF_CONFIG": json.dumps({"cluster": {"worker": workers}, "task": task})}
     return {}
+
+
+def batch_variables(job: Job, place: Place, directives: Mapping[str, str]) -> dict[str, str]:
+    """What sbatch would make of a script's `#SBATCH` lines, with the nodes and GPUs that the job really has."""
+    variables = dict(directives)
+    if each := variables.get("SLURM_NTASKS_PER_NODE"):
+        variables["SLURM_NTASKS"] = str(int(each) * len(place.nodes))
+    if variables.pop("SLURM_GPUS_PER_NODE", None) and job["resources"]["gpus"]:
+        variables["SLURM_GPUS_PER_NODE"] = str(job["resources"]["gpus"])
+    return variables
+
+
+def for_lightning(place: Place) -> dict[str, str]:
+    """The default of `num_nodes`, for its Trainer and for Fabric."""
+    return dict.fromkeys(("PL_TRAINER_NUM_NODES", "LT_NUM_NODES"), str(len(place.nodes)))
 
 
 def ranks(job: Job, nodes: int) -> list[list[dict[str, Any]]]:
@@ -132,7 +174,9 @@ def replicas(job: Job, nodes: int) -> list[int]:
     return [max(1, each + (node < extra)) for node in range(nodes)]
 
 
-def processes(job: Job, place: Place, devices: dict[str, str], shifts: Sequence[int] = ()) -> list[Process]:
+def processes(
+    job: Job, place: Place, command: str, devices: dict[str, str], shifts: Sequence[int] = ()
+) -> list[Process]:
     """`devices` are the variables that list the worker's GPUs. Each replica adds one of `shifts` to its ports."""
     spec, found, taken = job["spec"], [], 0
 
@@ -141,7 +185,6 @@ def processes(job: Job, place: Place, devices: dict[str, str], shifts: Sequence[
         taken += count
         return {name: ",".join(value.split(",")[taken - count : taken]) for name, value in devices.items()}
 
-    command = "" if spec["roles"] else spec["commands"][launched(spec["commands"], spec["launch"])]
     if spec["framework"] == "deployment":
         spread = replicas(job, len(place.nodes))
         for index in range(spread[place.rank]):
@@ -161,5 +204,17 @@ def processes(job: Job, place: Place, devices: dict[str, str], shifts: Sequence[
             label, command = f"rank {number} ({role})", spec["roles"][role]["command"]
             found.append(Process(number, label, command, variables | gpus(rank["gpus"]), rank["memory_mb"]))
         else:
+            if spec["framework"] == "pytorch":
+                variables |= _of_a_torch_rank(job, place, index)
             found.append(Process(number, f"rank {number}", command, variables))
     return found
+
+
+def _of_a_torch_rank(job: Job, place: Place, local_rank: int) -> dict[str, str]:
+    """What torchrun would tell it, and what srun would, for the scripts that look there first."""
+    each = per_node(job)
+    rank, size = place.rank * each + local_rank, len(place.nodes) * each
+    torchrun = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": each}
+    srun = {"PROCID": rank, "NTASKS": size, "NPROCS": size, "LOCALID": local_rank, "NTASKS_PER_NODE": each}
+    values = torchrun | {"GROUP_RANK": place.rank} | {f"SLURM_{name}": value for name, value in srun.items()}
+    return {name: str(value) for name, value in values.items()}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tpi.node.run.launch import Run
 
-SAID, ORDERS, STOP = "said", "orders", "stop"
+SAID, ORDERS, STOP, LAUNCH = "said", "orders", "stop", "launch"
 GO = "go"  # Any other order is a file to source.
 
 
@@ -22,7 +22,8 @@ def _evaluate(command: str) -> list[str]:
 
 
 def whole(steps: list[Run | str], folder: Path, work: Path) -> str:
-    said, orders, stop = (shlex.quote(str(folder / name)) for name in (SAID, ORDERS, STOP))
+    """It goes on with the file LAUNCH, if the worker has written one by then."""
+    said, orders, launch = (shlex.quote(str(folder / name)) for name in (SAID, ORDERS, LAUNCH))
     lines = [
         "set -o pipefail",
         f'__tpi_say() {{ builtin echo "$1" >| {said}; }}',
@@ -31,7 +32,12 @@ def whole(steps: list[Run | str], folder: Path, work: Path) -> str:
         f'  [ "$__tpi_order" != {GO} ] || return 0; . "$__tpi_order"; done; }}',
         f'cd -- {shlex.quote(str(work))} && __tpi_say "shell $$" || exit',
     ]
-    for number, step in enumerate(steps):
+    return "\n".join(lines) + "\n" + of_steps(steps, folder) + f"[ ! -e {launch} ] || . {launch}\n"
+
+
+def of_steps(steps: list[Run | str], folder: Path, start: int = 0) -> str:
+    stop, lines = shlex.quote(str(folder / STOP)), []
+    for number, step in enumerate(steps[start:], start):
         lines += [f"[ ! -e {stop} ] || exit 143", f"__tpi_say 'step {number}'"]
         lines += _evaluate(step.command) if isinstance(step, Run) else [f"__tpi_wait {step}"]
     return "\n".join(lines) + "\n"
@@ -48,6 +54,14 @@ def offer(variables: Mapping[str, str]) -> str:
 
 def unset(names: Iterable[str]) -> str:
     return "".join(f"unset {name}\n" for name in names)
+
+
+def as_a_batch_script(shape: Mapping[str, str]) -> str:
+    """The shell is a task of the runner's own step, and the job's srun must not copy that step's shape."""
+    names = ("NTASKS", "NPROCS", "NTASKS_PER_NODE", "CPUS_PER_TASK", "TRES_PER_TASK", "DISTRIBUTION", "MPI_TYPE")
+    prefixed = '"${!SLURM_STEP@}" "${!SLURM_CPU_BIND@}" "${!PET_@}"'
+    inherited = " ".join(f"SLURM_{name}" for name in names)
+    return f'unset {inherited} {prefixed}\nexport SLURM_SUBMIT_DIR="$PWD"\n{export(shape)}'
 
 
 def spawn(number: int, command: str, variables: Mapping[str, str]) -> str:

@@ -2,22 +2,29 @@
 
 import contextlib
 import os
+import resource
 import select
 import signal
+import threading
 import time
 import traceback
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from tpi import text
 from tpi.errors import BadInput, TpiError
-from tpi.files import read_json, write_json
-from tpi.node import folders, health, layout, processes, records
+from tpi.files import write_json
+from tpi.node import bucket_uploads, health, layout, processes, records
 from tpi.node.records import Attempt, Record
-from tpi.node.run import disk, environment, launch, memory, ports, sampler, script
+from tpi.node.run import disk, environment, launch, memory, ports, sampler, stranded
 from tpi.node.run.channel import Channel, Message
 from tpi.node.run.group import Group
+from tpi.node.run.launching import Launching
 from tpi.node.run.shell import TICK, Shell
+from tpi.node.run.workdir import Workdir
+
+_ASK_EVERY = 3  # Seconds between looks at whether the attempt was given up, so a node that was paused looks at once.
+_BUSY_EVERY = 5
 
 
 def main(job: str, number: str) -> None:
@@ -33,34 +40,35 @@ class Worker:
 
     def __init__(self, attempt: Attempt, rank: int, channel: Channel) -> None:
         self._attempt, self._record, self._rank, self._channel = attempt, attempt.record, rank, channel
-        self._work = self._record.work_of(rank)
+        self._since, self._asked = time.time(), time.time()
         self._terminated = self._failed = False
         self._is_suspect = False  # The job has failed, which it seldom does on its bad node first.
         self._told: set[str] = set()
         self._stop_by: float | None = None
         self._orders: list[Message] = []
-        self._steps: list[launch.Run | str] = []
         self._step = -1
         self._waits_at: str | None = None
         self._group: Group | None = None
-        self._offered: dict[str, str] = {}
+        self._in_memory: dict[str, int] = {}
         self._state: dict[str, Any] = {"format": records.FORMAT}
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        # Slurm lifts this limit, and a trainer's core would fill the shared disk. `ulimit -c` lifts it again.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+        self._checked = health.Question()
         while not self._orders and not self._channel.closed:
             select.select([self._channel.reader], [], [])
             self._take_orders()
         if not self._orders:
             return
         begin, stopped = self._orders.pop(0), False
-        self._job, self._token = begin["job"], begin["token"]
+        self._job, self._token, self._course = begin["job"], begin["token"], launch.Course(*begin["course"])
         self._place = launch.Place(self._rank, begin["nodes"], begin["port"])
         devices = next(filter(None, map(os.environ.get, environment.DEVICES)), "")
         self._gpus = [int(index) for index in devices.split(",") if index.isdecimal()]
         with contextlib.ExitStack() as self._stack:
             try:
-                self._checked = health.Question()
                 self._scratch = self._stack.enter_context(disk.scratch(begin["scratch"]))
                 self._run_commands()
                 stopped = self._shell.stopped
@@ -85,7 +93,7 @@ class Worker:
 
     def _fail(self, cause: str, why: str, **details: Any) -> None:
         if not self._failed:
-            self._failed, self._is_suspect = True, cause != "memory"
+            self._failed, self._is_suspect = True, cause not in ("memory", "upload")
             self._report("failed", cause=cause, text=why, **details)
 
     def _is_fit(self, faults: list[health.Fault]) -> bool:
@@ -123,67 +131,74 @@ class Worker:
         self._attempt.log(self._rank).parent.mkdir()
         self._shell = Shell(self._scratch, self._attempt.log(self._rank))
         self._memory = memory.Watch(self._job["resources"]["memory_mb"])
-        if not self._work.exists():
-            folders.Work(self._record, self._rank).check_out()
-        command, self._variables = self._environment()
-
-        ray_folder = Path(f"/tmp/tpi-ray-{self._scratch.name[-8:]}")  # Short enough for Ray's sockets.
-        if self._job["spec"]["framework"] == "ray":
-            ray_folder.symlink_to(self._scratch)
-            self._stack.callback(ray_folder.unlink, missing_ok=True)
-        self._steps = launch.steps(self._job, self._place, f"{ray_folder}/ray")
-        (self._scratch / "job").write_text(script.whole(self._steps, self._scratch, self._work))
+        prepares = self._course.prepares(self._job["spec"])
+        self._workdir = Workdir(self._record, self._rank, self._scratch, shared=self._course.shared, prepares=prepares)
+        self._workdir.make()
+        self._report("unpacked")
+        self._environment = environment.prepare(
+            self._job, self._attempt, self._place, self._scratch, self._token, self._goes_on, self._report
+        )
+        self._launching = Launching(self._job, self._place, self._course, self._scratch, self._gpus)
+        self._launching.begin(self._workdir.current, self._stack)
         self._await_checks()
         self._goes_on()
         history = self._attempt.metrics(self._rank)
         self._stack.enter_context(sampler.running(history, self._place.nodes, self._rank, self._gpus, self._memory))
-        self._shell.run(
-            [*command, self._bash, str(self._scratch / "job")], self._variables, self._channel, self._attend
-        )
+        command = [*self._environment.sandbox, self._environment.bash, str(self._launching.script)]
+        self._shell.run(command, self._environment.variables, self._channel, self._attend)
 
         if self._shell.log_error:
             self._report("warning", text=f"Part of the log was lost: {self._shell.log_error}.")
         if survivors := processes.descendants():
             self._report("warning", text=f"Processes {survivors} could not be killed, and were left to Slurm.")
+        if not self._attempt.is_closed():
+            self._put_away()
 
-    def _environment(self) -> tuple[list[str], dict[str, str]]:
-        """What goes before bash on its command line, and its variables."""
-        job, plan, image = self._job, self._job["plan"], None
-        secrets = read_json(self._record.secrets) if job["spec"]["secrets"] else {}
-        if secrets is None:
-            raise TpiError("its secrets are gone. `tpi job rerun` sends them again")
-        (self._scratch / "scratch").mkdir()
-        node = environment.of_the_node()
-        tpi = environment.of_tpi(job, self._attempt, self._place, self._scratch / "scratch")
-        tpi |= launch.lasting_variables(job, self._place, self._token)
-        if plan["image"]:
-            from tpi.node.run.images import Fetcher
+    def _put_away(self) -> None:
+        """What the job wrote must not stay on this node alone."""
+        with self._busy():
+            self._workdir.join(self._job["spec"]["outputs"])
+            kept = self._attempt.kept(self._rank)
+            stranded.rescue(self._job, self._workdir.lasting, self._scratch, self._in_memory, kept)
+        self._await_uploads()
 
-            fetcher = Fetcher(self._record, plan["image"], self._goes_on, lambda t: self._report("warning", text=t))
-            image = fetcher.fetch(self._work, self._scratch / "root", node)
-            self._report("image", text=image.digest)
-            variables = environment.merge(
-                environment.in_image(node, image.variables), tpi, job["spec"]["env"] | secrets
-            )
-        else:
-            environment.create_venv(venv := self._scratch / "venv", job["spec"]["python"])
-            variables = environment.merge(node, tpi | {"VIRTUAL_ENV": str(venv)}, job["spec"]["env"] | secrets)
-            variables["PATH"] = f"{venv}/bin:{variables['PATH']}"
-        self._bash, command = "/bin/bash", list[str]()
-        if image or plan["volumes"] or plan["scratch_mb"]:
-            from tpi.node.run import sandbox
+    def _await_uploads(self) -> None:
+        def keep_waiting() -> bool:
+            self._take_orders()
+            return not self._terminated or time.monotonic() < (self._stop_by or 0)
 
-            command, self._bash = sandbox.build(plan, image, variables)
-        return command, variables
+        with self._busy():
+            unsent = bucket_uploads.flush(self._since, keep_waiting)
+        if unsent:
+            node = self._place.nodes[self._rank]
+            why = f"{text.some(unsent)} could not be uploaded. {node} keeps what is unsent, and goes on trying"
+            self._report("warning", text=f"{why}.")
+            self._fail("upload", why)
+
+    @contextlib.contextmanager
+    def _busy(self) -> Iterator[None]:
+        """Keeps the coordinator from taking this worker for lost."""
+        done = threading.Event()
+
+        def tell() -> None:
+            while not done.wait(_BUSY_EVERY):
+                self._report("busy")
+
+        threading.Thread(target=tell, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def _attend(self) -> None:
+        self._end_if_given_up()
         vanished = self._group.vanished() if self._group else []
         for words in self._shell.said():
             self._hear(*words)
         self._take_orders()
         if self._stop_by is not None:
-            # Ray's other nodes serve the driver while it checkpoints.
-            serving = self._job["spec"]["framework"] == "ray" and self._rank and launch.JOINED in self._told
+            # The first node's commands need the others while they checkpoint.
+            serving = self._rank and self._launching.serves_the_first(self._told)
             if not serving or self._terminated or time.monotonic() >= self._stop_by:
                 self._shell.stop(self._stop_by - time.monotonic())
         while self._orders:
@@ -202,22 +217,40 @@ class Worker:
             if self._stop_by is None:
                 self._is_fit([fault for fault in health.current_faults() if fault["fatal"]])
 
+    def _end_if_given_up(self) -> None:
+        """With no grace: a checkpoint of this attempt's would now overwrite a later one."""
+        if self._terminated or abs(time.time() - self._asked) > _ASK_EVERY:
+            self._asked = time.time()
+            if self._attempt.is_closed():
+                processes.send(processes.descendants(), signal.SIGKILL)
+                self._shell.stop(0)
+
     def _hear(self, what: str = "", *values: str) -> None:
         if what == "shell":
-            self._publish(shell=int(values[0]), bash=self._bash)
+            self._publish(shell=int(values[0]), bash=self._environment.bash, folder=str(self._workdir.current))
         elif what == "step":
             self._step = int(values[0])
-            if isinstance(step := self._steps[self._step], launch.Run):
+            if isinstance(step := self._launching.steps[self._step], launch.Run):
                 self._began(step.index_in_file)
+        elif what == "at" and values[0] == launch.BEGUN:
+            self._in_memory = stranded.hold(self._state["shell"], self._job["plan"])
+            self._shell.go()
         elif what == "at" and values[0] == launch.PROCESSES:
             self._start_group()
         elif what == "at" and values[0] != launch.HOLD:
-            self._waits_at = values[0]
-            self._report("arrived", at=values[0], port=ports.free())
+            self._arrive(values[0])
         elif what == "started" and self._group:
             self._group.started(*map(int, values))
         elif what == "ended" and self._group and self._stop_by is None:
             self._member_ended(*map(int, values))
+
+    def _arrive(self, barrier: str) -> None:
+        self._waits_at, details = barrier, {}
+        if len(self._place.nodes) > 1 and barrier in (launch.PREPARED, launch.LAUNCH_ENDED):
+            self._await_uploads()  # The next command may read them on another node.
+        if barrier == launch.PREPARED and not self._rank:
+            details = self._launching.scope(self._state["shell"])._asdict()
+        self._report("arrived", at=barrier, port=ports.free(), **details)
 
     def _began(self, command: int | None) -> None:
         if command is not None:
@@ -230,34 +263,39 @@ class Worker:
             write_json(self._attempt.worker_file(self._rank), self._state, durable=False)
 
     def _start_group(self) -> None:
-        spec = self._job["spec"]
+        spec, variables = self._job["spec"], self._environment.variables
         if spec["roles"]:
             self._report_once("roles")
         else:
-            self._began(launch.launched(spec["commands"], spec["launch"]))
-        devices = {name: self._variables[name] for name in environment.DEVICES if name in self._variables}
-        if self._job["spec"]["framework"] == "mpi":
-            self._group = Group(self._shell, launch.processes(self._job, self._place, devices), self._scratch)
-            return
+            self._began(self._course.launch)
+        command = "" if spec["roles"] else spec["commands"][self._course.launch]
+        devices = {name: variables[name] for name in environment.DEVICES if name in variables}
+        shifts = self._claim_ports() if spec["framework"] == "deployment" else []
+        members = launch.processes(self._job, self._place, command, devices, shifts)
+        pmix_folder = self._scratch if spec["framework"] == "mpi" else None
+        self._group = Group(self._shell, members, pmix_folder, serves=spec["framework"] == "deployment")
+
+    def _claim_ports(self) -> list[int]:
         wanted, count = self._job["spec"]["ports"], launch.replicas(self._job, len(self._place.nodes))[self._rank]
         shifts = [ports.claim(wanted, self._stack) for _ in range(count)]
         self._publish(shifts=shifts)
         if shifts[0]:
             taken = f"Port {text.some(map(str, wanted))} is taken on {self._place.nodes[self._rank]}"
             self._report("warning", text=f"{taken}, so the service must listen on $PORT, {wanted[0] + shifts[0]}.")
-        self._group = Group(self._shell, launch.processes(self._job, self._place, devices, shifts), None)
+        return shifts
 
     def _pass(self, order: Message) -> None:
         if order["pass"] != self._waits_at:
             return
         self._told.add(order["pass"])
         if self._waits_at == launch.PREPARED:
-            self._offered = launch.launch_variables(self._job, self._place, order["ports"])
-            self._shell.source(script.offer(self._offered))
+            self._shell.source(self._workdir.join(self._job["spec"]["outputs"]))
+            self._publish(folder=str(self._workdir.current))
+            self._shell.source(self._launching.launch(order["per"], order["directives"], order["ports"]))
         elif self._waits_at == launch.JOINED:
             self._shell.services = set(processes.children(os.getpid())) - {self._shell.pid}
         elif self._waits_at == launch.LAUNCH_ENDED:
-            self._shell.source(script.unset(self._offered.keys() - self._variables.keys()))
+            self._shell.source(self._launching.end(self._environment.variables))
         self._waits_at = None
         self._shell.go()
 
@@ -278,7 +316,7 @@ class Worker:
         if "concluded" in self._told or self._shell.stopped:
             return
         self._told.add("concluded")
-        step = self._steps[max(self._step, 0)]
+        step, *later = self._launching.steps[max(self._step, 0) :]
         if not self._is_ours_to_judge(code):
             self._report_once("terminated")
         elif code:
@@ -290,11 +328,11 @@ class Worker:
             self._report("finished")
             if len(self._place.nodes) > 1 and self._state.get("shell"):
                 self._publish(finished=True)
-            if isinstance(step, launch.Run) and any(isinstance(s, launch.Run) for s in self._steps[self._step + 1 :]):
+            if isinstance(step, launch.Run) and any(isinstance(s, launch.Run) or s == launch.PREPARED for s in later):
                 self._report("warning", text=f"`{step.command}` ended the shell, so later commands did not run.")
 
     def _is_needed_for_the_launch(self) -> bool:
-        together = len(self._place.nodes) > 1 and self._job["spec"]["framework"] != "simple"
+        together = len(self._place.nodes) > 1 and (self._course.shared or self._job["spec"]["framework"] != "simple")
         return together and launch.PREPARED not in self._told
 
     def _command_failed(self, command: str, code: int, who: str | None = None) -> None:

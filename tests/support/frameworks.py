@@ -1,0 +1,43 @@
+"""The real training libraries, installed once on this machine and lent to a test's cluster."""
+
+import hashlib
+import os
+import re
+import shutil
+
+from tests.support.processes import run
+from tests.support.releases import UV
+from tpi import paths
+from tpi.files import locked
+
+PACKAGES = """
+    torch==2.16.0 numpy accelerate==1.16.0 lightning==2.6.6 deepspeed ray==2.61.0 tensorflow-cpu==2.22.0
+""".split()  # noqa: SIM905
+NODES_PYTHON = "3.11"
+
+# With these, the examples' own `pip install` finds that it has nothing to do.
+SITE = "/var/lib/tpi/site"
+VARIABLES = {"PYTHONPATH": SITE, "PATH": f"{SITE}/bin:/usr/bin:/bin"}
+
+
+def install():
+    folder = paths.cache() / f"test-frameworks-{hashlib.sha256(' '.join(PACKAGES).encode()).hexdigest()[:8]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    site, done = folder / "site", folder / "installed"
+    with locked(folder / "lock"):
+        if not done.exists():
+            options = ["--python-version", NODES_PYTHON, "--compile-bytecode", "--no-cache", "--target", site]
+            run(UV, "pip", "install", "--python", UV.with_name("python"), *options, *PACKAGES, within=3600)
+            for program in (site / "bin").iterdir():
+                program.write_bytes(re.sub(rb"\A#!.*python.*", b"#!/usr/bin/env python3", program.read_bytes()))
+            done.touch()
+    return site
+
+
+def lend(client, cluster):
+    """Put them at SITE on a local cluster, as hard links if they are on the same disk."""
+    local = client.machines(cluster)
+    volume = local.engine.call("volume", "inspect", "--format={{.Mountpoint}}", local.name(cluster)).strip()
+    site = install()
+    same_disk = site.stat().st_dev == os.stat(volume).st_dev
+    shutil.copytree(site, f"{volume}/site", symlinks=True, copy_function=os.link if same_disk else shutil.copy2)
