@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from tpi import __version__
-from tpi.clusters import activity, known
+from tpi.clusters import activity, known, self_stop
 from tpi.components import backings, machines
 from tpi.components.local import waker
 from tpi.components.provider import recorded
@@ -92,9 +92,13 @@ def _settings(inputs: Values) -> NodeSettings:
     return NodeSettings(view, path[-1], _options(inputs))
 
 
+def _path_to(values: Values) -> list[str]:
+    """The login node, and then this node if it is another."""
+    return [node["name"] for node in (values.get("via"), values["node"]) if node]
+
+
 def _powered(values: Values) -> list[bool]:
-    """Of the login node, and then of this node if it is another."""
-    names = [node["name"] for node in (values.get("via"), values["node"]) if node]
+    names = _path_to(values)
     running = machines.of(values["provider"], values["uuid"], values["site"]).running(names)
     return [_require(name, running) for name in names]
 
@@ -132,7 +136,7 @@ class NodeConfig(_Configuration):
             batcher = self._for_sleeping
         if error := batcher.submit(_settings(inputs)):
             cluster = _cluster_of(inputs) if state and all(powered) else None
-            if cluster and activity.fallen_asleep(cluster, [inputs["node"]["name"]]):
+            if cluster and self_stop.has_switched_off(cluster, _path_to(inputs)):
                 return self.update(state, inputs)
             raise TpiError(error)
         return {"applied": _digest(inputs), **_NO_DRIFT}
@@ -169,9 +173,21 @@ class ClusterConfig(_Configuration):
             known.save(cluster, Workspace.around(Path.cwd()))
             return {"applied": ""}
 
+        try:
+            self._apply(cluster, ready, state, inputs)
+        except TpiError:
+            # A worker may fall asleep at any moment, and a new budget may be spent as soon as it is published.
+            if (state or cluster.sleeps) and self_stop.has_switched_off(cluster, ready):
+                return self.update(state, inputs)
+            raise
+        known.save(cluster, Workspace.around(Path.cwd()))
+        return {"applied": _digest(inputs), **_NO_DRIFT}
+
+    @staticmethod
+    def _apply(cluster: Descriptor, ready: list[str], state: Values, inputs: Values) -> None:
         if state and state["applied"]:
             _refuse_to_disturb_jobs(Descriptor.from_json(state["descriptor"]), cluster)
-        ready = _configure_those_awake(cluster, ready, _cluster_options(cluster, inputs))
+        launch.configure_cluster(cluster, ready, _cluster_options(cluster, inputs))
         waker.ensure(cluster)
         # Slurm must not wake a worker that is on hold, which would bill and take no job.
         if cluster.sleeps and (held := [node.name for node in cluster.workers if not inputs["configured"][node.name]]):
@@ -184,8 +200,6 @@ class ClusterConfig(_Configuration):
             done = sorted({name for name, applied in inputs["configured"].items() if applied} - {*inputs["behind"]})
             resumed = activity.ask(cluster, "resume", nodes=done, reason=activity.FOR_UPDATE)["resumed"]
             power.await_workers(cluster, [name for name in resumed if name in ready])
-        known.save(cluster, Workspace.around(Path.cwd()))
-        return {"applied": _digest(inputs), **_NO_DRIFT}
 
     def _check(self, state: Values) -> Values:
         cluster = Descriptor.from_json(state["descriptor"])
@@ -205,18 +219,6 @@ class ClusterConfig(_Configuration):
 
     def delete(self, state: Values) -> None:
         known.forget(state["descriptor"]["uuid"])
-
-
-def _configure_those_awake(cluster: Descriptor, nodes: list[str], options: Options) -> list[str]:
-    """Gives the nodes that stayed on. A worker that falls asleep meanwhile reads the settings when it wakes."""
-    while True:
-        try:
-            launch.configure_cluster(cluster, nodes, options)
-            return nodes
-        except TpiError:
-            if not (asleep := activity.fallen_asleep(cluster, nodes)):
-                raise
-            nodes = [name for name in nodes if name not in asleep]
 
 
 def _cluster_options(cluster: Descriptor, values: Values) -> Options:

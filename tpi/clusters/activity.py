@@ -1,7 +1,6 @@
 """What a cluster is doing, for those who are about to stop or remove part of it."""
 
 import contextlib
-import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,7 +17,6 @@ OVERRIDE = "TPI_DESTROY_BUSY_CLUSTER"
 MAY_START = "TPI_START_CLUSTER"  # Set to the id of a stopped cluster, this lets an update rent machines for it.
 FOR_UPDATE = "tpi:update"  # Slurm's reason for a node that tpi drained, and so may resume.
 BEHIND = "tpi:behind, until `tpi cluster start`"  # And for one that slept through an update.
-_OFF_WITHIN = 60  # Seconds from when Slurm powers a worker down.
 
 Job = dict[str, Any]
 
@@ -37,24 +35,6 @@ def is_on(cluster: Descriptor, node: str | None = None) -> bool:
 
         claims.require_state_of(cluster)
     return running.get(node, False) if node else any(running.values())
-
-
-def fallen_asleep(cluster: Descriptor, nodes: Iterable[str]) -> list[str]:
-    """The workers among these that are asleep. One on its way down still counts as on, and is waited for."""
-    if not cluster.sleeps or not (workers := sorted({*nodes} - {cluster.login.name})):
-        return []
-    try:
-        states = ask(cluster, "nodes")["nodes"]
-    except TpiError:
-        return []
-    going = {name for name in workers if states.get(name, {}).get("asleep")}
-    deadline = time.monotonic() + _OFF_WITHIN
-    while True:
-        running = machines.of_cluster(cluster).running(workers)
-        off = [name for name in workers if running.get(name) is False]
-        if going <= {*off} or time.monotonic() > deadline:
-            return off
-        time.sleep(1)
 
 
 def jobs(cluster: Descriptor) -> list[Job]:

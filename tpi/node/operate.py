@@ -38,7 +38,7 @@ def node_states() -> Message:
                 "drained": state.startswith("drain"),
                 "reason": None if reason == "none" else reason,
             }
-    return {"nodes": nodes, "orders": orders.read()}
+    return {"nodes": nodes, "orders": orders.read(), "closing": layout.CLOSING.exists()}
 
 
 def _worker_ready(request: Message) -> Message:

@@ -1,0 +1,53 @@
+"""Telling a cluster that has switched nodes off by itself from one that has a fault."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from tpi.clusters import activity
+from tpi.components import machines
+from tpi.errors import TpiError, Unreachable
+from tpi.spec.descriptor import Descriptor
+
+_OFF_WITHIN = 60  # Seconds from when a node is told to power down.
+_HALTS_WITHIN = 15  # And from when it stops answering.
+
+
+def has_switched_off(cluster: Descriptor, nodes: Sequence[str]) -> bool:
+    """Whether any of these nodes, which were on, is off now. One on its way down is waited for.
+
+    The cluster acts on the settings that it has, which during an update may be the old ones or the new.
+    """
+    if cluster.spending.get("unstoppable"):
+        return False
+    going, patience = _told_to_power_down(cluster, nodes), _OFF_WITHIN
+    if not going:
+        going, patience = _silent(cluster, nodes), _HALTS_WITHIN
+    deadline = time.monotonic() + patience
+    while True:
+        running = machines.of_cluster(cluster).running(nodes)
+        off = {name for name in nodes if running.get(name) is False}
+        if going <= off or time.monotonic() > deadline:
+            return bool(off)
+        time.sleep(1)
+
+
+def _told_to_power_down(cluster: Descriptor, nodes: Sequence[str]) -> set[str]:
+    with contextlib.suppress(TpiError):
+        reply = activity.ask(cluster, "nodes")
+        workers = {name: state for name, state in reply["nodes"].items() if name != cluster.login.name}
+        return {name for name in nodes if name in workers and (reply.get("closing") or workers[name]["asleep"])}
+    return set()
+
+
+def _silent(cluster: Descriptor, nodes: Sequence[str]) -> set[str]:
+    def is_silent(node: str) -> bool:
+        try:
+            activity.ask(cluster, "worker-ready", on=node)
+        except TpiError as error:
+            return isinstance(error, Unreachable)
+        return False
+
+    with ThreadPoolExecutor(16) as pool:
+        return {node for node, silent in zip(nodes, pool.map(is_silent, nodes), strict=True) if silent}
