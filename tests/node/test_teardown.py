@@ -1,13 +1,25 @@
-"""What keeps a disk from a teardown."""
+"""What a teardown archives, what it leaves out, and what keeps a disk from it."""
+
+import json
+import os
+import random
+import subprocess
+import tarfile
 
 import pytest
 
 from tests.support.client import write_files
-from tpi.node import layout, pack, slurm
+from tpi.files import make_parents, reachable, remove_tree
+from tpi.node import accounts, layout, pack, rest, slurm
 from tpi.node.steward import login
 
 CLUSTER, JOB = {"archive": {"uuid": "u"}}, "j-aaaaaaaaaaaa"
-SAVED = {f"jobs/ada/{JOB}/job.json": "", f"archived/ada/{JOB}.json": '{"archive": "u", "error": null}'}
+SAVED = {
+    f"jobs/ada/{JOB}/job.json": "",
+    f"jobs/ada/{JOB}/manifest.jsonl": "",
+    f"archived/ada/{JOB}.json": '{"archive": "u", "error": null}',
+}
+TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
 
 
 @pytest.fixture
@@ -15,22 +27,128 @@ def state(tmp_path, monkeypatch):
     for name, folder in {"JOBS": "jobs", "HOMES": "home", "ARCHIVED": "archived", "LEDGER": "ledger"}.items():
         monkeypatch.setattr(layout, name, tmp_path / folder)
     monkeypatch.setattr(slurm, "queue", lambda *_, **__: [])
-    return write_files(tmp_path, SAVED | {"home/bob/.bashrc": "x", "home/bob/.cache/pip/x": "x", "home/ada/notes": "x"})
+    for folder in ("home/ada", f"jobs/ada/{JOB}/work"):
+        (tmp_path / folder).mkdir(parents=True)
+    yield write_files(tmp_path, SAVED)
+    remove_tree(tmp_path)
+
+
+@pytest.fixture(params=[rest.HOME, JOB])
+def part(request):
+    return request.param
+
+
+@pytest.fixture
+def folder(state, part):
+    return state / ("home/ada" if part == rest.HOME else f"jobs/ada/{JOB}/work")
+
+
+@pytest.fixture
+def packed(state, part, capfdbinary):
+    """Packs the folder. Gives the tar file and its index."""
+
+    def run():
+        pack.pack_rest("ada", part, str(os.open(state / "index", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)))
+        (state / "tar").write_bytes(capfdbinary.readouterr().out)
+        return state / "tar", json.loads((state / "index").read_text())
+
+    return run
+
+
+def find(part):
+    return rest.find("ada", part, unlock=True)
 
 
 @pytest.mark.parametrize(
     ("files", "kept"),
     [
         ({}, None),
-        ({"home/bob/.local/lib/x": "x"}, "bob had files in their home"),
-        ({"home/bob/weights": "x"}, "bob had files in their home"),
         ({"jobs/bob/j-bbbbbbbbbbbb/job.json": ""}, "it had jobs that could not start: j-bbbbbbbbbbbb"),
         ({f"archived/ada/{JOB}.json": '{"archive": "another"}'}, f"it had jobs that could not start: {JOB}"),
     ],
 )
-def test_only_what_the_archive_has_may_go(state, files, kept):
+def test_a_job_that_the_archive_lacks_keeps_the_disk(state, files, kept):
     write_files(state, files)
-    assert login._in_the_way(CLUSTER, {"ada"}) == kept
+    assert login._unfinished(CLUSTER) == kept
+
+
+def test_only_caches_environments_and_credentials_are_left_out(folder, part):
+    kept = [
+        *(".git/HEAD", ".local/share/results.db", ".ssh/config", ".aws/config", ".env.example", "data/.cache/x"),
+        *("cache/x", "venv/notes", "false/CACHEDIR.TAG", "keys/.env/not-a-file"),
+        *("project/pyvenv.cfg", "project/model.pt", "project/lib/own.py", "project/bin/run"),
+    ]
+    gone = {
+        ".cache/pip/x": (".cache", "cache"),
+        "src/__pycache__/a.pyc": ("src/__pycache__", "cache"),
+        ".venv/pyvenv.cfg": (".venv", "environment"),
+        ".venv/bin/python": (".venv", "environment"),
+        "envs/a/conda-meta/history": ("envs/a", "environment"),
+        "project/lib/python3.11/site-packages/x": ("project/lib/python3.11/site-packages", "environment"),
+        **{name: (name, "credential") for name in (".ssh/work", ".aws/credentials", ".netrc", "project/.env")},
+    }
+    write_files(folder, dict.fromkeys([*kept, *gone], "x") | {"target/CACHEDIR.TAG": TAG, "project/CACHEDIR.TAG": TAG})
+    found = find(part)
+    assert found.files().keys() == {*kept, "project/CACHEDIR.TAG"}
+    assert found.left_out == dict(gone.values()) | {"target": "cache"}
+
+
+def test_a_home_as_it_was_made_holds_nothing_and_an_edit_of_it_does(state):
+    write_files(state / "home/ada", accounts.first_files() | {".ssh/id_tpi": "x", ".ssh/id_tpi.pub": "x"})
+    assert (find(rest.HOME).files(), find(rest.HOME).left_out) == ({}, {})
+    write_files(state, {"home/ada/.bashrc": "alias x=y", f"jobs/ada/{JOB}/up/a": "1", "jobs/ada/further.json": "22"})
+    assert find(rest.HOME).files() == {".bashrc": 9, f"tpi-jobs/{JOB}/up/a": 1, "tpi-jobs/further.json": 2}
+
+
+def test_any_tree_comes_back_from_its_tar_file(state, folder, part, packed):
+    rng = random.Random(1)
+    names = ["a", ".b", "c d", "new\nline", "-x", os.fsdecode(b"\xff\xfe"), "é" * 100]
+    for number in range(200):
+        path = "/".join([*rng.choices(names, k=rng.randrange(4)), f"{rng.choice(names)}{number}"])
+        write_files(folder, {path: rng.randbytes(rng.choice([0, 1, 511, 512, 513, 5000]))})
+        kind, other = rng.randrange(10), folder / f"{path}+"
+        if kind == 0:
+            other.symlink_to(rng.choice(["/etc", "missing", "."]))
+        elif kind == 1:
+            other.hardlink_to(folder / path)
+    os.mkfifo(folder / "pipe")
+    tar, index = packed()
+    (folder / "pipe").unlink()
+    (state / "back").mkdir()
+    subprocess.run(["tar", "-xf", tar, "-C", state / "back"], check=True)
+    subprocess.run(["diff", "--recursive", "--no-dereference", folder, state / "back"], check=True)
+    assert index["summary"] == find(part).summary()
+    for entry in (entry for entry in index["entries"] if "link" not in entry):
+        assert tar.read_bytes()[entry["from"] :][: entry["size"]] == (folder / entry["path"]).read_bytes()
+
+
+def test_folders_deeper_than_any_path_are_packed(folder, packed):
+    make_parents(folder, name := "deep/" * 1200 + "file", set())
+    with reachable(f"{folder}/{name}") as short, open(short, "w") as file:
+        file.write("bottom")
+    with tarfile.open(packed()[0]) as tar:
+        assert tar.extractfile(f"./{name}").read() == b"bottom"
+
+
+def test_a_change_after_packing_shows_in_the_fingerprint(folder, part, packed):
+    write_files(folder, {"a": "1"})
+    before = packed()[1]["summary"]["fingerprint"]
+    os.utime(write_files(folder, {"a": "2"}) / "a", (1, 1))
+    assert find(part).summary()["fingerprint"] != before
+
+
+def test_a_saved_output_is_no_part_of_the_rest_until_it_is_edited(state):
+    record = write_files(state / f"jobs/ada/{JOB}", {"work/out": "1", "outputs/out": "1", "work/other": "1"})
+    digest = "6b86b273ff34fce19d6b804eff5a3f5747ada4eaa22f1d49c01e52ddb7875b4b"
+    write_files(record, {"outputs.json": json.dumps({"entries": [{"path": "out", "size": 1, "sha256": digest}]})})
+    assert find(JOB).files().keys() == {"other"}
+    write_files(record, {"work/out": "2"})
+    assert find(JOB).files().keys() == {"other", "out"}
+
+
+def test_a_folder_that_cannot_be_told_from_what_was_pushed_keeps_the_disk(state):
+    write_files(state / f"jobs/ada/{JOB}", {"manifest.jsonl": "damaged\n", "work/model": "x"})
+    assert find(JOB).unreadable == ["its record"]
 
 
 def test_a_damaged_record_does_not_hide_the_others(state, capsys):

@@ -285,6 +285,23 @@ def destroy(
         terminal.show_json(gone)
 
 
+@app.command()
+def homes(cluster: OneOrNone = None, json: Json = False) -> None:
+    """List the homes that teardowns have archived, and what they left out."""
+    from tpi.clusters import homes as library
+
+    troubles: list[str] = []
+    found = library.list_homes(Workspace.current(), cluster, troubles)
+    for trouble in troubles:
+        terminal.complain("warning", "yellow", trouble)
+    if json:
+        terminal.show_json(found)
+    elif found:
+        cluster_view.show_homes(found)
+    else:
+        terminal.say(f"No archive has a home of '{cluster}'." if cluster else "No archive has a home.")
+
+
 def _trust(question: str) -> None:
     """--no-input never vouches for a host."""
     if terminal.switches.no_input or not sys.stdin.isatty():

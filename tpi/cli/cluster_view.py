@@ -98,3 +98,20 @@ def show_list(clusters: list[Cluster], json: bool, *, instances: bool = False) -
         rows = ((c["id"], c["status"], c["provider"], _shape(c), _price(c), c["name"]) for c in clusters)
         terminal.show_table(("ID", "STATUS", "PROVIDER", "WORKERS", "COST", "NAME"), rows)
     terminal.warn_of(clusters)
+
+
+def show_homes(homes: list[dict[str, Any]]) -> None:
+    from tpi.clusters.homes import name_left_out
+
+    rows = (
+        (
+            *(home[key] for key in ("cluster", "user")),
+            wording.local_time(home["archived"]),
+            text.size(home["size"]),
+            home["file"],
+            name_left_out(home["left_out"], 3),
+        )
+        for home in homes
+    )
+    terminal.show_table(("CLUSTER", "USER", "ARCHIVED", "SIZE", "FILE", "LEFT OUT"), rows)
+    terminal.say("`tpi storage cp FILE .` fetches one. `--json` has all that was left out.")

@@ -95,14 +95,3 @@ def fill_archive(cluster: Descriptor) -> None:
             raise TpiError(
                 f"Not all jobs of '{cluster.id}' could be saved to '{cluster.archive['id']}': {error}."
             ) from None
-
-
-def holdings(cluster: Descriptor) -> str | None:
-    """What would be lost with the state volume."""
-    reply, parts = ask(cluster, "holdings"), []
-    for name, has in reply["people"].items():
-        home = f"{'' if reply['whole'] else 'at least '}{text.size(has['home_size'])} in their home"
-        things = [home] * bool(has["home_size"])
-        things += [f"the outputs of {text.count(has['jobs_with_outputs'], 'job')}"] * bool(has["jobs_with_outputs"])
-        parts += [f"{name} has {' and '.join(things)}"] * bool(things)
-    return "; ".join(parts) or None

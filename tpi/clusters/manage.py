@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tpi import networks, renting
-from tpi.clusters import activity, known, readings, status, words
+from tpi import networks, renting, text
+from tpi.clusters import activity, holdings, known, readings, status, words
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError, protected
 from tpi.remote import keys
 from tpi.spec import names
 from tpi.spec.cluster import TABLES, ClusterSpec
 from tpi.spec.descriptor import Descriptor
+from tpi.spec.names import OPERATOR_USER
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import CLUSTER, StackFile, overlaid
 from tpi.storage.status import require_ready
@@ -112,16 +113,27 @@ def assess(stack: stacks.Stack) -> Loss:
     override = {activity.OVERRIDE: cluster.uuid}
     try:
         if not activity.is_on(cluster):
-            if words.awaits_destroy(words.read(cluster)):
-                return Loss([], {})
-            return Loss([f"'{cluster.id}' is stopped, so tpi cannot say which homes and outputs it holds."], {})
+            return Loss(_loss_when_stopped(cluster), {})
         jobs, unsaved = activity.jobs(cluster), _fill_archive(cluster)
-        holdings = activity.holdings(cluster)
+        held = holdings.of(cluster)
     except TpiError as error:
         return Loss([f"Cannot tell whether '{cluster.id}' is running jobs. {error}"], override)
     warnings = [f"'{cluster.id}' has {activity.summary(jobs)}."] * bool(jobs)
-    warnings += [f"On '{cluster.id}', and nowhere else unless pulled: {holdings}."] * bool(holdings)
-    return Loss(warnings + unsaved, override if jobs or unsaved else {})
+    return Loss(warnings + held + unsaved, override if jobs or unsaved else {})
+
+
+def _loss_when_stopped(cluster: Descriptor) -> list[str]:
+    said = words.read(cluster)
+    if words.awaits_destroy(said):
+        return []
+    if said.get("why") == "teardown":
+        return [f"'{cluster.id}' kept its disk from its teardown, because {said['kept']}."]
+    homes = text.some(sorted({OPERATOR_USER, *cluster.users}), 10)
+    jobs = f"any job that '{cluster.archive['id']}' lacks" if cluster.archive else "all that their jobs wrote"
+    return [
+        f"'{cluster.id}' has the homes of {homes}, and {jobs}. It is stopped, so tpi cannot list their files. "
+        f"After `tpi cluster start {cluster.id}`, this command does."
+    ]
 
 
 def _fill_archive(cluster: Descriptor) -> list[str]:
@@ -142,7 +154,7 @@ def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -
     pulumi.require()
     stays = " Its storage stays." * bool(stack.identity.get("mounts"))
     if (cluster := stack.descriptor()) and cluster.archive:
-        stays += f" The jobs that '{cluster.archive['id']}' has stay there."
+        stays += f" What '{cluster.archive['id']}' has stays there."
     confirm(
         "\n".join([*loss.warnings, f"Destroy '{cluster_id}', with all homes, jobs and outputs that are on it?{stays}"])
     )

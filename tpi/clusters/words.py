@@ -11,13 +11,18 @@ from tpi.errors import TpiError
 from tpi.node import usage
 from tpi.spec.descriptor import Descriptor
 
-Words = dict[str, Any]  # `why`, `at`, `spent`, `budget`, and `kept`, which says why it must not be destroyed.
+# `why`, `at`, `spent` and `budget`. After a teardown, `whole` says that homes and working folders were looked at,
+# and `kept` why the cluster must not be destroyed unasked. `unsent` says that a node has files to upload.
+Words = dict[str, Any]
 
 
 def read(cluster: Descriptor) -> Words:
     """Empty unless it did. Ask only of a cluster whose login node is off."""
     with contextlib.suppress(TpiError, ValueError):
-        return dict(json.loads(machines.of_cluster(cluster).last_words(cluster.login.name)))
+        said = dict(json.loads(machines.of_cluster(cluster).last_words(cluster.login.name)))
+        if awaits_destroy(said) and not said.get("whole"):
+            said["kept"] = "an earlier tpi archived only its jobs' outputs, and not all else that they wrote"
+        return said
     return {}
 
 
@@ -29,11 +34,12 @@ def explain(cluster: Descriptor, words: Words) -> str | None:
     if not words:
         return None
     if awaits_destroy(words):
-        return "it was torn down, and an operator's next command destroys it"
+        return f"it was torn down into its archive. `tpi cluster destroy {cluster.id}` ends what still bills"
     if words["why"] == "teardown":
         return (
             f"its teardown stopped it, and kept its disk, because {words['kept']}. "
-            f"`tpi cluster start {cluster.id}` gets at its files"
+            f"`tpi cluster start {cluster.id}` gets at its files, and `tpi cluster destroy {cluster.id}` ends "
+            "what still bills"
         )
     why = {
         "idle": "it was idle, and an operator's next push starts it",

@@ -1,6 +1,7 @@
 """`tpi-node`'s requests about a finished job, answered from an archive."""
 
 import contextlib
+import itertools
 import json
 import sys
 import tempfile
@@ -8,15 +9,29 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tpi.clusters import known
+from tpi import text
+from tpi.clusters import homes, known
 from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, write_json
 from tpi.jobs import archives
 from tpi.node import events, follow, observe, outputs, sweeps, wire
+from tpi.node.folders import Names
 from tpi.node.records import Attempt, Record, is_sweep
 from tpi.node.wire import Handler, Message, Wire, replying
 
 _GAP = 1 << 18  # Bytes between two files that are cheaper to read than to skip with another request.
+_REST = ".rest"  # Of the tar file and the index with what a job wrote beside its outputs. Also marks an offset in it.
+
+
+def _merged(saved: list[Message], rest: list[Message]) -> list[Message]:
+    """A file of the rest is later than an output of its name. A link gives way to what was saved through it."""
+    files = [entry | {"from": f"{_REST}{entry['from']}"} for entry in rest if "link" not in entry]
+    names, merged = Names(), []
+    for entry in (*files, *saved, *(entry for entry in rest if "link" in entry)):
+        if names.is_free(entry["path"]):
+            names.add(entry["path"], "")
+            merged.append(entry)
+    return merged
 
 
 class Server:
@@ -49,7 +64,7 @@ class Server:
             )
         return sweeps.overall(self._id, sorted(self._jobs, key=lambda job: job["created"]), sweep.get("deleted", {}))
 
-    def _read(self, ranges: list[tuple[int, int]]) -> Iterator[Iterator[bytes]]:
+    def _read(self, ranges: list[tuple[int, int]], suffix: str = ".tar") -> Iterator[Iterator[bytes]]:
         """The bytes of each. Ranges that lie close together in the tar file share a request."""
         body: Any = None
         position = last = 0
@@ -70,23 +85,54 @@ class Server:
                     last = max(last, its_end)
                 with self._bucket.explained():
                     body = self._bucket.client.get_object(
-                        Bucket=self._bucket.bucket, Key=f"{self._key}.tar", Range=f"bytes={start}-{last - 1}"
+                        Bucket=self._bucket.bucket, Key=self._key + suffix, Range=f"bytes={start}-{last - 1}"
                     )["Body"]
             for _ in take(start - position if start < end else 0):
                 pass
             yield take(end - start)
 
-    def _listing(self, name: str, paths: list[str]) -> Message:
-        listing, (asked_for, missing) = dict(self._index()[name]), outputs.chooser(paths)
+    def _outputs(self, request: Message) -> Message:
+        saved, paths = self._index()["outputs"], request["paths"]
+        listing = self._chosen(saved, paths)
+        if not request.get("all") and not listing["missing"]:
+            return listing
+        rest = archives.read(self._bucket, f"{self._key}{_REST}.json")
+        listing = self._chosen(saved | {"entries": _merged(saved["entries"], rest["entries"] if rest else [])}, paths)
+        notes = self._notes(rest, listing["missing"] if paths else None)
+        if notes and listing["missing"]:
+            lacking = f"The archive has no {text.some(listing['missing'])} of job {self._id}. Nothing was pulled."
+            raise NotFound(" ".join([lacking, *notes]))
+        return listing | {"all": bool(request.get("all")), "warnings": listing.get("warnings", []) + notes}
+
+    def _notes(self, rest: dict[str, Any] | None, paths: list[str] | None) -> list[str]:
+        """What the archive lacks of all that the job wrote, or of these paths."""
+        is_there = known.by_uuid(self._uuid)
+        remedy = f" `tpi cluster start {self._cluster}` gets at its folder." if is_there else ""
+        if paths == []:
+            return []
+        if not rest:
+            return [f"An earlier tpi archived this job, and saved only its outputs.{remedy}"]
+        lacking = rest["summary"]["left_out"] | dict.fromkeys(rest["summary"]["unreadable"], "unreadable")
+        if paths:
+            lacking = {name: why for name, why in lacking.items() if any(f"{p}/".startswith(f"{name}/") for p in paths)}
+        else:
+            lacking = {name: why for name, why in lacking.items() if not name.endswith("__pycache__")}
+        return [f"Left out of the archive: {homes.name_left_out(lacking, 30)}.{remedy}"] if lacking else []
+
+    def _chosen(self, listing: Message, paths: list[str]) -> Message:
+        asked_for, missing = outputs.chooser(paths)
         entries = [entry for entry in listing["entries"] if asked_for(entry["path"])]
         folders = list(filter(asked_for, listing.get("folders", ())))
         return listing | {"job": self._jobs[0], "entries": entries, "folders": folders, "missing": sorted(missing)}
 
     def _fetch(self, request: Message, wire: Wire) -> None:
-        for chunks in self._read([(int(at) + offset, int(at) + size) for at, offset, size in request["files"]]):
-            for data in chunks:
-                wire.send({"more": True}, data, flush=False)
-            wire.send({}, flush=False)
+        for is_rest, files in itertools.groupby(request["files"], lambda file: str(file[0]).startswith(_REST)):
+            places = ((int(str(at).removeprefix(_REST)), offset, size) for at, offset, size in files)
+            ranges = [(at + offset, at + size) for at, offset, size in places]
+            for chunks in self._read(ranges, f"{_REST}.tar" if is_rest else ".tar"):
+                for data in chunks:
+                    wire.send({"more": True}, data, flush=False)
+                wire.send({}, flush=False)
         wire.writer.flush()
 
     @contextlib.contextmanager
@@ -137,8 +183,8 @@ class Server:
         shelf["jobs"] = [job for job in shelf["jobs"] if job not in self._jobs]
         with bucket.explained():
             bucket.client.put_object(Bucket=bucket.bucket, Key=key, Body=json.dumps(shelf).encode())
-            for name in (self._key_of(job["id"]) + suffix for job in self._jobs for suffix in (".json", ".tar")):
-                bucket.client.delete_object(Bucket=bucket.bucket, Key=name)
+            for job, part, suffix in itertools.product(self._jobs, ("", _REST), (".json", ".tar")):
+                bucket.client.delete_object(Bucket=bucket.bucket, Key=self._key_of(job["id"]) + part + suffix)
         return {"job": deleted}
 
     def _settings(self, _: Message) -> Message:
@@ -148,8 +194,8 @@ class Server:
         handlers: dict[str, Handler] = {
             "info": replying(lambda _: {"job": self._job()}),
             "cancel": replying(lambda _: {"job": self._job(), "already_ended": True}),
-            "outputs": replying(lambda request: self._listing("outputs", request["paths"])),
-            "source": replying(lambda request: self._listing("source", request["paths"])),
+            "outputs": replying(self._outputs),
+            "source": replying(lambda request: self._chosen(self._index()["source"], request["paths"])),
             "settings": replying(self._settings),
             "events": replying(self._events),
             "workers": replying(self._workers),

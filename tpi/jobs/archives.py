@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tpi import __version__
-from tpi.clusters import known
+from tpi.clusters import known, pending
 from tpi.components import backings
 from tpi.errors import NotYours, TpiError
 from tpi.node.status import UNKNOWN_JOB
@@ -29,6 +29,13 @@ class Shelf(NamedTuple):
     cluster: Descriptor
     jobs: list[dict[str, Any]]
     usage: dict[str, Any]
+    homes: dict[str, dict[str, Any]]  # By user.
+    teardown: dict[str, Any]  # Empty unless that was the last to fill it. `for` has the jobs that ordered it.
+
+    def is_torn_down_for(self, job: str) -> bool:
+        """`job` may be one of a sweep that ordered it."""
+        sweeps = [each["sweep"]["id"] for each in self.members(job) if each["sweep"]]
+        return not {job, *sweeps}.isdisjoint(self.teardown.get("for", ()))
 
     def user(self) -> str | None:
         with contextlib.suppress(TpiError):
@@ -63,8 +70,16 @@ def read(connection: Connection, key: str) -> dict[str, Any] | None:
 
 
 def shelf(connection: Connection, uuid: str) -> Shelf | None:
-    found = read(connection, f"clusters/{uuid}.json")
-    return Shelf(Descriptor.from_json(found["descriptor"]), found["jobs"], found["usage"]) if found else None
+    if not (found := read(connection, f"clusters/{uuid}.json")):
+        return None
+    cluster = Descriptor.from_json(found["descriptor"])
+    return Shelf(cluster, found["jobs"], found["usage"], found.get("homes", {}), found.get("teardown") or {})
+
+
+def shelf_of(cluster: Descriptor) -> Shelf:
+    if not cluster.archive or not (found := shelf(connect(cluster.archive), cluster.uuid)):
+        raise TpiError(f"No archive has the jobs of '{cluster.id}'. `tpi cluster start {cluster.id}` gets at them.")
+    return found
 
 
 def _shelves_in(archive: dict[str, Any], only: str | None, skipped: Collection[str]) -> list[Shelf]:
@@ -85,7 +100,10 @@ def shelves(
 ) -> Iterator[Shelf]:
     for archive in known.archives(workspace):
         try:
-            yield from _shelves_in(archive, only, skipped)
+            for found in _shelves_in(archive, only, skipped):
+                if found.teardown and known.by_uuid(found.cluster.uuid):
+                    pending.watch(found.cluster, workspace)
+                yield found
         except TpiError as error:
             troubles.append(f"The archive '{archive['id']}' cannot be read. {error}")
 

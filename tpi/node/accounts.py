@@ -1,6 +1,7 @@
 """Making a node's accounts match the cluster's list. Runs as root, and never writes inside a user's folder."""
 
 import contextlib
+import functools
 import grp
 import os
 import pwd
@@ -17,6 +18,8 @@ from tpi.node import layout, logins, orders, slurm
 # {"login": whether this node faces outward, "admin": {"name", "keys"}, "users": {name: {"uid", "keys", "sudo"}}}
 WANTED = Path("/etc/tpi/accounts.json")
 SUDOERS = Path("/etc/sudoers.d/tpi-users")
+OWN_KEY = ".ssh/id_tpi"  # In each home, for going from node to node.
+_SKELETON = Path("/etc/skel")
 
 _HOME_FILES = {
     # Debian's pip refuses to install outside a virtual environment. This lets it use ~/.local, which all
@@ -128,6 +131,19 @@ def _remove(name: str, login: bool) -> None:
     _run("userdel", "--force", name)
 
 
+def _own_files() -> dict[str, str]:
+    bashrc = _SKELETON / ".bashrc"
+    return _HOME_FILES | {".bashrc": _BASHRC + (bashrc.read_text() if bashrc.exists() else "")}
+
+
+@functools.cache
+def first_files() -> dict[str, bytes]:
+    """Those that a new home has, but for its key."""
+    skeleton = (path for path in _SKELETON.rglob("*") if path.is_file() and os.access(path, os.R_OK))
+    own = {name: content.encode() for name, content in _own_files().items()}
+    return {str(path.relative_to(_SKELETON)): path.read_bytes() for path in skeleton} | own
+
+
 def _make_folders(name: str, uid: int) -> str:
     """Make the user's private folders if they are new, and give their key for going from node to node."""
     for folder in (layout.JOBS / name, layout.UPLOADS / name):
@@ -139,13 +155,9 @@ def _make_folders(name: str, uid: int) -> str:
     if not (layout.HOMES / name).exists():
         # Filled while it is still root's, and only then handed over.
         draft = Path(tempfile.mkdtemp(prefix=".new-", dir=layout.HOMES))
-        shutil.copytree("/etc/skel", draft, symlinks=True, dirs_exist_ok=True)
+        shutil.copytree(_SKELETON, draft, symlinks=True, dirs_exist_ok=True)
         draft.chmod(0o700)
-        bashrc = draft / ".bashrc"
-        for path, content in {
-            **_HOME_FILES,
-            ".bashrc": _BASHRC + (bashrc.read_text() if bashrc.exists() else ""),
-        }.items():
+        for path, content in _own_files().items():
             write_if_changed(draft / path, content)
         (draft / ".ssh").mkdir(mode=0o700, exist_ok=True)
         _run(
@@ -158,10 +170,10 @@ def _make_folders(name: str, uid: int) -> str:
             "-C",
             f"{name}@cluster",
             "-f",
-            draft / ".ssh/id_tpi",
+            draft / OWN_KEY,
         )
         public_key.parent.mkdir(exist_ok=True)
-        write_atomic(public_key, (draft / ".ssh/id_tpi.pub").read_text())
+        write_atomic(public_key, (draft / f"{OWN_KEY}.pub").read_text())
         _run("chown", "--recursive", "--no-dereference", f"{uid}:{uid}", draft)
         draft.rename(layout.HOMES / name)
     return public_key.read_text().strip()

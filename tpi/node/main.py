@@ -49,10 +49,10 @@ def main(arguments: list[str]) -> int:
             from tpi.node import accounts
 
             return not accounts.match()
-        elif verb in ("finished", "pack"):
+        elif verb in ("finished", "survey", "glance", "pack", "pack-rest"):
             from tpi.node import pack
 
-            (pack.pack if verb == "pack" else pack.finished)(*rest)
+            pack.VERBS[verb](*rest)
         elif verb == "shell":
             from tpi.node import orders
 

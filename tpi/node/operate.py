@@ -1,16 +1,12 @@
 """The requests that operators make. The client runs them as root, without which Slurm refuses those that act."""
 
-import contextlib
 import json
-import os
 import subprocess
 import time
 
 from tpi.files import read_json
-from tpi.node import PROTOCOL, archived, health, layout, mount_users, orders, queueing, records, slurm
+from tpi.node import PROTOCOL, health, holdings, layout, mount_users, orders, queueing, records, slurm
 from tpi.node.wire import Handler, Message, replying
-
-COUNT_FOR = 3  # Seconds, after which the size of the homes is only a lower bound.
 
 
 def _activity(_: Message) -> Message:
@@ -92,42 +88,8 @@ def _archive(_: Message) -> Message:
     from tpi.node.steward import archive
 
     if (cluster := read_json(layout.DESCRIPTOR)).get("archive"):
-        archive.save_all(cluster)
+        archive.save_for_destroy(cluster)
     return {}
-
-
-def _holdings(_: Message) -> Message:
-    """What exists only on the state volume: for each person, the bytes in their home, and their jobs with outputs."""
-    people, deadline = {}, time.monotonic() + COUNT_FOR
-    cluster = read_json(layout.DESCRIPTOR)
-    for home in sorted(layout.HOMES.glob("[!.]*")):
-        size = 0
-        for folder, folders, files, descriptor in os.fwalk(home):
-            if folder == str(home):  # Settings and caches.
-                folders[:], files = ([name for name in names if name[0] != "."] for names in (folders, files))
-            for name in files:
-                with contextlib.suppress(OSError):
-                    size += os.lstat(name, dir_fd=descriptor).st_size
-            if time.monotonic() > deadline:
-                break
-        jobs = 0
-        for _folder, names, _files, descriptor in os.fwalk(layout.JOBS / home.name):
-            for name in names:
-                jobs += _has_outputs(name, descriptor) and not archived.has(cluster, home.name, name)
-            break
-        people[home.name] = {"home_size": size, "jobs_with_outputs": jobs}
-    return {"people": people, "whole": time.monotonic() <= deadline}
-
-
-def _has_outputs(job: str, parent: int) -> bool:
-    """Follows no symlink, since the folder is a user's."""
-    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-        for name in (job, "outputs"):
-            parent = os.open(name, flags, dir_fd=parent)
-            stack.callback(os.close, parent)
-        return bool(os.listdir(parent))
-    return False
 
 
 HANDLERS: dict[str, Handler] = {
@@ -138,7 +100,7 @@ HANDLERS: dict[str, Handler] = {
     "resume": replying(_resume),
     "scheduling": replying(lambda request: allow_scheduling(request["enabled"])),
     "cancel-running": replying(lambda request: cancel_running(request["slurm_ids"], request.get("reason"))),
-    "holdings": replying(_holdings),
+    "holdings": replying(holdings.report),
     "archive": replying(_archive),
     "order-stop": replying(orders.stop),
     "protect": replying(orders.protect),

@@ -1,23 +1,25 @@
-"""Copying finished jobs to the archive bucket, and reading them back to be sure. docs/architecture.md has its layout.
+"""Copying finished jobs and homes to the archive bucket, and reading them back to be sure.
 
 Their owners' processes read the files. Root, who alone has the bucket's keys, only passes the bytes on.
+docs/architecture.md has the layout.
 """
 
 import contextlib
 import hashlib
 import io
 import json
-import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import IO, Any
 
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import CHUNK, locked, read_json, write_atomic, write_json
-from tpi.node import PROTOCOL, archived, layout, ledger, machine, records, s3_settings, slurm, upkeep
+from tpi.node import PROTOCOL, archived, holdings, layout, ledger, machine, records, s3_settings, slurm, upkeep
+from tpi.node.holdings import as_owner
+from tpi.node.rest import HOME
 
 FORMAT = 1
 _TRIES = 3
@@ -33,7 +35,7 @@ class _Bucket:
         settings, self.uuid = read_json(layout.ARCHIVE_KEYS), cluster["uuid"]
         if not settings or settings["uuid"] != cluster["archive"]["uuid"]:
             raise TpiError("the cluster has no keys for it")
-        self._remote = f"{settings['id']}:{settings['bucket']}"
+        self.archive, self._remote = settings["uuid"], f"{settings['id']}:{settings['bucket']}"
         config, profile = (layout.KEYS / f"archive.{name}" for name in ("rclone", "aws"))
         write_atomic(config, s3_settings.rclone_remote(settings), mode=0o600, durable=False)
         own = {name: value for name, value in machine.variables().items() if not name.startswith("AWS_")}
@@ -59,7 +61,12 @@ class _Bucket:
                     process.kill()  # Or it would finish the object with what it has.
                     raise
             if process.wait():
-                raise TpiError(_last_line(errors).rpartition(": ")[2] or "rclone failed")
+                raise TpiError(holdings.last_line(errors).rpartition(": ")[2] or "rclone failed")
+
+    def keys(self, folder: str) -> set[str]:
+        with self.rclone("lsf", f"{folder}/", "--recursive", "--files-only") as process:
+            assert process.stdout
+            return {f"{folder}/{name}" for name in process.stdout.read().decode().splitlines()}
 
     def put(self, key: str, source: IO[bytes], size: int = 0) -> None:
         """`size` need only be large enough: S3 takes 10,000 parts."""
@@ -78,71 +85,63 @@ class _Bucket:
             raise TpiError("what was read back differs from what was sent")
 
 
-def _last_line(file: IO[bytes]) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-    lines = file.read().decode(errors="replace").splitlines()
-    return next((line.strip() for line in reversed(lines) if line.strip()), "")
-
-
-@contextlib.contextmanager
-def _as_owner(user: str, *command: str, **options: Any) -> Iterator[IO[bytes]]:
-    """Its output. The owner may no longer have an account."""
-    uid = (layout.JOBS / user).lstat().st_uid
-    with tempfile.TemporaryFile() as errors:
-        account: dict[str, Any] = {"user": uid, "group": uid, "extra_groups": [layout.USERS_GID]}
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, env=slurm.ENVIRONMENT, cwd="/", **account, **options
-        ) as process:
-            assert process.stdout
-            yield process.stdout
-        if process.returncode:
-            raise TpiError(_last_line(errors) or f"{command[0]} failed")
-
-
 def _unsaved(cluster: Cluster) -> Iterator[tuple[str, str, int]]:
     """The owner, id and size of each finished job that this archive lacks."""
-    for folder in sorted(layout.JOBS.iterdir()):
-        names = filter(records.JOB_ID.fullmatch, os.listdir(folder))
-        due = [name for name in names if not archived.has(cluster, folder.name, name)]
+    for user in holdings.users():
+        due = [job for job in holdings.jobs_of(user) if not archived.has(cluster, user, job)]
         for start in range(0, len(due), 1000):
-            verb = [layout.COMMAND, str(PROTOCOL), "finished", str(folder), *due[start : start + 1000]]
-            with _as_owner(folder.name, *verb) as listed:
+            with as_owner(user, "finished", str(layout.JOBS / user), *due[start : start + 1000]) as listed:
                 lines = listed.read().decode().splitlines()
-            yield from ((folder.name, records.check_job_id(job), int(size)) for job, size in map(str.split, lines))
+            yield from ((user, records.check_job_id(job), int(size)) for job, size in map(str.split, lines))
 
 
 def _save(bucket: _Bucket, user: str, job: str, size: int) -> None:
     key = f"jobs/{bucket.uuid}/{user}/{job}"
     with tempfile.TemporaryFile() as index:
-        verb = [layout.COMMAND, str(PROTOCOL), "pack", str(layout.JOBS / user / job), str(index.fileno())]
-        with _as_owner(user, *verb, pass_fds=[index.fileno()]) as tar:
+        verb = ["pack", str(layout.JOBS / user / job), str(index.fileno())]
+        with as_owner(user, *verb, pass_fds=[index.fileno()]) as tar:
             bucket.put(f"{key}.tar", tar, size)
         index.seek(0)
         summary = json.load(index)["job"] | {"id": job, "user": user}
         index.seek(0)
         bucket.put(f"{key}.json", index)
+    for found in holdings.survey(user, [job]).values():
+        _save_rest(bucket, user, job, found)
     _SUMMARIES.mkdir(exist_ok=True)
     write_json(_SUMMARIES / f"{user}.{job}", summary)
 
 
-def _save_home(bucket: _Bucket, user: str) -> None:
-    """Less its hidden files and folders, which are settings, keys and caches."""
-    home = layout.HOMES / user
-    if names := [f"./{name}" for name in os.listdir(home) if not name.startswith(".")]:
-        with _as_owner(user, "du", "--summarize", "--bytes", str(home)) as counted:
-            size = int(counted.read().split()[0])
-        with _as_owner(user, "tar", "--create", f"--directory={home}", *names) as tar:
-            bucket.put(f"homes/{bucket.uuid}/{user}.tar", tar, 2 * size)
+def _key_of_rest(bucket: _Bucket, user: str, part: str) -> str:
+    return f"homes/{bucket.uuid}/{user}" if part == HOME else f"jobs/{bucket.uuid}/{user}/{part}.rest"
 
 
-def _publish(bucket: _Bucket, cluster: Cluster) -> None:
+def _save_rest(bucket: _Bucket, user: str, part: str, surveyed: holdings.Summary) -> None:
+    """A home, or what a job wrote beside its outputs."""
+    key = _key_of_rest(bucket, user, part)
+    holdings.note_file(user, part).unlink(missing_ok=True)
+    index: dict[str, Any] = {"format": FORMAT, "entries": [], "summary": surveyed}
+    if surveyed["files"]:
+        with tempfile.TemporaryFile() as file:
+            with as_owner(user, "pack-rest", user, part, str(file.fileno()), pass_fds=[file.fileno()]) as tar:
+                bucket.put(f"{key}.tar", tar, 2 * surveyed["tar_size"])
+            file.seek(0)
+            index = json.load(file)
+    if part != HOME:
+        bucket.put(f"{key}.json", io.BytesIO(json.dumps(index).encode()))
+    holdings.NOTES.mkdir(exist_ok=True)
+    write_json(holdings.note_file(user, part), index["summary"] | {"archive": bucket.archive, "at": time.time()})
+
+
+def _publish(bucket: _Bucket, cluster: Cluster, teardown: dict[str, Any] | None = None) -> None:
     """Clients find jobs through this file, so a job counts as saved only once it is listed there."""
     jobs = [read_json(path) for path in sorted(_SUMMARIES.glob("[!.]*"))]
     contents = {"format": FORMAT, "descriptor": cluster, "jobs": jobs, "usage": upkeep.usage_of_all()}
+    homes = {user: home for user in holdings.users() if (home := holdings.note(cluster, user, HOME))}
+    contents |= {"homes": homes, "teardown": teardown}
     bucket.put(f"clusters/{bucket.uuid}.json", io.BytesIO(json.dumps(contents).encode()))
 
 
-def save_all(cluster: Cluster, *, homes: Collection[str] = (), always: bool = True) -> None:
+def save_all(cluster: Cluster, *, always: bool = True) -> None:
     """Raises unless every finished job is in the archive. `always` renews the cluster's file even if none is new."""
     with locked(layout.KEYS / "archive.lock"):
         due, saved, errors = list(_unsaved(cluster)), set[tuple[str, str]](), dict[tuple[str, str], str]()
@@ -162,8 +161,6 @@ def save_all(cluster: Cluster, *, homes: Collection[str] = (), always: bool = Tr
                         _publish(bucket, cluster)  # If this fails too, it is the bucket.
                 _publish(bucket, cluster)
                 saved |= packed
-                for user in filter(None, homes):
-                    _save_home(bucket, user)
             except (TpiError, OSError) as error:
                 errors = {each: str(error) for each in (("", ""), *(each[:2] for each in due)) if each not in saved}
             if not errors:
@@ -177,6 +174,71 @@ def save_all(cluster: Cluster, *, homes: Collection[str] = (), always: bool = Tr
     if errors:
         jobs = text.some((job for _, job in errors if job), 2)
         raise TpiError(f"{next(iter(errors.values()))}{f' ({jobs})' * bool(jobs)}")
+
+
+def save_for_destroy(cluster: Cluster) -> None:
+    """As `save_all`, but trusts no note: someone may have emptied the bucket, or given it a rule that does."""
+    save_all(cluster)
+    _forget_what_is_gone(cluster)
+    save_all(cluster, always=False)
+
+
+def _forget_what_is_gone(cluster: Cluster) -> None:
+    with locked(layout.KEYS / "archive.lock"):
+        bucket = _Bucket(cluster)
+        present = bucket.keys(f"jobs/{bucket.uuid}") | bucket.keys(f"homes/{bucket.uuid}")
+        for user in holdings.users():
+            jobs = [job for job in holdings.jobs_of(user) if archived.has(cluster, user, job)]
+            for job in jobs:
+                if not {f"jobs/{bucket.uuid}/{user}/{job}.{suffix}" for suffix in ("tar", "json")} <= present:
+                    write_json(archived.file(user, job), archived.note(user, job) | {"archive": None})
+            for part in (HOME, *jobs):
+                suffixes = ["tar"] if part == HOME else ["tar", "json"]
+                is_there = {f"{_key_of_rest(bucket, user, part)}.{suffix}" for suffix in suffixes} <= present
+                if not is_there and (holdings.note(cluster, user, part) or {}).get("files"):
+                    holdings.note_file(user, part).unlink()
+
+
+def save_everything(cluster: Cluster, ordered_by: list[str]) -> str | None:
+    """For a teardown: the jobs, then homes and working folders as they are now. Gives what could not be saved."""
+    save_for_destroy(cluster)
+    with locked(layout.KEYS / "archive.lock"):
+        bucket, errors = _Bucket(cluster), dict[tuple[str, str], str]()
+        for tries_left in reversed(range(_TRIES + 1)):  # Each look also checks that nothing changed under the last.
+            found = _survey_all(cluster)
+            due = [each for each, summary in found.items() if not holdings.is_archived(cluster, *each, summary)]
+            if not due or not tries_left:
+                break
+            errors = {}
+            for each in due:
+                try:
+                    _save_rest(bucket, *each, found[each])
+                except (TpiError, ValueError) as failure:
+                    errors[each] = str(failure)
+        for (user, part), summary in found.items():
+            if summary["labels"] and (listed := read_json(file := _SUMMARIES / f"{user}.{part}")):
+                write_json(file, listed | summary["labels"], durable=False)
+        left_out = {job: each["left_out"] for (_, job), each in found.items() if job != HOME and each["left_out"]}
+        _publish(bucket, cluster, {"for": ordered_by, "left_out": left_out})
+
+    def named(user: str, part: str) -> str:
+        return f"the home of {user}" if part == HOME else f"the folder of {part}"
+
+    if due:
+        error = errors.get(due[0])
+        return f"saving {named(*due[0])} failed: {error}" if error else f"{named(*due[0])} kept changing"
+    for each, summary in found.items():
+        if summary["unreadable"]:
+            return f"{named(*each)} has what its owner cannot read: {text.some(summary['unreadable'], 2)}"
+    return None
+
+
+def _survey_all(cluster: Cluster) -> dict[tuple[str, str], holdings.Summary]:
+    found: dict[tuple[str, str], holdings.Summary] = {}
+    for user in holdings.users():
+        parts = [HOME, *(job for job in holdings.jobs_of(user) if archived.has(cluster, user, job))]
+        found |= {(user, part): summary for part, summary in holdings.survey(user, parts).items()}
+    return found
 
 
 def remove(user: str, jobs: list[str]) -> None:
@@ -193,6 +255,7 @@ def remove(user: str, jobs: list[str]) -> None:
             with bucket.rclone("delete", f"jobs/{bucket.uuid}/{user}", f"--include=/{job}.*"):
                 pass
             archived.file(user, job).unlink(missing_ok=True)
+            holdings.note_file(user, job).unlink(missing_ok=True)
 
 
 class Archiver:

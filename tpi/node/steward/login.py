@@ -1,8 +1,6 @@
 """The login node's duties: deciding when the cluster stops, and stopping it so that nothing is lost."""
 
 import contextlib
-import os
-import re
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +9,7 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.node import archived, layout, operate, orders, records, slurm, upkeep, uptime, usage
+from tpi.node import archived, holdings, layout, operate, orders, records, slurm, upkeep, uptime, usage
 from tpi.node.steward import announce, archive, idle, senses, switch
 
 FORMAT = 1  # Of the last words.
@@ -19,11 +17,9 @@ JOB_DUE_WITHIN = 1800  # A cluster that was made for one job waits this long for
 _JOBS_END_WITHIN = 7200  # Saving large outputs takes time, but a job on a hung node never ends.
 _STUCK_AFTER = 600  # Jobs that wait this long on an idle cluster will never start. A retry pauses for half of it.
 _UPDATED_WITHIN, _PUBLISHED_WITHIN = 3600, 180
+_SESSIONS_END_WITHIN = 15
 _HELD = ("JobHeld", "Dependency", "ReqNodeNotAvail", "Nodes required", "Partition", "Licenses")
 _BEGUN = Path("/run/tpi-steward-begun")
-_IN_ANY_HOME = re.compile(
-    r"\.(bash\w+|profile|ssh|config|cache|lesshst|viminfo|nv|\w+_history|sudo_as_admin_successful)"
-)
 
 Cluster = dict[str, Any]
 
@@ -36,6 +32,7 @@ class Login:
         self._sleeper, self._archiver = idle.Sleeper(), archive.Archiver()
         self._announcer = announce.Announcer()
         self._stopping = threading.Lock()
+        self._was_cut_short = layout.CLOSING.exists()  # An update has restarted the steward in the middle of a stop.
 
     def duties(self) -> list[Callable[[Cluster], float | None]]:
         own = [self._follow_orders, self._keep_budget, self._rest, self._end_idle_gpus]
@@ -61,6 +58,8 @@ class Login:
     def _follow_orders(self, cluster: Cluster) -> None:
         if not _BEGUN.exists():
             self._begin(cluster)
+        if self._was_cut_short:
+            self._reopen()
         standing = orders.read()
         if self._is_on_duty(cluster):
             if standing["stop"] and standing["stop"]["at"] <= time.time():
@@ -71,6 +70,13 @@ class Login:
                 self._stop(cluster, "teardown", None, self._is_finished)
         if not self._stopping.locked():
             switch.take_back_words(cluster)
+
+    def _reopen(self) -> None:
+        """The stop begins again if it is still due."""
+        with self._stopping:
+            layout.CLOSING.unlink(missing_ok=True)
+            operate.allow_scheduling(True)
+            self._was_cut_short = False
 
     def _is_finished(self) -> bool:
         """Whether nobody has a job that runs, can start or is about to be tried again, or is pushing or pulling."""
@@ -138,11 +144,10 @@ class Login:
         try:
             if why != "teardown" and _teardown_is_ordered() and not slurm.active():  # Its job has just been canceled.
                 why = words["why"] = "teardown"
-            owners = {order["user"] for order in orders.read()["teardown"]} if why == "teardown" else set()
-            if cluster.get("archive"):
-                archive.save_all(cluster, homes=owners)
             if why == "teardown":
-                words["kept"] = _in_the_way(cluster, owners)
+                words["kept"], words["whole"] = _save_for_teardown(cluster), True
+            elif cluster.get("archive"):
+                archive.save_all(cluster)
         except Exception as error:  # Whatever has gone wrong, the nodes must stop, and the disk must stay.
             words["kept"] = f"saving to the archive failed: {error}"
         with contextlib.suppress(OSError), orders.changing() as standing:
@@ -185,21 +190,19 @@ def _end_jobs(reason: str | None) -> None:
             time.sleep(10)
 
 
-def _in_the_way(cluster: Cluster, owners: set[str]) -> str | None:
-    """Why a cluster that was to be torn down should not be destroyed unasked."""
-    unsaved = {job.name if records.JOB_ID.fullmatch(job.name) else job.slurm_id for job in slurm.active()}
-    for folder in layout.JOBS.iterdir():
-        jobs = filter(records.JOB_ID.fullmatch, os.listdir(folder))
-        unsaved |= {job for job in jobs if not archived.has(cluster, folder.name, job)}
-    if unsaved:
-        return f"it had jobs that could not start: {text.some(sorted(unsaved), 2)}"
-    homes = (home for home in sorted(layout.HOMES.glob("[!.]*")) if home.name not in owners)
-    if others := [home.name for home in homes if _is_used(home)]:
-        return f"{text.some(others, 3)} had files in their home"
-    return None
+def _save_for_teardown(cluster: Cluster) -> str | None:
+    """Gives why the cluster must not be destroyed unasked."""
+    if not cluster.get("archive"):
+        return "it no longer has an archive"
+    senses.end_sessions(_SESSIONS_END_WITHIN)
+    unsaved = archive.save_everything(cluster, [order["job"] for order in orders.read()["teardown"]])
+    if strays := holdings.strays():
+        unsaved = unsaved or f"it has what is in no home or job: {text.some(strays, 2)}"
+    return _unfinished(cluster) or unsaved
 
 
-def _is_used(home: Path) -> bool:
-    with os.scandir(home) as entries:
-        own = [entry for entry in entries if not _IN_ANY_HOME.fullmatch(entry.name)]
-        return any(not entry.is_file(follow_symlinks=False) or entry.stat().st_size for entry in own)
+def _unfinished(cluster: Cluster) -> str | None:
+    jobs = {job.name if records.JOB_ID.fullmatch(job.name) else job.slurm_id for job in slurm.active()}
+    for user in holdings.users():
+        jobs |= {job for job in holdings.jobs_of(user) if not archived.has(cluster, user, job)}
+    return f"it had jobs that could not start: {text.some(sorted(jobs), 2)}" if jobs else None

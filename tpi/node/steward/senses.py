@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -47,6 +48,30 @@ def booted() -> float:
 def is_transferring() -> bool:
     requests = (_REQUEST.search(process.command) for process in _processes().values())
     return any(wire.is_transfer(request[1]) for request in requests if request)
+
+
+def end_sessions(grace: float) -> None:
+    """End what people have running, as a shutdown would, so that what it writes on its way out has been written."""
+
+    def send(number: int) -> bool:
+        """Gives whether there was any."""
+        theirs = [pid for pid, process in _processes().items() if _is_a_persons(process)]
+        for pid in theirs:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+        return bool(theirs)
+
+    deadline = time.monotonic() + grace
+    send(signal.SIGTERM)
+    while send(0) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    if send(signal.SIGHUP):  # A shell ignores SIGTERM, and saves its history on this.
+        time.sleep(2)
+    send(signal.SIGKILL)
+
+
+def _is_a_persons(process: _Process) -> bool:
+    return process.uid in _PEOPLE and not process.name.startswith("sshd") and not _REQUEST.search(process.command)
 
 
 class Activity:
