@@ -36,7 +36,7 @@ def _ask(workspace: Workspace, cluster: Descriptor, warnings: list[str]) -> tupl
     """Save a new reading if it runs. Gives its status, and what it said if it stopped itself."""
     with contextlib.suppress(TpiError):
         if not cluster.is_connected and not activity.is_on(cluster, cluster.login.name):
-            if words.awaits_destroy(said := words.read(cluster)):
+            if (said := words.read(cluster)).get("why") == "teardown":
                 pending.watch(cluster, workspace)
             return "STOPPED", said
     try:

@@ -232,7 +232,7 @@ def test_the_cluster_stops_and_wakes_its_workers_and_tears_itself_down_into_an_a
     cloud.archived = job
 
 
-def test_the_next_command_destroys_it_and_leaves_nothing_but_protected_storage_and_its_network(tpi, cloud, project):
+def test_a_wait_for_its_job_destroys_it_and_leaves_nothing_but_protected_storage_and_its_network(tpi, cloud, project):
     gigabytes = sum(volume["Size"] for volume in cloud.client("ec2").describe_volumes()["Volumes"])
     done = tpi("cluster", "info", "train", "--json")
     shown = json.loads(done.out)
@@ -240,6 +240,8 @@ def test_the_next_command_destroys_it_and_leaves_nothing_but_protected_storage_a
         "STOPPED",
         f"2 disks, about ${gigabytes * 0.08:.0f} a month",
     )
+    assert "`tpi cluster destroy train` ends what still bills" in done.err
+    done = tpi("job", "wait", cloud.archived)
     assert done.err.partition("Still billing:\n")[2].count("\n") == 4  # NAT, the two stores and the archive.
     assert tpi("job", "listen", cloud.archived).out == "train-0\n"
     assert tpi.json("job", "pull", cloud.archived, "--to", project)["files"] == ["out"]

@@ -293,8 +293,8 @@ def test_a_teardown_leaves_the_namespace_and_a_protected_claim(tpi, kubernetes, 
     file = job_file(project, ["cp /mnt/shared-data/checkpoint out"], outputs="out")
     job = tpi("job", "push", file, "--teardown").out.strip()
     until(lambda: not pods(kubernetes), within=120, pause=1)
-    assert "Destroying what is left" in tpi("cluster", "list").err
-    tpi("job", "pull", job)
+    assert "Still billing" in tpi("cluster", "list").err
+    assert "Destroying what is left" in tpi("job", "pull", job).err
     assert (project / "out").read_text() == "only copy\n"
 
     assert "deletion protection" in tpi.pulumi("destroy", "--stack=data", "--yes", "--skip-preview", status=None).text

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from tpi import __version__
+from tpi.cli import aftermath
 from tpi.cli.commands import Commands
 from tpi.errors import TpiError
 
 _ANYWHERE = ("--no-input", "--debug")
-_FINISH_TEARDOWNS = ("cluster", "job", "storage", "network", "cost", "apply")
 
 app = typer.Typer(
     cls=Commands,
@@ -59,13 +59,7 @@ def main() -> None:
     try:
         _run(arguments)
     except SystemExit as ending:
-        command = next((word for word in arguments if word not in _ANYWHERE), None)
-        changes_nothing = {"--dry-run", "--no-apply", "--help", "-h"}.intersection(arguments)
-        if command in _FINISH_TEARDOWNS and ending.code not in (2, 130) and not changes_nothing:
-            from tpi.cli import terminal
-            from tpi.clusters import pending
-
-            pending.finish_all(terminal.say)
+        aftermath.see_to_teardowns(arguments, ending.code)
         raise
 
 

@@ -150,8 +150,7 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
     if cluster and worth_asking and status == STOPPED and (said := words.read(cluster)):
         reason, shown["stopped_itself"] = words.explain(cluster, said), said
         if said["why"] == "teardown":
-            shown["still_billing"] = _still_billing(stack)
-        if words.awaits_destroy(said):
+            shown["still_billing"] = still_billing(stack)
             pending.watch(cluster, workspace)
 
     def node_status(name: str) -> str:
@@ -172,7 +171,7 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
     }
 
 
-def _still_billing(stack: Stack) -> list[str]:
+def still_billing(stack: Stack) -> list[str]:
     from tpi import renting
 
     if lines := renting.still_billing(stack).strip().splitlines():

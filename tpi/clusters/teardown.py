@@ -1,10 +1,12 @@
 """The operator's part of a teardown: an archive before it, and the destroy after it."""
 
+import time
 from typing import Any
 
 from tpi import networks, renting
-from tpi.clusters import edits, known, manage, pending, status, words
-from tpi.errors import BadInput, TpiError, protected
+from tpi.clusters import activity, edits, homes, known, manage, pending, status, words
+from tpi.errors import BadInput, TpiError, Unreachable, protected
+from tpi.jobs import archives
 from tpi.remote import keys
 from tpi.spec import ec2, names, stored
 from tpi.spec.cluster import ClusterSpec
@@ -19,6 +21,9 @@ from tpi.storage.status import require_ready
 from tpi.workspace import applied, passing, policy, stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.updates import Confirm, Say
+
+_STOPS_WITHIN = 300  # Seconds for which a command waits for a teardown. Large homes take longer to archive.
+_HALTS_WITHIN = 30
 
 
 def _archive_for(workspace: Workspace, spec: ClusterSpec) -> tuple[str, dict[str, Any] | None]:
@@ -78,7 +83,7 @@ def prepare(workspace: Workspace, cluster: Descriptor, confirm: Confirm, say: Sa
         say(f"Adding `archive: {name}` to {workspace.stack_file(cluster.id)}.")
         edits.edit(workspace, cluster.id, {"archive": name}, say)
         cluster = status.require_up(workspace, cluster.id)
-    pending.watch(cluster, workspace)
+    pending.expect(cluster, workspace)
     return cluster
 
 
@@ -114,7 +119,7 @@ def make_for(workspace: Workspace, job_id: str, job: JobSpec, confirm: Confirm, 
         storage.create(workspace, name, new, lambda _: None)
     passing.keep_out_of_git(workspace, cluster_id)
     manage.create(workspace, cluster_id, values, say, confirm=lambda _: None)
-    pending.watch(cluster := status.require_up(workspace, cluster_id), workspace)
+    pending.expect(cluster := status.require_up(workspace, cluster_id), workspace)
     return cluster
 
 
@@ -145,11 +150,53 @@ def destroy(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
     pending.unwatch(cluster.uuid)
 
 
-def finish(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
-    """Destroy a stopped cluster if it tore itself down. A failure is a warning, since this follows another command."""
-    if words.awaits_destroy(words.read(cluster)):
-        say(f"'{cluster.id}' has torn itself down, and its jobs are in the archive. Destroying what is left.")
+def await_stop(cluster: Descriptor, job: str | None, say: Say) -> None:
+    """Wait while nothing but its own work keeps a cluster from stopping for a teardown: `job`'s, or any."""
+    began = heard = time.monotonic()
+    is_told = False
+    while activity.is_on(cluster) and time.monotonic() < min(began + _STOPS_WITHIN, heard + _HALTS_WITHIN):
         try:
-            destroy(workspace, cluster, say)
-        except TpiError as error:
-            say(f"warning: {error}")
+            reply = activity.ask(cluster, "nodes")
+            ordered = [order for order in reply["orders"]["teardown"] if order["not_before"] <= time.time()]
+            is_due = any(job in (None, order["job"]) for order in ordered) and not activity.jobs(cluster)
+        except Unreachable:
+            time.sleep(1)
+            continue
+        except TpiError:  # Slurm goes down before sshd does.
+            reply, is_due = {}, is_told
+        if not is_due and not reply.get("closing"):
+            return
+        if not is_told:
+            say(f"Waiting for '{cluster.id}' to tear itself down. After Ctrl-C it still stops, and its disks stay.")
+        heard, is_told = time.monotonic(), True
+        time.sleep(1)
+    if is_told and activity.is_on(cluster):
+        say(f"'{cluster.id}' is still being archived. Once it has stopped, `tpi cluster destroy {cluster.id}` ends it.")
+
+
+def finish(workspace: Workspace, cluster: Descriptor, say: Say, ordered_by: str | None = None) -> bool:
+    """Destroy a stopped cluster if it tore itself down, and with `ordered_by`, only if it did so for that job.
+
+    A failure is a warning, since this follows another command.
+    """
+    if not words.awaits_destroy(words.read(cluster)):
+        return False
+    try:
+        shelf = archives.shelf_of(cluster)
+        if ordered_by and not shelf.is_torn_down_for(ordered_by):
+            return False
+        say(f"'{cluster.id}' has torn itself down, and its jobs are in the archive. Destroying what is left.")
+        for line in homes.describe_teardown(shelf):
+            say(line)
+        destroy(workspace, cluster, say)
+    except TpiError as error:
+        say(f"warning: {error}")
+        return False
+    return True
+
+
+def remind(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
+    """Say what a teardown has left of a stopped cluster."""
+    if (said := words.read(cluster)).get("why") == "teardown":
+        billing = "; ".join(status.still_billing(status.find_stack(workspace, cluster.id)))
+        say(f"'{cluster.id}' is stopped: {words.explain(cluster, said)}.\nStill billing: {billing}.")

@@ -57,7 +57,10 @@ def start_if_stopped(cluster: Descriptor, reporter: Reporter) -> bool:
     workspace = Workspace.current()
     if words.awaits_destroy(words.read(cluster)):
         pending.watch(cluster, workspace)
-        raise TpiError(f"'{cluster.id}' has been torn down. `tpi cluster create --name {cluster.id}` makes it anew.")
+        raise TpiError(
+            f"'{cluster.id}' has been torn down. `tpi cluster destroy {cluster.id}` removes what is left, and "
+            f"`tpi cluster create --name {cluster.id}` makes it anew."
+        )
     price = f", at about ${cluster.price_per_hour:,.2f} an hour" if cluster.price_per_hour else ""
     reporter.note(f"'{cluster.id}' is stopped. Starting it{price}.")
     power.start(workspace, cluster.id, reporter.note)
