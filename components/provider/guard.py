@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tpi.clusters import activity, readings
+from tpi.clusters import activity, readings, uploads
 from tpi.components.provider import recorded
 from tpi.components.provider.identity import refuse_if_newer
 from tpi.components.provider.kind import Kind, Values
@@ -27,6 +27,7 @@ class ClusterGuard(Kind):
         if state["deletion_protection"] or recorded.earlier(cluster.id).is_protected:
             raise protected("cluster", cluster.id)
         if os.environ.get(activity.OVERRIDE) == cluster.uuid:
+            uploads.require_sent(cluster)
             return
         instead = f"`tpi cluster destroy {cluster.id}` asks, and then destroys it anyway."
         try:
@@ -35,6 +36,7 @@ class ClusterGuard(Kind):
             raise TpiError(f"Cannot tell whether '{cluster.id}' is running jobs. {error}\n{instead}") from None
         if jobs:
             raise TpiError(f"'{cluster.id}' has {activity.summary(jobs)}. Wait, or cancel them. {instead}")
+        uploads.require_sent(cluster)
         try:
             activity.fill_archive(cluster)
         except TpiError as error:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tpi import text
-from tpi.clusters import activity, known
+from tpi.clusters import activity, known, uploads
 from tpi.components import machines
 from tpi.components.provider.kind import Values
 from tpi.errors import TpiError
@@ -41,20 +41,30 @@ def prepare(state: Values, inputs: Values) -> list[str]:
         provider.prepare(inputs["software"])
 
     busy: set[str] = set()
+    unmounts_a_bucket = any(mount["type"] == "object" for mount in detached)
+    if (
+        (going or unmounts_a_bucket)
+        and running.get(state["login"]) is False
+        and (cluster := _descriptor(state["uuid"]))
+    ):
+        uploads.require_sent(cluster)
     if (going or outdated or detached) and running.get(state["login"]) and (cluster := _descriptor(state["uuid"])):
         activity.refuse_if_in_use(cluster, detached, [name for name, on in running.items() if on and name not in going])
+        if unmounts_a_bucket:
+            uploads.require_sent(cluster, [name for name, on in running.items() if not on])
         if going or outdated:
             drained = activity.ask(cluster, "drain", nodes=going + outdated, reason=activity.FOR_UPDATE)["drained"]
             jobs = activity.jobs(cluster)
             retyped = any(
                 node["type"] != inputs["nodes"].get(name, node)["type"] for name, node in state["nodes"].items()
             )
+            busy = {node for job in jobs for node in job["nodes"]}
             try:
                 activity.refuse_to_disturb(cluster, jobs, going, retyped)
+                uploads.require_sent(cluster, going + [n for n in outdated if running.get(n) and n not in busy])
             except TpiError:
                 activity.ask(cluster, "resume", nodes=drained, reason=activity.FOR_UPDATE)
                 raise
-            busy = {node for job in jobs for node in job["nodes"]}
     elif state["provider"] == "kubernetes" and (going or outdated) and _descriptor(state["uuid"]):
         busy = {name for name, on in running.items() if on}  # Jobs run on while the login node's pod is down.
         if harmed := busy.intersection(going):

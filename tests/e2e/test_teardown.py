@@ -1,6 +1,7 @@
 """A teardown deletes nothing that exists nowhere else, and no command that only reads finishes one."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ from tests.support.client import gate, git, job_file, new_key, until, write_file
 from tests.support.unattended import SAVING, on, person, push
 
 DEEP = "d/" * 1200
+ENDING = ("--teardown", "--listen")
 # A job that saves nothing, and leaves odd entries beside its checkpoint.
 UNDECLARED = [
     "mkdir checkpoints closed; echo weights > checkpoints/model.pt; echo state > .state; echo up > ../above",
@@ -44,6 +46,12 @@ def test_all_that_anyone_wrote_outlives_a_teardown_which_no_reading_command_fini
     assert f"~: .config/app/settings, note, tpi-jobs/{undeclared}/above\n" in asked
     assert f"{earlier}: by-hand, other\n" in asked
 
+    ada("job", "edit", earlier, "--title", "afterwards")
+    saving = "trap 'echo last words > ~/.on-exit; exit' TERM; touch ~/.on-exit; sleep 600 & wait"
+    ada.ssh("c", f"setsid -f sh -c {shlex.quote(saving)} >/dev/null 2>&1; until [ -e .on-exit ]; do sleep 0.1; done")
+    # As a rule of the bucket's might.
+    operator.ssh("c", "sudo rclone --config /var/lib/tpi/keys/archive.rclone delete archive: --include '*.tar'")
+
     typo = push(operator, project, [UNDECLARED[0]], "--teardown", outputs="checkpoint/")
     until(lambda: not on(operator, "c"), 120)
     for command in (["job", "list"], ["cluster", "list"], ["job", "listen", typo], ["job", "pull", earlier]):
@@ -68,11 +76,16 @@ def test_all_that_anyone_wrote_outlives_a_teardown_which_no_reading_command_fini
     ada("job", "pull", earlier, "--all", "--to", project / "ada")
     assert files_in(project / "ada") == {"out": "1\n", "other": "2\n", "by-hand": "3\n"}
 
-    homes = {home["user"]: home["file"] for home in operator.json("cluster", "homes", "c")}
-    operator("storage", "cp", homes["eve"], project / "eve.tar")
-    (project / "home").mkdir()
-    subprocess.run(["tar", "-xf", project / "eve.tar", "-C", project / "home"], check=True)
-    home = files_in(project / "home")
+    assert ada.info(earlier)["title"] == "afterwards"
+
+    homes = {}
+    for each in operator.json("cluster", "homes", "c"):
+        operator("storage", "cp", each["file"], tar := project / f"{each['user']}.tar")
+        (folder := project / "homes" / each["user"]).mkdir(parents=True)
+        subprocess.run(["tar", "-xf", tar, "-C", folder], check=True)
+        homes[each["user"]] = files_in(folder)
+    assert homes["ada"][".on-exit"] == "last words\n"
+    home = homes["eve"]
     assert [home[name] for name in (".config/app/settings", "note", f"tpi-jobs/{undeclared}/above")] == [
         "settings\n",
         "note\n",
@@ -106,7 +119,7 @@ def test_a_teardown_that_cannot_save_keeps_the_disk_and_says_why(operator, proje
 
     operator.ssh("c", 'sudo sed -i \'s/\\("secret_access_key": "\\)x/\\1/\' /var/lib/tpi/keys/archive.json')
     closed = job_file(project, ["sudo sh -c 'umask 77; echo x > ~tpi/roots'", f"mkdir -p {DEEP}; echo y > {DEEP}y"])
-    done = operator("job", "push", closed, "--teardown", "--listen")
+    done = operator("job", "push", closed, *ENDING)
     because = "because the home of tpi has what its owner cannot read: roots"
     assert because in done.err
     assert because in operator("cluster", "destroy", "c", status=2).err
@@ -114,6 +127,45 @@ def test_a_teardown_that_cannot_save_keeps_the_disk_and_says_why(operator, proje
         assert operator.json("job", "pull", done.out.split()[0], "--all")["files"] == [f"{DEEP}y"]
     finally:
         subprocess.run(["rm", "-rf", project / "d"], check=True)  # Too deep for pytest.
+
+
+@pytest.mark.slow
+def test_nothing_removes_a_disk_with_files_that_are_not_in_their_bucket(operator, project):
+    for bucket in ("archive", "results"):
+        operator("storage", "create", "--type", "object", "--name", bucket, "--no-input")
+    create(operator, nodes=2, archive="archive", storage=["results"])
+    engine, leftovers = operator.machines("c").engine, operator.leftovers("c")
+    (server,) = (f"tpi-{its['uuid'][:8]}-results" for its in operator.identities() if its.get("storage") == "results")
+    for node in ("c-jumphost", "c-1"):
+        operator.ssh(node, "echo 3 | sudo tee /etc/tpi/s3/patience")
+    held = "exec >/mnt/object-results/late; echo only copy; touch ~/opened; " + gate("close")
+    operator.ssh("c-1", f"setsid -f sh -c {shlex.quote(held)} >/dev/null 2>&1; {gate('opened')}")
+    engine.call("kill", server)
+    operator.ssh("c-1", "touch close")
+
+    unsent = "c-1 has yet to upload /mnt/object-results/late"
+    for command in (["edit", "c", "-n", "1"], ["replace", "c-1", "--force"], ["destroy", "c"]):
+        assert unsent in operator("cluster", *command, "--no-input", status=1).err, command
+    assert unsent in operator.pulumi("destroy", "--stack=c", "--yes", "--skip-preview", status=None).text
+    assert not any(node["slurm"]["drained"] for node in operator.json("cluster", "info", "c")["nodes"][1:])
+
+    assert f"kept its disk, because {unsent}" in operator("job", "push", job_file(project, ["true"]), *ENDING).err
+    assert "had yet to upload" in operator("cluster", "destroy", "c", "--no-input", status=1).err
+    engine.call("start", server)
+    operator("cluster", "start", "c")
+    until(lambda: "late" in operator("storage", "ls", "results").out, 120)
+
+    engine.call("kill", server)
+    operator.ssh("c-1", "echo another > /mnt/object-results/late")
+    assert f"warning: {unsent}" in operator("cluster", "stop", "c").err
+    assert "had yet to upload" in operator("cluster", "edit", "c", "-n", "1", status=1).err
+    refusal = operator("cluster", "destroy", "c", "--no-input", status=1).err
+    name, value = refusal.split()[-1].rstrip(".").split("=")
+    operator.but(**{name: value})("cluster", "destroy", "c", "--no-input")
+    assert not leftovers()
+    engine.call("start", server)
+    until(lambda: not operator("storage", "cp", "results:late", project / "late", status=None).returncode)
+    assert (project / "late").read_text() == "only copy\n"
 
 
 @pytest.mark.slow

@@ -5,13 +5,14 @@ import os
 import random
 import subprocess
 import tarfile
+import time
 
 import pytest
 
 from tests.support.client import write_files
 from tpi.files import make_parents, reachable, remove_tree
-from tpi.node import accounts, layout, pack, rest, slurm
-from tpi.node.steward import login
+from tpi.node import accounts, bucket_uploads, holdings, layout, pack, rest, slurm
+from tpi.node.steward import idle, login
 
 CLUSTER, JOB = {"archive": {"uuid": "u"}}, "j-aaaaaaaaaaaa"
 SAVED = {
@@ -144,6 +145,33 @@ def test_a_saved_output_is_no_part_of_the_rest_until_it_is_edited(state):
     assert find(JOB).files().keys() == {"other"}
     write_files(record, {"work/out": "2"})
     assert find(JOB).files().keys() == {"other", "out"}
+
+
+def test_outputs_that_never_reached_the_working_folder_are_part_of_the_rest(state):
+    write_files(state / f"jobs/ada/{JOB}", {"attempts/2/workers/1/kept/out/model": "1", "project.tar": "x"})
+    assert (find(JOB).files(), find(rest.HOME).files()) == ({"attempt-2-node-1/out/model": 1}, {})
+
+
+@pytest.mark.parametrize("part", [JOB])
+def test_a_link_by_the_working_folders_path_is_pulled_as_a_relative_one(folder, packed):
+    (write_files(folder, {"a/step-9": "1", "b/x": "1"}) / "b/last").symlink_to(folder / "a/step-9")
+    assert {"path": "b/last", "link": "../a/step-9"} in packed()[1]["entries"]
+
+
+def test_what_is_in_no_home_or_job_is_found(state, monkeypatch):
+    monkeypatch.setattr(layout, "STATE", state)
+    write_files(state, {"datasets/x": "", "home/shared/x": "", "home/.new-1/x": "", "lost+found/x": "", "keys/x": ""})
+    assert holdings.strays() == [str(state / name) for name in ("archived", "datasets", "home/shared")]
+
+
+def test_a_worker_that_is_uploading_stays_on_for_a_bounded_time_longer(state, monkeypatch):
+    for name in ("SENSED", "UNSENT", "BUCKET_PATIENCE"):
+        monkeypatch.setattr(layout, name, state / name)
+    now, cluster = time.time(), {"nodes": [{"name": "login"}], "spending": {"idle_stop": 60}}
+    write_files(state, {"SENSED/login": json.dumps({"at": now, "active": 0}), "UNSENT/b": "", "UNSENT/c": ""})
+    idle_for = {"a": 70, "b": 70, "c": 70 + bucket_uploads.PATIENCE}
+    workers = {name: idle.Worker({"IDLE"}, now - seconds, "") for name, seconds in idle_for.items()}
+    assert idle.overdue(cluster, workers) == ["a", "c"]
 
 
 def test_a_folder_that_cannot_be_told_from_what_was_pushed_keeps_the_disk(state):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tpi import networks, renting, text
-from tpi.clusters import activity, holdings, known, readings, status, words
+from tpi.clusters import activity, holdings, homes, known, readings, status, uploads, words
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError, protected
+from tpi.jobs import archives
 from tpi.remote import keys
 from tpi.spec import names
 from tpi.spec.cluster import TABLES, ClusterSpec
@@ -112,26 +113,30 @@ def assess(stack: stacks.Stack) -> Loss:
         return Loss([], {})
     override = {activity.OVERRIDE: cluster.uuid}
     try:
-        if not activity.is_on(cluster):
-            return Loss(_loss_when_stopped(cluster), {})
-        jobs, unsaved = activity.jobs(cluster), _fill_archive(cluster)
-        held = holdings.of(cluster)
+        is_on, jobs = activity.is_on(cluster), activity.jobs(cluster)
     except TpiError as error:
-        return Loss([f"Cannot tell whether '{cluster.id}' is running jobs. {error}"], override)
-    warnings = [f"'{cluster.id}' has {activity.summary(jobs)}."] * bool(jobs)
-    return Loss(warnings + held + unsaved, override if jobs or unsaved else {})
+        unknown = f"Cannot tell whether '{cluster.id}' is running jobs, nor what files are only there. {error}"
+        return Loss([unknown], override | {uploads.MAY_LOSE: cluster.uuid})
+    uploads.require_sent(cluster)
+    if not is_on:
+        return Loss(_loss_when_stopped(cluster), {})
+    warnings, unsaved = [f"'{cluster.id}' has {activity.summary(jobs)}."] * bool(jobs), _fill_archive(cluster)
+    return Loss(warnings + holdings.of(cluster) + unsaved, override if jobs or unsaved else {})
 
 
 def _loss_when_stopped(cluster: Descriptor) -> list[str]:
     said = words.read(cluster)
     if words.awaits_destroy(said):
-        return []
+        try:
+            return homes.describe_teardown(archives.shelf_of(cluster))
+        except TpiError as error:
+            return [f"'{cluster.id}' was torn down into an archive that cannot be read now. {error}"]
     if said.get("why") == "teardown":
         return [f"'{cluster.id}' kept its disk from its teardown, because {said['kept']}."]
-    homes = text.some(sorted({OPERATOR_USER, *cluster.users}), 10)
+    people = text.some(sorted({OPERATOR_USER, *cluster.users}), 10)
     jobs = f"any job that '{cluster.archive['id']}' lacks" if cluster.archive else "all that their jobs wrote"
     return [
-        f"'{cluster.id}' has the homes of {homes}, and {jobs}. It is stopped, so tpi cannot list their files. "
+        f"'{cluster.id}' has the homes of {people}, and {jobs}. It is stopped, so tpi cannot list their files. "
         f"After `tpi cluster start {cluster.id}`, this command does."
     ]
 

@@ -5,7 +5,7 @@ import getpass
 from collections.abc import Iterator
 from typing import Any
 
-from tpi.clusters import activity, edits, known, power, status
+from tpi.clusters import activity, edits, known, power, status, uploads
 from tpi.components import machines
 from tpi.errors import BadInput, TpiError, Unreachable
 from tpi.remote import ssh
@@ -56,9 +56,13 @@ def resume(workspace: Workspace, name: str) -> Node:
 
 
 @contextlib.contextmanager
-def _out_of_service(cluster: Descriptor, name: str, say: Say, wait: bool, force: bool) -> Iterator[None]:
+def _out_of_service(
+    cluster: Descriptor, name: str, say: Say, wait: bool, force: bool, *, disk_goes: bool = False
+) -> Iterator[None]:
     """Drained and idle inside. A node that an operator had drained stays so afterwards."""
     if not cluster.node(name).worker or not activity.is_on(cluster, cluster.login.name):
+        with contextlib.suppress(Unreachable):  # Which is why a login node is replaced.
+            uploads.require_sent(cluster, [name] * disk_goes)
         yield
         return
     with contextlib.suppress(*[Unreachable] * force):
@@ -68,6 +72,7 @@ def _out_of_service(cluster: Descriptor, name: str, say: Say, wait: bool, force:
                 edits.await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, [name]), say)
             elif not force and (jobs := activity.on_nodes(activity.jobs(cluster), [name])):
                 raise TpiError(f"{name} has {activity.summary(jobs)}. --wait lets them end, and --force kills them.")
+            uploads.require_sent(cluster, [name] * disk_goes)
         except BaseException:
             activity.ask(cluster, "resume", nodes=[name], reason=FOR_REPAIR)
             raise
@@ -104,7 +109,7 @@ def replace(
     if provider.running().get(cluster.login.name) is False and name != cluster.login.name:
         raise TpiError(f"'{cluster.id}' is stopped. `tpi cluster start {cluster.id}` starts it.")
     StackFile(workspace.stack_file(cluster.id)).cluster()  # Before the node goes, since the update needs it.
-    with _out_of_service(cluster, name, say, wait, force), updates.exclusive(workspace, cluster.id):
+    with _out_of_service(cluster, name, say, wait, force, disk_goes=True), updates.exclusive(workspace, cluster.id):
         provider.discard(name)
         if name == cluster.login.name:
             ssh.close_sockets(cluster.uuid)

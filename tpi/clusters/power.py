@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from tpi import renting, text
-from tpi.clusters import activity, edits, known, readings, status, words
+from tpi.clusters import activity, edits, known, readings, status, uploads, words
 from tpi.components import backings, machines
 from tpi.components.local import waker
 from tpi.errors import TpiError, Unreachable
@@ -52,6 +52,7 @@ def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say
         if running.get(cluster.login.name):
             with contextlib.suppress(*[Unreachable] * may_cancel):
                 _end_jobs(cluster, may_cancel, say)
+            _await_uploads(cluster, say)
         provider.stop([name for name in on if name != cluster.login.name])
         reading = _before_the_last_node(workspace, cluster, say) if running.get(cluster.login.name) else None
         read_at = time.time()
@@ -63,11 +64,22 @@ def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say
     return status.info(workspace, cluster.id)
 
 
+def _await_uploads(cluster: Descriptor, say: Say) -> None:
+    """For a bounded time. Nothing here keeps the cluster from stopping, since its disks stay."""
+    with contextlib.suppress(TpiError):
+        if unsent := uploads.unsent(cluster):
+            say(f"Waiting: {unsent}.")
+            activity.ask(cluster, "await-uploads")
+
+
 def _before_the_last_node(workspace: Workspace, cluster: Descriptor, say: Say) -> Reading | None:
     try:
         activity.fill_archive(cluster)
     except TpiError as error:
         say(f"warning: {error} They stay on its disk.")
+    with contextlib.suppress(TpiError):
+        if cluster.mounts and (unsent := activity.ask(cluster, "note-stop")["unsent"]):
+            say(f"warning: {unsent}. The uploads go on after `tpi cluster start {cluster.id}`.")
     return readings.save_latest(cluster, workspace)
 
 

@@ -1,5 +1,6 @@
 """Files that were written to a bucket's mount, and are still only on a node."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -67,10 +68,11 @@ def wait(
     return unsent(cluster, nodes)
 
 
-def require_sent(cluster: Descriptor, nodes: Sequence[str] | None = None, instead: str = "") -> None:
+def require_sent(cluster: Descriptor, nodes: Sequence[str] | None = None) -> None:
     """Before these nodes' disks, or all, go."""
-    if found := wait(cluster, nodes, WAIT):
+    if os.environ.get(MAY_LOSE) != cluster.uuid and (found := wait(cluster, nodes, WAIT)):
         raise TpiError(
-            f"This would lose files that are not in their bucket: {found}. A node uploads them while it is on and the "
-            f"bucket answers, so wait, after `tpi cluster start {cluster.id}` if it is off. {instead}".strip()
+            f"This would lose files that are not in their bucket: {found}. A node uploads a file once it is closed, "
+            f"while the node is on and the bucket answers. So wait, after `tpi cluster start {cluster.id}` if it is "
+            f"off. To give the files up, set {MAY_LOSE}={cluster.uuid}."
         )

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from tpi.files import read_json
-from tpi.node import PROTOCOL, health, holdings, layout, mount_users, orders, queueing, records, slurm
+from tpi.node import PROTOCOL, health, holdings, layout, mount_users, orders, queueing, records, slurm, unsent_notes
 from tpi.node.wire import Handler, Message, replying
 
 
@@ -92,6 +92,17 @@ def _archive(_: Message) -> Message:
     return {}
 
 
+def _await_uploads(_: Message) -> Message:
+    unsent_notes.await_uploads(read_json(layout.DESCRIPTOR))
+    return {}
+
+
+def _note_stop(_: Message) -> Message:
+    from tpi.node.steward import login
+
+    return {"unsent": login.note_operators_stop(read_json(layout.DESCRIPTOR))}
+
+
 HANDLERS: dict[str, Handler] = {
     "activity": replying(_activity),
     "nodes": replying(lambda _: node_states()),
@@ -102,6 +113,9 @@ HANDLERS: dict[str, Handler] = {
     "cancel-running": replying(lambda request: cancel_running(request["slurm_ids"], request.get("reason"))),
     "holdings": replying(holdings.report),
     "archive": replying(_archive),
+    "unsent-uploads": replying(unsent_notes.answer),
+    "await-uploads": replying(_await_uploads),
+    "note-stop": replying(_note_stop),
     "order-stop": replying(orders.stop),
     "protect": replying(orders.protect),
     "on-behalf": replying(orders.on_behalf),

@@ -5,7 +5,7 @@ import time
 from typing import Any, NamedTuple
 
 from tpi.files import read_json
-from tpi.node import health, layout, slurm, uptime
+from tpi.node import bucket_uploads, health, layout, slurm, uptime
 from tpi.node.steward import switch
 
 _STALE = 60  # Seconds after which what a node has sensed says nothing of now.
@@ -37,11 +37,16 @@ def overdue(cluster: dict[str, Any], states: dict[str, Worker]) -> list[str]:
     login = _sensed(cluster["nodes"][0]["name"])
     if login["at"] < time.time() - _STALE:
         return []
+
+    def limit(node: str) -> float:
+        is_uploading = node != cluster["nodes"][0]["name"] and (layout.UNSENT / node).exists()
+        return float(cluster["spending"]["idle_stop"] + (bucket_uploads.patience() if is_uploading else 0))
+
     return [
         name
         for name, (flags, last_busy, _) in states.items()
         if flags & {"IDLE", "DOWN"} and not flags & {*_UNDER_WAY, "POWERED_DOWN"}
-        if max(last_busy, login["active"], _sensed(name)["active"]) < login["at"] - cluster["spending"]["idle_stop"]
+        if max(last_busy, login["active"], _sensed(name)["active"]) < login["at"] - limit(name)
     ]
 
 

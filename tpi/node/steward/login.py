@@ -9,7 +9,8 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.node import archived, holdings, layout, operate, orders, records, slurm, upkeep, uptime, usage
+from tpi.files import read_json
+from tpi.node import archived, holdings, layout, operate, orders, records, slurm, unsent_notes, upkeep, uptime, usage
 from tpi.node.steward import announce, archive, idle, senses, switch
 
 FORMAT = 1  # Of the last words.
@@ -68,7 +69,7 @@ class Login:
                 self._last_ran = None
             elif self._is_finished():
                 self._stop(cluster, "teardown", None, self._is_finished)
-        if not self._stopping.locked():
+        if not self._stopping.locked() and not _operator_is_stopping_it(self._booted):
             switch.take_back_words(cluster)
 
     def _reopen(self) -> None:
@@ -138,9 +139,11 @@ class Login:
     def _power_off(self, cluster: Cluster, why: str) -> None:
         """The workers go first, since they cost the most and the archive is filled from the state volume."""
         login, *workers = (node["name"] for node in cluster["nodes"])
+        with contextlib.suppress(OSError):
+            unsent_notes.await_uploads(cluster)
         switch.off(cluster, workers)
         _await(lambda: not any(map(uptime.is_on, workers)), 30)
-        words: dict[str, Any] = {"format": FORMAT, "why": why, "kept": None}
+        words: dict[str, Any] = {"why": why, "kept": None}
         try:
             if why != "teardown" and _teardown_is_ordered() and not slurm.active():  # Its job has just been canceled.
                 why = words["why"] = "teardown"
@@ -150,12 +153,12 @@ class Login:
                 archive.save_all(cluster)
         except Exception as error:  # Whatever has gone wrong, the nodes must stop, and the disk must stay.
             words["kept"] = f"saving to the archive failed: {error}"
+        if unsent := _unsent(cluster):
+            words |= {"unsent": True, "kept": words["kept"] or unsent}
         with contextlib.suppress(OSError), orders.changing() as standing:
             standing |= {"stop": None, "teardown": []}
-        spent = usage.rounded(usage.total(uptime.spans(time.time())).dollars)
-        words |= {"at": int(time.time()), "spent": spent, "budget": cluster["spending"].get("budget")}
         try:
-            switch.leave_words(cluster, words)
+            _leave_words(cluster, words)
         except TpiError as error:
             switch.log(error)
         self._announcer.finish(cluster)
@@ -167,6 +170,31 @@ def _await(condition: Callable[[], bool], within: float) -> None:
     deadline = time.monotonic() + within
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.3)
+
+
+def _leave_words(cluster: Cluster, words: dict[str, Any]) -> None:
+    spent = usage.rounded(usage.total(uptime.spans(time.time())).dollars)
+    facts = {"at": int(time.time()), "spent": spent, "budget": cluster["spending"].get("budget")}
+    switch.leave_words(cluster, {"format": FORMAT} | words | facts)
+
+
+def _unsent(cluster: Cluster) -> str | None:
+    try:
+        return unsent_notes.describe(unsent_notes.read(cluster))
+    except (OSError, ValueError) as error:
+        return f"it cannot tell what its nodes have yet to upload: {error}"
+
+
+def note_operators_stop(cluster: Cluster) -> str | None:
+    """Once the workers are off. Leaves word of any files that are not in their bucket, and names them."""
+    if unsent := _unsent(cluster):
+        _leave_words(cluster, {"why": "operator", "kept": unsent, "unsent": True})
+    return unsent
+
+
+def _operator_is_stopping_it(booted: float) -> bool:
+    words = read_json(layout.LAST_WORDS)
+    return bool(words and words["why"] == "operator" and words["at"] > max(booted, time.time() - 600))
 
 
 def _teardown_is_ordered() -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.files import locked, read_json, write_json
-from tpi.node import layout, uptime
+from tpi.node import layout, unsent_notes, uptime
 from tpi.node.health.keeper import Keeper
 from tpi.node.steward import senses, switch
 
@@ -25,6 +25,7 @@ Duty = Callable[[Cluster], float | None]  # Gives the seconds until it is due ag
 def main(node: str) -> None:
     steward = _Node(node, read_json(layout.DESCRIPTOR))
     duties: list[Duty] = [steward.measure, steward.obey, steward.catch_up, steward.sense, Keeper(node).attend]
+    duties.append(lambda _: unsent_notes.write(node))
     if steward.is_login:
         from tpi.node.steward.login import Login
 
@@ -38,6 +39,8 @@ def main(node: str) -> None:
                 steward.reload()
             time.sleep(TICK)
     finally:
+        with contextlib.suppress(OSError):
+            unsent_notes.write(node)
         steward.measure(steward.cluster, on=False)
 
 
