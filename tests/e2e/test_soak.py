@@ -5,8 +5,10 @@ The seed fixes the jobs and the order of the faults. Where each one lands depend
 
 import collections
 import contextlib
+import hashlib
 import json
 import random
+import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -17,10 +19,12 @@ import pytest
 from tests.support.client import in_a_workspace, new_key, until
 from tests.support.faults import Faults, see_through, with_a_small_disk
 from tests.support.researchers import WITNESS, Researcher
+from tests.support.unattended import on
 
-pytestmark = pytest.mark.timeout(5400)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(5400)]
 
 NAMES, NODES = ("ada", "bob", "eve"), ("jumphost", "0", "1")
+BUCKETS = ("kept", "results")
 QUEUED_AT_MOST = 4  # For each person, who then waits.
 NOTICED_WITHIN = 60  # Seconds for which a fault can still fail a job after it has been put right.
 
@@ -35,13 +39,14 @@ class Soak:
 
     def create(self):
         self.operator("storage", "create", "1", "--name", "witness", "--no-input")
-        self.operator("storage", "create", "--type", "object", "--name", "kept", "--no-input")
+        for bucket in BUCKETS:
+            self.operator("storage", "create", "--type", "object", "--name", bucket, "--no-input")
         users = {name: {"keys": new_key(self.operator.home / name)} for name in NAMES}
         self.operator.edit_stack(
-            "soak", instance_type="2xH100", nodes=2, users=users, storage="witness", archive="kept"
+            "soak", instance_type="2xH100", nodes=2, users=users, storage=["witness", "results"], archive="kept"
         )
         see_through(self.operator, "create", "soak", self.rng, within=15, kills=2)
-        self.faults = Faults(self.operator, "soak", "kept", self.rng)
+        self.faults = Faults(self.operator, "soak", BUCKETS, self.rng)
 
     def _pushed(self):
         return sum(bool(errand.id) for person in self.people for errand in person.errands)
@@ -188,18 +193,67 @@ def processes_of(client):
     return [name for name in found if name not in ("conmon", "aardvark-dns")]
 
 
-def test_a_killed_destroy_leaves_nothing_but_a_whole_archive(soak, tmp_path):
+@pytest.fixture(scope="module")
+def before_the_teardown(soak):
+    """The checksum of each file that a job left in a working folder or a home. The cluster is gone afterwards."""
     operator, leftovers = soak.operator, soak.operator.leftovers("soak")
+    places = "jobs/*/j-*/work*/result jobs/*/j-*/work*/checkpoints jobs/*/j-*/work*/.hidden home/*/.soak"
+    lines = soak.faults.as_root("jumphost", f"cd /var/lib/tpi; find {places} -type f -exec sha256sum {{}} +")
+    person, _, job = next(soak.outcomes())
+    person.client("job", "cancel", job["id"], "--teardown")
+    until(lambda: not on(operator, "soak"), 600 + 3 * soak.jobs, pause=1)
+    said = operator.json("cluster", "info", "soak")["stopped_itself"]
+    assert (said["why"], said["kept"]) == ("teardown", None)
     see_through(operator, "destroy", "soak", soak.rng, within=6, kills=2)
     assert leftovers() == []
-    assert list(operator.home.glob("**/.pulumi/locks/**/*.json")) == []
-    until(lambda: not processes_of(operator))
+    return {path: digest for digest, path in map(str.split, lines.splitlines())}
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+@pytest.mark.usefixtures("before_the_teardown")
+def test_a_teardown_whose_destroy_is_killed_leaves_nothing_but_the_archive(soak):
+    assert list(soak.operator.home.glob("**/.pulumi/locks/**/*.json")) == []
+    until(lambda: not processes_of(soak.operator))
     for person in soak.people:
         assert person.look().keys() == person.finals.keys()
-    completed = [outcome for outcome in soak.outcomes() if outcome[2]["status"] == "Completed"]
-    for person, errand, job in completed[:: 1 + len(completed) // 6]:
-        person.client("job", "pull", job["id"], "--to", tmp_path / job["id"])
-        assert (tmp_path / job["id"] / "result").read_bytes() == errand.result
+
+
+def test_the_archive_has_every_byte_that_any_job_wrote(soak, before_the_teardown, tmp_path):
+    def pull(outcome):
+        person, _, job = outcome
+        person.client("job", "pull", job["id"], "--all", "--to", tmp_path / job["id"])
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(pull, soak.outcomes()))
+    for _, errand, job in soak.outcomes():
+        if job["status"] == "Completed":
+            assert (tmp_path / job["id"] / "result").read_bytes() == errand.result
+            for name in ("checkpoints/undeclared", ".hidden/state"):
+                assert (tmp_path / job["id"] / name).read_bytes() == errand.undeclared(job["id"])
+    for path, digest in before_the_teardown.items():
+        if path.startswith("jobs/"):
+            job, _, name = path.split("/", 4)[2:]
+            versions = (tmp_path / job / name, *(tmp_path / job).glob(f"node-*/{name}"))
+            assert digest in [sha256(file.read_bytes()) for file in versions], path
+
+
+def test_every_home_and_bucket_object_outlives_the_cluster(soak, before_the_teardown, tmp_path):
+    homes = {}
+    for home in soak.operator.json("cluster", "homes", "soak"):
+        soak.operator("storage", "cp", home["file"], file := tmp_path / f"{home['user']}.tar")
+        with tarfile.open(file) as tar:
+            hidden = (member for member in tar if member.isfile() and member.name.startswith("./.soak/"))
+            homes |= {f"home/{home['user']}/{each.name[2:]}": sha256(tar.extractfile(each).read()) for each in hidden}
+    assert homes == {path: digest for path, digest in before_the_teardown.items() if path.startswith("home/")}
+    soak.operator("storage", "cp", "results:", tmp_path / "results")
+    for person, errand, job in soak.outcomes():
+        for rank in range(errand.nodes) if job["status"] == "Completed" else ():
+            content = errand.undeclared(job["id"])
+            assert homes[f"home/{person.name}/.soak/{job['id']}.{rank}"] == sha256(content)
+            assert (tmp_path / "results" / job["id"] / str(rank)).read_bytes() == content
 
 
 def test_clusters_come_and_go_however_often_that_is_killed(request, operator, project):

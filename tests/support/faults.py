@@ -68,11 +68,11 @@ class Faults:
 
     KINDS = ("connections", "worker", "controller", "login_node", "s3_server", "full_disk")
 
-    def __init__(self, operator, cluster, bucket, rng):
+    def __init__(self, operator, cluster, buckets, rng):
         self._machines, self._cluster, self._rng = operator.machines(cluster), cluster, rng
         self._call = self._machines.engine.call
-        uuid = next(found["uuid"] for found in operator.identities() if found.get("storage") == bucket)
-        self._server = f"tpi-{uuid[:8]}-{bucket}"
+        found = (each for each in operator.identities() if each.get("storage") in buckets)
+        self._servers = sorted(f"tpi-{each['uuid'][:8]}-{each['storage']}" for each in found)
         self.history = []
 
     def as_root(self, node, script):
@@ -106,7 +106,8 @@ class Faults:
         self._cycle(self._machines.name(f"{self._cluster}-jumphost"))
 
     def _s3_server(self):
-        self._cycle(self._server)
+        for server in self._servers:
+            self._cycle(server)
 
     def _full_disk(self):
         filler = layout.STATE / "filler"

@@ -11,6 +11,7 @@ from tests.support.faults import killed_after
 from tpi.node.records import FINAL
 
 WITNESS = "/mnt/shared-witness"
+BUCKET = "/mnt/object-results"
 KILLED = 0.3  # The share of commands that get SIGKILL, if they have not ended first.
 
 _SCRIPT = f"""
@@ -19,6 +20,9 @@ tell begun
 sha256sum --quiet --check sums || {{ tell half-uploaded; exit 1; }}
 sleep "$1"
 cat data/* > result || {{ tell erred; exit 1; }}
+own() {{ mkdir -p "${{1%/*}}" && {{ echo "$TPI_JOB_ID"; head -c 20000 result; }} > "$1.new" && mv "$1.new" "$1"; }}
+own checkpoints/undeclared && own .hidden/state && own ~/.soak/$TPI_JOB_ID.$TPI_NODE_RANK &&
+  own {BUCKET}/$TPI_JOB_ID/$TPI_NODE_RANK || {{ tell erred; exit 1; }}
 [ "$2" = 0 ] || {{ tell erred; exit "$2"; }}
 tell done
 """
@@ -37,6 +41,10 @@ class Errand:
     began: float = field(default_factory=time.time)
     id: str | None = None  # Once the push is acknowledged.
     was_asked_to_cancel: bool = False
+
+    def undeclared(self, job):
+        """What it writes beside its output: in its folder, in its owner's home and in the bucket."""
+        return f"{job}\n".encode() + self.result[:20_000]
 
 
 class Researcher:
