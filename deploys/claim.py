@@ -64,6 +64,7 @@ grep -qs {uuid} {CLAIM} || exit 0
 for unit in tpi-steward slurmd slurmctld tpi-gpus tpi-fabric tpi-advance.timer tpi-collect.timer; do
   systemctl disable --quiet --now $unit 2>/dev/null || true
 done
+systemctl stop 'tpi-renew-*' || true
 [ ! -e /etc/apparmor.d/tpi-bwrap ] || apparmor_parser --remove /etc/apparmor.d/tpi-bwrap || true
 pkill --signal KILL -x slurmstepd || true
 for user in $(getent group {layout.USERS_GROUP} | cut -d: -f4 | tr , ' '); do

@@ -1,6 +1,6 @@
 """The text of what a pod runs as it starts."""
 
-UPLOADS_END_WITHIN = 900  # What a pod has written to a bucket, and not yet uploaded, is nowhere else.
+PARKED_WITHIN = 870  # As it stops, a pod moves what it has yet to upload to the state volume.
 
 LOOKUP, HOSTS = "/etc/tpi/slurmctld.nsswitch", "/etc/tpi/slurmctld.hosts"
 AWAIT_NAME = "/usr/local/lib/tpi/await-name"

@@ -6,7 +6,8 @@ A service, unlike a line in fstab, cannot hang a boot, and tries again until its
 import re
 from typing import NamedTuple
 
-from tpi.node import buckets, layout
+from tpi.deploys import kubernetes_units
+from tpi.node import PROTOCOL, buckets, layout
 from tpi.spec import stored
 from tpi.spec.stored import Storage
 
@@ -14,6 +15,7 @@ SCRIPTS = layout.MOUNT_SCRIPTS
 STATE = "state"
 AWAIT = "/usr/local/lib/tpi/await-mounts"
 S3_PORT = 7070
+IF_IT_ANSWERS = "timeout --verbose --signal=KILL 60"  # Before a command that a dead NFS server would hold up for ever.
 
 _NFS = "hard,retry=0,nosuid,nodev"  # `hard`: a server that restarts delays a write, and never fails it.
 # Workers and the login node tell each other of jobs through small files, and must not wait a minute to see them.
@@ -43,6 +45,7 @@ class Mount(NamedTuple):
     name: str
     path: str
     command: str
+    settings: str = ""  # More lines for its unit.
 
     @property
     def service(self) -> str:
@@ -80,7 +83,7 @@ RestartSec=2
 
 [Install]
 WantedBy=multi-user.target
-"""
+{self.settings}"""
 
 
 def _nfs(server: str, path: str, options: str) -> str:
@@ -92,20 +95,30 @@ def of_state(server: str, efs: bool) -> Mount:
     return Mount(STATE, str(layout.STATE), _nfs(server, path, f"{options},{_STATE_NFS}"))
 
 
-def of_storage(storage: Storage) -> Mount:
+def service_of(storage: Storage) -> str:
+    return f"tpi-mount-{storage.type}-{storage.id}"
+
+
+def of_storage(storage: Storage, node: str, is_a_pod: bool) -> Mount:
+    name = f"{storage.type}-{storage.id}"
     site, mode = storage.site, "ro" if storage.read_only else "rw"
     if storage.backing in (stored.VOLUME, stored.CLAIM):
         command = f'mount --bind {layout.HUB}/{storage.uuid} "$path"\nmount -o remount,bind,nosuid,nodev,{mode} "$path"'
     elif storage.type == "shared":
         command = _nfs(site["server"], site["path"], ",".join(filter(None, [_NFS, site.get("options"), mode])))
+    elif not storage.read_only:
+        command = f"exec {layout.COMMAND} {PROTOCOL} mount-bucket {storage.uuid} {node}" + " pod" * is_a_pod
+        stops = f"TimeoutStopSec={kubernetes_units.PARKED_WITHIN}\n" * is_a_pod
+        settings = f"\n[Unit]\nAfter=tpi-mount-{STATE}.service\n\n[Service]\nKillMode=mixed\n{stops}"
+        return Mount(name, storage.path, command, settings)
     else:
         command = (
             f'exec rclone mount {storage.id}:{site["bucket"]} "$path" --config {buckets.FOR_MOUNTS}/{storage.id} '
             f"--cache-dir {layout.BUCKET_CACHE}/{storage.uuid} --allow-other --default-permissions "
             f"--gid {layout.USERS_GID} --umask 007 --use-server-modtime --dir-cache-time 2s "
-            "--vfs-cache-mode writes --vfs-write-back 0s --vfs-cache-max-age 1m" + " --read-only" * storage.read_only
+            "--vfs-cache-mode writes --vfs-write-back 0s --vfs-cache-max-age 1m --read-only"
         )
-    return Mount(f"{storage.type}-{storage.id}", storage.path, command)
+    return Mount(name, storage.path, command)
 
 
 def server_alias(storage: Storage) -> str:
@@ -132,7 +145,7 @@ def variable_part(storage: str) -> str:
 
 def remove(names: str, *, force: bool = False) -> str:
     """Shell that takes away the mounts whose names the words `names` expand to. Unless forced, not a busy one."""
-    umount = "umount --force --lazy" if force else "umount"
+    umount = f"{IF_IT_ANSWERS} umount --no-canonicalize" + " --force --lazy" * force
     return f"""for name in {names}; do
   path=$(sed -n 's/^path=//p' "{SCRIPTS}/$name")
   if grep -q " $path " /proc/self/mounts; then {umount} "$path" || exit; fi

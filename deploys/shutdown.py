@@ -1,17 +1,17 @@
 """What a node does as it shuts down, before its storage goes."""
 
-from tpi.deploys import kubernetes_units, mount_units
+from tpi.deploys import mount_units
 from tpi.deploys.operations import deploy, on_change, put
 from tpi.deploys.settings import NodeSettings
-from tpi.node import layout, records
+from tpi.node import PROTOCOL, layout, records
 from tpi.spec.stored import Storage
 
 _SCRIPT, _UNIT = "/usr/local/lib/tpi/end-jobs", "/etc/systemd/system/tpi-end-jobs.service"
 _JOBS_END_WITHIN = records.DEFAULT_GRACE + 20
-_UPLOADS_END_WITHIN = 30  # The rest is still on the disk at the next boot, which a pod's is not.
+_UPLOADS_END_WITHIN = 30  # The rest is sent after the next boot.
 
 
-def _script(uploads_end_within: int) -> str:
+def _script() -> str:
     """A step may still be starting its runner. One that is left would hold the node up until it is killed."""
     return f"""\
 #!/bin/sh
@@ -23,18 +23,17 @@ while [ $calm -lt 20 ] && [ "$(date +%s)" -lt $end ]; do
   sleep 0.1
 done
 pkill --signal KILL -x slurmstepd
-timeout {uploads_end_within} sh -c \\
-  'while grep -rqsE "$0" {layout.BUCKET_CACHE}/*/vfsMeta; do sleep 0.5; done' '"Dirty": *true'
+timeout --signal=KILL {_UPLOADS_END_WITHIN + 5} {layout.COMMAND} {PROTOCOL} await-uploads {_UPLOADS_END_WITHIN}
 exit 0
 """
 
 
-def _unit(settings: NodeSettings, uploads_end_within: int) -> str:
+def _unit(settings: NodeSettings) -> str:
     """It stops after slurmd, so that no other job starts, and before all that jobs need.
 
     On cgroup v2 that includes the steps' scope, whose end would signal every process of a job at once.
     """
-    mounts = (mount_units.of_storage(Storage.from_json(mount)).service for mount in settings.cluster.mounts)
+    mounts = (mount_units.service_of(Storage.from_json(mount)) for mount in settings.cluster.mounts)
     services = ("munge", "slurmctld", "tpi-steward", f"tpi-mount-{mount_units.STATE}", *mounts)
     return f"""\
 [Unit]
@@ -47,7 +46,7 @@ Before=slurmd.service
 Type=oneshot
 RemainAfterExit=yes
 ExecStop={_SCRIPT}
-TimeoutStopSec={_JOBS_END_WITHIN + uploads_end_within + 10}
+TimeoutStopSec={_JOBS_END_WITHIN + _UPLOADS_END_WITHIN + 10}
 
 [Install]
 WantedBy=multi-user.target
@@ -56,8 +55,6 @@ WantedBy=multi-user.target
 
 @deploy("Shutdown")
 def configure(settings: NodeSettings) -> None:
-    is_a_pod = settings.cluster.provider == "kubernetes"
-    uploads_end_within = kubernetes_units.UPLOADS_END_WITHIN if is_a_pod else _UPLOADS_END_WITHIN
-    put(_SCRIPT, _script(uploads_end_within), "755")
-    put(_UNIT, _unit(settings, uploads_end_within))
+    put(_SCRIPT, _script(), "755")
+    put(_UNIT, _unit(settings))
     on_change("end-jobs", [_UNIT], "systemctl enable --quiet --now tpi-end-jobs")  # A restart would end them.

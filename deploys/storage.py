@@ -4,7 +4,7 @@ import json
 
 from tpi.deploys import mount_units, packages
 from tpi.deploys.mount_units import Mount
-from tpi.deploys.operations import deploy, directory, installed, on_change, put, unless
+from tpi.deploys.operations import deploy, installed, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
 from tpi.node import PROTOCOL, buckets, layout
 from tpi.spec import stored
@@ -21,13 +21,17 @@ fi
 """
 
 
-def _mount(mount: Mount) -> None:
+def _mount(mount: Mount, storage: Storage | None = None) -> None:
     script, unit = f"{mount_units.SCRIPTS}/{mount.name}", f"/etc/systemd/system/{mount.service}.service"
     put(script, mount.script(), "755")
     put(unit, mount.unit())
-    start = f"systemctl enable --quiet {mount.service} && systemctl restart {mount.service}"
+    restart, watched = f"systemctl restart {mount.service}", [script, unit]
+    if storage and storage.type == "object" and not storage.read_only:
+        restart = f"{layout.COMMAND} {PROTOCOL} renew-mount {storage.uuid}"
+        watched.append(f"{layout.RUNTIMES}/current/version")
+    start = f"systemctl enable --quiet {mount.service} && {restart}"
     mounted = f"grep -q ' {mount.path} ' /proc/self/mounts"
-    on_change(mount.service, [script, unit], f"{start} && {mount_units.AWAIT} {mount.name}", mounted)
+    on_change(mount.service, watched, f"{start} && {mount_units.AWAIT} {mount.name}", mounted)
 
 
 @deploy("State volume")
@@ -41,7 +45,8 @@ def mount_state(settings: NodeSettings) -> None:
 @deploy("Storage")
 def configure(settings: NodeSettings) -> None:
     attached = [Storage.from_json(mount) for mount in settings.cluster.mounts]
-    mounts = [mount_units.of_storage(storage) for storage in attached]
+    is_a_pod = settings.cluster.provider == "kubernetes"
+    mounts = [mount_units.of_storage(storage, settings.node.name, is_a_pod) for storage in attached]
     kept = "".join(f" -e {name}" for name in (mount_units.STATE, *(mount.name for mount in mounts)))
     stale = f"$(ls {mount_units.SCRIPTS} 2>/dev/null | grep -vxF{kept})"
     unless(f'[ -z "{stale}" ]', mount_units.remove(stale))
@@ -49,20 +54,21 @@ def configure(settings: NodeSettings) -> None:
     if any(storage.type == "shared" and storage.backing not in (stored.VOLUME, stored.CLAIM) for storage in attached):
         installed(packages.NFS_CLIENT)
     _configure_buckets([storage for storage in attached if storage.type == "object"], settings)
-    for mount in mounts:
-        _mount(mount)
+    for mount, storage in zip(mounts, attached, strict=True):
+        _mount(mount, storage)
     for storage in attached:  # A new one is root's alone, and can be reached only from a node.
         made = storage.backing in (stored.EFS, stored.OPENZFS, stored.CLAIM) and not storage.is_borrowed
         if made and settings.is_login and not storage.read_only:
             share = f"chmod {stored.ROOT_MODE} {storage.path} && chgrp {layout.USERS_GID} {storage.path}"
-            unless(f'[ "$(stat -c %g {storage.path})" != 0 ]', share)
+            unless(f'[ "$({mount_units.IF_IT_ANSWERS} stat -c %g {storage.path})" != 0 ]', share)
 
 
 def _configure_buckets(attached: list[Storage], settings: NodeSettings) -> None:
     if attached:
         installed(packages.BUCKETS)
         unless("[ -c /dev/fuse ]", "echo 'This node has no /dev/fuse, with which buckets are mounted.' >&2; false")
-        directory(layout.BUCKET_CACHE, "700")
+        is_shared = f'[ "$(stat -c %a:%g {layout.BUCKET_CACHE})" = 750:{layout.USERS_GID} ]'
+        unless(is_shared, f"install -d -m 750 -g {layout.USERS_GID} {layout.BUCKET_CACHE}")
     key_files = {storage.uuid: layout.STORAGE_KEYS / f"{storage.uuid}.json" for storage in attached}
     for uuid, keys in settings.options.storage_keys.items():
         put(key_files[uuid], json.dumps(keys, sort_keys=True), "600")

@@ -11,14 +11,14 @@ from tpi.components.kubernetes.image import MARK
 from tpi.components.kubernetes.troubles import NOT_OURS
 from tpi.components.local.boot import START_SYSTEMD
 from tpi.deploys import claim, revision
-from tpi.deploys.kubernetes_units import UPLOADS_END_WITHIN
+from tpi.deploys.kubernetes_units import PARKED_WITHIN
 from tpi.node import layout, pod
 from tpi.node.steward.scaling import state_map
 from tpi.remote.kubectl import CONTAINER, Object
 from tpi.spec.catalog import InstanceType
 from tpi.spec.kubernetes import KubernetesCluster, Pods
 
-SHUT_DOWN_WITHIN = UPLOADS_END_WITHIN + 100
+SHUT_DOWN_WITHIN = PARKED_WITHIN + 130
 
 # docs/kubernetes.md says what each is for.
 CAPABILITIES = """

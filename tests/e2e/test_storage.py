@@ -14,6 +14,14 @@ import boto3, os
 s3, bucket = boto3.client("s3"), os.environ["TPI_BUCKET_MODELS"]
 s3.put_object(Bucket=bucket, Key="from-boto3", Body=s3.get_object(Bucket=bucket, Key="from-mount")["Body"].read())
 """
+SAVE = """
+import os, pathlib, shutil
+(folder := pathlib.Path("/mnt/object-models/run")).mkdir()
+for step in range(10):
+    (folder / f"{step}.tmp").write_bytes(os.urandom(1 << 20))
+    os.replace(folder / f"{step}.tmp", folder / f"{step}.pt")
+shutil.copy2(__file__, folder / "copy")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +58,10 @@ def s3(tpi, storage):
     return boto3.client("s3", endpoint_url=found["endpoint"], region_name=found["region"], **keys)
 
 
+def uuid_of(tpi, storage):
+    return next(found["uuid"] for found in tpi.identities() if found.get("storage") == storage)
+
+
 def test_a_volume_is_posix_and_the_same_on_every_node(ada, bob, project):
     posix = "mkdir posix && cd posix && echo one > a && ln a hard && ln -s a soft && chmod 750 a && flock a mv a b"
     ada.output(project, ["cd /mnt/shared-data", posix])
@@ -77,6 +89,40 @@ def test_a_job_reaches_a_bucket_with_no_set_up(tpi, ada, bob, project):
     write_files(project, {"rclone.conf": tpi("storage", "credentials", "models", "--format", "rclone").out})
     assert f"secret_access_key = {secret}" in (project / "rclone.conf").read_text()
     assert "has no S3 keys" in tpi("storage", "credentials", "data", status=2).err
+
+
+def test_what_a_job_wrote_is_in_the_bucket_when_it_is_completed_and_the_next_starts(tpi, ada, project):
+    write_files(project, {"save.py": SAVE})
+    writer = ada.push(project, ["python save.py", "head -c 100M /dev/zero > /mnt/object-models/run/large"])
+    reader = ada.push(
+        project, ["cd /mnt/object-models/run", "cat *.pt | wc -c", "wc -c < large"], nodes=2, after=writer
+    )
+    assert ada.finish(writer)["status"] == "Completed"
+    listed = s3(tpi, "models").list_objects_v2(Bucket="models", Prefix="run/")["Contents"]
+    expected = {f"run/{step}.pt": 1 << 20 for step in range(10)} | {"run/large": 100 << 20, "run/copy": len(SAVE)}
+    assert {found["Key"]: found["Size"] for found in listed} == expected
+    assert sorted(ada("job", "listen", reader).out.splitlines()) == sorted(
+        f"[{rank}] {size << 20}" for rank in (0, 1) for size in (10, 100)
+    )
+
+
+def test_a_job_whose_uploads_cannot_finish_fails_and_its_files_outlast_a_stop(tpi, ada, project):
+    (server,) = (engine := tpi.machines("big").engine).labelled("container", f"tpi.storage={uuid_of(tpi, 'models')}")
+    job = ada.running(project, [gate("down"), "echo weights > /mnt/object-models/kept"])
+    node = ada.info(job)["node"]
+    tpi.ssh(node, "echo 2 | sudo tee /etc/tpi/s3/patience")
+    engine.call("stop", "--time=0", server)
+    try:
+        ada.ssh("big", "touch down")
+        assert ada.finish(job)["status"] == "Failed"
+        assert "/mnt/object-models/kept could not be uploaded" in ada("job", "info", job).out
+        assert ada.ssh(node, "cat /mnt/object-models/kept") == "weights"
+        tpi("cluster", "reboot", node, "--force")
+        assert tpi.ssh("big", f"sudo cat /var/lib/tpi/cluster/unsent/{node}") == '["/mnt/object-models/kept"]'
+    finally:
+        engine.call("start", server)
+        tpi.ssh(node, "sudo rm /etc/tpi/s3/patience")
+    until(lambda: ada.ssh("big", "cat /mnt/object-models/kept", status=None) == "weights")
 
 
 def test_a_node_that_has_lost_a_mount_is_drained_until_it_is_back(tpi):

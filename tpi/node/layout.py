@@ -51,7 +51,6 @@ S3 = Path("/etc/tpi/s3")
 BUCKETS = S3 / "buckets.json"  # A list of s3_settings.Bucket, with `uuid` and `read_only` in place of keys.
 BUCKET_PATIENCE = S3 / "patience"  # Seconds for which a bucket's server is waited for, if not the default.
 BUCKET_CACHE = Path("/var/cache/tpi-buckets")
-BUCKET_SOCKETS = Path("/run/tpi-buckets")
 HUB = Path("/var/lib/tpi-hub/volumes")  # In a container, for root alone: the shared volumes that it can mount.
 POD_ACCOUNT = HUB.with_name("account")  # In the login node's pod: its service account's token.
 SEED = Path("/usr/local/lib/tpi/seed")  # pip and setuptools, unpacked once for all virtual environments.

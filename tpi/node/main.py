@@ -63,6 +63,8 @@ def main(arguments: list[str]) -> int:
             from tpi.node import buckets
 
             buckets.apply()
+        elif verb in ("mount-bucket", "renew-mount", "await-uploads"):
+            _bucket_mount(verb, rest)
         else:
             _serve(protocol, verb)
     except TpiError as error:
@@ -84,6 +86,18 @@ def _steward(verb: str, arguments: list[str]) -> None:
         switch.tell_wakes()
     else:  # As AWS's credential_process.
         print(json.dumps({"Version": 1, **cloud.keys()}))
+
+
+def _bucket_mount(verb: str, arguments: list[str]) -> None:
+    from tpi.node import bucket_uploads
+    from tpi.node.bucket_mount import renewal, service
+
+    if verb == "mount-bucket":
+        service.main(*arguments)
+    elif verb == "renew-mount":
+        renewal.main(*arguments)
+    else:
+        bucket_uploads.await_all(float(*arguments))
 
 
 def _serve(protocol: str, verb: str) -> None:

@@ -1,0 +1,165 @@
+"""Bringing the bucket into line with the spool. Each key has one request at a time, and none is ever given up."""
+
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tpi.node import bucket_uploads
+from tpi.node.bucket_mount.rclone import Object
+from tpi.node.bucket_mount.spool import Change
+from tpi.node.bucket_mount.tree import Tree
+
+SETTLE = 0.5  # Seconds after the last write, in which a file is often renamed or opened again.
+LONGEST_PAUSE = 3  # Between two tries.
+_UNSETTLED_FOR = 30  # A file that keeps changing is uploaded this often.
+_AT_ONCE = 16
+_NAMED = 10
+_KEPT_FREE = 0.1  # Of the disk.
+
+Task = tuple[str, Change, Callable[[], None]]
+
+
+class Uploader:
+    def __init__(self, tree: Tree) -> None:
+        self._tree, self._spool = tree, tree.spool
+        self._done, self._finished = 0, dict[int, float]()  # For each user, when a change of theirs last arrived.
+        self._said = ""
+        self._looking = threading.Lock()
+
+    def start(self) -> None:
+        for _ in range(_AT_ONCE):
+            threading.Thread(target=self._work, daemon=True).start()
+
+    def _is_open(self, key: str) -> bool:
+        return bool((inode := self._tree.inodes.get(key)) and inode.writers)
+
+    def _work(self) -> None:
+        while True:
+            key, change, act = self._await_task()
+            try:
+                act()
+            except Exception as error:
+                self._failed(key, change, error)
+            else:
+                self._done += 1
+                self._finished |= dict.fromkeys(change.users, time.time())
+            finally:
+                with self._tree.lock:
+                    self._tree.busy.remove(key)
+                    self._tree.lock.notify_all()
+
+    def _await_task(self) -> Task:
+        with self._looking:
+            while True:
+                with self._tree.lock:
+                    if task := self._next():
+                        self._tree.busy.add(task[0])
+                        return task
+                time.sleep(0.02 if self._spool.uploads or self._spool.deletes else 0.1)
+
+    def _failed(self, key: str, change: Change, error: Exception) -> None:
+        now = time.time()
+        change.failing_since = change.failing_since or now
+        change.not_before = now + min(LONGEST_PAUSE, 0.1 + now - change.failing_since)
+        if (said := str(error).strip()[-30:]) != self._said:  # Its start names the key.
+            self._said = said
+            print(f"{key}: {error!r}", file=sys.stderr, flush=True)
+
+    def _next(self) -> Task | None:
+        """A delete waits for the uploads before it, so that a new checkpoint is there before the old one goes."""
+        tree, now, first_upload = self._tree, time.time(), math.inf
+
+        def is_free(key: str, change: Change) -> bool:
+            return key not in tree.busy and change.not_before <= now and not tree.is_moving(key)
+
+        due = None
+        for key, change in self._spool.uploads.items():
+            if not self._is_open(key):
+                first_upload = min(first_upload, change.order)
+                if is_free(key, change) and (abs(now - change.last) > SETTLE or now > change.first + _UNSETTLED_FOR):
+                    due = key, change
+                    break
+        passed: list[str] = []
+        for key, change in self._spool.deletes.items():
+            if change.order > first_upload:
+                break
+            if is_free(key, change) and not (key.endswith("/") and any(each.startswith(key) for each in passed)):
+                return key, change, partial(self._delete, key, change)
+            passed.append(key)
+        if not due:
+            return None
+        key, change = due
+        try:
+            os.link(self._spool.path(key), link := self._spool.temporary())
+        except OSError as error:
+            self._failed(key, change, error)
+            return None
+        change.is_new, change.rewritten = False, None
+        return key, change, partial(self._upload, key, change, link)
+
+    def _upload(self, key: str, change: Change, link: Path) -> None:
+        tree, spool = self._tree, self._spool
+        try:
+            stored = tree.store(key, lambda: tree.rclone.upload(link, key))
+            with tree.lock:
+                tree.listings.learn(key, stored)
+                change.failing_since = None
+                if spool.uploads.get(key) is not change or tree.is_moving(key):
+                    return
+                if change.rewritten:
+                    spool.uploads[key] = Change(spool.uploads.pop(key).users, change.rewritten, change.last)
+                    return
+                spool.drop(key)
+                spool.prune(key)
+                if inode := tree.inodes.get(key):
+                    inode.stored = stored
+        finally:
+            link.unlink()
+
+    def _delete(self, key: str, change: Change) -> None:
+        """It spares what another node has put there while the delete waited."""
+        tree = self._tree
+        found: Object | None = tree.rclone.stat(key) if change.doomed else None
+        spared = found if found and found != change.doomed and found.modified >= int(change.last) else None
+        if not spared and not key.endswith("/"):
+            tree.rclone.delete(key)
+        with tree.lock:
+            tree.listings.learn(key, spared or False)
+            if self._spool.deletes.get(key) is change:
+                self._spool.keep(key)
+
+    def report(self, user: int, since: float, until: float) -> dict[str, Any]:
+        """For bucket_uploads.flush. What root has changed may be any job's. A file that is still open is another's."""
+        with self._tree.lock:
+            changes = [*self._spool.uploads.items(), *self._spool.deletes.items()]
+            changes = [(key, change) for key, change in changes if not self._is_open(key)]
+        left = {
+            key: change
+            for key, change in changes
+            if change.users & {user, 0} and change.last >= since - 0.02 and change.first <= until
+        }
+        overdue = time.time() - bucket_uploads.patience()
+        return {
+            "left": list(left)[:_NAMED],
+            "failing": any(change.failing_since and change.failing_since < overdue for change in left.values()),
+            "progress": [self._done, self._tree.rclone.bytes_sent() if left else 0],
+            "finished": max(self._finished.get(each, 0) for each in (user, 0)),
+        }
+
+    def await_room(self, given_up: Callable[[], bool]) -> None:
+        """A new file waits while the disk is nearly full and uploads are emptying it."""
+        while (disk := os.statvfs(self._spool.path(""))).f_bavail < disk.f_blocks * _KEPT_FREE and not given_up():
+            with self._tree.lock:
+                closed = [change for key, change in self._spool.uploads.items() if not self._is_open(key)]
+                size = sum(
+                    self._spool.path(key).stat().st_size for key in self._spool.uploads if not self._is_open(key)
+                )
+            if size < disk.f_bavail * disk.f_frsize / 10 or any(change.failing_since for change in closed):
+                return
+            time.sleep(0.2)
