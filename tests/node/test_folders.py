@@ -12,6 +12,7 @@ from tests.support.records import dig, new_record, served, unprivileged
 from tpi.files import hash_file, remove_tree
 from tpi.node import folders, layout
 from tpi.node.folders import Work
+from tpi.node.run import fence
 
 PUSHED = {"ckpt": "pushed", "shard-1": "pushed", "old": "pushed"}
 
@@ -118,6 +119,14 @@ def test_a_record_with_borrowed_files_still_pulls(folder, monkeypatch):
     (record.work_of(1) / "latest").unlink()
     del expected["latest"]
     assert served(record, monkeypatch) == expected
+
+
+def test_borrowed_files_are_still_known_behind_a_fence(folder):
+    """One is raised after every attempt of an earlier release."""
+    record, expected = retried_by_an_earlier_release(folder)
+    fence.raise_around(record)
+    folders.unite(record)
+    assert seen(record) == expected
 
 
 class Crash(BaseException):

@@ -67,7 +67,7 @@ class Work:
             found = lstat(self.place(path))
         except OSError:
             return False
-        return self._borrowed[path] == [found.st_ino, found.st_size, found.st_mtime_ns]
+        return self._borrowed[path][1:] == [found.st_size, found.st_mtime_ns]  # A fence changes the inode, the first.
 
     def is_as_pushed(self, path: str) -> bool:
         (kind, *detail), file = self.pushed.get(path, [None]), self.place(path)

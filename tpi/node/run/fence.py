@@ -11,7 +11,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from tpi.files import lstat, permit, reachable, readlink, remove_tree, walk
+from tpi.files import lstat, permit, reachable, remove_tree, walk
 from tpi.node.records import Attempt, Record
 
 # To copy every old checkpoint would keep the GPUs waiting. A large file is copied if it was among the last written.
@@ -51,13 +51,11 @@ def _link_tree(source: Path, target: Path) -> None:
     folders = []
     for path, entry in walk(source, refuse, unlock=True):
         with reachable(f"{source}/{path}") as old, reachable(f"{target}/{path}") as new:
-            if entry.is_symlink():
-                os.symlink(readlink(old), new)
-            elif entry.is_dir():
+            if entry.is_dir(follow_symlinks=False):
                 os.mkdir(new)
                 folders.append((path, entry.stat()))
             else:
-                os.link(old, new)
+                os.link(old, new, follow_symlinks=False)
     for path, found in reversed(folders):  # Scripts find their newest checkpoint by these times.
         with reachable(f"{target}/{path}") as new:
             os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
