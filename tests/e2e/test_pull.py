@@ -75,7 +75,7 @@ def test_what_was_no_output_is_named_and_can_be_pulled(tpi, project):
 
 
 def test_odd_entries_cost_no_output_and_break_neither_delete_nor_gc(tpi, project):
-    dig = "import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nopen('f', 'w').write('deep')"
+    dig = "import os\nfor _ in range(1200): os.mkdir('deep'); os.chdir('deep')\nopen('f', 'w').write('deep')"
     commands = [
         "mkdir -p out/locked out/empty; cd out; echo weights > model.pt; echo x > locked/f; chmod 000 locked",
         f'mkfifo pipe; python -c "{dig}"; sudo install -d -m 700 roots/inner; sudo chmod 700 roots',
@@ -85,7 +85,7 @@ def test_odd_entries_cost_no_output_and_break_neither_delete_nor_gc(tpi, project
     assert ended["status"] == "Completed"
     assert [warning.split()[1] for warning in ended["warnings"]] == ["out/pipe", "out/roots"]
     try:
-        pulled, deepest = tpi.json("job", "pull", job), f"out/{'d/' * 2500}f"
+        pulled, deepest = tpi.json("job", "pull", job), f"out/{'deep/' * 1200}f"
         assert (pulled["files"], pulled["warnings"]) == ([deepest, "out/locked/f", "out/model.pt"], ended["warnings"])
         assert hash_file(project / deepest) == (4, hashlib.sha256(b"deep").hexdigest())
         assert (project / "out/empty").is_dir()

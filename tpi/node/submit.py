@@ -91,12 +91,15 @@ def _snapshot(
         shutil.copyfile(sweeps.members(earlier)[0].manifest, manifest)
     else:
         uploads.receive_manifest(wire, manifest)
-    lacking = list(cache.lacking(manifest))
+    image = (plan and plan["image"]) or ""
+    lacking, total, has_image = cache.survey(manifest, image)
     upload = {"files": len(lacking), "size": sum(size for _, size, _ in lacking)}
     if earlier and lacking:
         raise TpiError(f"The snapshot of {earlier} has lost {text.count(len(lacking), 'file')}. Push its folder again.")
+    if references.is_archive(image) and not image.startswith("/") and not has_image:
+        raise BadInput(f"image: {image} is not among the project's files. Is it left out by `ignore`?")
     if plan:
-        _check(manifest, upload["size"], plan, request["spec"]["framework"])
+        _require_room(upload["size"] + total * _copies(request["spec"], plan["nodes"][0]), manifest)
     if not earlier:
         wire.send(upload, _bitmap([number for number, _, _ in lacking]))
         changed = [number for number, size, digest in lacking if not cache.receive(wire, size, digest, manifest.parent)]
@@ -107,17 +110,13 @@ def _snapshot(
     return upload
 
 
-def _check(manifest: Path, upload: int, plan: Message, framework: str) -> None:
-    image, size = plan["image"] or "", 0
-    has_image = not references.is_archive(image) or image.startswith("/")
-    for entry in uploads.read_manifest(manifest):
-        size += entry[2] if entry[1] in (uploads.FILE, uploads.PROGRAM) else 0
-        has_image = has_image or entry[0] == image
-    if not has_image:
-        raise BadInput(f"image: {image} is not among the project's files. Is it left out by `ignore`?")
-    # Ranks that cooperate have one folder, and one tar file from which the other nodes prepare.
-    copies = plan["nodes"][0] if framework in ("simple", "deployment") else min(plan["nodes"][0], 2)
-    needed, free = upload + size * copies + _SPARE, shutil.disk_usage(manifest).free
+def _copies(spec: Message, nodes: int) -> int:
+    """Ranks that cooperate have one folder, and one tar file from which the other nodes prepare."""
+    return nodes if spec["framework"] in ("simple", "deployment") else min(nodes, 2)
+
+
+def _require_room(size: int, place: Path) -> None:
+    needed, free = size + _SPARE, shutil.disk_usage(place).free
     if needed > free:
         raise TpiError(f"The job needs {text.size(needed)} on the cluster, which has {text.size(free)}. {MAKE_ROOM}")
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, is_inside, locked, remove_tree, up_to_now
@@ -70,6 +70,12 @@ def contents(manifest: Path) -> Iterator[tuple[str, int, str]]:
     return ((entry[0], entry[2], entry[3]) for entry in read_manifest(manifest) if entry[1] in (FILE, PROGRAM))
 
 
+class Survey(NamedTuple):
+    lacking: list[tuple[int, int, str]]  # The line number, size and digest of each content that has to be sent.
+    size: int  # Of all files.
+    has_sought: bool
+
+
 class Cache:
     def __init__(self, user: str) -> None:
         self.folder = layout.UPLOADS / user
@@ -90,13 +96,17 @@ class Cache:
         except FileNotFoundError:
             return False
 
-    def lacking(self, manifest: Path) -> Iterator[tuple[int, int, str]]:
-        """The line number, size and digest of each content that has to be sent."""
-        seen = set()
+    def survey(self, manifest: Path, sought: str) -> Survey:
+        """In one pass, since reading the manifest is a good part of a warm push."""
+        lacking, seen, size, is_listed = [], set(), 0, False
         for number, entry in enumerate(read_manifest(manifest)):
-            if entry[1] in (FILE, PROGRAM) and entry[3] not in seen and not self.has(*entry[2:4]):
-                seen.add(entry[3])
-                yield number, entry[2], entry[3]
+            is_listed = is_listed or entry[0] == sought
+            if entry[1] in (FILE, PROGRAM):
+                size += entry[2]
+                if entry[3] not in seen and not self.has(entry[2], entry[3]):
+                    seen.add(entry[3])
+                    lacking.append((number, entry[2], entry[3]))
+        return Survey(lacking, size, is_listed)
 
     def receive(self, wire: Wire, size: int, digest: str, staging: Path) -> bool:
         """Store the next file on the wire, unless it is not what the manifest promised."""
