@@ -32,7 +32,8 @@ def whole(steps: list[Run | str], folder: Path, work: Path) -> str:
         f'  [ "$__tpi_order" != {GO} ] || return 0; . "$__tpi_order"; done; }}',
         f'cd -- {shlex.quote(str(work))} && __tpi_say "shell $$" || exit',
     ]
-    return "\n".join(lines) + "\n" + of_steps(steps, folder) + f"[ ! -e {launch} ] || . {launch}\n"
+    ending = [f"[ ! -e {launch} ] || . {launch}", '[ -z "$(builtin jobs -pr)" ] || __tpi_say unwaited']
+    return "\n".join(lines) + "\n" + of_steps(steps, folder) + "\n".join(ending) + "\n"
 
 
 def of_steps(steps: list[Run | str], folder: Path, start: int = 0) -> str:

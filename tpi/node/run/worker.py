@@ -25,6 +25,10 @@ from tpi.node.run.workdir import Workdir
 
 _ASK_EVERY = 3  # Seconds between looks at whether the attempt was given up, so a node that was paused looks at once.
 _BUSY_EVERY = 5
+_UNWAITED = (
+    "A command that was started with `&` was still running after the last, and was stopped, so what it wrote may be "
+    "incomplete. End with `wait` to let it finish, or with `kill $!; wait`."
+)
 
 
 def main(job: str, number: str) -> None:
@@ -239,6 +243,8 @@ class Worker:
             self._start_group()
         elif what == "at" and values[0] != launch.HOLD:
             self._arrive(values[0])
+        elif what == "unwaited":
+            self._report("warning", text=_UNWAITED)
         elif what == "started" and self._group:
             self._group.started(*map(int, values))
         elif what == "ended" and self._group and self._stop_by is None:
