@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import socket
 import tarfile
@@ -132,6 +133,23 @@ def test_from_the_form_to_an_output_and_on_to_an_edited_copy(page, ada, project)
         "new.txt",
         "old.txt",
     ]
+
+
+@pytest.mark.slow
+def test_an_upload_keeps_its_times_and_what_was_no_output_can_be_downloaded(page, ada, project):
+    os.utime(write_files(project, {"main.c": ""}) / "main.c", (0, 1_700_000_000))
+    page.get_by_role("link", name="New job").click()
+    page.get_by_label("Folder", exact=True).set_input_files(project)
+    expect(page.get_by_text("1 file (")).to_be_visible()
+    page.get_by_label("Commands").fill("stat -c %Y main.c > time")
+    click(page, "Review")
+    click(page, "Create job")
+    ada.finish(job := created(page))
+    page.goto(f"/jobs/{job}/outputs")
+    expect(page.get_by_role("alert")).to_contain_text("'outputs/' matched nothing")
+    expect(page.get_by_text("the job wrote 1 file (11 B): time.")).to_be_visible()
+    with tarfile.open(downloaded(page, page.get_by_role("link", name="Download all it wrote"))) as whole:
+        assert whole.extractfile(f"{job}-all/time").read() == b"1700000000\n"
 
 
 @pytest.mark.slow

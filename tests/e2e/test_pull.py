@@ -1,7 +1,7 @@
 import hashlib
 import os
 
-from tests.support.client import Client, until, write_files
+from tests.support.client import Client, job_file, until, write_files
 from tpi.files import hash_file, remove_tree
 
 
@@ -41,6 +41,7 @@ def test_symlinks_lead_neither_out_of_the_target_nor_to_lost_data(tpi, project, 
     commands = [
         "mkdir -p out/step9 && echo w > out/step9/w && ln -s step9 out/latest",
         "echo local > /tmp/on-the-node && ln -s /tmp/on-the-node out/far && ln -s / out/root",
+        "mkdir -p $TPI_SCRATCH/c/empty && echo c > $TPI_SCRATCH/c/model && ln -s $TPI_SCRATCH/c out/fast",
     ]
     job = tpi.push(project, commands, outputs="out")
     assert tpi.finish(job)["warnings"] == ["Output out/root was not saved: it is a symlink to /."]
@@ -55,6 +56,7 @@ def test_symlinks_lead_neither_out_of_the_target_nor_to_lost_data(tpi, project, 
     assert os.readlink(project / "out/latest") == "step9"
     assert not (project / "out/far").is_symlink()
     assert (project / "out/far").read_text() == "local\n"
+    assert sorted(os.listdir(project / "out/fast")) == ["empty", "model"]
 
 
 def test_what_was_no_output_is_named_and_can_be_pulled(tpi, project):
@@ -72,6 +74,20 @@ def test_what_was_no_output_is_named_and_can_be_pulled(tpi, project):
     assert everything.out.split() == [".log", "checkpoints/model.pt"]
     assert "Left out shell, a symlink to /bin/sh." in everything.err
     assert (project / "all/checkpoints/model.pt").read_text() == "weights\n"
+
+
+def test_a_sweep_tells_of_results_that_may_be_incomplete_and_pulls_past_a_bad_one(tpi, project):
+    commands = ["echo $N > out; echo > other", "case $N in 1) sleep 600 & ;; 2) sleep 600 & kill $!; wait ;; esac"]
+    pushed = tpi.json("job", "push", job_file(project, commands, sweep={"N": [1, 2]}, outputs=["out", "typo"], gpus=0))
+    first, second = (job["id"] for job in pushed["jobs"])
+    said = tpi("job", "wait", pushed["id"]).err
+    assert "In 2 jobs: Output pattern 'typo' matched nothing." in said
+    assert "In 1 job: A command that was started with `&` was still running" in said
+    assert f"{first} wrote, and did not save, 1 file (1 B): other." in said
+
+    tpi.ssh("main", f"cd /var/lib/tpi/jobs/tpi/{first}/outputs && chmod u+w out && echo 9 > out")
+    assert f"{first}: Pulled all but" in tpi("job", "pull", pushed["id"], "--all", status=1).err
+    assert (os.listdir(project / first), (project / second / "out").read_text()) == (["other"], "2\n")
 
 
 def test_odd_entries_cost_no_output_and_break_neither_delete_nor_gc(tpi, project):

@@ -107,6 +107,7 @@ def test_statuses_outlive_a_worker_the_controller_and_slurms_memory(operator, pr
     assert tpi.json("cluster", "info", "frail")["status"] == "FAILED"
     assert "node stopped responding" in tpi("job", "wait", victim, status=11).err
     assert tpi.json("job", "pull", victim)["files"] == ["model"]
+    assert tpi.info(victim)["written"]["largest"] == tpi.finish(victim)["written"]["largest"] == ["model"]
     expected |= {victim: "Failed", canceled: "Canceled", survivor: "Running", queued: "Pending"}
 
     def statuses():

@@ -196,8 +196,8 @@ def delete(job_id: JobId, json: Json = False) -> None:
     saved = [each["outputs"] for each in job.get("jobs", [job]) if each["outputs"]]
     amount = wording.amount({key: sum(outputs[key] for outputs in saved) for key in ("files", "size")})
     what = f"the {len(job['jobs'])} jobs of sweep {job_id}" if "jobs" in job else f"job {job_id}"
-    among = f", of which {amount} are outputs" * bool(saved)
-    terminal.confirm(f"Delete {what} from '{job['cluster']}', with logs and all written files{among}?")
+    at_stake = f"The outputs are {amount}. " * any(outputs["files"] for outputs in saved)
+    terminal.confirm(f"{at_stake}Delete {what} from '{job['cluster']}', with logs and all written files?")
     deleted = client.delete(job_id, terminal.TerminalReporter())
     if json:
         terminal.show_json(deleted)

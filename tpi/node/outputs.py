@@ -30,11 +30,8 @@ Entry = dict[str, Any]
 LeftOut = dict[str, OSError | str]
 
 
-def save(attempt: Attempt | Record, wanted: list[str]) -> tuple[dict[str, Any], list[str]]:
+def save(attempt: Attempt, wanted: list[str]) -> tuple[dict[str, Any], list[str]]:
     """Put the outputs on disk for good, with their checksums. Gives a summary and warnings."""
-    if isinstance(attempt, Record):
-        withdraw(attempt)
-        attempt = attempt.attempts()[-1]
     with saving.Staging(attempt) as staging:
         found, entries = finding.gather(attempt.record, wanted, unlock=True), []
         for why in found.left_out.values():

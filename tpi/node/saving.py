@@ -52,8 +52,7 @@ class Staging:
         _discard(self._folder)
 
     def _require_current(self) -> None:
-        # Listing the folder makes an NFS client forget that the file was absent.
-        if self._attempt.closing.name in os.listdir(self._attempt.folder):
+        if self._attempt.is_closed():
             raise TpiError("the attempt was given up meanwhile")
 
     def add(self, name: str, source: str) -> dict[str, Any]:

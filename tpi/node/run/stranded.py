@@ -42,6 +42,8 @@ def rescue(job: dict[str, Any], work: Path, scratch: Path, held: dict[str, int],
 
     found, made = finding.find(work, job["spec"]["outputs"], siblings=roots, volumes=places, unlock=True), set[str]()
     kept.mkdir()
+    for empty in filter(is_stranded, found.folders):
+        make_parents(kept, f"{empty}/", made)
     for name in filter(is_stranded, [*found.files, *found.links]):
         make_parents(kept, name, made)
         with reachable(f"{kept}/{name}") as copy:
