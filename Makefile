@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-all test-beds quick soak lint format bench pins schemas
+.PHONY: setup demo test test-all test-beds pytest quick soak lint style types format bench pins schemas
 
 setup: .venv/installed
 	@$(BIN)/python -m compileall -q tpi components deploys
@@ -10,13 +10,13 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/tpi demo
 
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=20
+test: SELECTION = -m "not slow" --maxfail=10
+# Without its cache mypy takes minutes, so it runs beside the tests.
+test test-all: style test-beds
+	$(MAKE) --jobs=2 types pytest SELECTION='$(SELECTION)'
 
-test: lint test-beds
-	$(PYTEST) -m "not slow" --maxfail=10
-
-test-all: lint test-beds
-	$(PYTEST)
+pytest:
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder --durations=20 $(SELECTION)
 
 test-beds: setup
 	$(BIN)/tpi setup --kubernetes
@@ -30,11 +30,15 @@ SEED ?= 1
 soak: setup
 	$(BIN)/pytest tests/e2e/test_soak.py --capture=no --soak-jobs=200 --soak-seed=$(SEED)
 
-lint: .venv/installed
+lint: style types
+
+style: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+types: .venv/installed
+	$(BIN)/mypy
 
 format: .venv/installed
 	$(BIN)/ruff format .
