@@ -63,28 +63,19 @@ def test_from_a_clone_to_a_job_and_back_to_nothing(clone, project):
     assert git(clone.cwd, "status", "--porcelain") == ""
 
 
-@pytest.mark.parametrize(
-    ("table", "message"),
-    [
-        ("tpi:cluster: {instance_type: 8xH100, node: 2}", "tpi:cluster.node = 2: unknown key. Did you mean 'nodes'?"),
-        ("tpi:cluster: {instance_type: 8xH10}", "Did you mean '8xH100'?"),
-        ("tpi:cluster: {instance_type: 8xH100, deletion_protection: ture}", "Did you mean 'true'?"),
-        ("tpi:cluster: {instance_type: 8xH100, deletion_protection: }", "expected true or false"),
-        ("tpi:clustre: {instance_type: 8xH100}", "Did you mean 'tpi:cluster'?"),
-        ("tpi:cluster: 8xH100", "expected a table"),
-    ],
-)
-def test_a_wrong_stack_file_creates_nothing(operator, table, message):
-    write_files(operator.cwd, {"stacks/Pulumi.bad.yaml": f"config:\n  {table}\n"})
+def test_a_wrong_stack_file_creates_nothing(operator):
+    """tests/spec has the many ways to be wrong."""
+    write_files(operator.cwd, {"stacks/Pulumi.bad.yaml": "config:\n  tpi:cluster: {instance_type: 8xH100, node: 2}\n"})
     operator.pulumi("stack", "init", "bad")
     refused = operator.up("bad", status=None)
     assert refused.returncode
-    assert message in refused.text
+    assert "tpi:cluster.node = 2: unknown key. Did you mean 'nodes'?" in refused.text
     assert "stacks/Pulumi.bad.yaml" in refused.text
     assert "Traceback" not in refused.text
     assert "tpi:index" not in operator.pulumi("stack", "export", "--stack", "bad").out
 
 
+@pytest.mark.slow
 def test_a_stack_file_from_windows_is_read(operator):
     text = "\ufeffconfig:\r\n  tpi:cluster:\r\n    instance_type: 8xh100\r\n    nodes: '2'\r\n    jumphost: yes\r\n"
     write_files(operator.cwd, {"stacks/Pulumi.win.yaml": text})

@@ -95,6 +95,22 @@ def test_a_setting_that_is_wrongly_indented_is_never_passed_over(tmp_path, line,
         StackFile(path).cluster()
 
 
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("tpi:cluster: {instance_type: 8xH10}", "Did you mean '8xH100'?"),
+        ("tpi:clustre: {instance_type: 8xH100}", "Did you mean 'tpi:cluster'?"),
+        ("tpi:cluster: 8xH100", "expected a table"),
+    ],
+)
+def test_a_wrong_table_is_named_with_its_file(tmp_path, table, message):
+    (path := tmp_path / "Pulumi.bad.yaml").write_text(f"config:\n  {table}\n")
+    with pytest.raises(BadInput) as refusal:
+        StackFile(path).cluster()
+    assert message in str(refusal.value)
+    assert "Pulumi.bad.yaml" in str(refusal.value)
+
+
 def test_an_unlisted_type_gets_the_nearest(read):
     with pytest.raises(BadInput, match="Valid: 1xH100, 2xH100, 4xH100, 8xH100"):
         read("instance_type: 3xH100")
