@@ -7,12 +7,11 @@ import contextlib
 import hashlib
 import shutil
 import socket
-import subprocess
 import tempfile
 from pathlib import Path
 
 from tests.support.client import new_key, until, write_files
-from tests.support.processes import run
+from tests.support.processes import Process, run
 from tpi import paths
 from tpi.deploys import packages
 from tpi.tools import system
@@ -31,7 +30,7 @@ mkdir /srv/debs; mv /var/cache/apt/archives/*.deb /srv/debs; cd /srv/debs; dpkg-
 _MASKED = """
     systemd-networkd-wait-online.service apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
     e2scrub_all.timer fstrim.timer dpkg-db-backup.timer getty.target serial-getty@ttyS0.service dev-hugepages.mount
-    dev-mqueue.mount sys-kernel-debug.mount sys-kernel-tracing.mount modprobe@.service
+    dev-mqueue.mount sys-kernel-debug.mount sys-kernel-tracing.mount modprobe@.service user@.service
 """
 _FILES = {
     "etc/apt/sources.list": "deb [trusted=yes] file:/srv/debs ./\n",
@@ -55,7 +54,9 @@ _SMALL_INITRD = (
     "printf '%s\\n' MODULES=list COMPRESS=gzip RESUME=none > etc/initramfs-tools/conf.d/guest; "
     "printf '%s\\n' virtio_pci virtio_blk ext4 crc32c_generic > usr/share/initramfs-tools/modules.d/guest"
 )
-_KERNEL = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off cryptomgr.notests no_timer_check"
+_KERNEL = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 fsck.mode=skip no_timer_check"
+# These save the emulator work. With random addresses, above all, it translates each library anew for each process.
+_KERNEL += " norandmaps nokaslr mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 nowatchdog"
 
 
 def _build(folder, root):
@@ -77,6 +78,8 @@ def _build(folder, root):
     run("systemctl", f"--root={root}", "enable", "systemd-networkd")
     run("systemctl", f"--root={root}", "disable", "nfs-server", "munge")
     run("systemctl", f"--root={root}", "mask", *_MASKED.split())
+    for generator in root.glob("usr/lib/systemd/system-generators/systemd-*"):  # Each reload would run them all.
+        generator.unlink()
     run("mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk", "4G")
 
 
@@ -111,7 +114,7 @@ class Guests:
             *["qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-m", "1024"],
             *["-nodefaults", "-display", "none", "-serial", f"file:{self._folder / NAMES[n]}.console"],
             *["-kernel", self.image / "vmlinuz", "-initrd", self.image / "initrd"],
-            *["-append", f"{_KERNEL} fsck.mode=skip systemd.hostname={NAMES[n]}"],
+            *["-append", f"{_KERNEL} systemd.hostname={NAMES[n]}"],
             *["-drive", f"file={self.image / 'disk'},format=raw,if=virtio,snapshot=on", "-device", "virtio-rng-pci"],
             *[
                 "-netdev",
@@ -127,7 +130,8 @@ class Guests:
     def running(self):
         with contextlib.ExitStack() as stack:
             for n, name in enumerate(NAMES):
-                stack.callback(stack.enter_context(subprocess.Popen(self._command(n), stdin=subprocess.DEVNULL)).kill)
+                command = ["setpriv", "--pdeathsig=KILL", *self._command(n)]
+                stack.callback(stack.enter_context(Process(command, within=4 * 3600)).end)
                 until(lambda name=name: (self._folder / f"{name}.console").exists())
                 until(lambda: f":{self._link:04X} " in Path("/proc/net/tcp").read_text())
             for name in NAMES:
