@@ -10,7 +10,7 @@ import threading
 import pytest
 from moto.ec2.exceptions import EC2ClientError
 
-from tests.support import nvml
+from tests.support import litter, nvml
 from tests.support.aws.cloud import REGION, Cloud
 from tests.support.aws.hosts import CIDR, Hosts
 from tests.support.client import REPOSITORY, gate, in_a_workspace, job_file, new_key, until, write_files
@@ -110,8 +110,10 @@ def test_a_job_runs_and_a_second_preview_is_empty(tpi, cloud, project):
         "echo $(hostname) $CUDA_VISIBLE_DEVICES $FI_PROVIDER $(stat -fc %T $TPI_SCRATCH)",
         "echo checkpoint > /mnt/shared-data/only-copy",
         "! cat /etc/tpi/controller.json 2>/dev/null",
+        litter.LITTER,
     ]
     assert tpi.output(project, commands) == "train-0 0,1,2,3,4,5,6,7 efa tmpfs\n"
+    litter.assert_gone(tpi, "train-0")
     assert "--uid-owner 1000-59999 -j REJECT" in tpi.ssh("train-0", "sudo iptables -S OUTPUT")
     assert tpi.ssh("train", "stat -c '%U %a' /etc/tpi/controller.json") == "root 600"
     assert tpi.ssh("train-0", "sudo systemctl start tpi-unconfigured; echo still on") == "still on"
@@ -124,9 +126,9 @@ def test_a_job_runs_and_a_second_preview_is_empty(tpi, cloud, project):
 
 @pytest.mark.slow
 def test_gpus_are_read_and_a_memory_error_drains_the_node_until_an_operator_accepts_it(tpi, project, tmp_path):
-    library = base64.b64encode(nvml.build(tmp_path, "/tmp/faults").read_bytes()).decode()
+    library = base64.b64encode(nvml.build(tmp_path, "/var/tmp/faults").read_bytes()).decode()
     tpi.ssh("train-0", f"echo {library} | base64 -d | sudo install /dev/stdin /usr/lib/libnvidia-ml.so.1")
-    job = tpi.running(project, [gate("read"), "rm ~/read; echo errors 1 1 > /tmp/faults; exit 1"], gpus=2)
+    job = tpi.running(project, [gate("read"), "rm ~/read; echo errors 1 1 > /var/tmp/faults; exit 1"], gpus=2)
     worker = until(lambda: (found := tpi.json("job", "workers", job)[0])["use"] and found)
     assert [(gpu["index"], gpu["power_watts"]) for gpu in worker["use"]["gpus"]] == [(0, 500.5), (1, 501.5)]
     assert 'gpu="1"} 0.91\n' in tpi("job", "metrics", job, "--prometheus").out

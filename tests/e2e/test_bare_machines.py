@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import bare
+from tests.support import bare, litter
 from tests.support.client import new_key
 
 FOOTPRINT = """
@@ -40,8 +40,9 @@ def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, rele
         assert "1 x 1xCPU" in made.out
         machine.root("test -e /tmp/waited")
 
-        commands = ["hostname", "pip --version >/dev/null", "grep ^ID= /etc/os-release", "echo 1 > out"]
+        commands = ["hostname", "pip --version >/dev/null", "grep ^ID= /etc/os-release", litter.LITTER, "echo 1 > out"]
         assert owner.output(project, commands, outputs="out") == f"rack7\nID={release}\n"
+        litter.assert_gone(owner, "m")
         owner.up("m", "--refresh", "--expect-no-changes")
         assert "cannot switch" in owner("cluster", "stop", "m", status=1).err
 

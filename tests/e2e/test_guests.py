@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import litter
 from tests.support.client import CHECKPOINTER, HOG, Client, until, write_files
 from tests.support.guests import ADDRESSES, NAMES, NETWORK, Guests
 
@@ -58,7 +59,7 @@ def check_nfs_and_rdma(tpi, project, mark):
           until ls {meeting} | grep -q server && {BANDWIDTH} "$(cat {meeting}/server)"; do sleep 1; done
         fi"""
     show = 'echo "locked $(ulimit -l), $UCX_NET_DEVICES, $NCCL_SOCKET_IFNAME, $(stat -fc %T /mnt/shared-data)"'
-    jobs = [tpi.push(project, [show, script]) for _ in NAMES]
+    jobs = [tpi.push(project, [litter.LITTER, show, script]) for _ in NAMES]
     for job in jobs:
         log = tpi("job", "listen", job).out
         assert "locked unlimited, rxe0:1, =eth1, nfs\n" in log
@@ -75,9 +76,11 @@ def test_nfs_and_rdma_work_in_jobs(tpi, guests, project):
         ("vm2", ADDRESSES[1], 1),
     ]
     assert tpi.ssh("lab", "ssh lab-1 hostname") == "vm2"
+    litter.assert_gone(tpi, "lab-1")
     tpi.pulumi("preview", "--stack", "lab", "--expect-no-changes")
 
 
+@pytest.mark.slow
 def test_the_doctor_measures_rdma_and_the_kernels_log_is_read(tpi, guests):
     until(lambda: not guests.root("vm1", "squeue --noheader"), 120)
     measured = {each["id"] for each in tpi.json("doctor", "lab", "--deep") if each["gbits"] is not None}
@@ -94,6 +97,7 @@ def test_the_kernel_holds_a_worker_to_its_memory_in_a_job_across_nfs(tpi, projec
     assert (project / "out").read_text() == f"{150 << 20}\n"
 
 
+@pytest.mark.slow
 def test_a_node_boots_without_its_server_and_all_works_again_once_that_is_back(tpi, guests, project):
     boots = [guests.root(name, "cat /proc/sys/kernel/random/boot_id") for name in NAMES]
     guests.root("vm1", "systemctl stop nfs-server")

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from tests.support import litter
 from tests.support.client import Client, gate, job_file, new_key, until, write_files
 from tests.support.kubernetes import cluster, devices
 from tests.support.kubernetes.cluster import ADDRESS, CONTEXT, IMAGE, NAMESPACE, NOT_A_NODE
@@ -53,6 +54,7 @@ def tpi(kubernetes, tmp_path_factory):
     home = tmp_path_factory.mktemp("kubernetes")
     variables = {f"TPI_STORAGE_{each}_{key}": value for each in ("ARCHIVE", "MODELS") for key, value in S3_KEYS.items()}
     variables |= kubernetes.account("operator") | {"TPI_SSH_KEY": home / "key"}
+    variables["TMPDIR"] = tmp_path_factory.mktemp("tmp")  # pulumi-kubernetes leaves copies of the kubeconfig there.
     client = Client(home, inside=kubernetes.inside, **variables)
     client.admins, client.users = [new_key(home / "key")], {"ada": {"keys": [new_key(home / "ada")]}}
     client("init")
@@ -149,12 +151,13 @@ def test_from_a_stack_file_to_a_job_on_two_nodes_and_its_outputs(tpi, kubernetes
 
     facts = "echo $(hostname) $CUDA_VISIBLE_DEVICES $NCCL_IB_TC $(df --output=size -h /dev/shm) /dev/infiniband/*"
     commands = [f"{facts} > rank$TPI_NODE_RANK", "echo weights > /mnt/object-models/w$TPI_NODE_RANK"]
-    job = tpi.push(project, commands, nodes=2, outputs="rank*")
+    job = tpi.push(project, [litter.LITTER, *commands], nodes=2, outputs="rank*")
     assert tpi.finish(job)["status"] == "Completed"
     tpi("job", "pull", job)
     for rank in range(2):
         assert (project / f"rank{rank}").read_text() == f"dev-{rank} 0,1 106 Size 1.0G /dev/infiniband/uverbs0\n"
-    until(lambda: "w1" in tpi("storage", "ls", "models").out)
+    assert "w1" in tpi("storage", "ls", "models").out
+    litter.assert_gone(tpi, "dev-1")
     assert tpi.output(project, ["cat /data/w0"], volumes="models:/data") == "weights\n"
 
 
@@ -289,14 +292,20 @@ def test_idle_workers_go_and_wake_for_a_job_even_if_the_controller_was_replaced_
     assert sorted(woken.splitlines()) == ["[0] dev-0 0,1", "[1] dev-1 0,1"]
 
 
-def test_a_teardown_leaves_the_namespace_and_a_protected_claim(tpi, kubernetes, project):
-    file = job_file(project, ["cp /mnt/shared-data/checkpoint out"], outputs="out")
+def test_a_teardown_leaves_nothing_of_the_cluster_but_its_archive(tpi, kubernetes, project):
+    file = job_file(project, ["echo only copy > out"], outputs="out")
     job = tpi("job", "push", file, "--teardown").out.strip()
     until(lambda: not pods(kubernetes), within=120, pause=1)
+    uuid = next(found["uuid"] for found in tpi.identities() if found.get("cluster") == "dev")
     assert "Still billing" in tpi("cluster", "list").err
+    assert kubernetes.names("pvc", f"--selector=tpi.uuid={uuid}")
     assert "Destroying what is left" in tpi("job", "pull", job).err
+    assert not kubernetes.names(OBJECTS, f"--selector=tpi.uuid={uuid}")
     assert (project / "out").read_text() == "only copy\n"
 
+
+@pytest.mark.slow
+def test_a_protected_claim_outlasts_its_cluster_and_can_be_borrowed(tpi, kubernetes):
     assert "deletion protection" in tpi.pulumi("destroy", "--stack=data", "--yes", "--skip-preview", status=None).text
     (claim,) = (urn for urn in tpi.state("data") if "PersistentVolumeClaim" in urn)
     tpi.up("data", "--replace", claim, status=None)
