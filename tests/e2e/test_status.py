@@ -30,8 +30,9 @@ def test_ways_to_fail(tpi, project, command, code):
 
 
 def test_outputs_that_cannot_be_saved_are_not_completed(tpi, project):
-    job = tpi.push(project, ["mkdir out && touch out/a && chmod 0 out"], outputs=["out/"])
+    job = tpi.push(project, ["mkdir out && touch out/a && mkdir -p ../outputs/in-the-way"], outputs=["out/"])
     assert "outputs could not be saved" in tpi("job", "wait", job, status=11).err
+    assert tpi.json("job", "pull", job)["files"] == ["out/a"]
     tpi("job", "delete", job, "--no-input")
 
 
