@@ -40,6 +40,14 @@ def mount_state(settings: NodeSettings) -> None:
     if settings.options.state_server:
         installed(packages.NFS_CLIENT)
         _mount(mount_units.of_state(settings.options.state_server, settings.options.state_on_efs))
+        why = (
+            f"echo '{layout.STATE} does not answer. Check its NFS server, {settings.options.state_server}.' >&2; false"
+        )
+        unless(
+            f"{mount_units.IF_IT_ANSWERS} stat --file-system {layout.STATE}",
+            why,
+            about=f"an answer from {layout.STATE}",
+        )
 
 
 @deploy("Storage")

@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import threading
-import time
 
 import pytest
 
@@ -208,21 +207,18 @@ def test_a_job_is_retried_when_a_pod_is_deleted_or_killed_and_the_next_pod_is_th
     assert tpi("plan", "dev", "--drift", "--detailed-exitcode").out.endswith("No changes.\n")
 
 
-def test_a_pod_ends_only_once_its_uploads_have(tpi, kubernetes, project):
-    job = tpi.push(project, ["exec 3> /mnt/object-models/late", "echo opened", gate("write"), "echo weights >&3"])
-    tpi.await_log(job, "opened")
+def test_the_next_pod_sends_what_a_pod_had_yet_to_upload(tpi, kubernetes, project):
+    tpi.ssh("dev-0", "ls /mnt/object-models; echo 2 | sudo tee /etc/tpi/s3/patience")
+    before = pods(kubernetes)["dev-0"]
     tpi.s3.send_signal(signal.SIGSTOP)
     try:
-        tpi.ssh("dev", "touch write")
-        node, before = tpi.finish(job)["node"], pods(kubernetes)
-        kubernetes.kubectl("delete", "pod", f"{node}-0", "--wait=false")
-        time.sleep(4)
-        assert pods(kubernetes) == before
+        tpi.ssh("dev-0", "echo weights > /mnt/object-models/late")
+        kubernetes.kubectl("delete", "pod", "dev-0-0", "--wait=false")
+        until(lambda: pods(kubernetes).get("dev-0", before) != before, within=120)
     finally:
         tpi.s3.send_signal(signal.SIGCONT)
-    until(lambda: pods(kubernetes).get(node, before[node]) != before[node])
-    kubernetes.kubectl("wait", "--for=condition=Ready", f"pod/{node}-0")
-    tpi("storage", "cp", "models:late", project / "late")
+    kubernetes.kubectl("wait", "--for=condition=Ready", "pod/dev-0-0")
+    until(lambda: not tpi("storage", "cp", "models:late", project / "late", status=None).returncode, pause=1)
     assert (project / "late").read_text() == "weights\n"
 
 

@@ -3,6 +3,7 @@
 import filecmp
 import os
 import random
+import re
 
 import boto3
 import pytest
@@ -123,6 +124,32 @@ def test_a_job_whose_uploads_cannot_finish_fails_and_its_files_outlast_a_stop(tp
         engine.call("start", server)
         tpi.ssh(node, "sudo rm /etc/tpi/s3/patience")
     until(lambda: ada.ssh("big", "cat /mnt/object-models/kept", status=None) == "weights")
+
+
+def test_an_update_renews_a_mount_only_once_no_job_runs(tpi, ada, project):
+    job = ada.running(
+        project, ["exec 3> /mnt/object-models/open", "echo before >&3", gate("updated"), "echo after >&3"]
+    )
+    node, server = ada.info(job)["node"], "systemctl show --value --property=MainPID tpi-mount-object-models"
+    before = tpi.ssh(node, f"sudo tpi-node 1 renew-mount {uuid_of(tpi, 'models')} && {server}")
+    ada.ssh("big", "touch updated")
+    assert ada.finish(job)["status"] == "Completed"
+    until(lambda: tpi.ssh(node, server) not in ("0", before))
+    assert ada.output(project, ["cat /mnt/object-models/open"], nodes=2).count("after") == 2
+
+
+def test_cp_gives_up_on_a_mount_that_does_not_answer(tpi, project):
+    """Someone who has only connected reaches a bucket through the login node's mount."""
+    guest = Client(tpi.home / "guest", TPI_SSH_KEY=tpi.home / "ada")
+    guest(*re.search(r"tpi (cluster connect .*)", tpi("cluster", "info", "big").out)[1].replace("USER", "ada").split())
+    guest("storage", "cp", write_files(project / "up", {"file": "1"}), "models:through")
+    assert s3(tpi, "models").get_object(Bucket="models", Key="through/file")["Body"].read() == b"1"
+    tpi.ssh("big", "echo 2 | sudo tee /etc/tpi/s3/patience; sudo systemctl kill -s STOP tpi-mount-object-models")
+    try:
+        assert "/mnt/object-models does not answer" in guest("storage", "ls", "models", status=1).err
+    finally:
+        tpi.ssh("big", "sudo systemctl kill -s CONT tpi-mount-object-models; sudo rm /etc/tpi/s3/patience")
+        guest.disconnect()
 
 
 def test_a_node_that_has_lost_a_mount_is_drained_until_it_is_back(tpi):

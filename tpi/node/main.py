@@ -101,6 +101,7 @@ def _bucket_mount(verb: str, arguments: list[str]) -> None:
 
 
 def _serve(protocol: str, verb: str) -> None:
+    from tpi.node.dead_mounts import watched
     from tpi.node.requests import handler_of
 
     def not_understood(*_: object) -> None:
@@ -115,4 +116,4 @@ def _serve(protocol: str, verb: str) -> None:
         with contextlib.suppress(OSError):
             os.utime(layout.ACTIVITY)
     handler = handler_of(verb) if protocol == str(PROTOCOL) else None
-    wire.serve(handler or not_understood, MAKE_ROOM)
+    wire.serve(watched(handler or not_understood), MAKE_ROOM)

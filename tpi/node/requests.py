@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, read_json, remove_tree
@@ -111,6 +112,19 @@ def _delete(request: Message) -> Message:
     return {"job": found, "warnings": left}
 
 
+def _put(request: Message, wire: Wire) -> None:
+    """To a bucket's mount, a copy ends once the files are in the bucket."""
+    from tpi.node import bucket_uploads, volume
+
+    def finish() -> None:
+        for mount in bucket_uploads.mounts():
+            if str(mount.path) == request["root"] and (left := bucket_uploads.flush_one(mount, began, lambda: True)):
+                raise TpiError(f"{left[0]} has yet to reach the bucket. The login node keeps it, and goes on trying.")
+
+    began = time.time()
+    volume.put(request, wire, finish)
+
+
 def _of_a_job(handler: Handler) -> Handler:
     """Say whose a job is, if it is not the caller's."""
 
@@ -132,6 +146,7 @@ _HANDLERS: dict[str, Handler] = {
     "collect": replying(collect.collect),
     "tidy": replying(_tidy),
     "connect": inside.connect,
+    "volume-put": _put,
     "follow": _of_a_job(follow.follow),
     "fetch": _of_a_job(outputs.fetch),
     "info": _of_a_job(replying(_info)),

@@ -8,7 +8,7 @@ import glob
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tpi.errors import TpiError
@@ -78,7 +78,7 @@ def _partial(target: Path, source_version: str) -> Path:
     return target.with_name(f"{PARTIAL}-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-{source_version}")
 
 
-def _put(request: Message, wire: Wire) -> None:
+def put(request: Message, wire: Wire, finish: Callable[[], None] = lambda: None) -> None:
     """Reply with how much of each file an earlier try left, take the rest, and give each its name when whole."""
     plan, offsets = [], []
     for entry in request["entries"]:
@@ -101,6 +101,7 @@ def _put(request: Message, wire: Wire) -> None:
             raise TpiError(f"{entry['path']} appeared during the copy, and was left as it is. Copy again.")
         partial.replace(target)
     _tidy({_partial(target, "") for entry, target, _ in plan if entry["kind"] != "folder"})
+    finish()
     wire.send({})
 
 
@@ -132,5 +133,5 @@ HANDLERS: dict[str, Handler] = {
     "volume-list": replying(_list),
     "volume-digests": replying(_digests),
     "volume-get": _get,
-    "volume-put": _put,
+    "volume-put": put,
 }

@@ -5,6 +5,7 @@ import select
 import shlex
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from types import TracebackType
@@ -17,13 +18,15 @@ from tpi.remote import ssh
 
 T = TypeVar("T")
 
+GREETED_WITHIN = 180  # A login hangs if its home, or tpi-node itself, is on a dead mount.
+
 
 class Conversation:
     """A request to a program that speaks `wire`. `explain` turns its exit status and errors into ours."""
 
     def __init__(self, command: list[str], request: Message, explain: Callable[[int, str], TpiError]) -> None:
         self._explain = explain
-        self._greeted = False
+        self._greeted = self._gave_up = False
         # A file, not a pipe: the shared connection outlives this process, and would hold a pipe open.
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -32,12 +35,22 @@ class Conversation:
         assert self._process.stdout
         assert self._process.stdin
         self.wire = Wire(self._process.stdout, self._process.stdin)
+        self._alarm = threading.Timer(GREETED_WITHIN, self._give_up)
+        self._alarm.daemon = True
+        self._alarm.start()
         self.send(request)
+
+    def _give_up(self) -> None:
+        with contextlib.suppress(OSError, ValueError):  # It has just been closed.
+            if not self._greeted and not self.has_reply():
+                self._gave_up = True
+                self._process.kill()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: Any, traceback: TracebackType | None) -> None:
+        self._alarm.cancel()
         self._process.kill()
         self._process.wait()
         for file in (self.wire.writer, self.wire.reader, self._stderr):
@@ -74,6 +87,11 @@ class Conversation:
 
     def _failure(self) -> TpiError:
         code = self._process.wait()
+        if self._gave_up:
+            return TpiError(
+                f"The cluster did not begin to answer within {GREETED_WITHIN} s. "
+                "If the server of its homes is down, start that, and try again."
+            )
         self._stderr.seek(0)
         return self._explain(code, self._stderr.read().decode(errors="replace"))
 

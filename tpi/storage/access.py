@@ -1,13 +1,12 @@
 """Choosing the way to some storage's files."""
 
-import contextlib
 from functools import partial
 
 from tpi.clusters import known
 from tpi.components import backings
 from tpi.components.local import hub
 from tpi.components.ssh.exports import Export
-from tpi.errors import TpiError
+from tpi.errors import TpiError, Unreachable
 from tpi.jobs.client import route_to
 from tpi.node.wire import Message
 from tpi.remote import session
@@ -44,15 +43,20 @@ def open_store(workspace: Workspace, storage_id: str, *, writing: bool) -> Store
 
 
 def _through_a_cluster(workspace: Workspace, storage_id: str, storage: Storage | None, writing: bool) -> Store | None:
+    failure = None
     for cluster in known.refreshed(workspace):
         for mount in cluster.mounts:
             if (mount["uuid"] == storage.uuid if storage else mount["id"] == storage_id) and not (
                 writing and mount["read_only"]
             ):
-                with contextlib.suppress(TpiError):
+                try:
                     route = route_to(cluster)
                     session.call(route, "volume-digests", root=mount["path"], paths=[])
                     return VolumeStore(partial(session.start, route), mount["path"], mount["type"] == "shared")
+                except TpiError as error:
+                    failure = failure if isinstance(error, Unreachable) else error
+    if failure and not (storage and storage.backing in (stored.VOLUME, stored.EXPORT)):  # No other way is left.
+        raise failure
     return None
 
 
