@@ -57,7 +57,7 @@ def flush(monkeypatch):
 def test_ordinary_operations_leave_the_bucket_equal_to_a_plain_folder(tmp_path, server, boot, flush, seed):
     """Meanwhile the server is killed again and again, and so is the mount's service between two operations."""
     (plain := tmp_path / "plain").mkdir()
-    node, chance, done = boot(), random.Random(seed), threading.Event()
+    node, chance, done = boot(job_spans_nodes=seed % 2 == 0), random.Random(seed), threading.Event()
     run = Run(seed, plain, node.path)
 
     def outages():
@@ -142,6 +142,30 @@ def test_another_node_sees_all_once_a_flush_has_ended(server, boot, flush):
     assert flushed.result() == []
     assert not (reader.path / "removed").exists()
     assert files_in(reader.path) == {"changed": b"longer now", "added": b"new"}
+
+
+def test_ranks_on_several_nodes_find_each_others_files_at_once(server, boot, flush):
+    nodes, expected = [boot(settle=3600, job_spans_nodes=True) for _ in range(2)], {}
+    for step in range(3):
+        for rank, node in enumerate(nodes):
+            assert not (node.path / f"ckpt-{step}").exists()
+            (node.path / "tmp").mkdir(exist_ok=True)
+            assert sorted(os.listdir(node.path / "tmp")) == [str(each) for each in range(rank)]
+            expected[f"ckpt-{step}/{rank}"] = data = random.Random(step).randbytes(rank * (2 << 20))
+            (node.path / f"tmp/{rank}").write_bytes(data)
+        (nodes[0].path / "tmp").rename(nodes[0].path / f"ckpt-{step}")
+        assert flush(nodes[0]) == []
+        assert not differences(files_in(nodes[1].path), expected)
+    assert not differences(server.objects(), expected)
+
+
+def test_a_rank_goes_on_once_its_upload_has_stalled(server, boot):
+    node = boot(patience=1, job_spans_nodes=True)
+    with (node.path / "shard").open("wb") as file:
+        server.stop()
+        file.write(b"weights")
+    server.start()
+    until(lambda: server.objects() == {"shard": b"weights"})
 
 
 def test_a_flush_waits_neither_for_earlier_files_nor_for_open_ones(boot, flush):

@@ -107,6 +107,17 @@ def test_what_a_job_wrote_is_in_the_bucket_when_it_is_completed_and_the_next_sta
     )
 
 
+def test_one_rank_renames_the_checkpoint_that_all_have_written(tpi, ada, project):
+    shards = "mkdir -p /mnt/object-models/tmp; head -c 30M /dev/zero | dd of=/mnt/object-models/tmp/$TPI_NODE_RANK"
+    barrier = "touch ~/shard-$TPI_NODE_RANK; until [ -e ~/shard-0 -a -e ~/shard-1 ]; do sleep 0.01; done"
+    rename = "[ $TPI_NODE_RANK = 1 ] || mv /mnt/object-models/tmp /mnt/object-models/whole"
+    ada.output(project, [f"{shards}; {barrier}; {rename}"], nodes=2)
+    listed = {found["Key"]: found["Size"] for found in s3(tpi, "models").list_objects_v2(Bucket="models")["Contents"]}
+    assert {key: size for key, size in listed.items() if key.startswith(("tmp/", "whole/"))} == {
+        f"whole/{rank}": 30 << 20 for rank in (0, 1)
+    }
+
+
 def test_a_job_whose_uploads_cannot_finish_fails_and_its_files_outlast_a_stop(tpi, ada, project):
     (server,) = (engine := tpi.machines("big").engine).labelled("container", f"tpi.storage={uuid_of(tpi, 'models')}")
     job = ada.running(project, [gate("down"), "echo weights > /mnt/object-models/kept"])

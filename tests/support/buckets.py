@@ -24,11 +24,12 @@ _SERVE = """
 import os, sys
 from pathlib import Path
 from tpi.node import layout
-from tpi.node.bucket_mount import service, uploader
+from tpi.node.bucket_mount import caller, service, uploader
 from tpi.node.bucket_uploads import Mount
 home, settle = Path(sys.argv[1]), float(sys.argv[2])
+caller.spans_nodes = lambda: sys.argv[3] == "True"
 layout.BUCKET_PATIENCE, uploader.SETTLE, uploader.LONGEST_PAUSE = home / "patience", settle, 0.2
-service.serve(Mount(home / "mnt", home / "cache"), "models:models", home / "rclone.conf", *map(Path, sys.argv[3:]))
+service.serve(Mount(home / "mnt", home / "cache"), "models:models", home / "rclone.conf", *map(Path, sys.argv[4:]))
 os._exit(0)
 """
 
@@ -46,8 +47,8 @@ def _node_programs():
 
 
 def with_node_programs():
-    """Variables with which rclone is the one that nodes have."""
-    return os.environ | {"PATH": f"{_node_programs()}:{os.environ['PATH']}"}
+    """Variables with which rclone is the one that nodes have, and has none of the developer's settings."""
+    return {"PATH": f"{_node_programs()}:{os.environ['PATH']}"}
 
 
 class Server:
@@ -82,12 +83,12 @@ class Server:
 class Node:
     """`settle` is how long a closed file waits for its upload. `parking` is where a pod leaves what is unsent."""
 
-    def __init__(self, home, server, settle=0.01, patience=60, parking=None):
+    def __init__(self, home, server, settle=0.01, patience=60, parking=None, job_spans_nodes=False):
         self.home, self.path, self.cache = home, home / "mnt", home / "cache"
         self.path.mkdir(parents=True)
         (home / "rclone.conf").write_text(s3_settings.rclone_remote(server.settings))
         (home / "patience").write_text(str(patience))
-        self._arguments = [home, settle, *filter(None, [parking])]
+        self._arguments = [home, settle, job_spans_nodes, *filter(None, [parking])]
 
     def start(self):
         self.process = processes.Process([sys.executable, "-c", _SERVE, *self._arguments], env=with_node_programs())

@@ -4,8 +4,6 @@ import contextlib
 import ctypes
 import errno
 import os
-import re
-import signal
 import struct
 import threading
 import traceback
@@ -13,11 +11,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tpi.files import read_or_nothing
+from tpi.node.bucket_mount import caller
 
 LOOKUP, FORGET, GETATTR, SETATTR, SYMLINK, MKDIR, UNLINK, RMDIR, RENAME, LINK = 1, 2, 3, 4, 6, 9, 10, 11, 12, 13
 OPEN, READ, WRITE, STATFS, RELEASE, FSYNC, INIT, OPENDIR, READDIR, RELEASEDIR = 14, 15, 16, 17, 18, 20, 26, 27, 28, 29
-CREATE, INTERRUPT, IOCTL, BATCH_FORGET = 35, 36, 39, 42
+FLUSH, CREATE, INTERRUPT, IOCTL, BATCH_FORGET = 25, 35, 36, 39, 42
 
 ROOT = 1
 LONGEST_NAME = 255
@@ -27,8 +25,6 @@ _NOSUID, _NODEV = 2, 4
 _IN, _OUT = struct.Struct("<IIQQIIII"), struct.Struct("<IiQ")
 _UNANSWERED = (FORGET, BATCH_FORGET, INTERRUPT)
 _SPARE_THREADS = 32
-
-_current = threading.local()
 
 
 class Request(NamedTuple):
@@ -43,12 +39,6 @@ Handler = Callable[[Request], bytes | None]
 
 def failure(number: int) -> OSError:
     return OSError(number, os.strerror(number))
-
-
-def caller_is_dying() -> bool:
-    """The process whose request this thread serves cannot end until it has its answer."""
-    status = read_or_nothing(f"/proc/{getattr(_current, 'process', 0)}/status")
-    return any(int(mask, 16) >> signal.SIGKILL - 1 & 1 for mask in re.findall(r"(?:Sig|Shd)Pnd:\s*(\w+)", status))
 
 
 def _initialize(request: Request) -> bytes:
@@ -99,7 +89,8 @@ class Session:
             self._idle.append(None)
 
     def _answer(self, message: memoryview) -> None:
-        _, operation, unique, inode, user, group, _current.process, _ = _IN.unpack_from(message)
+        _, operation, unique, inode, user, group, thread, _ = _IN.unpack_from(message)
+        caller.note(thread)
         reply, number = b"", errno.ENOSYS
         try:
             if handler := self._handlers.get(operation):

@@ -4,6 +4,7 @@ import errno
 import os
 from typing import IO
 
+from tpi.node.bucket_mount import caller
 from tpi.node.bucket_mount.fuse import failure
 from tpi.node.bucket_mount.reader import Reader
 from tpi.node.bucket_mount.tree import Inode, Tree
@@ -16,6 +17,9 @@ class Handle:
         self._tree, self._inode, self._user = tree, inode, user
         self._writes = flags & os.O_ACCMODE != os.O_RDONLY
         self._reader: Reader | None = None
+        # Closing it waits for its upload, as on a shared file system. A log is spared that.
+        self.is_handed_over = self._writes and not flags & os.O_APPEND and caller.spans_nodes()
+        self.writer = caller.thread() if flags & os.O_CREAT else None  # The thread that last changed it.
         with tree.lock:
             if inode.fd is None and tree.is_unsent(inode):
                 inode.fd = os.open(tree.spool.path(inode.key), os.O_RDWR)
@@ -41,6 +45,7 @@ class Handle:
         return self._reader.read(offset, size)
 
     def write(self, offset: int, data: memoryview) -> int:
+        self.writer = caller.thread()
         with self._inode.writing:
             return os.pwrite(self._own(), data, offset)
 

@@ -18,11 +18,15 @@ class Listing:
     def __init__(self) -> None:
         self.entries: dict[str, Object | None] = {}  # As Rclone.entries gives them.
         self.heard, self.used = -math.inf, time.monotonic()
+        self.asked = -math.inf  # When the question was put that was last heard.
         self.fetching = threading.Lock()
         self.changes: list[dict[str, Object | bool]] = []  # For each question under way, ours since it was asked.
 
     def is_fresh(self) -> bool:
         return time.monotonic() < self.heard + FRESH_FOR
+
+    def has(self, name: str) -> bool:
+        return name in self.entries or f"{name}/" in self.entries
 
     def note(self, name: str, now: Object | bool) -> None:
         """True is a folder, and False is nothing."""
@@ -33,7 +37,7 @@ class Listing:
 
 
 class Listings:
-    """`fresh` and `about` may ask the server. Hold `lock` for all else, and to read a listing's entries."""
+    """`fresh`, `about` and `probe` may ask the server. Hold `lock` for all else, and to read a listing's entries."""
 
     def __init__(self, rclone: Rclone, lock: threading.Condition) -> None:
         self._rclone, self._lock = rclone, lock
@@ -45,25 +49,25 @@ class Listings:
             listing.used = time.monotonic()
             return listing
 
-    def fresh(self, folder: str) -> Listing:
+    def fresh(self, folder: str, *, anew: bool = False) -> Listing:
         """Or the last that was heard, if the server has been away for too long."""
-        listing = self._of(folder)
+        listing, since = self._of(folder), time.monotonic() if anew else -math.inf
         try:
-            self._rclone.patiently(lambda: self._fetch(folder, listing))
+            self._rclone.patiently(lambda: self._fetch(folder, listing, since))
         except Unavailable:
             if listing.heard == -math.inf:
                 raise
         return listing
 
-    def _fetch(self, folder: str, listing: Listing) -> None:
+    def _fetch(self, folder: str, listing: Listing, since: float) -> None:
         with listing.fetching:
-            if listing.is_fresh():
+            if listing.is_fresh() and listing.asked >= since:
                 return
-            changes = self._watch(listing)
+            asked, changes = time.monotonic(), self._watch(listing)
             try:
                 entries = self._rclone.entries(folder)
                 with self._lock:
-                    listing.entries, listing.heard = entries, time.monotonic()
+                    listing.entries, listing.asked, listing.heard = entries, asked, time.monotonic()
                     for name, now in changes.items():
                         listing.note(name, now)
             finally:
@@ -80,21 +84,25 @@ class Listings:
 
     def about(self, key: str) -> Listing:
         """A listing that is right about this key. Opening a file does not list a large folder."""
+        listing = self._of(folder := posixpath.dirname(key))
+        is_cheap = listing.is_fresh() or (listing.heard > -math.inf and len(listing.entries) <= _ONE_REQUEST)
+        return listing if not is_cheap and self.probe(key) else self.fresh(folder)
+
+    def probe(self, key: str, *, folder_too: bool = False) -> bool:
+        """Whether the bucket has it, which is then noted. A failure counts as no."""
         folder, name = posixpath.split(key)
-        listing = self._of(folder)
-        if not listing.is_fresh() and not (listing.heard > -math.inf and len(listing.entries) <= _ONE_REQUEST):
-            changes = self._watch(listing)
-            try:
-                found = self._rclone.stat(key)
-                with self._lock:
-                    if found and name not in changes:
-                        listing.note(name, found)
-                        return listing
-            except (Unavailable, PermissionError):  # The listing has the last word.
-                pass
-            finally:
-                self._unwatch(listing, changes)
-        return self.fresh(folder)
+        changes = self._watch(listing := self._of(folder))
+        try:
+            found = self._rclone.stat(key) or (folder_too and bool(self._rclone.entries(key)))
+            with self._lock:
+                if not found or changes.keys() & {name, f"{name}/"}:
+                    return False
+                listing.note(f"{name}/" if found is True else name, found)
+                return True
+        except (Unavailable, PermissionError):
+            return False
+        finally:
+            self._unwatch(listing, changes)
 
     def made(self, folder: str) -> None:
         """It has just been found not to exist."""

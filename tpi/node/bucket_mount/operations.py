@@ -9,7 +9,7 @@ import stat
 import struct
 
 from tpi.node import layout
-from tpi.node.bucket_mount import fuse
+from tpi.node.bucket_mount import caller, fuse
 from tpi.node.bucket_mount.fuse import Request, failure
 from tpi.node.bucket_mount.handles import Handle
 from tpi.node.bucket_mount.listings import FRESH_FOR
@@ -18,6 +18,7 @@ from tpi.node.bucket_mount.uploader import Uploader
 from tpi.node.bucket_uploads import QUESTION, REPORT
 
 _SETS_SIZE, _HAS_HANDLE = 1 << 3, 1 << 6
+_NO_FLUSH = 1 << 5
 _VALID = divmod(int(FRESH_FOR * 10**9), 10**9)
 _BLOCK, _BLOCKS = 4096, 1 << 38
 
@@ -52,6 +53,7 @@ class Operations:
             fuse.OPEN: lambda request: self._open(self._of(request), request),
             fuse.READ: self._read,
             fuse.WRITE: self._write,
+            fuse.FLUSH: self._flush,
             fuse.FSYNC: lambda request: self._files[self._handle(request)].sync(),
             fuse.RELEASE: lambda request: self._files.pop(self._handle(request)).close(),
             fuse.OPENDIR: self._opendir,
@@ -135,7 +137,8 @@ class Operations:
         self._tree.rename(self._of(request), name, self._inodes[self._handle(request)], new_name, request.user)
 
     def _create(self, request: Request) -> bytes:
-        self._uploader.await_room(fuse.caller_is_dying)
+        self._uploader.await_room()
+        caller.spans_nodes()  # The first time, this asks Slurm, which must not happen under the lock.
         with self._tree.changing(parent := self._of(request), name := _names(request.body, 16)[0]):
             inode = self._tree.create(parent, name, request.user)
             opened = self._open(inode, request)
@@ -143,8 +146,14 @@ class Operations:
 
     def _open(self, inode: Inode, request: Request) -> bytes:
         (flags,), number = struct.unpack_from("<I", request.body), next(self._numbers)
-        self._files[number] = Handle(self._tree, inode, flags, request.user)
-        return struct.pack("<Q8x", number)
+        self._files[number] = handle = Handle(self._tree, inode, flags, request.user)
+        return struct.pack("<QI4x", number, 0 if handle.is_handed_over else _NO_FLUSH)
+
+    def _flush(self, request: Request) -> None:
+        """Each close of a descriptor asks this, even that of a child which has only inherited it."""
+        handle = self._files[self._handle(request)]
+        if handle.is_handed_over and handle.writer is not None and caller.has_thread(handle.writer):
+            self._uploader.send_now(self._inodes[request.inode])
 
     def _read(self, request: Request) -> bytes:
         number, offset, size = struct.unpack_from("<QQI", request.body)

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tpi.node import bucket_uploads
-from tpi.node.bucket_mount import fuse
+from tpi.node.bucket_mount import caller, fuse
 
 T = TypeVar("T")
 
@@ -138,7 +138,7 @@ class Rclone:
         try:
             connection.request(method, path, body, self._login | headers)
             while not _is_readable(connection, 500):
-                if not lengthy and (fuse.caller_is_dying() or time.monotonic() > began + bucket_uploads.patience()):
+                if not lengthy and (caller.is_dying() or time.monotonic() > began + bucket_uploads.patience()):
                     raise TimeoutError("the server does not answer")
             if (reply := connection.getresponse()).status < 300:
                 return connection, reply
@@ -177,7 +177,7 @@ class Rclone:
                 first, last = self._failing or (tried, tried)
                 first = first if tried < last + 10 else tried  # Nobody has looked in between.
                 self._failing = first, time.monotonic()
-                if fuse.caller_is_dying() or time.monotonic() > min(first, began) + bucket_uploads.patience():
+                if caller.is_dying() or time.monotonic() > min(first, began) + bucket_uploads.patience():
                     raise
                 time.sleep(0.2)
             else:

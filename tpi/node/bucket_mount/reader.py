@@ -7,7 +7,7 @@ from tpi.node.bucket_mount.rclone import Download, Rclone
 from tpi.node.bucket_mount.tree import Inode
 
 _KEPT = 4
-_SKIPPED = 1 << 20  # Reading this much and dropping it is quicker than another request.
+_SMALL = 1 << 20  # Reading this much is quicker than another request, so it is skipped over, or read whole.
 
 
 class Reader:
@@ -18,16 +18,19 @@ class Reader:
         self._rclone, self._inode, self._size = rclone, inode, inode.stored.size
         self._waiting: list[Download] = []
         self._lock = threading.Lock()
-        if self._size:
-            self._waiting.append(rclone.patiently(lambda: self._begin(0, is_first=True)))
+        self._whole: bytes | None = None
+        if self._size > _SMALL:
+            self._waiting.append(rclone.patiently(lambda: self._begin(0)))
+        else:
+            self._whole = rclone.patiently(lambda: self._read(0, self._size))
 
-    def _begin(self, offset: int, is_first: bool = False) -> Download:
+    def _begin(self, offset: int) -> Download:
         try:
             download = Download(self._rclone, key := self._inode.key, offset)
         except FileNotFoundError:
             raise OSError(errno.ESTALE, "the object has gone") from None
         try:
-            if download.size != self._size or (not is_first and self._rclone.stat(key) != self._inode.stored):
+            if download.size != self._size or (self._size > _SMALL and self._rclone.stat(key) != self._inode.stored):
                 raise OSError(errno.ESTALE, "the object has been replaced")
         except OSError:
             download.close()
@@ -37,12 +40,14 @@ class Reader:
     def _take(self, offset: int) -> Download:
         with self._lock:
             for download in self._waiting:
-                if 0 <= offset - download.offset <= _SKIPPED:
+                if 0 <= offset - download.offset <= _SMALL:
                     self._waiting.remove(download)
                     return download
         return self._begin(offset)
 
     def read(self, offset: int, size: int) -> bytes:
+        if self._whole is not None:
+            return self._whole[offset : offset + size]
         size = min(size, self._size - offset)
         return self._rclone.patiently(lambda: self._read(offset, size)) if size > 0 else b""
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from tpi.node.bucket_mount import caller
 from tpi.node.bucket_mount.fuse import LONGEST_NAME, failure
 from tpi.node.bucket_mount.listings import Listing, Listings
 from tpi.node.bucket_mount.rclone import Object, Rclone, Unavailable
@@ -28,6 +29,7 @@ class Inode:
     fd: int | None = None  # While it is open: its content, if that has been on this node's disk.
     handles: int = 0
     writers: int = 0
+    is_awaited: bool = False  # Its writers wait for its upload.
     writing: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -80,6 +82,8 @@ class Tree:
                 if found := self._local(key):
                     return found
             listing = self.listings.about(key)
+            if not listing.has(name) and caller.spans_nodes():
+                self.listings.probe(key, folder_too=True)
             with self.lock:
                 if key == posixpath.join(parent.key, name):  # Unless a folder above has been renamed meanwhile.
                     return self._local(key) or self._remote(key, listing)
@@ -110,7 +114,7 @@ class Tree:
 
     def entries(self, folder: str) -> dict[str, Object | None]:
         """As Rclone.entries. A file in the spool is None."""
-        listing = self.listings.fresh(folder)
+        listing = self.listings.fresh(folder, anew=caller.spans_nodes())
         with self.lock:
             found = {
                 name: stored

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from tpi.node import bucket_uploads
+from tpi.node.bucket_mount import caller
 from tpi.node.bucket_mount.rclone import Object
 from tpi.node.bucket_mount.spool import Change
-from tpi.node.bucket_mount.tree import Tree
+from tpi.node.bucket_mount.tree import Inode, Tree
 
 SETTLE = 0.5  # Seconds after the last write, in which a file is often renamed or opened again.
 LONGEST_PAUSE = 3  # Between two tries.
@@ -29,7 +30,7 @@ class Uploader:
     def __init__(self, tree: Tree) -> None:
         self._tree, self._spool = tree, tree.spool
         self._done, self._finished = 0, dict[int, float]()  # For each user, when a change of theirs last arrived.
-        self._said = ""
+        self._said, self._failing_since = "", math.inf  # Of all uploads, since the last that succeeded.
         self._looking = threading.Lock()
 
     def start(self) -> None:
@@ -37,7 +38,11 @@ class Uploader:
             threading.Thread(target=self._work, daemon=True).start()
 
     def _is_open(self, key: str) -> bool:
-        return bool((inode := self._tree.inodes.get(key)) and inode.writers)
+        return bool((inode := self._tree.inodes.get(key)) and inode.writers and not inode.is_awaited)
+
+    def _is_due(self, key: str, change: Change, now: float) -> bool:
+        is_awaited = bool((inode := self._tree.inodes.get(key)) and inode.is_awaited)
+        return is_awaited or abs(now - change.last) > SETTLE or now > change.first + _UNSETTLED_FOR
 
     def _work(self) -> None:
         while True:
@@ -47,7 +52,7 @@ class Uploader:
             except Exception as error:
                 self._failed(key, change, error)
             else:
-                self._done += 1
+                self._done, self._failing_since = self._done + 1, math.inf
                 self._finished |= dict.fromkeys(change.users, time.time())
             finally:
                 with self._tree.lock:
@@ -66,6 +71,7 @@ class Uploader:
     def _failed(self, key: str, change: Change, error: Exception) -> None:
         now = time.time()
         change.failing_since = change.failing_since or now
+        self._failing_since = min(self._failing_since, now)
         change.not_before = now + min(LONGEST_PAUSE, 0.1 + now - change.failing_since)
         if (said := str(error).strip()[-30:]) != self._said:  # Its start names the key.
             self._said = said
@@ -82,7 +88,7 @@ class Uploader:
         for key, change in self._spool.uploads.items():
             if not self._is_open(key):
                 first_upload = min(first_upload, change.order)
-                if is_free(key, change) and (abs(now - change.last) > SETTLE or now > change.first + _UNSETTLED_FOR):
+                if is_free(key, change) and self._is_due(key, change, now):
                     due = key, change
                     break
         passed: list[str] = []
@@ -148,13 +154,36 @@ class Uploader:
         return {
             "left": list(left)[:_NAMED],
             "failing": any(change.failing_since and change.failing_since < overdue for change in left.values()),
-            "progress": [self._done, self._tree.rclone.bytes_sent() if left else 0],
+            "progress": self._progress() if left else None,
             "finished": max(self._finished.get(each, 0) for each in (user, 0)),
         }
 
-    def await_room(self, given_up: Callable[[], bool]) -> None:
+    def send_now(self, inode: Inode) -> None:
+        """Waits for the upload of a file that is still open, unless uploads have stalled."""
+        tree, patience, progress, moved = self._tree, bucket_uploads.patience(), None, time.time()
+        with inode.writing:
+            inode.is_awaited = True
+            try:
+                while time.time() < min(moved, self._failing_since) + patience and not caller.is_dying():
+                    with tree.lock:
+                        if tree.lock.wait_for(lambda: not tree.is_unsent(inode), 0.5):
+                            return
+                        if (self._spool.uploads[inode.key].failing_since or math.inf) + patience < time.time():
+                            return
+                    if progress != (progress := self._progress()):
+                        moved = time.time()
+            finally:
+                with tree.lock:
+                    inode.is_awaited = False
+
+    def _progress(self) -> list[int]:
+        return [self._done, self._tree.rclone.bytes_sent()]
+
+    def await_room(self) -> None:
         """A new file waits while the disk is nearly full and uploads are emptying it."""
-        while (disk := os.statvfs(self._spool.path(""))).f_bavail < disk.f_blocks * _KEPT_FREE and not given_up():
+        while (
+            disk := os.statvfs(self._spool.path(""))
+        ).f_bavail < disk.f_blocks * _KEPT_FREE and not caller.is_dying():
             with self._tree.lock:
                 closed = [change for key, change in self._spool.uploads.items() if not self._is_open(key)]
                 size = sum(
