@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import aws, by_hand, clusters, jobs, kubernetes, monitoring, review
+from benchmarks import aws, buckets, by_hand, clusters, jobs, kubernetes, monitoring, review
 
 BENCHMARKS = {
     "jobs": by_hand.jobs,
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "scale": clusters.scale,
     "lifecycle": clusters.lifecycle,
     "list": clusters.listing,
+    "bucket": buckets.mount,
     "plan": review.plan,
     "wake": jobs.wake,
     "aws": aws.program,
