@@ -127,6 +127,39 @@ def test_a_delete_that_had_to_wait_spares_what_another_node_wrote_meanwhile(serv
     assert server.objects() == files_in(node.path) == {"shard": b"newer"}
 
 
+def test_a_node_that_comes_back_does_not_undo_what_was_written_since(server, boot, flush):
+    for key in ("last.pt", "renewed", "only-ours"):
+        server.put(key, b"step 0")
+    lost = boot(settle=3600)
+    for key in ("last.pt", "renewed", "only-ours"):
+        (lost.path / key).write_bytes(b"step 1")
+    (lost.path / "renewed").unlink()
+    lost.stop()
+    time.sleep(3.1)  # More than clocks may differ by.
+    retry = boot()
+    for key in ("last.pt", "renewed"):
+        (retry.path / key).write_bytes(b"step 2")
+    assert flush(retry) == []
+    lost.settle = 0
+    lost.start()
+    assert flush(lost) == []
+    assert (
+        server.objects() == files_in(lost.path) == {"last.pt": b"step 2", "renewed": b"step 2", "only-ours": b"step 1"}
+    )
+
+
+def test_a_change_made_during_an_upload_outlasts_a_restart_though_that_upload_ended_later(server, boot, flush):
+    node = boot(settle=3600)
+    (node.path / "file").write_bytes(b"newer")
+    node.stop()
+    time.sleep(3.1)
+    server.client.put_object(Bucket="models", Key="file", Body=b"older", Metadata={"mtime": str(time.time() - 60)})
+    node.settle = 0
+    node.start()
+    assert flush(node) == []
+    assert server.objects() == {"file": b"newer"}
+
+
 def test_another_node_sees_all_once_a_flush_has_ended(server, boot, flush):
     for key in ("changed", "removed"):
         server.put(key, b"old")
@@ -235,6 +268,9 @@ def test_an_object_is_read_from_many_places_at_once_and_never_mixed_with_its_suc
             os.pread(file.fileno(), 10, 60 << 20)
     server.put("data", b"short")
     assert (node.path / "data").read_bytes() == b"short"
+    server.client.delete_object(Bucket="models", Key="data")
+    with pytest.raises(FileNotFoundError):
+        (node.path / "data").read_bytes()
 
 
 def test_programs_that_set_modes_and_times_work_for_users_and_nobody_else_gets_in(tmp_path, server, boot, flush):

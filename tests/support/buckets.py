@@ -88,10 +88,12 @@ class Node:
         self.path.mkdir(parents=True)
         (home / "rclone.conf").write_text(s3_settings.rclone_remote(server.settings))
         (home / "patience").write_text(str(patience))
-        self._arguments = [home, settle, job_spans_nodes, *filter(None, [parking])]
+        self.settle, self._others = settle, [job_spans_nodes, *filter(None, [parking])]
 
     def start(self):
-        self.process = processes.Process([sys.executable, "-c", _SERVE, *self._arguments], env=with_node_programs())
+        self.process = processes.Process(
+            [sys.executable, "-c", _SERVE, self.home, self.settle, *self._others], env=with_node_programs()
+        )
         until(lambda: f" {self.path} " in Path("/proc/self/mounts").read_text(), pause=0.02)
 
     def stop(self, number=signal.SIGKILL):

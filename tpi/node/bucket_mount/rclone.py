@@ -199,10 +199,14 @@ class Rclone:
             if name not in ("", ".", "..") and "/" not in name and len(name.encode()) <= fuse.LONGEST_NAME
         }
 
-    def stat(self, key: str) -> Object | None:
-        only = {"filesOnly": True, "noMimeType": True}
-        item = self._call("operations/stat", fs=self.remote, remote=key, opt=only)["item"]
-        return Object.of(item) if item else None
+    def stat(self, key: str, *, as_written: bool = False) -> Object | None:
+        """`as_written` gives the time of the file that rclone uploaded, if it did, and not that of the upload."""
+        options = {"filesOnly": True, "noMimeType": True, "metadata": as_written}
+        if not (item := self._call("operations/stat", fs=self.remote, remote=key, opt=options)["item"]):
+            return None
+        with contextlib.suppress(KeyError, ValueError):
+            return Object.of(item | {"ModTime": item["Metadata"]["mtime"]})
+        return Object.of(item)
 
     def upload(self, file: Path, key: str) -> None:
         self._copy(str(file.parent), file.name, key)

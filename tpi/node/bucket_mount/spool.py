@@ -46,7 +46,7 @@ class Spool:
         self.uploads: dict[str, Change] = {}  # Like `deletes`, in their order.
         self.deletes: dict[str, Change] = {}
         for key, file in mount.spooled():
-            self.uploads[key] = Change({0}, first=0, last=file.stat().st_ctime)
+            self.uploads[key] = Change({0}, first=0, last=file.stat().st_mtime)
         for note in list(mount.deleted.iterdir()):
             try:
                 key, doomed = read_json(note)

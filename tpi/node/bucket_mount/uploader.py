@@ -19,6 +19,7 @@ from tpi.node.bucket_mount.tree import Inode, Tree
 SETTLE = 0.5  # Seconds after the last write, in which a file is often renamed or opened again.
 LONGEST_PAUSE = 3  # Between two tries.
 _UNSETTLED_FOR = 30  # A file that keeps changing is uploaded this often.
+_CLOCKS_AGREE_WITHIN = 2
 _AT_ONCE = 16
 _NAMED = 10
 _KEPT_FREE = 0.1  # Of the disk.
@@ -58,6 +59,8 @@ class Uploader:
                 with self._tree.lock:
                     self._tree.busy.remove(key)
                     self._tree.lock.notify_all()
+            if change.failing_since:  # Or an outage with many files waiting would keep a core busy.
+                time.sleep(0.2)
 
     def _await_task(self) -> Task:
         with self._looking:
@@ -112,7 +115,9 @@ class Uploader:
     def _upload(self, key: str, change: Change, link: Path) -> None:
         tree, spool = self._tree, self._spool
         try:
-            stored = tree.store(key, lambda: tree.rclone.upload(link, key))
+            is_late = change.failing_since or not change.first or time.time() > change.last + _UNSETTLED_FOR
+            newer = self._successor(key, change) if is_late else None
+            stored = newer or tree.store(key, lambda: tree.rclone.upload(link, key))
             with tree.lock:
                 tree.listings.learn(key, stored)
                 change.failing_since = None
@@ -123,16 +128,27 @@ class Uploader:
                     return
                 spool.drop(key)
                 spool.prune(key)
-                if inode := tree.inodes.get(key):
+                if newer:
+                    tree.inodes.pop(key, None)
+                elif inode := tree.inodes.get(key):
                     inode.stored = stored
         finally:
             link.unlink()
 
+    def _successor(self, key: str, change: Change) -> Object | None:
+        """What was written elsewhere after this change, such as by a job's next attempt. The later write holds."""
+        found = self._tree.rclone.stat(key, as_written=True)
+        return self._tree.rclone.stat(key) if found and found.modified > change.last + _CLOCKS_AGREE_WITHIN else None
+
     def _delete(self, key: str, change: Change) -> None:
         """It spares what another node has put there while the delete waited."""
         tree = self._tree
-        found: Object | None = tree.rclone.stat(key) if change.doomed else None
-        spared = found if found and found != change.doomed and found.modified >= int(change.last) else None
+        spared = None
+        if change.doomed:
+            found = tree.rclone.stat(key)
+            spared = found if found and found != change.doomed and found.modified >= int(change.last) else None
+        elif not key.endswith("/"):
+            spared = self._successor(key, change)
         if not spared and not key.endswith("/"):
             tree.rclone.delete(key)
         with tree.lock:
@@ -145,15 +161,18 @@ class Uploader:
         with self._tree.lock:
             changes = [*self._spool.uploads.items(), *self._spool.deletes.items()]
             changes = [(key, change) for key, change in changes if not self._is_open(key)]
+            busy = set(self._tree.busy)
         left = {
             key: change
             for key, change in changes
             if change.users & {user, 0} and change.last >= since - 0.02 and change.first <= until
         }
         overdue = time.time() - bucket_uploads.patience()
+        failing = [change.failing_since or math.inf for change in left.values()]
+        failing.append(self._failing_since if busy.isdisjoint(left) else math.inf)  # They may never get their turn.
         return {
             "left": list(left)[:_NAMED],
-            "failing": any(change.failing_since and change.failing_since < overdue for change in left.values()),
+            "failing": min(failing) < overdue,
             "progress": self._progress() if left else None,
             "finished": max(self._finished.get(each, 0) for each in (user, 0)),
         }
