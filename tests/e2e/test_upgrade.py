@@ -170,6 +170,9 @@ def test_an_update_replaces_nothing_and_loses_nothing(old, project, tmp_path):
     assert new("plan", "--detailed-exitcode").out == "No changes.\n"
     assert containers(new) == machines
 
+    for node in NODES:  # rclone's mount of the bucket gives way once the node is free.
+        until(lambda node=node: "/mnt/object-models fuse.tpi " in new.ssh(node, "cat /proc/mounts"))
+
     leftovers = new.leftovers("c")
     new("cluster", "destroy", "c", "--no-input")
     assert leftovers() == []
