@@ -109,7 +109,7 @@ def of_storage(storage: Storage, node: str, is_a_pod: bool) -> Mount:
     elif not storage.read_only:
         command = f"exec {layout.COMMAND} {PROTOCOL} mount-bucket {storage.uuid} {node}" + " pod" * is_a_pod
         stops = f"TimeoutStopSec={kubernetes_units.PARKED_WITHIN}\n" * is_a_pod
-        settings = f"\n[Unit]\nAfter=tpi-mount-{STATE}.service\n\n[Service]\nKillMode=mixed\n{stops}"
+        settings = f"\n[Unit]\nAfter=remote-fs.target tpi-mount-{STATE}.service\n\n[Service]\nKillMode=mixed\n{stops}"
         return Mount(name, storage.path, command, settings)
     else:
         command = (
