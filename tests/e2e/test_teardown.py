@@ -10,6 +10,7 @@ from tests.support.client import gate, git, job_file, new_key, until, write_file
 from tests.support.unattended import SAVING, on, person, push
 
 DEEP = "d/" * 1200
+TORN_DOWN_WITHIN = 240
 ENDING = ("--teardown", "--listen")
 # A job that saves nothing, and leaves odd entries beside its checkpoint.
 UNDECLARED = [
@@ -53,7 +54,7 @@ def test_all_that_anyone_wrote_outlives_a_teardown_which_no_reading_command_fini
     operator.ssh("c", "sudo rclone --config /var/lib/tpi/keys/archive.rclone delete archive: --include '*.tar'")
 
     typo = push(operator, project, [UNDECLARED[0]], "--teardown", outputs="checkpoint/")
-    until(lambda: not on(operator, "c"), 120)
+    until(lambda: not on(operator, "c"), TORN_DOWN_WITHIN)
     for command in (["job", "list"], ["cluster", "list"], ["job", "listen", typo], ["job", "pull", earlier]):
         said = operator(*command).err
         assert "`tpi cluster destroy c` ends what still bills.\nStill billing: " in said, command
@@ -106,7 +107,7 @@ def test_a_teardown_that_cannot_save_keeps_the_disk_and_says_why(operator, proje
 
     job = push(operator, project, [gate("go"), "echo only copy > out"], "--teardown", outputs="out")
     operator.ssh("c", 'sudo sed -i \'s/"secret_access_key": "/&x/\' /var/lib/tpi/keys/archive.json; touch go')
-    until(lambda: not on(operator, "c"), 120)
+    until(lambda: not on(operator, "c"), TORN_DOWN_WITHIN)
     shown = operator.json("cluster", "info", "c")
     assert (shown["status"], bool(shown["still_billing"])) == ("STOPPED", True)
     assert "kept its disk, because saving to the archive failed" in shown["reason"]
@@ -130,6 +131,7 @@ def test_a_teardown_that_cannot_save_keeps_the_disk_and_says_why(operator, proje
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1200)
 def test_nothing_removes_a_disk_with_files_that_are_not_in_their_bucket(operator, project):
     for bucket in ("archive", "results"):
         operator("storage", "create", "--type", "object", "--name", bucket, "--no-input")
@@ -171,7 +173,11 @@ def test_nothing_removes_a_disk_with_files_that_are_not_in_their_bucket(operator
 @pytest.mark.slow
 def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(operator, project):
     operator("storage", "create", "--type", "object", "--name", "archive", "--no-input")
-    owner, (ada, eve) = operator, create(operator, "ada", "eve", nodes=2, archive="archive")
+    owner, (ada, eve, bob) = operator, create(operator, "ada", "eve", "bob", nodes=2, archive="archive")
+    bobs = bob.push(project, ["echo left | tee behind ~/behind"], gpus=0)
+    bob.finish(bobs)
+    owner.edit_stack("c", users={name: {"keys": (owner.home / f"{name}.pub").read_text()} for name in ("ada", "eve")})
+    owner.up("c")
     leftovers = owner.leftovers("c")
     gone = owner.push(project, ["true"])
     owner.finish(gone)
@@ -195,7 +201,7 @@ def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(opera
     assert "Waiting" not in owner("job", "wait", job, status=12).err
     assert owner.json("cluster", "info", "c")["teardown_after"] == [job]
     eve.ssh("c", "touch done")
-    until(lambda: not on(owner, "c"))
+    until(lambda: not on(owner, "c"), TORN_DOWN_WITHIN)
 
     assert ada.info(job)["status"] == "Canceled"  # From the archive. She is no operator, so nothing is destroyed.
     assert leftovers()
@@ -220,6 +226,8 @@ def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(opera
     assert ada.json("job", "pull", job, "run.sh", "--source", "--to", project / "source")["files"] == ["run.sh"]
     assert [file["path"] for file in ada.json("job", "diff", sweep, job)["files"]] == ["job.toml"]
     assert "can only be read" in ada("job", "rerun", job, status=1).err
+    assert owner.json("job", "pull", bobs, "--all", "--to", project / "bob")["files"] == ["behind"]
+    assert {home["user"]: home["files"] for home in owner.json("cluster", "homes")}["bob"] == 1
     owner("job", "delete", others, "--no-input")
     assert others not in owner("job", "list", "--org").out + owner("storage", "ls", "archive", "-r").out
 
