@@ -21,7 +21,7 @@ from tests.support.faults import Faults, see_through, with_a_small_disk
 from tests.support.researchers import WITNESS, Researcher
 from tests.support.unattended import on
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(5400)]
+pytestmark = [pytest.mark.slow, pytest.mark.in_order, pytest.mark.timeout(5400)]
 
 NAMES, NODES = ("ada", "bob", "eve"), ("jumphost", "0", "1")
 BUCKETS = ("kept", "results")
@@ -170,14 +170,18 @@ def test_outputs_match_their_checksums(soak):
 def test_the_cluster_is_left_idle_and_clean(soak):
     as_root = soak.faults.as_root
     until(lambda: as_root("jumphost", "squeue -h; sinfo -h -p main -o %t") == "idle", 180, pause=2)
+    saved = """cat /var/lib/tpi/cluster/archived/*/*.json | grep -c '"archive": "' || true"""
+    jobs = sum(len(person.finals) for person in soak.people)
+    until(lambda: int(as_root("jumphost", saved)) == jobs, 300 + 10 * jobs, pause=2)  # Their owners pack them.
     for person in soak.people:
         person.client("job", "gc", "--all")
         assert person.unfinished() == 0
     soak.operator.disconnect()
     held = "find /var/lib/tpi/jobs /var/lib/tpi/uploads -name lock ! -exec flock -n {} true ';' -print"
     left = "find /var/lib/tpi/uploads/*/staging /var/lib/tpi/jobs/*/.open -mindepth 1 2>/dev/null"
+    theirs = f"pgrep -a -u {','.join(NAMES)} | grep -vE 'systemd --user|sd-pam'"  # When those end is logind's affair.
     for node in NODES:
-        script = f"pgrep -a -u {','.join(NAMES)}; pgrep -a slurmstepd; {held}; {left}; true"
+        script = f"{theirs}; pgrep -a slurmstepd; {held}; {left}; true"
         with contextlib.suppress(AssertionError):
             until(lambda node=node, script=script: not as_root(node, script), 60, pause=1)
         assert as_root(node, script) == ""
