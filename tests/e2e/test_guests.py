@@ -103,7 +103,8 @@ def test_a_node_boots_without_its_server_and_all_works_again_once_that_is_back(t
     guests.root("vm1", "systemctl stop nfs-server")
     guests.root("vm2", "systemctl reboot --force", check=False)
     booted = "systemctl is-active --quiet multi-user.target && cat /proc/sys/kernel/random/boot_id"
-    until(lambda: guests.root("vm2", booted, check=False) not in ("", boots[1]), within=600)
+    # systemd waits 90 s for the processes that the dead mount holds, and after the boot slurmd 80 s for its mounts.
+    until(lambda: guests.root("vm2", booted, check=False) not in ("", boots[1]), within=900, pause=5)
     assert guests.root("vm2", "! touch /mnt/shared-data/stray && ! pgrep -x slurmd && echo refused") == "refused"
 
     guests.root("vm1", "systemctl start nfs-server")

@@ -54,7 +54,8 @@ _SMALL_INITRD = (
     "printf '%s\\n' MODULES=list COMPRESS=gzip RESUME=none > etc/initramfs-tools/conf.d/guest; "
     "printf '%s\\n' virtio_pci virtio_blk ext4 crc32c_generic > usr/share/initramfs-tools/modules.d/guest"
 )
-_KERNEL = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 fsck.mode=skip no_timer_check"
+_KERNEL = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 fsck.mode=skip no_timer_check tsc=reliable"
+_KERNEL += " modules_load=virtio_net"  # On a busy guest, udev would take minutes to come to it.
 # These save the emulator work. With random addresses, above all, it translates each library anew for each process.
 _KERNEL += " norandmaps nokaslr mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 nowatchdog"
 
@@ -139,9 +140,12 @@ class Guests:
             yield self
 
     def root(self, name, script, check=True):
-        """Run a script as root, around tpi. QEMU keeps a connection open when its guest has gone, so SSH asks."""
+        """Run a script as root, around tpi. QEMU keeps a connection open when its guest has gone, so SSH asks.
+
+        While a guest's server is off, the services that keep trying take all of its CPU, and a login half a minute.
+        """
         options = [f"UserKnownHostsFile={self._folder}/known_hosts", f"HostKeyAlias={name}", "IdentitiesOnly=yes"]
-        options += ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=10"]
+        options += ["BatchMode=yes", "ConnectTimeout=120", "ServerAliveInterval=30"]
         command = ["ssh", "-F", "none", *(f"-o{each}" for each in options), "-i", self.key]
         command += [f"-p{self.ports[NAMES.index(name)]}", "root@127.0.0.1", script]
         return run(*command, status=0 if check else None).out.strip()
