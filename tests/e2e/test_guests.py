@@ -50,7 +50,7 @@ def tpi(guests, tmp_path_factory):
 
 
 def check_nfs_and_rdma(tpi, project, mark):
-    """Two jobs, one on each node, meet through the volume, and measure the link between them."""
+    """A job's two workers meet through the volume, and measure the link between them."""
     meeting = f"/mnt/shared-data/{mark}"
     script = f"""
         if mkdir {meeting} 2>/dev/null; then
@@ -59,12 +59,10 @@ def check_nfs_and_rdma(tpi, project, mark):
           until ls {meeting} | grep -q server && {BANDWIDTH} "$(cat {meeting}/server)"; do sleep 1; done
         fi"""
     show = 'echo "locked $(ulimit -l), $UCX_NET_DEVICES, $NCCL_SOCKET_IFNAME, $(stat -fc %T /mnt/shared-data)"'
-    jobs = [tpi.push(project, [litter.LITTER, show, script]) for _ in NAMES]
-    for job in jobs:
-        log = tpi("job", "listen", job).out
-        assert "locked unlimited, rxe0:1, =eth1, nfs\n" in log
-        assert [line.split()[:2] for line in log.splitlines() if line.startswith(" 65536")] == [["65536", "50"]]
-    assert sorted(tpi.info(job)["node"] for job in jobs) == ["lab-0", "lab-1"]
+    lines = [line.split() for line in tpi.output(project, [litter.LITTER, show, script], nodes=2).splitlines()]
+    for rank in ("[0]", "[1]"):
+        assert [rank, "locked", "unlimited,", "rxe0:1,", "=eth1,", "nfs"] in lines
+        assert [rank, "65536", "50"] in [line[:3] for line in lines]
 
 
 def test_nfs_and_rdma_work_in_jobs(tpi, guests, project):
@@ -77,7 +75,6 @@ def test_nfs_and_rdma_work_in_jobs(tpi, guests, project):
     ]
     assert tpi.ssh("lab", "ssh lab-1 hostname") == "vm2"
     litter.assert_gone(tpi, "lab-1")
-    tpi.pulumi("preview", "--stack", "lab", "--expect-no-changes")
 
 
 @pytest.mark.slow
@@ -86,8 +83,10 @@ def test_the_doctor_measures_rdma_and_the_kernels_log_is_read(tpi, guests):
     measured = {each["id"] for each in tpi.json("doctor", "lab", "--deep") if each["gbits"] is not None}
     assert measured == {f"lab-{n}/{way} to lab-{1 - n}" for n in (0, 1) for way in ("tcp", "rdma rxe0")}
     assert guests.root("vm1", f"cd /var/lib/tpi/runtime/current; python3 -B -c '{XID}'") == "0000:1c:00 79"
+    tpi.pulumi("preview", "--stack", "lab", "--expect-no-changes")
 
 
+@pytest.mark.slow
 def test_the_kernel_holds_a_worker_to_its_memory_in_a_job_across_nfs(tpi, project):
     limit = "cat /sys/fs/cgroup$(grep -o '/.*/job_[0-9]*' /proc/self/cgroup)/memory.max | tee /data/limit > out"
     commands = [limit, f"[ $TPI_NODE_RANK = 0 ] || {HOG}"]
@@ -111,7 +110,7 @@ def test_a_node_boots_without_its_server_and_all_works_again_once_that_is_back(t
     write_files(project, {"train.py": CHECKPOINTER})
     tpi("cluster", "drain", "lab-1")
     job = tpi.push(project, ["python train.py /mnt/shared-data/saved"])
-    tpi.await_log(job, "training")
+    tpi.await_log(job, "training", within=600)  # The server begins with a grace period, and lab-1 is still busy.
     tpi("cluster", "resume", "lab-1")
     assert tpi.json("cluster", "reboot", "lab-0", "--force")["status"] == "RUNNING"
     assert tpi.finish(job)["cause"] == "node"

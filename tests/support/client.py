@@ -198,7 +198,7 @@ class Client:
     def log(self, job):
         return self("job", "listen", job, "--no-follow", status=None).out
 
-    def await_log(self, job, text):
+    def await_log(self, job, text, within=60):
         def follow():
             """One listener costs far less than a new command for each look."""
             said = b""
@@ -209,7 +209,7 @@ class Client:
             return text.encode() in said
 
         try:
-            until(lambda: follow() or text in self.log(job))
+            until(lambda: follow() or text in self.log(job), within)
         except AssertionError as error:
             raise AssertionError(
                 f"No '{text}' in the log of:\n{self('job', 'info', job).out}{self.log(job)}"
