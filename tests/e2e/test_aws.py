@@ -243,8 +243,12 @@ def test_a_wait_for_its_job_destroys_it_and_leaves_nothing_but_protected_storage
         f"2 disks, about ${gigabytes * 0.08:.0f} a month",
     )
     assert "`tpi cluster destroy train` ends what still bills" in done.err
+    attached = [item for item in shown["still_billing"] if item.startswith("storage ")]  # A slow test adds 'models'.
+    assert "storage 'data'" in attached
     done = tpi("job", "wait", cloud.archived)
-    assert done.err.partition("Still billing:\n")[2].count("\n") == 4  # NAT, the two stores and the archive.
+    nat, *stores = done.err.partition("Still billing:\n")[2].splitlines()
+    assert "the NAT gateway" in nat
+    assert set(map(str.strip, stores)) == {*attached, "the archive 'old-jobs'"}
     assert tpi("job", "listen", cloud.archived).out == "train-0\n"
     assert tpi.json("job", "pull", cloud.archived, "--to", project)["files"] == ["out"]
     (spent,) = tpi.json("cost", "train")["clusters"]
