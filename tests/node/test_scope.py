@@ -47,6 +47,7 @@ def spec(*commands, **keys):
         ("python train.py", {"train.py": f"import lightning as L\n{INIT}"}, "node"),
         ("python train.py", {"train.py": f"{TRAINER}load(device_map='auto')"}, "node"),
         ("python train.py", {"train.py": "print('hello')"}, "node"),
+        ("python train.py", {"train.py": f"\ufeffimport lightning\r\n{INIT}"}, "node"),
         ("python missing.py", {}, "node"),
         # These reach the other nodes themselves.
         ("srun python train.py", {"train.py": INIT}, "job"),

@@ -97,7 +97,7 @@ def _first_file(paths: Iterator[Path]) -> list[Path]:
 
 def _script(file: Path, folder: Path) -> Source | None:
     try:
-        with file.open(errors="replace") as opened:
+        with file.open(encoding="utf-8-sig", errors="replace") as opened:
             first_line = opened.readline(200)
             interpreter = first_line if first_line.startswith("#!") else ""
             is_python = file.suffix == ".py" or "python" in interpreter
