@@ -187,8 +187,11 @@ def make_parents(root: str | Path, path: str, made: set[str]) -> None:
     """The folders between `root`, which must exist, and `path`. Those in `made` exist, and it gains the others."""
     for folder in reversed(list(itertools.takewhile(lambda parent: parent not in made, parents(path)))):
         with reachable(f"{root}/{folder}") as short:
-            if not os.path.isdir(short):
+            try:
                 os.mkdir(short)
+            except OSError:
+                if not os.path.isdir(short):
+                    raise
         made.add(folder)
 
 

@@ -131,19 +131,19 @@ def test_running_out_of_memory_or_time_is_named(tpi, project):
 
 def test_ranks_prepare_apart_and_are_launched_in_one_folder(tpi, project):
     commands = [
-        "mkdir build && cd build && echo $TPI_NODE_RANK > made && touch ../prepared-$TPI_NODE_RANK; export HERE=$PWD",
+        "mkdir build && cd build && echo $TPI_NODE_RANK > made && touch shard-$TPI_NODE_RANK; export HERE=$PWD",
         "touch $RANK; until [ -e 0 -a -e 1 ]; do sleep 0.1; done; "
         "echo $(cat made $HERE/made ../pushed) ${PWD#$TPI_SHARED}",
-        "echo $(ls)",
+        "cat shard-1 made",
     ]
-    keys = {"framework": "pytorch", "nodes": 2, "launch": 2, "outputs": ["prepared-*", "build/"]}
+    keys = {"framework": "pytorch", "nodes": 2, "launch": 2, "outputs": ["build/"]}
     job = tpi.push(write_files(project, {"pushed": "p"}), commands, **keys)
     assert sorted(tpi("job", "listen", job).out.splitlines()) == [
+        "[0] 0",
         "[0] 0 0 p /build",
-        "[0] 0 1 made",
         "[1] 0 0 p /build",
     ]
-    assert tpi.json("job", "pull", job)["files"] == ["build/0", "build/1", "build/made", "prepared-0", "prepared-1"]
+    assert tpi.json("job", "pull", job)["files"] == [f"build/{name}" for name in (0, 1, "made", "shard-0", "shard-1")]
     assert tpi.ssh("main", f"cd /var/lib/tpi/jobs/tpi/{job}; ls -d work* *.tar", status=None) == "work"
 
 

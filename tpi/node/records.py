@@ -159,6 +159,7 @@ class Attempt:
         self.submission = self.folder / "submission.json"
         self.state_file = self.folder / "state.json"
         self.workers = self.folder / "workers"  # Made as the attempt begins.
+        self.prepared = self.workers / "0/prepared.json"  # The names in the shared folder, as the launch begins.
         self.events = self.folder / "events.jsonl"
         # How it ended, written before the next is queued or if Slurm lost it. A runner stops when it sees this.
         self.closing = self.folder / "closed.json"

@@ -9,13 +9,15 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections.abc import Collection
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import make_parents
+from tpi.files import make_parents, reachable, read_json, walk, write_json
 from tpi.node import finding, folders, uploads
-from tpi.node.records import Record
+from tpi.node.records import Attempt, Record
 from tpi.node.run import disk
+from tpi.node.run.launch import Place
 
 
 def pack(record: Record, scratch: str) -> None:
@@ -32,10 +34,11 @@ def _tar(*arguments: str) -> None:
 
 
 class Workdir:
-    def __init__(self, record: Record, rank: int, scratch: Path, *, shared: bool, prepares: bool) -> None:
-        self._record, self._rank, self._copy = record, rank, scratch / "work"
-        self.lasting = record.work if shared else record.work_of(rank)
-        self.current = self._copy if rank and shared and prepares else self.lasting
+    def __init__(self, attempt: Attempt, place: Place, scratch: Path, *, shared: bool, prepares: bool) -> None:
+        self._attempt, self._record, self._rank, self._copy = attempt, attempt.record, place.rank, scratch / "work"
+        self._has_copies = shared and prepares and len(place.nodes) > 1
+        self.lasting = self._record.work_of(0 if shared else self._rank)
+        self.current = self._copy if self._rank and self._has_copies else self.lasting
 
     @property
     def is_throwaway(self) -> bool:
@@ -48,24 +51,55 @@ class Workdir:
         elif not self.lasting.exists():
             folders.Work(self._record, self._rank).check_out()
 
-    def join(self, outputs: list[str]) -> str:
+    def join(self) -> str:
         """Leave the throwaway copy for the shared folder. Gives the bash that takes the shell along.
 
         The copy's path becomes a link to that folder, since variables and editable installs still name it.
         """
         if not self.is_throwaway:
             return ""
-        self._keep(outputs)
+        self._bring_along()
         self._copy.rename(self._copy.with_name("prepared"))  # What runs in the background may still use it.
         self._copy.symlink_to(self.lasting)
         self.current = self.lasting
         names = "|".join(f"{shlex.quote(str(name))}/*" for name in (self._copy, self._copy.parent.resolve() / "work"))
         return f'hash -r; case $PWD/ in {names}) mkdir -p -- "$PWD" && cd -P -- "$PWD" || exit;; esac\n'
 
-    def _keep(self, outputs: list[str]) -> None:
-        """The outputs that only this node wrote as it prepared, such as a log with its name."""
-        pushed, made = folders.Work(self._record, 0).pushed, set[str]()
-        for name, place in finding.find(self._copy, outputs).files.items():
-            if name not in pushed and place == f"{self._copy}/{name}" and not os.path.lexists(self.lasting / name):
-                make_parents(self.lasting, name, made)
-                shutil.copy2(place, self.lasting / name)
+    def list_prepared(self) -> None:
+        """The first worker tells the others what the shared folder has, so that none has to walk it."""
+        if self._has_copies and not self._rank:
+            names = {path: entry.is_dir(follow_symlinks=False) for path, entry in walk(self.lasting)}
+            write_json(self._attempt.prepared, names, durable=False)
+
+    def _bring_along(self) -> None:
+        """What this node made and the first did not, such as its shard of the data."""
+        is_folder, pushed, made = read_json(self._attempt.prepared), self._pushed(), set[str]()
+
+        def enter(name: str) -> bool:
+            return is_folder.get(name, True) and not name.endswith("__pycache__")
+
+        for name, entry in walk(self._copy, enter=enter):
+            if name not in is_folder and name not in pushed:
+                if entry.is_dir(follow_symlinks=False):
+                    make_parents(self.lasting, f"{name}/", made)
+                elif entry.is_symlink() or entry.is_file():
+                    self._copy_over(name, made)
+
+    def keep_outputs(self, outputs: list[str]) -> None:
+        """Of a worker that never reached the launch, such as the log of why not."""
+        if self.is_throwaway:
+            pushed, made = self._pushed(), set[str]()
+            for name, place in finding.find(self._copy, outputs).files.items():
+                if name not in pushed and place == f"{self._copy}/{name}" and not os.path.lexists(self.lasting / name):
+                    self._copy_over(name, made)
+
+    def _pushed(self) -> Collection[str]:
+        return folders.Work(self._record, 0).pushed
+
+    def _copy_over(self, name: str, made: set[str]) -> None:
+        """Another node may be bringing a file of this name."""
+        make_parents(self.lasting, name, made)
+        draft = self._attempt.log(self._rank).with_name("new")
+        with reachable(f"{self._copy}/{name}") as source, reachable(f"{self.lasting}/{name}") as target:
+            shutil.copy2(source, draft, follow_symlinks=False)
+            os.replace(draft, target)

@@ -136,7 +136,9 @@ class Worker:
         self._shell = Shell(self._scratch, self._attempt.log(self._rank))
         self._memory = memory.Watch(self._job["resources"]["memory_mb"])
         prepares = self._course.prepares(self._job["spec"])
-        self._workdir = Workdir(self._record, self._rank, self._scratch, shared=self._course.shared, prepares=prepares)
+        self._workdir = Workdir(
+            self._attempt, self._place, self._scratch, shared=self._course.shared, prepares=prepares
+        )
         self._workdir.make()
         self._report("unpacked")
         self._environment = environment.prepare(
@@ -161,7 +163,7 @@ class Worker:
     def _put_away(self) -> None:
         """What the job wrote must not stay on this node alone."""
         with self._busy():
-            self._workdir.join(self._job["spec"]["outputs"])
+            self._workdir.keep_outputs(self._job["spec"]["outputs"])
             kept = self._attempt.kept(self._rank)
             stranded.rescue(self._job, self._workdir.lasting, self._scratch, self._in_memory, kept)
         self._await_uploads()
@@ -255,6 +257,7 @@ class Worker:
         if len(self._place.nodes) > 1 and barrier in (launch.PREPARED, launch.LAUNCH_ENDED):
             self._await_uploads()  # The next command may read them on another node.
         if barrier == launch.PREPARED and not self._rank:
+            self._workdir.list_prepared()
             details = self._launching.scope(self._state["shell"])._asdict()
         self._report("arrived", at=barrier, port=ports.free(), **details)
 
@@ -295,7 +298,8 @@ class Worker:
             return
         self._told.add(order["pass"])
         if self._waits_at == launch.PREPARED:
-            self._shell.source(self._workdir.join(self._job["spec"]["outputs"]))
+            with self._busy():
+                self._shell.source(self._workdir.join())
             self._publish(folder=str(self._workdir.current))
             self._shell.source(self._launching.launch(order["per"], order["directives"], order["ports"]))
         elif self._waits_at == launch.JOINED:
