@@ -173,7 +173,8 @@ def test_nothing_removes_a_disk_with_files_that_are_not_in_their_bucket(operator
 @pytest.mark.slow
 def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(operator, project):
     operator("storage", "create", "--type", "object", "--name", "archive", "--no-input")
-    owner, (ada, eve, bob) = operator, create(operator, "ada", "eve", "bob", nodes=2, archive="archive")
+    owner = operator
+    ada, eve, bob = create(owner, "ada", "eve", "bob", nodes=2, archive="archive", price_per_node_hour=3600)
     bobs = bob.push(project, ["echo left | tee behind ~/behind"], gpus=0)
     bob.finish(bobs)
     owner.edit_stack("c", users={name: {"keys": (owner.home / f"{name}.pub").read_text()} for name in ("ada", "eve")})
