@@ -18,6 +18,23 @@ BLOCK = {
     "StartDate": datetime.datetime(2027, 1, 2, 11, 30),
 }
 IN_BLOCK = ["--purchase", "capacity-block", "--reservation", BLOCK["CapacityReservationId"]]
+COMMON = [
+    (["2xH100"], {}, "The nearest: 1xH100 (p5.4xlarge, $6.88/h), 8xH100 (p5.48xlarge, $55.04/h)"),
+    (["8xH100"], {"expired": True}, "credentials have expired, or are not valid. Run `aws sso login`"),
+    (["8xH100", "-n", "2"], {"quota": 0}, "quota in us-east-1 is 0. Ask for more"),
+]
+RARE = [
+    (["8xMI300X"], {}, "8xH100 (p5.48xlarge, $55.04/h), 8xH200"),
+    (["p5.84xlarge"], {}, "has no p5.84xlarge. Did you mean"),
+    (["8xH100", "-n", "2", "--purchase", "spot"], {"quota": 383}, "--quota-code L-7212CCBC --desired-value 384"),
+    (["8xH200", "--zone", f"{REGION}e"], {}, f"p5en.48xlarge is not offered in {REGION}e. It is in {REGION}"),
+    (["8xH100", "--image", "ami-00000000"], {}, "ami-00000000 is not in us-east-1"),
+    (["8xH100", *IN_BLOCK], {}, "this account has no cr-"),
+    (["8xH100", *IN_BLOCK[2:]], {"reservations": [BLOCK]}, "needs `purchase: capacity-block`"),
+    (["8xH200", *IN_BLOCK], {"reservations": [BLOCK]}, "is for p5.48xlarge"),
+    (["8xH100", "-n", "2", *IN_BLOCK], {"reservations": [BLOCK]}, "has 1 instance, and `nodes` is 2"),
+    (["8xH100", *IN_BLOCK], {"reservations": [BLOCK | {"State": "scheduled"}]}, "starts at 2027-01-02 11:30"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -34,21 +51,7 @@ def tpi(cloud, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "fault", "message"),
-    [
-        (["2xH100"], {}, "The nearest: 1xH100 (p5.4xlarge, $6.88/h), 8xH100 (p5.48xlarge, $55.04/h)"),
-        (["8xMI300X"], {}, "8xH100 (p5.48xlarge, $55.04/h), 8xH200"),
-        (["p5.84xlarge"], {}, "has no p5.84xlarge. Did you mean"),
-        (["8xH100"], {"expired": True}, "credentials have expired, or are not valid. Run `aws sso login`"),
-        (["8xH100", "-n", "2"], {"quota": 0}, "quota in us-east-1 is 0. Ask for more"),
-        (["8xH100", "-n", "2", "--purchase", "spot"], {"quota": 383}, "--quota-code L-7212CCBC --desired-value 384"),
-        (["8xH200", "--zone", f"{REGION}e"], {}, f"p5en.48xlarge is not offered in {REGION}e. It is in {REGION}"),
-        (["8xH100", "--image", "ami-00000000"], {}, "ami-00000000 is not in us-east-1"),
-        (["8xH100", *IN_BLOCK], {}, "this account has no cr-"),
-        (["8xH100", *IN_BLOCK[2:]], {"reservations": [BLOCK]}, "needs `purchase: capacity-block`"),
-        (["8xH200", *IN_BLOCK], {"reservations": [BLOCK]}, "is for p5.48xlarge"),
-        (["8xH100", "-n", "2", *IN_BLOCK], {"reservations": [BLOCK]}, "has 1 instance, and `nodes` is 2"),
-        (["8xH100", *IN_BLOCK], {"reservations": [BLOCK | {"State": "scheduled"}]}, "starts at 2027-01-02 11:30"),
-    ],
+    COMMON + [pytest.param(*case, marks=pytest.mark.slow) for case in RARE],
 )
 def test_a_cluster_that_cannot_be_had(tpi, cloud, monkeypatch, arguments, fault, message):
     for name, value in fault.items():

@@ -10,6 +10,8 @@ from tests.support import bare
 from tests.support.client import gate, in_a_workspace, until, write_files
 from tpi.components.local.containers import Engine
 
+pytestmark = pytest.mark.slow
+
 OWN_DEPLOY = """
 from pyinfra import host
 from pyinfra.operations import files
@@ -80,7 +82,6 @@ def test_stop_saves_outputs_and_start_runs_what_was_queued(tpi, project):
     assert not tpi.json("cluster", "resume", "life-1")["slurm"]["drained"]
 
 
-@pytest.mark.slow
 def test_dealing_with_a_bad_node(tpi, project):
     tpi("cluster", "drain", "life-0", "--reason", "under test")
     job = tpi.running(project, ["sudo touch /marked", gate("repaired")])
@@ -99,7 +100,6 @@ def test_dealing_with_a_bad_node(tpi, project):
     assert "Did you mean" in tpi("cluster", "drain", "life-7", status=1).err
 
 
-@pytest.mark.slow
 def test_workers_that_the_controller_could_not_resolve_are_failed_until_a_start(tpi, project):
     tpi.ssh(
         "life",
@@ -112,7 +112,6 @@ def test_workers_that_the_controller_could_not_resolve_are_failed_until_a_start(
     assert tpi.finish(tpi.push(project, ["true"], nodes=2))["status"] == "Completed"
 
 
-@pytest.mark.slow
 def test_a_stack_adds_packages_settings_and_deploys(tpi, project):
     """Fetches a package from Debian's archive."""
     write_files(tpi.cwd, {"site/motd.py": OWN_DEPLOY, "site/motd": "hello\n"})
@@ -134,7 +133,6 @@ def test_a_stack_adds_packages_settings_and_deploys(tpi, project):
     assert tpi.json("cluster", "edit", "life")["status"] == "RUNNING"
 
 
-@pytest.mark.slow
 def test_two_updates_at_once_and_stale_locks(tpi):
     first = tpi.start("cluster", "edit", "life", "--type", "2xH100")
     first.stderr.readline()
@@ -153,7 +151,6 @@ def test_two_updates_at_once_and_stale_locks(tpi):
     assert tpi.json("cluster", "edit", "life", "--type", "1xH100")["instance_type"] == "1xH100"
 
 
-@pytest.mark.slow
 def test_a_new_image_rolls_through_workers_as_they_drain(tpi, project):
     """The other image is tpi's own with one more file, so that building on it has nothing to fetch."""
     engine, image = Engine.default(), "localhost/tpi-test-marked:1"
@@ -177,7 +174,6 @@ def test_a_new_image_rolls_through_workers_as_they_drain(tpi, project):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.slow
 def test_an_interrupted_create_and_destroy_are_finished_by_running_them_again(operator, how):
     def interrupt(at, *arguments):
         command = operator.start("cluster", *arguments)
@@ -198,7 +194,6 @@ def test_an_interrupted_create_and_destroy_are_finished_by_running_them_again(op
     assert leftovers() == []
 
 
-@pytest.mark.slow
 def test_many_clusters_at_once(operator):
     def statuses():
         return {cluster["id"]: cluster["status"] for cluster in operator.json("cluster", "list")}

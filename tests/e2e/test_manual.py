@@ -8,6 +8,8 @@ import pytest
 from tests.support.client import REPOSITORY, TPI, Client, git, write_files
 from tests.support.manual import blocks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def reader(tmp_path):
@@ -36,7 +38,6 @@ def test_the_quick_start_and_storage(reader):
     assert reader.json("cluster", "list") == []
 
 
-@pytest.mark.slow
 def test_the_readme_and_a_deploy_of_ones_own(reader):
     reader("init")
     (reader.cwd / "examples").symlink_to(REPOSITORY / "examples")
@@ -48,7 +49,6 @@ def test_the_readme_and_a_deploy_of_ones_own(reader):
     assert reader.ssh("dev", "cat /etc/motd") == "Welcome"
 
 
-@pytest.mark.slow
 def test_many_clusters_at_once(reader):
     reader("init")
     types(reader, *blocks("docs/clusters.md", "sh"))
@@ -56,7 +56,6 @@ def test_many_clusters_at_once(reader):
     assert statuses == {f"eval-{number}": "DESTROYED" for number in range(1, 5)}
 
 
-@pytest.mark.slow
 def test_a_review(reader):
     git(reader.cwd, "init", "--initial-branch=main")
     reader("init")

@@ -26,6 +26,7 @@ def clone(tmp_path):
     client.clean_up()
 
 
+@pytest.mark.slow
 def test_from_a_clone_to_a_job_and_back_to_nothing(clone, project):
     clone.pulumi("stack", "select", "--create", "local")
     assert clone.json("cluster", "info", "local")["status"] == "PENDING"
