@@ -85,7 +85,8 @@ time.sleep(600)
 def site(tpi):
     # Without this file, Ray asks the clouds' metadata addresses where it is, even with its usage reports off.
     tpi.ssh("main", "echo '{}' > ray_bootstrap_config.yaml")
-    frameworks.lend(tpi, "main")
+    with frameworks.lent(tpi, "main"):
+        yield
 
 
 def example(name, project):
@@ -124,9 +125,9 @@ def test_a_launcher_forms_one_world_with_a_process_for_each_gpu(tpi, site, proje
 @pytest.mark.parametrize(
     ("name", "line", "output"),
     [
-        ("pytorch", "[0] 4 processes learned [3.0, -2.0]", "weights.json"),
+        pytest.param("pytorch", "[0] 4 processes learned [3.0, -2.0]", "weights.json", marks=slow),
         pytest.param("tensorflow", "[0] 2 replicas learned [3.0, -2.0]", "weights.json", marks=slow),
-        ("ray", "[0] 2 nodes found 78498 primes", "primes.txt"),
+        pytest.param("ray", "[0] 2 nodes found 78498 primes", "primes.txt", marks=slow),
         ("mpi", "[0] 4 ranks on 2 nodes found 3.14159265", "pi.txt"),
     ],
 )

@@ -56,8 +56,8 @@ def frail(tmp_path_factory):
     client.edit_stack("frail", instance_type="1xH100", nodes=2, slurm={"SlurmdTimeout": 12})
     try:
         client("cluster", "create", "--no-input", "--name", "frail")
-        frameworks.lend(client, "frail")
-        yield client
+        with frameworks.lent(client, "frail"):
+            yield client
     finally:
         client.clean_up()
 

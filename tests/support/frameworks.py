@@ -1,5 +1,6 @@
 """The real training libraries, installed once on this machine and lent to a test's cluster."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -34,10 +35,13 @@ def install():
     return site
 
 
-def lend(client, cluster):
+@contextlib.contextmanager
+def lent(client, cluster):
     """Put them at SITE on a local cluster, as hard links if they are on the same disk."""
     local = client.machines(cluster)
     volume = local.engine.call("volume", "inspect", "--format={{.Mountpoint}}", local.name(cluster)).strip()
     site = install()
     same_disk = site.stat().st_dev == os.stat(volume).st_dev
     shutil.copytree(site, f"{volume}/site", symlinks=True, copy_function=os.link if same_disk else shutil.copy2)
+    yield
+    shutil.rmtree(f"{volume}/site", ignore_errors=True)  # After a failure, the cluster may have gone first.
