@@ -62,7 +62,7 @@ def give_back(uuid: str, login: bool) -> str:
     return f"""
 grep -qs {uuid} {CLAIM} || exit 0
 for unit in tpi-steward slurmd slurmctld tpi-gpus tpi-fabric tpi-advance.timer tpi-collect.timer; do
-  systemctl disable --quiet --now $unit 2>/dev/null || true
+  systemctl disable --quiet --no-reload --now $unit 2>/dev/null || true
 done
 systemctl stop 'tpi-renew-*' || true
 [ ! -e /etc/apparmor.d/tpi-bwrap ] || apparmor_parser --remove /etc/apparmor.d/tpi-bwrap || true
@@ -72,7 +72,7 @@ for user in $(getent group {layout.USERS_GROUP} | cut -d: -f4 | tr , ' '); do
   userdel --force "$user"
 done
 groupdel {layout.USERS_GROUP} 2>/dev/null || true
-systemctl disable --quiet --now tpi-end-jobs 2>/dev/null || true
+systemctl disable --quiet --no-reload --now tpi-end-jobs 2>/dev/null || true
 {mount_units.remove(f"$(ls {mount_units.SCRIPTS} 2>/dev/null)", force=True)}
 {nfs.unexport(uuid)}
 {f"[ ! -d {layout.STATE} ] || find {layout.STATE} -xdev -mindepth 1 -delete" if login else ""}
