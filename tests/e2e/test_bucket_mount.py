@@ -318,6 +318,7 @@ def test_what_rclones_mount_left_unsent_is_sent(tmp_path, server, flush):
             (node.path / "run/tmp").replace(node.path / name)
         assert files_in(node.path) == expected
         node.stop()
+        (node.cache / "vfsMeta/models/models/run/4.pt").write_bytes(b"")  # As when it is killed in mid-write.
         node.start()
         assert flush(node) == []
     finally:

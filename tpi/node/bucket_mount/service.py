@@ -91,9 +91,9 @@ def _take_over_from_rclone(mount: Mount) -> None:
     old = mount.cache / "vfs"
     for key, file in list(mount.left_by_rclone()):
         note = mount.cache / "vfsMeta" / file.relative_to(old)
-        with contextlib.suppress(OSError, *DAMAGED):
+        with contextlib.suppress(OSError):
             if file.exists():
-                if sum(each["Size"] for each in read_json(note)["Rs"] or ()) < file.stat().st_size:
+                if _bytes_present(file, note) < file.stat().st_size:
                     continue
                 (mount.spool / key).parent.mkdir(parents=True, exist_ok=True)
                 file.chmod(0o644)
@@ -102,3 +102,10 @@ def _take_over_from_rclone(mount: Mount) -> None:
     if not any(mount.left_by_rclone()):
         for folder in (mount.cache / "vfsMeta", old):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _bytes_present(file: Path, note: Path) -> int:
+    try:
+        return sum(each["Size"] for each in read_json(note)["Rs"] or ())
+    except DAMAGED:  # rclone ended as it rewrote the note. What it has not downloaded is a hole in the file.
+        return file.stat().st_blocks * 512
