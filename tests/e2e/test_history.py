@@ -112,6 +112,7 @@ def test_a_job_becomes_a_template_that_runs(tpi, project):
     assert "no template" in here("job", "init", "--template", "base", status=1).err
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_clear_errors_and_damages_no_record(operator, project, tmp_path):
     tpi = operator
     tpi("cluster", "create", "--no-input", "2xH100", "--name", "full")

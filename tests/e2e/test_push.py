@@ -68,6 +68,7 @@ def test_a_push_sends_only_what_the_cluster_lacks(tpi, project):
     assert tpi.finish(last["id"])["status"] == "Completed"
 
 
+@pytest.mark.slow
 def test_a_large_upload_shows_a_bar_on_a_terminal_and_needs_little_memory(tpi, project):
     with (project / "large.bin").open("wb") as file:
         file.truncate(700 << 20)

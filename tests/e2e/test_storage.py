@@ -163,6 +163,7 @@ def test_cp_gives_up_on_a_mount_that_does_not_answer(tpi, project):
         guest.disconnect()
 
 
+@pytest.mark.slow
 def test_a_node_that_has_lost_a_mount_is_drained_until_it_is_back(tpi):
     tpi.ssh("big-1", "sudo umount /mnt/shared-data")
     (found,) = (each for each in tpi.json("doctor", "big", status=1) if each["status"] == "failed")
@@ -183,6 +184,7 @@ def test_a_job_checkpoints_to_its_storage_while_its_node_shuts_down(tpi, ada, pr
     assert s3(tpi, "models").get_object(Bucket="models", Key="saved")["Body"].read() == b"loader alive: True"
 
 
+@pytest.mark.slow
 def test_attaching_disturbs_no_job_and_detaching_names_who_is_in_the_way(tpi, ada, project):
     ada.ssh("big", "echo shared > /mnt/shared-data/note")
     tpi("cluster", "create", "--no-input", "2xH100", "--name", "small")
@@ -281,6 +283,7 @@ def test_an_interrupted_cp_resumes_both_ways(tpi, ada, project, storage):
     assert filecmp.cmp(source, project / "back", shallow=False)
 
 
+@pytest.mark.slow
 def test_buckets_on_another_server(tpi, project, tmp_path):
     """That server is the one of `models`."""
     found, client = tpi.json("storage", "credentials", "models"), s3(tpi, "models")
@@ -312,6 +315,7 @@ def test_buckets_on_another_server(tpi, project, tmp_path):
     assert sorted(bucket["Name"] for bucket in client.list_buckets()["Buckets"]) == ["models", "theirs"]
 
 
+@pytest.mark.slow
 def test_a_team_can_keep_its_state_in_a_bucket(tpi, project, tmp_path):
     found = tpi.json("storage", "credentials", "models")
     keys = {f"AWS_{key.upper()}": found[key] for key in ("access_key_id", "secret_access_key", "region")}

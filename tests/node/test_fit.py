@@ -25,7 +25,7 @@ def test_every_rank_is_placed_once_within_what_the_job_reserves(shapes):
     job = place({"framework": "mpi", "roles": {**roles, "master": {"command": "m"}}}, workers=46)
     nodes = [f"c-{n}" for n in range(job["plan"]["nodes"][0])]
     devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(job["resources"]["gpus"])))}
-    placed = [launch.processes(job, launch.Place(rank, nodes, 0), devices) for rank in range(len(nodes))]
+    placed = [launch.processes(job, launch.Place(rank, nodes, 0), "", devices) for rank in range(len(nodes))]
 
     assert all(job["resources"][key] <= NODE[key] for key in job["resources"])
     assert placed[0][0].label == "rank 0 (master)"

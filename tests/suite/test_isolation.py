@@ -75,7 +75,8 @@ def test_a_child_that_keeps_the_output_open_is_not_waited_for():
     run("kill", child)
 
 
-def test_what_a_failed_test_shared_is_made_again_and_what_continues_from_it_is_skipped(tmp_path):
+def test_what_a_failed_test_shared_is_made_again_and_what_continues_from_it_is_skipped(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     settings = f"[pytest]\npythonpath = {REPOSITORY}\ntimeout = 60\nmarkers = in_order"
     write_files(
         tmp_path, {"pytest.ini": settings, "conftest.py": SHARED, "test_a.py": INDEPENDENT, "test_b.py": IN_ORDER}
