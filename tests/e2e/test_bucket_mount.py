@@ -53,7 +53,7 @@ def flush(monkeypatch):
     return flush
 
 
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 21))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 21))])
 def test_ordinary_operations_leave_the_bucket_equal_to_a_plain_folder(tmp_path, server, boot, flush, seed):
     """Meanwhile the server is killed again and again, and so is the mount's service between two operations."""
     (plain := tmp_path / "plain").mkdir()

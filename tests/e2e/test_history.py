@@ -3,6 +3,8 @@
 import os
 import tomllib
 
+import pytest
+
 from tests.support.client import gate, job_file, until, wheel, write_files
 
 MAIN = """
