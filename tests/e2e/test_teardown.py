@@ -217,7 +217,7 @@ def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(opera
     ]
     assert [each["status"] for each in ada.json("job", "workers", job)] == ["Canceled"] * 2
     assert eve.json("job", "metrics", others)["workers"][0]["samples"]
-    assert {job, *(each["id"] for each in ada.info(sweep)["jobs"])} < {each["id"] for each in ada.json("job", "list")}
+    assert {job, *(each["id"] for each in ada.info(sweep)["jobs"])} == {each["id"] for each in ada.json("job", "list")}
     assert [each["commands"] for each in ada.json("job", "list", "--org") if each["id"] == others] == [[]]
     assert "is eve's" in ada("job", "listen", others, status=1).err
     for pulled in ada.json("job", "pull", sweep, "--to", project / "got")["jobs"]:
