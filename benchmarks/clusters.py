@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.bench import Result, in_turns, report, run, timed, tpi, workspace
-from tpi.components.local import boot, image
-from tpi.components.local.containers import Engine
+from tpi.providers.local import boot, image
+from tpi.providers.local.containers import Engine
 from tpi.workspace import backend, shell
 from tpi.workspace.engine import Engine as Pulumi
 from tpi.workspace.folder import Workspace

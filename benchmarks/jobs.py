@@ -14,8 +14,8 @@ from pathlib import Path
 
 from benchmarks.bench import TPI, Result, report, run, timed, tpi, workspace
 from tpi.clusters import known
-from tpi.components import machines
 from tpi.jobs.client import route_to
+from tpi.providers import machines
 from tpi.tools import system
 
 REPEATS = 15

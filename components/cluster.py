@@ -8,20 +8,20 @@ from typing import Any
 import pulumi
 
 from tpi import __version__, text
-from tpi.components.kubernetes import software
 from tpi.components.local import nodes as local
 from tpi.components.network import Network, resolve, site_in
-from tpi.components.provider.identity import ClusterIdentity
-from tpi.components.provider.kind import plain
+from tpi.components.plugin.identity import ClusterIdentity
+from tpi.components.plugin.kind import plain
 from tpi.components.resource import Machine, Resource, protection, refusing
 from tpi.components.ssh import nodes as ssh
 from tpi.deploys import revision
 from tpi.errors import BadInput
+from tpi.providers.kubernetes import software
 from tpi.spec import billed, descriptor, monitoring, names
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.quote import Quote
 from tpi.spec.reading import validate
-from tpi.spec.stored import Storage, warning_of_a_shared_key
+from tpi.spec.storage_descriptor import Storage, warning_of_a_shared_key
 from tpi.tools import extras
 from tpi.workspace import applied
 from tpi.workspace.stacks import ATTACHMENT, CLUSTER_CONFIG, GUARD, IDENTITY, NODE_CONFIG

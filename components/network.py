@@ -6,13 +6,13 @@ from typing import Any
 import pulumi
 
 from tpi import __version__
-from tpi.components.provider.kind import plain
-from tpi.components.provider.network import NetworkIdentity
+from tpi.components.plugin.kind import plain
+from tpi.components.plugin.network import NetworkIdentity
 from tpi.components.resource import Resource, protection, refusing
 from tpi.errors import BadInput
 from tpi.spec import names
-from tpi.spec.aws import AwsCluster, AwsStorage
 from tpi.spec.network import DESCRIPTOR_FORMAT, NetworkSpec, require_within
+from tpi.spec.providers.aws import AwsCluster, AwsStorage
 from tpi.spec.reading import validate
 from tpi.tools import extras
 from tpi.workspace import applied

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pulumi
 
-from tpi import networks
-from tpi.adoption import orphans
-from tpi.adoption.found import being_adopted
+from tpi.clusters import orphans
 from tpi.components.aws import importing
 from tpi.components.cluster import GpuCluster
 from tpi.components.network import Network
 from tpi.components.resource import Resource, refusing
 from tpi.components.storage import ObjectBucket, SharedVolume
 from tpi.errors import TpiError
+from tpi.lifecycle import networks
+from tpi.providers.found import being_adopted
 from tpi.spec import names, stack_file
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
@@ -22,7 +22,7 @@ from tpi.spec.prices import Spec
 from tpi.spec.reading import read_text, validate
 from tpi.spec.storage import StorageSpec
 from tpi.storage import spend, status
-from tpi.workspace import backend, policy, sharing, stacks
+from tpi.workspace import backend, policy, shared_state, stacks
 from tpi.workspace.folder import Workspace
 
 
@@ -78,7 +78,7 @@ def _require_its_place(workspace: Workspace, name: str, spec: Spec) -> None:
     if not (is_preview and spec.provider == "ssh"):  # A preview needs no SSH.
         for line in orphans.require_none(workspace, name, spec, only_if_seen=is_preview):
             pulumi.log.warn(line)
-    if is_plain and spec.aws and sharing.needs_a_bucket(workspace):
+    if is_plain and spec.aws and shared_state.needs_a_bucket(workspace):
         raise TpiError(
             f"The only record of what '{name}' rents would be on this machine. `tpi state move` gives the workspace a "
             'versioned bucket; then run eval "$(tpi env)" again. `tpi init --backend local` keeps the state here.'

@@ -7,12 +7,12 @@ import pulumi
 
 from tpi import __version__
 from tpi.components.network import Network, resolve, site_in
-from tpi.components.provider.kind import plain
-from tpi.components.provider.storage import StorageIdentity
+from tpi.components.plugin.kind import plain
+from tpi.components.plugin.storage import StorageIdentity
 from tpi.components.resource import Resource, protection, refusing
 from tpi.deploys import nfs
 from tpi.errors import BadInput
-from tpi.spec import billed, names, stored
+from tpi.spec import billed, names, storage_descriptor
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
 from tpi.tools import extras
@@ -64,11 +64,11 @@ class _Storage(pulumi.ComponentResource):
                 **kind,
                 "site": pulumi.Output.all(identity["site"], more).apply(lambda parts: parts[0] | parts[1]),
                 "read_only": spec.read_only,
-                "format": stored.FORMAT,
+                "format": storage_descriptor.FORMAT,
             },
             "deletion_protection": spec.deletion_protection,
         }
-        served = {"revision": nfs.REVISION} if spec.backing == stored.EXPORT else {}
+        served = {"revision": nfs.REVISION} if spec.backing == storage_descriptor.EXPORT else {}
         data = Resource(STORAGE_DATA, name, state | served, parent=self, depends_on=ready)
         last = {"tpi_version": __version__, "applied": applied.to_input(spec), "rate": billed.rate(spec) or None}
         protected = protection(name, spec.deletion_protection, self, [data])

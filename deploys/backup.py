@@ -4,9 +4,10 @@ from tpi.deploys import mount_units, packages
 from tpi.deploys.operations import deploy, installed, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
 from tpi.deploys.storage import put_keys
-from tpi.node import PROTOCOL, layout
+from tpi.formats import layout
+from tpi.node import PROTOCOL
 from tpi.node.backup import UNIT_SETTINGS
-from tpi.spec.stored import Storage
+from tpi.spec.storage_descriptor import Storage
 
 _SERVICE = layout.BACKUP_TIMER.with_suffix(".service")
 _SERVICE_TEXT = f"""\

@@ -3,7 +3,7 @@
 from tpi.deploys import packages
 from tpi.deploys.operations import deploy, directory, installed, put
 from tpi.deploys.settings import NodeSettings
-from tpi.node import layout
+from tpi.formats import layout
 
 # Slurm's TaskProlog, and also read by shells. Values are never quoted, because Slurm would keep the quotes.
 _VARIABLES = f"""\

@@ -1,9 +1,11 @@
 """Changes for a worker that is asleep or out of reach. Its steward runs them as a script as soon as it is back."""
 
-from tpi.deploys import base, drift, firewall, kubernetes, shutdown, storage, users
+from tpi.deploys import base, drift, firewall, shutdown, storage, users
 from tpi.deploys.operations import deploy, put, recording, unless
+from tpi.deploys.providers import kubernetes
 from tpi.deploys.settings import NodeSettings
-from tpi.node import layout, missed
+from tpi.formats import layout
+from tpi.node.system import missed_updates
 
 
 @deploy("Changes for a sleeping worker")
@@ -33,12 +35,12 @@ def leave_accounts(settings: NodeSettings) -> None:
         for each in (drift.begin, users.configure, drift.end, kubernetes.keep):
             each(settings)
     put(layout.CATCH_UP / settings.node.name, "\n".join(lines) + "\n", "600")
-    put(missed.note(settings.node.name), settings.options.unreached)
+    put(missed_updates.note(settings.node.name), settings.options.unreached)
 
 
 @deploy("Note of a missed update")
 def readmit(settings: NodeSettings) -> None:
-    unless(f"[ ! -e {missed.note(settings.node.name)} ]", f"rm {missed.note(settings.node.name)}")
+    unless(f"[ ! -e {missed_updates.note(settings.node.name)} ]", f"rm {missed_updates.note(settings.node.name)}")
 
 
 @deploy("Changes that were left for it")

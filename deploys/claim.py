@@ -3,7 +3,9 @@
 import shlex
 
 from tpi.deploys import apt, drivers, mount_units, nfs
-from tpi.node import buckets, firewall, layout
+from tpi.formats import layout
+from tpi.node.storage import bucket_settings
+from tpi.node.system import firewall
 from tpi.spec.names import ADMIN_USER
 
 CLAIM = layout.CLAIM
@@ -23,7 +25,7 @@ _OURS = f"""
     /etc/systemd/system/tpi-gpus.service /etc/systemd/system/tpi-fabric.service
     /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua
     /etc/systemd/system/tpi-steward.service /etc/systemd/system/tpi-end-jobs.service
-    {buckets.KEYED_MOUNTS} /run/tpi-activity {layout.HEALTH_NOW}
+    {bucket_settings.KEYED_MOUNTS} /run/tpi-activity {layout.HEALTH_NOW}
     /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-*
     /etc/systemd/system/tpi-backup.* {layout.BACKUP_CACHE} {layout.BACKUP_TASKS}
     /etc/apparmor.d/tpi-bwrap /var/tmp/tpi-images-* /var/tmp/tpi-tmp /dev/shm/tpi-shm

@@ -1,4 +1,4 @@
-"""What has been changed by hand on a node: what the deploys would change there, and what `tpi.node.drift` finds."""
+"""What has been changed by hand on a node: what the deploys would change there, and what the node itself finds."""
 
 import inspect
 import json
@@ -11,7 +11,8 @@ from pyinfra.facts.server import Command
 from tpi import text
 from tpi.deploys.operations import deploy, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node import PROTOCOL, layout
+from tpi.formats import layout
+from tpi.node import PROTOCOL
 
 _COMMAND = f"{layout.COMMAND} {PROTOCOL} drift"
 END = f"{_COMMAND} end"

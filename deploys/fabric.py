@@ -3,7 +3,7 @@
 from tpi.deploys import apt, fabric_scripts, packages
 from tpi.deploys.operations import boot_script, deploy, installed, put, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node import layout
+from tpi.formats import layout
 
 
 @deploy("Fabric")

@@ -4,7 +4,9 @@ import json
 
 from tpi.deploys.operations import deploy, put, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node import PROTOCOL, firewall, layout
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.system import firewall
 
 _UNIT = "/etc/systemd/system/tpi-firewall.service"
 # nftables.service begins by removing every table.

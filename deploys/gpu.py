@@ -5,7 +5,7 @@ import shlex
 from tpi.deploys import drivers
 from tpi.deploys.operations import boot_script, deploy, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node.layout import DEVICE, PLACEHOLDER_DEVICE
+from tpi.formats.layout import DEVICE, PLACEHOLDER_DEVICE
 
 _RULES = "/etc/tmpfiles.d/tpi-gpus.conf"
 _MOST = 8

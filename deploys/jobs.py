@@ -3,7 +3,8 @@
 from tpi.deploys import packages
 from tpi.deploys.operations import deploy, installed, on_change, put, succeeds
 from tpi.deploys.settings import NodeSettings
-from tpi.node import PROTOCOL, layout
+from tpi.formats import layout
+from tpi.node import PROTOCOL
 
 # For plain srun and sbatch, and the srun of a job's own script: tpi's runner sets these itself. torchrun takes the
 # default of each flag from PET_*, which a step must not inherit from the one around it, nor which node it is on.

@@ -6,10 +6,12 @@ A service, unlike a line in fstab, cannot hang a boot, and tries again until its
 import re
 from typing import NamedTuple
 
-from tpi.deploys import kubernetes_units
-from tpi.node import PROTOCOL, buckets, layout
-from tpi.spec import stored
-from tpi.spec.stored import Storage
+from tpi.deploys.providers import kubernetes_units
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.storage import bucket_settings
+from tpi.spec import storage_descriptor
+from tpi.spec.storage_descriptor import Storage
 
 SCRIPTS = layout.MOUNT_SCRIPTS
 STATE = "state"
@@ -104,7 +106,7 @@ def of_storage(storage: Storage, node: str, is_a_pod: bool) -> Mount:
     site, mode = storage.site, "ro" if storage.read_only else "rw"
     # A new pod has none of the last one's caches.
     cache = f"install -d -m 750 -g {layout.USERS_GID} {layout.BUCKET_CACHE}\n" if is_a_pod else ""
-    if storage.backing in (stored.VOLUME, stored.CLAIM):
+    if storage.backing in (storage_descriptor.VOLUME, storage_descriptor.CLAIM):
         command = f'mount --bind {layout.HUB}/{storage.uuid} "$path"\nmount -o remount,bind,nosuid,nodev,{mode} "$path"'
     elif storage.type == "shared":
         command = _nfs(site["server"], site["path"], ",".join(filter(None, [_NFS, site.get("options"), mode])))
@@ -116,7 +118,7 @@ def of_storage(storage: Storage, node: str, is_a_pod: bool) -> Mount:
     else:
         command = (
             f'{cache}exec rclone mount {storage.id}:{site["bucket"]} "$path" '
-            f"--config {buckets.FOR_MOUNTS}/{storage.id} "
+            f"--config {bucket_settings.FOR_MOUNTS}/{storage.id} "
             f"--cache-dir {layout.BUCKET_CACHE}/{storage.uuid} --allow-other --default-permissions "
             f"--gid {layout.USERS_GID} --umask 007 --use-server-modtime --dir-cache-time 2s "
             "--vfs-cache-mode writes --vfs-write-back 0s --vfs-cache-max-age 1m --read-only"
@@ -131,7 +133,7 @@ def server_alias(storage: Storage) -> str:
 
 def bucket(storage: Storage) -> dict[str, object]:
     """An entry of layout.BUCKETS."""
-    embedded = f"http://{server_alias(storage)}:{S3_PORT}" if storage.backing == stored.SERVER else None
+    embedded = f"http://{server_alias(storage)}:{S3_PORT}" if storage.backing == storage_descriptor.SERVER else None
     return {
         "id": storage.id,
         "uuid": storage.uuid,

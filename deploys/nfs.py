@@ -4,7 +4,9 @@ import shlex
 from collections.abc import Sequence
 
 from tpi.deploys import apt, packages
-from tpi.node import PROTOCOL, firewall, layout
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.system import firewall
 
 REVISION = 1  # Of how a folder is served. With a higher one, the next update of a volume serves it anew.
 

@@ -15,7 +15,7 @@ from pyinfra.operations import files
 
 from tpi.deploys import apt
 from tpi.deploys.settings import NodeSettings
-from tpi.node import layout
+from tpi.formats import layout
 
 P = ParamSpec("P")
 Deploy = Callable[[NodeSettings], None]

@@ -11,29 +11,27 @@ from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.operations import run_ops
 
 from tpi.deploys import (
-    aws,
-    aws_metadata,
     backup,
     base,
     catch_up,
+    daemon,
     drift,
     fabric,
     firewall,
     gpu,
+    job_tmp,
     jobs,
-    kubernetes,
     privacy,
     runtime,
     shutdown,
     slurm,
-    steward,
     storage,
     team,
-    temporary,
     users,
 )
 from tpi.deploys.connector import Connector, RootShell
 from tpi.deploys.operations import Deploy
+from tpi.deploys.providers import aws, aws_metadata, kubernetes
 from tpi.deploys.settings import NodeSettings
 from tpi.errors import TpiError
 from tpi.remote import keys, ssh
@@ -62,8 +60,8 @@ PLANS: dict[str, list[list[Deploy]]] = {
             slurm.install,
             kubernetes.configure,
             jobs.configure,
-            temporary.configure,
-            steward.install,
+            job_tmp.configure,
+            daemon.install,
             shutdown.configure,
         ],
         [team.configure, drift.end, kubernetes.keep],
@@ -72,8 +70,8 @@ PLANS: dict[str, list[list[Deploy]]] = {
         [
             drift.begin,
             users.publish,
-            steward.publish,
-            steward.publish_webhook,
+            daemon.publish,
+            daemon.publish_webhook,
             slurm.publish,
             firewall.admit_nodes,
             kubernetes.publish,
@@ -85,7 +83,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
             backup.publish,
             storage.forget_keys,
         ],
-        [aws.keep_on, catch_up.readmit, slurm.start_worker, steward.start],
+        [aws.keep_on, catch_up.readmit, slurm.start_worker, daemon.start],
         [drift.end, kubernetes.keep, slurm.await_workers],
     ],
     "asleep": [[catch_up.leave]],

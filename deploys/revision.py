@@ -31,7 +31,7 @@ def runtime() -> dict[str, str]:
     """The files of the job runtime, by their paths within it."""
     return {
         "main.py": _MAIN,
-        **_sources("__init__.py", "durations.py", "errors.py", "files.py", "text.py", "node/**/*.py"),
+        **_sources("__init__.py", "durations.py", "errors.py", "files.py", "text.py", "formats/*.py", "node/**/*.py"),
     }
 
 
@@ -41,7 +41,7 @@ def digest(files: dict[str, str]) -> str:
 
 @cache
 def current() -> dict[str, str]:
-    return {"runtime": digest(runtime()), "deploys": digest(_sources("deploys/*.py"))}
+    return {"runtime": digest(runtime()), "deploys": digest(_sources("deploys/**/*.py"))}
 
 
 def covers(deploy: str, path: str) -> bool:

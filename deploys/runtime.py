@@ -11,7 +11,7 @@ import tarfile
 from tpi.deploys import revision
 from tpi.deploys.operations import deploy, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node import layout
+from tpi.formats import layout
 
 _CURRENT = layout.RUNTIMES / "current"
 _LAUNCHER = f'#!/bin/sh\nexec /usr/bin/python3 -I -S -X utf8 {_CURRENT}/main.py "$@"\n'

@@ -7,7 +7,10 @@ from pyinfra.operations import files
 from tpi.deploys import mount_units, packages, slurm_conf, slurm_limits
 from tpi.deploys.operations import deploy, installed, on_change, put, service, succeeds, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node import PROTOCOL, layout, ledger, missed
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.slurm import ledger
+from tpi.node.system import missed_updates
 
 READY_WITHIN = 120
 
@@ -131,7 +134,7 @@ def install(settings: NodeSettings) -> None:
     if not settings.is_login:
         put(_REPORT_BOOT, _REPORT_BOOT_SCRIPT, "755")
         workers_unit += f"\n[Service]\nExecStartPre=-{_REPORT_BOOT} {settings.node.name}\n"
-        workers_unit += f"ExecStartPre=/usr/bin/test ! -e {missed.note(settings.node.name)}\n"
+        workers_unit += f"ExecStartPre=/usr/bin/test ! -e {missed_updates.note(settings.node.name)}\n"
     for daemon, unit in zip(roles, units, strict=True):
         put(unit, _UNIT + (workers_unit if daemon == "slurmd" else _CONTROLLER_UNIT))
     put(_SLURMD_OPTIONS, f'SLURMD_OPTIONS="-N {settings.node.name}{" -b" * woken}"\n')

@@ -1,8 +1,10 @@
 """The text of Slurm's configuration, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04)."""
 
-from tpi.deploys import slurm_limits, temporary
-from tpi.node import layout, queueing, records
-from tpi.node.steward.switch import WAKE_WITHIN
+from tpi.deploys import job_tmp, slurm_limits
+from tpi.formats import layout
+from tpi.node.daemon.power_control import WAKE_WITHIN
+from tpi.node.jobs import records
+from tpi.node.slurm import priorities
 from tpi.spec.descriptor import Descriptor, Node
 
 JOB_ENDED = "/usr/local/lib/tpi/job-ended"
@@ -34,7 +36,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         "PriorityType": "priority/basic",
         "GresTypes": "gpu",
         # Without the first, a job waits up to three more seconds to be looked at.
-        "SchedulerParameters": f"batch_sched_delay=0,sched_interval=2,bf_interval=2,bf_window={queueing.WINDOW}",
+        "SchedulerParameters": f"batch_sched_delay=0,sched_interval=2,bf_interval=2,bf_window={priorities.WINDOW}",
         # A restarted container or a replaced node has a new address.
         "CommunicationParameters": "NoAddrCache",
         "SlurmdParameters": "config_overrides",
@@ -48,7 +50,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         "PropagateResourceLimits": "NONE",
         "TaskProlog": layout.VARIABLES,
         "UsePAM": "yes",  # For each job's own /tmp and /dev/shm, which the epilog removes.
-        "Epilog": temporary.EPILOG,
+        "Epilog": job_tmp.EPILOG,
         **slurm_limits.settings(cluster),
     }
     if cluster.scheduling.get("preemption"):
@@ -83,7 +85,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         lines.append(f"NodeName={node.name}{address} CPUs={node.cpus} RealMemory={node.memory_mb}{gres}{state}")
     lines += _partitions(cluster)
     lines += [f"{key}={value}" for key, values in own.items() for value in values]
-    lines += [temporary.NEXT_EPILOG + path for path in epilogs]
+    lines += [job_tmp.NEXT_EPILOG + path for path in epilogs]
     return _HEADER + "\n".join(lines) + "\n"
 
 
@@ -99,8 +101,8 @@ def _partitions(cluster: Descriptor) -> list[str]:
         return f"PartitionName={name} Nodes=ALL State=UP {shares} PriorityTier={priority}{mode * bool(grace)}"
 
     return [
-        line(queueing.PLAIN, queueing.DEFAULT_PRIORITY, False) + " Default=YES",
-        *(line(name, *kind) for name, kind in queueing.PARTITIONS.items()),
+        line(priorities.PLAIN, priorities.DEFAULT_PRIORITY, False) + " Default=YES",
+        *(line(name, *kind) for name, kind in priorities.PARTITIONS.items()),
     ]
 
 

@@ -3,7 +3,7 @@
 Slurm's own limits need its accounting database. Here a user's GPUs are as many licenses, which a job takes.
 """
 
-from tpi.node import queueing
+from tpi.node.slurm import priorities as queueing
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.names import uid_of
 

@@ -8,17 +8,20 @@ from tpi.deploys import mount_units, packages
 from tpi.deploys.mount_units import Mount
 from tpi.deploys.operations import deploy, installed, on_change, put, unless, writing
 from tpi.deploys.settings import NodeSettings
-from tpi.node import PROTOCOL, accounts, buckets, layout
-from tpi.spec import stored
-from tpi.spec.stored import Storage
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.storage import bucket_settings
+from tpi.node.system import accounts
+from tpi.spec import storage_descriptor
+from tpi.spec.storage_descriptor import Storage
 
 # Someone with AWS or rclone settings of their own keeps them.
 _VARIABLES = f"""\
 home=$(getent passwd "$(id -u)" | cut -d: -f6)
-if [ -s {buckets.FOR_PEOPLE}/aws ]; then
+if [ -s {bucket_settings.FOR_PEOPLE}/aws ]; then
   [ -n "${{AWS_ACCESS_KEY_ID-}}" ] || [ -e "$home/.aws/config" ] || [ -e "$home/.aws/credentials" ] ||
-    offer AWS_CONFIG_FILE {buckets.FOR_PEOPLE}/aws
-  [ -s "$home/.config/rclone/rclone.conf" ] || offer RCLONE_CONFIG {buckets.FOR_PEOPLE}/rclone
+    offer AWS_CONFIG_FILE {bucket_settings.FOR_PEOPLE}/aws
+  [ -s "$home/.config/rclone/rclone.conf" ] || offer RCLONE_CONFIG {bucket_settings.FOR_PEOPLE}/rclone
 fi
 """
 
@@ -31,7 +34,7 @@ def _mount(mount: Mount, storage: Storage | None = None) -> None:
     if storage and storage.type == "object":
         restart = f"{layout.COMMAND} {PROTOCOL} renew-mount {storage.uuid}"
         watched.append(
-            f"{buckets.FOR_MOUNTS}/{storage.id}" if storage.read_only else f"{layout.RUNTIMES}/current/version"
+            f"{bucket_settings.FOR_MOUNTS}/{storage.id}" if storage.read_only else f"{layout.RUNTIMES}/current/version"
         )
     start = f"systemctl enable --quiet {mount.service} && {restart}"
     mounted = f"grep -q ' {mount.path} ' /proc/self/mounts"
@@ -63,7 +66,7 @@ def mount_state(settings: NodeSettings) -> None:
 def put_keys(path: Path, storage: Storage, values: dict[str, Any]) -> None:
     """Only `tpi storage rekey` replaces another server's key: whoever runs this update may still have the old one."""
     content = json.dumps(values, sort_keys=True)
-    if storage.backing == stored.S3 and "access_key_id" in values:
+    if storage.backing == storage_descriptor.S3 and "access_key_id" in values:
         has_a_key = f"grep --with-filename access_key_id {path} | grep -q {storage.uuid}"  # In its name, or in it.
         unless(has_a_key, writing(path, "600"), content, about=f"{path} has lost its key")
     else:
@@ -87,15 +90,21 @@ def configure(settings: NodeSettings) -> None:
     stale = f"$(ls {mount_units.SCRIPTS} 2>/dev/null | grep -vxF{kept})"
     unless(f'[ -z "{stale}" ]', mount_units.remove(stale), about="it mounts storage that is not attached")
 
-    if any(storage.type == "shared" and storage.backing not in (stored.VOLUME, stored.CLAIM) for storage in attached):
+    if any(
+        storage.type == "shared" and storage.backing not in (storage_descriptor.VOLUME, storage_descriptor.CLAIM)
+        for storage in attached
+    ):
         installed(packages.NFS_CLIENT)
     _configure_buckets([storage for storage in attached if storage.type == "object"], settings)
     for mount, storage in zip(mounts, attached, strict=True):
         _mount(mount, storage)
     for storage in attached:  # A new one is root's alone, and can be reached only from a node.
-        made = storage.backing in (stored.EFS, stored.OPENZFS, stored.CLAIM) and not storage.is_borrowed
+        made = (
+            storage.backing in (storage_descriptor.EFS, storage_descriptor.OPENZFS, storage_descriptor.CLAIM)
+            and not storage.is_borrowed
+        )
         if made and settings.is_login and not storage.read_only:
-            share = f"chmod {stored.ROOT_MODE} {storage.path} && chgrp {layout.USERS_GID} {storage.path}"
+            share = f"chmod {storage_descriptor.ROOT_MODE} {storage.path} && chgrp {layout.USERS_GID} {storage.path}"
             unless(
                 f'[ "$({mount_units.IF_IT_ANSWERS} stat -c %g {storage.path})" != 0 ]',
                 share,
@@ -118,7 +127,7 @@ def _configure_buckets(attached: list[Storage], settings: NodeSettings) -> None:
             about=f"{layout.BUCKET_CACHE} has another mode or group",
         )
     put(layout.BUCKETS, json.dumps([mount_units.bucket(storage) for storage in attached], indent=1) + "\n")
-    watched = [layout.BUCKETS, accounts.WANTED, layout.RUNTIMES / "current/tpi/node/buckets.py"]
+    watched = [layout.BUCKETS, accounts.WANTED, layout.RUNTIMES / "current/tpi/node/storage/bucket_settings.py"]
     on_change("buckets", watched, f"{layout.COMMAND} {PROTOCOL} buckets")  # The steward watches the keys.
     names = (f"offer TPI_BUCKET_{mount_units.variable_part(each.id)} {each.site['bucket']}\n" for each in attached)
     put(layout.VARIABLE_PARTS / "buckets", _VARIABLES + "".join(names))

@@ -5,7 +5,9 @@ import json
 from tpi.deploys.claim import HOSTS_MARK
 from tpi.deploys.operations import deploy, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
-from tpi.node import PROTOCOL, accounts, layout, missed
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.system import accounts, missed_updates
 from tpi.spec.names import ADMIN_USER, OPERATOR_USER, uid_of
 
 _KNOWN_HOSTS = layout.CLUSTER / "known_hosts"
@@ -42,7 +44,7 @@ def _admit(node: str) -> str:
     return f"""\
 #!/bin/sh
 # Prints a user's keys for sshd, unless this node has missed an update, or cannot tell.
-if [ -d {layout.CLUSTER} ] && [ ! -e {missed.note(node)} ]; then exec /bin/cat "{layout.AUTHORIZED_KEYS}/$1"; fi
+if [ -d {layout.CLUSTER} ] && [ ! -e {missed_updates.note(node)} ]; then exec /bin/cat "{layout.AUTHORIZED_KEYS}/$1"; fi
 """
 
 
@@ -64,7 +66,7 @@ def configure(settings: NodeSettings) -> None:
         "users": {OPERATOR_USER: operator, **cluster.users},
     }
     put(accounts.WANTED, json.dumps(wanted, indent=1, sort_keys=True) + "\n")
-    watched = [accounts.WANTED, layout.RUNTIMES / "current/tpi/node/accounts.py"]
+    watched = [accounts.WANTED, layout.RUNTIMES / "current/tpi/node/system/accounts.py"]
     command = f"{layout.COMMAND} {PROTOCOL}"
     match = f"{command} accounts-match"
     on_change("accounts", watched, f"{command} accounts", match, explain=match)

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import tpi
-from tpi.clusters import manage, power, status
+from tpi.clusters import status
 from tpi.errors import TpiError
 from tpi.jobs.listen import listen
+from tpi.jobs.progress import Reporter
 from tpi.jobs.pull import pull
 from tpi.jobs.push import push
-from tpi.jobs.report import Reporter
-from tpi.tools.setup import setup
+from tpi.lifecycle import cluster_stacks, power
+from tpi.lifecycle.setup import setup
 from tpi.workspace.folder import Workspace
 
 CLUSTER = "local"
@@ -41,7 +42,7 @@ def run(folder: Path, write: Callable[[bytes], object], reporter: Reporter) -> d
 
 def _bring_up(workspace: Workspace, reporter: Reporter) -> None:
     if CLUSTER not in workspace.stack_ids():
-        manage.create(workspace, CLUSTER, SHAPE, reporter.note, confirm=lambda _: None)
+        cluster_stacks.create(workspace, CLUSTER, SHAPE, reporter.note, confirm=lambda _: None)
         return
     cluster = status.info(workspace, CLUSTER)
     if cluster["provider"] not in ("local", None):
@@ -49,4 +50,4 @@ def _bring_up(workspace: Workspace, reporter: Reporter) -> None:
     if cluster["status"] == status.STOPPED:
         power.start(workspace, CLUSTER, reporter.note)
     elif cluster["status"] != status.RUNNING:
-        manage.create(workspace, CLUSTER, {}, reporter.note, confirm=lambda _: None)
+        cluster_stacks.create(workspace, CLUSTER, {}, reporter.note, confirm=lambda _: None)

@@ -7,14 +7,14 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import Output
 
-from tpi.components.aws import api
-from tpi.components.aws.backings import NODES, ROLE_TAG
-from tpi.components.aws.leftovers import iam_path
 from tpi.components.aws.scope import NFS, Scope, allow, partition, policy, policy_text, trust
-from tpi.node.metadata import SESSION_PREFIX
-from tpi.node.spot_requests import RELEASED_TAG
-from tpi.node.steward.cloud import WORDS_TAG
-from tpi.spec import stored
+from tpi.node.providers.aws.ec2 import WORDS_TAG
+from tpi.node.providers.aws.metadata import SESSION_PREFIX
+from tpi.node.providers.aws.spot_requests import RELEASED_TAG
+from tpi.providers.aws.backings import NODES, ROLE_TAG
+from tpi.providers.aws.leftovers import iam_path
+from tpi.remote import aws_api
+from tpi.spec import storage_descriptor
 
 _LOOK = [
     "ec2:DescribeCapacityReservations",
@@ -61,7 +61,7 @@ def security_groups(scope: Scope, vpc: pulumi.Input[str], ssh_from: list[str]) -
 
 def bucket_statements(region: str, mounts: Mapping[str, dict[str, Any]]) -> list[dict[str, Any]]:
     statements = [allow(["sts:GetCallerIdentity"], ["*"])]  # Anyone may; but a policy cannot be empty.
-    for mount in (mount for mount in mounts.values() if mount["backing"] == stored.AWS_BUCKET):
+    for mount in (mount for mount in mounts.values() if mount["backing"] == storage_descriptor.AWS_BUCKET):
         bucket = f"arn:{partition(region)}:s3:::{mount['site']['bucket']}"
         statements += [allow(_LIST, [bucket]), allow(_READ + _WRITE * (not mount["read_only"]), [f"{bucket}/*"])]
     return statements
@@ -119,7 +119,7 @@ def controller_role(
         "StringEquals": {"sts:ExternalId": token},
     }
     controller = scope.role("controller", trust({"AWS": node.arn}, Condition=only_root))
-    ours = {"StringEquals": {f"aws:ResourceTag/{api.UUID_TAG}": scope.identity["uuid"]}}
+    ours = {"StringEquals": {f"aws:ResourceTag/{aws_api.UUID_TAG}": scope.identity["uuid"]}}
     instances = [f"arn:{partition(scope.region)}:ec2:{scope.region}:*:instance/*"]
     own_tags = {"ForAllValues:StringEquals": {"aws:TagKeys": [WORDS_TAG, RELEASED_TAG]}}
     power = policy(
@@ -172,7 +172,7 @@ def _archive_statements(region: str, archive: dict[str, Any], uuid: str) -> list
 
 def _backup_statements(region: str, backup: dict[str, Any], uuid: str) -> list[dict[str, Any]]:
     """Another cluster's repository can be read, for a restore, but not its password, which an operator hands over."""
-    if backup["backing"] != stored.AWS_BUCKET:
+    if backup["backing"] != storage_descriptor.AWS_BUCKET:
         return bucket_statements(region, {})
     bucket = f"arn:{partition(region)}:s3:::{backup['site']['bucket']}"
     return [

@@ -5,8 +5,8 @@ from typing import Any
 
 import pulumi
 
-from tpi.adoption.found import being_adopted
-from tpi.components.aws import api
+from tpi.providers.found import being_adopted
+from tpi.remote import aws_api
 from tpi.workspace import backend
 
 _LOOKED_FOR = ("Vpc", "FileSystem", "OpenZfsFileSystem", "Bucket")
@@ -28,7 +28,7 @@ def prepare(url: str) -> None:
         kind = resource.type_.rpartition(":")[2]
         props: dict[str, Any] = dict(resource.props)
         if is_on_aws and kind in _LOOKED_FOR:
-            props["tags"] = {**props["tags"], api.STATE_TAG: place}
+            props["tags"] = {**props["tags"], aws_api.STATE_TAG: place}
         its_id = found.imports.get(resource.type_, {}).get(resource.name) if found else None
         more = pulumi.ResourceOptions(import_=its_id, ignore_changes=_KEPT.get(kind))
         return pulumi.ResourceTransformationResult(props, pulumi.ResourceOptions.merge(resource.opts, more))

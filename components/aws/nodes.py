@@ -7,16 +7,18 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from tpi.components.aws import access, api, boot, leftovers, templates
+from tpi.components.aws import access, templates
 from tpi.components.aws.resources import NODE, PLACEMENT, PRICES, Placement, Prices
 from tpi.components.aws.scope import Scope
-from tpi.components.provider.kind import plain
+from tpi.components.plugin.kind import plain
 from tpi.components.resource import Machine, Resource
-from tpi.node.spot_requests import RELEASED_TAG
-from tpi.node.steward.cloud import WORDS_TAG
-from tpi.spec import ec2
+from tpi.node.providers.aws.ec2 import WORDS_TAG
+from tpi.node.providers.aws.spot_requests import RELEASED_TAG
+from tpi.providers.aws import boot, leftovers
+from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import OPERATOR_USER
+from tpi.spec.providers import ec2
 
 _TAGS_OF_A_STOP = [f"{tags}.{key}" for key in (WORDS_TAG, RELEASED_TAG) for tags in ("tags", "tagsAll")]
 
@@ -101,7 +103,7 @@ class Nodes:
     def _instance(self, name: str, rented: dict[str, str]) -> aws.ec2.Instance:
         scope, identity, worker = self.scope, self.scope.identity, bool(rented["type"])
         template = self.templates["login" if name == self.login else "worker"]
-        tags = {**scope.tags(), "Name": name, api.NODE_TAG: name}
+        tags = {**scope.tags(), "Name": name, aws_api.NODE_TAG: name}
         on_demand = not (worker and self.table.is_spot)  # EC2 has no termination protection for spot.
         image: pulumi.Output[Any] = identity["installed"].apply(
             lambda installed: installed[name]["image"] or self.default_image

@@ -6,16 +6,17 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tpi.adoption.found import Found
 from tpi.clusters.activity import MAY_START
-from tpi.components.aws import api, boot, leftovers, preflight, pricing
-from tpi.components.aws.api import Api, unless_code
-from tpi.components.provider import recorded
-from tpi.components.provider.kind import UNKNOWN, Kind, Values, has_unknowns
+from tpi.components.plugin import recorded
+from tpi.components.plugin.kind import UNKNOWN, Kind, Values, has_unknowns
 from tpi.errors import TpiError
-from tpi.node.spot_requests import RELEASED_TAG
-from tpi.spec import ec2
+from tpi.node.providers.aws.spot_requests import RELEASED_TAG
+from tpi.providers.aws import boot, leftovers, preflight, pricing
+from tpi.providers.found import Found
+from tpi.remote import aws_api
+from tpi.remote.aws_api import Api, unless_code
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.providers import ec2
 from tpi.spec.quote import Market, Quote
 
 PLACEMENT = "tpi:aws:Placement"
@@ -156,7 +157,7 @@ class Recovery(Kind):
 
 def _stop_if_alone(site: Values, uuid: str, instance: str) -> None:
     """An update that refreshes a stopped cluster launches the spot workers that its stop gave up."""
-    marked = [each for each in api.instances(site, uuid) if api.tag(each, RELEASED_TAG)]
+    marked = [each for each in aws_api.instances(site, uuid) if aws_api.tag(each, RELEASED_TAG)]
     if any(each["State"]["Name"] == "stopped" for each in marked) and not os.environ.get(MAY_START):
         Api(site)("stop_instances", InstanceIds=[instance])
 
@@ -192,7 +193,9 @@ class Node(Kind):
             return {} if state["host_key"] else _key_since_its_start(inputs)
         self.delete(state)
         site, name, instance = inputs["site"], inputs["name"], inputs["instance"]
-        same_name = (each for each in api.instances(site, inputs["uuid"]) if api.tag(each, api.NODE_TAG) == name)
+        same_name = (
+            each for each in aws_api.instances(site, inputs["uuid"]) if aws_api.tag(each, aws_api.NODE_TAG) == name
+        )
         leftovers.terminate(site, [each for each in same_name if each["InstanceId"] != instance])
         outputs = _await_key(inputs, 0)
         _stop_if_alone(site, inputs["uuid"], instance)
@@ -204,7 +207,7 @@ class Node(Kind):
 
 
 def _key_since_its_start(node: Values) -> Values:
-    instances = api.instances(node["site"], node["uuid"])
+    instances = aws_api.instances(node["site"], node["uuid"])
     for each in (each for each in instances if each["InstanceId"] == node["instance"]):
         if each["State"]["Name"] in ("pending", "running"):
             return _await_key(node, time.time() - each["LaunchTime"].timestamp())

@@ -7,11 +7,11 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from tpi.components.aws import api
-from tpi.components.aws.backings import NFS_PORT
-from tpi.components.aws.leftovers import iam_path
 from tpi.components.aws.resources import RECOVERY
 from tpi.components.resource import Resource
+from tpi.providers.aws.backings import NFS_PORT
+from tpi.providers.aws.leftovers import iam_path
+from tpi.remote import aws_api
 
 # The provider also retries a lack of capacity, by default for most of an hour, while the other nodes bill.
 MAX_RETRIES = 6
@@ -61,7 +61,7 @@ class Scope:
 
     def own_tags(self, part: str = "") -> dict[str, pulumi.Input[str]]:
         name = f"{self.name}-{part}" if part else self.name
-        return {"Name": name, api.UUID_TAG: self.identity["uuid"], api.STACK_TAG: self.name}
+        return {"Name": name, aws_api.UUID_TAG: self.identity["uuid"], aws_api.STACK_TAG: self.name}
 
     def tags(self, part: str = "") -> dict[str, pulumi.Input[str]]:
         return {**self._tags, **self.own_tags(part)}

@@ -6,7 +6,7 @@ import pulumi
 import pulumi_aws as aws
 
 from tpi.components.aws.scope import Scope
-from tpi.spec.aws import AwsCluster
+from tpi.spec.providers.aws import AwsCluster
 
 _MARKETS: dict[str, Any] = {
     "spot": {

@@ -6,9 +6,9 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from tpi.components.aws.leftovers import MOUNT_TARGET
 from tpi.components.aws.scope import Scope
 from tpi.deploys.mount_units import EFS_OPTIONS
+from tpi.providers.aws.leftovers import MOUNT_TARGET
 from tpi.spec.storage import StorageSpec
 
 _OPENZFS_OPTIONS = "nfsvers=4.1,nconnect=16,rsize=1048576,wsize=1048576,timeo=600"

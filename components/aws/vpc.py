@@ -6,7 +6,7 @@ import pulumi
 import pulumi_aws as aws
 
 from tpi.components.aws.scope import Scope
-from tpi.spec.aws import AwsNetwork
+from tpi.spec.providers.aws import AwsNetwork
 
 _RECOVERED = [
     f"aws:ec2/{name[0].lower()}{name[1:]}:{name}"

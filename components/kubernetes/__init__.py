@@ -1,1 +1,1 @@
-"""The `kubernetes` provider."""
+"""The Pulumi resources of the `kubernetes` provider."""

@@ -6,12 +6,12 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as kubernetes
 
-from tpi.components.kubernetes import gpus, naming, pods
 from tpi.components.kubernetes.resources import ADMISSION, DOOR, NODE
 from tpi.components.kubernetes.scope import Scope
-from tpi.components.provider.kind import plain
+from tpi.components.plugin.kind import plain
 from tpi.components.resource import Machine, Resource
-from tpi.node.steward.scaling import state_map
+from tpi.node.providers.kubernetes.scaling import state_map
+from tpi.providers.kubernetes import gpus, naming, pods
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
 

@@ -3,12 +3,12 @@
 import json
 
 from tpi import text
-from tpi.adoption.found import Found
-from tpi.components.kubernetes import access, naming, troubles, waiting
-from tpi.components.kubernetes.machines import KubernetesMachines
-from tpi.components.kubernetes.troubles import Trouble
-from tpi.components.provider.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import UNKNOWN, Kind, Values
 from tpi.errors import NoCredentials, TpiError, Unreachable
+from tpi.providers.found import Found
+from tpi.providers.kubernetes import access, naming, pod_errors, waiting
+from tpi.providers.kubernetes.machines import KubernetesMachines
+from tpi.providers.kubernetes.pod_errors import Trouble
 from tpi.remote.kubectl import Kubectl, Object
 
 ADMISSION = "tpi:kubernetes:Admission"
@@ -70,7 +70,7 @@ def _try_pod(kubectl: Kubectl, template: Object) -> None:
         raise
     except TpiError as error:
         if "exceeded quota" not in str(error):  # The pod that it replaces may be what fills the quota.
-            raise TpiError(f"No node can start: {troubles.of_creation(kubectl, str(error)).text}") from None
+            raise TpiError(f"No node can start: {pod_errors.of_creation(kubectl, str(error)).text}") from None
 
 
 def _machines(values: Values) -> KubernetesMachines:
@@ -142,7 +142,7 @@ class Door(Kind):
             found["port"] = service["spec"]["ports"][0]["port" if balanced else "nodePort"]
             if found["address"]:
                 return {}
-            return {f"The load balancer {name} has no address": troubles.of_balancer(service, hints.events)}
+            return {f"The load balancer {name} has no address": pod_errors.of_balancer(service, hints.events)}
 
         waiting.until(kubectl, pending, inputs["patience"], _ADDRESS_WITHIN)
         return found

@@ -6,8 +6,8 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as kubernetes
 
-from tpi.components.kubernetes import claims, naming
 from tpi.components.resource import Resource
+from tpi.providers.kubernetes import claims, naming
 
 
 class Scope:

@@ -1,1 +1,1 @@
-"""The `local` provider: nodes are containers on this machine, with placeholder GPUs."""
+"""The Pulumi resources of the `local` provider."""

@@ -1,12 +1,12 @@
 """The provider's side of a local cluster's resources. Each create adopts what an interrupted one left."""
 
-from tpi.adoption.found import Found
-from tpi.components.local import boot, image
-from tpi.components.local.hub import Hub
-from tpi.components.local.machines import LocalMachines, once_settled
-from tpi.components.provider.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import UNKNOWN, Kind, Values
 from tpi.errors import TpiError
-from tpi.node import layout
+from tpi.formats import layout
+from tpi.providers.found import Found
+from tpi.providers.local import boot, image
+from tpi.providers.local.hub import Hub
+from tpi.providers.local.machines import LocalMachines, once_settled
 from tpi.spec.names import ADMIN_USER
 
 NETWORK = "tpi:local:Network"

@@ -1,1 +1,1 @@
-"""The `ssh` provider: nodes are Debian or Ubuntu machines that a team already has."""
+"""The Pulumi resources of the `ssh` provider."""

@@ -4,10 +4,10 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tpi.components.provider.kind import UNKNOWN, Kind, Values
-from tpi.components.ssh import survey
+from tpi.components.plugin.kind import UNKNOWN, Kind, Values
 from tpi.deploys import claim
 from tpi.errors import TpiError
+from tpi.providers.ssh import survey
 from tpi.remote import hosts, keys, ssh
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec

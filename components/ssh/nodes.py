@@ -10,7 +10,7 @@ from tpi.components.ssh.inventory import ALONE, Inventory
 from tpi.components.ssh.resources import INVENTORY, MACHINE, STATE_EXPORT
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.hosts import SshCluster
+from tpi.spec.providers.ssh import SshCluster
 
 _HARDWARE = ("system", "ssh_port", "gpu_vendor", "gpu_name", "nvswitch", "rdma")
 

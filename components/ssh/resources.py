@@ -3,12 +3,12 @@
 import contextlib
 import os
 
-from tpi.adoption.found import Found
-from tpi.components.provider.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import UNKNOWN, Kind, Values
 from tpi.components.ssh.inventory import run
 from tpi.deploys import claim, nfs
 from tpi.errors import TpiError, Unreachable
-from tpi.node import layout
+from tpi.formats import layout
+from tpi.providers.found import Found
 from tpi.remote import ssh
 from tpi.spec.names import ADMIN_USER
 

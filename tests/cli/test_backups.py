@@ -5,8 +5,8 @@ from datetime import datetime
 import pytest
 
 from tpi import text
-from tpi.clusters import backups
 from tpi.errors import BadInput, NotFound
+from tpi.lifecycle import backups
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.reading import validate
 

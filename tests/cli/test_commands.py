@@ -95,4 +95,4 @@ def test_the_node_runtime_needs_only_the_standard_library():
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for module in [node.module] if isinstance(node, ast.ImportFrom) else names:
                 assert module in shipped or module.partition(".")[0] in sys.stdlib_module_names, path
-    assert (REPOSITORY / "tpi/node/run/worker.py").read_text() == files["tpi/node/run/worker.py"]
+    assert (REPOSITORY / "tpi/node/runner/worker.py").read_text() == files["tpi/node/runner/worker.py"]

@@ -8,7 +8,7 @@ from tpi.dashboard import drafts, form, lines
 from tpi.dashboard.revision import Revision
 from tpi.errors import BadInput
 from tpi.jobs import template
-from tpi.node import follow
+from tpi.node.rpc import follow
 from tpi.spec.job import load_job
 
 

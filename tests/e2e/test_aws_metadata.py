@@ -9,9 +9,9 @@ import pytest
 from tests.support.aws.metadata import API, IPV4, IPV6
 from tests.support.client import REPOSITORY, until
 from tests.support.processes import run
-from tpi.components.local import image
-from tpi.components.local.containers import Engine
-from tpi.deploys import aws_metadata
+from tpi.deploys.providers import aws_metadata
+from tpi.providers.local import image
+from tpi.providers.local.containers import Engine
 
 SET_UP = f"""
 ip address add {IPV4}/32 dev lo; ip address add {IPV6}/128 dev lo

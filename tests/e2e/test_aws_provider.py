@@ -9,7 +9,7 @@ from tests.support.aws.cloud import Cloud
 from tests.support.aws.mocks import register
 from tests.support.aws.plugin import NAMED
 from tests.support.aws.programs import KEY, OTHER_KEY, cluster, network, storage
-from tpi.spec import ec2
+from tpi.spec.providers import ec2
 
 RESERVED = {"reservation": "cr-0123456789abcdef0"}
 OPENZFS = {"filesystem": "openzfs", "zone": "us-east-1b"}

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support import processes, releases
 from tests.support.client import Client, gate, new_key, until, write_files
-from tpi.components.local.machines import free_port
 from tpi.errors import TpiError
-from tpi.storage import s3
+from tpi.providers.local.machines import free_port
+from tpi.remote import s3
 from tpi.tools import s3_server
 
 pytestmark = pytest.mark.slow

@@ -16,8 +16,9 @@ from tests.support import processes
 from tests.support.buckets import Node, Server, with_node_programs
 from tests.support.client import until, write_files
 from tests.support.file_operations import Run, differences, files_in
-from tpi.node import bucket_uploads, layout
-from tpi.node.bucket_uploads import Mount
+from tpi.formats import layout
+from tpi.node.storage import bucket_uploads
+from tpi.node.storage.bucket_uploads import Mount
 
 pytestmark = pytest.mark.timeout(300)
 

@@ -7,8 +7,8 @@ import tarfile
 import pytest
 
 from tests.support.client import gate, in_a_workspace, job_file, until, write_files
-from tpi.components.local import image
-from tpi.components.local.containers import Engine
+from tpi.providers.local import image
+from tpi.providers.local.containers import Engine
 
 REGISTRY = """
 version: 0.1

@@ -15,8 +15,11 @@ from tests.support.client import write_files
 from tests.support.fuzz import VALUES, mutated, out_of
 from tpi.errors import TpiError
 from tpi.files import is_inside, write_json
-from tpi.node import layout, ledger, listing, records, slurm, uploads
-from tpi.node.wire import Wire
+from tpi.formats import layout
+from tpi.node import slurm
+from tpi.node.jobs import listing, records, upload_cache
+from tpi.node.rpc.wire import Wire
+from tpi.node.slurm import ledger
 from tpi.spec.job import JobSpec
 
 SOUND, DAMAGED = "j-000000000001", "j-000000000002"
@@ -95,7 +98,7 @@ def test_a_damaged_ledger_takes_no_later_entry_with_it(data):
 def test_a_damaged_manifest_names_nothing_outside(content):
     with tempfile.NamedTemporaryFile() as file, contextlib.suppress(TpiError):
         Path(file.name).write_bytes(content)
-        assert all(is_inside(path) and len(digest) == 64 for path, _, digest in uploads.contents(Path(file.name)))
+        assert all(is_inside(path) and len(digest) == 64 for path, _, digest in upload_cache.contents(Path(file.name)))
 
 
 @given(mutated(b'{"a": 1, "bytes": 2}\nxy') | mutated(b'{"error": "x", "kind": "BadInput", "details": {}}\n'))

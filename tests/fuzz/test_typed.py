@@ -14,7 +14,7 @@ from tests.support.fuzz import VALUES, mutated, out_of
 from tpi import text
 from tpi.durations import seconds
 from tpi.errors import BadInput
-from tpi.node import patterns
+from tpi.node.jobs import patterns
 from tpi.spec import job_parts, values
 from tpi.spec.job import JobSpec, load_job
 from tpi.spec.policy import Policy

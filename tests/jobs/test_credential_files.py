@@ -13,13 +13,15 @@ from tests.support.client import write_files
 from tests.support.keys import KEY
 from tests.support.records import new_record
 from tpi.errors import BadInput, NotFound, TpiError
+from tpi.formats import layout
 from tpi.jobs import credential_files, diff, push, snapshot, stream
 from tpi.jobs.credential_files import Withheld
-from tpi.jobs.order import Order
-from tpi.jobs.report import Collector
+from tpi.jobs.progress import Collector
+from tpi.jobs.submission import Order
 from tpi.jobs.walk import Walk
-from tpi.node import credentials, history, layout, outputs
-from tpi.node.wire import Wire
+from tpi.node.jobs import credentials, outputs
+from tpi.node.rpc import history
+from tpi.node.rpc.wire import Wire
 from tpi.remote import session
 from tpi.spec.job import JobSpec
 

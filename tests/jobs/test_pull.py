@@ -15,9 +15,10 @@ from tests.support.client import write_files
 from tests.support.records import PUSHED_AT, begin, dig, new_record
 from tpi.errors import TpiError
 from tpi.files import hash_file, remove_tree, walk
-from tpi.jobs import pull, stream, target
-from tpi.node import layout, outputs
-from tpi.node.wire import Wire
+from tpi.formats import layout
+from tpi.jobs import pull, pull_folder, stream
+from tpi.node.jobs import outputs
+from tpi.node.rpc.wire import Wire
 
 JOB = {"id": "j-000000000000", "status": "Completed", "cluster": "c", "exit_code": 0}
 
@@ -119,7 +120,7 @@ def test_a_name_that_this_machine_cannot_hold_costs_no_other(record, here, monke
 
     write_files(record.work, {"A": "A", "a": "a", os.fsdecode(b"\xff"): "", ".tpi-partial/x": "", "z": "z"})
     (record.work / "last").symlink_to("z")
-    monkeypatch.setattr(target, "ignores_case", lambda _: True)
+    monkeypatch.setattr(pull_folder, "ignores_case", lambda _: True)
     monkeypatch.setattr(os, "replace", replace)
     with pytest.raises(TpiError, match=r"all but .*: a \(.* from A\), \.tpi-partial/x .*, \\udcff \(Illegal"):
         pull.pull(record.id, to=here, everything=True)

@@ -12,7 +12,7 @@ from tests.support.client import git, write_files
 from tests.support.records import dig
 from tpi.files import remove_tree
 from tpi.jobs.walk import Walk
-from tpi.node import patterns
+from tpi.node.jobs import patterns
 
 FOLDERS = ["", "a/", "b/", "a/b/", "a/b/a/", "data/", "a/data/", "a b/", "é/"]
 NAMES = ["x", "ab", "a.py", "b.pyc", ".h", "#x", "!x", "x ", "[a]", "*", "é.py", "1", "-", "]", "b\\"]

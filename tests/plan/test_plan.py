@@ -44,7 +44,7 @@ def test_a_resize_is_told_in_nodes_and_dollars(train):
 
 
 def test_a_plan_of_files_asks_aws_nothing_and_says_what_that_leaves_open(train, monkeypatch):
-    monkeypatch.delattr("tpi.renting._ask_aws")
+    monkeypatch.delattr("tpi.lifecycle.cost_estimate._ask_aws")
     train.edit_stack("train", instance_type="p4d.24xlarge", budget=10, aws=AWS | {"purchase": "spot"})
     entry = train.entry()
     assert (entry["status"], entry["cost"]["after"]["basis"]) == ("CHANGED", "unknown")

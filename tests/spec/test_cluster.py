@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.client import new_key
 from tpi.errors import BadInput, TpiError
-from tpi.plan import wording
+from tpi.plan import descriptions
 from tpi.spec import monitoring, names
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.stack_file import CLUSTER, StackFile
@@ -151,7 +151,7 @@ def test_a_webhook_is_an_address_or_a_variable_and_a_plan_hides_the_address(read
     address = "https://chat.example/hooks/abc?x=1"
     named, literal = (read("instance_type: 1xH100", f"webhook: {value}") for value in ("${HOOK}", address))
     assert (monitoring.address_of(named.webhook), monitoring.address_of(literal.webhook)) == (None, address)
-    assert wording.settings(named, literal) == ["webhook: $HOOK → (not shown)"]
+    assert descriptions.settings(named, literal) == ["webhook: $HOOK → (not shown)"]
     monkeypatch.setenv("HOOK", "file:///etc/passwd")
     with pytest.raises(BadInput, match=r"\$HOOK does not hold an address"):
         monitoring.address_of(named.webhook)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tests.support.client import until
 from tests.support.processes import run
-from tpi.components.local import boot, image
-from tpi.components.local.containers import Engine
-from tpi.components.local.machines import free_port
+from tpi.providers.local import boot, image
+from tpi.providers.local.containers import Engine
+from tpi.providers.local.machines import free_port
 from tpi.tools import system
 
 RELEASES = ("debian", "ubuntu")

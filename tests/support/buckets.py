@@ -12,12 +12,12 @@ from pathlib import Path
 from tests.support import processes
 from tests.support.client import until
 from tpi import paths
-from tpi.components.local import image
-from tpi.components.local.containers import Engine
-from tpi.components.local.machines import free_port
 from tpi.files import write_atomic
-from tpi.node import s3_settings
-from tpi.storage import s3
+from tpi.node.storage import s3_settings
+from tpi.providers.local import image
+from tpi.providers.local.containers import Engine
+from tpi.providers.local.machines import free_port
+from tpi.remote import s3
 from tpi.tools import s3_server
 
 _SERVE = """

@@ -9,8 +9,8 @@ import subprocess
 import time
 
 from tests.support.client import until, write_files
-from tpi.components.local.containers import Engine
-from tpi.node import layout
+from tpi.formats import layout
+from tpi.providers.local.containers import Engine
 
 # Podman 4.3 takes `size` for a quota of its own.
 _SMALL_VOLUMES = """#!/bin/sh

@@ -6,8 +6,8 @@ import time
 from tests.support import bare, browser, frameworks, guests, processes, releases
 from tests.support.aws import hosts, terraform
 from tests.support.kubernetes import cluster, parts
-from tpi.components.kubernetes import image
-from tpi.components.local.containers import Engine
+from tpi.providers.kubernetes import image
+from tpi.providers.local.containers import Engine
 
 PARTS = {
     "releases": lambda: [releases.install(release) for release in releases.RELEASES],

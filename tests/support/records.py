@@ -10,10 +10,10 @@ from pathlib import Path
 
 from tests.support.client import write_files
 from tpi.files import remove_tree
-from tpi.node import outputs, uploads
-from tpi.node.folders import Work
-from tpi.node.records import Attempt, Record
-from tpi.node.wire import Wire
+from tpi.node.jobs import outputs, upload_cache
+from tpi.node.jobs.records import Attempt, Record
+from tpi.node.jobs.workdirs import Work
+from tpi.node.rpc.wire import Wire
 
 NOBODY = 65_534
 PUSHED_AT = 1_700_000_000_123_456_789
@@ -38,7 +38,7 @@ def new_record(folder, pushed, wanted=(), workers=1, volumes=()):
     record, lines = Record(folder / "ada/j-000000000000"), []
     for name, content in pushed.items():
         digest = hashlib.sha256(content.encode()).hexdigest()
-        write_files(uploads.Cache("ada").folder, {f"{digest[:2]}/{digest}": content})
+        write_files(upload_cache.Cache("ada").folder, {f"{digest[:2]}/{digest}": content})
         lines.append(json.dumps([name, "f", len(content), digest, PUSHED_AT]) + "\n")
     job = {"format": 1, "spec": {"outputs": list(wanted)}, "plan": {"volumes": list(volumes)}}
     write_files(record.folder, {"manifest.jsonl": "".join(lines), "job.json": json.dumps(job)})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tests.support.client import job_file, write_files
 from tests.support.faults import killed_after
-from tpi.node.records import FINAL
+from tpi.node.jobs.records import FINAL
 
 WITNESS = "/mnt/shared-witness"
 BUCKET = "/mnt/object-results"

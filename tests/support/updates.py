@@ -7,8 +7,8 @@ import pulumi
 from pulumi.runtime import settings, stack
 
 from tpi.components import program
-from tpi.components.provider import kinds
-from tpi.components.provider.kind import plain
+from tpi.components.plugin import kinds
+from tpi.components.plugin.kind import plain
 from tpi.errors import TpiError
 from tpi.spec.stack_file import parse_yaml
 from tpi.workspace import applied, backend, stacks

@@ -9,13 +9,13 @@ import pytest
 
 from tests.support.client import git, public_key, write_files
 from tpi import paths
-from tpi.adoption import owners
-from tpi.adoption.found import Label
-from tpi.components.aws import leftovers
-from tpi.components.ssh import finding
 from tpi.errors import BadInput, TpiError
+from tpi.lifecycle import state_move
+from tpi.providers.aws import leftovers
+from tpi.providers.found import Label
+from tpi.providers.ssh import discovery
 from tpi.spec.cluster import ClusterSpec
-from tpi.workspace import backend, locks, moving, sharing, shell, stacks
+from tpi.workspace import backend, locks, owners, shared_state, shell, stacks
 from tpi.workspace.folder import TEMPLATE, Workspace
 
 UUID = "0" * 8 + "-0000-4000-8000-" + "0" * 12
@@ -91,15 +91,15 @@ def test_what_env_set_for_another_workspace_is_not(workspace, tmp_path, monkeypa
 
 def test_only_the_first_aws_stack_of_a_workspace_that_chose_nothing_needs_a_bucket(workspace, monkeypatch):
     record(backend.folder(workspace), "here")
-    assert sharing.needs_a_bucket(workspace)
+    assert shared_state.needs_a_bucket(workspace)
     with monkeypatch.context() as shell_of_its_own:
         shell_of_its_own.setenv(backend.VARIABLE, backend.default_url(workspace))
-        assert not sharing.needs_a_bucket(workspace)
-    sharing.share(workspace, "Local", None, print)
-    assert not sharing.needs_a_bucket(workspace)
+        assert not shared_state.needs_a_bucket(workspace)
+    shared_state.share(workspace, "Local", None, print)
+    assert not shared_state.needs_a_bucket(workspace)
     set_in_project(workspace, "")
     record(backend.folder(workspace), "rented", provider="aws")
-    assert not sharing.needs_a_bucket(workspace)
+    assert not shared_state.needs_a_bucket(workspace)
     set_in_project(workspace, "tpiState: s3://bucket")
     with pytest.raises(BadInput, match="tpiState = s3://bucket: expected local"):
         backend.url(workspace)
@@ -112,15 +112,15 @@ def test_the_folder_that_was_chosen_outranks_a_login(workspace, monkeypatch):
 
 
 def test_clones_agree_on_a_bucket_and_other_workspaces_do_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(sharing.api, "account", lambda _: "123456789012")
+    monkeypatch.setattr(shared_state.aws_api, "account", lambda _: "123456789012")
     first, beside, loose = (Workspace.create(tmp_path / name) for name in ("repo/a", "repo/b", "loose"))
     for command in (["init"], ["add", "."], ["commit", "-m", "Begin"], ["clone", ".", "../clone"]):
         git(tmp_path / "repo", *command)
     copy = Workspace(shutil.copytree(loose.root, tmp_path / "copy"))
-    urls = [sharing.own_url(each, "us-east-1") for each in (first, beside, loose, copy)]
+    urls = [shared_state.own_url(each, "us-east-1") for each in (first, beside, loose, copy)]
     assert len(set(urls)) == 4
-    assert sharing.own_url(Workspace(tmp_path / "clone/a"), "us-east-1") == urls[0]
-    assert sharing.own_url(loose, "us-east-1") == urls[2]
+    assert shared_state.own_url(Workspace(tmp_path / "clone/a"), "us-east-1") == urls[0]
+    assert shared_state.own_url(loose, "us-east-1") == urls[2]
 
 
 def test_whose_a_namesake_is(workspace, tmp_path):
@@ -164,20 +164,20 @@ def test_an_adoption_knows_what_a_sweep_would_take():
 
 def test_a_stack_of_the_teams_own_resources_is_copied_too_and_overwrites_none(workspace, monkeypatch):
     state, copied = {"deployment": {"resources": [{"urn": "dns", "type": "aws:route53/zone:Zone", "id": "z"}]}}, []
-    monkeypatch.setattr(moving, "put", lambda *arguments: copied.append(arguments[2]))
-    moving._copy(workspace, "dns", state, "file:///earlier")
+    monkeypatch.setattr(state_move, "put", lambda *arguments: copied.append(arguments[2]))
+    state_move._copy(workspace, "dns", state, "file:///earlier")
     record(backend.folder(workspace), "dns")
     with pytest.raises(TpiError, match="Two stacks are called 'dns'"):
-        moving._copy(workspace, "dns", state, "file:///earlier")
+        state_move._copy(workspace, "dns", state, "file:///earlier")
     assert copied == [state]
 
 
 def test_a_worker_that_is_down_can_be_left_out_of_an_adoption(monkeypatch):
     nodes = [{"name": f"c-{index}", "address": f"{index}.invalid", "port": 22} for index in range(2)]
-    monkeypatch.setattr(finding, "_read_on_login", lambda *_: json.dumps({"nodes": nodes}))
+    monkeypatch.setattr(discovery, "_read_on_login", lambda *_: json.dumps({"nodes": nodes}))
     table = {"provider": "ssh", "instance_type": "1xCPU", "admins": [public_key("a")], "ssh": {"hosts": ["0.invalid"]}}
     spec = ClusterSpec.model_validate(table)
-    assert "set TPI_ABANDON_HOSTS=1.invalid" in finding.examine("c", spec, UUID).differences[0]
+    assert "set TPI_ABANDON_HOSTS=1.invalid" in discovery.examine("c", spec, UUID).differences[0]
     monkeypatch.setenv("TPI_ABANDON_HOSTS", "1.invalid")
-    found = finding.examine("c", spec, UUID)
+    found = discovery.examine("c", spec, UUID)
     assert (found.running, found.differences) == ({"c-0": True}, [])

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.client import REPOSITORY, write_files
 from tpi import paths
-from tpi.clusters import manage as clusters
 from tpi.errors import BadInput
-from tpi.storage import manage as storage
+from tpi.lifecycle import cluster_stacks as clusters
+from tpi.lifecycle import storage_stacks as storage
 from tpi.workspace import backend, defaults, shell
 from tpi.workspace.folder import TEMPLATE, Workspace
 

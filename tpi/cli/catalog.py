@@ -16,7 +16,8 @@ def catalog(
     provider: Annotated[str | None, typer.Option(help="Only local or aws.")] = None, json: Json = False
 ) -> None:
     """List the instance types of each provider."""
-    from tpi.spec import ec2, offers
+    from tpi.cost import offers
+    from tpi.spec.providers import ec2
 
     if provider not in (None, "local", "aws"):
         raise BadInput(f"--provider {provider}: expected local or aws. On `ssh`, any <count>x<model> is valid.")

@@ -81,9 +81,7 @@ def create(
     json: Json = False,
 ) -> None:
     """Write a cluster's stack file, and bring it up."""
-    from tpi import me
-    from tpi.clusters import bulk, manage
-    from tpi.workspace import updates
+    from tpi.lifecycle import bulk, cluster_stacks, me, updates
 
     if instance_type and type_option:
         raise BadInput(f"The type is given twice: {instance_type} and {type_option}. The id goes after --name.")
@@ -116,7 +114,7 @@ def create(
             raise BadInput("A stack file holds one type and no --command. Leave those out, or apply it now.")
         name = name or updates.made_up_id("c")
         ids = [f"{name}-{number + 1}" for number in range(count)] if count else [name]
-        planned = {each: manage.plan(workspace, each, values, as_a_draft=True) for each in ids}
+        planned = {each: cluster_stacks.plan(workspace, each, values, as_a_draft=True) for each in ids}
         drafts.show(workspace, planned, new=True, write=not dry_run, json=json, as_list=bool(count))
     elif count:
         made = bulk.create(
@@ -124,7 +122,9 @@ def create(
         )
         cluster_view.show_list(made, json)
     else:
-        cluster = manage.create(workspace, name, values, terminal.say, else_types=others, confirm=terminal.confirm)
+        cluster = cluster_stacks.create(
+            workspace, name, values, terminal.say, else_types=others, confirm=terminal.confirm
+        )
         cluster_view.show(bulk.run_on(cluster, command) if command else cluster, json)
 
 
@@ -179,7 +179,7 @@ def edit(
     json: Json = False,
 ) -> None:
     """Change a cluster's stack file, and apply it. With no option, apply the file as it is."""
-    from tpi.clusters import edits, power
+    from tpi.lifecycle import edits, power
 
     values = options.given(name=name, nodes=nodes, instance_type=instance_type, image=image, driver=driver)
     values |= options.given(idle_stop=idle_stop, budget=budget, archive=archive, backup=backup)
@@ -202,7 +202,7 @@ def attach(
     json: Json = False,
 ) -> None:
     """Mount storage on every node. Running jobs are not disturbed."""
-    from tpi.clusters import edits
+    from tpi.lifecycle import edits
 
     cluster_view.show(edits.attach(Workspace.current(), cluster, storage, terminal.say, read_only=read_only), json)
 
@@ -210,7 +210,7 @@ def attach(
 @app.command()
 def detach(cluster: ClusterId, storage: StorageId, wait: Wait = False, json: Json = False) -> None:
     """Unmount storage, unless it is in use. Its data stays."""
-    from tpi.clusters import edits
+    from tpi.lifecycle import edits
 
     cluster_view.show(edits.detach(Workspace.current(), cluster, storage, terminal.say), json)
 
@@ -225,16 +225,18 @@ def _require_one_way(cluster: str | None, prefix: str | None, count: int | None)
 
 
 def _order_stop(cluster: str | None, after: str | None, json: bool) -> None:
-    from tpi.clusters import known, power, status
-    from tpi.node import layout, orders
+    from tpi.clusters import known, status
+    from tpi.formats import layout
+    from tpi.lifecycle import power
+    from tpi.node.daemon import stop_requests
 
     if layout.DESCRIPTOR.exists() and cluster in (None, read_json(layout.DESCRIPTOR)["id"]):  # Installed on a node.
-        terminal.show(orders.from_a_shell(["cluster", "stop", f"--after={after}" if after else "--cancel"]))
+        terminal.show(stop_requests.from_a_shell(["cluster", "stop", f"--after={after}" if after else "--cancel"]))
         return
     if not cluster:
         raise BadInput("Name the cluster: `tpi cluster stop CLUSTER --after 2h`.")
     standing = power.stop_after(cluster, None if after is None else options.time("--after", after))
-    terminal.say(orders.describe_stop(cluster, standing))
+    terminal.say(stop_requests.describe_stop(cluster, standing))
     if after and (reserved := known.by_id(cluster).spending.get("saves_nothing")):
         terminal.complain("warning", "yellow", reserved)
     if json:
@@ -252,7 +254,7 @@ def stop(
     json: Json = False,
 ) -> None:
     """Switch a cluster's nodes off. Homes, outputs and queued jobs stay. Asks if jobs are running."""
-    from tpi.clusters import bulk, power
+    from tpi.lifecycle import bulk, power
 
     if after is not None or cancel:
         if prefix or count or (after is not None and cancel):
@@ -269,7 +271,7 @@ def stop(
 @app.command()
 def start(cluster: ClusterId, wait: Wait = False, json: Json = False) -> None:
     """Switch a cluster's nodes on, and apply what they missed."""
-    from tpi.clusters import power
+    from tpi.lifecycle import power
 
     cluster_view.show(power.start(Workspace.current(), cluster, terminal.say), json)
 
@@ -280,12 +282,14 @@ def destroy(
     cluster: OneOrNone = None, prefix: Prefix = None, count: Ceiling = None, wait: Wait = False, json: Json = False
 ) -> None:
     """Delete a cluster, with the homes and jobs on it. Its storage stays. Asks first."""
-    from tpi.clusters import bulk, manage
+    from tpi.lifecycle import bulk, cluster_stacks
 
     _require_one_way(cluster, prefix, count)
     workspace, talk = Workspace.current(), (terminal.confirm, terminal.say)
     gone = (
-        bulk.destroy(workspace, prefix or "", count, *talk) if count else manage.destroy(workspace, str(cluster), *talk)
+        bulk.destroy(workspace, prefix or "", count, *talk)
+        if count
+        else cluster_stacks.destroy(workspace, str(cluster), *talk)
     )
     if json:
         terminal.show_json(gone)
@@ -294,7 +298,7 @@ def destroy(
 @app.command()
 def homes(cluster: OneOrNone = None, json: Json = False) -> None:
     """List the homes that teardowns have archived, and what they left out."""
-    from tpi.clusters import homes as library
+    from tpi.clusters import archived_homes as library
 
     troubles: list[str] = []
     found = library.list_homes(Workspace.current(), cluster, troubles)

@@ -8,7 +8,7 @@ from tpi import text
 from tpi.cli import terminal
 from tpi.cli.options import ClusterId, Json, OneOrNone, storage_ids
 from tpi.errors import BadInput, TpiError
-from tpi.jobs.wording import local_time
+from tpi.jobs.descriptions import local_time
 from tpi.node.backup import OVERWRITE, REFUSE, SKIP
 from tpi.workspace.folder import Workspace
 
@@ -24,7 +24,7 @@ def backup(
     json: Json = False,
 ) -> None:
     """Back up a cluster's homes and jobs now, to its `backup` bucket."""
-    from tpi.clusters import backups as library
+    from tpi.lifecycle import backups as library
 
     made = library.back_up(Workspace.current(), cluster, terminal.say, verify_all=verify_all)
     if json:
@@ -44,7 +44,7 @@ def backups(
     json: Json = False,
 ) -> None:
     """List the backups in the workspace's buckets, of clusters that are gone too."""
-    from tpi.clusters import backups as library
+    from tpi.lifecycle import backups as library
 
     troubles: list[str] = []
     found = library.list_backups(Workspace.current(), cluster, bucket, troubles)
@@ -83,7 +83,7 @@ def restore(
     json: Json = False,
 ) -> None:
     """Add the homes and jobs of a backup to a cluster. Asks first."""
-    from tpi.clusters import backups as library
+    from tpi.lifecycle import backups as library
 
     if overwrite and skip_existing:
         raise BadInput("--overwrite and --skip-existing do not go together.")
@@ -122,7 +122,7 @@ def _say_what_is_lacking(done: dict[str, Any]) -> None:
 
 
 def _show_restore(done: dict[str, Any], of_differing: str) -> None:
-    from tpi.clusters.backups import describe
+    from tpi.lifecycle.backups import describe
 
     verb = "Would restore" if done["dry_run"] else "Restored"
     terminal.show(f"{verb} {describe(done['backup'])} to '{done['cluster']}'.")

@@ -29,25 +29,25 @@ def drain(
     json: Json = False,
 ) -> None:
     """Give a node no new jobs until it is resumed."""
-    from tpi.clusters import nodes
+    from tpi.lifecycle import node_repair
 
-    _show(nodes.drain(Workspace.current(), node, terminal.say, reason=reason, wait=wait), json)
+    _show(node_repair.drain(Workspace.current(), node, terminal.say, reason=reason, wait=wait), json)
 
 
 @app.command()
 def resume(node: NodeName, json: Json = False) -> None:
     """Let a drained node take jobs again."""
-    from tpi.clusters import nodes
+    from tpi.lifecycle import node_repair
 
-    _show(nodes.resume(Workspace.current(), node), json)
+    _show(node_repair.resume(Workspace.current(), node), json)
 
 
 @app.command()
 def reboot(node: NodeName, wait: Patient = False, force: Force = False, json: Json = False) -> None:
     """Restart an idle node, and wait until it is back."""
-    from tpi.clusters import nodes
+    from tpi.lifecycle import node_repair
 
-    _show(nodes.reboot(Workspace.current(), node, terminal.say, wait=wait, force=force), json)
+    _show(node_repair.reboot(Workspace.current(), node, terminal.say, wait=wait, force=force), json)
 
 
 @app.command()
@@ -59,15 +59,15 @@ def replace(
     json: Json = False,
 ) -> None:
     """Put a fresh machine in an idle node's place. Homes and jobs stay."""
-    from tpi.clusters import nodes
+    from tpi.lifecycle import node_repair
 
-    _show(nodes.replace(Workspace.current(), node, terminal.say, host=host, wait=wait, force=force), json)
+    _show(node_repair.replace(Workspace.current(), node, terminal.say, host=host, wait=wait, force=force), json)
 
 
 @app.command()
 def accept_drift(cluster: ClusterId, json: Json = False) -> None:
     """Keep the accounts, keys, groups, sudo and sshd settings that were added by hand. Lists them, and asks."""
-    from tpi.clusters import drift
+    from tpi.lifecycle import drift
 
     accepted = drift.accept(Workspace.current(), cluster, terminal.confirm)
     if json:

@@ -4,7 +4,7 @@ from typing import Any
 
 from tpi import text
 from tpi.cli import terminal
-from tpi.jobs import wording
+from tpi.jobs import descriptions
 from tpi.node.backup.status import trouble
 
 Cluster = dict[str, Any]
@@ -26,7 +26,7 @@ def _backup(backup: dict[str, Any]) -> list[str]:
     when = f"every {text.duration(backup['every'])}" if backup["every"] else "when asked"
     lines = [f"to {backup['bucket']}, {when}"]
     if "last" in backup:
-        lines.append(f"the last is from {wording.local_time(backup['last'])}" if backup["last"] else "none yet")
+        lines.append(f"the last is from {descriptions.local_time(backup['last'])}" if backup["last"] else "none yet")
         if found := trouble(backup):
             lines.append(f"the latest {found}" if backup["error"] else f"the next {found}")
         if backup["running"]:
@@ -81,7 +81,7 @@ def show(cluster: Cluster, json: bool) -> None:
             "Budget": (budget := cluster["budget"])
             and text.dollars(budget["dollars"]) + " a month" * (budget["period"] == "month"),
             "Idle stop": cluster["idle_stop"] and text.duration(cluster["idle_stop"]),
-            "Stops at": wording.local_time(cluster["stops_at"]),
+            "Stops at": descriptions.local_time(cluster["stops_at"]),
             "Teardown": cluster["teardown_after"]
             and f"after {text.some(cluster['teardown_after'])}, and all other jobs",
             "Archive": cluster["archive"],
@@ -115,12 +115,12 @@ def show_list(clusters: list[Cluster], json: bool, *, instances: bool = False) -
 
 
 def show_homes(homes: list[dict[str, Any]]) -> None:
-    from tpi.clusters.homes import name_left_out
+    from tpi.clusters.archived_homes import name_left_out
 
     rows = (
         (
             *(home[key] for key in ("cluster", "user")),
-            wording.local_time(home["archived"]),
+            descriptions.local_time(home["archived"]),
             text.size(home["size"]),
             home["file"],
             name_left_out(home["left_out"], 3),

@@ -53,7 +53,7 @@ def cost(
     json: Json = False,
 ) -> None:
     """Report what clusters and storage have cost so far, and who and what used them."""
-    from tpi import cost as library
+    from tpi.cost import report as library
     from tpi.workspace.folder import Workspace
 
     if by not in (None, *_WAYS):

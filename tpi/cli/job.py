@@ -10,8 +10,8 @@ from tpi.cli import job_history, job_inside, job_observe, job_view, terminal
 from tpi.cli.job_flags import Listen, with_overrides
 from tpi.cli.job_follow import announce, exit_as, follow_job
 from tpi.cli.options import JobId, Json, cluster_ids, template_names
-from tpi.jobs import wording
-from tpi.node.records import DEFAULT_GRACE, require_final
+from tpi.jobs import descriptions
+from tpi.node.jobs.records import DEFAULT_GRACE, require_final
 
 app = typer.Typer(help="Push jobs, follow them, and pull their outputs.", no_args_is_help=True)
 
@@ -148,7 +148,7 @@ def pull(
         return
     for path in pulled["files"]:
         terminal.show(path)
-    fetched = wording.amount({"files": len(pulled["files"]), "size": pulled["size"]})
+    fetched = descriptions.amount({"files": len(pulled["files"]), "size": pulled["size"]})
     had = f" It had {text.count(pulled['unchanged'], 'file')} already." if pulled["unchanged"] else ""
     terminal.say(f"Pulled {fetched} to {pulled['to']}.{had}")
 
@@ -168,7 +168,7 @@ def cancel(
     from tpi.jobs import client
 
     if teardown:
-        from tpi.clusters.teardown import prepare
+        from tpi.lifecycle.teardown import prepare
         from tpi.workspace.folder import Workspace
 
         if "archived_for" not in (cluster := client.cluster_of(job_id)).site:
@@ -195,7 +195,7 @@ def delete(job_id: JobId, json: Json = False) -> None:
     job = client.info(job_id)
     require_final(job)
     saved = [each["outputs"] for each in job.get("jobs", [job]) if each["outputs"]]
-    amount = wording.amount({key: sum(outputs[key] for outputs in saved) for key in ("files", "size")})
+    amount = descriptions.amount({key: sum(outputs[key] for outputs in saved) for key in ("files", "size")})
     what = f"the {len(job['jobs'])} jobs of sweep {job_id}" if "jobs" in job else f"job {job_id}"
     at_stake = f"The outputs are {amount}. " * any(outputs["files"] for outputs in saved)
     terminal.confirm(f"{at_stake}Delete {what} from '{job['cluster']}', with logs and all written files?")

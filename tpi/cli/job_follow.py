@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 from tpi.cli import job_view, terminal
-from tpi.node.records import FINAL
+from tpi.node.jobs.records import FINAL
 
 
 def follow_job(job_id: str, *, log: bool, json: bool, follow: bool = True, **which: Any) -> dict[str, Any]:

@@ -25,11 +25,11 @@ def execute(
     worker: Annotated[int, typer.Option(min=0, metavar="N", help="On this worker, from 0.")] = 0,
 ) -> None:
     """Open a shell inside a running job, or run a command there and exit with its status."""
-    from tpi.jobs import inside
+    from tpi.jobs import job_exec
 
     script = None if not command else command[0] if len(command) == 1 else shlex.join(command)
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
-    line = inside.command_line(
+    line = job_exec.command_line(
         job_id, script, worker=worker, terminal=interactive, reporter=terminal.TerminalReporter()
     )
     os.execvp(line[0], line)

@@ -13,7 +13,7 @@ from tpi import text
 from tpi.cli import plots, terminal
 from tpi.cli.options import JobId, Json, job_ids
 from tpi.errors import BadInput
-from tpi.jobs import wording
+from tpi.jobs import descriptions
 
 app = typer.Typer()
 
@@ -51,7 +51,7 @@ def events(job_id: JobId, follow: Follow = False, json: Json = False) -> None:
             _line(event)
         else:
             message = event["message"].replace("\n", "\\n")
-            terminal.show(f"{wording.local_time(event['time']) or '-':19}  {event['kind']:9}  {message}")
+            terminal.show(f"{descriptions.local_time(event['time']) or '-':19}  {event['kind']:9}  {message}")
 
 
 @app.command()
@@ -144,7 +144,9 @@ def _plot_worker(worker: Reply, keys: list[str], height: int) -> None:
     ends = [datetime.fromisoformat(sample["time"]).timestamp() for sample in samples]
     spans = [sample["seconds"] for sample in samples]
     took = text.duration(ends[-1] - ends[0] + spans[0])
-    terminal.show(f"Worker {worker['id']} on {worker['node']}: {took}, until {wording.local_time(samples[-1]['time'])}")
+    terminal.show(
+        f"Worker {worker['id']} on {worker['node']}: {took}, until {descriptions.local_time(samples[-1]['time'])}"
+    )
     terminal.show(f"{'':{22 + width}}{'LAST':>14}{'PEAK':>14}")
     for kind in map(readings.KINDS.__getitem__, keys):
         for index, values in readings.series(kind, samples):

@@ -5,7 +5,7 @@ from typing import Any
 
 from tpi import text
 from tpi.cli import terminal
-from tpi.jobs.wording import amount, duration, local_time, resources, values, written
+from tpi.jobs.descriptions import amount, duration, local_time, resources, values, written
 
 Job = dict[str, Any]
 

@@ -19,7 +19,7 @@ def build(
     json: Json = False,
 ) -> None:
     """Build the node image, and print its name for a stack's `image`."""
-    from tpi.components.kubernetes import image
+    from tpi.providers.kubernetes import image
 
     built = image.build(name, terminal.say, base=base, push=push)
     if json:
@@ -31,6 +31,6 @@ def build(
 @app.command()
 def role(json: Json = False) -> None:
     """Print a Role with all that an operator needs. Use it as: tpi kubernetes role | kubectl apply -n NS -f -."""
-    from tpi.components.kubernetes import access
+    from tpi.providers.kubernetes import access
 
     terminal.show_json(access.role())

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tpi import __version__
-from tpi.cli import aftermath
+from tpi.cli import after_command
 from tpi.cli.commands import Commands
 from tpi.errors import TpiError
 
@@ -59,8 +59,8 @@ def main() -> None:
     try:
         _run(arguments)
     except SystemExit as ending:
-        aftermath.see_to_teardowns(arguments, ending.code)
-        aftermath.see_to_state(arguments, ending.code)
+        after_command.see_to_teardowns(arguments, ending.code)
+        after_command.see_to_state(arguments, ending.code)
         raise
 
 

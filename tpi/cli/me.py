@@ -17,7 +17,7 @@ app.add_typer(sshkey, name="sshkey")
 def show(context: typer.Context, json: Json = False) -> None:
     if context.invoked_subcommand:
         return
-    from tpi import me
+    from tpi.lifecycle import me
 
     shown = me.describe(Workspace.current())
     if json:
@@ -57,7 +57,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Add a key to your accounts and to the workspace's defaults."""
-    from tpi import me
+    from tpi.lifecycle import me
 
     _show_keys(me.add_key(Workspace.current(), key, cluster or [], terminal.say), json)
 
@@ -66,7 +66,7 @@ def add(
 @sshkey.command("list")
 def list_keys(json: Json = False) -> None:
     """List the keys of your accounts."""
-    from tpi import me
+    from tpi.lifecycle import me
 
     _show_keys(me.list_keys(Workspace.current()), json)
 
@@ -77,6 +77,6 @@ def remove(
     key: Annotated[str, typer.Argument(metavar="KEY", help="Its id, comment, text or .pub file.")], json: Json = False
 ) -> None:
     """Take a key from your accounts and from the workspace's defaults."""
-    from tpi import me
+    from tpi.lifecycle import me
 
     _show_keys(me.remove_key(Workspace.current(), key, terminal.say), json)

@@ -19,8 +19,8 @@ def create(
     json: Json = False,
 ) -> None:
     """Bring up a network. `tpi cluster create` does this by itself."""
-    from tpi import networks
-    from tpi.spec.aws import AwsStorage
+    from tpi.lifecycle import networks
+    from tpi.spec.providers.aws import AwsStorage
     from tpi.spec.reading import validate
 
     if not (name or region):
@@ -39,7 +39,7 @@ def create(
 @app.command("list")
 def list_networks(destroyed: options.Destroyed = False, json: Json = False) -> None:
     """List the workspace's networks, and what is in each."""
-    from tpi import networks
+    from tpi.lifecycle import networks
     from tpi.spec.prices import ADDRESS, NAT
 
     found = [n for n in networks.list_networks(Workspace.current()) if destroyed or n["status"] != networks.DESTROYED]
@@ -61,7 +61,7 @@ def list_networks(destroyed: options.Destroyed = False, json: Json = False) -> N
 @app.command()
 def destroy(network: Annotated[str, typer.Argument(metavar="NETWORK")], json: Json = False) -> None:
     """Delete a network that nothing is in. Asks first."""
-    from tpi import networks
+    from tpi.lifecycle import networks
 
     gone = networks.destroy(Workspace.current(), network, terminal.confirm, terminal.say)
     if json:

@@ -34,9 +34,11 @@ def move(
     json: Json = False,
 ) -> None:
     """Move the state of stacks that are up to another backend. Asks first. Run it again to resume."""
-    from tpi.workspace import moving
+    from tpi.lifecycle import state_move
 
-    _report(moving.move(Workspace.current(), to, terminal.confirm, terminal.say, source=source, region=region), json)
+    _report(
+        state_move.move(Workspace.current(), to, terminal.confirm, terminal.say, source=source, region=region), json
+    )
 
 
 @app.command()
@@ -51,7 +53,7 @@ def adopt(
     json: Json = False,
 ) -> None:
     """Take back clusters, storage and networks whose state is lost, by their labels. Asks first."""
-    from tpi.adoption import adopt as library
+    from tpi.lifecycle import adopt as library
 
     workspace = Workspace.current()
     _report(library.adopt(workspace, stacks or (), terminal.confirm, terminal.say, take=take, uuids=uuids or ()), json)
@@ -61,7 +63,8 @@ def offer_to_move() -> None:
     """After a change, ask someone at a terminal about state that is left behind. A no holds for those stacks."""
     if terminal.switches.no_input or not (sys.stdin.isatty() and sys.stderr.isatty()):
         return
-    from tpi.workspace import backend, moving, stacks
+    from tpi.lifecycle import state_move
+    from tpi.workspace import backend, stacks
 
     def ask(question: str) -> None:
         if not typer.confirm(text.printable(question), err=True):
@@ -74,7 +77,7 @@ def offer_to_move() -> None:
         up = (stack for stack in stacks.read(workspace).values() if stack.identity)
         left = [each.name for each in up if each.elsewhere or (unchosen and each.identity.get("provider") == "aws")]
         if set(left) - set(read_or_nothing(declined).split()):
-            moving.move(workspace, None, ask, terminal.say, source=None, region=None)
+            state_move.move(workspace, None, ask, terminal.say, source=None, region=None)
     except TpiError as error:
         terminal.say(str(error))
     except typer.Abort:

@@ -9,7 +9,7 @@ from tpi import text
 from tpi.cli import drafts, options, terminal
 from tpi.cli.options import Json, StorageId, Wait
 from tpi.errors import BadInput
-from tpi.jobs import wording
+from tpi.jobs import descriptions
 from tpi.workspace.folder import Workspace
 
 app = typer.Typer(help="Shared volumes and buckets, which outlive clusters.", no_args_is_help=True)
@@ -76,9 +76,9 @@ def create(
     json: Json = False,
 ) -> None:
     """Write a storage stack's file, and bring it up."""
-    from tpi.spec.hosts import split_host
-    from tpi.storage import manage
-    from tpi.workspace import defaults, updates
+    from tpi.lifecycle import storage_stacks, updates
+    from tpi.spec.providers.ssh import split_host
+    from tpi.workspace import defaults
 
     if size and size_option:
         raise BadInput(f"The size is given twice: {size} and {size_option}. The id goes after --name.")
@@ -104,10 +104,10 @@ def create(
     )
     if no_apply or dry_run:
         name = name or updates.made_up_id("s")
-        planned = {name: manage.plan(Workspace.current(), name, values)}
+        planned = {name: storage_stacks.plan(Workspace.current(), name, values)}
         drafts.show(Workspace.current(), planned, new=True, write=not dry_run, json=json)
         return
-    _show(manage.create(Workspace.current(), name, values, terminal.say, confirm=terminal.confirm), json)
+    _show(storage_stacks.create(Workspace.current(), name, values, terminal.say, confirm=terminal.confirm), json)
 
 
 @app.command("list")
@@ -154,23 +154,23 @@ def edit(
     json: Json = False,
 ) -> None:
     """Rename, grow or protect storage."""
-    from tpi.storage import manage
+    from tpi.lifecycle import storage_stacks
 
     values = options.given(name=name, size_gb=size, deletion_protection=options.protection(protection))
     if no_apply or dry_run:
-        planned = {storage: manage.edited(Workspace.current(), storage, values)}
+        planned = {storage: storage_stacks.edited(Workspace.current(), storage, values)}
         drafts.show(Workspace.current(), planned, new=False, write=not dry_run, json=json)
         return
-    _show(manage.edit(Workspace.current(), storage, values, terminal.say), json)
+    _show(storage_stacks.edit(Workspace.current(), storage, values, terminal.say), json)
 
 
 @app.command("rm", hidden=True)
 @app.command()
 def destroy(storage: StorageId, wait: Wait = False, json: Json = False) -> None:
     """Delete storage and every file in it. Asks first."""
-    from tpi.storage import manage
+    from tpi.lifecycle import storage_stacks
 
-    gone = manage.destroy(Workspace.current(), storage, terminal.confirm, terminal.say)
+    gone = storage_stacks.destroy(Workspace.current(), storage, terminal.confirm, terminal.say)
     if json:
         terminal.show_json(gone)
 
@@ -182,12 +182,12 @@ def credentials(
     json: Json = False,
 ) -> None:
     """Print a bucket's settings for boto3 and rclone, secret key included."""
-    from tpi.node import s3_settings
-    from tpi.storage import manage
+    from tpi.lifecycle import storage_stacks
+    from tpi.node.storage import s3_settings
 
     if form not in (None, "env", "aws", "rclone"):
         raise BadInput(f"--format {form}: expected env, aws or rclone.")
-    bucket = manage.credentials(Workspace.current(), storage)
+    bucket = storage_stacks.credentials(Workspace.current(), storage)
     names = {"endpoint": "ENDPOINT_URL_S3", "region": "DEFAULT_REGION", "access_key_id": "", "secret_access_key": ""}
     variables = (
         f"export AWS_{name or key.upper()}={shlex.quote(bucket[key])}\n" for key, name in names.items() if bucket[key]
@@ -206,7 +206,7 @@ def credentials(
 @app.command()
 def rekey(storage: StorageId, json: Json = False) -> None:
     """Give a bucket's clusters new keys, while their jobs go on."""
-    from tpi.storage.rekey import rekey
+    from tpi.lifecycle.rekey import rekey
 
     shown = rekey(Workspace.current(), storage, terminal.say)
     if json:
@@ -229,7 +229,7 @@ def cp(
         terminal.show_json(copied)
     else:
         had = f" It had {text.count(copied['unchanged'], 'file')} already." if copied["unchanged"] else ""
-        terminal.say(f"Copied {wording.amount(copied)} to {destination}.{had}")
+        terminal.say(f"Copied {descriptions.amount(copied)} to {destination}.{had}")
 
 
 @app.command()
@@ -253,7 +253,7 @@ def ls(
             (
                 f["path"] + "/" * (f["kind"] == "folder"),
                 text.size(f["size"]) if f["kind"] == "file" else None,
-                wording.local_time(f["modified"]),
+                descriptions.local_time(f["modified"]),
             )
             for f in files
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from tpi.errors import BadInput, TpiError
-from tpi.jobs.report import Reporter
+from tpi.jobs.progress import Reporter
 from tpi.text import printable
 
 if TYPE_CHECKING:

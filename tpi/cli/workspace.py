@@ -23,7 +23,7 @@ def setup(
     json: Json = False,
 ) -> None:
     """Find or install what making clusters needs."""
-    from tpi.tools import setup as tools
+    from tpi.lifecycle import setup as tools
 
     found = tools.setup(terminal.say, local=local, kubernetes=kubernetes)
     if json:
@@ -50,9 +50,9 @@ def init(
     for line in scaffold.write(workspace):
         terminal.say(line)
     if backend:
-        from tpi.workspace import sharing
+        from tpi.workspace import shared_state
 
-        sharing.share(workspace, backend, region, terminal.say)
+        shared_state.share(workspace, backend, region, terminal.say)
     if json:
         terminal.show_json({"workspace": str(workspace.root)})
     else:

@@ -1,1 +1,1 @@
-"""Finding, creating and destroying clusters."""
+"""Finding a cluster, and reading how it stands."""

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tpi import text
-from tpi.components import machines
 from tpi.errors import Refused, TpiError
-from tpi.node.records import JOB_ID
+from tpi.node.jobs.records import JOB_ID
+from tpi.providers import machines
 from tpi.remote import keys, session, ssh
 from tpi.spec.descriptor import Descriptor
 
@@ -31,7 +31,7 @@ def is_on(cluster: Descriptor, node: str | None = None) -> bool:
     """Whether this node, or any, is powered on."""
     running = machines.of_cluster(cluster).running([node or cluster.login.name])
     if not running and cluster.provider == "kubernetes":
-        from tpi.components.kubernetes import claims
+        from tpi.providers.kubernetes import claims
 
         claims.require_state_of(cluster)
     return running.get(node, False) if node else any(running.values())

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from tpi.clusters import activity, words
+from tpi.clusters import activity, stop_reason
 from tpi.errors import TpiError, Unreachable
 from tpi.jobs import client
 from tpi.remote import keys
@@ -24,8 +24,8 @@ def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
             is_on = cluster.is_connected or activity.is_on(cluster)
         if is_on:
             raise
-    if (said := words.read(cluster)).get("why") == "teardown":
-        raise Stopped(f"'{cluster.id}' is stopped: {words.explain(cluster, said)}.")
+    if (said := stop_reason.read(cluster)).get("why") == "teardown":
+        raise Stopped(f"'{cluster.id}' is stopped: {stop_reason.explain(cluster, said)}.")
     raise Stopped(f"'{cluster.id}' is stopped. {keys.who_can_start(cluster)}")
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tpi.clusters import activity
-from tpi.components import machines
 from tpi.errors import TpiError, Unreachable
+from tpi.providers import machines
 from tpi.spec.descriptor import Descriptor
 
 _OFF_WITHIN = 60  # Seconds from when a node is told to power down.

@@ -4,10 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tpi import text
-from tpi.adoption import orphans
-from tpi.clusters import known, pending, rights, words
-from tpi.components.machines import Census
+from tpi.clusters import known, orphans, pending_teardowns, permissions, stop_reason
 from tpi.errors import NoCredentials, NotFound, TpiError
+from tpi.providers.machines import Census
 from tpi.remote import keys, session, ssh
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.descriptor import Descriptor
@@ -52,7 +51,7 @@ def require_up(workspace: Workspace, cluster_id: str, *, to: str | None = None) 
     """`to` is what this person is about to do that takes an operator, such as "stop it"."""
     stack = find_stack(workspace, cluster_id)
     if to:
-        rights.require_operator(stack, to)
+        permissions.require_operator(stack, to)
     if not stack.is_whole or not (cluster := stack.descriptor()):
         orphans.refuse_to_pass_over(describe(workspace, stack))
         raise TpiError(f"Cluster '{cluster_id}' is not up. `tpi cluster create --name {cluster_id}` brings it up.")
@@ -159,11 +158,11 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
     status, reason = decide(stack, names, running, sleeps=bool(cluster and cluster.sleeps))
     # Reading takes a moment for each cluster, so a list spares itself those that were only ever ordered to stop.
     worth_asking = cluster and (not census or cluster.archive or cluster.spending)
-    if cluster and worth_asking and status == STOPPED and (said := words.read(cluster)):
-        reason, shown["stopped_itself"] = words.explain(cluster, said), said
+    if cluster and worth_asking and status == STOPPED and (said := stop_reason.read(cluster)):
+        reason, shown["stopped_itself"] = stop_reason.explain(cluster, said), said
         if said["why"] == "teardown":
             shown["still_billing"] = still_billing(stack)
-            pending.watch(cluster, workspace)
+            pending_teardowns.watch(cluster, workspace)
 
     def node_status(name: str) -> str:
         if not stack.is_whole or (stack.updating and status == CONFIGURING):
@@ -185,9 +184,9 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
 
 
 def still_billing(stack: Stack) -> list[str]:
-    from tpi import renting
+    from tpi.lifecycle import cost_estimate
 
-    if lines := renting.still_billing(stack).strip().splitlines():
+    if lines := cost_estimate.still_billing(stack).strip().splitlines():
         return [line.strip() for line in lines[1:] or lines]
     if stack.identity["provider"] == "kubernetes":
         return ["the claim of its state volume"]

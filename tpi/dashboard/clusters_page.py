@@ -5,14 +5,15 @@ from typing import Any
 from fastapi import Request
 from nicegui import ui
 
-from tpi import cost, text
+from tpi import text
 from tpi.clusters import known, overview, status
+from tpi.cost import report
 from tpi.dashboard import board, frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import Row, div
-from tpi.jobs import wording
-from tpi.node.records import JOB_ID
+from tpi.jobs import descriptions
+from tpi.node.jobs.records import JOB_ID
 from tpi.spec.descriptor import Descriptor
 from tpi.storage import status as storage_status
 from tpi.workspace.folder import Workspace
@@ -88,7 +89,7 @@ def _node(node: dict[str, Any], now: float) -> Row:
 
 
 def _spent(cluster: Descriptor) -> str:
-    rows = cost.report(Workspace.current(), cluster.id)["clusters"]
+    rows = report.report(Workspace.current(), cluster.id)["clusters"]
     return text.dollars(next((row["cost"] for row in rows if row["uuid"] == cluster.uuid), None))
 
 
@@ -139,7 +140,7 @@ def _draw_cluster(cluster: Descriptor, seen: dict[str, Any]) -> None:
             "href": f"/jobs/{job['id']}" * bool(JOB_ID.fullmatch(job["id"])),
             "status": job["status"] + f" #{job['queue_position']}" * bool(job["queue_position"]),
             "nodes": text.some(job["nodes"], 4),
-            "created": wording.local_time(job["created"]),
+            "created": descriptions.local_time(job["created"]),
         }
         for job in seen["queue"]
     ]

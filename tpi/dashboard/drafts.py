@@ -19,8 +19,8 @@ from tpi.dashboard.lines import safe
 from tpi.errors import BadInput, NotFound
 from tpi.files import is_inside, remove_tree
 from tpi.jobs.credential_files import MOST_BYTES as MOST_HELD
-from tpi.node import credentials
-from tpi.node.job_secrets import File
+from tpi.node.jobs import credentials
+from tpi.node.jobs.job_secrets import File
 from tpi.spec.job import JobSpec, load_job
 
 MOST_BYTES, MOST_FILES = 1 << 30, 10_000

@@ -13,9 +13,9 @@ from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs import console, events, logs, metrics, outputs, scripts, settings, workers
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
-from tpi.jobs import client, wording
+from tpi.jobs import client, descriptions
 from tpi.jobs.client import Job
-from tpi.node.records import ERROR, FAILED, FINAL, JOB_ID, is_sweep
+from tpi.node.jobs.records import ERROR, FAILED, FINAL, JOB_ID, is_sweep
 
 _TABS: dict[str, Callable[[Context], object]] = {
     "scripts": scripts.Scripts,
@@ -74,12 +74,12 @@ class _Page:
                 "Cluster": job["cluster"],
                 "User": job["user"],
                 "Framework": job["framework"],
-                "Resources": wording.resources(job),
-                "Sweep": wording.values(job),
+                "Resources": descriptions.resources(job),
+                "Sweep": descriptions.values(job),
                 "Attempt": len(job["attempts"]) if len(job["attempts"]) > 1 else None,
-                "Created": wording.local_time(job["created"]),
-                "Time": wording.duration(job) if job["ended"] else None,
-                "Started": None if job["ended"] else wording.local_time(job["started"]),
+                "Created": descriptions.local_time(job["created"]),
+                "Time": descriptions.duration(job) if job["ended"] else None,
+                "Started": None if job["ended"] else descriptions.local_time(job["started"]),
                 "Cost": text.dollars(job["cost"]) if job.get("cost") else None,
             }
         )

@@ -11,9 +11,9 @@ from tpi.dashboard import frame, widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import div
-from tpi.jobs import wording
+from tpi.jobs import descriptions
 from tpi.jobs.client import Job
-from tpi.node.records import CANCELING, FINAL, PENDING, RUNNING
+from tpi.node.jobs.records import CANCELING, FINAL, PENDING, RUNNING
 
 PAGE_SIZE = 50
 _COLUMNS = {
@@ -37,7 +37,7 @@ def chosen(jobs: list[Job], search: str, filters: dict[str, list[str]]) -> list[
     """Those that have every word, and one of each filter's values."""
 
     def words_of(job: Job) -> str:
-        sweep = [job["sweep"]["id"], wording.values(job)] if job["sweep"] else []
+        sweep = [job["sweep"]["id"], descriptions.values(job)] if job["sweep"] else []
         own = [job[key] or "" for key in ("id", "title", "user", "cluster", "status")]
         return " ".join([*own, *job["tags"], *job["commands"], *sweep]).casefold()
 
@@ -56,11 +56,11 @@ def _row(job: Job) -> widgets.Row:
     return {
         **{key: job[key] for key in ("id", "user", "cluster")},
         "href": f"/jobs/{job['id']}",
-        "title": safe(f"{title[:90]}{'…' * (len(title) > 90)} {wording.values(job)}".strip()),
+        "title": safe(f"{title[:90]}{'…' * (len(title) > 90)} {descriptions.values(job)}".strip()),
         "status": job["status"] + f" #{job['queue_position']}" * bool(job["queue_position"]),
         "tags": _values(job, "tag"),
-        "created": wording.local_time(job["created"]),
-        "time": wording.duration(job),
+        "created": descriptions.local_time(job["created"]),
+        "time": descriptions.duration(job),
     }
 
 

@@ -15,8 +15,8 @@ from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import div
 from tpi.errors import TpiError
-from tpi.jobs import project, template, wording
-from tpi.node.queueing import PRIORITIES
+from tpi.jobs import descriptions, project, template
+from tpi.node.slurm.priorities import PRIORITIES
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.job import Framework
 
@@ -161,7 +161,7 @@ class _Form:
                 chip.on_value_change(lambda _, path=path: remove(path))
             if draft.sizes:
                 more = f"and {text.count(left, 'more file')}: " if (left := len(draft.sizes) - _SHOWN_FILES) > 0 else ""
-                widgets.note(more + wording.amount({"files": len(draft.sizes), "size": sum(draft.sizes.values())}))
+                widgets.note(more + descriptions.amount({"files": len(draft.sizes), "size": sum(draft.sizes.values())}))
                 ui.button("Remove all", on_click=lambda: remove(*draft.sizes), color=None).props("flat dense")
 
     async def _review(self) -> None:

@@ -15,11 +15,11 @@ from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.picker import Picker
 from tpi.dashboard.widgets import div
-from tpi.jobs import credential_files, order, push, wording
-from tpi.jobs.report import Collector
+from tpi.jobs import credential_files, descriptions, push, submission
+from tpi.jobs.progress import Collector
 from tpi.jobs.walk import Walk
-from tpi.node import fit
-from tpi.node.job_secrets import File
+from tpi.node.jobs.job_secrets import File
+from tpi.node.slurm import resources
 from tpi.remote import keys
 from tpi.spec.job import JobSpec
 
@@ -36,9 +36,9 @@ class Plan(NamedTuple):
 
 def plan(spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str], held: Mapping[str, File]) -> Plan:
     """Refuses what the cluster would, as far as its descriptor tells."""
-    cluster, job = known.by_id(cluster_id), order.Order(spec)
+    cluster, job = known.by_id(cluster_id), submission.Order(spec)
     request = job.request["spec"] | {"python": None}  # Only the cluster knows which it has.
-    placed = fit.place(request, job.request["needs"], cluster.to_json(), keys.as_person(cluster).user)
+    placed = resources.place(request, job.request["needs"], cluster.to_json(), keys.as_person(cluster).user)
     walk = Walk(folder, spec.ignore, spec.gitignore)
     withheld, sizes = credential_files.Withheld(walk.root, spec.credential_files, held), {}
     for path, found in walk:
@@ -51,8 +51,8 @@ def plan(spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str]
     )
     facts = {
         "Cluster": cluster.id,
-        "Resources": wording.resources(job.queued(cluster, placed, {})),
-        "Files": wording.amount({"files": len(sizes), "size": sum(sizes.values())}),
+        "Resources": descriptions.resources(job.queued(cluster, placed, {})),
+        "Files": descriptions.amount({"files": len(sizes), "size": sum(sizes.values())}),
         "Sent as secrets": credential_files.named(withheld.files) or None,
         "Sweep": text.count(len(spec.grid()), "job") if spec.sweep else None,
         "The cluster's price": price or None,

@@ -10,10 +10,10 @@ from tpi.dashboard import drafts, review
 from tpi.errors import BadInput
 from tpi.files import up_to_now
 from tpi.jobs import credential_files, history, index, project, pull, stream
-from tpi.jobs.report import Collector
-from tpi.jobs.target import Entry
-from tpi.node import credentials
-from tpi.node.job_secrets import File
+from tpi.jobs.progress import Collector
+from tpi.jobs.pull_folder import Entry
+from tpi.node.jobs import credentials
+from tpi.node.jobs.job_secrets import File
 
 LARGEST_EDITED = 1 << 19
 

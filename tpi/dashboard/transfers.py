@@ -15,7 +15,7 @@ from tpi.dashboard import drafts
 from tpi.dashboard.lines import safe
 from tpi.errors import BadInput, NotFound, NotYours, TpiError
 from tpi.jobs import listen, stream
-from tpi.node.records import check_job_id
+from tpi.node.jobs.records import check_job_id
 from tpi.text import LAST_TIME
 
 router = APIRouter()

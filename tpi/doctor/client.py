@@ -89,7 +89,7 @@ def _provisioning(workspace: Workspace) -> Iterator[Finding]:
 
 
 def _provider(provider: str) -> Finding:
-    from tpi.components.local import containers
+    from tpi.providers.local import containers
     from tpi.tools import extras
 
     try:

@@ -10,9 +10,10 @@ from tpi.clusters import overview, status
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import MAKE_ROOM, TpiError
 from tpi.jobs import client
-from tpi.jobs.wording import local_time
-from tpi.node import events, health
+from tpi.jobs.descriptions import local_time
 from tpi.node.backup import status as backups
+from tpi.node.hardware import health
+from tpi.node.jobs import events
 from tpi.remote import keys, session, ssh
 from tpi.spec.descriptor import Descriptor
 

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from tpi import text
-from tpi.clusters import homes, known
+from tpi.clusters import archived_homes, known
 from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, write_json
 from tpi.jobs import archives
-from tpi.node import events, follow, observe, outputs, sweeps, wire
-from tpi.node.folders import Names
-from tpi.node.records import Attempt, Record, is_sweep
-from tpi.node.wire import Handler, Message, Wire, replying
+from tpi.node.jobs import events, outputs, sweeps
+from tpi.node.jobs.records import Attempt, Record, is_sweep
+from tpi.node.jobs.workdirs import Names
+from tpi.node.rpc import follow, monitoring, wire
+from tpi.node.rpc.wire import Handler, Message, Wire, replying
 
 _GAP = 1 << 18  # Bytes between two files that are cheaper to read than to skip with another request.
 _REST = ".rest"  # Of the tar file and the index with what a job wrote beside its outputs. Also marks an offset in it.
@@ -117,7 +118,7 @@ class Server:
             lacking = {name: why for name, why in lacking.items() if any(f"{p}/".startswith(f"{name}/") for p in paths)}
         else:
             lacking = {name: why for name, why in lacking.items() if not name.endswith("__pycache__")}
-        return [f"Left out of the archive: {homes.name_left_out(lacking, 30)}.{remedy}"] if lacking else []
+        return [f"Left out of the archive: {archived_homes.name_left_out(lacking, 30)}.{remedy}"] if lacking else []
 
     def _chosen(self, listing: Message, paths: list[str]) -> Message:
         asked_for, missing = outputs.chooser(paths)
@@ -168,12 +169,12 @@ class Server:
 
     def _workers(self, _: Message) -> Message:
         with self._laid_out("", Attempt.log) as record:
-            found = self._index().get("workers") or observe.workers_of(self._job(), record, {"nodes": []})
+            found = self._index().get("workers") or monitoring.workers_of(self._job(), record, {"nodes": []})
         return {"job": self._job(), "workers": found}
 
     def _metrics(self, request: Message) -> Message:
         with self._laid_out("metrics", Attempt.metrics) as record:
-            return observe.history_of(self._job(), record, request)
+            return monitoring.history_of(self._job(), record, request)
 
     def _delete(self, _: Message) -> Message:
         if known.by_uuid(self._uuid):

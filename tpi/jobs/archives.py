@@ -9,15 +9,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tpi import __version__
-from tpi.clusters import known, pending
-from tpi.components import backings
+from tpi.clusters import known, pending_teardowns
 from tpi.errors import NotYours, TpiError
-from tpi.node.status import UNKNOWN_JOB
-from tpi.node.steward.archive import FORMAT
+from tpi.node.daemon.archive import FORMAT
+from tpi.node.jobs.status import UNKNOWN_JOB
+from tpi.providers import backings
 from tpi.remote import keys, ssh
+from tpi.remote.s3 import Connection
 from tpi.spec.descriptor import Descriptor
-from tpi.spec.stored import Storage
-from tpi.storage.s3 import Connection
+from tpi.spec.storage_descriptor import Storage
 from tpi.workspace.folder import Workspace
 
 _PUBLIC = ("id", "status", "cluster", "user", "slurm_id", "queue_position", "node", "created", "started", "ended")
@@ -102,7 +102,7 @@ def shelves(
         try:
             for found in _shelves_in(archive, only, skipped):
                 if found.teardown and known.by_uuid(found.cluster.uuid):
-                    pending.watch(found.cluster, workspace)
+                    pending_teardowns.watch(found.cluster, workspace)
                 yield found
         except TpiError as error:
             troubles.append(f"The archive '{archive['id']}' cannot be read. {error}")

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from tpi.clusters import known, rights
+from tpi.clusters import known, permissions
 from tpi.errors import BadInput, NotFound, NotYours, TpiError, Unreachable
 from tpi.jobs import index
-from tpi.jobs.report import Reporter
-from tpi.node.records import CANCELING, DEFAULT_GRACE, FINAL, PENDING, RUNNING, is_sweep
+from tpi.jobs.progress import Reporter
+from tpi.node.jobs.records import CANCELING, DEFAULT_GRACE, FINAL, PENDING, RUNNING, is_sweep
 from tpi.remote import keys, session, ssh
 from tpi.spec.descriptor import Descriptor
 from tpi.text import suggest
@@ -70,14 +70,14 @@ def about(job: str, action: Callable[[ssh.Route], T]) -> T:
 
 
 def _archived(job: str, cluster: Descriptor, error: TpiError) -> Descriptor:
-    from tpi.clusters import pending, words
+    from tpi.clusters import pending_teardowns, stop_reason
     from tpi.jobs import archives
 
     workspace, troubles = Workspace.current(), list[str]()
-    if said := {} if cluster.is_connected else words.read(cluster):
-        error = Unreachable(f"'{cluster.id}' is stopped: {words.explain(cluster, said)}.")
-        if words.awaits_destroy(said):
-            pending.watch(cluster, workspace)
+    if said := {} if cluster.is_connected else stop_reason.read(cluster):
+        error = Unreachable(f"'{cluster.id}' is stopped: {stop_reason.explain(cluster, said)}.")
+        if stop_reason.awaits_destroy(said):
+            pending_teardowns.watch(cluster, workspace)
     if found := archives.find(workspace, job, troubles, cluster.uuid):
         return found
     readable = bool(known.archives(workspace))
@@ -245,7 +245,7 @@ def cancel(job: str, grace: float = DEFAULT_GRACE, *, teardown: bool = False) ->
 
     def request(route: ssh.Route) -> dict[str, Any]:
         if teardown:
-            rights.permit_teardown(route, job)
+            permissions.permit_teardown(route, job)
         return session.call(route, "cancel", id=job, grace=grace, teardown=teardown)
 
     reply = about(job, lambda route: session.retrying(lambda: request(route), 2))

@@ -10,8 +10,8 @@ from tpi import text
 from tpi.errors import BadInput
 from tpi.files import is_inside
 from tpi.jobs.walk import unreadable
-from tpi.node import credentials
-from tpi.node.job_secrets import File
+from tpi.node.jobs import credentials
+from tpi.node.jobs.job_secrets import File
 from tpi.remote import session, ssh
 
 MOST_BYTES = 16 << 20  # Of all together. Every worker holds them in memory.

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from tpi.clusters import known
 from tpi.errors import TpiError, Unreachable
-from tpi.jobs.order import Order
-from tpi.jobs.report import Reporter
+from tpi.jobs.progress import Reporter
+from tpi.jobs.submission import Order
 from tpi.remote import keys
 from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
@@ -23,13 +23,13 @@ def push_to(
     if cluster_id or os.environ.get("TPI_CLUSTER_ID") or not order.spec.instance_type:
         cluster = known.choose(cluster_id)
         if order.request["teardown"]:
-            from tpi.clusters import teardown
+            from tpi.lifecycle import teardown
 
             start_if_stopped(cluster, reporter)
             cluster = teardown.prepare(workspace, cluster, confirm, reporter.note)
         return push(cluster)
 
-    from tpi.clusters import teardown
+    from tpi.lifecycle import teardown
 
     order.request["teardown"] = True
     cluster = teardown.make_for(workspace, order.id, order.spec, confirm, reporter.note)
@@ -45,7 +45,8 @@ def push_to(
 
 def start_if_stopped(cluster: Descriptor, reporter: Reporter) -> bool:
     """Whether this started it. Anyone but an operator is told who can."""
-    from tpi.clusters import activity, pending, power, words
+    from tpi.clusters import activity, pending_teardowns, stop_reason
+    from tpi.lifecycle import power
 
     try:
         if cluster.is_connected or activity.is_on(cluster, cluster.login.name):
@@ -55,8 +56,8 @@ def start_if_stopped(cluster: Descriptor, reporter: Reporter) -> bool:
     if not keys.is_admin(cluster):
         raise TpiError(f"'{cluster.id}' is stopped. {keys.who_can_start(cluster)}")
     workspace = Workspace.current()
-    if words.awaits_destroy(words.read(cluster)):
-        pending.watch(cluster, workspace)
+    if stop_reason.awaits_destroy(stop_reason.read(cluster)):
+        pending_teardowns.watch(cluster, workspace)
         raise TpiError(
             f"'{cluster.id}' has been torn down. `tpi cluster destroy {cluster.id}` removes what is left, and "
             f"`tpi cluster create --name {cluster.id}` makes it anew."

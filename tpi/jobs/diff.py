@@ -6,7 +6,7 @@ from typing import Any
 from tpi.jobs import credential_files
 from tpi.jobs.client import about
 from tpi.jobs.history import spec_of
-from tpi.jobs.target import Entry
+from tpi.jobs.pull_folder import Entry
 from tpi.remote import session, ssh
 
 LARGEST_SHOWN = 1 << 20

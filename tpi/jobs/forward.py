@@ -12,9 +12,9 @@ from typing import Any
 from tpi.errors import BadInput, TpiError, Unreachable
 from tpi.files import CHUNK
 from tpi.jobs.client import Job
-from tpi.jobs.inside import once_running
-from tpi.jobs.report import Reporter
-from tpi.node.records import FINAL
+from tpi.jobs.job_exec import once_running
+from tpi.jobs.progress import Reporter
+from tpi.node.jobs.records import FINAL
 from tpi.remote import session, ssh
 
 LOOK_EVERY = 5  # For replicas that have moved, and for the job's end.

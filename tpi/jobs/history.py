@@ -7,9 +7,9 @@ from typing import Any
 from tpi.errors import BadInput, Unreachable
 from tpi.jobs import credential_files, index
 from tpi.jobs.client import Job, ask_about, cluster_of, route_to
-from tpi.jobs.order import UPDATE, Order
-from tpi.jobs.report import Reporter
-from tpi.node import job_secrets
+from tpi.jobs.progress import Reporter
+from tpi.jobs.submission import UPDATE, Order
+from tpi.node.jobs import job_secrets
 from tpi.remote import session, ssh
 from tpi.spec.job import JobSpec
 from tpi.spec.reading import validate

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tpi import paths
 from tpi.files import read_json, write_json
-from tpi.node.records import check_id
+from tpi.node.jobs.records import check_id
 from tpi.spec.descriptor import Descriptor
 
 FORMAT = 1

@@ -7,7 +7,7 @@ from typing import Any
 from tpi.clusters import known
 from tpi.errors import Unreachable
 from tpi.jobs.client import Job, about
-from tpi.jobs.report import Reporter
+from tpi.jobs.progress import Reporter
 from tpi.remote import session, ssh
 from tpi.spec.descriptor import Descriptor
 
@@ -46,9 +46,9 @@ def standing(job: Job) -> str:
 
 
 def _has_stopped_itself(cluster: Descriptor) -> bool:
-    from tpi.clusters import words
+    from tpi.clusters import stop_reason
 
-    return not cluster.is_connected and bool(words.read(cluster))
+    return not cluster.is_connected and bool(stop_reason.read(cluster))
 
 
 class _Listener:

@@ -8,7 +8,7 @@ from typing import Any
 from tpi.clusters import known
 from tpi.errors import NotFound, Unreachable
 from tpi.jobs.client import ask, ask_about, list_jobs
-from tpi.node.records import CANCELING, FINAL, RUNNING, check_job_id
+from tpi.node.jobs.records import CANCELING, FINAL, RUNNING, check_job_id
 
 EVERY = 2  # Seconds between looks while following.
 _GIVE_UP_AFTER = 60  # Looks that fail in a row.

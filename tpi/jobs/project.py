@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tpi import text
 from tpi.errors import BadInput
-from tpi.jobs.report import Reporter
+from tpi.jobs.progress import Reporter
 from tpi.spec.job import JobSpec, load_job
 
 IGNORE = [".git", ".venv", "venv/", "__pycache__/", "*.pyc", ".env", "/outputs/"]

@@ -11,11 +11,11 @@ from typing import Any
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import CHUNK, up_to_now
-from tpi.jobs import credential_files, index, wording
+from tpi.jobs import credential_files, descriptions, index
 from tpi.jobs.client import about, info
-from tpi.jobs.report import Reporter
-from tpi.jobs.target import BAD_NAME, Entry, Target
-from tpi.node.records import FINAL, is_sweep
+from tpi.jobs.progress import Reporter
+from tpi.jobs.pull_folder import BAD_NAME, Entry, Target
+from tpi.node.jobs.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
 LISTINGS = 3  # How often to ask again for files that a running job rewrote under the pull.
@@ -168,7 +168,9 @@ class _Pull:
             state = "left them" if status in FINAL else "has written them so far"
             self.reporter.note(f"The job is {status}: these files are as it {state}.")
         if is_plain and (written := listing["written"] or listing["job"].get("written")):
-            self.reporter.note(f"Beside its outputs, the job wrote {wording.written(written)}. --all fetches that too.")
+            self.reporter.note(
+                f"Beside its outputs, the job wrote {descriptions.written(written)}. --all fetches that too."
+            )
 
     def _without_links_out(self, entries: list[Entry]) -> list[Entry]:
         kept, leading_out = [], []

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from tpi import text
-from tpi.clusters import rights
+from tpi.clusters import permissions
 from tpi.errors import TpiError, Unreachable
 from tpi.files import CHUNK
 from tpi.jobs import credential_files, destination, project, snapshot
 from tpi.jobs.client import connected
-from tpi.jobs.order import UPDATE, Order
-from tpi.jobs.report import Reporter
+from tpi.jobs.progress import Reporter
+from tpi.jobs.submission import UPDATE, Order
 from tpi.jobs.walk import Walk, unreadable
-from tpi.node import job_secrets
+from tpi.node.jobs import job_secrets
 from tpi.remote import keys, ssh
 from tpi.remote.session import Conversation, retrying, start
 from tpi.spec.job import JobSpec
@@ -114,7 +114,7 @@ class _Push:
 
     def _attempt(self, route: ssh.Route) -> dict[str, Any]:
         if self.order.request["teardown"] and not self.all_sent:
-            rights.permit_teardown(route, self.order.id)
+            permissions.permit_teardown(route, self.order.id)
         with start(route, "push", self.order.request) as session, tempfile.TemporaryFile() as manifest:
             withheld = credential_files.Withheld(self.root, self.order.spec.credential_files, self._held)
             accepted = self._send_manifest(route, session, manifest, withheld)

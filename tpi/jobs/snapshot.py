@@ -20,7 +20,7 @@ from tpi import paths
 from tpi.files import DAMAGED, hash_file
 from tpi.jobs.credential_files import Withheld
 from tpi.jobs.walk import Walk, unreadable
-from tpi.node import uploads
+from tpi.node.jobs import upload_cache
 
 # A file that changed this recently could change again within the same tick of its file system's clock.
 _SETTLED_NS = 2_000_000_000
@@ -95,7 +95,11 @@ def _scan(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], wit
             else:
                 if stat.S_ISLNK(found.st_mode):
                     withheld.follow(name)
-                kind = [uploads.FOLDER] if stat.S_ISDIR(found.st_mode) else [uploads.LINK, walk.link_target(name)]
+                kind = (
+                    [upload_cache.FOLDER]
+                    if stat.S_ISDIR(found.st_mode)
+                    else [upload_cache.LINK, walk.link_target(name)]
+                )
                 manifest.write(json.dumps([name, *kind]).encode() + b"\n")
             mtimes.append(found.st_mtime_ns)
         new_index.close()
@@ -105,4 +109,6 @@ def _scan(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], wit
 
 def _start(name: str, found: os.stat_result, size: int) -> str:
     """A file's line of the manifest, up to its digest."""
-    return f'[{_quoted(name)}, "{uploads.PROGRAM if found.st_mode & stat.S_IXUSR else uploads.FILE}", {size}, '
+    return (
+        f'[{_quoted(name)}, "{upload_cache.PROGRAM if found.st_mode & stat.S_IXUSR else upload_cache.FILE}", {size}, '
+    )

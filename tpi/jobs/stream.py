@@ -11,8 +11,8 @@ from tpi.files import is_inside
 from tpi.jobs import credential_files
 from tpi.jobs.client import about
 from tpi.jobs.pull import listing_of
-from tpi.jobs.target import Entry, Target
-from tpi.node.records import check_job_id
+from tpi.jobs.pull_folder import Entry, Target
+from tpi.node.jobs.records import check_job_id
 from tpi.remote import session, ssh
 
 Part = Literal["outputs", "all", "source"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.node import credentials, patterns
+from tpi.node.jobs import credentials, patterns
 
 PARTIAL_PULLS = ".tpi-partial"
 LARGE = 100 << 20

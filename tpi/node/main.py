@@ -6,7 +6,9 @@ import sys
 
 from tpi import __version__
 from tpi.errors import MAKE_ROOM, TpiError
-from tpi.node import PROTOCOL, layout, wire
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.rpc import wire
 
 
 def main(arguments: list[str]) -> int:
@@ -16,60 +18,60 @@ def main(arguments: list[str]) -> int:
     try:
         # Each verb imports only what it needs: start-up is a good part of a push.
         if verb == "run":
-            from tpi.node.run import coordinator
+            from tpi.node.runner import coordinator
 
             return coordinator.main(*rest)
         if verb == "work":
-            from tpi.node.run import worker
+            from tpi.node.runner import worker
 
             worker.main(*rest)
         elif verb in ("exec", "enter"):
-            from tpi.node import inside
+            from tpi.node.rpc import job_exec
 
-            (inside.execute if verb == "exec" else inside.enter)(*rest)
+            (job_exec.execute if verb == "exec" else job_exec.enter)(*rest)
         elif verb in ("record-end", "for-everyone"):
-            from tpi.node import upkeep
+            from tpi.node.jobs import maintenance
 
-            (upkeep.job_ended if verb == "record-end" else upkeep.for_everyone)(rest)
+            (maintenance.job_ended if verb == "record-end" else maintenance.for_everyone)(rest)
         elif verb == "watch-spot":
-            from tpi.node import spot
+            from tpi.node.providers.aws import spot_notice
 
-            spot.watch(*rest)
+            spot_notice.watch(*rest)
         elif verb == "metadata":
-            from tpi.node import metadata
+            from tpi.node.providers.aws import metadata
 
             metadata.main(*rest)
         elif verb == "gpus":
             import json
 
-            from tpi.node import gpus
+            from tpi.node.hardware import gpus
 
             print(json.dumps(gpus.survey(*rest)))
         elif verb == "accounts":
-            from tpi.node import accounts
+            from tpi.node.system import accounts
 
             accounts.apply()
         elif verb == "accounts-match":
-            from tpi.node import accounts
+            from tpi.node.system import accounts
 
             print(*(differences := accounts.differences()), sep="\n", end="")
             return bool(differences)
         elif verb == "drift":
-            from tpi.node.drift import commands
+            from tpi.node.system.drift import commands
 
             commands.main(*rest)
         elif verb == "whole-queue":
-            from tpi.node import whole_queue
+            from tpi.node.slurm import whole_queue
 
             whole_queue.answer()
         elif verb in ("firewall", "firewall-match", "guard-ports"):
-            from tpi.node.firewall import tables
+            from tpi.node.system.firewall import tables
 
             if verb == "firewall-match":
                 return not tables.match()
             (tables.apply if verb == "firewall" else tables.guard_ports)()
         elif verb in ("finished", "survey", "glance", "pack", "pack-rest"):
-            from tpi.node import pack
+            from tpi.node.jobs import pack
 
             pack.VERBS[verb](*rest)
         elif verb in ("backup", "backup-survey", "backup-compare", "backup-adopt"):
@@ -77,23 +79,23 @@ def main(arguments: list[str]) -> int:
 
             tasks.main(verb, rest)
         elif verb == "shell":
-            from tpi.node import orders
+            from tpi.node.daemon import stop_requests
 
-            print(orders.from_a_shell(rest))
+            print(stop_requests.from_a_shell(rest))
         elif verb in ("steward", "power", "wakes", "controller-keys"):
             _steward(verb, rest)
         elif verb == "buckets":
-            from tpi.node import buckets
+            from tpi.node.storage import bucket_settings
 
-            buckets.apply()
+            bucket_settings.apply()
         elif verb == "bucket-key":
-            from tpi.node import buckets
+            from tpi.node.storage import bucket_settings
 
-            print(buckets.private_key(*rest))
+            print(bucket_settings.private_key(*rest))
         elif verb in ("mount-bucket", "renew-mount", "await-uploads"):
             _bucket_mount(verb, rest)
         elif verb == "for-leaver":
-            from tpi.node import leavers
+            from tpi.node.rpc import leavers
 
             leavers.become(rest[0])
             _serve(protocol, rest[1])
@@ -108,21 +110,22 @@ def main(arguments: list[str]) -> int:
 def _steward(verb: str, arguments: list[str]) -> None:
     import json
 
-    from tpi.node.steward import cloud, service, switch
+    from tpi.node.daemon import power_control, service
+    from tpi.node.providers.aws import ec2
 
     if verb == "steward":
         service.main(*arguments)
     elif verb == "power":
-        switch.for_slurm(*arguments)
+        power_control.for_slurm(*arguments)
     elif verb == "wakes":
-        switch.tell_wakes()
+        power_control.tell_wakes()
     else:  # As AWS's credential_process.
-        print(json.dumps({"Version": 1, **cloud.keys()}))
+        print(json.dumps({"Version": 1, **ec2.keys()}))
 
 
 def _bucket_mount(verb: str, arguments: list[str]) -> None:
-    from tpi.node import bucket_uploads
-    from tpi.node.bucket_mount import renewal, service
+    from tpi.node.storage import bucket_uploads
+    from tpi.node.storage.bucket_mount import renewal, service
 
     if verb == "mount-bucket":
         service.main(*arguments)
@@ -133,8 +136,8 @@ def _bucket_mount(verb: str, arguments: list[str]) -> None:
 
 
 def _serve(protocol: str, verb: str) -> None:
-    from tpi.node.dead_mounts import watched
-    from tpi.node.requests import handler_of
+    from tpi.node.rpc.handlers import handler_of
+    from tpi.node.rpc.mount_timeout import watched
 
     def not_understood(*_: object) -> None:
         raise TpiError(

@@ -4,19 +4,19 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tpi.adoption import orphans
-from tpi.clusters import rights
+from tpi.clusters import orphans, permissions
 from tpi.errors import TpiError
+from tpi.lifecycle import updates
+from tpi.lifecycle.updates import Confirm, Say
 from tpi.plan import build, refusals, render, sides
 from tpi.plan.entries import REFUSED
-from tpi.spec import stored
+from tpi.spec import storage_descriptor
 from tpi.spec.storage import StorageSpec
 from tpi.tools import s3_server
-from tpi.workspace import backend, git, sharing, stacks, updates
+from tpi.workspace import backend, git, shared_state, stacks
 from tpi.workspace.engine import Engine
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
-from tpi.workspace.updates import Confirm, Say
 
 APPLIED, SKIPPED, FAILED = "APPLIED", "SKIPPED", "FAILED"
 _ORDER = ("network", "storage", "cluster")
@@ -68,7 +68,7 @@ def apply(
         each["id"]: spec for each in plan["stacks"] if each["change"] == "create" and (spec := files[each["id"]].spec)
     }
     notes = [line for name, spec in new.items() for line in orphans.require_new(workspace, name, spec)]
-    notes += sharing.before_renting(workspace) if any(spec.aws for spec in new.values()) else []
+    notes += shared_state.before_renting(workspace) if any(spec.aws for spec in new.values()) else []
     confirm("\n".join([*notes, "Apply this?"]))
 
     failed: set[str] = set()
@@ -79,8 +79,8 @@ def apply(
             if blocking := failed.intersection(refusals.needs(spec)):
                 raise TpiError(f"it needs '{min(blocking)}', which failed")
             if name in state and (cluster := state[name].descriptor()):
-                rights.require_admin(cluster, "update it")
-            if isinstance(spec, StorageSpec) and spec.backing == stored.SERVER:
+                permissions.require_admin(cluster, "update it")
+            if isinstance(spec, StorageSpec) and spec.backing == storage_descriptor.SERVER:
                 s3_server.ensure(say)
             say(f"Applying {name}.")
             with updates.exclusive(workspace, name):

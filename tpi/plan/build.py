@@ -8,7 +8,7 @@ from typing import Any
 from tpi import text
 from tpi.clusters import known
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.plan import redaction, refusals, sides, wording
+from tpi.plan import descriptions, redaction, refusals, sides
 from tpi.plan.entries import CHANGED, REFUSED, UNCHANGED, Comparison, Entry, withhold
 from tpi.plan.sides import Side
 from tpi.spec import prices
@@ -48,7 +48,7 @@ def plan(
     try:
         rules = policy.read(workspace)
         with contextlib.suppress(TpiError):
-            changes = wording.settings(policy.parse(earlier_policy), rules) if commit else []
+            changes = descriptions.settings(policy.parse(earlier_policy), rules) if commit else []
     except TpiError as error:
         refused.append(str(error).replace(f"{workspace.root}/", ""))
     after = sides.of_files(workspace, as_git_would=files_only)

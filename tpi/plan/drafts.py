@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from tpi import networks, renting
 from tpi.errors import NoCredentials, TpiError
+from tpi.lifecycle import cost_estimate, networks
+from tpi.lifecycle.updates import Say
 from tpi.plan import refusals
 from tpi.spec import prices
-from tpi.spec.aws import AwsCluster, AwsStorage
 from tpi.spec.prices import Spec
+from tpi.spec.providers.aws import AwsCluster, AwsStorage
 from tpi.spec.stack_file import StackFile, parse_spec
 from tpi.workspace import policy, stacks
 from tpi.workspace.folder import Workspace
-from tpi.workspace.updates import Say
 
 
 def draft(
@@ -34,9 +34,12 @@ def draft(
         if before and is_up and (refused := refusals.of_edit(stack, before, spec)):
             raise TpiError(refused[0])
         cluster = deployed[stack].descriptor() if is_up else None
-        now = prices.of(before, renting.quote(before, cluster)) if before else None
-        costs = {"before": now and now.to_json(), "after": prices.of(spec, renting.quote(spec, cluster)).to_json()}
-        estimate = f"{stack}: " + (f"Now: {now}. " if now else "") + renting.cost(spec, cluster=cluster)
+        now = prices.of(before, cost_estimate.quote(before, cluster)) if before else None
+        costs = {
+            "before": now and now.to_json(),
+            "after": prices.of(spec, cost_estimate.quote(spec, cluster)).to_json(),
+        }
+        estimate = f"{stack}: " + (f"Now: {now}. " if now else "") + cost_estimate.cost(spec, cluster=cluster)
         status = "WRITTEN" if write else "ESTIMATED"
         found.append({"id": stack, "status": status, "cost": costs, "estimate": estimate, "stack_file": str(file.path)})
     for file, spec in planned.values() if write else ():

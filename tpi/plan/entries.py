@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tpi import renting, text
-from tpi.adoption import orphans
+from tpi import text
+from tpi.clusters import orphans
 from tpi.errors import TpiError
-from tpi.plan import configuration, effects, leavers, live, refusals, sides, wording
+from tpi.lifecycle import cost_estimate
+from tpi.plan import configuration, descriptions, effects, leavers, live, refusals, sides
 from tpi.plan.sides import Side, Version
 from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec
@@ -47,7 +48,7 @@ class Comparison:
         """A plan of files alone asks nobody, so that it needs no credentials and always gives the same bytes."""
         if self.files_only:
             return None
-        return renting.quote(spec, self.state[name].descriptor() if name in self.state else None)
+        return cost_estimate.quote(spec, self.state[name].descriptor() if name in self.state else None)
 
     def entry(self, name: str, named: bool) -> Entry:
         old, new = self.before.get(name), self.after.get(name)
@@ -128,17 +129,17 @@ class Comparison:
         if entry["cost"]["before"] != entry["cost"]["after"]:
             entry["notes"] += prices.caveats(spec, self.quote(name, spec))
         entry |= {
-            "access": wording.access(old and old.spec, spec),
-            "settings": wording.settings(old and old.spec, spec),
+            "access": descriptions.access(old and old.spec, spec),
+            "settings": descriptions.settings(old and old.spec, spec),
         }
         entry["node_configuration"] = configuration.diff(self.workspace, old, new)
         if not old or not old.spec:
             begun = "unfinished" if stack and stack.resources else "new"
-            entry |= {"change": "create", "summary": f"{begun}, {wording.shape(spec)} {wording.place(spec)}"}
+            entry |= {"change": "create", "summary": f"{begun}, {descriptions.shape(spec)} {descriptions.place(spec)}"}
             entry["notes"] += filter(None, [isinstance(spec, ClusterSpec) and spec.idle_stop and spec.saves_nothing])
             return
         found = effects.of(name, old.spec, spec)
-        entry |= {"change": "update", "summary": wording.summary(old.spec, spec), "data_at_risk": found.at_risk}
+        entry |= {"change": "update", "summary": descriptions.summary(old.spec, spec), "data_at_risk": found.at_risk}
         entry["effects"] = found.lines + [unfinished] * bool(unfinished)
         entry["access"] += leavers.keys_kept(old.spec, spec, others, self.state)
         entry["refused"] += refusals.of_edit(name, old.spec, spec)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from tpi import text
 from tpi.remote.keys import bare
-from tpi.spec import stored
+from tpi.spec import storage_descriptor
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.prices import Spec
 from tpi.spec.storage import StorageSpec
@@ -25,17 +25,17 @@ def keys_kept(old: Spec, new: Spec, specs: Mapping[str, Spec | None], state: Map
         is_given_to_users = not (old.attachments().get(name, True) or spec.read_only)
         losing = list(old.users) if new.attachments().get(name, True) else users  # Detached or read-only, all lose it.
         seen_by = list(dict.fromkeys([*losing, *roots])) if is_given_to_users else roots
-        if spec.backing == stored.S3 and spec.s3 and not spec.s3.anonymous and seen_by:
+        if spec.backing == storage_descriptor.S3 and spec.s3 and not spec.s3.anonymous and seen_by:
             yield (
                 f"{text.some(seen_by)} may have copied the key of '{name}', which tpi cannot change. "
                 f"Make another at its server, run `tpi storage rekey {name}` with it, and revoke the old one"
             )
-        elif spec.backing == stored.SERVER and roots:
+        elif spec.backing == storage_descriptor.SERVER and roots:
             yield (
                 f"{text.some(roots)} could read all keys of '{name}' as root. "
                 f"After this update, `tpi storage rekey {name}` ends them"
             )
-        elif spec.backing == stored.AWS_BUCKET and roots:
+        elif spec.backing == storage_descriptor.AWS_BUCKET and roots:
             yield f"{text.some(roots)} could read the nodes' keys to '{name}' as root. A copy lasts up to six hours"
         if users and name in old.attachments() and name in state and _had_a_shared_key(state[name]):
             yield (
@@ -47,4 +47,4 @@ def keys_kept(old: Spec, new: Spec, specs: Mapping[str, Spec | None], state: Map
 
 def _had_a_shared_key(stack: Stack) -> bool:
     storage = stack.storage()
-    return bool(storage and storage.backing == stored.SERVER and not storage.site.get("accounts"))
+    return bool(storage and storage.backing == storage_descriptor.SERVER and not storage.site.get("accounts"))

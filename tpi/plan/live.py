@@ -4,12 +4,12 @@ import contextlib
 from typing import Any
 
 from tpi.clusters import activity
-from tpi.components.kubernetes import software
-from tpi.components.provider import rollout
-from tpi.components.provider.identity import ClusterIdentity
+from tpi.components.plugin import rollout
+from tpi.components.plugin.identity import ClusterIdentity
 from tpi.deploys import revision
 from tpi.errors import Refused, TpiError
 from tpi.plan.effects import Effects
+from tpi.providers.kubernetes import software
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.descriptor import Descriptor
 from tpi.workspace import stacks

@@ -1,16 +1,16 @@
 """What `pulumi up` would refuse of an edit, by the provider's own checks and with no engine."""
 
-from tpi.components.provider.guard import StackKind
-from tpi.components.provider.identity import ClusterIdentity
-from tpi.components.provider.network import NetworkIdentity
-from tpi.components.provider.storage import StorageIdentity
+from tpi.components.plugin.guard import StackKind
+from tpi.components.plugin.identity import ClusterIdentity
+from tpi.components.plugin.network import NetworkIdentity
+from tpi.components.plugin.storage import StorageIdentity
 from tpi.components.ssh.inventory import Inventory
 from tpi.errors import TpiError
 from tpi.spec import slurm_keys
-from tpi.spec.aws import AwsCluster, AwsStorage
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec, require_within
 from tpi.spec.prices import Spec
+from tpi.spec.providers.aws import AwsCluster, AwsStorage
 from tpi.spec.storage import StorageSpec
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tpi import paths, text
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked, write_if_changed
-from tpi.node import people
+from tpi.node.system import people
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.names import ADMIN_USER, OPERATOR_USER
 

@@ -12,8 +12,9 @@ from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar
 
 from tpi.errors import TpiError, Unreachable
-from tpi.node import PROTOCOL, layout
-from tpi.node.wire import GREETING, Message, Wire
+from tpi.formats import layout
+from tpi.node import PROTOCOL
+from tpi.node.rpc.wire import GREETING, Message, Wire
 from tpi.remote import ssh
 
 T = TypeVar("T")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tpi.spec import prices, stored
+from tpi.spec import prices, storage_descriptor
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.quote import Quote
 from tpi.spec.storage import StorageSpec
-from tpi.spec.stored import Storage
+from tpi.spec.storage_descriptor import Storage
 
 
 def rate(spec: StorageSpec) -> dict[str, float]:
@@ -16,7 +16,7 @@ def rate(spec: StorageSpec) -> dict[str, float]:
     borrowed = spec.as_planned("").is_borrowed
     if price.basis != prices.STACK and (price.basis != prices.CATALOG or borrowed):
         return {}
-    can_be_measured = spec.backing in (stored.EFS, stored.AWS_BUCKET)
+    can_be_measured = spec.backing in (storage_descriptor.EFS, storage_descriptor.AWS_BUCKET)
     if price.per_tb_month and (can_be_measured or price.per_hour is None):
         return {"per_tb_month": price.per_tb_month}
     return {"per_hour": round(price.counted, 6)}
@@ -26,9 +26,9 @@ def of_storage(spec: StorageSpec, storage: Storage) -> dict[str, Any]:
     """Its rate, and where its size is found."""
     if "per_tb_month" not in (found := rate(spec)):
         return found
-    if storage.backing == stored.AWS_BUCKET:
+    if storage.backing == storage_descriptor.AWS_BUCKET:
         return found | {"bucket": storage.site["bucket"], "region": storage.site["region"]}
-    return found | {"path": storage.path} if storage.backing == stored.EFS else found
+    return found | {"path": storage.path} if storage.backing == storage_descriptor.EFS else found
 
 
 def of_cluster(spec: ClusterSpec, quote: Quote | None, zone: str, storage: Mapping[str, Any]) -> dict[str, Any]:

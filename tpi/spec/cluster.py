@@ -10,14 +10,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from tpi import durations, text
 from tpi.errors import BadInput, TpiError
 from tpi.files import is_inside
-from tpi.node.records import DEFAULT_GRACE, JOB_ID
-from tpi.spec import ec2, names, slurm_keys, stored
-from tpi.spec.aws import AwsCluster
+from tpi.node.jobs.records import DEFAULT_GRACE, JOB_ID
+from tpi.spec import names, slurm_keys, storage_descriptor
 from tpi.spec.catalog import InstanceType
-from tpi.spec.hosts import Endpoint, SshCluster
 from tpi.spec.job_parts import MAX_NODES, Image
-from tpi.spec.kubernetes import KubernetesCluster
 from tpi.spec.monitoring import Checks, Webhook
+from tpi.spec.providers import ec2
+from tpi.spec.providers.aws import AwsCluster
+from tpi.spec.providers.kubernetes import KubernetesCluster
+from tpi.spec.providers.ssh import Endpoint, SshCluster
 from tpi.spec.quote import Market, Quote
 from tpi.spec.reading import Model, is_as_stored
 from tpi.spec.values import (
@@ -354,13 +355,19 @@ class ClusterSpec(Model):
     @property
     def reach(self) -> str | None:
         """Where storage that is bound to a place has to be."""
-        return self.aws.network_id if self.aws else stored.place_of(self.kubernetes.site) if self.kubernetes else None
+        return (
+            self.aws.network_id
+            if self.aws
+            else storage_descriptor.place_of(self.kubernetes.site)
+            if self.kubernetes
+            else None
+        )
 
     @property
     def ssh_from(self) -> list[str]:
         return table.ssh_from if (table := self.aws or self.kubernetes) else []
 
-    def require_mountable(self, storage: stored.Storage) -> None:
+    def require_mountable(self, storage: storage_descriptor.Storage) -> None:
         storage.require_reachable_from(self.provider, self.reach)
         mounted = storage.type == "object" and storage.id not in self.private_buckets().values()
         if mounted and self.kubernetes and not self.kubernetes.fuse_resource:

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from tpi.errors import BadInput
-from tpi.node.run import sources
-from tpi.node.run.launch import launched
-from tpi.node.run.scope import FRAMEWORKS, LAUNCHER
+from tpi.node.runner import command_sources
+from tpi.node.runner.frameworks import launched
+from tpi.node.runner.launch_scope import FRAMEWORKS, LAUNCHER
 from tpi.spec import job_parts as parts
 from tpi.spec.catalog import InstanceType
 from tpi.spec.reading import Model, read_text, require_short, too_deep, validate
@@ -139,7 +139,7 @@ class JobSpec(Model):
 
     def _check_launchers(self) -> None:
         """With one among the commands that prepare, each node would train alone, with no error."""
-        texts = (sources.without_prose(command) for command in self.commands)
+        texts = (command_sources.without_prose(command) for command in self.commands)
         numbers = [number for number, text in enumerate(texts, 1) if LAUNCHER.search(text) and "srun" not in text]
         if numbers and numbers[0] < len(self.commands):
             advice = f"Set `launch = {numbers[0]}`."

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable
 
 from tpi.errors import BadInput
-from tpi.node import people
+from tpi.node.system import people
 
 MAX_ID = 40
 ADMIN_USER = "tpi-admin"  # Provisions the nodes.

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from tpi.errors import BadInput
-from tpi.spec.aws import AwsCluster, AwsNetwork, AwsStorage
+from tpi.spec.providers.aws import AwsCluster, AwsNetwork, AwsStorage
 from tpi.spec.reading import Model
 from tpi.spec.values import FORMAT, Format, lowered
 

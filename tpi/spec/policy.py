@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from tpi import text
-from tpi.spec import ec2, names, prices
-from tpi.spec.aws import Region
+from tpi.spec import names, prices
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.prices import Spec
+from tpi.spec.providers import ec2
+from tpi.spec.providers.aws import Region
 from tpi.spec.reading import Model
 from tpi.spec.storage import StorageSpec
 from tpi.spec.values import FORMAT, Dollars, Format, Seconds, Texts, listed

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tpi import text
-from tpi.node import charges
-from tpi.spec import ec2, stored
+from tpi.node.metering import charges
+from tpi.spec import storage_descriptor
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
+from tpi.spec.providers import ec2
 from tpi.spec.quote import Quote
 from tpi.spec.storage import StorageSpec
 
@@ -108,20 +109,20 @@ def _of_cluster(spec: ClusterSpec, quote: Quote | None) -> Price:
 def _of_storage(spec: StorageSpec) -> Price:
     if (per_tb := spec.price_per_tb_month) is not None:
         basis = STACK if per_tb else FREE
-    elif spec.backing in (stored.VOLUME, stored.SERVER):
+    elif spec.backing in (storage_descriptor.VOLUME, storage_descriptor.SERVER):
         per_tb, basis = 0, FREE
     elif not spec.aws:
         per_tb, basis = _REFERENCE_STORAGE[spec.type], REFERENCE
-    elif spec.backing == stored.OPENZFS:
+    elif spec.backing == storage_descriptor.OPENZFS:
         return Price((OPENZFS_GB * (spec.size_gb or 0) + OPENZFS_MBPS * spec.aws.throughput) / HOURS_A_MONTH, CATALOG)
     else:
-        each_gb = EFS_GB if spec.backing == stored.EFS else S3_GB * (1 + len(spec.aws.replicate_to))
+        each_gb = EFS_GB if spec.backing == storage_descriptor.EFS else S3_GB * (1 + len(spec.aws.replicate_to))
         per_tb, basis = round(each_gb * 1000, 2), CATALOG
     if basis == FREE:
         return Price(0, FREE)
     if not spec.size_gb:
         return Price(None, basis, per_tb)
-    by_use = spec.type == "object" or spec.backing == stored.EFS
+    by_use = spec.type == "object" or spec.backing == storage_descriptor.EFS
     return Price(per_tb * spec.size_gb / 1000 / HOURS_A_MONTH, basis, per_tb if by_use else None)
 
 
@@ -133,7 +134,7 @@ def caveats(spec: Spec, quote: Quote | None = None) -> list[str]:
     if isinstance(spec, ClusterSpec):
         return list(_of_a_rented_cluster(spec, quote if quote and quote.market == spec.market else None))
     found = []
-    if isinstance(spec, StorageSpec) and spec.backing == stored.EFS:
+    if isinstance(spec, StorageSpec) and spec.backing == storage_descriptor.EFS:
         found.append("EFS also charges $0.03 for each GB read and $0.06 for each written.")
     elif isinstance(spec, StorageSpec) and spec.type == "object":
         found.append("Old versions count too.")

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tpi.spec import ec2
+from tpi.spec.providers import ec2
 
 
 class Market(NamedTuple):

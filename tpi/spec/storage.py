@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tpi.spec import stored
-from tpi.spec.aws import AwsStorage
-from tpi.spec.hosts import Address, Endpoint
-from tpi.spec.kubernetes import KubernetesStorage
+from tpi.spec import storage_descriptor
+from tpi.spec.providers.aws import AwsStorage
+from tpi.spec.providers.kubernetes import KubernetesStorage
+from tpi.spec.providers.ssh import Address, Endpoint
 from tpi.spec.reading import Model
 from tpi.spec.values import FORMAT, Dollars, Format, Gibibytes, Provider, Text, listed, lowered, matching
 
@@ -99,7 +99,9 @@ class StorageSpec(Model):
             )
         if self.provider == "kubernetes" and self.type == "object" and not self.s3:
             raise ValueError("a bucket for `kubernetes` is on an S3 server: `s3: {endpoint: URL}`, or --endpoint.")
-        made = self.backing in (stored.VOLUME, stored.EXPORT) or (self.kubernetes and not self.kubernetes.claim)
+        made = self.backing in (storage_descriptor.VOLUME, storage_descriptor.EXPORT) or (
+            self.kubernetes and not self.kubernetes.claim
+        )
         if made and not self.size_gb:
             raise ValueError("size_gb: a shared volume needs a size.")
         return self
@@ -107,16 +109,22 @@ class StorageSpec(Model):
     @property
     def backing(self) -> str:
         if self.aws:
-            return stored.AWS_BUCKET if self.type == "object" else self.aws.filesystem
+            return storage_descriptor.AWS_BUCKET if self.type == "object" else self.aws.filesystem
         if self.type == "object":
-            return stored.S3 if self.s3 else stored.SERVER
+            return storage_descriptor.S3 if self.s3 else storage_descriptor.SERVER
         if self.kubernetes:
-            return stored.CLAIM
-        return stored.EXPORT if self.ssh else stored.FILER if self.nfs else stored.VOLUME
+            return storage_descriptor.CLAIM
+        return (
+            storage_descriptor.EXPORT
+            if self.ssh
+            else storage_descriptor.FILER
+            if self.nfs
+            else storage_descriptor.VOLUME
+        )
 
-    def as_planned(self, storage: str) -> stored.Storage:
+    def as_planned(self, storage: str) -> storage_descriptor.Storage:
         """Its descriptor, as far as that is known before it is made."""
-        return stored.Storage(
+        return storage_descriptor.Storage(
             storage, "", self.provider, self.type, self.backing, self.location(storage), self.read_only
         )
 

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from tpi import text as wording
 from tpi.durations import seconds
-from tpi.node.queueing import PRIORITIES
+from tpi.node.slurm.priorities import PRIORITIES
 from tpi.spec.catalog import InstanceType
 
 FORMAT = 1  # Of stack files and job files.

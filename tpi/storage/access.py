@@ -3,16 +3,16 @@
 from functools import partial
 
 from tpi.clusters import known
-from tpi.components import backings
-from tpi.components.local import hub
-from tpi.components.ssh.exports import Export
 from tpi.errors import TpiError, Unreachable
 from tpi.jobs.client import route_to
-from tpi.node.wire import Message
+from tpi.node.rpc.wire import Message
+from tpi.providers import backings
+from tpi.providers.local import hub
+from tpi.providers.ssh.exports import Export
 from tpi.remote import session
 from tpi.remote.session import Conversation
-from tpi.spec import stored
-from tpi.spec.stored import Storage
+from tpi.spec import storage_descriptor
+from tpi.spec.storage_descriptor import Storage
 from tpi.storage import status
 from tpi.storage.bucket_store import BucketStore
 from tpi.storage.store import Store
@@ -37,9 +37,11 @@ def open_store(workspace: Workspace, storage_id: str, *, writing: bool) -> Store
         return through_cluster
     if trouble or not storage:
         raise trouble or TpiError(f"Storage '{storage_id}' cannot be reached.")
-    if storage.backing not in (stored.VOLUME, stored.EXPORT):
+    if storage.backing not in (storage_descriptor.VOLUME, storage_descriptor.EXPORT):
         raise TpiError(f"'{storage_id}' can be reached only through a running cluster that has it attached.")
-    return VolumeStore(partial(_in_a_container if storage.backing == stored.VOLUME else _on_its_server, storage), ".")
+    return VolumeStore(
+        partial(_in_a_container if storage.backing == storage_descriptor.VOLUME else _on_its_server, storage), "."
+    )
 
 
 def _through_a_cluster(workspace: Workspace, storage_id: str, storage: Storage | None, writing: bool) -> Store | None:
@@ -55,7 +57,9 @@ def _through_a_cluster(workspace: Workspace, storage_id: str, storage: Storage |
                     return VolumeStore(partial(session.start, route), mount["path"], mount["type"] == "shared")
                 except TpiError as error:
                     failure = failure if isinstance(error, Unreachable) else error
-    if failure and not (storage and storage.backing in (stored.VOLUME, stored.EXPORT)):  # No other way is left.
+    if failure and not (
+        storage and storage.backing in (storage_descriptor.VOLUME, storage_descriptor.EXPORT)
+    ):  # No other way is left.
         raise failure
     return None
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.files import CHUNK, hash_file
-from tpi.node.volume import version
-from tpi.storage.s3 import Connection
+from tpi.node.rpc.volume_files import version
+from tpi.remote.s3 import Connection
 from tpi.storage.store import Advance, Changed, Entry
 
 PART = 8 << 20

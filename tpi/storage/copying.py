@@ -9,9 +9,9 @@ from typing import Any
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import is_inside
-from tpi.jobs.report import Reporter
-from tpi.jobs.target import Target
-from tpi.node import volume
+from tpi.jobs.progress import Reporter
+from tpi.jobs.pull_folder import Target
+from tpi.node.rpc import volume_files
 from tpi.remote.session import retrying
 from tpi.storage.access import open_store
 from tpi.storage.store import Changed, Entry, Store
@@ -92,12 +92,12 @@ def _upload(store: Store, source: Path, path: str, into_folder: bool, force: boo
     if root.is_dir():
         local = [
             (root / e["path"], e | {"path": posixpath.join(path, e["path"]).rstrip("/")})
-            for e in volume.entries(root, "", True)
+            for e in volume_files.entries(root, "", True)
         ]
     else:
         if into_folder or [entry["kind"] for entry in store.entries(path, False)[:1]] == ["folder"]:
             path = posixpath.join(path, name)
-        local = [(root, entry | {"path": path}) for entry in volume.entries(root.parent, root.name, False)]
+        local = [(root, entry | {"path": path}) for entry in volume_files.entries(root.parent, root.name, False)]
     if not store.keeps_links:  # A link to a file goes as that file.
         local = [(p, _followed(p, e) if e["kind"] == "link" else e) for p, e in local]
     left_out = [str(file) for file, entry in local if entry["kind"] == "other"]
@@ -122,7 +122,7 @@ def _upload(store: Store, source: Path, path: str, into_folder: bool, force: boo
 
 def _followed(link: Path, entry: Entry) -> Entry:
     real = Path(os.path.realpath(link))
-    found = next(volume.entries(real.parent, real.name, False), entry)
+    found = next(volume_files.entries(real.parent, real.name, False), entry)
     return found | {"path": entry["path"], "kind": "file" if found["kind"] == "file" else "other"}
 
 

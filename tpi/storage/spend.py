@@ -5,16 +5,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tpi.components.aws import sizes
 from tpi.errors import TpiError
 from tpi.files import read_json, write_json
-from tpi.node import charges
-from tpi.node.uptime import Span
-from tpi.spec import billed, stored
+from tpi.node.metering import charges
+from tpi.node.metering.uptime import Span
+from tpi.providers.aws import sizes
+from tpi.spec import billed, storage_descriptor
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.prices import Spec
 from tpi.spec.storage import StorageSpec
-from tpi.spec.stored import Storage
+from tpi.spec.storage_descriptor import Storage
 from tpi.workspace import applied, stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
@@ -33,7 +33,7 @@ def read(storage: Storage, rates: Rates, warnings: list[str]) -> Reading:
     now, history = time.time(), None
     if any("per_tb_month" in rate for rate in rates):
         why = "tpi cannot measure it. Give it a `size_gb`."
-        if storage.backing in (stored.EFS, stored.AWS_BUCKET):
+        if storage.backing in (storage_descriptor.EFS, storage_descriptor.AWS_BUCKET):
             try:
                 history, why = sizes.history(storage, rates[0]["since"], now), "AWS measures it once a day."
             except TpiError as error:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from tpi import text
-from tpi.adoption import orphans
+from tpi.clusters import orphans
 from tpi.errors import TpiError
-from tpi.spec import stored
+from tpi.spec import storage_descriptor
 from tpi.spec.stack_file import StackFile
-from tpi.spec.stored import Storage
+from tpi.spec.storage_descriptor import Storage
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
@@ -43,15 +43,17 @@ def info(workspace: Workspace, storage_id: str) -> Shown:
 
 
 def _location(backing: str, site: dict[str, Any]) -> str | None:
-    if backing in (stored.EFS, stored.OPENZFS):
-        return f"{'EFS' if backing == stored.EFS else 'FSx for OpenZFS'} in {site.get('zone', site['region'])}"
-    if backing == stored.AWS_BUCKET:
+    if backing in (storage_descriptor.EFS, storage_descriptor.OPENZFS):
+        return (
+            f"{'EFS' if backing == storage_descriptor.EFS else 'FSx for OpenZFS'} in {site.get('zone', site['region'])}"
+        )
+    if backing == storage_descriptor.AWS_BUCKET:
         return f"{'s3://' + site['bucket'] if 'bucket' in site else 'S3'} in {site['region']}"
-    if backing in (stored.EXPORT, stored.FILER):
+    if backing in (storage_descriptor.EXPORT, storage_descriptor.FILER):
         return f"{site['server']}:{site['path']}"
-    if backing == stored.CLAIM:
-        return f"the claim {site['claim']} in {stored.place_of(site)}"
-    if backing == stored.S3:
+    if backing == storage_descriptor.CLAIM:
+        return f"the claim {site['claim']} in {storage_descriptor.place_of(site)}"
+    if backing == storage_descriptor.S3:
         return f"s3://{site['bucket']}" + (f" at {site['endpoint']}" if site.get("endpoint") else "")
     return "this machine"
 
@@ -76,7 +78,7 @@ def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> Sh
         "reason": "; ".join(filter(None, [reason, problem])) or None,
         "name": (spec and spec.name) or stack.name,
         **{key: facts.get(key) for key in ("uuid", "provider", "type", "size_gb")},
-        "mount": stored.mount_path(facts["type"], stack.name) if facts else None,
+        "mount": storage_descriptor.mount_path(facts["type"], stack.name) if facts else None,
         "location": _location(facts["backing"], facts["site"]) if facts else None,
         "bucket": facts.get("site", {}).get("bucket"),
         "existing": bool(storage and storage.is_borrowed),

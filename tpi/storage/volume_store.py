@@ -9,15 +9,16 @@ from pathlib import Path
 
 from tpi.deploys import revision
 from tpi.files import CHUNK, hash_file
-from tpi.node import layout, volume
-from tpi.node.wire import Message
+from tpi.formats import layout
+from tpi.node.rpc import volume_files
+from tpi.node.rpc.wire import Message
 from tpi.remote.session import Conversation
 from tpi.spec import names
 from tpi.storage.store import Advance, Changed, Entry
 
 Start = Callable[[str, Message], Conversation]
 
-_SENT = ("tpi/errors.py", "tpi/files.py", "tpi/node/wire.py", "tpi/node/volume.py")
+_SENT = ("tpi/errors.py", "tpi/files.py", "tpi/node/rpc/wire.py", "tpi/node/rpc/volume_files.py")
 # Not as root, since the volume's users can leave symlinks in it.
 _STANDALONE = f"""
 import base64, json, os, sys, types, zlib
@@ -26,7 +27,7 @@ for path, source in json.loads(zlib.decompress(base64.b64decode(sys.argv[1]))):
     exec(source, vars(module))
 os.chdir(sys.argv[2])
 os.setgroups([]); os.setgid({layout.USERS_GID}); os.setuid({names.uid_of(names.OPERATOR_USER)}); os.umask(2)
-sys.modules["tpi.node.wire"].serve(module.HANDLERS[sys.argv[3]], "")
+sys.modules["tpi.node.rpc.wire"].serve(module.HANDLERS[sys.argv[3]], "")
 """
 
 
@@ -62,7 +63,7 @@ class VolumeStore:
                         while data := file.read(CHUNK):
                             stream.send({}, data, flush=False)
                             advance(len(data))
-                        stream.send({"version": volume.version(os.fstat(file.fileno()))}, flush=False)
+                        stream.send({"version": volume_files.version(os.fstat(file.fileno()))}, flush=False)
             stream.flush()
             stream.receive()
 

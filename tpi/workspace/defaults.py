@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import model_validator
 
 from tpi.remote import kubectl
-from tpi.spec.aws import AwsCluster
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.kubernetes import Context, KubernetesCluster, Namespace
+from tpi.spec.providers.aws import AwsCluster
+from tpi.spec.providers.kubernetes import Context, KubernetesCluster, Namespace
 from tpi.spec.reading import Model, read_text, validate
 from tpi.spec.stack_file import parse_yaml
 from tpi.spec.values import FORMAT, Format

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tpi.components.aws import failures
 from tpi.errors import TpiError
+from tpi.remote import aws_errors
 from tpi.workspace import backend, shell, stacks
 from tpi.workspace.folder import PROJECT_FILE, Workspace
 
@@ -69,7 +69,7 @@ class Engine:
         except ValueError:
             digest = {}
         errors = [each["message"] for each in digest.get("diagnostics", ()) if each.get("severity") == "error"]
-        errors = [failures.explain(message) or _tidy(message) for message in errors]
+        errors = [aws_errors.explain(message) or _tidy(message) for message in errors]
         return digest.get("steps", []), _failure(errors, done.stderr, stack) if done.returncode else None
 
     def update(
@@ -117,7 +117,7 @@ def _handle(line: str, on_step: OnStep, errors: list[str]) -> None:
     if (step := event.get("resourcePreEvent", {}).get("metadata")) and step["op"] != "same":
         on_step(step["op"], step["type"], step["urn"].rpartition("::")[2])
     if (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
-        errors.append(failures.explain(diagnostic["message"]) or _tidy(diagnostic["message"]))
+        errors.append(aws_errors.explain(diagnostic["message"]) or _tidy(diagnostic["message"]))
 
 
 def _tidy(message: str) -> str:

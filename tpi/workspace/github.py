@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tpi.errors import NotFound, TpiError
-from tpi.workspace.updates import Confirm, Say
+from tpi.lifecycle.updates import Confirm, Say
 
 ENVIRONMENT, SECRET = "tpi", "TPI_SSH_KEY"
 

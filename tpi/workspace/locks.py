@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.workspace import backend, stores
+from tpi.workspace import backend, backend_files
+from tpi.workspace.backend_files import Store
 from tpi.workspace.folder import Workspace
-from tpi.workspace.stores import Store
 
 
 def is_held(store: Store, project: str, stack: str) -> bool:
@@ -22,7 +22,7 @@ def is_held(store: Store, project: str, stack: str) -> bool:
 
 def clear_stale(workspace: Workspace, url: str, stack: str) -> None:
     """Remove those whose process on this machine has gone."""
-    if store := stores.of(workspace, url):
+    if store := backend_files.of(workspace, url):
         for lock in _locks(store, backend.project(workspace)["name"], stack):
             if _is_stale(store.read(lock)):
                 store.remove(lock)
@@ -31,7 +31,7 @@ def clear_stale(workspace: Workspace, url: str, stack: str) -> None:
 @contextlib.contextmanager
 def held(workspace: Workspace, url: str, stack: str) -> Iterator[None]:
     """Keep every update off a stack, in the way that the engine does. Not in a backend that only it can open."""
-    if not (store := stores.of(workspace, url)):
+    if not (store := backend_files.of(workspace, url)):
         yield
         return
     clear_stale(workspace, url, stack)

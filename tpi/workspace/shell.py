@@ -10,7 +10,7 @@ from tpi.tools import kubernetes_plugin, pulumi
 from tpi.workspace import backend
 from tpi.workspace.folder import Workspace
 
-_PROGRAMS = {"tpi": "tpi", "pulumi-resource-tpi": "tpi.components.provider"}
+_PROGRAMS = {"tpi": "tpi", "pulumi-resource-tpi": "tpi.components.plugin"}
 
 
 def changes(workspace: Workspace, earlier: str | None = None) -> dict[str, str | None]:

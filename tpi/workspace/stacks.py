@@ -10,8 +10,8 @@ from tpi.clusters.known import only_connected
 from tpi.errors import NotFound, TpiError
 from tpi.spec.descriptor import Descriptor
 from tpi.spec.names import check_id
-from tpi.spec.stored import Storage
-from tpi.workspace import backend, locks, stores
+from tpi.spec.storage_descriptor import Storage
+from tpi.workspace import backend, backend_files, locks
 from tpi.workspace.folder import Workspace
 
 IDENTITY = "tpi:index:ClusterIdentity"
@@ -119,7 +119,7 @@ def read(workspace: Workspace, only: str | None = None) -> dict[str, Stack]:
 
 def read_at(workspace: Workspace, url: str, only: str | None = None) -> dict[str, Stack]:
     """The stacks in one backend."""
-    store, project = stores.of(workspace, url), backend.project(workspace)["name"]
+    store, project = backend_files.of(workspace, url), backend.project(workspace)["name"]
     files = store.names(f"stacks/{project}") if store else []
     is_packed = any(name.endswith((".json.gz", ".json.zst")) for name in files)
     if not store or is_packed or (not files and any(".json" in name for name in store.names("stacks"))):

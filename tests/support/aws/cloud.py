@@ -38,7 +38,7 @@ from tests.support.aws import terraform
 from tests.support.aws.filters import with_asked_tags
 from tests.support.aws.market import BY_USER, NO_CAPACITY, Market
 from tests.support.client import REPOSITORY, write_files
-from tpi.spec import ec2
+from tpi.spec.providers import ec2
 
 ACCOUNT, REGION = "123456789012", "us-east-1"
 

@@ -12,8 +12,8 @@ import threading
 from pathlib import Path
 
 from tests.support.processes import run
-from tpi.components.local import boot, image
-from tpi.components.local.containers import Engine
+from tpi.providers.local import boot, image
+from tpi.providers.local.containers import Engine
 
 CIDR = "10.213.0.0/16"
 

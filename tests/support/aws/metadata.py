@@ -8,7 +8,7 @@ import time
 import urllib.parse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tpi.node import metadata
+from tpi.node.providers.aws import metadata
 
 IPV4, IPV6, API = "198.51.100.1", "2001:db8::1", "http://127.0.0.1:9000"  # Addresses that are kept for documentation.
 ROLE = "arn:aws:iam::123456789012:role/tpi/u-1/c-node"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import pulumi
 from pulumi.runtime import mocks, stack
 
-from tpi.components.provider.kind import plain
-from tpi.spec import ec2
+from tpi.components.plugin.kind import plain
+from tpi.spec.providers import ec2
 
 ACCOUNT, IMAGE = "123456789012", "ami-0123456789abcdef0"
 NETWORK = {

@@ -16,8 +16,8 @@ from tests.support.client import TPI, until, write_files
 from tests.support.kubernetes import devices, parts
 from tests.support.processes import Process, run
 from tpi import paths
-from tpi.components.kubernetes import image
-from tpi.components.local.containers import Engine
+from tpi.providers.kubernetes import image
+from tpi.providers.local.containers import Engine
 from tpi.tools import kubernetes_plugin, pulumi
 
 ADDRESS, CONTEXT, NAMESPACE = "10.244.0.1", "lab's cluster", "ml"

@@ -6,8 +6,8 @@ from tpi.dashboard import widgets
 from tpi.dashboard.tabs.context import Context, worker_of
 from tpi.dashboard.terminal import Terminal
 from tpi.dashboard.widgets import div
-from tpi.jobs import inside
-from tpi.node.records import CANCELING, FINAL, RUNNING
+from tpi.jobs import job_exec
+from tpi.node.jobs.records import CANCELING, FINAL, RUNNING
 
 _OPTIONS = {"fontSize": 13, "cursorBlink": True, "scrollback": 5000, "theme": {"background": "#14161c"}}
 
@@ -31,7 +31,7 @@ class Console:
     async def _open(self) -> None:
         job, worker = self._context.id, worker_of(self._worker) or 0
         line = await widgets.attempt(
-            self._button, lambda: inside.command_line(job, worker=worker, terminal=True), self._problems
+            self._button, lambda: job_exec.command_line(job, worker=worker, terminal=True), self._problems
         )
         if not line or self._place.is_deleted:
             return

@@ -10,7 +10,7 @@ from starlette.datastructures import QueryParams
 from tpi.dashboard import frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.jobs.client import Job
-from tpi.node.records import FINAL
+from tpi.node.jobs.records import FINAL
 
 ALL = -1  # Workers.
 

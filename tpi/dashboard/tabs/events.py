@@ -5,7 +5,7 @@ from typing import Any
 from tpi.dashboard import widgets
 from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context
-from tpi.jobs import observe, wording
+from tpi.jobs import descriptions, observe
 
 _COLUMNS = {"time": "Time", "kind": "Kind", "message": "What happened", "attempt": "Attempt", "node": "Node"}
 
@@ -15,7 +15,7 @@ def build(context: Context) -> None:
         rows = [
             event
             | {
-                "time": wording.local_time(event["time"]),
+                "time": descriptions.local_time(event["time"]),
                 "kind": event["status"] if event["kind"] == "status" else event["kind"].title(),
                 "message": safe(event["message"]),
             }

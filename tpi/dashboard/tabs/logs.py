@@ -10,7 +10,7 @@ from tpi.dashboard.lines import Lines
 from tpi.dashboard.tabs.context import Context, worker_of
 from tpi.dashboard.widgets import div
 from tpi.jobs import listen
-from tpi.jobs.report import Reporter
+from tpi.jobs.progress import Reporter
 
 TAIL, TAIL_BYTES = 1000, 1 << 18  # Of each worker.
 KEPT = 5000

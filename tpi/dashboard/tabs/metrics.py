@@ -12,7 +12,7 @@ from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context, worker_of
 from tpi.dashboard.widgets import div
 from tpi.jobs import observe, readings
-from tpi.node.records import FINAL, JOB_ID
+from tpi.node.jobs.records import FINAL, JOB_ID
 
 POINTS = 300
 MOST_COMPARED = 5

@@ -8,8 +8,8 @@ from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
-from tpi.jobs import stream, wording
-from tpi.node.records import FINAL
+from tpi.jobs import descriptions, stream
+from tpi.node.jobs.records import FINAL
 
 _SHOWN = 5000
 
@@ -25,7 +25,9 @@ def build(context: Context) -> None:
 
     def draw(files: stream.Files) -> None:
         with div("line"):
-            amount = wording.amount({"files": len(files.entries), "size": sum(e.get("size", 0) for e in files.entries)})
+            amount = descriptions.amount(
+                {"files": len(files.entries), "size": sum(e.get("size", 0) for e in files.entries)}
+            )
             widgets.note(amount + ("" if files.are_saved else ", as the job has them so far"))
             ui.space()
             ui.button("Refresh", icon="refresh", on_click=feed.refresh, color=None).props("flat")
@@ -36,7 +38,7 @@ def build(context: Context) -> None:
             widgets.banner(warning, "info")
         if files.written:
             with div("line"):
-                widgets.note(safe(f"Beside its outputs, the job wrote {wording.written(files.written)}."))
+                widgets.note(safe(f"Beside its outputs, the job wrote {descriptions.written(files.written)}."))
                 button = ui.button("Download all it wrote", icon="download", color=None).props("flat download")
                 button.props["href"] = transfers.address(context.id, "all")
             widgets.note(f"Files that hold credentials come only with `tpi job pull {context.id} --all`.")

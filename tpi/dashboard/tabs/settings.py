@@ -10,8 +10,8 @@ from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
 from tpi.jobs import client, history, template
-from tpi.jobs.report import Collector
-from tpi.node.records import DEFAULT_GRACE, FINAL, PENDING
+from tpi.jobs.progress import Collector
+from tpi.node.jobs.records import DEFAULT_GRACE, FINAL, PENDING
 
 
 class Settings:

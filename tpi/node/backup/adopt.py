@@ -9,11 +9,12 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, read_json, write_atomic, write_json
-from tpi.node import layout, records, status, uploads
-from tpi.node.records import FAILED, FINAL, Record
-from tpi.node.restored import TIMES
-from tpi.node.standing import Standing, read_table
-from tpi.node.verdicts import Verdict
+from tpi.formats import layout
+from tpi.node.jobs import records, status, upload_cache
+from tpi.node.jobs.attempt_state import Verdict
+from tpi.node.jobs.job_state import Standing, read_table
+from tpi.node.jobs.records import FAILED, FINAL, Record
+from tpi.node.jobs.restored_jobs import TIMES
 
 
 def adopt(folder: Path, notes: dict[str, Any], source: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +27,9 @@ def adopt(folder: Path, notes: dict[str, Any], source: dict[str, Any]) -> dict[s
             job = record.job()
             if note["withheld"]:
                 job["credential_files"] = note["withheld"]
-                kept = [entry for entry in uploads.read_manifest(record.manifest) if entry[0] not in note["withheld"]]
+                kept = [
+                    entry for entry in upload_cache.read_manifest(record.manifest) if entry[0] not in note["withheld"]
+                ]
                 write_atomic(record.manifest, "".join(f"{json.dumps(entry)}\n" for entry in kept))
             restored = job.get("restored") or source | {"unfinished": note["status"] not in FINAL}
             # Its teardown was that of the other cluster.

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tpi.files import DAMAGED, lstat, read_json
-from tpi.node import accounts, layout, records, rest
+from tpi.formats import layout
 from tpi.node.backup import UNDECODABLE
 from tpi.node.backup.survey import room_for
+from tpi.node.jobs import extra_files, records
+from tpi.node.system import accounts
 
 # An entry is missing, is there, is a folder on both sides, differs, or differs and is nobody's work.
 _NEW, _SAME, _BOTH, _DIFFERS, _STALE = "new", "same", "both", "differs", "stale"
@@ -82,7 +84,7 @@ def _judge(path: str, entry: Entry, source: dict[str, str]) -> str:
         return _SAME
     if is_of_a_kind and _is_same(found, entry):
         return _SAME
-    return _STALE if area == "home" and rest.is_as_made(name, str(layout.STATE / path), found) else _DIFFERS
+    return _STALE if area == "home" and extra_files.is_as_made(name, str(layout.STATE / path), found) else _DIFFERS
 
 
 def _is_same(found: os.stat_result, entry: Entry) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpi.files import approached, walk
-from tpi.node import collect, layout, records
+from tpi.formats import layout
+from tpi.node.jobs import gc, records
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _IN_THE_WAY = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.ELOOP, errno.ENOENT, errno.EISDIR)
@@ -65,7 +66,7 @@ def _make_way(folder: int, name: str, for_a_folder: bool) -> None:
         return
     if is_folder:
         mark, is_a_job = os.urandom(3).hex(), for_a_folder and records.JOB_ID.fullmatch(name)
-        aside = f"{collect.TRASH}{name}{mark}" if is_a_job else f"{name[:50]}.before-restore-{mark}"
+        aside = f"{gc.TRASH}{name}{mark}" if is_a_job else f"{name[:50]}.before-restore-{mark}"
         os.rename(name, aside, src_dir_fd=folder, dst_dir_fd=folder)
     elif for_a_folder:
         os.unlink(name, dir_fd=folder)

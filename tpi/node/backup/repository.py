@@ -14,9 +14,10 @@ from typing import IO, Any
 from tpi import __version__
 from tpi.errors import TpiError
 from tpi.files import DAMAGED
-from tpi.node import holdings, layout
+from tpi.formats import layout
 from tpi.node.backup import FOLDER, FORMAT, INDEX, PASSWORD, REPOSITORY, UNDECODABLE, Backup, Cluster
-from tpi.node.steward.bucket import Bucket
+from tpi.node.daemon.private_bucket import Bucket
+from tpi.node.jobs import unsaved_data
 
 # restic sees the state volume here, in a mount of its own in which the kernel follows no symlink. Otherwise a user
 # could swap a folder for a link while restic is in it, and get anyone's files in their own backup.
@@ -181,4 +182,4 @@ def _failure(verb: str, errors: IO[bytes]) -> TpiError:
     errors.seek(0)
     print(said := errors.read().decode(errors="replace"), flush=True)
     fatal = re.findall(r"^Fatal: (.*)", said, re.M)
-    return TpiError(f"restic {verb}: {fatal[-1] if fatal else holdings.last_line(errors) or 'it was killed'}")
+    return TpiError(f"restic {verb}: {fatal[-1] if fatal else unsaved_data.last_line(errors) or 'it was killed'}")

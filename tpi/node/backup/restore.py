@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, is_inside, remove_tree
-from tpi.node import archived, holdings, layout, records, restored
+from tpi.formats import layout
 from tpi.node.backup import JOB_NOTES, OVERWRITE, REFUSE, Cluster, Say, compare, placing
 from tpi.node.backup.repository import Repository
-from tpi.node.steward.bucket import Bucket
+from tpi.node.daemon.private_bucket import Bucket
+from tpi.node.jobs import archive_status, records, restored_jobs, unsaved_data
 
 STAGING = layout.BACKUP / "staging"
 _SPARE = 64 << 20  # Bytes that a restore leaves for the jobs that are running.
@@ -63,7 +64,7 @@ def restore(cluster: Cluster, request: dict[str, Any], say: Say) -> dict[str, An
 
 
 def _require_accounts(cluster: Cluster, users: dict[str, Any]) -> None:
-    uids, refusals = {user: (layout.JOBS / user).lstat().st_uid for user in holdings.users()}, []
+    uids, refusals = {user: (layout.JOBS / user).lstat().st_uid for user in unsaved_data.users()}, []
     for user, saved in users.items():
         if user not in uids:
             refusals.append(f"It has no user '{user}'. Add them to `users`, with `uid: {saved['uid']}`.")
@@ -85,7 +86,7 @@ def _job_at(path: str) -> str | None:
 def _plan(repository: Repository, user: str, saved: dict[str, Any], source: dict[str, Any], on_conflict: str) -> _Plan:
     with (
         repository.listing(saved["snapshot"]) as listing,
-        holdings.as_owner(user, "backup-compare", user, json.dumps(source), stdin=listing) as output,
+        unsaved_data.as_owner(user, "backup-compare", user, json.dumps(source), stdin=listing) as output,
     ):
         reply = output.read()
     found = json.loads(reply)
@@ -108,19 +109,19 @@ def _restore_user(
     adopted = _adopt(user, source) if any(map(_job_at, paths)) else {"jobs": {}, "damaged": []}
     # Or a power cut could leave a file with its name, size and time, and without its content.
     subprocess.run(["sync", "--file-system", STAGING], check=True)
-    restored.add(user, adopted["jobs"])
+    restored_jobs.add(user, adopted["jobs"])
     in_the_way = []
     for path, replace in paths.items():
         if not placing.move(STAGING, layout.STATE, path, replace=replace):
             in_the_way.append(text.path(path))
         elif replace and (job := _job_at(path)):
-            archived.file(user, job).unlink(missing_ok=True)  # The archive has the unfinished one.
+            archive_status.file(user, job).unlink(missing_ok=True)  # The archive has the unfinished one.
     return {"in_the_way": in_the_way, "damaged": list(filter(records.JOB_ID.fullmatch, adopted["damaged"]))}
 
 
 def _adopt(user: str, source: dict[str, Any]) -> dict[str, Any]:
     with placing.opened(STAGING, f"jobs/{user}") as jobs, placing.opened(STAGING, os.path.dirname(JOB_NOTES)) as notes:
         verb = ["backup-adopt", str(jobs), str(notes), json.dumps(source)]
-        with holdings.as_owner(user, *verb, pass_fds=[jobs, notes]) as output:
+        with unsaved_data.as_owner(user, *verb, pass_fds=[jobs, notes]) as output:
             reply = output.read()
     return dict(json.loads(reply))

@@ -7,10 +7,11 @@ from typing import Any
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, is_inside, read_json, write_json
-from tpi.node import dispensable, holdings, layout
+from tpi.formats import layout
 from tpi.node.backup import JOB_NOTES, Backup, Cluster, Say, status
 from tpi.node.backup.repository import Repository
 from tpi.node.backup.survey import BYTECODE, TOO_LONG
+from tpi.node.jobs import archive_excludes, unsaved_data
 
 _READ_BACK = layout.BACKUP / "read-back.json"  # The repository's files that were found sound.
 # Snapshots that have yet to be listed, or have expired. Only these are deleted, so a lost index takes none with it.
@@ -47,7 +48,7 @@ def _save_users(cluster: Cluster, repository: Repository, name: str, earlier: li
     """One person's trouble keeps nobody else out."""
     users, troubles, there = {}, {}, repository.snapshots()
     parents = {user: its["snapshot"] for backup in earlier for user, its in backup["users"].items()}
-    for user in holdings.users():
+    for user in unsaved_data.users():
         options = [f"--host={cluster['id']}", f"--tag={name}", f"--tag={user}", f"--exclude={BYTECODE}"]
         options.append(f"--parent={parents[user]}" if parents.get(user) in there else "--force")
         try:
@@ -63,7 +64,7 @@ def _save_users(cluster: Cluster, repository: Repository, name: str, earlier: li
 
 
 def _save_user(repository: Repository, user: str, options: list[str], say: Say) -> tuple[dict[str, Any], list[str]]:
-    with holdings.as_owner(user, "backup-survey", user) as output:
+    with unsaved_data.as_owner(user, "backup-survey", user) as output:
         reply = output.read()
     found = json.loads(reply)
     own = tuple(f"{area}/{user}/" for area in ("home", "jobs", "uploads"))
@@ -76,7 +77,7 @@ def _save_user(repository: Repository, user: str, options: list[str], say: Say) 
     write_json(_UNLISTED, [*(read_json(_UNLISTED) or ()), snapshot])
     unread += [path for path, kind in found["left_out"].items() if kind == TOO_LONG]
     home = f"home/{user}/"
-    credentials = (path for path, kind in found["left_out"].items() if kind == dispensable.CREDENTIAL)
+    credentials = (path for path, kind in found["left_out"].items() if kind == archive_excludes.CREDENTIAL)
     return {
         "uid": (layout.JOBS / user).lstat().st_uid,
         "snapshot": snapshot,

@@ -5,7 +5,7 @@ from typing import Any
 
 from tpi import text
 from tpi.files import is_held, read_json, write_json
-from tpi.node import layout
+from tpi.formats import layout
 from tpi.node.backup import FORMAT, Cluster
 
 LOCK = layout.BACKUP_TASKS / "lock"  # Held by the one backup or restore that runs.

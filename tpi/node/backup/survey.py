@@ -8,10 +8,12 @@ from typing import Any
 
 from tpi.errors import NotFound, TpiError
 from tpi.files import DAMAGED, reachable, walk
-from tpi.node import accounts, collect, dispensable, job_secrets, layout, records, standing, status, uploads
-from tpi.node.credentials import Detector
-from tpi.node.dispensable import CACHE, CREDENTIAL, ENVIRONMENT
-from tpi.node.records import FINAL, Record
+from tpi.formats import layout
+from tpi.node.jobs import archive_excludes, gc, job_secrets, job_state, records, status, upload_cache
+from tpi.node.jobs.archive_excludes import CACHE, CREDENTIAL, ENVIRONMENT
+from tpi.node.jobs.credentials import Detector
+from tpi.node.jobs.records import FINAL, Record
+from tpi.node.system import accounts
 
 BYTECODE = "__pycache__"  # restic leaves these out by their name, since each pattern slows it down.
 _CONTENTS = re.compile(r"[0-9a-f]{2}")  # Of a user's uploads, only these folders. Jobs' secrets lie beside them.
@@ -59,7 +61,7 @@ class _Survey:
                 kind = ENVIRONMENT
             elif detector and not entry.is_symlink():
                 with reachable(f"{layout.STATE}/{top}/{name}") as place:
-                    kind = dispensable.kind_of(name, place, is_folder, detector)
+                    kind = archive_excludes.kind_of(name, place, is_folder, detector)
             if kind in (CACHE, CREDENTIAL, TOO_LONG):
                 self.left_out[f"{top}/{name}"] = kind
                 continue
@@ -95,7 +97,7 @@ class _Survey:
 def _standings(user: str) -> dict[str, Note]:
     folder, notes = layout.JOBS / user, {}
     jobs = [Record(folder / name) for name in os.listdir(folder) if records.JOB_ID.fullmatch(name)]
-    for found in standing.examine([record for record in jobs if record.folder.is_dir()]):
+    for found in job_state.examine([record for record in jobs if record.folder.is_dir()]):
         with contextlib.suppress(NotFound):  # Deleted meanwhile.
             job = status.summary(found, being_saved=True)
             notes[job["id"]] = {"status": job["status"], "attempt": job["attempts"][-1], "withheld": []}
@@ -113,7 +115,7 @@ def _withhold_old_credentials(user: str, notes: dict[str, Note]) -> set[str]:
     for record in jobs if digests else ():
         with contextlib.suppress(TpiError, FileNotFoundError):
             withheld = notes[record.id]["withheld"]
-            digests -= {digest for path, _, digest in uploads.contents(record.manifest) if path not in withheld}
+            digests -= {digest for path, _, digest in upload_cache.contents(record.manifest) if path not in withheld}
     return digests
 
 
@@ -130,7 +132,7 @@ def survey(user: str) -> dict[str, Any]:
         if name in jobs:
             with contextlib.suppress(FileNotFoundError, NotFound):  # Deleted meanwhile.
                 paths += found.add_job(Record(layout.JOBS / user / name), jobs[name])
-        elif not (name == records.OPEN or name.startswith(collect.TRASH) or records.JOB_ID.fullmatch(name)):
+        elif not (name == records.OPEN or name.startswith(gc.TRASH) or records.JOB_ID.fullmatch(name)):
             found.add(f"jobs/{user}/{name}", Detector())
             paths.append(f"jobs/{user}/{name}")
     for name in filter(_CONTENTS.fullmatch, os.listdir(layout.UPLOADS / user)):

@@ -11,7 +11,8 @@ from typing import Any
 
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked, read_json, remove_tree, write_atomic, write_json
-from tpi.node import PROTOCOL, layout
+from tpi.formats import layout
+from tpi.node import PROTOCOL
 from tpi.node.backup import (
     JOB_NOTES,
     UNIT_SETTINGS,
@@ -25,7 +26,7 @@ from tpi.node.backup import (
     status,
     survey,
 )
-from tpi.node.wire import Handler, Message, replying
+from tpi.node.rpc.wire import Handler, Message, replying
 
 _ANSWER_WITHIN = 20
 

@@ -1,0 +1,1 @@
+"""What nodes need on one provider and not on the others."""

@@ -1,0 +1,122 @@
+"""Who may order a teardown, as root on the cluster decides it."""
+
+import json
+import os
+
+import pytest
+
+from tests.support.client import public_key, write_files
+from tpi.errors import TpiError
+from tpi.formats import layout
+from tpi.node.daemon import stop_requests
+from tpi.node.jobs import records
+
+JOB, OTHER = "j-aaaaaaaaaaaa", "j-bbbbbbbbbbbb"
+ADMIN = public_key("operator")
+
+
+def account(name, *, sudo=False, key=None):
+    return {name: {"keys": [key or public_key(name)], "sudo": sudo}}
+
+
+SHARED = account("ada") | account("bob")
+
+
+@pytest.fixture
+def describe(tmp_path, monkeypatch):
+    """Call it to set the cluster's users and spending."""
+    for name in ("JOBS", "KEYS", "ORDERS", "DESCRIPTOR", "CLOSING"):
+        monkeypatch.setattr(layout, name, tmp_path / name)
+    monkeypatch.setattr(os, "getuid", lambda: 0)
+    for folder in (layout.KEYS, layout.JOBS / "tpi"):
+        folder.mkdir(parents=True)
+
+    def write(users, **spending):
+        cluster = {"id": "c", "admins": [ADMIN], "users": users, "archive": {"id": "a"}, "spending": spending}
+        layout.DESCRIPTOR.write_text(json.dumps(cluster))
+
+    return write
+
+
+@pytest.fixture
+def ask(monkeypatch):
+    def as_user(user, what="teardown", job=JOB):
+        monkeypatch.setenv("SUDO_USER", user)
+        stop_requests.on_behalf({"what": what, "id": job})
+
+    return as_user
+
+
+def standing():
+    stop_requests.withdraw_lapsed()
+    return [order["user"] for order in stop_requests.read()["teardown"]]
+
+
+@pytest.mark.parametrize(
+    ("user", "users"),
+    [
+        ("tpi", SHARED),
+        ("ada", SHARED | account("ada", sudo=True)),
+        ("ada", account("ada")),
+    ],
+)
+def test_who_may_order_one(describe, ask, user, users):
+    describe(users)
+    ask(user, "check-teardown")
+    assert standing() == []
+    ask(user)
+    assert standing() == [user]
+
+
+@pytest.mark.parametrize("what", ["check-teardown", "teardown"])
+@pytest.mark.parametrize("spending", [{}, {"for_job": JOB}])
+def test_one_of_several_users_is_told_who_can(describe, ask, what, spending):
+    describe(SHARED | account("eve", key=ADMIN), **spending)
+    with pytest.raises(TpiError, match=r"'ada' may not tear down 'c', which others share.* Ask eve\."):
+        ask("ada", what)
+    assert not layout.ORDERS.exists()
+
+
+def test_a_cluster_on_which_admins_run_jobs_is_shared(describe, ask):
+    describe(account("ada"))
+    write_files(layout.JOBS, {f"tpi/{OTHER}/job.json": ""})
+    with pytest.raises(TpiError, match="which others share"):
+        ask("ada")
+
+
+def test_a_permit_is_for_one_user_and_job_and_is_used_up(describe, ask):
+    describe(SHARED)
+    stop_requests.permit_teardown({"id": JOB, "user": "ada"})
+    for user, job in (("bob", JOB), ("ada", OTHER)):
+        with pytest.raises(TpiError, match="may not"):
+            ask(user, job=job)
+    ask("ada")
+    assert (standing(), stop_requests.read()["permits"]) == (["ada"], [])
+
+
+@pytest.mark.parametrize("later", [SHARED, account("bob")])
+def test_an_order_lapses_for_good_with_its_givers_right(describe, ask, later):
+    describe(account("ada"))
+    ask("ada")
+    describe(later)
+    assert standing() == []
+    describe(account("ada"))
+    assert standing() == []
+
+
+def test_of_the_orders_that_an_earlier_release_stored_those_of_ordinary_users_lapse(describe):
+    describe(SHARED | account("eve", key=ADMIN) | account("sue", sudo=True), for_job=OTHER)
+    stored = [{"job": JOB, "user": user, "not_before": 0} for user in ("ada", "eve", "sue", "tpi", "gone")]
+    stored.append({"job": OTHER, "user": None, "not_before": 0})
+    stop = {"at": 5, "user": "tpi"}
+    layout.ORDERS.write_text(json.dumps({"format": 1, "stop": stop, "teardown": stored, "protected": False}))
+    assert (standing(), stop_requests.read()["stop"]) == (["eve", "sue", "tpi", None], stop)
+
+
+def test_only_root_orders_a_stop_or_permits_a_teardown(describe, monkeypatch):
+    describe(SHARED)
+    monkeypatch.setattr(os, "getuid", lambda: 10_001)
+    monkeypatch.setattr(records, "current_user", lambda: "ada")
+    for verb in (stop_requests.stop, stop_requests.permit_teardown):
+        with pytest.raises(TpiError, match=r"'ada' may not .* Ask operator\."):
+            verb({"after": None, "id": JOB, "user": "ada"})

@@ -1,0 +1,76 @@
+import calendar
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tpi.formats import layout
+from tpi.node import slurm
+from tpi.node.metering import uptime, usage
+
+
+def run(nodes, started, ended, share=1.0):
+    return {"nodes": nodes, "started": started, "ended": ended, "share": share}
+
+
+def test_a_job_pays_its_share_at_the_price_of_each_second():
+    spans = {"a": [[0, 1800, 10], [1800, 7200, 20]], "b": [[0, 900, 10], [2700, 7200, 10]]}
+    runs = [run(["a", "b"], 0, 3600, 0.5), run(["a"], 3600, 3601), run(["gone"], 0, 10)]
+    assert usage.divide({"spans": spans, "runs": runs}) == [(2700, 10), (1, 20 / 3600), (0, 0)]
+    assert usage.divide({"spans": spans, "runs": runs}, since=2700)[0] == (900, 3.75)
+    assert usage.total(spans) == (12_600, 50)
+
+
+def test_an_unknown_price_is_never_nothing():
+    assert usage.total({"a": [[0, 10, 5], [10, 20, None]]}) == (20, None)
+
+
+@given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 50), st.sampled_from([0.125, 0.5, 1])), max_size=8))
+def test_jobs_never_cost_more_than_their_node(jobs):
+    runs = [run(["a"], start, start + length, share) for start, length, share in jobs]
+    amounts = usage.divide({"spans": {"a": [[10, 60, 3600], [70, 120, 3600]]}, "runs": runs})
+    seconds = [*range(10, 60), *range(70, 120)]
+    used = sum(min(1, sum(r["share"] for r in runs if r["started"] <= at < r["ended"])) for at in seconds)
+    assert sum(amount.dollars for amount in amounts) == pytest.approx(used)
+
+
+def test_the_meter_counts_each_boot_once_and_stops_at_a_crash(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "UPTIME", tmp_path)
+
+    def at(now):
+        monkeypatch.setattr("time.time", lambda: now)
+        return uptime.spans(now).get("a")
+
+    for now, booted, price, on in ((110, 100, 5, False), (120, 100, 5, True), (160, 100, 7, True)):
+        at(now)
+        uptime.Meter("a", booted).note(price, on=on)  # Each time as a service that was restarted.
+    assert at(170) == [[100, 160, 5], [160, 170, 7]]
+    assert at(1000) == [[100, 160, 5], [160, 160, 7]]
+    uptime.Meter("a", 990).note(7, on=False)
+    assert at(1010)[2:] == [[990, 1000, 7]]
+
+
+def test_a_monthly_budget_starts_again_on_the_first():
+    assert usage.period_start("month", calendar.timegm((2026, 12, 25, 9, 0, 0))) == calendar.timegm(
+        (2026, 12, 1, 0, 0, 0)
+    )
+
+
+def test_lists_of_nodes():
+    assert slurm.hosts("a-1-[0-2,10],a-jumphost") == ["a-1-0", "a-1-1", "a-1-2", "a-1-10", "a-jumphost"]
+
+
+@pytest.mark.parametrize(
+    ("row", "gpus"),
+    [
+        ("7|32|2|2|gres:gpu:2|N/A|N/A|", 4),
+        ("7|32|2|2|gres/gpu:h100:2|N/A|N/A|", 4),
+        ("7|32|2|6|N/A|gres/gpu=1|N/A|", 6),
+        ("7|32|2|2|N/A|N/A|gres:gpu:3|", 3),
+        ("7|32|1|1|gres:gpu:h100|N/A|N/A|", 1),
+        ("7|32|1|1|N/A|N/A|N/A|", 0),
+    ],
+)
+def test_a_jobs_gpus_however_it_asked(monkeypatch, row, gpus):
+    monkeypatch.setattr(slurm, "call", lambda *_, **__: row)
+    assert slurm.sizes() == {"7": {"gpus": gpus, "cpus": 32}}

@@ -1,0 +1,327 @@
+"""What bills while nodes are off: on the login node, in a budget, and in `tpi cost`."""
+
+import datetime
+import json
+import time
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+from botocore.stub import Stubber
+
+from tests.support.aws.cloud import ACCOUNT, REGION
+from tpi.clusters import meter_readings, standing_charges, stop_reason
+from tpi.components.plugin.storage import StorageGuard
+from tpi.cost import report as cost
+from tpi.errors import TpiError
+from tpi.files import write_json
+from tpi.formats import layout
+from tpi.node.daemon import auto_stop, power_control, rates
+from tpi.node.metering import charges, uptime, usage
+from tpi.node.providers.aws import reservation
+from tpi.remote import aws_api
+from tpi.spec import billed
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.descriptor import Descriptor, Node
+from tpi.spec.reading import validate
+from tpi.spec.storage import StorageSpec
+from tpi.spec.storage_descriptor import Storage
+from tpi.storage import spend
+from tpi.workspace import applied, stacks
+from tpi.workspace.folder import Workspace
+
+NODES = [Node("c-jumphost", "", 22, "", worker=False), Node("c-0", "", 22, ""), Node("c-1", "", 22, "")]
+SITE = {"region": REGION, "account": ACCOUNT}
+CLUSTER = Descriptor("c", "u", "aws", NODES, SITE, charges={"disks": 1}).to_json()
+RESERVATION = "cr-0123456789abcdef0"
+TB = 1000 * 2**30
+ON_AWS = {"provider": "aws", "aws": {"region": REGION}}
+
+
+def was_on(clock, node, start, end, price, **keys):
+    meter = uptime.Meter(node, clock(start))
+    clock(end)
+    meter.note(price, on=False, **keys)
+
+
+def note(clock, hour, **items):
+    clock(hour)
+    charges.note(items)
+
+
+def test_disks_count_from_the_upgrade_and_through_a_stop(state, clock):
+    layout.UPTIME.mkdir()
+    write_json(layout.UPTIME / "c-0.json", {"format": 1, "on": False, "spans": [[clock(0), clock(1), 10]]})
+    assert usage.against_budget(CLUSTER, 0, clock(5000)) == 10
+    note(clock, 5000, disks=1, state=None)
+    assert usage.against_budget(CLUSTER, 0, clock(5000)) == 10
+    note(clock, 5100, disks=2, state=0.5)  # The login node was off in between.
+    note(clock, 5110, disks=2, state=0.5)
+    assert usage.against_budget(CLUSTER, 0, clock(5110)) == 10 + 100 + 25
+    assert usage.against_budget(CLUSTER, clock(5090), clock(5110)) == 10 + 25
+    assert usage.standing(usage.meters(CLUSTER, clock(5110))).dollars is None
+
+
+@pytest.mark.parametrize(("item", "counted"), [(charges.RESERVATION, 201), (charges.PREPAID, 1)])
+def test_a_reservation_counts_once_used_or_not_and_a_prepaid_one_in_no_budget(state, clock, item, counted):
+    note(clock, 0, **{item: 20})
+    was_on(clock, "c-0", 0, 4, 10, prepaid=item == charges.PREPAID)
+    was_on(clock, "c-jumphost", 0, 10, 0.1)
+    note(clock, 10, **{item: 20})
+    reading = usage.meters(CLUSTER, clock(10))
+    assert (usage.total(reading["spans"]).dollars, usage.standing(reading).dollars) == (41, 160)
+    assert usage.against_budget(CLUSTER, 0, clock(10)) == counted
+
+
+def test_the_past_of_a_block_counts_in_no_budget_after_an_upgrade(state, clock):
+    layout.UPTIME.mkdir()
+    for node, price in (("c-jumphost", 0.1), ("c-0", 55), ("c-1", 55)):
+        write_json(layout.UPTIME / f"{node}.json", {"format": 1, "on": False, "spans": [[clock(0), clock(20), price]]})
+    budget = {"dollars": 100, "period": "total"}
+    block = CLUSTER | {"charges": {"reservation": {"prepaid": True}}, "spending": {"budget": budget}}
+    stop_reason.require_budget(Descriptor.from_json(block), {"why": "budget", "at": clock(20), "budget": budget})
+    was_on(clock, "c-0", 30, 31, 55, prepaid=None)  # The descriptor has yet to be updated.
+    assert usage.against_budget(block, 0, clock(31)) == 2
+    for node in ("c-0", "c-1"):
+        was_on(clock, node, 32, 33, None, prepaid=True)
+    was_on(clock, "c-0", 40, 41, 10)  # On demand, once the block has ended.
+    assert usage.against_budget(CLUSTER, 0, clock(41)) == 12
+
+
+def test_a_gigabyte_of_storage_is_binary():
+    assert charges.for_size(300, 10 * 2**40) * 730 == pytest.approx(3072, rel=0.002)
+
+
+def test_storage_counts_in_the_budget_and_not_as_the_clusters_own_cost(state, clock):
+    note(clock, 0, **{"storage:s": 3})
+    note(clock, 2, **{"storage:s": 3})
+    note(clock, 2.01)  # It was detached.
+    assert usage.against_budget(CLUSTER, 0, clock(9)) == pytest.approx(6.03)
+    assert usage.standing(usage.meters(CLUSTER, clock(9))).dollars == 0
+
+
+def test_what_went_or_shrank_during_a_stop_is_not_charged_for_it(state, clock, monkeypatch):
+    monkeypatch.setattr(layout, "HOLD", state / "hold")
+    monkeypatch.setattr(rates, "_used", lambda _: 0)
+    after = CLUSTER | {"charges": {"disks": 1, "state": {"per_tb_month": 300}}}
+    before = after | {"charges": after["charges"] | {"disks": 4, "storage": {"s": {"per_hour": 2}}}}
+    auto_stop.Login(clock(0))._note_charges(before)
+    last = usage.meters(before, clock(0)) | {"at": clock(0)}
+    steward = auto_stop.Login(clock(720))
+    assert (
+        standing_charges.cost(last, {}, standing_charges.so_far(Descriptor.from_json(after), last, {}, {}, [])) == 720
+    )
+    layout.HOLD.touch()
+    steward._note_charges(before)  # It boots with the descriptor that it stopped with.
+    layout.HOLD.unlink()
+    steward._note_charges(after)
+    assert usage.against_budget(after, 0, clock(720)) == 720
+
+
+RESERVED = CLUSTER | {"charges": {"reservation": {"id": RESERVATION, "prepaid": False, "per_hour": 1}}}
+
+
+def stop_for_ten_hours(cloud, status):
+    """Gives the last reading. A reservation that has expired did so after four."""
+    began, noted = round(time.time()) - 36_000, RESERVED["charges"]["reservation"] | {"workers": 2}
+    spans = {"reservation": [[began, began, 1]]}
+    write_json(layout.CHARGES, {"spans": spans, "open": ["reservation"], "reservation": noted})
+    end = datetime.datetime.fromtimestamp(began + 4 * 3600, datetime.UTC)
+    found = {"CapacityReservationId": RESERVATION, "State": status, "EndDate": end, "AvailableInstanceCount": 1}
+    cloud.reservations = [found] if status else []
+    return usage.meters(RESERVED, began) | {"at": began}
+
+
+def reported(last, cluster=RESERVED, counted=None):
+    ends = standing_charges.so_far(Descriptor.from_json(cluster), last, {}, {} if counted is None else counted, [])
+    return pytest.approx(standing_charges.cost(last, {}, ends), abs=0.1)
+
+
+@pytest.mark.parametrize("has_left", [False, True])
+@pytest.mark.parametrize(("status", "hours"), [("active", 10), ("expired", 4), ("cancelled", 0), (None, 0)])
+def test_a_reservation_that_ended_during_a_stop_is_not_charged_for_the_rest_of_it(cloud, status, hours, has_left):
+    last, cluster = stop_for_ten_hours(cloud, status), (CLUSTER | {"charges": {}}) if has_left else RESERVED
+    assert usage.against_budget(cluster, 0, time.time()) == 0  # Not before AWS has been asked.
+    rates.Rates().look(cluster)
+    assert usage.against_budget(cluster, 0, time.time()) == pytest.approx(hours, abs=0.1)
+    assert reported(last, cluster) == (0 if has_left else hours)
+
+
+@pytest.mark.parametrize("question", ["describe", "free_places"])
+def test_a_stop_is_not_charged_for_a_reservation_until_aws_has_answered(cloud, question):
+    stop_for_ten_hours(cloud, "expired")
+    watch = rates.Rates()
+    with mock.patch.object(reservation, question, side_effect=TpiError("Throttled")):
+        watch.look(RESERVED)
+    assert usage.against_budget(RESERVED, 0, time.time()) == 0
+    watch.look(dict(RESERVED))
+    assert usage.against_budget(RESERVED, 0, time.time()) == pytest.approx(4, abs=0.1)
+
+
+def test_a_place_that_another_cluster_has_is_not_charged(cloud):
+    name = "cr-0aaaaaaaaaaaaaaa0"  # Its own, since moto keeps the metric.
+    last = stop_for_ten_hours(cloud, "active")
+    cloud.reservations[0]["CapacityReservationId"] = last["charges"]["reservation"]["id"] = name
+    write_json(layout.CHARGES, last["charges"])
+    cluster = CLUSTER | {"charges": {"reservation": last["charges"]["reservation"]}}
+    for days_ago, free in ((0.3, 0), (0.2, 0), (0.1, 2), (0.05, 0)):
+        metric = "AWS/EC2CapacityReservations", "AvailableInstanceCount", {"CapacityReservationId": name}
+        publish_size(cloud, *metric, days_ago, free)
+    rates.Rates().look(cluster)
+    assert usage.against_budget(cluster, 0, time.time()) == pytest.approx(2.5, abs=0.1)
+    assert charges.rate(charges.read(0), charges.RESERVATION) == 0.5  # One of its two places is free now.
+    counted = {}
+    assert [reported(last, cluster, counted) for _ in "ab"] == [2.5, 0]  # Two that are stopped.
+
+
+def publish_size(cloud, namespace, name, dimensions, days_ago, size):
+    datum = {"MetricName": name, "Value": size, "Timestamp": time.time() - days_ago * charges.DAY}
+    datum["Dimensions"] = [{"Name": key, "Value": value} for key, value in dimensions.items()]
+    cloud.client("cloudwatch").put_metric_data(Namespace=namespace, MetricData=[datum])
+
+
+def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, monkeypatch):
+    publish_size(
+        cloud, "AWS/S3", "BucketSizeBytes", {"BucketName": "big", "StorageType": "StandardStorage"}, 1, 73 * TB
+    )
+    monkeypatch.setattr(rates.os.path, "ismount", lambda path: path == layout.STATE)
+    monkeypatch.setattr(rates.shutil, "disk_usage", lambda _: SimpleNamespace(used=7.3 * TB))
+    cloud.market.spot_prices = {("p5.48xlarge", "us-east-1a"): 21.5, ("p5.48xlarge", "us-east-1b"): 30}
+    storage = {
+        "b": {"per_tb_month": 23, "bucket": "big", "region": REGION},
+        "unmounted": {"per_tb_month": 300, "path": "/mnt/shared-data"},
+        "fsx": {"per_hour": 0.18},
+    }
+    market = {"type": "p5.48xlarge", "zone": "us-east-1a"}
+    table = {"disks": 1, "state": {"per_tb_month": 300}, "spot": market, "storage": storage}
+    cluster = CLUSTER | {"prices": {"worker": 20, "jumphost": 0.1}, "charges": table}
+    assert rates.price_of(cluster, worker=True) == 20
+    rates.Rates().look(cluster)
+    assert [rates.price_of(cluster, worker) for worker in (True, False)] == [21.5, 0.1]
+    assert {item: spans[-1][2] for item, spans in charges.read(0)["spans"].items()} == {
+        "disks": 1,
+        "state": 3,
+        "storage:b": 2.3,
+        "storage:unmounted": None,
+        "storage:fsx": 0.18,
+    }
+    table["spot"] = market | {"type": "g5.xlarge"}
+    assert rates.price_of(cluster, worker=True) == 20
+
+
+def test_a_cluster_that_stopped_itself_says_what_goes_on_billing(state, clock, monkeypatch):
+    left = []
+    monkeypatch.setattr(
+        power_control, "leave_words", lambda _, words: left.append(json.loads(power_control._fitted(words)))
+    )
+    note(clock, 0, disks=1, state=0.5)
+    early = usage.meters(CLUSTER, clock(0)) | {"at": clock(0)}
+    note(clock, 10, disks=1, state=0.5)
+    auto_stop._leave_words(CLUSTER, {"why": "teardown", "kept": "long " * 99})
+    ends = standing_charges.Ends(clock(30), clock(30))
+    assert standing_charges.cost(meter_readings.empty(Descriptor.from_json(CLUSTER)), left[0], ends) == 45
+    assert standing_charges.cost(early, left[0], ends, since=clock(4)) == 39
+
+
+def storage_stack(name, values, site=None, rates=None):
+    spec = validate(StorageSpec, values, name)
+    storage = Storage(name, f"u-{name}", spec.provider, spec.type, spec.backing, site or {})
+    guard = {"descriptor": storage.to_json(), "applied": applied.to_input(spec), "rates": rates}
+    resources = {stacks.STORAGE_IDENTITY: {"uuid": storage.uuid}, stacks.STORAGE_GUARD: guard}
+    return stacks.Stack(name, True, [{"type": kind, "outputs": outputs} for kind, outputs in resources.items()])
+
+
+def cluster_stack(name, *attached, **fields):
+    descriptor = Descriptor(name, f"u-{name}", "aws", NODES, SITE, **fields).to_json()
+    resources = [{"type": stacks.CLUSTER_CONFIG, "outputs": {"descriptor": descriptor}}]
+    for storage in attached:
+        resources.append({"type": stacks.ATTACHMENT, "outputs": {"cluster": name, "mount": {"uuid": f"u-{storage}"}}})
+    return stacks.Stack(name, True, resources)
+
+
+@pytest.mark.parametrize(
+    ("values", "rate"),
+    [
+        (ON_AWS | {"size_gb": 500}, {"per_tb_month": 300}),
+        (ON_AWS | {"type": "object", "aws": {"region": REGION, "replicate_to": "eu-west-1"}}, {"per_tb_month": 46}),
+        (ON_AWS | {"type": "object", "s3": {"existing": True}}, {}),
+        ({"size_gb": 730, "price_per_tb_month": 100}, {"per_hour": 0.1}),
+        ({"size_gb": 730}, {}),
+        ({"provider": "ssh", "type": "object", "s3": {}}, {}),  # A reference price.
+    ],
+)
+def test_what_storage_bills(values, rate):
+    assert billed.rate(validate(StorageSpec, values, "file")) == rate
+
+
+def test_storage_is_charged_at_the_rate_and_size_of_each_day(cloud):
+    dimensions = {"FileSystemId": "fs-1", "StorageClass": "Total"}
+    for days_ago, size in ((9, 1e15), (4, 7.3 * TB), (2, 14.6 * TB)):
+        publish_size(cloud, "AWS/EFS", "StorageBytes", dimensions, days_ago, size)
+    since = time.time() - 3 * charges.DAY - 60
+    site = SITE | {"server": "fs-1.efs.us-east-1.amazonaws.com"}
+    reading = spend.of_stack(storage_stack("data", ON_AWS, site, [{"since": since, "per_tb_month": 300}]), [])
+    assert [span[2] for span in reading["spans"]] == [3, 6]
+    assert usage.within(reading["spans"]).dollars == pytest.approx(24 * 3 + 48 * 6, rel=0.01)
+
+
+def test_a_bucket_that_has_not_been_measured_is_unknown_unless_it_is_empty(cloud):
+    s3, warnings = cloud.client("s3", "eu-west-1"), []
+    s3.create_bucket(Bucket="new", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
+    site, rate = {"region": "eu-west-1", "bucket": "new"}, {"since": time.time() - 60, "per_tb_month": 23}
+    stack = storage_stack("new", ON_AWS | {"type": "object"}, site, [rate])
+    with Stubber(aws_api._client("cloudwatch", "eu-west-1")) as stubber:  # moto measures a bucket at once.
+        for expected in (0, None):
+            stubber.add_response("get_metric_statistics", {"Datapoints": []})
+            assert usage.within(spend.of_stack(stack, warnings)["spans"]).dollars == expected
+            s3.put_object(Bucket="new", Key="a", Body=b"a")
+    assert warnings == ["The size of 'new' is not known, nor is its cost: AWS measures it once a day."]
+
+
+def test_the_report_has_shared_storage_once_and_goes_on_through_a_stop(tmp_path, clock, monkeypatch):
+    guard = {}
+    for hour, rate in ((0, 1), (5, 1), (10, 2)):
+        clock(hour)
+        guard = StorageGuard().update(guard, {"rate": {"per_hour": rate}})
+    priced = {"size_gb": 100, "price_per_tb_month": 50}
+    found = {
+        "data": storage_stack("data", priced, rates=guard["rates"]),
+        "old": storage_stack("old", priced),
+        "free": storage_stack("free", {"size_gb": 1}),
+        **{name: cluster_stack(name, "data", charges={"disks": 1}) for name in ("a", "b")},
+    }
+    workspace = Workspace.create(tmp_path / "gpu")
+    monkeypatch.setattr(stacks, "read", lambda *_: found)
+    monkeypatch.setattr(cost, "_ask", lambda *_: ("STOPPED", {}))
+    last = {"at": clock(10), "spans": {"c-0": [[clock(0), clock(10), 10]]}}
+    last["charges"] = {"spans": {"disks": [[clock(0), clock(10), 1]]}, "open": ["disks"]}
+    meter_readings.save(meter_readings.empty(found["a"].descriptor()) | last, workspace)
+    clock(20)
+    report = cost.report(workspace)
+    assert [(row["id"], row["cost"], row["node_cost"], row["standing_cost"]) for row in report["clusters"]] == [
+        ("a", 120, 100, 20),
+        ("b", None, None, None),
+    ]
+    assert [(row["id"], row["cost"], row["clusters"]) for row in report["storage"]] == [
+        ("data", 30, ["a", "b"]),
+        ("old", None, []),
+    ]
+    assert (report["total"], report["unpriced"], report["unpriced_storage"]) == (150, ["b"], ["old"])
+    assert [row["id"] for row in cost.report(workspace, "a")["storage"]] == ["data"]
+
+
+def test_shared_storage_counts_against_one_budget():
+    spec = validate(
+        ClusterSpec, {"instance_type": "2xH100", "price_per_node_hour": 1, "budget": 9, "storage": "data"}, ""
+    )
+    found = {"data": storage_stack("data", {"size_gb": 730, "price_per_tb_month": 100}), "a": cluster_stack("a")}
+    counted = spend.in_budget(found, "b", spec)
+    assert counted == {"u-data": {"per_hour": 0.1}}
+    found["b"] = cluster_stack("b", charges={"storage": counted})
+    assert [spend.in_budget(found, name, spec) for name in "ab"] == [{}, counted]
+    found["a"] = cluster_stack("a", charges={"storage": counted})  # Both were made at once.
+    assert [spend.in_budget(found, name, spec) for name in "ab"] == [counted, {}]
+    assert [spend.is_outdated(found, name, spec) for name in "ab"] == [
+        None,
+        "the storage that its budget counts has changed",
+    ]

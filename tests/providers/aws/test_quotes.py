@@ -1,0 +1,144 @@
+"""Asking AWS for prices, and what estimates and limits make of its answers."""
+
+import pytest
+from botocore.stub import Stubber
+
+from tests.support.aws import programs
+from tests.support.aws.market import product
+from tests.support.aws.mocks import one, register
+from tpi.components.aws.resources import Prices
+from tpi.errors import TpiError
+from tpi.lifecycle import cost_estimate
+from tpi.providers.aws import pricing
+from tpi.remote import aws_api
+from tpi.spec import billed, prices
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.policy import Policy
+from tpi.spec.quote import Quote
+from tpi.spec.reading import validate
+from tpi.spec.storage import StorageSpec
+
+DISKS = (500 * 0.08 + 3.65) / 730  # Of two workers and a jumphost, with its address.
+BLOCK = {"purchase": "capacity-block", "reservation": "cr-0123456789abcdef0"}
+
+
+def spec(instance_type="8xH100", aws=None, **keys):
+    return validate(ClusterSpec, programs.cluster(instance_type=instance_type, aws=aws, **keys).spec, "file")
+
+
+def estimate(cluster):
+    return prices.of(cluster, cost_estimate.quote(cluster))
+
+
+def test_the_price_list_is_asked_in_its_own_region_for_plain_linux_in_the_clusters(cloud):
+    wanted = {
+        "regionCode": "eu-north-1",
+        "instanceType": "p5e.48xlarge",
+        "operatingSystem": "Linux",
+        "preInstalledSw": "NA",
+        "licenseModel": "No License required",
+        "tenancy": "Shared",
+        "capacitystatus": "Used",
+        "marketoption": "OnDemand",
+    }
+    filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
+    request = {"ServiceCode": "AmazonEC2", "Filters": filters}
+    with Stubber(aws_api._client("pricing", "us-east-1")) as stubber:
+        stubber.add_response("get_products", {"PriceList": [product(0)], "NextToken": "2"}, request)
+        stubber.add_response("get_products", {"PriceList": [product(39.8)]}, request | {"NextToken": "2"})
+        stubber.add_response("get_products", {"PriceList": [product(0)]}, request)
+        assert [pricing.on_demand("eu-north-1", "p5e.48xlarge") for _ in range(2)] == [39.8, None]
+
+
+def test_an_estimate_counts_disks_and_asks_only_for_what_the_catalog_lacks(cloud):
+    cloud.market.list_prices = {
+        ("us-east-1", "p4d.24xlarge"): 22,
+        ("eu-west-2", "p5.48xlarge"): 70,
+        ("eu-west-2", "m7i.large"): 0.12,
+    }
+    cloud.calls.clear()
+    assert (estimate(spec()).per_hour, cloud.calls) == (pytest.approx(2 * 55.04 + 0.1008 + DISKS), [])
+    assert estimate(spec("p4d.24xlarge")).per_hour == pytest.approx(44.1008 + DISKS)
+    assert estimate(spec(aws={"region": "eu-west-2"})).per_hour == pytest.approx(140.12 + DISKS)
+    assert estimate(spec("g6.xlarge")) == prices.Price(None, prices.UNKNOWN)
+    assert "unknown. AWS gave no price for g6.xlarge" in cost_estimate.cost(spec("g6.xlarge"))
+
+
+def test_spot_is_priced_as_spot_and_limited_as_on_demand(cloud):
+    cloud.market.spot_prices = {("p5.48xlarge", "us-east-1a"): 20, ("p5.48xlarge", "us-east-1b"): 30}
+    anywhere, here = spec(aws={"purchase": "spot"}), spec(aws={"purchase": "spot", "zone": "us-east-1a"})
+    assert estimate(anywhere)[:2] == (pytest.approx(60.1008 + DISKS), prices.SPOT)
+    assert estimate(here).per_hour == pytest.approx(40.1008 + DISKS)
+    assert prices.for_limits(here) == prices.for_limits(spec()) == prices.of(spec(), cost_estimate.quote(here)).per_hour
+    assert "Spot costs at most the on-demand price" in cost_estimate.cost(spec("8xH200", {"purchase": "spot"}))
+
+
+def test_a_stack_keeps_its_quote_while_prices_move(cloud):
+    cloud.market.spot_prices = {("p5.48xlarge", "us-east-1a"): 20, ("p5.48xlarge", "us-east-1b"): 30}
+    inputs = Prices.inputs(spec(aws={"purchase": "spot"}), "us-east-1a")
+    state = inputs | Prices().create(inputs)[1]
+    assert Quote.from_json(state["quote"]).worker == 20
+    cloud.market.spot_prices["p5.48xlarge", "us-east-1a"] = 25
+    assert (Prices().unfinished(state), Prices().refresh(state)) == (False, {})
+    assert Prices.inputs(spec(aws={"purchase": "spot"}, nodes=8), "us-east-1a") == inputs
+
+
+def test_without_the_permission_only_a_budget_is_refused_and_a_refresh_asks_again(cloud):
+    cloud.market.list_prices = None
+    inputs = Prices.inputs(spec("g5.xlarge"), "us-east-1a")
+    state = inputs | Prices().create(inputs)[1]
+    assert Quote.from_json(state["quote"]).worker is None
+    assert "Not allowed: pricing:GetProducts" in cost_estimate.cost(spec("g5.xlarge"))
+    with pytest.raises(TpiError, match=r"no price to count against it.*Not allowed"):
+        Prices().foresee_new(Prices.inputs(spec("g5.xlarge", budget=10), "us-east-1a"))
+    for priced in (
+        spec(budget=10),
+        spec("g5.xlarge", budget=10, price_per_node_hour=1),
+        spec("p5e.48xlarge", BLOCK, budget=10),
+    ):
+        Prices().create(Prices.inputs(priced, "us-east-1a"))
+    cloud.market.list_prices = {("us-east-1", "g5.xlarge"): 1.006}
+    assert Quote.from_json(Prices().refresh(state)["quote"]).worker == 1.006
+
+
+def test_prices_reach_the_descriptor_and_no_nodes_configuration():
+    made = register(programs.cluster(instance_type="8xH100", aws=BLOCK, price_per_node_hour=55.04))
+    descriptor = one(made, "ClusterConfig").inputs["descriptor"]
+    assert descriptor["price_per_hour"] == 110.1808
+    assert descriptor["charges"] == {
+        "disks": round(DISKS, 6),
+        "state": {"per_tb_month": 300},
+        "reservation": {"id": BLOCK["reservation"], "prepaid": True, "per_hour": 110.08},
+    }
+    assert "55.04" not in str(one(made, "NodeConfig", "c-0").inputs)
+
+
+def test_a_stacks_own_price_is_not_overruled_by_the_spot_market():
+    assert "spot" in billed.of_cluster(spec(aws={"purchase": "spot"}), None, "us-east-1a", {})
+    assert "spot" not in billed.of_cluster(
+        spec(aws={"purchase": "spot"}, price_per_node_hour=9), None, "us-east-1a", {}
+    )
+
+
+def test_a_block_has_no_price_but_the_stacks_and_is_limited_as_on_demand(cloud):
+    block = spec(aws=BLOCK)
+    assert (estimate(block), block.node_prices()["worker"]) == (prices.Price(None, prices.UNKNOWN), None)
+    assert "unknown. tpi cannot ask what a Capacity Block cost." in cost_estimate.cost(block)
+    priced = spec(aws=BLOCK, price_per_node_hour=30)
+    assert estimate(priced)[:2] == (pytest.approx(60.1008 + DISKS), prices.STACK)
+    assert prices.for_limits(block) == prices.for_limits(priced) == prices.for_limits(spec())
+    for cluster, most, is_refused in (
+        (block, 111, False),
+        (block, 110, True),
+        (spec("p5e.48xlarge", BLOCK), 999, True),
+    ):
+        assert bool(validate(Policy, {"max_stack_cost_per_hour": most}, "file").broken_by("c", cluster)) == is_refused
+
+
+@pytest.mark.parametrize("region", ["us-east-1", "sa-east-1"])
+def test_an_estimate_says_when_it_has_another_regions_rates(cloud, region):
+    on_aws = {"provider": "aws", "aws": {"region": region}}
+    storage = [validate(StorageSpec, on_aws | {"type": kind}, "file") for kind in ("shared", "object")]
+    for each in (spec(aws={"region": region}), *storage):
+        assert ("priced as in us-east-1, and may cost more in" in cost_estimate.cost(each)) == (region != "us-east-1")
+    assert "us-east-1" not in cost_estimate.cost(validate(StorageSpec, on_aws | {"price_per_tb_month": 9}, "file"))

@@ -1,0 +1,122 @@
+"""Stacks that are up though this workspace's state lacks them: showing them, and never making a second."""
+
+import fnmatch
+import importlib
+import os
+from typing import Any, NamedTuple, cast
+
+from tpi.errors import TpiError
+from tpi.providers.found import Finder
+from tpi.spec.network import NetworkSpec
+from tpi.spec.prices import Spec
+from tpi.spec.storage import StorageSpec
+from tpi.workspace import backend, owners, stacks
+from tpi.workspace.folder import Workspace
+from tpi.workspace.owners import Owner
+from tpi.workspace.stacks import Stack
+
+ORPHANED = "ORPHANED"
+SAME_NAME = "TPI_SAME_NAME"  # Ids, or patterns, of stacks to make whatever else has their name.
+
+
+class Namesake(NamedTuple):
+    uuid: str
+    owner: Owner
+
+
+def finder(spec: Spec) -> Finder:
+    has_own_server = isinstance(spec, StorageSpec) and spec.s3
+    module = "s3_bucket" if has_own_server else f"{spec.provider}.discovery"
+    return cast(Finder, importlib.import_module(f"tpi.providers.{module}"))
+
+
+def is_borrowed(stack: str, spec: Spec) -> bool:
+    """Whether tpi makes nothing for it, so that nothing has labels, and making it again loses nothing."""
+    if isinstance(spec, NetworkSpec):
+        return bool(spec.aws.vpc)
+    return isinstance(spec, StorageSpec) and spec.as_planned(stack).is_borrowed
+
+
+def namesakes(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
+    """All that carries the name of a stack that the state lacks."""
+    labels = [] if is_borrowed(stack, spec) else finder(spec).labels(stack, spec)
+    return [Namesake(label.uuid, owners.of(workspace, stack, label)) for label in labels]
+
+
+def _unless_waived(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
+    if any(fnmatch.fnmatchcase(stack, each.strip()) for each in os.environ.get(SAME_NAME, "").split(",")):
+        return []
+    return namesakes(workspace, stack, spec)
+
+
+def remedy(stack: str, owner: Owner) -> str:
+    if owner.url:
+        return (
+            f"Its state is in a folder that no other workspace uses. `tpi state move --from {owner.url}` brings it here"
+        )
+    if owner.is_gone:
+        return f"Its state is gone. `tpi state adopt {stack}` takes it back"
+    return (
+        "tpi cannot tell whether another state has it, such as a teammate's. "
+        f"If none does, `tpi state adopt {stack} --take` takes it back"
+    )
+
+
+def _of_another(stack: str, url: str) -> str:
+    said = f"Another '{stack}' is up, whose state is in {backend.place(url)}"
+    if backend.is_a_default(url):
+        return said
+    return f"{said}. If that is this workspace's state, run `tpi init --backend {backend.place(url)}`"
+
+
+def require_none(workspace: Workspace, stack: str, spec: Spec, *, only_if_seen: bool = False) -> list[str]:
+    """Before a stack that the state lacks is made. Gives what to say of other workspaces' stacks of its name.
+
+    With `only_if_seen`, as in a preview, a provider that cannot be asked is no reason to refuse.
+    """
+    try:
+        every = _unless_waived(workspace, stack, spec)
+    except TpiError:
+        if only_if_seen or finder(spec).EXCLUSIVE:
+            return []
+        raise
+    for each in (each for each in every if not each.owner.in_use):
+        another = "" if finder(spec).EXCLUSIVE else f" To make a second one on purpose, set {SAME_NAME}={stack}."
+        raise TpiError(
+            f"'{stack}' is up already, and this workspace's state lacks it. {remedy(stack, each.owner)}.{another}"
+        )
+    return [f"{_of_another(stack, each.owner.url)}." for each in every if each.owner.url]
+
+
+def require_new(workspace: Workspace, stack: str, spec: Spec) -> list[str]:
+    """For a create, which may also finish one that was cut off."""
+    recorded = stacks.read(workspace, stack).get(stack)
+    return [] if recorded and recorded.identity else require_none(workspace, stack, spec)
+
+
+def amend(workspace: Workspace, stack: Stack, spec: Spec | None, shown: dict[str, Any]) -> dict[str, Any]:
+    """A stack as `list` and `info` show it, with what only its labels or an earlier backend can tell."""
+    status, reasons = shown["status"], [shown["reason"]]
+    if stack.namesake:
+        reasons.append(str(stacks.two_of(stack.name, stack.namesake)).rstrip("."))
+    elif stack.elsewhere and stack.identity:
+        reasons.append(f"its state is still in {backend.place(stack.elsewhere)}. `tpi state move` brings it over")
+    elif status == "PENDING" and spec:
+        try:
+            every = _unless_waived(workspace, stack.name, spec)
+        except TpiError as error:
+            every = []
+            reasons.append(f"cannot tell whether it is up already: {str(error).splitlines()[0]}")
+        if lost := [each.owner for each in every if not each.owner.in_use]:
+            status = ORPHANED
+            reasons.append(f"it is up, and this workspace's state lacks it. {remedy(stack.name, lost[0])}")
+        else:
+            shared = (url for each in every if (url := each.owner.url) and not backend.is_a_default(url))
+            reasons += [_of_another(stack.name, url) for url in shared]
+    return shown | {"status": status, "reason": "; ".join(filter(None, reasons)) or None}
+
+
+def refuse_to_pass_over(shown: dict[str, Any]) -> None:
+    """For whatever would otherwise say that it is not up."""
+    if shown["status"] == ORPHANED:
+        raise TpiError(f"'{shown['id']}': {shown['reason']}.")

@@ -1,0 +1,225 @@
+"""The folder that a pull writes into. Nothing that a cluster lists can lead out of it."""
+
+import contextlib
+import errno
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+import time
+import unicodedata
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.files import approached, hash_file, is_inside, parents, readlink, sync
+from tpi.jobs.walk import PARTIAL_PULLS
+from tpi.node.jobs.workdirs import Names
+
+Entry = dict[str, Any]
+
+BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)  # How a file system refuses a name.
+
+
+def ignores_case(folder: Path) -> bool:
+    with tempfile.NamedTemporaryFile(dir=folder, prefix="case") as probe:
+        return (folder / Path(probe.name).name.upper()).exists()
+
+
+class Target:
+    """Paths are text and may be of any length. Each folder is looked at once, however many files are below it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self._staging = self.root / PARTIAL_PULLS
+        self.overwrites = False  # Whether what `to_fetch` gave replaces any file.
+        self._folders: set[str] = set()  # Known to exist, and to be inside.
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """One pull at a time. Partial files stay for the next only if this one does not finish."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._folders.clear()
+        lock = os.open(self.root, os.O_RDONLY)
+        try:
+            with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if self._staging.is_symlink():
+                raise TpiError(f"{self._staging} is a symlink. Remove it.")
+            self._staging.mkdir(exist_ok=True)
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                self._staging.rmdir()
+            os.close(lock)
+
+    def to_fetch(self, entries: list[Entry], force: bool, same: Callable[[Entry], bool] | None = None) -> list[Entry]:
+        """The entries that are not here yet. Refuses, before anything is written, if any cannot be."""
+        self._check_names(entries)
+        wanted, differing, absent = [], [], set[str]()
+        for entry in entries:
+            if self._lacking_folders(entry["path"], absent) or not (found := self._look_at(entry["path"])):
+                wanted.append(entry)
+            elif not (same or self._is_same)(entry):
+                if stat.S_ISDIR(found.st_mode):
+                    path = self._shown(entry["path"])
+                    raise TpiError(f"{path} is a folder here and not there. Move it, or choose another folder.")
+                wanted.append(entry)
+                differing.append(entry["path"])
+        if differing and not force:
+            named = text.some(map(text.path, differing))
+            raise TpiError(
+                f"Nothing was pulled, because it would overwrite different files in {self.root}: {named}. "
+                "Use --force to overwrite them, or another folder to keep both."
+            )
+        self.overwrites = bool(differing)
+        return wanted
+
+    @staticmethod
+    def keeps(path: str, link: str) -> bool:
+        """Whether a symlink at `path` stays inside."""
+        return link == os.path.normpath(link) and is_inside(os.path.normpath(os.path.join(os.path.dirname(path), link)))
+
+    def make_folder(self, relative: str) -> None:
+        if is_inside(relative) and not self._is_reserved(relative):
+            lacking = self._lacking_folders(relative, set())
+            if lacking or not self._look_at(relative):
+                with self._keeping_time(relative, lacking, 0):
+                    self._make([*lacking, relative])
+
+    @functools.cached_property
+    def _ignores_case(self) -> bool:
+        return ignores_case(self._staging)
+
+    def _key(self, path: str) -> str:
+        return unicodedata.normalize("NFD", path).casefold() if self._ignores_case else path
+
+    def _is_reserved(self, path: str) -> bool:
+        return self._key(path.partition("/")[0]) == PARTIAL_PULLS
+
+    def misfits(self, entries: list[Entry]) -> dict[str, str]:
+        """The paths that this folder cannot hold beside the entries before them, each with the reason."""
+        names, misfits = Names(), {}
+        for path in (entry["path"] for entry in entries):
+            if self._is_reserved(path):
+                misfits[path] = f"a pull keeps its own files in {PARTIAL_PULLS}"
+            elif names.is_free(key := self._key(path)):
+                names.add(key, path)
+            else:
+                misfits[path] = f"this file system does not tell it from {text.path(names.places.get(key, 'another'))}"
+        return misfits
+
+    def _check_names(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if not is_inside(path := entry["path"]) or not self.keeps(path, entry.get("link", "x")):
+                raise TpiError(f"Nothing was pulled: {path!r} would lead out of {self.root}.")
+        for path, why in self.misfits(entries).items():
+            raise TpiError(f"Nothing was pulled: {self._shown(path)} cannot be made, since {why}.")
+
+    def _shown(self, relative: str) -> str:
+        return f"{self.root}/{text.path(relative)}"
+
+    def _look_at(self, relative: str, *, follow: bool = False) -> os.stat_result | None:
+        try:
+            with approached(f"{self.root}/{relative}") as (folder, name):
+                return os.stat(name, dir_fd=folder, follow_symlinks=follow)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ELOOP, *BAD_NAME):
+                raise
+            return None
+
+    def _lacking_folders(self, relative: str, absent: set[str]) -> list[str]:
+        """Those on the way to a path, outermost first, up to one known to be `absent`. It checks the others."""
+        unknown = []
+        for folder in parents(relative):
+            if folder in self._folders:
+                break
+            unknown.append(folder)
+            if folder in absent:
+                break
+        while unknown and unknown[-1] not in absent and (found := self._look_at(unknown[-1])):
+            self._check_folder(unknown.pop(), found)
+        absent.update(unknown)
+        return unknown[::-1]
+
+    def _check_folder(self, folder: str, found: os.stat_result | None) -> None:
+        if found and stat.S_ISLNK(found.st_mode):
+            try:
+                is_within = Path(os.path.realpath(self.root / folder, strict=True)).is_relative_to(self.root)
+            except OSError:
+                is_within = False
+            if not is_within:
+                shown = self._shown(folder)
+                raise TpiError(f"{shown} is a symlink that leads out of {self.root}. Choose another folder.")
+            found = self._look_at(folder, follow=True)
+        if not found or not stat.S_ISDIR(found.st_mode):
+            raise TpiError(f"{self._shown(folder)} is a folder there and not here. Move it, or choose another folder.")
+        self._folders.add(folder)
+
+    def _make(self, folders: list[str]) -> None:
+        for relative in folders:
+            with approached(f"{self.root}/{relative}") as (folder, name):
+                os.mkdir(name, dir_fd=folder)
+            self._folders.add(relative)
+
+    @contextlib.contextmanager
+    def _keeping_time(self, relative: str, new_folders: list[str], mtime: int) -> Iterator[None]:
+        """Folders get the times that they would have if this had been made at `mtime`: scripts sort them by those."""
+        outer = [*new_folders, relative][0].rpartition("/")[0]
+        before = self._look_at(outer, follow=True)
+        yield
+        times = dict.fromkeys(new_folders, mtime) if mtime else {}
+        for path, moment in (times | ({outer: max(before.st_mtime_ns, mtime)} if before else {})).items():
+            with contextlib.suppress(OSError), approached(f"{self.root}/{path}") as (folder, name):
+                os.utime(name, ns=(time.time_ns(), moment), dir_fd=folder)
+
+    def _is_same(self, entry: Entry) -> bool:
+        is_link, path = "link" in entry, f"{self.root}/{entry['path']}"
+        if not (found := self._look_at(entry["path"], follow=not is_link)):
+            return False
+        if is_link:
+            return stat.S_ISLNK(found.st_mode) and readlink(path) == entry["link"]
+        return stat.S_ISREG(found.st_mode) and found.st_size == entry["size"] and hash_file(path)[1] == entry["sha256"]
+
+    def partial(self, entry: Entry) -> Path:
+        """Where a file grows until it is whole. Other versions of the file are dropped when this one lands."""
+        return self._versions(entry) / hashlib.sha256(str(entry.get("sha256")).encode()).hexdigest()[:32]
+
+    def _versions(self, entry: Entry) -> Path:
+        return self._staging / hashlib.sha256(os.fsencode(entry["path"])).hexdigest()[:32]
+
+    def discard(self, entry: Entry) -> None:
+        shutil.rmtree(self._versions(entry), ignore_errors=True)
+
+    def land(self, entry: Entry, force: bool) -> None:
+        """Give a whole file, or a link, its final name."""
+        partial, relative, mtime = self.partial(entry), entry["path"], entry.get("mtime_ns")
+        if "link" in entry:
+            self.discard(entry)
+            partial.parent.mkdir()
+            partial.symlink_to(entry["link"])
+        else:
+            if entry["executable"]:
+                mode = stat.S_IMODE(partial.stat().st_mode)
+                partial.chmod(mode | (mode & 0o444) >> 2)
+            if mtime is not None:
+                with contextlib.suppress(PermissionError):  # Some network file systems refuse.
+                    os.utime(partial, ns=(time.time_ns(), mtime))
+            sync(partial)
+            mtime = time.time_ns() if mtime is None else mtime
+        lacking = self._lacking_folders(relative, set())
+        if not lacking and (replaced := self._look_at(relative)):
+            if not force:
+                raise TpiError(f"{self._shown(relative)} appeared during the pull, and was left as it is. Pull again.")
+            if stat.S_ISLNK(replaced.st_mode):  # A folder that was reached through it may now be elsewhere.
+                self._folders.clear()
+        with self._keeping_time(relative, lacking, mtime or 0):
+            self._make(lacking)
+            with approached(f"{self.root}/{relative}") as (folder, name):
+                os.replace(partial, name, dst_dir_fd=folder)
+        self.discard(entry)

@@ -1,0 +1,80 @@
+"""What a client asks a cluster to queue: a job, or the jobs of a sweep, under ids that it makes itself."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tpi import text
+from tpi.errors import BadInput, Unreachable
+from tpi.jobs import index
+from tpi.node.jobs import masking
+from tpi.spec.descriptor import Descriptor
+from tpi.spec.job import JobSpec
+
+UPDATE = "An operator updates it with `pulumi up`."
+
+
+def _id(kind: str, entropy: bytes) -> str:
+    return f"{kind}-" + "".join("23456789abcdefghijkmnpqrstuvwxyz"[byte % 32] for byte in entropy[:12])
+
+
+class Order:
+    def __init__(
+        self, spec: JobSpec, job_id: str | None = None, rerun_of: str | None = None, teardown: bool = False
+    ) -> None:
+        if unset := [name for name in spec.secrets if name not in os.environ]:
+            raise BadInput(f"secrets: {text.some(unset)} is not set in your environment. Export it, and try again.")
+        self.spec, self.id = spec, job_id or _id("s" if spec.sweep else "j", os.urandom(12))
+        if self.id.startswith("s-") != bool(spec.sweep):
+            raise BadInput(f"'{self.id}': a sweep's id starts with s-, and a job's with j-.")
+        self._members: list[dict[str, Any]] = [
+            {"id": _id("j", hashlib.sha256(f"{self.id} {number}".encode()).digest()), "values": values}
+            for number, values in enumerate(spec.grid() if spec.sweep else ())
+        ]
+        self.request: dict[str, Any] = {
+            "id": self.id,
+            "spec": spec.model_dump(),
+            "needs": spec.needs(),
+            "members": self._members,
+            "secrets": {name: os.environ[name] for name in spec.secrets},
+            "rerun_of": rerun_of,
+            "teardown": teardown,
+        }
+
+    def warnings(self, cluster: Descriptor, accepted: dict[str, Any]) -> list[str]:
+        """About secrets that its log would show."""
+        secrets = self.request["secrets"]
+        if secrets and not accepted.get("guards_secrets"):
+            return [f"'{cluster.id}' was set up by an earlier tpi, which does not mask secrets in logs. {UPDATE}"]
+        if short := [name for name, value in secrets.items() if 0 < len(os.fsencode(value).strip()) < masking.SHORTEST]:
+            return [f"Not masked in the log, being shorter than {masking.SHORTEST} bytes: {text.some(short)}."]
+        return []
+
+    def remember(self, cluster: Descriptor, folder: Path | None) -> None:
+        """Before the cluster can queue it, so that a client killed at the last moment still finds its job."""
+        for name in (*(member["id"] for member in self._members), self.id):
+            index.save(name, cluster, folder)
+
+    def uncertain(self, error: Unreachable) -> Unreachable:
+        return Unreachable(f"{error}\nThe job may be queued. Before pushing again: `tpi job info {self.id}`.")
+
+    def queued(
+        self, cluster: Descriptor, accepted: dict[str, Any], upload: dict[str, int], withheld: Iterable[str] = ()
+    ) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "status": "Pending",
+            "cluster": cluster.id,
+            "exit_code": None,
+            "resources": accepted["resources"],
+            "nodes": accepted["plan"]["nodes"][0],
+            "node_range": accepted["plan"]["nodes"],
+            "placeholder_gpus": cluster.placeholder_gpus,
+            "holds": not self.spec.commands and not self.spec.roles,
+            "upload": upload,
+            "credential_files": sorted(withheld),
+            **{key: self.request[key] for key in ("rerun_of", "teardown")},
+            **({"jobs": self._members} if self._members else {}),
+        }

@@ -1,0 +1,1 @@
+"""Creating, editing, stopping and destroying stacks. These run Pulumi."""

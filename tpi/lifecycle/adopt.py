@@ -1,0 +1,231 @@
+"""Taking back what is up, after its state was lost.
+
+An update rebuilds the state in a backend that is thrown away, and it reaches the real one in a single write. Half a
+state would be worse than none: a destroy would sweep by label with no guard, and an update would make the rest anew.
+"""
+
+import tempfile
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tpi import text
+from tpi.clusters import orphans
+from tpi.clusters.orphans import Namesake
+from tpi.errors import BadInput, NotFound, TpiError
+from tpi.lifecycle import state_move, updates
+from tpi.lifecycle.updates import Confirm, Say
+from tpi.providers.aws import leftovers
+from tpi.providers.found import Found
+from tpi.spec import names
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.descriptor import Descriptor
+from tpi.spec.network import NetworkSpec
+from tpi.spec.prices import Spec
+from tpi.spec.stack_file import StackFile, parse_spec
+from tpi.workspace import backend, shared_state, stacks
+from tpi.workspace.engine import Engine
+from tpi.workspace.folder import Workspace
+from tpi.workspace.stacks import Stack
+
+ADOPTED, FAILED = "ADOPTED", "FAILED"
+_ORDER = ("network", "storage", "cluster")
+
+
+class Orphan(NamedTuple):
+    id: str
+    spec: Spec
+    found: Found
+    taken_from: str | None = None  # A backend that still has it.
+
+
+def adopt(
+    workspace: Workspace, only: Sequence[str], confirm: Confirm, say: Say, *, take: bool, uuids: Sequence[str]
+) -> list[dict[str, Any]]:
+    """These stacks with the storage and networks that they need, or else every one that is orphaned."""
+    state = stacks.read(workspace)
+    chosen = _choose(workspace, state, only, say, take, uuids)
+    if unused := set(uuids) - {each.found.uuid for each in chosen.values()}:
+        raise BadInput(f"--uuid {min(unused)}: nothing that is to be adopted has this UUID.")
+    if not chosen:
+        say("Nothing is up that has the name of a stack file, and that the state lacks.")
+        return []
+    _settle_uuids(chosen)
+    kinds = workspace.kinds()
+    due = sorted(chosen.values(), key=lambda each: (_ORDER.index(kinds[each.id]), each.id))
+    if problems := [f"{each.id}: {line}" for each in due for line in _differences(each, chosen, state)]:
+        raise TpiError(
+            "\n".join([*problems, "Make each file say what is there, adopt it, and then edit it. Nothing was changed."])
+        )
+    rents = any(each.spec.aws for each in due)
+    confirm(
+        "\n".join([*map(_summary, due), *(shared_state.before_renting(workspace) if rents else ()), "Adopt these?"])
+    )
+
+    results = []
+    for each in due:
+        with updates.exclusive(workspace, each.id):
+            _record(workspace, each, say)
+            results.append(_bring_in_line(workspace, each, say))
+    return results
+
+
+def _spec(workspace: Workspace, name: str) -> Spec:
+    if not (path := workspace.stack_file(names.check_id(name))).exists():
+        raise NotFound(
+            f"There is no {path}. Get it from git, or write it again as it was, as `create --no-apply` does."
+        )
+    return parse_spec(StackFile(path).source, path)
+
+
+def _needs(spec: Spec) -> list[str]:
+    storage = list(spec.needs()) if isinstance(spec, ClusterSpec) else []
+    if isinstance(spec, NetworkSpec) or not spec.aws or getattr(spec, "type", None) == "object":
+        return storage
+    return [*storage, spec.aws.network_id]
+
+
+def _choose(
+    workspace: Workspace, state: dict[str, Stack], only: Sequence[str], say: Say, take: bool, uuids: Sequence[str]
+) -> dict[str, Orphan]:
+    chosen: dict[str, Orphan] = {}
+
+    def is_recorded(name: str) -> bool:
+        return name in state and bool(state[name].identity)
+
+    def add(orphan: Orphan) -> None:
+        chosen[orphan.id] = orphan
+        for name in _needs(orphan.spec):
+            if name not in chosen and not is_recorded(name):
+                add(required(name))
+
+    def examined(name: str, spec: Spec, every: list[Namesake]) -> Orphan:
+        its_uuid, owner = _the_one(name, every, uuids)
+        if owner.in_use and owner.url and not (take and name in only):
+            raise TpiError(
+                f"'{name}' belongs to the state in {backend.place(owner.url)}. `tpi init --backend` shares that state. "
+                f"`tpi state adopt {name} --take` takes it even so."
+            )
+        if not owner.is_gone and not take:
+            raise TpiError(f"'{name}' was not adopted. {orphans.remedy(name, owner)}.")
+        return Orphan(name, spec, orphans.finder(spec).examine(name, spec, its_uuid), owner.url)
+
+    def required(name: str) -> Orphan:
+        if orphans.is_borrowed(name, spec := _spec(workspace, name)):
+            return Orphan(name, spec, Found(""))
+        if every := orphans.namesakes(workspace, name, spec):
+            return examined(name, spec, every)
+        raise NotFound(f"Nothing called '{name}' is up where {workspace.stack_file(name).name} says.")
+
+    for name in only:
+        if is_recorded(name):
+            say(f"The state has '{name}' already.")
+        elif name not in chosen:
+            add(required(name))
+    for name in () if only else workspace.stack_ids():
+        if is_recorded(name) or name in chosen:
+            continue
+        try:
+            every = orphans.namesakes(workspace, name, spec := _spec(workspace, name))
+        except TpiError as error:
+            say(f"{name}: passed over, since tpi cannot tell whether it is up: {error}")
+            continue
+        if lost := [each for each in every if not each.owner.in_use]:
+            add(examined(name, spec, lost))
+    return chosen
+
+
+def _the_one(name: str, every: list[Namesake], uuids: Sequence[str]) -> Namesake:
+    likely = [each for each in every if each.uuid in uuids] or [e for e in every if not e.owner.in_use] or every
+    if len(likely) > 1:
+        choices = "".join(f"\n  --uuid {each.uuid}" for each in likely)
+        raise BadInput(f"{len(likely)} things are called '{name}'. Name the one to adopt:{choices}")
+    return likely[0]
+
+
+def _mounted(cluster: Found) -> dict[str, dict[str, Any]]:
+    own = cluster.descriptor or {}
+    return {mount["id"]: mount for mount in (*own.get("mounts", ()), own.get("archive"), own.get("backup")) if mount}
+
+
+def _settle_uuids(chosen: dict[str, Orphan]) -> None:
+    """Storage that has no label to keep its UUID in gets the one that clusters know it by."""
+    mounts = {name: mount for each in chosen.values() for name, mount in _mounted(each.found).items()}
+    for each in chosen.values():
+        each.found.uuid = each.found.uuid or mounts.get(each.id, {}).get("uuid") or str(uuid.uuid4())
+
+
+def _differences(orphan: Orphan, chosen: dict[str, Orphan], state: dict[str, Stack]) -> list[str]:
+    """An edit is checked against the state. With none, it could end jobs or remove accounts unasked."""
+    spec, it, lines = orphan.spec, orphan.found, list(orphan.found.differences)
+    if not isinstance(spec, ClusterSpec):
+        return lines
+    nodes = spec.node_names(orphan.id)
+    needed = {nodes[0]} if it.may_lack_workers else {nodes[0], nodes[-1]}
+    if it.running.keys() - {*nodes} or needed - it.running.keys():
+        lines.append(f"nodes: it has {text.some(sorted(it.running)) or 'none'}, and the file {text.some(nodes)}.")
+    if not it.descriptor:
+        return lines
+    cluster, accounts, mounts = Descriptor.from_json(it.descriptor), spec.accounts(), _mounted(it)
+    if cluster.instance_type != spec.instance_type:
+        lines.append(f"instance_type: it is {cluster.instance_type}.")
+    for user, account in cluster.users.items():
+        if accounts.get(user, {}).get("uid") != account["uid"]:
+            lines.append(f"users.{user}: it has this account, with UID {account['uid']}.")
+    for name, mount in mounts.items():
+        if name not in spec.needs():
+            lines.append(f"storage: it has '{name}' attached, or as its `archive` or `backup`.")
+        elif mount["uuid"] != (chosen[name].found.uuid if name in chosen else state[name].identity["uuid"]):
+            lines.append(f"storage: its '{name}' is {mount['uuid']}, and this workspace has another.")
+    return lines
+
+
+def _summary(orphan: Orphan) -> str:
+    said, running = f"{orphan.id}: {orphan.found.uuid}, on {orphan.spec.provider}.", orphan.found.running
+    if isinstance(orphan.spec, ClusterSpec):
+        said += f" It has {text.count(len(running), 'node')}, {sum(running.values())} running."
+        if missing := [node for node in orphan.spec.node_names(orphan.id) if node not in running]:
+            said += f" {text.some(missing)} no longer exists, and is made anew."
+        if not orphan.found.descriptor:
+            said += f" Its accounts and storage cannot be read, and become the file's. {orphan.found.unread}".rstrip()
+    if orphan.taken_from:
+        said += (
+            f" The state in {backend.place(orphan.taken_from)} still has it, and could destroy it. "
+            f"Afterwards, run there: pulumi stack rm --force --preserve-config {orphan.id}"
+        )
+    return said
+
+
+def _record(workspace: Workspace, orphan: Orphan, say: Say) -> None:
+    say(f"Adopting {orphan.id}.")
+    if orphan.spec.aws:
+        shared_state.leave_the_laptop(workspace, orphan.id, orphan.spec.aws.region, say)
+    with tempfile.TemporaryDirectory() as name:
+        engine = Engine(workspace, backend.folder_url(Path(name)))
+        engine.create_stack(orphan.id)
+        try:
+            engine.update("up", orphan.id, lambda *_: None, orphan.found.save(Path(name, "found.json")))
+        except TpiError as error:
+            raise TpiError(f"{error}\n'{orphan.id}' was not adopted, and nothing of it was removed.") from None
+        state = state_move.export(engine, orphan.id)
+    if left := leftovers.unrecorded(orphan.found.imports, state["deployment"]["resources"]):
+        raise TpiError(
+            f"'{orphan.id}' was not adopted: it has {text.some(left)}, which its file does not describe. "
+            "Make the file say what is there."
+        )
+    state_move.put(workspace, orphan.id, state)
+    backend.remember(workspace, backend.url(workspace))
+
+
+def _bring_in_line(workspace: Workspace, orphan: Orphan, say: Say) -> dict[str, Any]:
+    """An ordinary update configures a cluster's nodes, and records what would replace one."""
+    result = {"id": orphan.id, "status": ADOPTED, "uuid": orphan.found.uuid, "reason": None}
+    if isinstance(orphan.spec, ClusterSpec):
+        try:
+            updates.up(workspace, orphan.id, say)
+        except TpiError as error:
+            say(f"'{orphan.id}' is adopted, and can be stopped or destroyed. Its update failed: {error}")
+            return result | {"status": FAILED, "reason": str(error)}
+    say(f"{orphan.id}: {ADOPTED}")
+    return result

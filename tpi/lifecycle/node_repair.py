@@ -1,0 +1,146 @@
+"""Dealing with a bad node."""
+
+import contextlib
+import getpass
+from collections.abc import Iterator
+from typing import Any
+
+from tpi.clusters import activity, known, pending_uploads, status
+from tpi.errors import REST_IS_UPDATED, BadInput, TpiError, Unreachable
+from tpi.lifecycle import edits, power, updates
+from tpi.lifecycle.updates import Say
+from tpi.providers import machines
+from tpi.remote import ssh
+from tpi.spec.descriptor import Descriptor
+from tpi.spec.providers.ssh import split_host
+from tpi.spec.stack_file import CLUSTER, StackFile
+from tpi.workspace.folder import Workspace
+
+FOR_REPAIR = "tpi:repair"
+
+Node = dict[str, Any]
+
+
+def _find(workspace: Workspace, name: str, *, worker: bool = False) -> Descriptor:
+    known.refreshed(workspace)
+    cluster, node = known.with_node(name)
+    if name != node:
+        raise BadInput(f"'{name}' is not a node's name. Name one such as {cluster.workers[0].name}.")
+    if worker and not cluster.node(node).worker:
+        raise BadInput(f"{name} runs no jobs, so there is nothing to drain or resume.")
+    return status.require_up(workspace, cluster.id, to="drain, resume, reboot or replace its nodes")
+
+
+def _shown(workspace: Workspace, cluster: Descriptor, name: str) -> Node:
+    (node,) = (node for node in status.info(workspace, cluster.id)["nodes"] if node["name"] == name)
+    return {"id": name, "cluster": cluster.id, **node}
+
+
+def drain(workspace: Workspace, name: str, say: Say, *, reason: str | None = None, wait: bool = False) -> Node:
+    """Its jobs run on, and it gets no other until it is resumed: not after a restart, nor after an update."""
+    cluster = _find(workspace, name, worker=True)
+    reason = (reason or "").strip() or f"drained by {getpass.getuser()}"
+    activity.ask(cluster, "drain", nodes=[name], reason=reason, override=True)
+    if wait:
+        edits.await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, [name]), say)
+    return _shown(workspace, cluster, name)
+
+
+def _stays_out(cluster: Descriptor, name: str) -> str:
+    return f"{name} has missed an update, and takes no job until `tpi cluster start {cluster.id}` has updated it."
+
+
+def resume(workspace: Workspace, name: str) -> Node:
+    cluster = _find(workspace, name, worker=True)
+    if name in status.missed(status.find_stack(workspace, cluster.id)):
+        raise TpiError(_stays_out(cluster, name))
+    if activity.ask(cluster, "resume", nodes=[name])["resumed"] and activity.is_on(cluster, name):
+        with contextlib.suppress(Unreachable):
+            activity.ask(cluster, "worker-ready", on=name)
+            power.await_workers(cluster, [name])
+    return _shown(workspace, cluster, name)
+
+
+@contextlib.contextmanager
+def _out_of_service(
+    workspace: Workspace, cluster: Descriptor, name: str, say: Say, wait: bool, force: bool, *, disk_goes: bool = False
+) -> Iterator[None]:
+    """Drained and idle inside. A node that an operator had drained stays so afterwards."""
+    if not cluster.node(name).worker or not activity.is_on(cluster, cluster.login.name):
+        with contextlib.suppress(Unreachable):  # Which is why a login node is replaced.
+            pending_uploads.require_sent(cluster, [name] * disk_goes)
+        yield
+        return
+    with contextlib.suppress(*[Unreachable] * force):
+        activity.ask(cluster, "drain", nodes=[name], reason=FOR_REPAIR)
+        try:
+            if wait:
+                edits.await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, [name]), say)
+            elif not force and (jobs := activity.on_nodes(activity.jobs(cluster), [name])):
+                raise TpiError(f"{name} has {activity.summary(jobs)}. --wait lets them end, and --force kills them.")
+            pending_uploads.require_sent(cluster, [name] * disk_goes)
+        except BaseException:
+            activity.ask(cluster, "resume", nodes=[name], reason=FOR_REPAIR)
+            raise
+    try:
+        yield
+    except TpiError as error:
+        if REST_IS_UPDATED in str(error):  # It may be another node that was not reached.
+            activity.ask(cluster, "resume", nodes=[name], reason=FOR_REPAIR)
+        raise
+    cluster = known.by_uuid(cluster.uuid) or cluster  # Another machine may have another address and key.
+    if name in status.missed(status.find_stack(workspace, cluster.id)):
+        say(_stays_out(cluster, name))
+    else:
+        power.await_workers(cluster, [name])
+    activity.ask(cluster, "resume", nodes=[name], reason=FOR_REPAIR)
+
+
+def reboot(workspace: Workspace, name: str, say: Say, *, wait: bool = False, force: bool = False) -> Node:
+    cluster = _find(workspace, name)
+    if (not activity.is_on(cluster, cluster.login.name) and name != cluster.login.name) or not activity.is_on(cluster):
+        raise TpiError(f"'{cluster.id}' is stopped. `tpi cluster start {cluster.id}` starts it.")
+    with _out_of_service(workspace, cluster, name, say, wait, force):
+        say(f"Rebooting {name}.")
+        machines.of_cluster(cluster).reboot(cluster, name)
+    if name == cluster.login.name:
+        power.await_workers(cluster, [])
+    return _shown(workspace, cluster, name)
+
+
+def replace(
+    workspace: Workspace, name: str, say: Say, *, host: str | None = None, wait: bool = False, force: bool = False
+) -> Node:
+    """Another machine takes the node's name. Homes and jobs are on the state volume, and stay."""
+    cluster = _find(workspace, name)
+    if host and force:
+        raise BadInput("--force does not go with --host. Use --wait, or cancel the node's jobs.")
+    if host:
+        edits.change(workspace, cluster.id, lambda file: _with_host(file, cluster, name, host), say, wait=wait)
+        return _shown(workspace, cluster, name)
+    provider = machines.of_cluster(cluster)
+    provider.require_power()
+    if provider.running().get(cluster.login.name) is False and name != cluster.login.name:
+        raise TpiError(f"'{cluster.id}' is stopped. `tpi cluster start {cluster.id}` starts it.")
+    StackFile(workspace.stack_file(cluster.id)).cluster()  # Before the node goes, since the update needs it.
+    with (
+        _out_of_service(workspace, cluster, name, say, wait, force, disk_goes=True),
+        updates.exclusive(workspace, cluster.id),
+    ):
+        provider.discard(name)
+        if name == cluster.login.name:
+            ssh.close_sockets(cluster.uuid)
+        updates.up(workspace, cluster.id, say, "--refresh")
+    return _shown(workspace, cluster, name)
+
+
+def _with_host(file: StackFile, cluster: Descriptor, name: str, host: str) -> dict[str, Any]:
+    spec = file.cluster()
+    if not spec.ssh or name not in spec.workers(cluster.id):
+        raise BadInput("--host is for a worker of an `ssh` cluster.")
+    table, position = file.table(CLUSTER)["ssh"], spec.workers(cluster.id).index(name)
+    if not isinstance(table["hosts"], list):
+        table["hosts"] = [table["hosts"]]
+    index = spec.ssh.hosts[position].index
+    table["hosts"][position] = host if index is None else {**split_host(host), "index": index}
+    return {}

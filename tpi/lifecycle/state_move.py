@@ -1,0 +1,179 @@
+"""Moving stacks' state to the workspace's backend, one stack at a time. A move that is cut off hides none."""
+
+import datetime
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tpi.errors import BadInput, TpiError
+from tpi.files import write_atomic
+from tpi.lifecycle import updates
+from tpi.lifecycle.updates import Confirm, Say
+from tpi.remote import aws_api
+from tpi.spec.stack_file import KINDS, StackFile
+from tpi.workspace import backend, backend_files, locks, owners, shared_state, stacks
+from tpi.workspace.engine import Engine
+from tpi.workspace.folder import Workspace
+from tpi.workspace.stacks import Stack
+
+Export = dict[str, Any]  # What `pulumi stack export` prints.
+
+
+def move(
+    workspace: Workspace, to: str | None, confirm: Confirm, say: Say, *, source: str | None, region: str | None
+) -> list[dict[str, Any]]:
+    """Bring together what is in the present backend, in earlier ones and in `source`.
+
+    With no `to`, it goes to the present one, or from the default folder to the workspace's own bucket.
+    """
+    present, to = backend.url(workspace), to and shared_state.checked(to, "tpi state move")
+    if to and backend.own_variable(workspace):
+        raise BadInput(f"{backend.VARIABLE} would override {to}. Unset it, and pass its URL as --from.")
+    if source and not _used(workspace, source := shared_state.checked(source, "--from")):
+        raise BadInput(f"--from: {source} has no stacks.")
+    urls = {backend.place(url): url for url in (*backend.earlier(workspace, present), source, present) if url}
+    sources = {url: found for url in urls.values() if (found := _used(workspace, url))}
+    if not to and _leaves_the_folder(workspace, sources):
+        region = region or _region_of(sources) or _region_in_files(workspace) or aws_api.usual_region()
+        to = shared_state.own_url(workspace, region)
+    target = backend.default_url(workspace) if to == backend.LOCAL else to or present
+    sources = {url: found for url, found in sources.items() if not backend.is_same(workspace, url, target)}
+    if not sources and not to:
+        say(f"All of this workspace's state is in {backend.place(present)}.")
+        return []
+    lines = [f"{backend.place(url)} has {', '.join(each.name for each in found)}." for url, found in sources.items()]
+    confirm("\n".join([*lines, f"Keep this workspace's state in {backend.place(target)}? Nothing that runs changes."]))
+
+    for url in sources:
+        backend.remember(workspace, url)
+    if to:
+        shared_state.choose(workspace, to, region, say)
+    results = [_move_one(workspace, url, stack.name, say) for url, found in sources.items() for stack in found]
+    if results:
+        say('Where you use plain Pulumi, run eval "$(tpi env)" again.')
+    return results
+
+
+def _used(workspace: Workspace, url: str) -> list[Stack]:
+    return [stack for stack in stacks.read_at(workspace, url).values() if stack.resources or stack.ever_updated]
+
+
+def _region_of(sources: dict[str, list[Stack]]) -> str | None:
+    """Of the first stack on AWS."""
+    identities = (stack.identity for found in sources.values() for stack in found)
+    return next((each["site"]["region"] for each in identities if each.get("provider") == "aws"), None)
+
+
+def _region_in_files(workspace: Workspace) -> str | None:
+    files = (StackFile(workspace.stack_file(name)) for name in workspace.stack_ids())
+    tables = (file.table(kind).get("aws") for file in files for kind in KINDS)
+    return next((str(table["region"]) for table in tables if isinstance(table, dict) and "region" in table), None)
+
+
+def _leaves_the_folder(workspace: Workspace, sources: dict[str, list[Stack]]) -> bool:
+    """Stacks from elsewhere are brought to the default folder, unless that would put rented machines there."""
+    default = backend.default_url(workspace)
+    if backend.url(workspace) != default or backend.own_variable(workspace):
+        return False
+    return sources.keys() <= {default} or (backend.is_unchosen(workspace) and bool(_region_of(sources)))
+
+
+def _move_one(workspace: Workspace, source: str, name: str, say: Say) -> dict[str, Any]:
+    old, target = Engine(workspace, source), backend.url(workspace)
+    stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%dT%H%M%S.%f")
+    backup = workspace.state_folder() / "moved" / f"{name}-{stamp}.json"
+    try:
+        with updates.exclusive(workspace, name):
+            with locks.held(workspace, source, name):
+                if not backend_files.of(workspace, source) and stacks.read_at(workspace, source, name)[name].updating:
+                    raise TpiError(f"An update of '{name}' is running. Try again when it has ended.")
+                state = export(old, name)
+                backup.parent.mkdir(exist_ok=True)
+                write_atomic(backup, json.dumps(state, indent=1), mode=0o600)
+                _copy(workspace, name, state, source)
+            if _contents(export(old, name)) != _contents(state):
+                raise TpiError(f"'{name}' was updated in {backend.place(source)} while it was being copied.")
+            old.call("stack", "rm", "--yes", "--force", "--preserve-config", name)
+    except TpiError as error:
+        say(f"{name}: not moved: {error}")
+        return {"id": name, "status": "FAILED", "reason": str(error), "backup": None}
+    say(f"{name}: moved to {backend.place(target)}. Its earlier state is kept in {backup}.")
+    return {"id": name, "status": "MOVED", "reason": None, "backup": str(backup)}
+
+
+def _holds_anything(stack: Stack) -> bool:
+    """The team's own resources count too. An update that was refused leaves only these others."""
+    return any(not item["type"].startswith(("pulumi:", stacks.KIND)) for item in stack.resources)
+
+
+def _ids(stack: Stack) -> list[tuple[str, str | None]]:
+    return [(item["urn"], item.get("id")) for item in stack.resources]
+
+
+def _copy(workspace: Workspace, name: str, state: Export, source: str) -> None:
+    target, own = backend.url(workspace), stacks.of_deployment(name, state.get("deployment"))
+    there = stacks.read_at(workspace, target, name).get(name)
+    if any(step["type"] == "creating" and step["resource"]["type"].startswith("aws:") for step in own.pending):
+        raise TpiError(  # An import drops these steps, and nothing would then remove what they made.
+            f"its last update was cut off, and may have left something that bills. Run `tpi apply {name}` first. If "
+            f"that changes nothing, run: pulumi refresh --clear-pending-creates --stack {name}"
+        )
+    if not _holds_anything(own):
+        if not own.resources and not (there and there.ever_updated):
+            _record_as_destroyed(workspace, name, exists=bool(there))
+    elif not (there and _holds_anything(there)):
+        put(workspace, name, state)
+    elif there.identity.get("uuid") != own.identity.get("uuid") or not (own.identity or _ids(there) == _ids(own)):
+        raise stacks.two_of(name, source)
+    else:  # An earlier move was cut off, or it was copied by hand.
+        theirs = export(Engine(workspace), name)
+        if _contents(state) != _contents(theirs) and _written_at(state) > _written_at(theirs):
+            raise TpiError(
+                f"{backend.place(target)} has an older copy of '{name}'. To move this one over it, first run: "
+                f"pulumi stack rm --force --preserve-config {name}"
+            )
+
+
+def _record_as_destroyed(workspace: Workspace, name: str, exists: bool) -> None:
+    """Or the next `tpi apply` would take its file for a new one, and make it."""
+    if workspace.stack_file(name).exists():
+        engine = Engine(workspace)
+        if not exists:
+            engine.create_stack(name)
+        engine.call("destroy", "--yes", "--skip-preview", "--stack", name)
+
+
+def export(engine: Engine, name: str) -> Export:
+    state: Export = json.loads(engine.call("stack", "export", "--stack", name))
+    return state
+
+
+def _contents(state: Export) -> list[Any]:
+    resources = (state.get("deployment") or {}).get("resources") or []
+    return [[item.get(key) or None for key in ("urn", "id", "inputs", "outputs", "protect")] for item in resources]
+
+
+def _written_at(state: Export) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(state["deployment"]["manifest"]["time"])
+
+
+def put(workspace: Workspace, name: str, state: Export) -> None:
+    """Give a stack that is not up in the workspace's backend this state, in one write, and read it back."""
+    engine, url, file = Engine(workspace), backend.url(workspace), workspace.stack_file(name)
+    there = stacks.read_at(workspace, url, name).get(name)
+    if there and _holds_anything(there):
+        raise TpiError(f"'{name}' has just been made in {backend.place(url)}.")
+    if not there:
+        had_a_file = file.exists()
+        engine.create_stack(name)
+        if not had_a_file:
+            file.unlink(missing_ok=True)
+    locks.clear_stale(workspace, url, name)
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, "state.json")).write_text(json.dumps(state), encoding="utf-8")
+        engine.call("stack", "import", "--stack", name, "--file", str(copy))
+    if _contents(export(engine, name)) != _contents(state):
+        raise TpiError(f"{backend.place(url)} gave back another state of '{name}' than it was given.")
+    if identity := stacks.of_deployment(name, state["deployment"]).identity:
+        owners.note(identity["uuid"], workspace)

@@ -1,0 +1,122 @@
+"""Creating, changing and destroying storage: an edit of the stack file, and then what plain Pulumi would do."""
+
+from typing import Any
+
+from tpi.clusters import known, orphans
+from tpi.errors import NotFound, TpiError, protected
+from tpi.lifecycle import cost_estimate, networks, updates
+from tpi.lifecycle.updates import Confirm, Say
+from tpi.providers import backings
+from tpi.spec import names, storage_descriptor
+from tpi.spec.reading import validate
+from tpi.spec.stack_file import STORAGE, StackFile, overlaid
+from tpi.spec.storage import StorageSpec
+from tpi.storage import status
+from tpi.tools import pulumi, s3_server
+from tpi.workspace import defaults, policy, stacks
+from tpi.workspace.folder import Workspace
+
+
+def plan(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple[StackFile, StorageSpec]:
+    """The stack file, not yet saved, with `values` set."""
+    workspace.require_free(names.check_id(storage_id), "storage")
+    file = StackFile(workspace.stack_file(storage_id))
+    merged = overlaid(file.table(STORAGE) or {"provider": "local", "type": "shared"}, values)
+    if not file.has(STORAGE) and [str(merged[key]).lower() for key in ("provider", "type")] == ["kubernetes", "shared"]:
+        merged["kubernetes"] = _in_a_namespace(workspace, values.get("kubernetes", {}))
+    spec = validate(StorageSpec, merged, str(file.path) if file.has(STORAGE) else "tpi storage create")
+    file.update(STORAGE, merged | {key: getattr(spec, key) for key in {"provider", "type", "size_gb"} & values.keys()})
+    return file, spec
+
+
+def _in_a_namespace(workspace: Workspace, given: dict[str, Any]) -> Any:
+    """A new volume goes where the workspace's new clusters do."""
+    usual = defaults.read(workspace).get("kubernetes", {})
+    keys = {"context", "namespace"} | ({"storage_class"} if "claim" not in given else set())
+    return defaults.in_a_namespace({key: value for key, value in usual.items() if key in keys} | given)
+
+
+def create(
+    workspace: Workspace, storage_id: str | None, values: dict[str, Any], say: Say, *, confirm: Confirm | None = None
+) -> status.Shown:
+    """Set `values` in the stack file, and bring the storage up. Running it again finishes an interrupted one."""
+    storage_id = names.check_id(storage_id or updates.made_up_id("s"))
+    with updates.exclusive(workspace, storage_id):
+        file, spec = plan(workspace, storage_id, values)
+        policy.enforce(workspace, {storage_id: spec})
+        if (stack := stacks.read(workspace, storage_id).get(storage_id)) and stack.is_whole:
+            raise TpiError(f"Storage '{storage_id}' exists. To change it, use `tpi storage edit {storage_id}`.")
+        for line in orphans.require_new(workspace, storage_id, spec):
+            say(line)
+        pulumi.require()
+        if network := cost_estimate.agree_to_storage(workspace, storage_id, spec, confirm or say):
+            networks.bring_up(workspace, network, say)
+        if spec.backing == storage_descriptor.SERVER:
+            s3_server.ensure(say)
+        file.save()
+        try:
+            updates.up(workspace, storage_id, say)
+        except TpiError as error:
+            raise TpiError(
+                f"{error}\nEdit {file.path} if need be: `tpi storage create --name {storage_id}` tries again."
+                + cost_estimate.still_billing(stacks.read(workspace, storage_id).get(storage_id))
+            ) from None
+    say(f"{storage_id}: {status.READY}. Mount it with `tpi cluster attach CLUSTER {storage_id}`.")
+    return status.info(workspace, storage_id)
+
+
+def edited(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple[StackFile, StorageSpec]:
+    if not workspace.stack_file(storage_id).exists():
+        stacks.find(workspace, storage_id, "storage")
+    file = StackFile(workspace.stack_file(storage_id))
+    if not file.has(STORAGE):
+        raise TpiError(f"{file.path} is missing, or has no {STORAGE}.")
+    file.update(STORAGE, values)
+    spec = file.storage()
+    file.update(STORAGE, {"size_gb": spec.size_gb} if "size_gb" in values else {})
+    return file, spec
+
+
+def edit(workspace: Workspace, storage_id: str, values: dict[str, Any], say: Say) -> status.Shown:
+    stacks.find(workspace, storage_id, "storage")
+    with updates.exclusive(workspace, storage_id):
+        updates.apply(workspace, storage_id, edited(workspace, storage_id, values)[0], say)
+    return status.info(workspace, storage_id)
+
+
+def destroy(workspace: Workspace, storage_id: str, confirm: Confirm, say: Say) -> status.Shown:
+    """Delete storage and all that is in it. Its file stays, and so does data that tpi did not make."""
+    orphans.refuse_to_pass_over(shown := status.info(workspace, storage_id))
+    if not (stack := stacks.find(workspace, storage_id, "storage")).resources:
+        say(f"Storage '{storage_id}' is not up, so there is nothing to destroy.")
+        return shown
+    if stack.is_protected:
+        raise protected("storage", storage_id)
+    if clusters := shown["clusters"]:
+        raise status.still_attached(storage_id, clusters)
+    pulumi.require()
+    if shown["existing"]:
+        confirm(f"Forget '{storage_id}'? Its data at {shown['location']} stays as it is.")
+    else:
+        confirm(f"Destroy '{storage_id}', and delete every file in it for good?")
+    with updates.exclusive(workspace, storage_id):
+        updates.destroy(workspace, storage_id, say)
+    say(f"{storage_id}: {status.DESTROYED}{cost_estimate.still_billing(stack, destroyed=True)}")
+    return shown | {"status": status.DESTROYED, "uuid": None}
+
+
+def credentials(workspace: Workspace, storage_id: str) -> dict[str, Any]:
+    """How to reach a bucket from this machine. Keys that it does not need are None."""
+    try:
+        storage = status.require_ready(workspace, storage_id)
+    except NotFound:
+        for cluster in known.refreshed(workspace):
+            if any((mount["id"], mount["type"]) == (storage_id, "object") for mount in cluster.mounts):
+                raise TpiError(
+                    f"Only an operator, in its workspace, gets a key to '{storage_id}'. On '{cluster.id}', your jobs "
+                    "and shells find the bucket by themselves, and from here `tpi storage cp` reaches it."
+                ) from None
+        raise
+    settings = backings.of(storage).connection().settings
+    keys = ("bucket", "endpoint", "region", "access_key_id", "secret_access_key", "role")
+    return {"id": storage_id, "status": status.READY, **{key: settings.get(key) for key in keys}}

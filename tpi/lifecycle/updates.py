@@ -1,0 +1,147 @@
+"""What every command that changes a stack does: take its lock, edit its file, and run Pulumi."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from tpi.clusters import orphans
+from tpi.clusters.activity import MAY_START
+from tpi.errors import REST_IS_UPDATED, TpiError
+from tpi.files import locked
+from tpi.providers.aws import terminated
+from tpi.spec import storage_descriptor
+from tpi.spec.stack_file import StackFile, parse_spec
+from tpi.workspace import backend, locks, shared_state, stacks
+from tpi.workspace.engine import Engine, OnStep
+from tpi.workspace.folder import Workspace
+from tpi.workspace.stacks import Stack
+
+Say = Callable[[str], None]
+Confirm = Callable[[str], None]  # Raises unless the answer is yes.
+
+_STEPS = {
+    "tpi:local:Node": {"create": "Starting {}", "update": "Replacing {}", "delete": "Removing {}"},
+    "tpi:local:StateVolume": {"delete": "Removing the homes and jobs of {}"},
+    "tpi:ssh:Inventory": {"create": "Looking over the machines of {}"},
+    "tpi:ssh:Machine": {"create": "Taking {}", "delete": "Giving back {}"},
+    "tpi:aws:Placement": {"create": "Checking the type, zone, quota and image of {}"},
+    "aws:ec2/instance:Instance": {
+        "create": "Launching {}",
+        "create-replacement": "Launching {}",
+        "delete": "Terminating {}",
+    },
+    "aws:ec2/natGateway:NatGateway": {"create": "Making the NAT gateway, which takes about two minutes"},
+    "aws:fsx/openZfsFileSystem:OpenZfsFileSystem": {"create": "Making the file system, which takes about ten minutes"},
+    "tpi:aws:Node": {"create": "Waiting for {} to boot"},
+    "tpi:kubernetes:Node": {"create": "Starting {}", "update": "Replacing the pod of {}", "delete": "Removing {}"},
+    "tpi:kubernetes:Door": {"create": "Waiting for the address of {}"},
+    stacks.NODE_CONFIG: {"create": "Configuring {}", "update": "Configuring {}"},
+    stacks.CLUSTER_CONFIG: {"create": "Starting Slurm on {}"},
+}
+_STATUS_AT = {
+    stacks.IDENTITY: "PROVISIONING",
+    stacks.STORAGE_IDENTITY: "PROVISIONING",
+    stacks.NETWORK_IDENTITY: "PROVISIONING",
+    stacks.NODE_CONFIG: "CONFIGURING",
+}
+
+
+def made_up_id(prefix: str) -> str:
+    return f"{prefix}-" + "".join(random.choices("abcdefghijkmnpqrstuvwxyz", k=6))
+
+
+def _narrate(stack: str, say: Say, statuses: bool) -> OnStep:
+    said = set()
+
+    def on_step(operation: str, resource_type: str, name: str) -> None:
+        if statuses and (status := _STATUS_AT.get(resource_type)) and status not in said:
+            said.add(status)
+            say(f"{stack}: {status}")
+        if message := _STEPS.get(resource_type, {}).get(operation):
+            say("  " + message.format(name.rpartition("/")[2]))
+
+    return on_step
+
+
+@contextlib.contextmanager
+def exclusive(workspace: Workspace, stack: str) -> Iterator[None]:
+    """Pulumi's lock covers the state. This one covers the stack file too, and ends with the process."""
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(locked(workspace.state_folder() / f"{stack}.lock", wait=False))
+        except BlockingIOError:
+            raise TpiError(f"Another tpi command is changing '{stack}'. Try again when it has ended.") from None
+        yield
+
+
+def _prepare_new(workspace: Workspace, stack: str, say: Say) -> None:
+    """The program refuses an orphan's namesake too, but by then the workspace would have a new bucket."""
+    file = StackFile(workspace.stack_file(stack))
+    if (spec := parse_spec(file.source, file.path)).aws and shared_state.needs_a_bucket(workspace):
+        orphans.require_none(workspace, stack, spec)
+        shared_state.leave_the_laptop(workspace, stack, spec.aws.region, say)
+
+
+def _forget(engine: Engine, stack: str, urns: Iterable[str]) -> None:
+    """A refresh drops from the state what no longer exists."""
+    if targets := [f"--target={urn}" for urn in urns]:
+        engine.call("refresh", "--stack", stack, "--yes", "--skip-preview", *targets)
+
+
+def up(workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mapping[str, str] = {}) -> None:
+    found = stacks.require_unambiguous(workspace, stacks.read(workspace, stack).get(stack, Stack(stack)))
+    if not found.identity:
+        _prepare_new(workspace, stack, say)
+    url = (found.identity and found.elsewhere) or backend.url(workspace)
+    engine = Engine(workspace, url)
+    if not found.identity and stack not in stacks.read_at(workspace, url, stack):
+        engine.create_stack(stack)
+    backend.remember(workspace, url)
+    locks.clear_stale(workspace, url, stack)
+    if "--refresh" not in flags:
+        _forget(
+            engine, stack, terminated.in_the_way(found, workspace.stack_file(stack), starting=MAY_START in variables)
+        )
+    engine.update("up", stack, _narrate(stack, say, statuses=not found.is_whole), variables, flags)
+    if any(each["mount"]["backing"] == storage_descriptor.SERVER for each in found.outputs(stacks.ATTACHMENT)):
+        for bucket in stacks.read(workspace, stack)[stack].output(stacks.CLUSTER_CONFIG).get("exposed") or ():
+            say(storage_descriptor.warning_of_a_shared_key(bucket))
+
+
+def destroy(workspace: Workspace, stack: str, say: Say, variables: Mapping[str, str] = {}) -> None:
+    found = stacks.read(workspace, stack)[stack]
+    engine = Engine(workspace, url := found.elsewhere or backend.url(workspace))
+    locks.clear_stale(workspace, url, stack)
+    say(f"{stack}: DESTROYING")
+    if not found.is_whole and any(item.get("protect") for item in found.resources):
+        engine.call("state", "unprotect", "--all", "--yes", "--stack", stack)
+    _forget(engine, stack, terminated.of(found).values())
+    engine.update("destroy", stack, _narrate(stack, say, statuses=False), variables)
+
+
+def apply(workspace: Workspace, stack: str, file: StackFile, say: Say, variables: Mapping[str, str] = {}) -> None:
+    """Save an edit, and apply it if the stack is up. One that fails is undone, in the file and on the stack."""
+
+    def deployed() -> list[tuple[str, str]]:
+        found = stacks.read(workspace, stack).get(stack)
+        return sorted((item["urn"], repr(item.get("outputs"))) for item in found.resources) if found else []
+
+    before = deployed()
+    file.save()
+    if not before:
+        say(f"'{stack}' is not up, so only {file.path} has changed.")
+        return
+    try:
+        up(workspace, stack, say, variables=variables)
+    except TpiError as error:
+        if REST_IS_UPDATED in str(error):  # Undoing it would bring a leaver back.
+            raise
+        file.revert()
+        try:
+            if deployed() != before and "Another update" not in str(error):
+                say("That failed, so it is being undone.")
+                up(workspace, stack, say)
+        except TpiError as second:
+            also = "" if str(second) == str(error) else f"\nUndoing it failed too: {second}"
+            raise TpiError(f"{error}{also}\n{file.path} is as it was. `pulumi up` finishes undoing the edit.") from None
+        raise

@@ -1,0 +1,46 @@
+"""What an archive leaves out of homes and working folders. In doubt, a file is kept. docs/spending.md has the list."""
+
+import os
+import re
+
+from tpi.node.jobs import credentials, patterns
+
+CACHE, ENVIRONMENT, CREDENTIAL = "cache", "environment", "credential"
+
+_FOLDERS = {
+    CACHE: "/.cache /.nv/ComputeCache /.triton/cache /.npm/_cacache /.conda/pkgs /miniconda3/pkgs /miniforge3/pkgs "
+    "/anaconda3/pkgs __pycache__",
+    ENVIRONMENT: "**/lib/python3*/site-packages node_modules /.vscode-server/bin /.vscode-server/cli",
+    CREDENTIAL: credentials.FOLDERS,
+}
+_FOLDER_RULES = {kind: patterns.parse(lines.split()) for kind, lines in _FOLDERS.items()}
+_BY_DEFAULT = credentials.Detector()
+_CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"  # Of the Cache Directory Tagging Specification.
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_OF_AN_ENVIRONMENT = re.compile(
+    r"s?bin|lib(64|exec)?|include|share|etc|man|ssl|pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG"
+    r"|conda-meta|condabin|compiler_compat|\w+-conda\w*-linux-gnu|pkgs|shell"
+)
+
+
+def kind_of(name: str, place: str, is_folder: bool, detector: credentials.Detector = _BY_DEFAULT) -> str | None:
+    """Of this entry itself, whatever its parents are. `name` is from the top of the home or the working folder."""
+    if not is_folder:
+        return CREDENTIAL if detector.matches_file(name, place) else None
+    for kind, rules in _FOLDER_RULES.items():
+        if patterns.last_match(rules, name, True):
+            return kind
+    try:
+        if any(os.path.lexists(f"{place}/{mark}") for mark in _ENVIRONMENT_MARKS):
+            # After `python -m venv .`, the folder is a project too.
+            return ENVIRONMENT if all(map(_OF_AN_ENVIRONMENT.fullmatch, os.listdir(place))) else None
+        return CACHE if _is_tagged(f"{place}/CACHEDIR.TAG") else None
+    except OSError:
+        return None
+
+
+def _is_tagged(tag: str) -> bool:
+    if not os.path.isfile(tag):
+        return False
+    with open(tag, "rb") as file:
+        return file.read(len(_CACHE_TAG)) == _CACHE_TAG

@@ -1,0 +1,119 @@
+"""How an attempt stands, from its record, the ledger and Slurm's queue, and whether another follows it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tpi.node import slurm
+from tpi.node.jobs.records import CANCELED, CANCELING, ERROR, FAILED, PENDING, RUNNING
+
+
+class Verdict(NamedTuple):
+    status: str
+    reason: str | None = None
+    cause: str | None = None  # Of an Error or a Failed, for programs. docs/jobs.md lists them.
+
+
+PREEMPTED = Verdict(FAILED, "it was preempted by a job of higher priority", "preempted")
+LOST = Verdict(FAILED, "Slurm lost it", "tpi")
+CRASHED = Verdict(FAILED, "Slurm's controller crashed as it began", "tpi")
+SCANCELED = Verdict(CANCELED, "canceled through Slurm")
+NOT_QUEUED = Verdict(FAILED, "the push was cut off before the job reached Slurm. Push it again", "not_queued")
+BY_SLURM = {
+    "NODE_FAIL": Verdict(FAILED, "its node stopped responding", "node"),
+    "BOOT_FAIL": Verdict(FAILED, "its node did not start", "node"),
+    "TIMEOUT": Verdict(ERROR, "it reached its time limit", "time_limit"),
+    "OUT_OF_MEMORY": Verdict(ERROR, "it ran out of memory", "memory"),
+    "PREEMPTED": PREEMPTED,
+}
+_CLOCKS_DIFFER_BY = 2  # Seconds at most. A controller takes longer to come back and start a job.
+_WAITING = {
+    "Resources": "waiting for resources",
+    "Priority": "waiting behind other jobs",
+    "None": "waiting for the scheduler",
+    "Licenses": "waiting until your other jobs leave room under your GPU limit",
+    "BeginTime": "pausing before it tries again",
+    "Dependency": "waiting for its last attempt to stop",
+    "JobHeldUser": "held",
+    "JobHeldAdmin": "held by an admin",
+    "PartitionDown": "waiting for an update of the cluster",
+    "ReqNodeNotAvail": "waiting for nodes that are down or drained",
+    "Nodes required": "waiting behind other jobs, or for nodes that are down or drained",
+}
+
+
+@dataclass
+class Evidence:
+    state: dict[str, Any]  # From the runner.
+    ended: dict[str, Any] | None = None  # From the ledger.
+    queued: slurm.Queued | None = None
+    slurm_answered: bool = True
+    cancellation: dict[str, Any] | None = None
+    submitted: bool = True
+    submitting: bool = False
+
+
+def decide(evidence: Evidence) -> Verdict:
+    state, ended, queued, cancellation = evidence.state, evidence.ended, evidence.queued, evidence.cancellation
+    by_slurm = ended["state"] if ended else queued.state if queued and queued.state in slurm.ENDED else None
+    by_runner = Verdict(state["status"], state.get("reason"), state.get("cause")) if "status" in state else None
+
+    # A node that was cut off may finish after its job was declared Failed, and a final status never changes.
+    too_late = ended is not None and by_slurm == "NODE_FAIL" and state.get("ended", 0) > ended["ended"] + 1
+    if by_runner and not too_late and not state.get("interrupted"):
+        return by_runner
+
+    if by_slurm == "CANCELLED" and not cancellation and _was_started_again(evidence):
+        return CRASHED
+    if by_slurm == "CANCELLED" and queued and queued.state == "COMPLETING" and not by_runner:
+        return Verdict(CANCELING)
+    if by_slurm == "CANCELLED":
+        return Verdict(CANCELED, cancellation.get("reason")) if cancellation else SCANCELED
+    if by_slurm == "NODE_FAIL" and len(state.get("nodes", ())) > 1:
+        return Verdict(FAILED, "one of its nodes stopped responding", "node")
+    if by_slurm in BY_SLURM:
+        return BY_SLURM[by_slurm]
+
+    # What interrupted a runner is for Slurm to say, so nothing is final while Slurm still may.
+    if not by_slurm and (queued or evidence.submitting or not evidence.slurm_answered):
+        reason = None if evidence.slurm_answered else "Slurm's controller is not answering"
+        if cancellation:
+            return Verdict(CANCELING, reason)
+        if state or (queued and queued.state in ("RUNNING", "COMPLETING", "SUSPENDED")):
+            doing = f"stopping, since {by_runner.reason}" if by_runner else state.get("doing")
+            return Verdict(RUNNING, reason or doing)
+        if queued and queued.state == "CONFIGURING":
+            return Verdict(PENDING, "waiting for its nodes to start")
+        return Verdict(PENDING, _why_waiting(queued.reason) if queued else reason)
+
+    if by_runner:
+        return by_runner
+    if cancellation and not state:
+        return Verdict(CANCELED, cancellation.get("reason"))
+    if by_slurm:
+        return Verdict(FAILED, "tpi's runner was killed or could not write the job's record. Is the disk full?", "tpi")
+    if evidence.submitted or state:
+        return LOST
+    return NOT_QUEUED
+
+
+def _was_started_again(evidence: Evidence) -> bool:
+    """By a controller that crashed and forgot the first start. A node that has had the job then cancels it."""
+    by_slurm = evidence.ended["started"] if evidence.ended else evidence.queued.started if evidence.queued else 0
+    return bool(by_slurm > evidence.state.get("started", by_slurm) + _CLOCKS_DIFFER_BY)
+
+
+def _why_waiting(reason: str) -> str:
+    return next((ours for slurms, ours in _WAITING.items() if reason.startswith(slurms)), f"waiting: {reason}")
+
+
+def may_retry(spec: dict[str, Any]) -> bool:
+    return bool(spec["retries"]) or spec["framework"] == "deployment"
+
+
+def is_retried(spec: dict[str, Any], attempt: int, verdict: Verdict) -> bool:
+    if verdict.status not in (ERROR, FAILED) or verdict.cause in ("not_queued", "record", "upload", "backup"):
+        return False
+    if verdict.status == FAILED and spec["framework"] == "deployment":
+        return True
+    kinds = {verdict.status.lower(), "preempted" if verdict.cause in ("preempted", "spot") else None}
+    return attempt <= spec["retries"] and bool(kinds.intersection(spec["retry_on"]))

@@ -1,0 +1,170 @@
+"""Which files hold credentials, and which values in them are secret. docs/environment.md describes both."""
+
+import functools
+import os
+import re
+import stat
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+
+from tpi.files import lstat, parents, reachable
+from tpi.node.jobs import patterns
+
+LARGEST = 1 << 20  # A file that is larger is data, whatever its name.
+
+FOLDERS = "/.aws/sso /.aws/cli/cache /.azure /.config/gcloud /.gnupg"
+_FILES = """
+    **/.ssh/** !**/.ssh/config !**/.ssh/known_hosts* !**/.ssh/authorized_keys !**/.ssh/*.pub
+    id_rsa id_dsa id_ecdsa id_ecdsa_sk id_ed25519 id_ed25519_sk *.p12 *.pfx *.ppk
+    .netrc _netrc .git-credentials .pypirc .npmrc .pgpass .s3cfg .boto .vault-token
+    .env .env[._~-]* *.env .envrc !.env*example !.env*sample !.env*template !.env*dist
+    !*example.env !*sample.env !*template.env
+    **/.aws/credentials **/.docker/config.json **/.kube/config **/.huggingface/token **/.streamlit/secrets.toml
+    **/.cache/huggingface/token **/.cache/huggingface/stored_tokens **/.dvc/config.local
+    kaggle.json rclone.conf application_default_credentials.json client_secret*.json
+    /.config/containers/auth.json /.config/gh/hosts.yml /.cargo/credentials*
+"""
+
+_KEY_SIZES = range(64, 32 << 10)
+# Code and prose are the project's own even if they quote a key, and data sets are too many files to open.
+_NOT_KEYS = tuple(
+    f".{ending}"
+    for ending in "py pyc pyi ipynb sh c h cc cpp hpp cu go rs js ts java md rst html css csv tsv jsonl log "  # noqa: SIM905
+    "jpg jpeg JPEG png gif webp svg wav flac mp3 npy npz pt pth pkl".split()
+)
+_BEGIN = rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+_KEY_FILE = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*+(?:#[^\n]*+\s*+)*+"
+    rb"(?:(?=-----BEGIN |Bag Attributes|Private-Key:|Certificate:).*?^%b\r?$"
+    rb'|\{.*?"private_key"\s*:\s*"%b'
+    rb"|apiVersion:.*?\bclient-key-data: \w"
+    rb"|PuTTY-User-Key-File-|AGE-SECRET-KEY-1)" % (_BEGIN, _BEGIN),
+    re.S | re.M,
+)
+_GIT_SETTINGS = re.compile(r"(^|/)\.git/(modules/.+/)?config$")
+_GIT_LOGIN = re.compile(rb"https?://(?:[^/\s:@]*+:[^/\s@]++|[^/\s:@]{20,}+)@|extraheader\s*=\s*authorization", re.I)
+
+
+@functools.cache
+def _rules() -> tuple[list[patterns.Rule], re.Pattern[bytes], re.Pattern[bytes]]:
+    """With all names, and all paths, as one expression each, since a push asks about every file."""
+    rules = patterns.parse([*(f"{folder}/**" for folder in FOLDERS.split()), *_FILES.split()])
+    names = b"|".join(rule.regex.pattern for rule in rules if not rule.negated and not rule.anchored)
+    paths = b"|".join(rule.regex.pattern for rule in rules if not rule.negated and rule.anchored)
+    return rules, re.compile(names, re.S), re.compile(paths, re.S)
+
+
+def is_named_so(path: str) -> bool:
+    rules, names, paths = _rules()
+    encoded = os.fsencode(path)
+    has_hidden_part = path.startswith(".") or "/." in path  # As every path of the list has.
+    if not names.fullmatch(encoded, encoded.rfind(b"/") + 1) and not (has_hidden_part and paths.fullmatch(encoded)):
+        return False
+    rule = patterns.last_match(rules, path, False)
+    return rule is not None and not rule.negated
+
+
+def holds_a_key(path: str, content: bytes) -> bool:
+    """Whether a file is a private key, or a repository's settings with a login."""
+    if _GIT_SETTINGS.search(path):
+        return bool(_GIT_LOGIN.search(content))
+    return bool(_KEY_FILE.match(content))
+
+
+class Detector:
+    """`wanted` are a job's `credential_files`, which have the last word. `known` are the paths of some."""
+
+    def __init__(self, wanted: Sequence[str] = (), known: Collection[str] = ()) -> None:
+        self._rules, self._known = patterns.parse(wanted), set(known)
+
+    def as_told(self, path: str) -> bool | None:
+        """None if the job says nothing about this file, or about a folder of it."""
+        if path in self._known:
+            return True
+        for name in (path, *parents(path)) if self._rules else ():
+            if rule := patterns.last_match(self._rules, name, name != path):
+                return not rule.negated
+        return None
+
+    def at_a_glance(self, path: str, size: int) -> bool | None:
+        """None if it takes the file's content to tell."""
+        if not size:
+            return False
+        if (told := self.as_told(path)) is not None:
+            return told
+        if size <= LARGEST and is_named_so(path):
+            return True
+        return None if size in _KEY_SIZES and not path.endswith(_NOT_KEYS) else False
+
+    def matches(self, path: str, size: int, read: Callable[[], bytes]) -> bool:
+        found = self.at_a_glance(path, size)
+        return holds_a_key(path, read()) if found is None else found
+
+    def matches_file(self, path: str, place: str) -> bool:
+        """One that cannot be read goes by its name."""
+        try:
+            found = lstat(place)
+            return stat.S_ISREG(found.st_mode) and self.matches(path, found.st_size, lambda: content_of(place))
+        except OSError:
+            return is_named_so(path)
+
+
+def content_of(place: str | Path) -> bytes:
+    """Of a file that may have grown since it was found to be small."""
+    with reachable(place) as short, open(short, "rb") as file:
+        return file.read(LARGEST + 1)
+
+
+_SHORTEST_VALUE, _SHORTEST_IN_DOUBT = 6, 12
+_NAME = re.compile(rb"""(?<![\w-])([\w-]++)["']?[ \t]*+[=:][ \t]*+""")
+_VALUE = re.compile(rb""""(?P<double>(?:\\.|[^"\\]){0,9999}+)"|'(?P<single>[^']{0,9999}+)'|(?P<bare>.{0,9999})""")
+_WORDS = rb"token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key"
+_OF_A_SECRET = re.compile(rb"(?:%b|key|pass|pwd|auth)_?\d*$" % _WORDS, re.I)  # HF_TOKEN
+_IN_DOUBT = re.compile(rb"(?:%b)[_-]" % _WORDS, re.I)  # TOKEN_PROD, but also TOKEN_LIMIT
+_ABOUT_A_SECRET = re.compile(rb"[_-](file|path|dir|ur[il]|name|id|type|arn|endpoint|header|env|var)$", re.I)
+_END_IN_A_LIST = re.compile(rb"""["';&]|\s[\w-]++=""")  # As in a URL's query or a connection string.
+_NOT_A_VALUE = re.compile(
+    rb"\$[A-Z_][A-Z0-9_]*|\$\{\w+\}|\$\(.*"  # Another variable, or a command.
+    rb"|(~|\.\.?)?(/[a-z0-9_.-]+)+/?"  # A path.
+    rb"|[\[{].*[\]},]|[\[{]|<.*>"  # A list or a table, a placeholder, or a tokenizer's token.
+)
+_OTHER_VALUES = (
+    rb"://[^/\s:@]*+:([^/\s@]++)@",
+    rb"https?://([^/\s:@]{20,}+)@",
+    rb"^[ \t]*+(?:default[ \t]++|(?:machine|login|account)[ \t]++\S++[ \t]++)*+password[ \t]++([^\s=:]\S*)",  # .netrc
+    rb"^[^:\s]++:(?:\d+|\*):[^:\s]++:[^:\s]++:(\S+)",  # .pgpass
+    rb"(?i:authorization): \w+ (\S+)",
+    rb"\b((?:hf_|gh[opsu]_|github_pat_|glpat-|sk-|xox[abp]-|pypi-|npm_|AKIA|ASIA|AGE-SECRET-KEY-)[\w-]{16,})",
+    rb"\A\s*+([\w.+/-]{16,}+=*+)\s*+\Z",  # A file that is one token.
+)
+_PRIVATE_PART = re.compile(rb"(?:%b|Private-Lines:)(.*?)(?:-----END |Private-MAC:|\Z)" % _BEGIN, re.S)
+
+
+def values_in(content: bytes) -> set[bytes]:
+    """What is plainly secret. A `.env` also has settings such as EPOCHS=100000, which a log must still show."""
+    values = set(_settings(content))
+    for pattern in _OTHER_VALUES:
+        values.update(re.findall(pattern, content, re.M))
+    for part in _PRIVATE_PART.findall(content):
+        values.update(re.findall(rb"[A-Za-z0-9+/=]{16,}", part.replace(rb"\n", b"\n")))
+    return {value for value in values if len(value) >= _SHORTEST_VALUE and not _NOT_A_VALUE.fullmatch(value)}
+
+
+def _settings(content: bytes) -> Iterator[bytes]:
+    for match in _NAME.finditer(content):
+        if _OF_A_SECRET.search(name := match[1]):
+            yield from _readings(content, match.end())
+        elif _IN_DOUBT.search(name) and not _ABOUT_A_SECRET.search(name):
+            yield from (value for value in _readings(content, match.end()) if len(value) >= _SHORTEST_IN_DOUBT)
+
+
+def _readings(content: bytes, start: int) -> list[bytes]:
+    """What programs may take the value at `start` to be."""
+    match = _VALUE.match(content, start)
+    assert match  # A bare value may be empty.
+    if match["bare"] is None:
+        values = [match["double"] or match["single"] or b""]
+    else:
+        line = re.split(rb"\s#", match["bare"])[0].strip()
+        values = [line, _END_IN_A_LIST.split(line, maxsplit=1)[0].strip()]
+    return values + [re.sub(rb"""\\(["'\\$])""", rb"\1", value) for value in values]

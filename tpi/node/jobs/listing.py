@@ -1,0 +1,77 @@
+"""All of a user's jobs. Reading a record takes ten file operations, so the summaries of settled jobs are kept.
+
+The file is only a cache. Its first line has the runtime that wrote it and a checksum, and each other one a summary.
+"""
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+
+from tpi.errors import NotFound
+from tpi.files import write_atomic
+from tpi.formats import layout
+from tpi.node.jobs import job_state, records, status
+from tpi.node.jobs.records import FINAL, Record
+
+
+def _file() -> Path:
+    return layout.UPLOADS / records.current_user() / "summaries"
+
+
+def _heading(body: bytes) -> bytes:
+    return b"%b %d" % (Path(__file__).resolve().parents[3].name.encode(), zlib.crc32(body))
+
+
+def _kept() -> dict[bytes, bytes]:
+    """Each summary, by its job's id and stamp."""
+    try:
+        heading, _, body = _file().read_bytes().partition(b"\n")
+    except OSError:
+        return {}
+    return dict(line.split(b"\t") for line in body.splitlines()) if heading == _heading(body) else {}
+
+
+def _keep(summaries: dict[bytes, bytes]) -> None:
+    body = b"".join(b"%b\t%b\n" % entry for entry in summaries.items())
+    try:
+        write_atomic(_file(), _heading(body) + b"\n" + body, mode=0o600, durable=False)
+    except OSError:  # The disk is full.
+        _file().unlink(missing_ok=True)
+
+
+def _keys(folder: Path) -> dict[str, bytes]:
+    """An edit replaces job.json, and so changes the stamp."""
+    keys = {}
+    for job in filter(records.JOB_ID.fullmatch, os.listdir(folder)):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            found = os.stat(f"{folder}/{job}/job.json")
+            keys[job] = b"%b %d-%d" % (job.encode(), found.st_ino, found.st_mtime_ns)
+    return keys
+
+
+def own_jobs() -> list[bytes]:
+    """The summary of each, as JSON."""
+    folder = layout.JOBS / records.current_user()
+    keys, before = _keys(folder), _kept()
+    settled, others = {key: before[key] for key in keys.values() if key in before}, []
+    for found in job_state.examine([Record(folder / job) for job, key in keys.items() if key not in before]):
+        with contextlib.suppress(NotFound):  # Deleted meanwhile.
+            job = status.summary(found)
+            encoded = json.dumps(job, separators=(",", ":")).encode()
+            # What is said of a job that goes to the archive first depends on that too.
+            if job["status"] in FINAL and found.is_settled and not job["teardown"]:
+                settled[keys[job["id"]]] = encoded
+            else:
+                others.append(encoded)
+    if settled.keys() != before.keys():
+        _keep(settled)
+    return [*settled.values(), *others]
+
+
+def forget(jobs: Collection[str]) -> None:
+    """So that nothing is left of jobs that have been deleted."""
+    if kept := _kept():
+        _keep({key: summary for key, summary in kept.items() if key.split()[0].decode() not in jobs})

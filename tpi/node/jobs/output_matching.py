@@ -1,0 +1,233 @@
+"""Which files a job's `outputs` choose, in all its working folders.
+
+A symlink to another output stays a symlink, and one to any other file counts as that file. One to a folder counts as
+that folder if the folder is the job's, or if a pattern names the link or leads through it. A link that merely lies
+among the outputs and leads elsewhere, as to a dataset, is left out with a warning.
+"""
+
+import collections
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tpi.files import lstat, reachable, readlink, walk
+from tpi.node.jobs import credential_outputs, patterns
+from tpi.node.jobs.records import Record
+from tpi.node.jobs.workdirs import Names, Work
+
+
+class Found(NamedTuple):
+    files: dict[str, str]  # Where each is.
+    links: dict[str, str]  # What each says.
+    folders: set[str]  # The empty ones.
+    unmatched: list[str]
+    left_out: dict[str, OSError | str]  # Why.
+
+
+class _Link(NamedTuple):
+    path: str
+    place: str
+    chosen: bool
+    named: bool
+
+
+def find(
+    work: Path,
+    wanted: list[str],
+    is_borrowed: Callable[[str], bool] = lambda _: False,
+    *,
+    siblings: Sequence[Path] = (),
+    volumes: Mapping[str, str] = {},
+    unlock: bool = False,
+) -> Found:
+    """A matched folder brings all that is in it, except what a `!` pattern takes out again.
+
+    `siblings` are the job's other folders, and `volumes` says where what the job saw at each path really is.
+    """
+    return _Search(wanted, [work, *siblings], is_borrowed, volumes, unlock).run()
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def _ways_to(rule: patterns.Rule) -> list[patterns.Rule]:
+    """Patterns for the folders that a pattern such as `runs/*/best.pt` leads through."""
+    parts = rule.text.strip().strip("/").split("/")
+    if not rule.anchored or parts[0] == "**":
+        return []
+    return patterns.parse("/" + "/".join(parts[:length]) for length in range(1, len(parts)))
+
+
+class _Search:
+    def __init__(
+        self,
+        wanted: list[str],
+        folders: list[Path],
+        is_borrowed: Callable[[str], bool],
+        volumes: Mapping[str, str],
+        unlock: bool,
+    ) -> None:
+        self._rules = patterns.parse(wanted)
+        self._unmatched = [rule for rule in self._rules if not rule.negated]
+        self._ways = [way for rule in self._unmatched for way in _ways_to(rule)]
+        self._work, self._own = str(folders[0]), [os.path.realpath(folder) for folder in folders]
+        self._is_borrowed, self._volumes, self._unlock = is_borrowed, volumes, unlock
+        self._found = Found({}, {}, set(), [], {})
+        self._names: dict[str, str] = {}  # Of the chosen files and folders, by their real paths.
+        self._links = collections.deque[_Link]()
+        self._passed: set[str] = set()
+
+    def run(self) -> Found:
+        if self._rules:
+            self._walk("", self._work, self._own[0], False)
+        while self._links:
+            link = self._links.popleft()
+            try:
+                self._follow(link)
+            except OSError as error:
+                if link.chosen:
+                    self._found.left_out[link.path] = error
+        files, unmatched = dict(sorted(self._found.files.items())), [rule.text for rule in self._unmatched]
+        return self._found._replace(files=files, unmatched=unmatched)
+
+    def _walk(self, prefix: str, root: str, real: str, root_chosen: bool) -> None:
+        chosen_folders = {""} if root_chosen else set()
+        # On the way to `data/stats.json`, neither `*.json` nor the size of what else is in `data` may matter.
+        only_ways = bool(prefix) and not root_chosen
+        anchored = [rule for rule in self._rules if rule.negated or _ways_to(rule)]
+
+        def on_error(folder: str, error: OSError) -> None:
+            self._found.folders.discard((prefix + folder).rstrip("/"))
+            if folder in chosen_folders or error.errno != errno.EACCES:
+                self._found.left_out[(prefix + folder).rstrip("/") or "."] = error
+
+        def enter(folder: str) -> bool:
+            return not only_ways or folder in chosen_folders or self._is_a_way(prefix + folder)
+
+        for inner, entry in walk(root, on_error, enter=enter, unlock=self._unlock and self._is_own(real)):
+            self._found.folders.discard((path := prefix + inner).rpartition("/")[0])
+            if self._is_borrowed(path):
+                continue
+            is_folder, in_chosen = entry.is_dir(follow_symlinks=False), inner.rpartition("/")[0] in chosen_folders
+            as_folder = is_folder or (entry.is_symlink() and self._leads_to_a_folder(f"{real}/{inner}"))
+            rule = self._decide(anchored if only_ways and not in_chosen else self._rules, path, as_folder)
+            chosen = not rule.negated if rule else in_chosen
+            if entry.is_symlink():
+                is_a_way = as_folder and self._is_a_way(path)
+                if chosen or is_a_way:
+                    self._links.append(_Link(path, f"{real}/{inner}", chosen, is_a_way or self._is_named(path)))
+            elif chosen and (is_folder or entry.is_file()):
+                self._names.setdefault(f"{real}/{inner}", path)
+                if is_folder:
+                    chosen_folders.add(inner)
+                    self._found.folders.add(path)
+                else:
+                    self._found.files[path] = f"{root}/{inner}"
+            elif chosen:
+                self._found.left_out[path] = "it is a pipe, a socket or a device"
+
+    def _decide(self, rules: list[patterns.Rule], path: str, is_folder: bool) -> patterns.Rule | None:
+        if self._unmatched:
+            encoded = os.fsencode(path)
+            self._unmatched = [r for r in self._unmatched if r not in rules or not r.matches(encoded, is_folder)]
+        return patterns.last_match(rules, path, is_folder)
+
+    def _is_a_way(self, path: str) -> bool:
+        return bool(patterns.last_match(self._ways, path, True))
+
+    def _is_named(self, path: str) -> bool:
+        """By more than a pattern such as `*` or `out/*`, which takes whatever is there."""
+        naming = [rule for rule in self._rules if rule.text.strip().rstrip("/").rpartition("/")[2].strip("*")]
+        return bool((rule := patterns.last_match(naming, path, True)) and not rule.negated)
+
+    def _is_own(self, real: str) -> bool:
+        return any(_is_within(real, folder) for folder in self._own)
+
+    def _resolve(self, link: str) -> str:
+        with reachable(link) as short, contextlib.suppress(FileNotFoundError):
+            os.stat(short)  # The kernel gives up on a long chain of links, and `realpath` would not.
+        real = os.path.realpath(os.path.join(os.path.dirname(link), readlink(link)))
+        for inside in sorted(self._volumes, reverse=True):
+            if _is_within(real, inside):
+                return os.path.realpath(self._volumes[inside] + real[len(inside) :])
+        return real
+
+    def _leads_to_a_folder(self, link: str) -> bool:
+        try:
+            with reachable(self._resolve(link) if self._volumes else link) as short:
+                return os.path.isdir(short)
+        except OSError:
+            return False
+
+    def _follow(self, link: _Link) -> None:
+        real, says = self._resolve(link.place), f"it is a symlink to {readlink(link.place)}"
+        if link.chosen and real in self._names:
+            self._found.links[link.path] = os.path.relpath(f"/{self._names[real]}", f"/{os.path.dirname(link.path)}")
+            return
+        try:
+            mode = lstat(real).st_mode
+        except FileNotFoundError:
+            self._leave_out(link, f"{says}, which does not exist")
+            return
+        if stat.S_ISREG(mode):
+            self._found.files[link.path] = real
+        elif not stat.S_ISDIR(mode) or _is_within(link.place, real) or _is_within(self._own[0], real):
+            self._leave_out(link, says)
+        elif not link.named and not self._is_own(real):
+            self._leave_out(link, f"{says}, whose files stay there. Name it in `outputs` to save a copy")
+        elif link.chosen:
+            self._names[real] = link.path
+            self._walk(f"{link.path}/", real, real, True)
+        elif link.place not in self._passed:
+            self._passed.add(link.place)
+            self._walk(f"{link.path}/", real, real, False)
+
+    def _leave_out(self, link: _Link, why: str) -> None:
+        if link.chosen:
+            self._found.left_out[link.path] = why
+
+
+def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Found:
+    """The outputs of all workers. One whose name another has written to goes under `node-RANK/`."""
+    first, *others = works = Work.all(record)
+    mounted = record.job()["plan"]["volumes"]
+    volumes = {volume["path"]: f"{volume['mount']}/{volume['folder']}" for volume in mounted}
+    screen = credential_outputs.Screen(first, wanted)
+
+    def find_in(work: Work) -> Found:
+        siblings = [each.folder for each in works]
+        found = find(work.folder, wanted, work.is_borrowed, siblings=siblings, volumes=volumes, unlock=unlock)
+        for path in [path for path, place in found.files.items() if screen.withholds(work, path, place)]:
+            del found.files[path]
+            if path not in screen.sent:
+                found.left_out[path] = credential_outputs.WHY
+        return found
+
+    whole, names = find_in(first), Names()
+    if not others:
+        return whole
+    for path, place in whole.files.items():
+        names.add(path, place)
+    links = {path: (first.place(path), target) for path, target in whole.links.items()}
+    for path, (place, _) in links.items():
+        names.add(path, place)
+    for work in others:
+        found = find_in(work)
+        whole.unmatched[:] = [pattern for pattern in whole.unmatched if pattern in found.unmatched]
+        whole.left_out.update(found.left_out)
+        whole.folders.update(found.folders - first.pushed.keys())
+        own = ((path, place) for path, place in found.files.items() if place != work.place(path) or work.owns(path))
+        names.merge(first, work, own)
+        for path, target in found.links.items():
+            if work.owns(path) and names.is_free(path):
+                links[path] = work.place(path), target
+                names.add(path, work.place(path))
+    # A link that was only pushed gives way to another worker's file.
+    kept = {path: target for path, (place, target) in links.items() if names.places[path] == place}
+    files = {name: place for name, place in names.places.items() if name not in kept}
+    return whole._replace(files=files, links=kept, folders=set(filter(names.is_free, whole.folders)))

@@ -1,0 +1,240 @@
+"""Saving and serving a job's outputs, and whatever else it wrote.
+
+An entry is `{"path", "size", "sha256", "executable", "mtime_ns"}` for a file, where earlier releases gave no time,
+and `{"path", "link"}` for a symlink. In a listing, a file is at `from`, or else at `path`, in the listing's `area`,
+and `folders` are the empty ones. One that is `screened` has no credentials but those that the job asked to have saved.
+"""
+
+import contextlib
+import errno
+import itertools
+import os
+import re
+import stat
+from collections.abc import Callable, Container, Iterator
+from typing import Any
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.files import CHUNK, DAMAGED, is_inside, lstat, parents, permit, reachable, read_json, readlink
+from tpi.node.jobs import job_secrets, output_matching, patterns, save_outputs, sweeps, upload_cache, workdirs
+from tpi.node.jobs.records import FINAL, Attempt, Record
+from tpi.node.jobs.save_outputs import withdraw as withdraw
+from tpi.node.rpc.wire import Message, Wire
+
+FORMAT = 1
+_MOST_WARNINGS = 10
+_MOST_NAMED = 5
+
+Entry = dict[str, Any]
+LeftOut = dict[str, OSError | str]
+
+
+def save(attempt: Attempt, wanted: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Put the outputs on disk for good, with their checksums. Gives a summary and warnings."""
+    with save_outputs.Staging(attempt) as staging:
+        found, entries = output_matching.gather(attempt.record, wanted, unlock=True), []
+        for why in found.left_out.values():
+            if isinstance(why, OSError) and why.errno not in save_outputs.ODD:
+                raise why
+        for name, source in found.files.items():
+            try:
+                entries.append(staging.add(name, source))
+            except OSError as error:
+                if error.errno not in save_outputs.ODD:
+                    raise
+                found.left_out[name] = error
+        warnings = _warnings(found.left_out, "Output {} was not saved: {}.")
+        links = [{"path": path, "link": target} for path, target in found.links.items()]
+        listed = {"entries": entries + links, "folders": sorted(found.folders), "unmatched": found.unmatched}
+        unwritten = _only_pushed(attempt.record, wanted, entries)
+        warnings += [
+            f"Output pattern '{each}' matched only pushed files, which the job never wrote." for each in unwritten
+        ]
+        warnings = job_secrets.masker_of(attempt.record).all_in(warnings)
+        staging.publish({"format": FORMAT, **listed, "warnings": warnings, "screened": True})
+    summary = {"files": len(entries), "size": sum(entry["size"] for entry in entries), "unmatched": found.unmatched}
+    if not entries or found.unmatched or unwritten:
+        summary["written"] = summary_of_written(attempt.record, besides={entry["path"] for entry in entries})
+    return summary, warnings + [f"Output pattern '{pattern}' matched nothing." for pattern in found.unmatched]
+
+
+def _only_pushed(record: Record, wanted: list[str], entries: list[Entry]) -> list[str]:
+    """The patterns whose files, which an earlier job's pull may have left in the project, would pass for results."""
+    if not entries:
+        return []
+    pushed = workdirs.Work(record, 0).pushed
+    old, new = dict[str, bool](), dict[str, bool]()  # For each path, whether it is a folder.
+    for entry in entries:
+        paths = old if pushed.get(entry["path"], [])[2:] == [entry["sha256"], entry["mtime_ns"]] else new
+        paths[entry["path"]] = False
+        for folder in parents(entry["path"]):
+            if folder in paths:
+                break
+            paths[folder] = True
+
+    def is_met(rule: patterns.Rule, paths: dict[str, bool]) -> bool:
+        return any(rule.matches(os.fsencode(path), is_folder) for path, is_folder in paths.items())
+
+    rules = (rule for rule in patterns.parse(wanted) if not rule.negated)
+    return [rule.text for rule in rules if is_met(rule, old) and not is_met(rule, new)]
+
+
+def _warnings(left_out: LeftOut, form: str) -> list[str]:
+    warnings = [
+        form.format(text.path(path), why if isinstance(why, str) else why.strerror)
+        for path, why in itertools.islice(left_out.items(), _MOST_WARNINGS)
+    ]
+    if (more := len(left_out) - len(warnings)) > 0:
+        warnings.append(f"So it is with {more:,} more.")
+    return warnings
+
+
+def _is_bytecode(path: str) -> bool:
+    return "/__pycache__/" in f"/{path}"
+
+
+def summary_of_written(record: Record, besides: Container[str] = (), has_ended: bool = True) -> dict[str, Any] | None:
+    """How much a job wrote, and the largest files."""
+    sizes = {}
+    for name, place in workdirs.written(record, unlock=has_ended).items():
+        with contextlib.suppress(OSError):
+            if name not in besides and not _is_bytecode(name) and stat.S_ISREG((found := lstat(place)).st_mode):
+                sizes[name] = found.st_size
+    largest = [text.path(name) for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_NAMED]]
+    return {"files": len(sizes), "size": sum(sizes.values()), "largest": largest} if sizes else None
+
+
+def with_written(job: Message) -> Message:
+    """For one job that has ended. If its node died, no runner was left to say what it wrote."""
+    if job["status"] in FINAL and job["started"] and not job["outputs"]:
+        with contextlib.suppress(TpiError, OSError, *DAMAGED):
+            return job | {"written": summary_of_written(Record.of(job["id"]))}
+    return job
+
+
+def chooser(paths: list[str]) -> tuple[Callable[[str], bool], set[str]]:
+    """A test of whether `paths` ask for a file, and those of them that no file has met so far.
+
+    Each is a file, a folder or a wildcard, from the project's root.
+    """
+    rules = {path: patterns.parse(["/" + path.lstrip("/")]) for path in paths if re.search(r"^/|[*?[]", path)}
+    wanted, missing = set(paths), set(paths)
+    asked_folders = {"": False}
+
+    def is_named(name: str) -> bool:
+        matches = ({name} & wanted) | {asked for asked, rule in rules.items() if patterns.last_match(rule, name, True)}
+        missing.difference_update(matches)
+        return bool(matches)
+
+    def asked_for(path: str) -> bool:
+        for folder in reversed(list(itertools.takewhile(lambda name: name not in asked_folders, parents(path)))):
+            asked_folders[folder] = is_named(folder) or asked_folders[folder.rpartition("/")[0]]
+        return is_named(path) or asked_folders[path.rpartition("/")[0]]
+
+    return asked_for if paths else lambda _: True, missing
+
+
+def listing(record: Record, paths: list[str], *, everything: bool = False, has_ended: bool = True) -> Message:
+    """The saved outputs, or, while the job runs and after its node died, what the working folders have of them now.
+
+    A path that is no output is looked for in all that the job wrote. `everything` adds all of that.
+    """
+    asked_for, missing = chooser(paths)
+    reader = _Reader(record, has_ended)
+    if saved := read_json(record.outputs_file):
+        names = [entry["path"] for entry in saved["entries"]]
+        entries, unmatched = [entry for entry in saved["entries"] if asked_for(entry["path"])], saved["unmatched"]
+        empty = list(filter(asked_for, saved.get("folders", ())))
+    else:
+        found = output_matching.gather(record, record.job()["spec"]["outputs"], unlock=has_ended)
+        names, unmatched = [*found.links, *found.files], found.unmatched
+        empty = sorted(filter(asked_for, found.folders))
+        entries = [{"path": path, "link": target} for path, target in found.links.items() if asked_for(path)]
+        entries += reader.entries({path: place for path, place in found.files.items() if asked_for(path)})
+        reader.left_out |= {path: why for path, why in found.left_out.items() if asked_for(path)}
+
+    others: list[Entry] = []
+    if everything or missing:
+        also_asked_for, still_missing = chooser(paths if everything else sorted(missing))
+        places = _besides(names, workdirs.written(record, reader.note_folder, unlock=has_ended))
+        chosen = (name for name in places if also_asked_for(name) and (paths or not _is_bytecode(name)))
+        others = list(reader.entries({name: places[name] for name in chosen}))
+        missing &= still_missing
+        for entry in others:
+            reader.left_out.pop(entry["path"], None)
+    if saved and others:
+        entries = [entry if "link" in entry else entry | {"from": f"outputs/{entry['path']}"} for entry in entries]
+    warnings = saved.get("warnings", []) if saved and not paths else []
+    return {
+        "area": "outputs" if saved and not others else "record",
+        "saved": bool(saved),
+        "all": everything,
+        "screened": not others and (not saved or saved.get("screened", False)),
+        "credential_files": job_secrets.paths_of(record) or [],
+        "entries": entries + others,
+        "folders": empty,
+        "written": None if names or paths or everything else summary_of_written(record, has_ended=has_ended),
+        "unmatched": unmatched,
+        "missing": sorted(missing),
+        "warnings": warnings + _warnings(reader.left_out, "Left out {}: {}."),
+    }
+
+
+def _besides(outputs: list[str], places: dict[str, str]) -> dict[str, str]:
+    names = workdirs.Names()
+    for name in outputs:
+        names.add(name, "")
+    return {name: place for name, place in places.items() if names.is_free(name)}
+
+
+class _Reader:
+    """Makes entries of files where the job left them. Those of a running job keep their permissions."""
+
+    def __init__(self, record: Record, has_ended: bool) -> None:
+        self._record, self._has_ended = f"{record.folder}/", has_ended
+        self._in_a_working_folder = re.compile(rf"{re.escape(self._record)}work(?:-\d+)?/(.+)", re.S)
+        self.left_out: LeftOut = {}
+
+    def note_folder(self, path: str, error: OSError) -> None:
+        self.left_out[path or "."] = error
+
+    def entries(self, places: dict[str, str]) -> Iterator[Entry]:
+        for name, place in places.items():
+            try:
+                yield self._entry(name, place)
+            except FileNotFoundError:  # The job has just removed it.
+                continue
+            except OSError as error:
+                self.left_out[name] = error
+
+    def _entry(self, name: str, place: str) -> Entry:
+        if stat.S_ISLNK((found := lstat(place)).st_mode):
+            if match := self._in_a_working_folder.match(target := readlink(place)):
+                target = os.path.relpath(f"/{match[1]}", f"/{os.path.dirname(name)}")
+            return {"path": name, "link": target}
+        if self._has_ended and place.startswith(self._record) and found.st_uid == os.geteuid():
+            permit(place, stat.S_IRUSR)
+        return save_outputs.file_entry(name, place) | {"from": place.removeprefix(self._record)}
+
+
+def fetch(request: Message, wire: Wire) -> None:
+    """Send bytes `offset` to `size` of each file of a listing. One that has shrunk, gone or been closed ends early."""
+    record = sweeps.members(request["id"])[0]
+    areas = {"outputs": record.outputs, "record": record.folder, "uploads": upload_cache.Cache(record.user).folder}
+    folder = areas[request["area"]]
+    for path, offset, size in request["files"]:
+        # An output that is not saved yet may be behind a symlink, anywhere that its owner can read.
+        if not is_inside(path.removeprefix("/") if request["area"] == "record" else path):
+            raise TpiError(f"{path!r} is not an output of job {record.id}.")
+        try:
+            with reachable(os.path.join(folder, path)) as short, open(short, "rb", buffering=0) as file:
+                file.seek(offset)
+                while offset < size and (data := file.read(min(CHUNK, size - offset))):
+                    wire.send({"more": True}, data, flush=False)
+                    offset += len(data)
+        except OSError as error:
+            if error.errno not in (*save_outputs.ODD, errno.EISDIR):
+                raise
+        wire.send({}, flush=False)
+    wire.writer.flush()

@@ -1,0 +1,207 @@
+"""A job's record: its folder on the state volume. This is a stored format: see docs/architecture.md."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from tpi import __version__
+from tpi.errors import BadInput, NotFound, TpiError
+from tpi.files import DAMAGED, read_json
+from tpi.formats import layout
+from tpi.node.system import people
+
+FORMAT = 1
+JOB_ID, SWEEP_ID = re.compile(r"j-[a-z0-9]{12}"), re.compile(r"s-[a-z0-9]{12}")
+OPEN = ".open"
+
+PENDING, RUNNING, CANCELING = "Pending", "Running", "Canceling"
+COMPLETED, ERROR, FAILED, CANCELED = "Completed", "Error", "Failed", "Canceled"
+# The final statuses, each with the exit status of `tpi job wait`, and of the runner as Slurm sees it.
+FINAL = {COMPLETED: 0, ERROR: 10, FAILED: 11, CANCELED: 12}
+
+DEFAULT_GRACE = 30  # Seconds from SIGTERM to SIGKILL when a job is stopped.
+
+
+def check_job_id(job: str) -> str:
+    if is_sweep(job):
+        raise BadInput(f"{job} is a sweep, and this needs one job. See `tpi job info {job}`.")
+    if not JOB_ID.fullmatch(job):
+        raise BadInput(f"'{job}' is not a job's id, which looks like j-4k7q2m9xw3ab. See `tpi job list`.")
+    return job
+
+
+def check_id(job_or_sweep: str) -> str:
+    return job_or_sweep if is_sweep(job_or_sweep) else check_job_id(job_or_sweep)
+
+
+def is_sweep(job_or_sweep: str) -> bool:
+    return bool(SWEEP_ID.fullmatch(job_or_sweep))
+
+
+def require_final(job: dict[str, Any]) -> None:
+    if job["status"] not in FINAL:
+        raise TpiError(f"Job {job['id']} is {job['status']}. Run `tpi job cancel {job['id']} --wait` first.")
+
+
+def current_user() -> str:
+    return people.name_of(os.getuid()) or str(os.getuid())
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.id = folder.name
+        self.user = folder.parent.name
+
+    @classmethod
+    def of(cls, job: str) -> "Record":
+        """Where the current user's job of this id is, or would be."""
+        return cls(layout.JOBS / current_user() / check_job_id(job))
+
+    @classmethod
+    def find(cls, job: str) -> "Record":
+        record = cls.of(job)
+        if not record.folder.is_dir():
+            raise NotFound(f"User '{record.user}' has no job {job} on this cluster. See `tpi job list`.")
+        return record
+
+    @classmethod
+    def all(cls) -> list["Record"]:
+        folder = layout.JOBS / current_user()
+        return [cls(folder / name) for name in os.listdir(folder) if JOB_ID.fullmatch(name)]
+
+    @property
+    def job_file(self) -> Path:
+        """What was pushed, and what `tpi job edit` has changed of it."""
+        return self.folder / "job.json"
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "manifest.jsonl"
+
+    @property
+    def cancel_request(self) -> Path:
+        return self.folder / "cancel.json"
+
+    @property
+    def lock(self) -> Path:
+        """Held while an attempt is being submitted or begun, and while the job is being edited or canceled."""
+        return self.folder / "lock"
+
+    @property
+    def work(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def packed(self) -> Path:
+        """The pushed files as one, while the workers of an attempt unpack their copies."""
+        return self.folder / "project.tar"
+
+    @property
+    def outputs(self) -> Path:
+        return self.folder / "outputs"
+
+    @property
+    def outputs_file(self) -> Path:
+        return self.folder / "outputs.json"
+
+    @property
+    def secrets(self) -> Path:
+        """Outside the record, and only until the job has ended."""
+        return layout.UPLOADS / self.user / "secrets" / self.id
+
+    @property
+    def credential_files(self) -> Path:
+        """As `secrets`."""
+        return self.secrets.with_suffix(".files")
+
+    @property
+    def marker(self) -> Path:
+        """Exists while `advance` has something left to do for the job."""
+        return self.folder.parent / OPEN / self.id
+
+    def had(self, awaited: str) -> Path:
+        """Exists if a job that this one waits for completed, and was then deleted."""
+        return self.folder / f"had-{awaited}"
+
+    def work_of(self, rank: int) -> Path:
+        return self.folder / f"work-{rank}" if rank else self.work
+
+    def work_folders(self) -> dict[int, Path]:
+        """By rank, for every worker of any attempt."""
+        found = filter(None, (re.fullmatch(r"work(?:-(\d+))?", name) for name in os.listdir(self.folder)))
+        return {rank: self.work_of(rank) for rank in sorted(int(match[1] or 0) for match in found)}
+
+    def attempts(self) -> list["Attempt"]:
+        return [Attempt(self, number) for number in _numbered(self.folder / "attempts") or [1]]
+
+    def job(self) -> dict[str, Any]:
+        job: dict[str, Any] | None = read_json(self.job_file)
+        if job is None:
+            raise NotFound(f"Job {self.id} has been deleted.")
+        if job["format"] > FORMAT:
+            raise TpiError(f"Job {self.id} was made by a later tpi than this cluster's ({__version__}).")
+        return job
+
+    def cancellation(self) -> dict[str, Any] | None:
+        # Listing the folder makes an NFS client forget that the file was absent.
+        if self.cancel_request.name not in os.listdir(self.folder):
+            return None
+        try:
+            request: dict[str, Any] | None = read_json(self.cancel_request)
+        except ValueError:  # On a full disk it is left empty.
+            return {"grace": DEFAULT_GRACE}
+        return request
+
+
+class Attempt:
+    """One run of a job, and one job of Slurm's."""
+
+    def __init__(self, record: Record, number: int) -> None:
+        self.record, self.number = record, number
+        self.folder = record.folder / f"attempts/{number}"
+        self.submission = self.folder / "submission.json"
+        self.state_file = self.folder / "state.json"
+        self.workers = self.folder / "workers"  # Made as the attempt begins.
+        self.prepared = self.workers / "0/prepared.json"  # The names in the shared folder, as the launch begins.
+        self.events = self.folder / "events.jsonl"
+        # How it ended, written before the next is queued or if Slurm lost it. A runner stops when it sees this.
+        self.closing = self.folder / "closed.json"
+
+    def state(self) -> dict[str, Any]:
+        """What the runner last wrote. It has `status` once the runner has finished."""
+        return read_json(self.state_file) or {}
+
+    def is_closed(self) -> bool:
+        # Listing the folder makes an NFS client forget that the file was absent.
+        return self.closing.name in os.listdir(self.folder)
+
+    def slurm_id(self) -> str | None:
+        try:
+            return str(read_json(self.submission)["slurm_id"])
+        except DAMAGED:  # It is missing, or a power cut has left it empty.
+            return None
+
+    def ranks(self) -> list[int]:
+        return _numbered(self.workers)
+
+    def log(self, rank: int) -> Path:
+        return self.workers / f"{rank}/log"
+
+    def metrics(self, rank: int) -> Path:
+        return self.workers / f"{rank}/metrics.jsonl"
+
+    def kept(self, rank: int) -> Path:
+        """Outputs on their way from a worker's own disk to its working folder."""
+        return self.workers / f"{rank}/kept"
+
+    def worker_file(self, rank: int) -> Path:
+        return self.workers / f"{rank}/state.json"
+
+
+def _numbered(folder: Path) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,137 @@
+"""What exists on the state volume and nowhere else. Root asks, and each owner's own process reads their files."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.files import read_json
+from tpi.formats import layout
+from tpi.node import PROTOCOL, slurm
+from tpi.node.backup import status as backups
+from tpi.node.jobs import archive_status, records
+from tpi.node.jobs.extra_files import HOME
+from tpi.node.rpc.wire import Message
+
+NOTES = layout.KEYS / "archived-rest"  # For each home and job, what the archive has of it. File names are private.
+_COUNT_FOR = 10  # Seconds for each person's home, and for their jobs, after which a count is only a lower bound.
+_AT_ONCE = 1000
+_OWN = (
+    layout.HOMES,
+    layout.JOBS,
+    layout.UPLOADS,
+    layout.KEYS,
+    layout.RUNTIMES,
+    layout.SLURM_STATE,
+    layout.CLUSTER,
+    layout.BACKUP,
+)
+
+Cluster = dict[str, Any]
+Summary = dict[str, Any]  # What `rest.Rest.summary` gives.
+
+
+def last_line(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+    lines = file.read().decode(errors="replace").splitlines()
+    return next((line.strip() for line in reversed(lines) if line.strip()), "")
+
+
+@contextlib.contextmanager
+def as_owner(user: str, *verb: str, **options: Any) -> Iterator[IO[bytes]]:
+    """The output of `tpi-node VERB`. The owner may no longer have an account."""
+    uid, command = (layout.JOBS / user).lstat().st_uid, [layout.COMMAND, str(PROTOCOL), *verb]
+    with tempfile.TemporaryFile() as errors:
+        account: dict[str, Any] = {"user": uid, "group": uid, "extra_groups": [layout.USERS_GID]}
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, env=slurm.ENVIRONMENT, cwd="/", **account, **options
+        ) as process:
+            assert process.stdout
+            yield process.stdout
+        if process.returncode:
+            raise TpiError(last_line(errors) or f"`tpi-node {verb[0]}` failed")
+
+
+def users() -> list[str]:
+    return sorted(os.listdir(layout.JOBS))
+
+
+def jobs_of(user: str) -> list[str]:
+    return sorted(filter(records.JOB_ID.fullmatch, os.listdir(layout.JOBS / user)))
+
+
+def strays() -> list[str]:
+    """What someone with sudo has put on the state volume beside the homes and jobs."""
+    own = {path.name for path in _OWN} | {"lost+found", ".snapshot"}
+    found = [path for path in layout.STATE.iterdir() if path.name not in own]
+    found += [path for path in layout.HOMES.iterdir() if not (layout.JOBS / path.name).exists()]
+    return sorted(text.path(str(path)) for path in found if not path.name.startswith(".new-"))
+
+
+def note_file(user: str, part: str) -> Path:
+    return NOTES / f"{user}.{part}"
+
+
+def note(cluster: Cluster, user: str, part: str) -> Summary | None:
+    """What this cluster's archive has of a home or a job's rest."""
+    found = read_json(note_file(user, part))
+    return found if found and cluster.get("archive") and found["archive"] == cluster["archive"]["uuid"] else None
+
+
+def survey(user: str, parts: list[str], within: float | None = None) -> dict[str, Summary]:
+    """Of their home and the rest of these jobs, less any that has been deleted.
+
+    With `within`, this changes nothing, and leaves out what it has no time for.
+    """
+    found: dict[str, Summary] = {}
+    verb = ["survey"] if within is None else ["glance", str(time.time() + within)]
+    for start in range(0, len(parts), _AT_ONCE):
+        with as_owner(user, *verb, user, *parts[start : start + _AT_ONCE]) as lines:
+            found |= dict(map(json.loads, lines))
+    return {part: found[part] for part in parts if part in found}
+
+
+def is_archived(cluster: Cluster, user: str, part: str, summary: Summary) -> bool:
+    return bool((note(cluster, user, part) or {}).get("fingerprint") == summary["fingerprint"])
+
+
+def report(_: Message) -> Message:
+    """For each person, what a destroy would take."""
+    cluster, people, whole = read_json(layout.DESCRIPTOR), {}, True
+    for user in users():
+        jobs = jobs_of(user)
+        found = survey(user, [HOME], _COUNT_FOR) | survey(user, jobs, _COUNT_FOR)
+        whole &= len(found) > len(jobs) and all(summary["whole"] for summary in found.values())
+        lost = {
+            part: {key: summary[key] for key in ("files", "size", "largest", "unreadable")}
+            for part, summary in found.items()
+            if summary["unreadable"] or (summary["files"] and not is_archived(cluster, user, part, summary))
+        }
+        home = lost.pop(HOME, None)
+        people[user] = {
+            "home": home,
+            "home_size": home["size"] if home else 0,
+            "jobs_with_outputs": sum(
+                _has_outputs(user, job) and not archive_status.has(cluster, user, job) for job in jobs
+            ),
+            "written": lost,
+        }
+    return {"people": people, "whole": whole, "strays": strays(), "backup": backups.summary(cluster)}
+
+
+def _has_outputs(user: str, job: str) -> bool:
+    """Follows no symlink, since the folder is a user's."""
+    flags, parent = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, None
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        for name in (str(layout.JOBS / user), job, "outputs"):
+            parent = os.open(name, flags, dir_fd=parent)
+            stack.callback(os.close, parent)
+        return bool(os.listdir(parent))
+    return False

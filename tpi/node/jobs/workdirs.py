@@ -1,0 +1,261 @@
+"""A job's working folders: `work/`, and `work-RANK/` for each further worker if they are independent.
+
+A file is a worker's own if that worker wrote it. Nothing here replaces or removes a worker's own file.
+Records of earlier releases also have files that one worker borrowed from another, which belong to no worker.
+"""
+
+import contextlib
+import filecmp
+import functools
+import itertools
+import json
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tpi.files import hash_file, lstat, make_parents, parents, permit, reachable, readlink, remove_tree, walk
+from tpi.node.jobs import job_secrets, upload_cache
+from tpi.node.jobs.records import Record
+
+OnError = Callable[[str, OSError], None]
+
+
+def _lines(journal: Path) -> list[Any]:
+    lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []  # The last may be cut short.
+    return list(map(json.loads, lines))
+
+
+class Work:
+    def __init__(self, record: Record, rank: int, pushed: dict[str, list[Any]] | None = None) -> None:
+        self.record, self.rank, self.folder = record, rank, record.work_of(rank)
+        self._pushed = pushed
+        self._borrowings = record.folder / f"borrowed-{rank}.jsonl"
+        self._checked_out = record.folder / f"checked-out-{rank}"  # Its time spares hashing what is untouched.
+
+    @classmethod
+    def all(cls, record: Record) -> list["Work"]:
+        """The first worker's, and then the others'."""
+        first = cls(record, 0)
+        return [first, *(cls(record, rank, first.pushed) for rank in record.work_folders() if rank)]
+
+    @functools.cached_property
+    def pushed(self) -> dict[str, list[Any]]:
+        return self._pushed or {entry[0]: entry[1:] for entry in upload_cache.read_manifest(self.record.manifest)}
+
+    @functools.cached_property
+    def credentials(self) -> dict[str, job_secrets.File]:
+        return job_secrets.files_of(self.record)
+
+    @functools.cached_property
+    def _borrowed(self) -> dict[str, list[int]]:
+        return dict(_lines(self._borrowings))
+
+    @functools.cached_property
+    def _untouched_before(self) -> int:
+        return self._checked_out.stat().st_ctime_ns if self._checked_out.exists() else 0
+
+    def place(self, path: str) -> str:
+        return f"{self.folder}/{path}"
+
+    def check_out(self) -> None:
+        upload_cache.Cache(self.record.user).check_out(self.record.manifest, self.folder)
+        self._checked_out.touch()
+
+    def is_borrowed(self, path: str) -> bool:
+        if path not in self._borrowed:
+            return False
+        try:
+            found = lstat(self.place(path))
+        except OSError:
+            return False
+        return self._borrowed[path][1:] == [found.st_size, found.st_mtime_ns]  # A fence changes the inode, the first.
+
+    def is_as_pushed(self, path: str) -> bool:
+        if path in self.credentials:
+            return job_secrets.is_unchanged(self.place(path), self.credentials[path])
+        (kind, *detail), file = self.pushed.get(path, [None]), self.place(path)
+        if stat.S_ISLNK((found := lstat(file)).st_mode):
+            return bool(kind == upload_cache.LINK and readlink(file) == detail[0])
+        if (
+            kind not in (upload_cache.FILE, upload_cache.PROGRAM)
+            or not stat.S_ISREG(found.st_mode)
+            or found.st_size != detail[0]
+        ):
+            return False
+        return found.st_ctime_ns < self._untouched_before or hash_file(file)[1] == detail[1]
+
+    def owns(self, path: str) -> bool:
+        try:
+            return not self.is_borrowed(path) and not self.is_as_pushed(path)
+        except FileNotFoundError:
+            return False
+        except OSError:  # Something of its own is in the way.
+            return True
+
+    def files(self, on_error: OnError | None = None, *, unlock: bool = False) -> Iterator[str]:
+        """Symlinks too."""
+        entries = walk(self.folder, on_error, unlock=unlock)
+        return (path for path, entry in entries if entry.is_symlink() or entry.is_file())
+
+    def drop_borrowed(self) -> None:
+        """With the folders that were there only for them, which could pass for checkpoints."""
+        for path in self._borrowed:
+            if self.is_borrowed(path):
+                permit(os.path.dirname(self.place(path)), stat.S_IWUSR)
+                os.unlink(self.place(path))
+            with contextlib.suppress(OSError):  # At the first that is not empty.
+                for folder in itertools.takewhile(lambda parent: parent not in self.pushed, parents(path)):
+                    os.rmdir(self.place(folder))
+
+
+class Names:
+    """One tree made of several workers' files: where the file of each name is."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, str] = {}
+        self._folders: set[str] = set()
+
+    def _new_folders(self, name: str) -> list[str]:
+        return list(itertools.takewhile(lambda parent: parent not in self._folders, parents(name)))
+
+    def is_free(self, name: str) -> bool:
+        return name not in self._folders and self.places.keys().isdisjoint([name, *self._new_folders(name)])
+
+    def add(self, name: str, place: str) -> None:
+        self.places[name] = place
+        self._folders.update(self._new_folders(name))
+
+    def add_folder(self, name: str) -> None:
+        self._folders.update([name, *self._new_folders(name)])
+
+    def merge(self, first: Work, other: Work, files: Iterable[tuple[str, str]]) -> None:
+        """Add another worker's files. One whose name a different file has goes under `node-RANK/`."""
+        for path, place in files:
+            if (taken := self.places.get(path)) == first.place(path) and not first.owns(path):
+                self.add(path, place)
+            elif not taken or not _are_equal(taken, place):
+                aside = (f"node-{other.rank}{'_' * tries}/{path}" for tries in itertools.count())
+                self.add(next(filter(self.is_free, itertools.chain([path], aside))), place)
+
+
+def _are_equal(one: str, other: str) -> bool:
+    try:
+        with reachable(one) as one, reachable(other) as other:
+            if os.path.islink(one) and os.path.islink(other) and os.readlink(one) == os.readlink(other):
+                return True
+            return filecmp.cmp(one, other, shallow=False)
+    except OSError:
+        return False
+
+
+def written(record: Record, on_error: OnError | None = None, *, unlock: bool = False) -> dict[str, str]:
+    """Where each file or symlink is that a worker wrote, by the name that it would have as an output."""
+    (first, *others), names = Work.all(record), Names()
+    for path, entry in walk(first.folder, on_error, unlock=unlock):
+        if entry.is_dir(follow_symlinks=False):
+            names.add_folder(path)
+        elif (entry.is_symlink() or entry.is_file()) and not first.is_borrowed(path):
+            names.add(path, first.place(path))
+    for other in others:
+        own = filter(other.owns, other.files(on_error, unlock=unlock))
+        names.merge(first, other, ((path, other.place(path)) for path in own))
+    return {name: place for name, place in names.places.items() if place != first.place(name) or first.owns(name)}
+
+
+def _move(source: str, folder: Path, name: str, made: set[str]) -> None:
+    make_parents(folder, name, made)
+    with reachable(source) as old, reachable(f"{folder}/{name}") as new:
+        os.replace(old, new)
+
+
+def move_to_first(record: Record) -> None:
+    """For the commands that run on the first node alone. What cannot be moved stays, and is still an output."""
+    (first, *others), made = Work.all(record), set[str]()
+    for other in others:
+        for path in filter(other.owns, other.files()):
+            if not first.owns(path) and not _passes_a_link(first, path, made):
+                with (record.folder / "moved.jsonl").open("ab") as journal:
+                    journal.write(json.dumps([path, other.rank]).encode() + b"\n")
+                with contextlib.suppress(PermissionError):
+                    _move(other.place(path), first.folder, path, made)
+
+
+def _passes_a_link(work: Work, path: str, folders: set[str]) -> bool:
+    """One could lead to storage that all workers share."""
+    for parent in itertools.takewhile(lambda parent: parent not in folders, parents(path)):
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISLNK(lstat(work.place(parent)).st_mode):
+                return True
+    return False
+
+
+def move_back(record: Record) -> None:
+    """Before another attempt, whose files the first worker's folder would otherwise have older versions of."""
+    for path, rank in _lines(journal := record.folder / "moved.jsonl"):
+        with (
+            contextlib.suppress(FileNotFoundError, PermissionError),
+            reachable(f"{record.work}/{path}") as moved,
+            reachable(f"{record.work_of(rank)}/{path}") as home,
+        ):
+            if not os.path.lexists(home):
+                os.rename(moved, home)
+    journal.unlink(missing_ok=True)
+
+
+def unite(record: Record) -> None:
+    """Give ranks that cooperate one folder, where an earlier release gave them one each. Can be repeated after a crash.
+
+    If something cannot be read or moved, the other folders stay, and what is in them can still be pulled.
+    """
+    if record.work_folders().keys() <= {0}:
+        _remove_notes(record)
+        return
+    first, *others = Work.all(record)
+    if not first.folder.exists():
+        first.check_out()
+    first.drop_borrowed()
+    (record.folder / "moved.jsonl").unlink(missing_ok=True)
+    stuck, made = list[str](), set[str]()
+    own = written(record, lambda path, _: stuck.append(path), unlock=True)
+    _repoint_links(first, own)
+    for name, place in own.items():
+        if place != first.place(name):
+            try:
+                permit(os.path.dirname(place), stat.S_IWUSR)
+                _open_for_writing(first, name)
+                _move(place, first.folder, name, made)
+            except PermissionError:
+                stuck.append(name)
+    if not stuck:
+        for other in others:
+            remove_tree(other.folder)
+        _remove_notes(record)
+
+
+def _remove_notes(record: Record) -> None:
+    for name in os.listdir(record.folder):
+        if re.fullmatch(r"borrow(ed|ing)-.+|checked-out-[1-9]\d*", name):
+            (record.folder / name).unlink()
+
+
+def _open_for_writing(work: Work, path: str) -> None:
+    for parent in (*parents(path), ""):
+        with contextlib.suppress(FileNotFoundError):
+            permit(work.place(parent), stat.S_IWUSR)
+            break
+
+
+def _repoint_links(first: Work, own: dict[str, str]) -> None:
+    """Those that name a folder that is about to go."""
+    names, draft = {place: name for name, place in own.items()}, first.record.folder / "link.new"
+    in_another = re.compile(rf"{re.escape(str(first.folder))}-\d+(?:/|$)(.*)", re.S)
+    for place in own.values():
+        if stat.S_ISLNK(lstat(place).st_mode) and (match := in_another.match(target := readlink(place))):
+            draft.unlink(missing_ok=True)
+            draft.symlink_to(first.place(names.get(target, match[1])))
+            permit(os.path.dirname(place), stat.S_IWUSR)
+            with reachable(place) as link:
+                draft.replace(link)

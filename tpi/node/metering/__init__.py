@@ -1,0 +1,1 @@
+"""What a cluster has used, and what that costs."""

@@ -1,0 +1,1 @@
+"""What nodes do on EC2."""

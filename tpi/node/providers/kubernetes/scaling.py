@@ -1,0 +1,51 @@
+"""Kubernetes, as the login node's service account. Its Role reaches this cluster's own objects, by name."""
+
+import json
+import ssl
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tpi.errors import TpiError
+from tpi.formats import layout
+from tpi.node.providers.kubernetes import pod
+
+WORDS_KEY = "stopped"
+_ATTEMPTS = 5
+
+
+def state_map(cluster: str) -> str:
+    """The ConfigMap with what is no input of an update."""
+    return f"tpi.{cluster}.state"
+
+
+def _patch(cluster: dict[str, Any], group: str, path: str, change: dict[str, Any]) -> None:
+    url = f"{pod.API_ADDRESS.read_text()}/{group}/namespaces/{cluster['site']['namespace']}/{path}?fieldManager=tpi"
+    trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=layout.POD_ACCOUNT / "ca.crt"))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
+    for attempt in range(_ATTEMPTS):
+        token = (layout.POD_ACCOUNT / "token").read_text()  # The kubelet renews it.
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/merge-patch+json"}
+        try:
+            opener.open(urllib.request.Request(url, json.dumps(change).encode(), headers, method="PATCH"), timeout=20)
+            return
+        except OSError as error:
+            refused = isinstance(error, urllib.error.HTTPError) and error.code in (403, 404)
+            if refused or attempt == _ATTEMPTS - 1:
+                raise TpiError(f"Kubernetes did not change {path}: {error}") from None
+        time.sleep(2**attempt)
+
+
+def scale(cluster: dict[str, Any], nodes: Sequence[str], replicas: int) -> None:
+    def one(node: str) -> None:
+        _patch(cluster, "apis/apps/v1", f"statefulsets/{node}/scale", {"spec": {"replicas": replicas}})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(one, nodes))
+
+
+def leave_words(cluster: dict[str, Any], words: str) -> None:
+    _patch(cluster, "api/v1", f"configmaps/{state_map(cluster['id'])}", {"data": {WORDS_KEY: words or None}})

@@ -1,0 +1,1 @@
+"""The requests that clients make of `tpi-node` over SSH."""

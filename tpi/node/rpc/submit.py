@@ -1,0 +1,228 @@
+"""Receiving a push and queueing its jobs. Pushing the same id again never makes a second job."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from tpi import __version__, text
+from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
+from tpi.files import locked, read_json, remove_tree, sync, write_json
+from tpi.formats import layout
+from tpi.node import slurm
+from tpi.node.daemon import stop_requests
+from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sweeps, upload_cache
+from tpi.node.jobs.job_secrets import File
+from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
+from tpi.node.rpc.wire import Message, Wire
+from tpi.node.runner import image_reference
+from tpi.node.slurm import resources, sbatch
+
+_SPARE = 1 << 20  # Bytes that a push leaves for the records of jobs that are running.
+_AT_ONCE = 4
+
+
+def push(request: Message, wire: Wire) -> None:
+    """Replies three times: the job fits; these files are lacking; the job is queued, or files had changed.
+
+    With `members` it is a sweep. With `rerun_of` it takes that job's snapshot, and gets only the first and last.
+    """
+    user, cluster, spec = records.current_user(), read_json(layout.DESCRIPTOR), request["spec"]
+    # A client that lost the last reply pushes again. To refuse that would say that the job is not queued.
+    is_queued = all(Attempt(Record.of(job["id"]), 1).submission.exists() for job in request.get("members") or [request])
+    if not is_queued:
+        stop_requests.require_open()
+        if request.get("teardown"):
+            stop_requests.ask_root("check-teardown", id=request["id"])
+    placed = resources.place(spec, request["needs"], cluster, user)
+    awaited = [] if is_queued else _awaited(spec["after"], cluster["id"])
+    wire.send(placed | {"guards_secrets": True})
+
+    cache = upload_cache.Cache(user)
+    with cache.in_use():
+        staging = cache.new_staging()
+        try:
+            manifest = staging / "manifest"
+            files = _manifest(request, wire, cache, manifest)
+            if not (upload := _snapshot(request, wire, cache, manifest, None if is_queued else placed["plan"])):
+                return
+            job = {
+                "format": records.FORMAT,
+                "tpi_version": __version__,
+                "cluster": cluster["id"],
+                "spec": spec,
+                "needs": request["needs"],
+                **placed,
+                "placeholder_gpus": cluster["placeholder_gpus"],
+                "upload": upload,
+                "rerun_of": request.get("rerun_of"),
+                "teardown": bool(request.get("teardown")),
+            }
+            if files is not None:
+                job["credential_files"] = sorted(files)
+            job_secrets.stage(staging, request["secrets"], files or {})
+            _queue(request, job, staging, awaited)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    if request.get("teardown"):
+        try:
+            stop_requests.ask_root("teardown", id=request["id"])
+        except TpiError as error:
+            raise TpiError(f"{request['id']} is queued, but the cluster will stay up after it. {error}") from None
+    if awaited:  # They may have ended during the upload.
+        reconcile.advance()
+    wire.send({"upload": upload})
+
+
+def _awaited(after: list[str], cluster: str) -> list[str]:
+    """The jobs that have yet to complete."""
+    try:
+        named = list(map(sweeps.describe, after))
+    except NotFound as error:
+        raise BadInput(f"after: {error} A job can wait only for your own jobs on '{cluster}'.") from None
+    jobs = [job for found in named for job in found.get("jobs", [found])]
+    for job in (*jobs, *named):
+        if job["status"] in FINAL and job["status"] != COMPLETED:
+            raise BadInput(f"after: {job['id']} ended as {job['status']}, so this one would never run.")
+    return [job["id"] for job in jobs if job["status"] != COMPLETED]
+
+
+def _manifest(request: Message, wire: Wire, cache: upload_cache.Cache, manifest: Path) -> dict[str, File] | None:
+    """Get the manifest. Gives the credential files, or None if the client is one that does not set them apart."""
+    earlier = request.get("rerun_of")
+    sent = (request if earlier else upload_cache.receive_manifest(wire, manifest)).get("credential_files")
+    files = None if sent is None else job_secrets.decode(sent)
+    if not earlier:
+        return files
+    record = sweeps.members(earlier)[0]
+    if lacking := sorted(set(job_secrets.paths_of(record) or ()).difference(files or ())):
+        raise TpiError(
+            f"{earlier} had credential files, which are not kept: {text.some(map(text.path, lacking))}. "
+            f"Install tpi {__version__}, whose rerun sends them again, or push the job's folder."
+        )
+    if files is None or not (old := job_secrets.in_old_snapshot(record)):
+        shutil.copyfile(record.manifest, manifest)
+        return files
+    for path, entry in old.items():
+        if path not in files and cache.has(entry[2], entry[3]):
+            content = Path(cache.path(entry[3])).read_bytes()
+            files[path] = File(content, entry[1] == upload_cache.PROGRAM, upload_cache.mtime_of(entry))
+    with manifest.open("w") as file:
+        others = (entry for entry in upload_cache.read_manifest(record.manifest) if entry[0] not in files)
+        file.writelines(json.dumps(entry) + "\n" for entry in others)
+    return files
+
+
+def _snapshot(
+    request: Message, wire: Wire, cache: upload_cache.Cache, manifest: Path, plan: Message | None
+) -> Message | None:
+    """Get all that the manifest lists. Gives what was uploaded, or None if the client has to start over."""
+    earlier, image = request.get("rerun_of"), (plan and plan["image"]) or ""
+    lacking, total, has_image = cache.survey(manifest, image)
+    upload = {"files": len(lacking), "size": sum(size for _, size, _ in lacking)}
+    if earlier and lacking:
+        raise TpiError(f"The snapshot of {earlier} has lost {text.count(len(lacking), 'file')}. Push its folder again.")
+    if image_reference.is_archive(image) and not image.startswith("/") and not has_image:
+        raise BadInput(f"image: {image} is not among the project's files. Is it left out by `ignore`?")
+    if plan:
+        _require_room(upload["size"] + total * _copies(request["spec"], plan["nodes"][0]), manifest)
+    if not earlier:
+        wire.send(upload, _bitmap([number for number, _, _ in lacking]))
+        changed = [number for number, size, digest in lacking if not cache.receive(wire, size, digest, manifest.parent)]
+        if changed:
+            wire.send({"changed": changed[:100]})
+            return None
+    sync(manifest)
+    return upload
+
+
+def _copies(spec: Message, nodes: int) -> int:
+    """Ranks that cooperate have one folder, and one tar file from which the other nodes prepare."""
+    return nodes if spec["framework"] in ("simple", "deployment") else min(nodes, 2)
+
+
+def _require_room(size: int, place: Path) -> None:
+    needed, free = size + _SPARE, shutil.disk_usage(place).free
+    if needed > free:
+        raise TpiError(f"The job needs {text.size(needed)} on the cluster, which has {text.size(free)}. {MAKE_ROOM}")
+
+
+def _bitmap(numbers: list[int]) -> bytes:
+    bits = bytearray(numbers[-1] // 8 + 1 if numbers else 0)
+    for number in numbers:
+        bits[number // 8] |= 1 << number % 8
+    return bytes(bits)
+
+
+def _queue(request: Message, job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+    if not (members := request.get("members")):
+        _commit(job | {"id": request["id"], "created": time.time()}, staging, awaited)
+        return
+
+    from concurrent.futures import ThreadPoolExecutor
+
+    def commit(member: Message) -> None:
+        spec = job["spec"] | {"sweep": {}, "env": job["spec"]["env"] | member["values"]}
+        sweep = {"id": request["id"], "values": member["values"]}
+        _commit(job | {"id": member["id"], "created": time.time(), "spec": spec, "sweep": sweep}, staging, awaited)
+
+    sweep = {"format": records.FORMAT, "spec": job["spec"], "jobs": [member["id"] for member in members]}
+    write_json(sweeps.file(request["id"]), sweep)
+    with locked(sweeps.file(request["id"])):
+        try:
+            commit(members[0])  # What Slurm refuses of one, it refuses of all.
+        except TpiError:
+            sweeps.file(request["id"]).unlink()
+            raise
+        try:
+            with ThreadPoolExecutor(_AT_ONCE) as pool:
+                list(pool.map(commit, members[1:]))
+        except (TpiError, OSError) as error:
+            raise TpiError(f"Only part of the sweep was queued: see `tpi job info {request['id']}`. {error}") from None
+
+
+def _commit(job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+    draft, record = Record(staging / job["id"]), Record.of(job["id"])
+    Attempt(draft, 1).folder.mkdir(parents=True)
+    _share(staging / "manifest", draft.manifest)
+    write_json(draft.job_file, job)
+    with locked(draft.lock):  # Taken before the record can be seen, so that it never looks abandoned.
+        try:
+            draft.folder.rename(record.folder)
+        except OSError:
+            if not record.folder.is_dir():
+                raise
+        else:
+            sync(record.folder.parent)
+            _submit(record, job, staging, awaited)
+            return
+    with locked(record.lock):
+        if not sbatch.submitted(first := Attempt(record, 1)):
+            if first.closing.exists():
+                raise TpiError(f"Job {record.id} has Failed: {attempt_state.NOT_QUEUED.reason}.")
+            _submit(record, record.job(), staging, awaited)
+
+
+def _share(source: Path, target: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.link(source, target)
+
+
+def _submit(record: Record, job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+    try:
+        secrets = job_secrets.staged(staging, record)
+        if awaited or secrets or attempt_state.may_retry(job["spec"]):
+            record.marker.parent.mkdir(exist_ok=True)
+            write_json(record.marker, {"after": awaited})
+        for source, target in secrets.items():
+            target.parent.mkdir(mode=0o700, exist_ok=True)
+            _share(source, target)
+        sbatch.submit(Attempt(record, 1), job, *["--hold"] * bool(awaited))
+    except (slurm.SlurmError, OSError):
+        # Slurm may have taken the job even so. Without its record it cannot run, so the error is true.
+        reconcile.forget(record)
+        remove_tree(record.folder)
+        raise

@@ -1,0 +1,61 @@
+"""A job's folders on the node's own disk."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tpi.errors import TpiError
+from tpi.files import locked, remove_tree
+from tpi.formats import layout
+
+FALLBACK = Path("/var/tmp")
+KEEP_IMAGES_FOR = 7 * 86_400  # Less than systemd lets a file in /var/tmp age, so that none goes missing from one.
+
+
+def local() -> Path:
+    return layout.SCRATCH if layout.SCRATCH.is_dir() else FALLBACK
+
+
+def images() -> Path:
+    """Where this user's images are unpacked."""
+    folder = local() / f"tpi-images-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if not _is_own_folder(folder):
+        raise TpiError(f"{folder} belongs to someone else")
+    return folder
+
+
+def _is_own_folder(path: Path) -> bool:
+    found = path.lstat()
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid()
+
+
+@contextlib.contextmanager
+def scratch(name: str) -> Iterator[Path]:
+    folder = local() / name
+    folder.mkdir(mode=0o700)
+    try:
+        with locked(folder / "lock"):
+            yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            remove_tree(folder)
+        tidy(KEEP_IMAGES_FOR)
+
+
+def tidy(keep_images_for: float = 0) -> None:
+    """Of this user's, what killed jobs left, and the images that none has used for so long."""
+    for other in local().glob("tpi-j-*"):
+        _remove_if_unused(other, other / "lock", 60)
+    for image in local().glob(f"tpi-images-{os.getuid()}/*"):
+        _remove_if_unused(image, image.with_suffix(".lock"), keep_images_for)
+
+
+def _remove_if_unused(folder: Path, lock: Path, seconds: float) -> None:
+    with contextlib.suppress(OSError):
+        if _is_own_folder(folder) and time.time() - folder.stat().st_mtime > seconds:
+            with locked(lock, wait=False):
+                remove_tree(folder.rename(folder.with_suffix(".old")))  # Half of an image must not look whole.

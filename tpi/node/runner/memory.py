@@ -1,0 +1,100 @@
+"""What a job uses of its node, and holding it to its memory: by the kernel where Slurm could, and else by looking."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from tpi.files import read_or_nothing
+from tpi.node.system import processes
+
+EVERY = 0.5
+_SHARE_OF_A_CORE = 0.02
+
+
+def _job_groups() -> dict[str, Path]:
+    """The cgroups of the Slurm job that this process is in, by controller. In version 2 that is ''."""
+    found = re.findall(r"^\d+:([\w,]*):(.*?/job_\d+)(?:/|$)", read_or_nothing("/proc/self/cgroup"), re.M)
+    return {controller: Path("/sys/fs/cgroup", controller, path.lstrip("/")) for controller, path in found}
+
+
+def resident(pid: int) -> int:
+    fields = read_or_nothing(f"/proc/{pid}/statm").split()
+    return int(fields[1]) * os.sysconf("SC_PAGESIZE") if fields else 0
+
+
+def _unshared(pid: int) -> int:
+    """Pages that a fork shares count once, and those of files, which can be dropped, not at all."""
+    sizes = re.findall(r"^Pss_(?:Anon|Shmem): +(\d+) kB", read_or_nothing(f"/proc/{pid}/smaps_rollup"), re.M)
+    return sum(map(int, sizes)) << 10
+
+
+def exceed(pids: Iterable[int], limit_mb: int) -> bool:
+    pids = list(pids)  # The exact figure is slow to get, so the upper bound goes first.
+    return all(sum(map(measure, pids)) > limit_mb << 20 for measure in (resident, _unshared))
+
+
+class Watch:
+    def __init__(self, limit_mb: int) -> None:
+        groups = _job_groups()
+        self._limit_mb, self._next = limit_mb, time.monotonic() + EVERY
+        self._group = groups.get("freezer") or groups.get("")
+        self._unified, self._worker, self._spared = groups.get(""), os.getpid(), {os.getpid(), os.getppid()}
+        self._limited = groups.get("memory")
+        if "" in groups and read_or_nothing(groups[""] / "memory.max").strip().isdecimal():
+            self._limited = groups[""]
+
+    def spare(self, pid: int) -> None:
+        """It is one of the runner's own."""
+        self._spared.add(pid)
+
+    def pids(self) -> list[int]:
+        """The job's processes on this node, those of `tpi job exec` too."""
+        if not self._group:
+            return processes.descendants(self._worker)
+        found = []
+        for folder, _, _ in os.walk(self._group):
+            for pid in map(int, read_or_nothing(f"{folder}/cgroup.procs").split()):
+                with contextlib.suppress(OSError):
+                    found += [pid] * (os.stat(f"/proc/{pid}").st_uid == os.getuid())
+        return [pid for pid in found if pid not in self._spared]
+
+    def bytes_used(self) -> int:
+        """Without the cache of files, which gives way."""
+        stat = read_or_nothing(self._limited / "memory.stat") if self._limited else ""
+        sizes = re.findall(r"^total_(?:rss|shmem) (\d+)$", stat, re.M) or re.findall(
+            r"^(?:anon|shmem) (\d+)$", stat, re.M
+        )
+        return sum(map(int, sizes)) if sizes else sum(map(_unshared, self.pids()))
+
+    def cpu_seconds(self) -> float:
+        """So far. Without a cgroup to count them, a process's go to its parent as it ends."""
+        if self._unified and (used := re.match(r"usage_usec (\d+)", read_or_nothing(self._unified / "cpu.stat"))):
+            return int(used[1]) / 1e6
+        stats = (
+            read_or_nothing(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in (self._worker, *self.pids())
+        )
+        return sum(int(ticks) for fields in stats for ticks in fields[11:15]) / os.sysconf("SC_CLK_TCK")
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    def overdrawn(self, parts: dict[int, int]) -> int | None:
+        """Who has too much: one of `parts`, which gives the limit of the tree below each process, or 0 for the job."""
+        began = time.monotonic()
+        found = next((root for root, limit in parts.items() if exceed(processes.descendants(root), limit)), None)
+        if found is None and not self._limited and exceed(self.pids(), self._limit_mb):
+            found = 0
+        self._next = began + max(EVERY, (time.monotonic() - began) / _SHARE_OF_A_CORE)
+        return found
+
+    def kernel_has_killed(self) -> bool:
+        folders = [folder for folder, _, _ in os.walk(self._limited)] if self._limited else []
+        events = "".join(
+            read_or_nothing(f"{folder}/{name}")
+            for folder in folders
+            for name in ("memory.events", "memory.oom_control")
+        )
+        return bool(re.search(r"^oom_kill [1-9]", events, re.M))

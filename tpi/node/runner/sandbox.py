@@ -1,0 +1,151 @@
+"""A job's own view of the file system, made by bubblewrap: its image, its volumes and its scratch.
+
+The job stays the same user, on the node's network, with the node's devices.
+"""
+
+import grp
+import os
+import pwd
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tpi.errors import BadInput, TpiError
+from tpi.files import read_json
+from tpi.formats import layout
+from tpi.node.runner import local_disk
+from tpi.node.runner.images import Image
+
+_ADDED = "/run/tpi"  # In an image: what comes from the node.
+_OF_THE_NODE = ("/dev", "/proc", "/sys", "/tmp", "/var/lib/slurm/slurmd", layout.STATE, layout.S3)
+_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-(?!container)[\w-]+)\.so")
+_VERBS = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa|nl-3|nl-route-3)\.so")
+_DRIVER_PROGRAMS = ("nvidia-smi", "nvidia-debugdump", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
+_EFA = Path("/opt/amazon")
+_CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
+
+
+class Sandbox(NamedTuple):
+    command: list[str]  # What goes before bash.
+    bash: str
+
+
+def build(plan: dict[str, Any], image: Image | None, variables: dict[str, str]) -> Sandbox:
+    """Adds to `variables` what the image needs to find the node's drivers."""
+    mounts = {volume["path"]: _volume(volume) for volume in plan["volumes"]}
+    mounts |= {path: ["--size", str(size << 20), "--tmpfs"] for path, size in plan["scratch_mb"].items()}
+    if image:
+        options, bash = _in_image(image.root, variables)
+    else:
+        mounts = {os.path.realpath(path): mount for path, mount in mounts.items()}
+        options, bash = _mirror(Path("/"), [Path(path) for path in mounts if _cannot_be_made(Path(path))]), "/bin/bash"
+    options += [word for path in sorted(mounts) for word in (*mounts[path], path)]
+    command = ["/usr/bin/bwrap", "--unshare-user", *options, "--chdir", "/", "--"]
+    tried = subprocess.run([*command, bash, "-c", ":"], capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
+    if tried.returncode:
+        raise (TpiError if "namespace" in tried.stderr or "uid map" in tried.stderr else BadInput)(tried.stderr.strip())
+    return Sandbox(command, bash)
+
+
+def _volume(volume: dict[str, Any]) -> list[str]:
+    if volume["mount"] not in Path("/proc/self/mounts").read_text().split():
+        raise TpiError(f"{volume['mount']} is not mounted")
+    source = Path(volume["mount"], volume["folder"])
+    umask = os.umask(layout.USERS_UMASK)
+    try:
+        source.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        if not source.exists():
+            raise BadInput(f"volumes: {source} does not exist, and cannot be made: {error.strerror}") from None
+    finally:
+        os.umask(umask)
+    return ["--ro-bind" if volume["read_only"] else "--bind", str(source)]
+
+
+def _cannot_be_made(path: Path) -> bool:
+    return not path.exists() and not os.access(next(filter(Path.exists, path.parents)), os.W_OK)
+
+
+def _mirror(folder: Path, missing: list[Path]) -> list[str]:
+    """The node's own tree, with copies of the folders in which a mount point has to be made."""
+    options = []
+    for path in sorted(folder.iterdir()):
+        if path.is_symlink():
+            options += ["--symlink", os.readlink(path), str(path)]
+        elif path.is_dir() and any(path in point.parents for point in missing):
+            options += ["--dir", str(path), *_mirror(path, missing)]
+        else:
+            options += ["--dev-bind-try", str(path), str(path)]
+    return options
+
+
+def _in_image(root: Path, variables: dict[str, str]) -> tuple[list[str], str]:
+    _settle_in(root)
+    storage = [mount["path"] for mount in read_json(layout.DESCRIPTOR)["mounts"]]
+    options = ["--bind", str(root), "/"]
+    for path in (*_OF_THE_NODE, local_disk.local(), *storage):
+        options += ["--dev-bind-try", str(path), str(path)]
+
+    added = _drivers(root)
+    for inside, source in added.items():
+        options += ["--ro-bind", source, inside]
+    libraries = [f"{_ADDED}/lib"] * any(path.startswith(f"{_ADDED}/lib/") for path in added)
+    libraries += map(str, sorted(_EFA.glob("*/lib"))) if str(_EFA) in added else ()
+    if libraries:
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [variables.get("LD_LIBRARY_PATH"), *libraries]))
+    variables["PATH"] += f":{_ADDED}/bin"
+    for name in (name for name in _CERTIFICATES if os.path.isfile(variables.get(name, ""))):
+        options += ["--ro-bind", variables[name], f"{_ADDED}/{name}"]
+        variables[name] = f"{_ADDED}/{name}"
+
+    if not os.path.lexists(root / "bin/sh"):  # rclone asks for a bucket's key through `sh`.
+        options += ["--ro-bind", "/bin/bash-static", f"{_ADDED}/bin/sh"]
+    own = next((path for path in ("/usr/bin/bash", "/bin/bash") if _has(root, path)), None)
+    variables["SHELL"] = own or f"{_ADDED}/bin/bash"
+    return options + ([] if own else ["--ro-bind", "/bin/bash-static", variables["SHELL"]]), variables["SHELL"]
+
+
+def _has(root: Path, path: str) -> bool:
+    """A symlink that leads out of the image does not count."""
+    return (file := root / path.lstrip("/")).exists() and file.resolve().is_relative_to(root.resolve())
+
+
+def _settle_in(root: Path) -> None:
+    """Give the image the node's names, and the user an account. Its files are shared, so they are replaced."""
+    account = pwd.getpwuid(os.getuid())
+    groups = [group for group in grp.getgrall() if group.gr_gid in (account.pw_gid, *os.getgroups())]
+    own = {
+        "passwd": f"{account.pw_name}:x:{account.pw_uid}:{account.pw_gid}::{account.pw_dir}:/bin/sh\n",
+        "group": "".join(f"{group.gr_name}:x:{group.gr_gid}:\n" for group in groups),
+    }
+    if (root / "etc").is_symlink():
+        raise BadInput("the image's /etc is a symlink")
+    (root / "etc").mkdir(exist_ok=True)
+    for name in ("passwd", "group", "hosts", "resolv.conf"):
+        file = root / "etc" / name
+        if name in own:
+            content = own[name].encode() + (file.read_bytes() if _has(root, f"etc/{name}") else b"")
+        else:
+            content = Path("/etc", name).read_bytes() if Path("/etc", name).exists() else b""
+        file.unlink(missing_ok=True)
+        file.write_bytes(content)
+
+
+def _drivers(root: Path) -> dict[str, str]:
+    """What has to match the node's kernel or cards, by its path in the image."""
+    listed = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True).stdout
+    libraries = dict(reversed(re.findall(r"^\t(\S+) \(libc6,(?:x86-64|AArch64).*\) => (.+)$", listed, re.M)))
+    chosen = {name: path for name, path in libraries.items() if _DRIVER.match(name)}
+    added = {f"{_ADDED}/bin/{name}": path for name in _DRIVER_PROGRAMS if (path := shutil.which(name))}
+    # Without verbs, NCCL falls back to TCP and says nothing. An image that has its own keeps them.
+    if (verbs := "libibverbs.so.1") in libraries and not any(
+        [*root.glob(f"usr/lib*/{verbs}"), *root.glob(f"usr/lib/*/{verbs}")]
+    ):
+        chosen |= {name: path for name, path in libraries.items() if _VERBS.match(name)}
+        chosen |= {path.name: str(path) for path in Path(libraries[verbs]).parent.glob("libibverbs/*.so")}
+        added |= {path: path for path in ["/etc/libibverbs.d"] if os.path.isdir(path)}
+    if _EFA.is_dir() and not _has(root, str(_EFA)):
+        added[str(_EFA)] = str(_EFA)
+    return added | {f"{_ADDED}/lib/{name}": path for name, path in chosen.items() if os.path.exists(path)}

@@ -1,0 +1,145 @@
+"""Calling Slurm."""
+
+import os
+import re
+import subprocess
+from typing import NamedTuple
+
+from tpi.errors import TpiError
+from tpi.node.system import people
+
+# Variables such as SBATCH_PARTITION or SQUEUE_USERS in a user's shell must not change what these calls mean.
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "SLURM_TIME_FORMAT": "%s"}
+MAX_LISTED = 1 << 16  # Slurm has no more nodes than this.
+
+ENDED = frozenset(
+    {
+        "BOOT_FAIL",
+        "CANCELLED",
+        "COMPLETED",
+        "DEADLINE",
+        "FAILED",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "TIMEOUT",
+    }
+)
+
+
+class SlurmError(TpiError):
+    pass
+
+
+class Queued(NamedTuple):
+    slurm_id: str
+    uid: int
+    user: str
+    state: str
+    nodes: str
+    reason: str
+    name: str
+    submitted: int = 0
+    started: int = 0
+    partition: str = ""
+    precedence: int = 0  # Slurm's priority, within the partition.
+
+
+def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            input=stdin,
+            env=ENVIRONMENT,
+            capture_output=True,
+            errors="replace",
+            timeout=timeout,
+        )
+    except subprocess.TimeoutExpired:
+        raise SlurmError("Slurm's controller is not answering. Try again in a minute.") from None
+    if done.returncode:
+        raise SlurmError(f"Slurm's {command[0]} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def queue(*filters: str, timeout: float = 60) -> list[Queued]:
+    """The jobs that Slurm still remembers, which it does for a few minutes after they end."""
+    # Anyone can put a newline and a forged row in a job's name, but nobody can guess this mark.
+    mark = "@" + os.urandom(8).hex()
+    columns = mark + "%V|%S|%P|%Q|%i|%U|%u|%T|%N|%r|%j"
+    output = call("squeue", "--noheader", "--all", "--states=all", f"--format={columns}", *filters, timeout=timeout)
+    return [_queued(row.removesuffix("\n")) for row in output.split(mark)[1:]]
+
+
+def _queued(row: str) -> Queued:
+    try:
+        sent, began, part, rank, slurm_id, uid, user, state, nodes, reason, name = row.split("|", 10)
+        times = _number(sent), _number(began)
+        return Queued(
+            slurm_id, int(uid), people.named(user, int(uid)), state, nodes, reason, name, *times, part, _number(rank)
+        )
+    except ValueError:
+        raise _not_understood(row) from None
+
+
+def update_nodes(names: list[str], *settings: str, timeout: float = 10) -> None:
+    call("scontrol", "update", f"NodeName={','.join(names)}", *settings, timeout=timeout)
+
+
+def ending(slurm_id: str) -> tuple[int, str]:
+    """When a job ended, and its exit code and signal, as in 3:0. Older versions print those as one number."""
+    row = call("squeue", "--noheader", "--states=all", f"--jobs={slurm_id}", "--Format=EndTime:|,exit_code:|")
+    if not (match := re.match(r"(\d{1,12})\|(\d{1,12})(:\d+)?\|", row)):
+        raise _not_understood(row)
+    code = int(match[2])
+    return int(match[1]), f"{code}{match[3]}" if match[3] else f"{code >> 8 & 255}:{code & 127}"
+
+
+def _not_understood(output: str) -> SlurmError:
+    return SlurmError(f"tpi cannot read what Slurm printed: {output[:100]!r}. Is this a version that tpi supports?")
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 20 else 0
+
+
+def hosts(nodes: str) -> list[str]:
+    """The names in a list such as a-[0-3]."""
+    names: list[str] = []
+    for prefix, ranges in re.findall(r"([^,\[]+)(?:\[([\d,-]+)\])?", nodes):
+        names += [f"{prefix}{number}" for number in numbers(ranges)] if ranges else [prefix]
+        if len(names) > MAX_LISTED:
+            raise _not_understood(nodes)
+    return names
+
+
+def numbers(ranges: str) -> list[int]:
+    """Those in a list such as 0-3,7."""
+    parts = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part) for part in ranges.split(",")]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(spans) < len(parts) or sum(map(len, spans)) > MAX_LISTED:
+        raise _not_understood(ranges)
+    return [number for span in spans for number in span]
+
+
+def sizes(*filters: str) -> dict[str, dict[str, int]]:
+    """The GPUs and cores of each job, over all its nodes. Without its database, Slurm keeps only what was asked for."""
+    fields = ("JobID", "NumCPUs", "NumNodes", "NumTasks", "tres-per-node", "tres-per-task", "tres-per-job")
+    columns = ",".join(f"{field}:|" for field in fields)
+    found = {}
+    for row in call("squeue", "--noheader", "--all", f"--Format={columns}", *filters, timeout=4).splitlines():
+        if row.count("|") < len(fields):
+            raise _not_understood(row)
+        slurm_id, cpus, nodes, tasks, *asked = (cell.strip() for cell in row.split("|"))
+        gpus = max(_gpus(each) * _number(times) for each, times in zip(asked, (nodes, tasks, "1"), strict=False))
+        found[slurm_id] = {"gpus": gpus, "cpus": _number(cpus)}
+    return found
+
+
+def _gpus(asked: str) -> int:
+    match = re.search(r"gpu(?::\d*[a-z][\w-]*)?(?:[:=](\d+))?", asked)
+    return _number(match[1] or "1") if match else 0
+
+
+def active(*filters: str) -> list[Queued]:
+    return [job for job in queue(*filters) if job.state not in ENDED]

@@ -1,0 +1,141 @@
+"""The ledger: a line for each Slurm job that has ended. Only root writes it, as the job ends or soon after."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tpi.files import CHUNK, DAMAGED, write_json
+from tpi.formats import layout
+from tpi.node.system import people
+
+FORMAT = 1
+
+# The variables that Slurm's jobcomp/script plugin sets, in the order that `append` takes them.
+VARIABLES = ("JOBID", "JOBNAME", "UID", "USERNAME", "JOBSTATE", "EXITCODE", "SUBMIT", "START", "END", "NODES")
+_NEEDED: dict[str, type] = dict.fromkeys(("slurm_id", "name", "user", "state", "exit_code", "nodes"), str)
+_NEEDED |= dict.fromkeys(("submitted", "started", "ended"), int)
+_KEY = re.compile(rb'"slurm_id": "(\d+)", .*, "state": "(\w*)", .*, "submitted": (\d+), "started": (\d+), .*}$', re.M)
+_RECENT = 1 << 22  # Bytes that hold more lines than Slurm holds jobs.
+
+
+def append(values: list[str], share: float | None = None) -> None:
+    """`share` is the part of its nodes that the job had."""
+    slurm_id, name, uid, user, state, exit_code, submitted, started, ended, nodes = values
+    entry = {
+        "format": FORMAT,
+        "slurm_id": slurm_id,
+        "name": name,
+        "uid": int(uid),
+        "user": people.named(user, int(uid)),
+        "state": state,
+        "exit_code": exit_code,
+        "submitted": int(submitted),
+        "started": int(started),
+        "ended": int(ended),
+        "nodes": nodes,
+        "share": share,
+    }
+    try:
+        _write(entry)
+    except OSError:
+        layout.UNWRITTEN.mkdir(exist_ok=True)
+        write_json(layout.UNWRITTEN / f"{ended}-{slurm_id}", entry)
+
+
+def _unwritten() -> Iterator[tuple[Path, dict[str, Any]]]:
+    for path in sorted(layout.UNWRITTEN.glob("[0-9]*")):
+        with contextlib.suppress(OSError):
+            if entry := _parsed(path.read_bytes()):
+                yield path, entry
+
+
+def write_the_unwritten() -> None:
+    for path, entry in _unwritten():
+        with contextlib.suppress(OSError):
+            _write(entry)
+            path.unlink()
+
+
+def _key(entry: dict[str, Any]) -> tuple[str, int]:
+    return entry["slurm_id"], entry["submitted"]
+
+
+def _keys(descriptor: int, last: int) -> dict[tuple[str, int], tuple[str, int]]:
+    tail = os.pread(descriptor, last, max(0, os.fstat(descriptor).st_size - last))
+    return {(job.decode(), int(sent)): (state.decode(), int(began)) for job, state, sent, began in _KEY.findall(tail)}
+
+
+def recent() -> dict[tuple[str, int], tuple[str, int]]:
+    """The state and start of each of the latest entries, by Slurm's id and the time of submission."""
+    with contextlib.suppress(FileNotFoundError), layout.LEDGER.open("rb") as file:
+        return _keys(file.fileno(), _RECENT)
+    return {}
+
+
+def _write(entry: dict[str, Any]) -> None:
+    """A controller that has crashed ends again the jobs whose end it had not saved. The first end is the true one."""
+    with open(os.open(layout.LEDGER, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if _key(entry) in _keys(file.fileno(), _RECENT // 16):
+            return
+        # After a crash or a full disk the last line may be cut short: it must not take this one with it.
+        size = os.fstat(file.fileno()).st_size
+        torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def size() -> int:
+    return layout.LEDGER.stat().st_size if layout.LEDGER.exists() else 0
+
+
+def _parsed(line: bytes) -> dict[str, Any] | None:
+    """None for a line that a crash or a full disk has damaged."""
+    try:
+        entry: dict[str, Any] = json.loads(line)
+        if not all(isinstance(entry[key], kind) for key, kind in _NEEDED.items()):
+            return None
+        if isinstance(entry.get("uid"), int):  # An earlier tpi wrote a leaver's name as Slurm gave it.
+            entry["user"] = people.named(entry["user"], entry["uid"])
+        return entry
+    except DAMAGED:
+        return None
+
+
+def after(offset: int, most: int) -> list[tuple[dict[str, Any], int]]:
+    """The next entries from this place in the file, each with the place after it."""
+    found: list[tuple[dict[str, Any], int]] = []
+    with contextlib.suppress(FileNotFoundError), layout.LEDGER.open("rb") as file:
+        file.seek(offset)
+        while len(found) < most and (line := file.readline()).endswith(b"\n"):
+            if entry := _parsed(line):
+                found.append((entry, file.tell()))
+    return found
+
+
+def entries(*names: str, start: int = 0) -> Iterator[dict[str, Any]]:
+    """Oldest first, from this place in the file: all, or those of the Slurm jobs that have these names."""
+    # These first, since one that is being written meanwhile is then in both, and not in neither.
+    waiting = {_key(entry): entry for _, entry in _unwritten() if not names or entry["name"] in names}
+    for entry in _written(names, start):
+        waiting.pop(_key(entry), None)
+        yield entry
+    yield from waiting.values()
+
+
+def _written(names: tuple[str, ...], start: int) -> Iterator[dict[str, Any]]:
+    wanted, needle = set(names), names[0].encode() if len(names) == 1 else b""
+    with contextlib.suppress(FileNotFoundError), layout.LEDGER.open("rb") as file:
+        file.seek(start if 0 <= start <= size() else 0)
+        while block := file.read(CHUNK) + file.readline():
+            for line in block.split(b"\n") if needle in block else ():
+                # Parsing is nearly all of the cost, so a line's name is found without.
+                name = line.partition(b'"name": "')[2].partition(b'"')[0].decode(errors="replace")
+                if (not wanted or name in wanted) and (entry := _parsed(line)):
+                    yield entry

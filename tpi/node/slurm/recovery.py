@@ -1,0 +1,44 @@
+"""Mending what Slurm's controller gets wrong after a crash or a restart. Root does this twice a minute."""
+
+import contextlib
+import re
+
+from tpi.files import DAMAGED, read_json
+from tpi.formats import layout
+from tpi.node import slurm
+from tpi.node.metering import usage
+from tpi.node.slurm import ledger
+
+
+def mend() -> None:
+    for step in (reconcile, _free_nodes):
+        with contextlib.suppress(slurm.SlurmError, OSError, *DAMAGED):
+            step()
+
+
+def reconcile() -> None:
+    """It may not have told the ledger of a job's end, or may have told it and then forgotten."""
+    ledger.write_the_unwritten()
+    known = ledger.recent()  # Before the queue, so that no job can have ended in between.
+    for job in (job for job in slurm.queue(timeout=10) if job.slurm_id.isdecimal()):
+        noted, started = known.get((job.slurm_id, job.submitted), ("", 0))
+        if job.state == "RUNNING" and noted in slurm.ENDED and started == job.started:
+            slurm.call("scancel", job.slurm_id, timeout=10)
+        elif job.state in slurm.ENDED and not noted:
+            end, code = slurm.ending(job.slurm_id)
+            values = (job.slurm_id, job.name, job.uid, job.user, job.state, code, job.submitted, job.started, end)
+            ledger.append([*map(str, values), job.nodes], usage.share_of(job.slurm_id, job.nodes))
+
+
+def _free_nodes() -> None:
+    columns = "--Format=NodeList:|,Available:|,StateCompact:|,GresUsed:|,Reason:|"
+    rows = slurm.call("sinfo", "--noheader", "--all", "--Node", columns, timeout=10)
+    # It may start a job that a node already has, and then drains the node for good.
+    drained = set(re.findall(r"^([^|\n]+)\|\w+\|drain\|[^|]*\|Duplicate jobid\|", rows, re.M))
+    if names := [name for name in drained if not (read_json(layout.HEALTH / f"{name}.json") or {}).get("faults")]:
+        slurm.update_nodes(names, "State=RESUME")
+    # It never gets back the GPUs of a job that it starts before the node has registered again. Reading the settings
+    # anew has it count them, but would also end a pause in scheduling. A suspended job does hold an idle node's.
+    has_leaked = re.search(r"\|idle\|gpu:[^|(]*:[1-9]\d*\(", rows) and not re.search(r"^[^|\n]+\|down\|", rows, re.M)
+    if has_leaked and not any(job.state == "SUSPENDED" for job in slurm.queue(timeout=10)):
+        slurm.call("scontrol", "reconfigure", timeout=30)

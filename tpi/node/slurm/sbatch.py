@@ -1,0 +1,64 @@
+"""Handing an attempt to Slurm."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from tpi.files import write_json
+from tpi.node import PROTOCOL, slurm
+from tpi.node.jobs.records import Attempt
+from tpi.node.slurm import ledger, priorities
+
+
+def own_command(*arguments: object) -> list[str]:
+    """Names this very runtime rather than the current one, so that a job keeps it through an upgrade."""
+    main = Path(__file__).resolve().parents[3] / "main.py"
+    return [sys.executable, "-I", "-S", "-X", "utf8", str(main), str(PROTOCOL), *map(str, arguments)]
+
+
+def partition(job: dict[str, Any]) -> str:
+    return priorities.partition(job["plan"]["priority"], job["spec"]["preemptible"])
+
+
+def submit(attempt: Attempt, job: dict[str, Any], *options: str) -> str:
+    """Gives Slurm's id. Slurm never runs a job again by itself: `advance` decides that."""
+    resources, plan, (least, most) = job["resources"], job["plan"], job["plan"]["nodes"]
+    if attempt.number > 1 and job["spec"]["framework"] == "deployment":
+        least = 1  # Fewer replicas serve better than none.
+    command = [
+        "sbatch",
+        "--parsable",
+        "--no-requeue",
+        f"--job-name={job['id']}",
+        f"--chdir={attempt.record.folder}",
+        f"--output={attempt.folder}/runner.log",
+        f"--partition={partition(job)}",
+        f"--nodes={least}-{most}",  # With --ntasks-per-node, a range would always get its least.
+        f"--cpus-per-task={resources['cpus']}",
+        f"--mem={resources['memory_mb']}M",
+        "--signal=B:USR1@0",  # On preemption, and never before the time limit.
+        *([f"--gres=gpu:{resources['gpus']}"] if resources["gpus"] else []),
+        *priorities.time_options(plan["time_limit"]),
+        *options,
+    ]
+    script = f"#!/bin/sh\ntrap '' USR1\nexec {shlex.join(own_command('run', job['id'], attempt.number))}\n"
+    before = ledger.size()
+    return _note(attempt, slurm.call(*command, stdin=script).strip().partition(";")[0], before)
+
+
+def _note(attempt: Attempt, slurm_id: str, ledger_size: int = 0) -> str:
+    """The size spares a status the reading of all earlier jobs' lines. `submitted` can work the id out again."""
+    write_json(attempt.submission, {"slurm_id": slurm_id, "ledger": ledger_size}, durable=False)
+    return slurm_id
+
+
+def submitted(attempt: Attempt) -> str | None:
+    """Slurm's id, if Slurm has taken the attempt, even though whoever submitted it was cut off."""
+    if slurm_id := attempt.slurm_id():
+        return slurm_id
+    record = attempt.record
+    known = {job.slurm_id for job in slurm.queue(f"--user={record.user}", f"--name={record.id}")}
+    known |= {entry["slurm_id"] for entry in ledger.entries(record.id) if entry["user"] == record.user}
+    known -= {earlier.slurm_id() for earlier in record.attempts()}
+    return _note(attempt, min(known)) if known else None

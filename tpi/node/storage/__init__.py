@@ -1,0 +1,1 @@
+"""Buckets on a node: their settings, their mounts and their uploads."""

@@ -1,0 +1,1 @@
+"""A node's operating system: its accounts, logins, processes and firewall."""

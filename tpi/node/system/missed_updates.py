@@ -1,0 +1,32 @@
+"""The workers that an update could not reach. Each has a note on the state volume, until an update has.
+
+While a node has one, the login node keeps it drained, its sshd admits only admins, and its slurmd does not start.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from tpi.files import write_atomic
+from tpi.formats import layout
+
+REASON = "tpi:missed an update"  # Slurm's, for the drain.
+
+
+def note(node: str) -> Path:
+    return layout.MISSED / node
+
+
+def add(node: str, why: str) -> None:
+    layout.MISSED.mkdir(exist_ok=True)
+    write_atomic(note(node), why)
+
+
+def nodes(cluster: dict[str, Any]) -> list[str]:
+    """A node that has left the cluster keeps its note, for the next of its name."""
+    noted: Collection[str] = ()
+    with contextlib.suppress(FileNotFoundError):
+        noted = set(os.listdir(layout.MISSED))
+    return [node["name"] for node in cluster["nodes"] if node["name"] in noted]

@@ -1,0 +1,56 @@
+"""Who is who on a cluster. A leaver has no account, and is still known by their folder of jobs."""
+
+import contextlib
+import os
+import pwd
+from typing import Any
+
+from tpi import text
+from tpi.formats import layout
+
+OPERATOR = "tpi"  # Runs the jobs of an admin who has no entry in `users`.
+
+Users = dict[str, dict[str, Any]]  # As in the descriptor.
+
+
+def has_sudo(users: Users, name: str) -> bool:
+    return name == OPERATOR or bool(users.get(name, {}).get("sudo"))
+
+
+def admins(keys: list[str], users: Users) -> list[str]:
+    """By their accounts, or else by their keys' comments, or the keys' last characters."""
+    accounts = {key.split()[1]: name for name, user in users.items() for key in user["keys"]}
+    named = (accounts.get(data) or " ".join(comment) or f"…{data[-12:]}" for _, data, *comment in map(str.split, keys))
+    return list(dict.fromkeys(map(text.printable, named)))
+
+
+def has_an_admins_key(keys: list[str], users: Users, name: str) -> bool:
+    own = {key.split()[1] for key in users.get(name, {}).get("keys", ())}
+    return any(key.split()[1] in own for key in keys)
+
+
+def uid_of(name: str) -> int:
+    """Only root can make or give away these folders."""
+    return (layout.JOBS / name).lstat().st_uid
+
+
+def name_of(uid: int) -> str | None:
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(uid).pw_name
+    with contextlib.suppress(FileNotFoundError):
+        return next((name for name in os.listdir(layout.JOBS) if uid_of(name) == uid), None)
+    return None
+
+
+def named(by_slurm: str, uid: int) -> str:
+    """Slurm calls a leaver nobody, or gives their UID."""
+    is_unknown = by_slurm == "nobody" or by_slurm.isdecimal()
+    return (name_of(uid) if is_unknown else None) or by_slurm
+
+
+def has_left(name: str) -> bool:
+    try:
+        pwd.getpwnam(name)
+    except KeyError:
+        return (layout.JOBS / name).is_dir()
+    return False

@@ -1,0 +1,92 @@
+"""Storage on AWS, at run time. pulumi-aws makes and deletes it."""
+
+from typing import Any
+
+from tpi.components.aws.resources import recover
+from tpi.errors import TpiError
+from tpi.providers.aws import leftovers
+from tpi.providers.backings import Backing
+from tpi.remote import aws_api, s3
+from tpi.remote.aws_api import Api, unless_code
+from tpi.spec import storage_descriptor
+
+NFS_PORT = 2049
+ROLE_TAG, NODES = "tpi:role", "nodes"  # Marks the security group that all of a cluster's nodes are in.
+
+
+def bucket_name(storage: str, uuid: str) -> str:
+    """Short enough for a replica's name, which adds its region."""
+    return f"tpi-{storage[:28].rstrip('-')}-{uuid[:8]}"
+
+
+class FileSystem(Backing):
+    """Its security group admits only the clusters that have it attached."""
+
+    def new_site(self) -> dict[str, Any]:
+        Api(self.site).client  # noqa: B018
+        return {}
+
+    def exists(self) -> bool:
+        return bool(
+            leftovers.file_systems(
+                self.site, "efs" if self.storage.backing == storage_descriptor.EFS else "fsx", self.storage.uuid
+            )
+        )
+
+    def sweep(self) -> None:
+        recover(self.storage.id, self.storage.uuid, self.site)
+
+    def _change_access(self, operation: str, uuid: str) -> None:
+        ec2, wanted = Api(self.site), aws_api.tagged(uuid) + aws_api.filters({f"tag:{ROLE_TAG}": NODES})
+        for group in ec2.all("describe_security_groups", "SecurityGroups[].GroupId", Filters=wanted):
+            rule = {
+                "IpProtocol": "tcp",
+                "FromPort": NFS_PORT,
+                "ToPort": NFS_PORT,
+                "UserIdGroupPairs": [{"GroupId": group}],
+            }
+            with unless_code("InvalidPermission.", *["InvalidGroup.NotFound"] * operation.startswith("revoke")):
+                ec2(operation, GroupId=self.site["security_group"], IpPermissions=[rule])
+
+    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+        self._change_access("authorize_security_group_ingress", uuid)
+
+    def detach(self, uuid: str, site: dict[str, Any]) -> None:
+        self._change_access("revoke_security_group_ingress", uuid)
+
+
+class Bucket(Backing):
+    def new_site(self) -> dict[str, Any]:
+        account = {"account": aws_api.account(self.site["region"])}
+        if not self.site.get("existing"):
+            return account | {"bucket": bucket_name(self.storage.id, self.storage.uuid)}
+        if not self.exists():
+            raise TpiError(f"s3.bucket: there is no bucket '{self.site['bucket']}'.")
+        return account
+
+    def keys(self) -> dict[str, str]:
+        return {"role": "instance"}
+
+    def connection(self) -> s3.Connection:
+        """With this person's own credentials."""
+        return s3.Connection({"id": self.storage.id, **self.site, "role": "own"}, Api(self.site, "s3").client)
+
+    def exists(self) -> bool:
+        return self.connection().exists()
+
+    def delete(self) -> None:
+        """Empty it. Pulumi cannot, so that nothing which goes around the guards deletes a bucket that holds data."""
+        if self.site.get("existing") or not self.exists():
+            return
+        client, bucket = Api(self.site, "s3"), self.site["bucket"]
+        while True:
+            page = client("list_object_versions", Bucket=bucket)
+            found = [*page.get("Versions", []), *page.get("DeleteMarkers", [])]
+            if not found:
+                return
+            objects = [{key: each[key] for key in ("Key", "VersionId")} for each in found]
+            if errors := client("delete_objects", Bucket=bucket, Delete={"Objects": objects}).get("Errors"):
+                raise TpiError(f"Cannot delete s3://{bucket}/{errors[0]['Key']}: {errors[0]['Message']}")
+
+    def sweep(self) -> None:
+        recover(self.storage.id, self.storage.uuid, self.site)

@@ -1,0 +1,48 @@
+"""What AWS is still charging for, asked of AWS itself."""
+
+from collections import Counter
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.providers.aws import leftovers
+from tpi.remote import aws_api
+from tpi.remote.aws_api import Api, Site
+from tpi.spec.prices import ADDRESS, DISK_GB, EFS_GB, NAT
+from tpi.spec.providers import ec2
+
+NAT_COST = f"about ${NAT + ADDRESS:.0f} a month and its traffic"
+
+
+def _items(site: Site, uuid: str) -> list[str]:
+    api_of, items = Api(site), []
+    instances = aws_api.instances(site, uuid)
+    on = [each["InstanceType"] for each in instances if each["State"]["Name"] in ("pending", "running")]
+    if on:
+        bound = "at most" if any(each.get("SpotInstanceRequestId") for each in instances) else "about"
+        cost = f", {bound} ${price:,.2f} an hour" if (price := ec2.price(*on)) else ""
+        items.append(" and ".join(f"{count} running {name}" for name, count in Counter(on).items()) + cost)
+    targets = (
+        each.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {}) for each in instances
+    )
+    for reservation in sorted(
+        {target["CapacityReservationId"] for target in targets if "CapacityReservationId" in target}
+    ):
+        items.append(f"reservation {reservation}, used or not")
+    if sizes := api_of.all("describe_volumes", "Volumes[?State!='deleting'].Size", Filters=aws_api.tagged(uuid)):
+        items.append(f"{text.count(len(sizes), 'disk')}, about ${sum(sizes) * DISK_GB:,.0f} a month")
+    if addresses := api_of.all("describe_addresses", "Addresses", Filters=aws_api.tagged(uuid)):
+        items.append(f"{text.count(len(addresses), 'public IP')}, about ${len(addresses) * ADDRESS:.0f} a month")
+    for found in leftovers.file_systems(site, "efs", uuid):
+        items.append(f"{text.size(found['SizeInBytes']['Value'])} on EFS, at ${EFS_GB:.2f} a GB-month")
+    if site.get("nat"):
+        items.append(f"the NAT gateway of network '{site['network']}', {NAT_COST} (see `tpi network list`)")
+    return items
+
+
+def report(site: Site, uuid: str, also: list[str]) -> str:
+    """Never raises, since it may follow another error."""
+    try:
+        items = _items(site, uuid) + also
+    except TpiError as error:
+        return f"Cannot tell what is still billing: {error}"
+    return "Still billing:" + "".join(f"\n  {item}" for item in items) if items else "Nothing is still billing."

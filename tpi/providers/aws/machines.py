@@ -1,0 +1,111 @@
+"""The run-time side of an `aws` cluster: its instances, found by their tags."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tpi.errors import TpiError
+from tpi.node.providers.aws.ec2 import WORDS_TAG
+from tpi.node.providers.aws.spot_requests import RELEASED_TAG
+from tpi.providers.aws import boot, leftovers, preflight
+from tpi.providers.ssh.machines import SshMachines
+from tpi.remote import aws_api
+from tpi.remote.aws_api import Api, AwsError, Site
+from tpi.spec.descriptor import Descriptor
+
+STOPPED_WITHIN = 1800  # The largest machines take many minutes.
+REFUSED_FOR = 300
+LOOK_EVERY = 3
+
+
+def powered(instances: list[dict[str, Any]], uuid: str, nodes: Sequence[str] = ()) -> dict[str, bool]:
+    """Spot workers that a stop has given up are not lost: those among `nodes` count as off."""
+    ours = [each for each in instances if aws_api.tag(each, aws_api.UUID_TAG) == uuid]
+    found = {str(aws_api.tag(each, aws_api.NODE_TAG)): each["State"]["Name"] in ("pending", "running") for each in ours}
+    return dict.fromkeys(nodes, False) | found if any(aws_api.tag(each, RELEASED_TAG) for each in ours) else found
+
+
+class AwsMachines:
+    def __init__(self, uuid: str, site: Site) -> None:
+        self._uuid, self._site, self._ec2 = uuid, site, Api(site)
+
+    def _instances(self, nodes: Sequence[str], *states: str) -> list[dict[str, Any]]:
+        named = (
+            each for each in aws_api.instances(self._site, self._uuid) if aws_api.tag(each, aws_api.NODE_TAG) in nodes
+        )
+        return [each for each in named if not states or each["State"]["Name"] in states]
+
+    def _stopped(self, nodes: Sequence[str]) -> list[str]:
+        """The ids of those that are off, once they are quite so."""
+        if ids := [each["InstanceId"] for each in self._instances(nodes, "stopping", "stopped")]:
+            self._ec2.wait("instance_stopped", InstanceIds=ids)
+        return ids
+
+    def running(self, nodes: Sequence[str] = ()) -> dict[str, bool]:
+        return powered(aws_api.instances(self._site, self._uuid), self._uuid, nodes)
+
+    def hold(self, node: str) -> None:
+        """One that is running needs none: its login node is stopped, and is held."""
+        for instance in self._stopped([node]):
+            script = boot.hold(secrets.token_hex(6), aws_api.user_data(self._site, instance)).encode()
+            self._ec2("modify_instance_attribute", InstanceId=instance, UserData={"Value": script})
+
+    def prepare(self, software: dict[str, str]) -> None:
+        if software["image"]:
+            preflight.image(self._site, software["image"])
+
+    def require_power(self) -> None:
+        pass
+
+    def require_stoppable(self) -> None:
+        requests = self._ec2.all(
+            "describe_spot_instance_requests", "SpotInstanceRequests", Filters=aws_api.tagged(self._uuid)
+        )
+        if any(request["Type"] == "one-time" and request["State"] == "active" for request in requests):
+            raise TpiError("EC2 cannot stop one-time spot instances. Destroy the cluster, or use `purchase: spot`.")
+
+    def stop(self, nodes: Sequence[str]) -> None:
+        """EC2 refuses a whole request for one instance that it is starting, or has just interrupted."""
+        started = time.monotonic()
+        while on := self._instances(nodes, "pending", "running", "stopping"):
+            if (waited := time.monotonic() - started) > STOPPED_WITHIN:
+                raise TpiError(
+                    f"{aws_api.tag(on[0], aws_api.NODE_TAG)} has not stopped after {STOPPED_WITHIN // 60} minutes."
+                )
+            try:
+                if ids := [each["InstanceId"] for each in on if each["State"]["Name"] == "running"]:
+                    self._ec2("stop_instances", InstanceIds=ids)
+            except AwsError as error:
+                if "Incorrect" not in error.code or waited > REFUSED_FOR:
+                    raise
+            time.sleep(min(LOOK_EVERY, waited))
+
+    def start(self, nodes: Sequence[str]) -> None:
+        """A jumphost goes apart, so that the homes can be reached even if EC2 has no workers to give."""
+        jumphosts = [node for node in nodes if node.endswith("-jumphost")]
+        batches = [self._stopped(each) for each in (jumphosts, sorted({*nodes} - {*jumphosts})) if each]
+        for ids in filter(None, batches):
+            self._ec2("start_instances", InstanceIds=ids)
+        for ids in filter(None, batches):
+            self._ec2.wait("instance_running", InstanceIds=ids)
+
+    def last_words(self, login: str) -> str:
+        return next((aws_api.tag(each, WORDS_TAG) or "" for each in self._instances([login])), "")
+
+    def reboot(self, cluster: Descriptor, node: str) -> None:
+        """Never a stop and a start, which would give up the machine and wipe its NVMe disks."""
+        ids = [each["InstanceId"] for each in self._instances([node])]
+        if self._stopped([node]):
+            self.start([node])
+            return
+        try:
+            SshMachines().reboot(cluster, node)
+        except TpiError:
+            self._ec2("reboot_instances", InstanceIds=ids)
+
+    def discard(self, node: str) -> None:
+        leftovers.terminate(self._site, self._instances([node]))
+
+    def sweep(self) -> None:
+        leftovers.remove(self._site, self._uuid, leftovers.OF_A_CLUSTER)

@@ -1,0 +1,94 @@
+"""What can be behind storage."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tpi.errors import BadInput
+from tpi.remote.s3 import Connection
+from tpi.spec import storage_descriptor
+from tpi.spec.storage_descriptor import Storage
+
+_CLASSES = {
+    storage_descriptor.VOLUME: ("local.volumes", "Volume"),
+    storage_descriptor.SERVER: ("local.buckets", "Server"),
+    storage_descriptor.EXPORT: ("ssh.exports", "Export"),
+    storage_descriptor.FILER: ("backings", "Backing"),
+    storage_descriptor.S3: ("s3_bucket", "Bucket"),
+    storage_descriptor.EFS: ("aws.backings", "FileSystem"),
+    storage_descriptor.OPENZFS: ("aws.backings", "FileSystem"),
+    storage_descriptor.AWS_BUCKET: ("aws.backings", "Bucket"),
+    storage_descriptor.CLAIM: ("kubernetes.claims", "Claim"),
+}
+
+
+class Backing:
+    """As it stands, data that others look after. Every method is safe to call twice."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.site = storage, storage.site
+
+    def new_site(self) -> dict[str, Any]:
+        """Check that the storage can be made without taking anyone's data, and choose what stays fixed."""
+        return {}
+
+    def prepare(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+        """Raise if it cannot go from one location and `size_gb` to another."""
+
+    def ensure(self) -> None:
+        """Make it, or bring it in line with its site."""
+
+    def exists(self) -> bool:
+        return True
+
+    def require_unused(self) -> None:
+        """Raise if something that no stack knows of would hinder a delete."""
+
+    def delete(self) -> None:
+        """Remove it with all its data."""
+
+    def sweep(self) -> None:
+        """Remove what an interrupted `ensure` left."""
+
+    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+        """Let a cluster's nodes reach it."""
+
+    def detach(self, uuid: str, site: dict[str, Any]) -> None:
+        pass
+
+    def keys(self) -> dict[str, str] | None:
+        """A bucket's keys, if this person has them. Empty if it needs none."""
+        return None
+
+    def admit(self, cluster: str, users: Sequence[str]) -> None:
+        """Where tpi makes the keys, give one to a cluster and to each of these users, and end those of its others."""
+
+    def keys_for(self, cluster: str) -> dict[str, Any] | None:
+        """Like `keys`, what a cluster gets. `users` has each user's own, if there are such."""
+        return self.keys()
+
+    def end_shared_key(self, *, someone_left: bool) -> list[str]:
+        """End the key that users shared under an earlier tpi, once one of them has left. Gives what holds that up."""
+        return []
+
+    def require_new_keys(self) -> None:
+        """Raise unless there are keys to change to."""
+        raise BadInput(f"'{self.storage.id}' has no keys that could be changed.")
+
+    def new_keys_for(self, cluster: str) -> dict[str, Any] | None:
+        """The old ones go on working."""
+        return self.keys_for(cluster)
+
+    def end_old_keys(self, clusters: Sequence[str]) -> str:
+        """These clusters use their new keys by now. Gives what the operator should know."""
+        return "its clusters use the new key. Now revoke the old one at its server, which tpi cannot do."
+
+    def connection(self) -> Connection:
+        """To a bucket, from this machine."""
+        raise BadInput(f"'{self.storage.id}' is a shared volume, which has no S3 keys. Clusters mount it.")
+
+
+def of(storage: Storage) -> Backing:
+    module, name = _CLASSES[storage.backing]
+    backing: Backing = getattr(importlib.import_module(f"tpi.providers.{module}"), name)(storage)
+    return backing

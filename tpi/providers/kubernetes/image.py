@@ -1,0 +1,45 @@
+"""The node image for a team's registry: the one of `local`, and what a pod needs beyond it."""
+
+import hashlib
+import re
+
+from tpi.deploys import packages
+from tpi.errors import BadInput
+from tpi.formats import layout
+from tpi.providers.local import image as local
+from tpi.providers.local.containers import Engine
+from tpi.tools import steps
+
+MARK = "/etc/tpi-image"
+
+_RECIPE = f"""
+export DEBIAN_FRONTEND=noninteractive
+printf '#!/bin/sh\\nexit 101\\n' > /usr/sbin/policy-rc.d
+chmod +x /usr/sbin/policy-rc.d
+apt-get update
+apt-get install --yes --no-install-recommends socat {" ".join(packages.RDMA)}
+apt-get clean
+systemctl mask iwpmd.service rdma-ndd.service systemd-udevd.service
+install -d -m 700 {layout.HUB.parent}
+rm -f /usr/sbin/policy-rc.d
+echo 1 > {MARK}
+"""
+_SHUT_DOWN = "37"  # SIGRTMIN+3, which not every runtime knows by name.
+_REPOSITORY = r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*(?::\d+)?/)?[a-z0-9]+(?:(?:[./]|_{1,2}|-+)[a-z0-9]+)*"
+
+
+def build(reference: str, say: steps.Say, *, base: str | None = None, push: bool = False) -> str:
+    """Gives the image's name. Without a tag of its own, it gets one that differs when its contents do."""
+    if not (match := re.fullmatch(rf"{_REPOSITORY}(:\w[\w.-]{{0,127}})?", reference, re.A)):
+        raise BadInput(f"'{reference}' is not an image's name, such as registry.example.com/ml/tpi-node.")
+    if base is not None and not re.fullmatch(r"\w[\w./:@-]*", base, re.A):
+        raise BadInput(f"--base {base}: expected a Debian or Ubuntu image, such as ubuntu:24.04.")
+    engine, tag = Engine.default(), hashlib.sha256((local.name(base) + _RECIPE).encode()).hexdigest()[:12]
+    if not engine.succeeds("image", "inspect", built := f"localhost/tpi-pod:{tag}"):
+        local.build(engine, local.ensure(engine, say, base), built, _RECIPE, say, f"STOPSIGNAL {_SHUT_DOWN}")
+    contents = engine.call("image", "inspect", "--format={{.Id}}", built).removeprefix("sha256:")
+    name = reference if match[1] else f"{reference}:{contents[:12]}"
+    engine.call("tag", built, name)
+    if push:
+        steps.run(f"Pushing {name}", [engine.program, "push", name], say)
+    return name

@@ -1,0 +1,1 @@
+"""The `local` provider: nodes are containers on this machine, with placeholder GPUs."""

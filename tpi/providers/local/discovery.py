@@ -1,0 +1,75 @@
+"""Finding a `local` cluster or storage by its labels."""
+
+import json
+import re
+from typing import Any
+
+from tpi.formats import layout
+from tpi.providers.found import Found, Label
+from tpi.providers.local import containers, gateway, volumes
+from tpi.providers.local.buckets import bucket_name
+from tpi.providers.local.containers import Engine
+from tpi.providers.local.hub import PREFIX
+from tpi.providers.local.machines import CLUSTER_LABEL, UUID_LABEL, LocalMachines, free_port
+from tpi.spec import storage_descriptor
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.storage import StorageSpec
+
+EXCLUSIVE = False
+
+
+def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:
+    if not (program := containers.available()):
+        return []
+    engine = Engine(program)
+    if isinstance(spec, ClusterSpec):
+        kind, wanted, key = "volume", f"{CLUSTER_LABEL}={stack}", UUID_LABEL
+    else:  # A shared volume has a container that never runs, and a bucket has a volume too.
+        kind, wanted, key = (
+            "volume" if spec.backing == storage_descriptor.SERVER else "container",
+            volumes.LABEL,
+            volumes.LABEL,
+        )
+    names = [name for name in engine.labelled(kind, wanted) if re.fullmatch(rf"tpi-[0-9a-f]{{8}}-{stack}", name)]
+    details = json.loads(engine.call(kind, "inspect", *names)) if names else []
+    return [Label(each.get("Config", each)["Labels"][key]) for each in details]
+
+
+def examine(stack: str, spec: ClusterSpec | StorageSpec, uuid: str) -> Found:
+    engine = Engine.default()
+    if isinstance(spec, ClusterSpec):
+        return _cluster(engine, spec.node_names(stack)[0], uuid)
+    found = Found(uuid, {"engine": engine.program})
+    details = [engine.inspect(name) for name in engine.labelled("container", f"{volumes.LABEL}={uuid}")]
+    if spec.backing == storage_descriptor.SERVER:
+        port = _port(details[0], gateway.HOSTS_PORT) if details else free_port()
+        found.site |= {"s3_port": port, "bucket": bucket_name(stack), "region": "us-east-1"}
+    elif hub := _hub(details[0]):
+        found.site["hub"] = hub
+    else:
+        found.differences.append("type: it is a bucket, which is `object`.")
+    return found
+
+
+def _cluster(engine: Engine, login: str, uuid: str) -> Found:
+    site = {"engine": engine.program}
+    machines = LocalMachines(uuid, site)
+    found = Found(uuid, {**site}, machines.running())
+    if found.running:  # Any node will do, since each has the state volume.
+        node = machines.name(min(found.running))
+        found.site["hub"] = _hub(engine.inspect(node))
+        found.descriptor = json.loads(engine.get(node, layout.DESCRIPTOR) or "null")
+    if login in found.running and (port := _port(engine.inspect(machines.name(login)), 22)):
+        found.site["ssh_port"] = port
+    found.host_keys = {node["name"]: node["host_key"] for node in (found.descriptor or {}).get("nodes", ())}
+    return found
+
+
+def _hub(container: dict[str, Any]) -> str | None:
+    names = (mount.get("Name", "") for mount in container["Mounts"])
+    return next((name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX)), None)
+
+
+def _port(container: dict[str, Any], inside: int) -> int | None:
+    published = (container["HostConfig"]["PortBindings"] or {}).get(f"{inside}/tcp")
+    return int(published[0]["HostPort"]) if published else None

@@ -1,0 +1,128 @@
+"""A local cluster's containers, network and volume, found by their labels."""
+
+import contextlib
+import random
+import re
+import socket
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from tpi.errors import TpiError
+from tpi.formats import layout
+from tpi.providers.local import hub, image
+from tpi.providers.local.containers import Engine
+from tpi.spec.descriptor import Descriptor
+
+UUID_LABEL, CLUSTER_LABEL, NODE_LABEL = "tpi.uuid", "tpi.cluster", "tpi.node"
+SHUT_DOWN_WITHIN = 60
+SETTLED_WITHIN = 30
+
+# Below the ports that the system hands out, so that it is still free when a stopped container starts again.
+_PORTS = range(20_000, 32_000)
+
+
+def free_port() -> int:
+    for port in random.sample(_PORTS, 100):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise TpiError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on 127.0.0.1.")
+
+
+def once_settled(action: Callable[[], object]) -> None:
+    """Try again while a name is taken: a killed update's last commands, or a sibling's, may still be running."""
+    deadline = time.monotonic() + SETTLED_WITHIN
+    while True:
+        try:
+            action()
+            return
+        except TpiError as error:
+            if not re.search("in use|being used|active endpoints", str(error)) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.5)
+
+
+def new_site() -> dict[str, Any]:
+    engine = Engine.default()
+    engine.check_supported()
+    return {"engine": engine.program, "ssh_port": free_port(), "hub": hub.choose(engine)}
+
+
+class LocalMachines:
+    def __init__(self, uuid: str, site: dict[str, Any]) -> None:
+        self.engine = Engine(site["engine"])
+        self._uuid, self._site = uuid, site
+        self._prefix = f"tpi-{uuid[:8]}-"
+
+    def name(self, part: str) -> str:
+        """What the engine calls a node, or the cluster's network and volume."""
+        return self._prefix + part
+
+    def labels(self, cluster: str, node: str | None = None) -> list[str]:
+        labels = {UUID_LABEL: self._uuid, CLUSTER_LABEL: cluster, NODE_LABEL: node}
+        return [f"--label={key}={value}" for key, value in labels.items() if value]
+
+    def existing(self, kind: str) -> list[str]:
+        return self.engine.labelled(kind, f"{UUID_LABEL}={self._uuid}")
+
+    def own(self, containers: dict[str, bool]) -> dict[str, bool]:
+        return {name.removeprefix(self._prefix): on for name, on in containers.items() if name.startswith(self._prefix)}
+
+    def running(self, nodes: Sequence[str] = ()) -> dict[str, bool]:
+        return self.own(self.engine.powered(f"{UUID_LABEL}={self._uuid}"))
+
+    def hold(self, node: str) -> None:
+        self.engine.put(self.name(node), layout.HOLD, layout.HOLD_TEXT.encode())
+
+    def prepare(self, software: dict[str, str]) -> None:
+        image.ensure(self.engine, base=software["image"] or None)
+
+    def require_power(self) -> None:
+        pass
+
+    def require_stoppable(self) -> None:
+        pass
+
+    def _each(self, nodes: Sequence[str], *command: str) -> None:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda node: self.engine.call(*command, self.name(node)), nodes))
+
+    def stop(self, nodes: Sequence[str]) -> None:
+        paused = self.engine.labelled("container", f"{UUID_LABEL}={self._uuid}", "--filter=status=paused")
+        self._each([node for node in nodes if self.name(node) in paused], "unpause")  # Podman stops none that is.
+        self._each(nodes, "stop", "-t", str(SHUT_DOWN_WITHIN))
+
+    def start(self, nodes: Sequence[str]) -> None:
+        self._each(nodes, "start")
+
+    def last_words(self, login: str) -> str:
+        return self.engine.get(self.name(login), layout.LAST_WORDS).decode(errors="replace")
+
+    def reboot(self, cluster: Descriptor, node: str) -> None:
+        self.stop([node])
+        self.start([node])
+
+    def discard(self, node: str) -> None:
+        if node in self.running():
+            self.stop([node])  # So that Slurm's controller saves its state.
+            self.engine.remove(self.name(node))
+
+    def remove(self, kind: str) -> None:
+        """Remove the network or the volume, and any container that an interrupted create left on it."""
+        once_settled(lambda: self._remove(kind))
+
+    def _remove(self, kind: str) -> None:
+        for name in self.existing(kind):
+            with contextlib.suppress(TpiError):  # The other of the two may be removing them too.
+                self.engine.remove(*self.existing("container"))
+            for server in self.engine.using("network", name) if kind == "network" else ():
+                self.engine.succeeds("network", "disconnect", "--force", name, server)
+            self.engine.call(kind, "rm", name)
+
+    def sweep(self) -> None:
+        self.engine.remove(*self.existing("container"))
+        self.remove("network")
+        self.remove("volume")
+        hub.Hub(self._site).remove_if_unused()

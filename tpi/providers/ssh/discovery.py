@@ -1,0 +1,59 @@
+"""Finding an `ssh` cluster by its login node's claim, and a volume by its mark."""
+
+import json
+import os
+import re
+
+from tpi.components.ssh import inventory
+from tpi.components.ssh.resources import ABANDON
+from tpi.deploys import claim
+from tpi.formats import layout
+from tpi.providers.found import Found, Label
+from tpi.providers.ssh.exports import Export
+from tpi.remote import hosts
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.storage import StorageSpec
+from tpi.spec.storage_descriptor import Storage
+
+EXCLUSIVE = True
+_UNKNOWN = "finding"  # Stands for the UUID until that is known.
+
+
+def _read_on_login(stack: str, spec: ClusterSpec, path: object) -> str:
+    assert spec.ssh
+    name, host = next(iter(spec.hosts(stack).items()))
+    key = inventory.vouched_key(host.host, host.port, host.host_key)
+    login = {"name": name, "address": host.host, "port": host.port, "user": host.user or spec.ssh.user, "host_key": key}
+    return inventory.run({"cluster": stack, "uuid": _UNKNOWN}, [login], f"[ ! -e {path} ] || cat {path}", claimed=False)
+
+
+def _export(stack: str, spec: StorageSpec) -> Export:
+    site = spec.location(stack)
+    site["host_key"] = inventory.vouched_key(site["host"], site["port"], site.get("host_key"))
+    return Export(Storage(stack, _UNKNOWN, spec.provider, spec.type, spec.backing, site))
+
+
+def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:
+    if isinstance(spec, ClusterSpec):
+        uuid, _, its_id = _read_on_login(stack, spec, claim.CLAIM).strip().partition(" ")
+        return [Label(uuid)] if its_id == stack else []
+    export = _export(stack, spec)
+    marks = hosts.run(export.route(), f"grep -lsFx -- {export.site['path']} /etc/exports.d/tpi-*.folder || true")
+    return [Label(uuid) for uuid in re.findall(r"tpi-([0-9a-f-]{36})\.folder", marks)]
+
+
+def examine(stack: str, spec: ClusterSpec | StorageSpec, uuid: str) -> Found:
+    if isinstance(spec, StorageSpec):
+        return Found(uuid, {"host_key": _export(stack, spec).site["host_key"]})
+    if not (descriptor := json.loads(_read_on_login(stack, spec, layout.DESCRIPTOR) or "null")):
+        return Found(uuid, running=dict.fromkeys(spec.node_names(stack), True))  # Its create was cut off.
+    listed, abandoned = spec.hosts(stack), os.environ.get(ABANDON, "").split(",")
+    nodes = [node for node in descriptor["nodes"] if node["name"] in listed or node["address"] not in abandoned]
+    found = Found(uuid, running={node["name"]: True for node in nodes}, descriptor=descriptor)
+    for node in nodes[1:]:
+        name, address = node["name"], node["address"]
+        if name not in listed:
+            found.differences.append(f"ssh.hosts: {name} is {address}. If that is down, set {ABANDON}={address}.")
+        elif (listed[name].host, listed[name].port) != (address, node["port"]):
+            found.differences.append(f"ssh.hosts: {name} is {address}, on port {node['port']}.")
+    return found

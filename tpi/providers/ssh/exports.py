@@ -1,0 +1,75 @@
+"""A shared volume on `ssh`: a folder that tpi makes on a machine, and serves over NFS."""
+
+from typing import Any
+
+from tpi.components.ssh.inventory import vouched_key
+from tpi.deploys import apt, claim, nfs
+from tpi.errors import TpiError
+from tpi.formats import layout
+from tpi.providers.backings import Backing
+from tpi.remote import hosts, ssh
+from tpi.spec.descriptor import Node
+from tpi.spec.storage_descriptor import ROOT_MODE
+
+_SYSTEM_FOLDERS = ("/", "/mnt", "/srv", "/opt", "/home", "/media", "/tmp", "/var/tmp")
+
+
+class Export(Backing):
+    def route(self, host_key: str | None = None) -> ssh.Route:
+        site, storage = self.site, self.storage
+        node = Node(storage.id, site["host"], site["port"], host_key or site["host_key"])
+        return hosts.route(storage.id, storage.uuid, [node], site.get("user", "root"))
+
+    @property
+    def _mark(self) -> str:
+        """While this file exists, the folder is this storage's. It is written first, and removed last."""
+        return f"/etc/exports.d/tpi-{self.storage.uuid}.folder"
+
+    def new_site(self) -> dict[str, Any]:
+        host, path = self.site["host"], self.site["path"]
+        if path in _SYSTEM_FOLDERS or f"{path}/".startswith(f"{layout.STATE}/"):
+            raise TpiError(f"ssh.path: {path} cannot be a volume's own folder. Try /srv/tpi/{self.storage.id}.")
+        key = vouched_key(host, self.site["port"], self.site.get("host_key"))
+        look = f"""
+[ ! -L {path} ] && {{ [ ! -e {path} ] || [ -d {path} ]; }} || echo is not a folder
+! ls -A {path} 2>/dev/null | grep -qvx lost+found || echo is not empty
+for other in $(cat /etc/exports.d/tpi-*.folder 2>/dev/null); do
+  case {path}/ in "$other"/*) echo is part of another volume;; esac
+done"""
+        if problems := hosts.run(self.route(key), look).splitlines():
+            raise TpiError(
+                f"ssh.path: {path} on {host} {problems[0]}, and destroying this storage would delete it. "
+                "Choose another folder, or attach an existing export with `nfs:`."
+            )
+        return {"host_key": key}
+
+    def ensure(self) -> None:
+        path = self.site["path"]
+        make = f"""
+if [ ! -e {self._mark} ]; then
+  mkdir -p /etc/exports.d {path}; chgrp {layout.USERS_GID} {path}; chmod {ROOT_MODE} {path}; echo {path} > {self._mark}
+fi"""
+        hosts.run(self.route(), make + nfs.export(self.storage.uuid, path, self.site["clients"]))
+
+    def exists(self) -> bool:
+        return bool(hosts.run(self.route(), f"[ ! -e {self._mark} ] || echo there"))
+
+    def _remove(self, contents: str) -> None:
+        script = f"""
+[ -e {self._mark} ] || exit 0
+{nfs.unexport(self.storage.uuid)}
+{contents}
+rmdir {self.site["path"]} /srv/tpi 2>/dev/null || true
+rm {self._mark}
+rmdir /etc/exports.d 2>/dev/null || true
+[ ! -e {claim.CLAIM} ] || exit 0
+{apt.remove_added()}"""
+        hosts.run(self.route(), script)
+        ssh.disconnect(self.storage.uuid)
+
+    def delete(self) -> None:
+        path = self.site["path"]
+        self._remove(f"[ ! -d {path} ] || find {path} -xdev -mindepth 1 ! -path {path}/lost+found -delete")
+
+    def sweep(self) -> None:
+        self._remove("")

@@ -1,0 +1,149 @@
+"""Looking a machine over, before anything on it is changed."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from tpi.deploys.claim import CLAIM
+from tpi.errors import TRY_ANOTHER_TYPE, TpiError
+from tpi.formats import layout
+from tpi.spec.catalog import InstanceType
+from tpi.spec.names import ADMIN_USER
+
+MEMORY_FOR_JOBS = 0.95
+
+_OLDEST = {"debian": 12, "ubuntu": 24}
+_VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
+_GPU_CLASSES = ("0x0300", "0x0302", "0x0380", "0x1200")
+_NVSWITCH_CLASS = "0x0680"
+# For a machine with no driver to ask. A GPU that is not listed is taken to be what the stack file says.
+_MODELS = {
+    "nvidia": {
+        "A100": "20b0 20b2 20b5 20f1",
+        "H100": "2321 2330 2331",
+        "H200": "2335 233b",
+        "B200": "2901",
+        "B300": "3182",
+        "L40S": "26b9",
+    },
+    "amd": {"MI210": "740f", "MI300X": "74a1", "MI325X": "74a5"},
+}
+
+
+def script(uids: dict[str, int], root: str = "") -> str:
+    """Prints a fact on each line, and changes nothing. A bare machine may have no Python."""
+    accounts = " ".join(f"{name} {uid}" for name, uid in uids.items())
+    return f"""
+echo connection "$@"
+echo hostname "$(uname -n | cut -d. -f1)"
+(. {root}/etc/os-release; echo system "$ID" "${{VERSION_ID:-0}}")
+[ ! -d {root}/run/systemd/system ] || echo systemd
+echo cpus "$(grep -c ^processor {root}/proc/cpuinfo)"
+awk '$1 == "MemTotal:" {{print "memory_kb", $2}}' {root}/proc/meminfo
+for device in $(grep -lE '{"|".join(_VENDORS)}' {root}/sys/bus/pci/devices/*/vendor 2>/dev/null); do
+  (cd "${{device%/*}}"; [ -e physfn ] || echo pci $(cat vendor device class))
+done
+sed -n 's/^Model:[[:space:]]*/gpu_name /p' {root}/proc/driver/nvidia/gpus/*/information 2>/dev/null || true
+for port in {root}/sys/class/infiniband/*/ports/*; do
+  device=${{port%/ports/*}}
+  [ ! -d "$port" ] || echo rdma "${{device##*/}}:${{port##*/}}" $(cat "$port/link_layer") $(cut -d' ' -f2 "$port/state")
+done
+! grep -qs 0x0207 {root}/sys/bus/pci/devices/*/class || echo infiniband_card
+ip -o address 2>/dev/null | awk '{{sub("/.*", "", $4); print "address", $4, $2}}'
+[ ! -e {root}{CLAIM} ] || echo claim $(cat {root}{CLAIM})
+for path in /usr/sbin/slurmd /usr/sbin/slurmctld /usr/local/sbin/slurmd /usr/local/sbin/slurmctld /opt/slurm \\
+    /etc/slurm/slurm.conf /etc/slurm-llnl/slurm.conf /usr/local/etc/slurm.conf; do
+  [ ! -e "{root}$path" ] || echo slurm "$path"
+done
+! systemctl is-active --quiet slurmd slurmctld 2>/dev/null || echo slurm "a running daemon"
+[ -z "$(ls -A {root}{layout.STATE} 2>/dev/null)" ] || echo state
+getent passwd {ADMIN_USER} {accounts} | awk -F: '{{print "user", $1, $3}}'
+getent group {layout.USERS_GID} {accounts} | awk -F: '{{print "group", $1, $3}}'
+"""
+
+
+@dataclass
+class Survey:
+    host: str
+    facts: dict[str, list[list[str]]]
+
+    @classmethod
+    def parse(cls, host: str, output: str) -> "Survey":
+        facts = defaultdict(list)
+        for name, *words in filter(None, map(str.split, output.splitlines())):
+            facts[name].append(words)
+        return cls(host, facts)
+
+    def _one(self, name: str) -> list[str]:
+        return self.facts[name][0]
+
+    def require_usable(self, uuid: str, uids: dict[str, int]) -> None:
+        system, version = self._one("system")
+        if int(version.partition(".")[0]) < _OLDEST.get(system, 10_000) or not self.facts["systemd"]:
+            raise TpiError(f"{self.host} runs {system} {version}. tpi needs Debian 12 or Ubuntu 24.04, with systemd.")
+        if claims := self.facts["claim"]:
+            if claims[0][:1] != [uuid]:
+                raise TpiError(f"{self.host} belongs to tpi's cluster '{' '.join(claims[0][1:])}'. Destroy that first.")
+            return
+        if self.facts["slurm"]:
+            found = " ".join(self._one("slurm"))
+            raise TpiError(f"{self.host} already has someone else's Slurm ({found}). tpi will not take it over.")
+        if self.facts["state"]:
+            raise TpiError(f"{self.host} has files in {layout.STATE}, which a destroy would delete. Move them.")
+        for kind in ("user", "group"):
+            for name, number in self.facts[kind]:
+                ours = next((user for user, uid in uids.items() if user == name or uid == int(number)), None)
+                remedy = f"Give users.{ours} another {'name' if ours == name else '`uid`'}" if ours else "Remove it"
+                raise TpiError(f"{self.host} already has a {kind} '{name}' with id {number}. {remedy}.")
+
+    def machine(self) -> dict[str, Any]:
+        """What is recorded of any node."""
+        client, _, server, port = self._one("connection")
+        return {
+            "hostname": self._one("hostname")[0],
+            "system": " ".join(self._one("system")),
+            "ip": server,
+            "ssh_port": int(port),
+            "login_ip": client,  # Workers are reached through the login node.
+            "interfaces": dict(self.facts["address"]),
+        }
+
+    def worker(self, declared: InstanceType) -> dict[str, Any]:
+        """What is recorded of a worker, if it is what the stack file says."""
+        cpus, devices = int(self._one("cpus")[0]), [(_VENDORS[v], d[2:], c[:6]) for v, d, c in self.facts["pci"]]
+        gpus = [(vendor, device) for vendor, device, kind in devices if kind in _GPU_CLASSES]
+        likely = "amd" if re.match(r"MI\d", declared.model) else "nvidia"
+        vendor = likely if not gpus or likely in dict(gpus) else gpus[0][0]
+        ids = [device for maker, device in gpus if maker == vendor]
+        names = {" ".join(words) for words in self.facts["gpu_name"] if vendor == "nvidia"} - {"Unknown"}
+        names = names or {model for model, known in _MODELS[vendor].items() if set(ids) & set(known.split())}
+
+        if declared.gpus:
+            fits = len(ids) == declared.gpus and all(_is_model(declared.model, name) for name in names)
+            fits = fits and (vendor == likely or not any(declared.model in models for models in _MODELS.values()))
+        else:
+            fits = cpus >= declared.count
+        if not fits:
+            found = f"{len(ids)} x {' and '.join(sorted(names)) or f'{vendor} GPU'}" if ids else "no GPU"
+            raise TpiError(f"{self.host} is not {declared}: it has {found}, and {cpus} CPUs. {TRY_ANOTHER_TYPE}")
+        ports = [dict(zip(("port", "link", "state"), words, strict=True)) for words in self.facts["rdma"]]
+        return {
+            "cpus": cpus,
+            "memory_mb": int(int(self._one("memory_kb")[0]) * MEMORY_FOR_JOBS) >> 10,
+            "gpus": declared.gpus,
+            "gpu_model": declared.gpu_model,
+            "gpu_vendor": vendor if declared.gpus else None,
+            "gpu_name": " and ".join(sorted(names)) or None,
+            # From B200 on, the switches are behind a bridge that is not NVIDIA's on the bus.
+            "nvswitch": ("nvidia", _NVSWITCH_CLASS) in {(v, c) for v, _, c in devices}
+            or str(declared) in ("8xB200", "8xB300"),
+            "rdma": ports
+            or [{"port": "no driver yet", "link": "InfiniBand", "state": "DOWN"}] * bool(self.facts["infiniband_card"]),
+        }
+
+
+def _is_model(model: str, name: str) -> bool:
+    """Whether some run of the name's words spells it: RTX4090 is a 'GeForce RTX 4090', and L4 is no 'L40S'."""
+    words = re.findall(r"[A-Z0-9]+", name.upper())
+    return model.replace("-", "") in {"".join(words[i:j]) for j in range(len(words) + 1) for i in range(j)}

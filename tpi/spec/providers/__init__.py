@@ -1,0 +1,1 @@
+"""Each provider's own keys in a stack file."""

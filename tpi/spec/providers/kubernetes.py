@@ -1,0 +1,164 @@
+"""The keys of the `kubernetes` provider. docs/kubernetes.md describes each."""
+
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tpi.spec.catalog import InstanceType
+from tpi.spec.job_parts import Value
+from tpi.spec.providers.aws import Cidr
+from tpi.spec.providers.ssh import Address, FabricVariables, Port
+from tpi.spec.reading import Model
+from tpi.spec.values import Count, Gibibytes, Mebibytes, Seconds, Text, listed, matching
+
+ANY_PRODUCT = "any"
+CPUS_PER_GPU, GIB_PER_GPU, GIB_PER_CPU = 8, 64, 2
+MEMORY_FOR_JOBS = 0.9  # Of a pod's limit. The rest is for its daemons.
+
+_PART = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_DOTTED = rf"{_PART}(\.{_PART})*"
+_WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+
+
+def _not_ours(key: str) -> str:
+    if key.startswith(("tpi.", "pulumi.com/")):
+        raise ValueError("tpi sets this one.")
+    return key
+
+
+def _cores(value: Any) -> float:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d{1,3})?)|(\d{1,9})m", str(value).strip(), re.A)
+    if not match or not (cores := float(match[1] or int(match[2]) / 1000)):
+        raise ValueError("expected a number of cores, such as 96, 0.5 or 500m.")
+    return cores
+
+
+def _as_spelled(value: Any) -> Any:
+    """Kubernetes's own words, in any case."""
+    words = ("LoadBalancer", "NodePort", "Equal", "Exists", "NoSchedule", "PreferNoSchedule", "NoExecute")
+    return next((word for word in words if word.lower() == str(value).strip().lower()), value)
+
+
+Context = Annotated[Text, matching(r"[^\x00-\x1f\x7f]+", "the name of a context in your kubeconfig")]
+Namespace = Annotated[Text, matching(_PART, "a namespace's name, in lower case")]
+_Name = Annotated[Text, matching(_DOTTED, "the name of an object in Kubernetes, in lower case")]
+_Resource = Annotated[Text, matching(rf"{_DOTTED}/{_WORD}", "a resource's name, such as rdma/ib")]
+_Key = Annotated[str, matching(rf"({_DOTTED}/)?{_WORD}", "a key such as example.com/pool")]
+_OwnKey = Annotated[_Key, AfterValidator(_not_ours)]
+_Label = Annotated[Value, matching(f"({_WORD})?", "a label's value: up to 63 letters, digits and . _ -")]
+_Network = Annotated[Text, matching(rf"({_PART}/)?{_DOTTED}(@\w{{1,15}})?", "[NAMESPACE/]NAME[@INTERFACE]")]
+_Cores = Annotated[float, BeforeValidator(_cores)]
+_Memory = Annotated[Mebibytes, Field(ge=256)]
+
+
+class Toleration(Model):
+    key: _Key | None = None
+    operator: Annotated[Literal["Equal", "Exists"], BeforeValidator(_as_spelled)] | None = None
+    value: _Label | None = None
+    effect: Annotated[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"], BeforeValidator(_as_spelled)] | None = (
+        None
+    )
+    seconds: Count | None = Field(None, ge=0)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Toleration":
+        if self.value and (self.operator == "Exists" or not self.key):
+            raise ValueError("a `value` goes with a `key`, and not with `operator: Exists`.")
+        if not self.key and self.operator != "Exists":
+            raise ValueError("needs a `key`, or `operator: Exists` to tolerate every taint.")
+        if self.seconds is not None and self.effect != "NoExecute":
+            raise ValueError("`seconds` needs `effect: NoExecute`.")
+        return self
+
+
+class Rdma(Model):
+    resource: _Resource
+    count: Count = Field(1, ge=1)
+    networks: Annotated[list[_Network], BeforeValidator(listed)] = []
+    raise_memlock: bool = True
+    variables: FabricVariables = {}
+
+
+class Pods(Model):
+    """How large some pods are, and where they run."""
+
+    cpus: _Cores | None = None
+    memory: _Memory | None = None
+    node_selector: dict[_Key, _Label] = {}
+    tolerations: list[Toleration] = []
+
+
+class _InNamespace(Model):
+    context: Context
+    namespace: Namespace
+    storage_class: _Name | None = None
+
+    @property
+    def site(self) -> dict[str, str]:
+        return {"context": self.context, "namespace": self.namespace}
+
+
+class KubernetesCluster(Pods, _InNamespace):
+    state_gb: Gibibytes = 100
+    shm: Mebibytes | None = None
+    disk_gb: Gibibytes | None = None
+    limit_cpus: bool = False
+    gpu_product: Annotated[list[_Label], BeforeValidator(listed)] = []
+    rdma: Rdma | None = None
+    fuse_resource: _Resource | None = None
+    jumphost: Pods = Pods.model_construct()
+    priority_class: _Name | None = None
+    runtime_class: _Name | None = None
+    pull_secrets: Annotated[list[_Name], BeforeValidator(listed)] = []
+    labels: dict[_OwnKey, _Label] = {}
+    annotations: dict[_OwnKey, Value] = {}
+    max_unavailable: Count = Field(0, ge=0)
+    patience: Annotated[Seconds, Field(ge=1)] = 30
+    expose: Annotated[Literal["LoadBalancer", "NodePort"], BeforeValidator(_as_spelled)] | None = None
+    ssh_from: Annotated[list[Cidr], BeforeValidator(listed)] = []
+    address: Address | None = None
+    node_port: Port | None = None
+    service_annotations: dict[_OwnKey, Value] = {}
+
+    @model_validator(mode="after")
+    def _way_in(self) -> "KubernetesCluster":
+        needs = {"ssh_from": "LoadBalancer", "node_port": "NodePort", "address": None, "service_annotations": None}
+        for key, kind in needs.items():
+            if getattr(self, key) and self.expose not in ([kind] if kind else ["LoadBalancer", "NodePort"]):
+                raise ValueError(f"`{key}` needs `expose: {kind or 'LoadBalancer'}`{' or NodePort' * (not kind)}.")
+        if self.expose == "LoadBalancer" and not self.ssh_from:
+            raise ValueError("`expose: LoadBalancer` needs `ssh_from`: the addresses that may reach SSH.")
+        if self.expose == "NodePort" and not self.address:
+            raise ValueError("`expose: NodePort` needs `address`: where people reach a machine of Kubernetes.")
+        return self
+
+    def size(self, instance_type: str | None) -> tuple[float, int]:
+        """The cores and MiB of a worker's pod. With no type, of the jumphost's."""
+        if not instance_type:
+            return self.jumphost.cpus or 2, self.jumphost.memory or 8 << 10
+        kind = InstanceType.parse(instance_type)
+        cpus, gib = (CPUS_PER_GPU, GIB_PER_GPU) if kind.gpus else (1, GIB_PER_CPU)
+        return self.cpus or cpus * kind.count, self.memory or gib * kind.count << 10
+
+    def size_for_jobs(self, instance_type: str) -> tuple[int, int]:
+        cpus, memory_mb = self.size(instance_type)
+        return math.ceil(cpus), int(memory_mb * MEMORY_FOR_JOBS)
+
+    def of_pods(self) -> dict[str, Any]:
+        """What takes a new pod to change, apart from a worker's size."""
+        names = {"shm", "gpu_product", "fuse_resource", "jumphost", "node_selector", "tolerations", "priority_class"}
+        names |= {"runtime_class", "pull_secrets", "labels", "annotations", "disk_gb", "limit_cpus"}
+        values = self.model_dump(include=names, exclude_defaults=True)
+        return values | ({"rdma": self.rdma.model_dump(exclude={"variables"})} if self.rdma else {})
+
+
+class KubernetesStorage(_InNamespace):
+    claim: _Name | None = None  # One that exists.
+
+    @model_validator(mode="after")
+    def _new_or_existing(self) -> "KubernetesStorage":
+        if self.claim and self.storage_class:
+            raise ValueError("an existing `claim` has its class already. Remove `storage_class`.")
+        return self
