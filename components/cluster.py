@@ -16,12 +16,13 @@ from tpi.components.resource import Machine, Resource, protection, refusing
 from tpi.components.ssh import nodes as ssh
 from tpi.deploys import revision
 from tpi.errors import BadInput
+from tpi.formats import descriptor
+from tpi.formats.storage_descriptor import Storage, warning_of_a_shared_key
 from tpi.providers.kubernetes import software
-from tpi.spec import billed, descriptor, monitoring, names
+from tpi.spec import billed, monitoring, names
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.quote import Quote
 from tpi.spec.reading import validate
-from tpi.spec.storage_descriptor import Storage, warning_of_a_shared_key
 from tpi.tools import extras
 from tpi.workspace import applied
 from tpi.workspace.stacks import ATTACHMENT, CLUSTER_CONFIG, GUARD, IDENTITY, NODE_CONFIG

@@ -12,7 +12,8 @@ from tpi.components.plugin.storage import StorageIdentity
 from tpi.components.resource import Resource, protection, refusing
 from tpi.deploys import nfs
 from tpi.errors import BadInput
-from tpi.spec import billed, names, storage_descriptor
+from tpi.formats import storage_descriptor
+from tpi.spec import billed, names
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
 from tpi.tools import extras

@@ -5,9 +5,9 @@ from tpi.deploys.operations import deploy, installed, on_change, put, unless
 from tpi.deploys.settings import NodeSettings
 from tpi.deploys.storage import put_keys
 from tpi.formats import layout
+from tpi.formats.storage_descriptor import Storage
 from tpi.node import PROTOCOL
 from tpi.node.backup import UNIT_SETTINGS
-from tpi.spec.storage_descriptor import Storage
 
 _SERVICE = layout.BACKUP_TIMER.with_suffix(".service")
 _SERVICE_TEXT = f"""\

@@ -8,8 +8,8 @@ from tpi.deploys.operations import deploy, installed, on_change, put, service, u
 from tpi.deploys.settings import NodeSettings
 from tpi.deploys.storage import put_keys
 from tpi.formats import layout
+from tpi.formats.storage_descriptor import Storage
 from tpi.node import PROTOCOL
-from tpi.spec.storage_descriptor import Storage
 
 _UNIT = "/etc/systemd/system/tpi-steward.service"
 _POWER = f"{layout.COMMAND} {PROTOCOL} power"

@@ -7,7 +7,7 @@ from typing import Any
 
 from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError, Unreachable
-from tpi.spec.descriptor import Descriptor
+from tpi.formats.descriptor import Descriptor
 
 
 def configure_nodes(nodes: list[NodeSettings]) -> list[TpiError | None]:

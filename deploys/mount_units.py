@@ -7,11 +7,10 @@ import re
 from typing import NamedTuple
 
 from tpi.deploys.providers import kubernetes_units
-from tpi.formats import layout
+from tpi.formats import layout, storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.node import PROTOCOL
 from tpi.node.storage import bucket_settings
-from tpi.spec import storage_descriptor
-from tpi.spec.storage_descriptor import Storage
 
 SCRIPTS = layout.MOUNT_SCRIPTS
 STATE = "state"

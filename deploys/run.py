@@ -10,7 +10,7 @@ import sys  # noqa: E402
 from tpi.deploys import plans  # noqa: E402
 from tpi.deploys.settings import NodeSettings, Options  # noqa: E402
 from tpi.errors import TpiError  # noqa: E402
-from tpi.spec.descriptor import Descriptor  # noqa: E402
+from tpi.formats.descriptor import Descriptor  # noqa: E402
 
 if __name__ == "__main__":
     request = json.load(sys.stdin)

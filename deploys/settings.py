@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpi.spec.descriptor import Descriptor, Node
+from tpi.formats.descriptor import Descriptor, Node
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from tpi.deploys import mount_units
 from tpi.deploys.operations import deploy, on_change, put
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
+from tpi.formats.storage_descriptor import Storage
 from tpi.node import PROTOCOL
 from tpi.node.jobs import records
-from tpi.spec.storage_descriptor import Storage
 
 _SCRIPT, _UNIT = "/usr/local/lib/tpi/end-jobs", "/etc/systemd/system/tpi-end-jobs.service"
 _JOBS_END_WITHIN = records.DEFAULT_GRACE + 20

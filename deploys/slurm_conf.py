@@ -2,10 +2,10 @@
 
 from tpi.deploys import job_tmp, slurm_limits
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.node.daemon.power_control import WAKE_WITHIN
 from tpi.node.jobs import records
 from tpi.node.slurm import priorities
-from tpi.spec.descriptor import Descriptor, Node
 
 JOB_ENDED = "/usr/local/lib/tpi/job-ended"
 SUSPEND, RESUME, AWAIT_NODES = (f"/usr/local/lib/tpi/{name}" for name in ("suspend", "resume", "await-nodes"))

@@ -3,8 +3,8 @@
 Slurm's own limits need its accounting database. Here a user's GPUs are as many licenses, which a job takes.
 """
 
+from tpi.formats.descriptor import Descriptor
 from tpi.node.slurm import priorities as queueing
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.names import uid_of
 
 _SCRIPT = """

@@ -8,12 +8,11 @@ from tpi.deploys import mount_units, packages
 from tpi.deploys.mount_units import Mount
 from tpi.deploys.operations import deploy, installed, on_change, put, unless, writing
 from tpi.deploys.settings import NodeSettings
-from tpi.formats import layout
+from tpi.formats import layout, storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.node import PROTOCOL
 from tpi.node.storage import bucket_settings
 from tpi.node.system import accounts
-from tpi.spec import storage_descriptor
-from tpi.spec.storage_descriptor import Storage
 
 # Someone with AWS or rclone settings of their own keeps them.
 _VARIABLES = f"""\

@@ -8,13 +8,13 @@ import pulumi_aws as aws
 from pulumi import Output
 
 from tpi.components.aws.scope import NFS, Scope, allow, partition, policy, policy_text, trust
+from tpi.formats import storage_descriptor
 from tpi.node.providers.aws.ec2 import WORDS_TAG
 from tpi.node.providers.aws.metadata import SESSION_PREFIX
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers.aws.backings import NODES, ROLE_TAG
 from tpi.providers.aws.leftovers import iam_path
 from tpi.remote import aws_api
-from tpi.spec import storage_descriptor
 
 _LOOK = [
     "ec2:DescribeCapacityReservations",

@@ -23,12 +23,12 @@ from tpi.components.plugin.storage import keys_of_cluster
 from tpi.deploys import launch, revision
 from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.storage_descriptor import Storage
 from tpi.providers import backings, machines
 from tpi.providers.found import Found
 from tpi.providers.local import waker
 from tpi.remote.keys import as_admin
-from tpi.spec.descriptor import Descriptor, Node
-from tpi.spec.storage_descriptor import Storage
 from tpi.workspace.folder import PROJECT_FILE, Workspace
 
 BATCH_WINDOW = 0.3

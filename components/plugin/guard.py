@@ -9,9 +9,9 @@ from tpi.components.plugin import recorded
 from tpi.components.plugin.identity import refuse_if_newer
 from tpi.components.plugin.kind import Kind, PartlyDone, Values
 from tpi.errors import REST_IS_UPDATED, TpiError, protected
+from tpi.formats.descriptor import Descriptor
 from tpi.providers.found import Found
 from tpi.remote import keys
-from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
 
 

@@ -9,12 +9,12 @@ from tpi import __version__, text
 from tpi.components.plugin import rollout
 from tpi.components.plugin.kind import Kind, Values, has_unknowns
 from tpi.errors import TpiError
+from tpi.formats.storage_descriptor import place_of
 from tpi.node.system import people
 from tpi.providers import machines
 from tpi.providers.found import Found
 from tpi.providers.kubernetes import claims, naming
 from tpi.remote import keys, ssh
-from tpi.spec.storage_descriptor import place_of
 
 if TYPE_CHECKING:
     from tpi.spec.cluster import ClusterSpec

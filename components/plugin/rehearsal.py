@@ -3,8 +3,8 @@
 from tpi.clusters import activity
 from tpi.components.plugin.kind import Values
 from tpi.errors import Refused, TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.remote import keys
-from tpi.spec.descriptor import Descriptor
 
 
 def is_due(state: Values, inputs: Values) -> bool:

@@ -8,8 +8,8 @@ from tpi.clusters import activity, known, pending_uploads
 from tpi.components.plugin import rehearsal
 from tpi.components.plugin.kind import Values
 from tpi.errors import Refused, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.providers import machines
-from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
 
 

@@ -11,12 +11,12 @@ from tpi.components.plugin import recorded
 from tpi.components.plugin.identity import refuse_if_newer
 from tpi.components.plugin.kind import UNKNOWN, Kind, Values
 from tpi.errors import TpiError, protected
+from tpi.formats import storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.providers import backings
 from tpi.providers.found import Found
 from tpi.providers.kubernetes import claims
-from tpi.spec import storage_descriptor
 from tpi.spec.storage import StorageSpec
-from tpi.spec.storage_descriptor import Storage
 from tpi.storage import spend
 from tpi.storage.status import still_attached
 from tpi.workspace import stacks

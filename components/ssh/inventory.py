@@ -7,11 +7,11 @@ from typing import Any
 from tpi.components.plugin.kind import UNKNOWN, Kind, Values
 from tpi.deploys import claim
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Node
 from tpi.providers.ssh import survey
 from tpi.remote import hosts, keys, ssh
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Node
 from tpi.spec.names import ADMIN_USER
 
 PARALLEL = 8  # Below the number of new connections that sshd allows at once by default.

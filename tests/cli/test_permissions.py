@@ -8,11 +8,11 @@ from tests.support.client import REPOSITORY, public_key, write_files
 from tpi.clusters import known, permissions
 from tpi.components.plugin.guard import ClusterGuard
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.lifecycle import cluster_stacks, edits, node_repair, power
 from tpi.lifecycle import storage_stacks as storage
 from tpi.plan import build
 from tpi.remote import keys, session, ssh
-from tpi.spec.descriptor import Descriptor, Node
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
@@ -24,7 +24,7 @@ CLUSTER = Descriptor(
     "ssh",
     [Node("c-0", "127.0.0.1", 1, "")],
     admins=[ADMIN, public_key("ci")],
-    users={"eve": {"keys": [ADMIN], "sudo": False}},
+    users={"eve": {"uid": 2001, "keys": [ADMIN], "sudo": False}},
     mounts=[{"id": "data"}],
 )
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.client import write_files
 from tpi.deploys import drivers, fabric_scripts, slurm_conf
-from tpi.spec.descriptor import Descriptor, Node
+from tpi.formats.descriptor import Descriptor, Node
 
 
 def ports(**devices):

@@ -11,9 +11,9 @@ from tests.e2e.test_monitoring import RECEIVER
 from tests.support import bare
 from tests.support.client import in_a_workspace, new_key, until, write_files
 from tests.support.unattended import on, person
+from tpi.formats.storage_descriptor import Storage
 from tpi.providers import backings
 from tpi.providers.local.machines import free_port
-from tpi.spec.storage_descriptor import Storage
 from tpi.tools import s3_server
 
 pytestmark = [pytest.mark.slow, pytest.mark.in_order]

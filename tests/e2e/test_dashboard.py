@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.support import browser as support
 from tests.support.client import gate, until, write_files
 from tests.support.keys import KEY
-from tpi.spec.descriptor import Descriptor
+from tpi.formats.descriptor import Descriptor
 
 MARKUP = "<img src=x onerror=alert(1)>{{7*7}}`${alert(2)}`"
 TRAIN = f"""

@@ -2,9 +2,9 @@ import pytest
 
 from tests.support.client import new_key
 from tpi.errors import BadInput, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.plan import descriptions
 from tpi.spec import monitoring, names
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.stack_file import CLUSTER, StackFile
 
 

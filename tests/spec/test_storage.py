@@ -3,9 +3,9 @@ import re
 import pytest
 
 from tpi.errors import BadInput, TpiError
+from tpi.formats.storage_descriptor import Storage
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
-from tpi.spec.storage_descriptor import Storage
 
 
 @pytest.mark.parametrize(("size", "gb"), [(500, 500), ("500", 500), ("500GB", 500), ("2 TB", 2048), ("1.5Ti", 1536)])

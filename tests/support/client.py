@@ -18,9 +18,9 @@ from tests.support import processes
 from tests.support.processes import Process, run
 from tpi import paths
 from tpi.files import read_or_nothing
+from tpi.formats.storage_descriptor import SERVER, VOLUME, Storage
 from tpi.providers import backings, machines
 from tpi.remote import ssh
-from tpi.spec.storage_descriptor import SERVER, VOLUME, Storage
 
 REPOSITORY = Path(__file__).parents[2]
 TPI = Path(sys.executable).with_name("tpi")

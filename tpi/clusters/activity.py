@@ -7,10 +7,10 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import Refused, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.node.jobs.records import JOB_ID
 from tpi.providers import machines
 from tpi.remote import keys, session, ssh
-from tpi.spec.descriptor import Descriptor
 
 # Set to a cluster's UUID, this tells its guard that the user has agreed to end its jobs. It lifts no protection.
 OVERRIDE = "TPI_DESTROY_BUSY_CLUSTER"

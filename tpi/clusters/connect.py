@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from tpi.clusters import known
 from tpi.errors import BadInput, NotFound, TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.remote import hosts, keys, session, ssh
-from tpi.spec.descriptor import Descriptor, Node
 from tpi.spec.providers.ssh import Endpoint
 from tpi.spec.reading import validate
 from tpi.workspace.folder import Workspace

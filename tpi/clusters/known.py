@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 from tpi import paths, text
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import write_if_changed
+from tpi.formats.descriptor import Descriptor
 from tpi.node.system import people
 from tpi.spec import names
-from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
 
 if TYPE_CHECKING:

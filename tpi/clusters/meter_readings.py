@@ -8,9 +8,9 @@ from tpi import paths
 from tpi.clusters import activity, standing_charges, stop_reason
 from tpi.errors import TpiError
 from tpi.files import read_json, write_json
+from tpi.formats.descriptor import Descriptor
 from tpi.node.metering.usage import FORMAT, Reading
 from tpi.remote import keys, session, ssh
-from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
 
 

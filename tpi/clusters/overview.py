@@ -5,9 +5,9 @@ from typing import Any
 
 from tpi.clusters import activity, stop_reason
 from tpi.errors import TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import client
 from tpi.remote import keys
-from tpi.spec.descriptor import Descriptor
 
 
 class Stopped(Unreachable):

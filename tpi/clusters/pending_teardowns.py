@@ -11,7 +11,7 @@ from tpi.errors import TpiError
 from tpi.files import write_if_changed
 
 if TYPE_CHECKING:
-    from tpi.spec.descriptor import Descriptor
+    from tpi.formats.descriptor import Descriptor
     from tpi.workspace.folder import Workspace
 
 _ordered_here: set[str] = set()  # The UUIDs of those whose teardown this process has ordered.

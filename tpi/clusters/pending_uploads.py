@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tpi.clusters import activity, stop_reason
 from tpi.errors import Refused, TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.node.storage import mount_users, unsent_notes
 from tpi.node.storage.unsent_notes import Notes
 from tpi.providers import machines
-from tpi.spec.descriptor import Descriptor
 
 MAY_LOSE = "TPI_LOSE_UPLOADS"  # Set to a cluster's UUID, this tells its guard that the user has agreed to that.
 WAIT = 20  # Seconds before a refusal, in which what a job has just written is sent.

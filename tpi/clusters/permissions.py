@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from tpi.clusters import known
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.node.system import people
 from tpi.remote import keys, session, ssh
-from tpi.spec.descriptor import Descriptor
 
 if TYPE_CHECKING:
     from tpi.workspace.stacks import Stack

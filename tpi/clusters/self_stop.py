@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tpi.clusters import activity
 from tpi.errors import TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.providers import machines
-from tpi.spec.descriptor import Descriptor
 
 _OFF_WITHIN = 60  # Seconds from when a node is told to power down.
 _HALTS_WITHIN = 15  # And from when it stops answering.

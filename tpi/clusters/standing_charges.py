@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tpi.clusters.stop_reason import Words
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.node.metering import charges, usage
 from tpi.node.metering.usage import Amount, Reading
 from tpi.providers.aws import pricing
-from tpi.spec.descriptor import Descriptor
 
 
 class Ends(NamedTuple):

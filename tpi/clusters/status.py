@@ -6,10 +6,10 @@ from typing import Any
 from tpi import text
 from tpi.clusters import known, orphans, pending_teardowns, permissions, stop_reason
 from tpi.errors import NoCredentials, NotFound, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.providers.machines import Census
 from tpi.remote import keys, session, ssh
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.stack_file import StackFile
 from tpi.text import timestamp
 from tpi.workspace import stacks

@@ -7,9 +7,9 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.node.metering import charges, usage
 from tpi.providers import machines
-from tpi.spec.descriptor import Descriptor
 
 # `why`, `at`, `spent` on nodes, and `budget`. `standing` has the standing charges so far, and then the dollars an hour
 # of its disks and of its reservation. After a teardown, `whole` says that homes and working folders were looked at,

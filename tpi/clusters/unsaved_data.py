@@ -5,8 +5,8 @@ from typing import Any
 from tpi import text
 from tpi.clusters import activity
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs.descriptions import local_time
-from tpi.spec.descriptor import Descriptor
 
 
 def of(cluster: Descriptor) -> list[str]:

@@ -11,11 +11,11 @@ from tpi import text
 from tpi.clusters import activity, known, meter_readings, pending_teardowns, standing_charges, stop_reason
 from tpi.durations import seconds
 from tpi.errors import BadInput, NotFound, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import archives
 from tpi.node.jobs.records import JOB_ID
 from tpi.node.metering import usage
 from tpi.node.metering.usage import Amount, Reading
-from tpi.spec.descriptor import Descriptor
 from tpi.storage import spend
 from tpi.text import timestamp
 from tpi.workspace import stacks

@@ -7,10 +7,10 @@ from typing import Any
 from tpi.clusters import known, overview
 from tpi.dashboard.feeds import Feed
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import index
 from tpi.jobs.client import Job
 from tpi.remote import keys
-from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
 
 

@@ -12,9 +12,9 @@ from tpi.dashboard import board, frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import Row, div
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import descriptions
 from tpi.node.jobs.records import JOB_ID
-from tpi.spec.descriptor import Descriptor
 from tpi.storage import status as storage_status
 from tpi.workspace.folder import Workspace
 

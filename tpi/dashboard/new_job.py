@@ -15,9 +15,9 @@ from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import div
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import descriptions, project, template
 from tpi.node.slurm.priorities import PRIORITIES
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.job import Framework
 
 FRAMEWORKS = list(typing.get_args(Framework))

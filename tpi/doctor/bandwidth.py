@@ -8,9 +8,9 @@ from tpi import text
 from tpi.doctor.cluster import Ports
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import client
 from tpi.remote import session
-from tpi.spec.descriptor import Descriptor
 
 SLOW = 0.5  # Of the median pair, or of the port's rate.
 _NOT_FOR_PERFTEST = ("rdmap", "efa")  # EFA has no reliable connections.

@@ -8,8 +8,8 @@ from tpi import paths, text
 from tpi.clusters import known
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.remote import keys
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.stack_file import parse_spec
 from tpi.tools import pulumi
 from tpi.workspace import stacks

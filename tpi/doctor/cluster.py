@@ -9,13 +9,13 @@ from tpi import __version__, text
 from tpi.clusters import overview, status
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import MAKE_ROOM, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import client
 from tpi.jobs.descriptions import local_time
 from tpi.node.backup import status as backups
 from tpi.node.hardware import health
 from tpi.node.jobs import events
 from tpi.remote import keys, session, ssh
-from tpi.spec.descriptor import Descriptor
 
 _MOST_SKEW = 60  # munge refuses a message that is five minutes old.
 _LEAST_FREE = 0.05

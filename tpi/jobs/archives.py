@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from tpi import __version__
 from tpi.clusters import known, pending_teardowns
 from tpi.errors import NotYours, TpiError
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.node.daemon.archive import FORMAT
 from tpi.node.jobs.status import UNKNOWN_JOB
 from tpi.providers import backings
 from tpi.remote import keys, ssh
 from tpi.remote.s3 import Connection
-from tpi.spec.descriptor import Descriptor
-from tpi.spec.storage_descriptor import Storage
 from tpi.workspace.folder import Workspace
 
 _PUBLIC = ("id", "status", "cluster", "user", "slurm_id", "queue_position", "node", "created", "started", "ended")

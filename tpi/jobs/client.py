@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from tpi.clusters import known, permissions
 from tpi.errors import BadInput, NotFound, NotYours, TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import index
 from tpi.jobs.progress import Reporter
 from tpi.node.jobs.records import CANCELING, DEFAULT_GRACE, FINAL, PENDING, RUNNING, is_sweep
 from tpi.remote import keys, session, ssh
-from tpi.spec.descriptor import Descriptor
 from tpi.text import suggest
 from tpi.workspace.folder import Workspace
 

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from tpi.clusters import known
 from tpi.errors import TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import Order
 from tpi.remote import keys
-from tpi.spec.descriptor import Descriptor
 from tpi.workspace.folder import Workspace
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tpi import paths
 from tpi.files import read_json, write_json
+from tpi.formats.descriptor import Descriptor
 from tpi.node.jobs.records import check_id
-from tpi.spec.descriptor import Descriptor
 
 FORMAT = 1
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from tpi.clusters import known
 from tpi.errors import Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs.client import Job, about
 from tpi.jobs.progress import Reporter
 from tpi.remote import session, ssh
-from tpi.spec.descriptor import Descriptor
 
 # With pauses of up to ten seconds, about ten minutes. Counted, not timed, so that a laptop's sleep is not held
 # against the connection.

@@ -8,9 +8,9 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import BadInput, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import index
 from tpi.node.jobs import masking
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.job import JobSpec
 
 UPDATE = "An operator updates it with `pulumi up`."

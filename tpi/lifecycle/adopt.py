@@ -14,13 +14,13 @@ from tpi import text
 from tpi.clusters import orphans
 from tpi.clusters.orphans import Namesake
 from tpi.errors import BadInput, NotFound, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import state_move, updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.providers.aws import leftovers
 from tpi.providers.found import Found
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.network import NetworkSpec
 from tpi.spec.prices import Spec
 from tpi.spec.stack_file import StackFile, parse_spec

@@ -17,13 +17,13 @@ from tpi.clusters import (
     unsaved_data,
 )
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError, protected
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import archives
 from tpi.lifecycle import cost_estimate, networks, updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.remote import keys
 from tpi.spec import names
 from tpi.spec.cluster import TABLES, ClusterSpec
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.names import OPERATOR_USER
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import CLUSTER, StackFile, overlaid

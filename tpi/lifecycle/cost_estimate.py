@@ -5,13 +5,14 @@ from functools import cache
 
 from tpi.components.aws.resources import Placement, Prices
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError
+from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import networks
 from tpi.lifecycle.updates import Confirm
 from tpi.providers.aws import billing, pricing
 from tpi.remote import aws_api
-from tpi.spec import prices, storage_descriptor
+from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.prices import Spec
 from tpi.spec.providers import ec2
 from tpi.spec.quote import Quote

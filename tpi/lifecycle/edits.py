@@ -8,12 +8,12 @@ from typing import Any
 from tpi import text
 from tpi.clusters import activity, permissions, status
 from tpi.errors import NotFound, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import cost_estimate, updates
 from tpi.lifecycle.updates import Say
 from tpi.providers import machines
 from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec, attachment
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.stack_file import CLUSTER, StackFile
 from tpi.storage.status import require_ready
 from tpi.workspace import policy, stacks

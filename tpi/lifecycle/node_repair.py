@@ -7,11 +7,11 @@ from typing import Any
 
 from tpi.clusters import activity, known, pending_uploads, status
 from tpi.errors import REST_IS_UPDATED, BadInput, TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import edits, power, updates
 from tpi.lifecycle.updates import Say
 from tpi.providers import machines
 from tpi.remote import ssh
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.providers.ssh import split_host
 from tpi.spec.stack_file import CLUSTER, StackFile
 from tpi.workspace.folder import Workspace

@@ -7,14 +7,14 @@ from typing import Any
 from tpi import text
 from tpi.clusters import activity, known, meter_readings, pending_uploads, permissions, status, stop_reason
 from tpi.errors import TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.lifecycle import cost_estimate, edits, spot, updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.node.metering.usage import Reading
 from tpi.providers import backings, machines
 from tpi.providers.local import waker
 from tpi.remote import keys, session, ssh
-from tpi.spec.descriptor import Descriptor
-from tpi.spec.storage_descriptor import Storage
 from tpi.workspace.folder import Workspace
 
 BACK_WITHIN = 900

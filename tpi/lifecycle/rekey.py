@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from tpi import text
 from tpi.clusters import activity
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import updates
 from tpi.lifecycle.updates import Say
 from tpi.node.storage import bucket_settings
 from tpi.providers import backings, machines
-from tpi.spec.descriptor import Descriptor
 from tpi.storage import status
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace

@@ -3,10 +3,10 @@
 from tpi import text
 from tpi.clusters import activity
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle.updates import Say
 from tpi.node.providers.aws import spot_requests
 from tpi.providers.aws.spot import SpotWorkers
-from tpi.spec.descriptor import Descriptor
 
 
 def _of(cluster: Descriptor) -> SpotWorkers | None:

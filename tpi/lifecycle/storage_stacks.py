@@ -4,10 +4,11 @@ from typing import Any
 
 from tpi.clusters import known, orphans
 from tpi.errors import NotFound, TpiError, protected
+from tpi.formats import storage_descriptor
 from tpi.lifecycle import cost_estimate, networks, updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.providers import backings
-from tpi.spec import names, storage_descriptor
+from tpi.spec import names
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import STORAGE, StackFile, overlaid
 from tpi.spec.storage import StorageSpec

@@ -5,14 +5,15 @@ from typing import Any
 
 from tpi.clusters import activity, archived_homes, known, pending_teardowns, status, stop_reason
 from tpi.errors import BadInput, TpiError, Unreachable, protected
+from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import Descriptor
 from tpi.jobs import archives
 from tpi.lifecycle import cluster_stacks, cost_estimate, edits, networks
 from tpi.lifecycle import storage_stacks as storage
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.remote import keys
-from tpi.spec import names, storage_descriptor
+from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.job import JobSpec
 from tpi.spec.job_parts import node_range
 from tpi.spec.providers import ec2

@@ -8,8 +8,8 @@ from tpi.clusters import orphans
 from tpi.clusters.activity import MAY_START
 from tpi.errors import REST_IS_UPDATED, TpiError
 from tpi.files import locked
+from tpi.formats import storage_descriptor
 from tpi.providers.aws import terminated
-from tpi.spec import storage_descriptor
 from tpi.spec.stack_file import StackFile, parse_spec
 from tpi.workspace import backend, locks, shared_state, stacks
 from tpi.workspace.engine import Engine, OnStep

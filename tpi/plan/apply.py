@@ -6,11 +6,11 @@ from typing import Any
 
 from tpi.clusters import orphans, permissions
 from tpi.errors import TpiError
+from tpi.formats import storage_descriptor
 from tpi.lifecycle import updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.plan import build, refusals, render, sides
 from tpi.plan.entries import REFUSED
-from tpi.spec import storage_descriptor
 from tpi.spec.storage import StorageSpec
 from tpi.tools import s3_server
 from tpi.workspace import backend, git, shared_state, stacks

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tpi import text
+from tpi.formats.storage_descriptor import place_of
 from tpi.plan.redaction import is_secret
 from tpi.remote.keys import bare, fingerprint
 from tpi.spec.cluster import ClusterSpec
@@ -13,7 +14,6 @@ from tpi.spec.policy import is_the_world
 from tpi.spec.prices import Spec
 from tpi.spec.reading import Model
 from tpi.spec.storage import StorageSpec
-from tpi.spec.storage_descriptor import place_of
 
 _UNDER_ACCESS = ("admins", "aws.ssh_from", "kubernetes.ssh_from", "deletion_protection")
 

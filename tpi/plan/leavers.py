@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from tpi import text
+from tpi.formats import storage_descriptor
 from tpi.remote.keys import bare
-from tpi.spec import storage_descriptor
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.prices import Spec
 from tpi.spec.storage import StorageSpec

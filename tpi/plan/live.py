@@ -8,10 +8,10 @@ from tpi.components.plugin import rollout
 from tpi.components.plugin.identity import ClusterIdentity
 from tpi.deploys import revision
 from tpi.errors import Refused, TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.plan.effects import Effects
 from tpi.providers.kubernetes import software
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Descriptor
 from tpi.workspace import stacks
 from tpi.workspace.engine import Engine
 from tpi.workspace.folder import Workspace

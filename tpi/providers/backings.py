@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tpi.errors import BadInput
+from tpi.formats import storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.remote.s3 import Connection
-from tpi.spec import storage_descriptor
-from tpi.spec.storage_descriptor import Storage
 
 _CLASSES = {
     storage_descriptor.VOLUME: ("local.volumes", "Volume"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from tpi.errors import TpiError
-from tpi.spec.descriptor import Descriptor
+from tpi.formats.descriptor import Descriptor
 
 
 class Machines(Protocol):

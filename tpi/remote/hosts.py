@@ -6,8 +6,8 @@ import subprocess
 from pathlib import Path
 
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.remote import keys, ssh
-from tpi.spec.descriptor import Descriptor, Node
 
 # The script's arguments are the two ends of the connection, which sudo would otherwise hide.
 _AS_ROOT = """sh -c 'set -- sh -s $SSH_CONNECTION; [ "$(id -u)" = 0 ] && exec "$@"; exec sudo -n "$@"'"""

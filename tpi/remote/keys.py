@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tpi import paths, text
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked, write_if_changed
+from tpi.formats.descriptor import Descriptor
 from tpi.node.system import people
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.names import ADMIN_USER, OPERATOR_USER
 
 WHERE_FROM = "Add yours to the SSH agent, or set TPI_SSH_KEY to its file."

@@ -12,9 +12,9 @@ from pathlib import Path
 from tpi import paths
 from tpi.errors import NoCredentials, TpiError, Unreachable
 from tpi.files import write_if_changed
+from tpi.formats.descriptor import Descriptor
 from tpi.remote.keys import WHERE_FROM, Login
 from tpi.remote.kubectl import Kubectl
-from tpi.spec.descriptor import Descriptor
 from tpi.spec.names import ADMIN_USER
 
 FAILED = 255  # ssh's own exit status, as against the remote command's.

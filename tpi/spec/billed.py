@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tpi.spec import prices, storage_descriptor
+from tpi.formats import storage_descriptor
+from tpi.formats.storage_descriptor import Storage
+from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.quote import Quote
 from tpi.spec.storage import StorageSpec
-from tpi.spec.storage_descriptor import Storage
 
 
 def rate(spec: StorageSpec) -> dict[str, float]:

@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from tpi import durations, text
 from tpi.errors import BadInput, TpiError
 from tpi.files import is_inside
+from tpi.formats import storage_descriptor
 from tpi.node.jobs.records import DEFAULT_GRACE, JOB_ID
-from tpi.spec import names, slurm_keys, storage_descriptor
+from tpi.spec import names, slurm_keys
 from tpi.spec.catalog import InstanceType
 from tpi.spec.job_parts import MAX_NODES, Image
 from tpi.spec.monitoring import Checks, Webhook

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tpi import text
+from tpi.formats import storage_descriptor
 from tpi.node.metering import charges
-from tpi.spec import storage_descriptor
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tpi.spec import storage_descriptor
+from tpi.formats import storage_descriptor
 from tpi.spec.providers.aws import AwsStorage
 from tpi.spec.providers.kubernetes import KubernetesStorage
 from tpi.spec.providers.ssh import Address, Endpoint

@@ -4,6 +4,8 @@ from functools import partial
 
 from tpi.clusters import known
 from tpi.errors import TpiError, Unreachable
+from tpi.formats import storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.jobs.client import route_to
 from tpi.node.rpc.wire import Message
 from tpi.providers import backings
@@ -11,8 +13,6 @@ from tpi.providers.local import hub
 from tpi.providers.ssh.exports import Export
 from tpi.remote import session
 from tpi.remote.session import Conversation
-from tpi.spec import storage_descriptor
-from tpi.spec.storage_descriptor import Storage
 from tpi.storage import status
 from tpi.storage.bucket_store import BucketStore
 from tpi.storage.store import Store

@@ -7,14 +7,15 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.files import read_json, write_json
+from tpi.formats import storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.node.metering import charges
 from tpi.node.metering.uptime import Span
 from tpi.providers.aws import sizes
-from tpi.spec import billed, storage_descriptor
+from tpi.spec import billed
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.prices import Spec
 from tpi.spec.storage import StorageSpec
-from tpi.spec.storage_descriptor import Storage
 from tpi.workspace import applied, stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack

@@ -5,9 +5,9 @@ from typing import Any
 from tpi import text
 from tpi.clusters import orphans
 from tpi.errors import TpiError
-from tpi.spec import storage_descriptor
+from tpi.formats import storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.spec.stack_file import StackFile
-from tpi.spec.storage_descriptor import Storage
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack

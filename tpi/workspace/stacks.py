@@ -8,9 +8,9 @@ from typing import Any
 from tpi import text
 from tpi.clusters.known import only_connected
 from tpi.errors import NotFound, TpiError
-from tpi.spec.descriptor import Descriptor
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.spec.names import check_id
-from tpi.spec.storage_descriptor import Storage
 from tpi.workspace import backend, backend_files, locks
 from tpi.workspace.folder import Workspace
 

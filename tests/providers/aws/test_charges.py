@@ -16,16 +16,16 @@ from tpi.cost import report as cost
 from tpi.errors import TpiError
 from tpi.files import write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.storage_descriptor import Storage
 from tpi.node.daemon import auto_stop, power_control, rates
 from tpi.node.metering import charges, uptime, usage
 from tpi.node.providers.aws import reservation
 from tpi.remote import aws_api
 from tpi.spec import billed
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Descriptor, Node
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
-from tpi.spec.storage_descriptor import Storage
 from tpi.storage import spend
 from tpi.workspace import applied, stacks
 from tpi.workspace.folder import Workspace
@@ -78,7 +78,7 @@ def test_the_past_of_a_block_counts_in_no_budget_after_an_upgrade(state, clock):
     for node, price in (("c-jumphost", 0.1), ("c-0", 55), ("c-1", 55)):
         write_json(layout.UPTIME / f"{node}.json", {"format": 1, "on": False, "spans": [[clock(0), clock(20), price]]})
     budget = {"dollars": 100, "period": "total"}
-    block = CLUSTER | {"charges": {"reservation": {"prepaid": True}}, "spending": {"budget": budget}}
+    block = CLUSTER | {"charges": {"reservation": {"id": "cr-1", "prepaid": True}}, "spending": {"budget": budget}}
     stop_reason.require_budget(Descriptor.from_json(block), {"why": "budget", "at": clock(20), "budget": budget})
     was_on(clock, "c-0", 30, 31, 55, prepaid=None)  # The descriptor has yet to be updated.
     assert usage.against_budget(block, 0, clock(31)) == 2

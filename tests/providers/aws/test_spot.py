@@ -17,6 +17,7 @@ from tpi.components.aws import resources
 from tpi.errors import TpiError
 from tpi.files import write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.lifecycle import spot, updates
 from tpi.node import slurm
 from tpi.node.daemon import auto_stop, power_control, stop_requests
@@ -25,7 +26,6 @@ from tpi.providers import machines
 from tpi.providers.aws import boot
 from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Descriptor, Node
 from tpi.spec.reading import validate
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace

@@ -4,11 +4,11 @@ from typing import Any
 
 from tpi.components.aws.resources import recover
 from tpi.errors import TpiError
+from tpi.formats import storage_descriptor
 from tpi.providers.aws import leftovers
 from tpi.providers.backings import Backing
 from tpi.remote import aws_api, s3
 from tpi.remote.aws_api import Api, unless_code
-from tpi.spec import storage_descriptor
 
 NFS_PORT = 2049
 ROLE_TAG, NODES = "tpi:role", "nodes"  # Marks the security group that all of a cluster's nodes are in.

@@ -7,7 +7,8 @@ from tpi import text
 from tpi.clusters import known
 from tpi.components.aws.resources import console_key
 from tpi.errors import TpiError
-from tpi.formats import layout
+from tpi.formats import layout, storage_descriptor
+from tpi.formats.descriptor import Node
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers.aws.backings import bucket_name
 from tpi.providers.aws.inventory import Inventory, Thing
@@ -15,9 +16,7 @@ from tpi.providers.aws.machines import powered
 from tpi.providers.found import Found, Label
 from tpi.remote import aws_api, hosts
 from tpi.remote.aws_api import Api, Site, unless_code
-from tpi.spec import storage_descriptor
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.descriptor import Node
 from tpi.spec.names import ADMIN_USER
 from tpi.spec.network import NetworkSpec
 from tpi.spec.prices import Spec

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.node.providers.aws.ec2 import WORDS_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers.aws import boot, leftovers, preflight
 from tpi.providers.ssh.machines import SshMachines
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, AwsError, Site
-from tpi.spec.descriptor import Descriptor
 
 STOPPED_WITHIN = 1800  # The largest machines take many minutes.
 REFUSED_FOR = 300

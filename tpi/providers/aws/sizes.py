@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
+from tpi.formats import storage_descriptor
+from tpi.formats.storage_descriptor import Storage
 from tpi.node.metering.charges import DAY, SIZES_LAG
 from tpi.providers.aws import leftovers
 from tpi.remote.aws_api import Api
-from tpi.spec import storage_descriptor
-from tpi.spec.storage_descriptor import Storage
 
 _KEPT_FOR = 455 * DAY
 

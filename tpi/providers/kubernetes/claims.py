@@ -11,12 +11,12 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.storage_descriptor import place_of
 from tpi.providers.backings import Backing
 from tpi.providers.kubernetes import access, naming, pod_errors, waiting
 from tpi.providers.kubernetes.pod_errors import Trouble
 from tpi.remote.kubectl import Kubectl, Object
-from tpi.spec.descriptor import Descriptor
-from tpi.spec.storage_descriptor import place_of
 
 KIND = "persistentvolumeclaim"
 _PATIENCE = 30

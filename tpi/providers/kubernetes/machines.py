@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.node.providers.kubernetes.scaling import WORDS_KEY, state_map
 from tpi.providers.kubernetes import claims, naming, pod_errors, pods, waiting
 from tpi.providers.kubernetes.pod_errors import Trouble
 from tpi.remote.kubectl import Kubectl, Object, pod_of
-from tpi.spec.descriptor import Descriptor
 
 _KINDS = "services,poddisruptionbudgets,networkpolicies,rolebindings,roles,serviceaccounts,configmaps"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tpi.spec import storage_descriptor
+from tpi.formats import storage_descriptor
 
 
 def claims_of(mounts: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:

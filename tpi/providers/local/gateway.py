@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from tpi.deploys.mount_units import S3_PORT
+from tpi.formats.parsing import known_fields
 from tpi.providers.local.bucket_accounts import Accounts, Key
 from tpi.providers.local.containers import Engine
-from tpi.spec.descriptor import known_fields
 from tpi.tools import s3_server
 
 HOSTS_PORT = 7070  # Published on the host. Clusters that an earlier tpi configured use it too.

@@ -11,9 +11,9 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.providers.local import hub, image
 from tpi.providers.local.containers import Engine
-from tpi.spec.descriptor import Descriptor
 
 UUID_LABEL, CLUSTER_LABEL, NODE_LABEL = "tpi.uuid", "tpi.cluster", "tpi.node"
 SHUT_DOWN_WITHIN = 60

@@ -4,10 +4,10 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.storage_descriptor import ROOT_MODE
 from tpi.providers.backings import Backing
 from tpi.providers.local import hub
 from tpi.providers.local.containers import Engine
-from tpi.spec.storage_descriptor import ROOT_MODE
 
 LABEL = "tpi.storage"
 

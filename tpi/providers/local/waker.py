@@ -13,9 +13,9 @@ from tpi import paths
 from tpi.errors import TpiError
 from tpi.files import locked
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL
 from tpi.providers.local.machines import LocalMachines
-from tpi.spec.descriptor import Descriptor
 
 
 def ensure(cluster: Descriptor) -> None:

@@ -8,12 +8,12 @@ from tpi.components.ssh import inventory
 from tpi.components.ssh.resources import ABANDON
 from tpi.deploys import claim
 from tpi.formats import layout
+from tpi.formats.storage_descriptor import Storage
 from tpi.providers.found import Found, Label
 from tpi.providers.ssh.exports import Export
 from tpi.remote import hosts
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.storage import StorageSpec
-from tpi.spec.storage_descriptor import Storage
 
 EXCLUSIVE = True
 _UNKNOWN = "finding"  # Stands for the UUID until that is known.

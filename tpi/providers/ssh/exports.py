@@ -6,10 +6,10 @@ from tpi.components.ssh.inventory import vouched_key
 from tpi.deploys import apt, claim, nfs
 from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.descriptor import Node
+from tpi.formats.storage_descriptor import ROOT_MODE
 from tpi.providers.backings import Backing
 from tpi.remote import hosts, ssh
-from tpi.spec.descriptor import Node
-from tpi.spec.storage_descriptor import ROOT_MODE
 
 _SYSTEM_FOLDERS = ("/", "/mnt", "/srv", "/opt", "/home", "/media", "/tmp", "/var/tmp")
 

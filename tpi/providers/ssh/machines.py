@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 
 from tpi.errors import TpiError, Unreachable
+from tpi.formats.descriptor import Descriptor
 from tpi.remote import hosts, keys, ssh
-from tpi.spec.descriptor import Descriptor
 
 GO_DOWN_WITHIN = 600
 

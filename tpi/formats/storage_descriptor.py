@@ -2,11 +2,12 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict, cast
 
 from tpi import __version__
 from tpi.errors import TpiError
-from tpi.spec.descriptor import known_fields
+from tpi.formats import parsing
+from tpi.formats.providers import Site
 
 FORMAT = 1
 
@@ -30,7 +31,7 @@ def mount_path(storage_type: str, storage: str) -> str:
     return f"/mnt/{storage_type}-{storage}"
 
 
-def place_of(site: dict[str, Any]) -> str | None:
+def place_of(site: Site) -> str | None:
     """The network on AWS, or the namespace of Kubernetes."""
     return f"{site['context']}/{site['namespace']}" if "namespace" in site else site.get("network")
 
@@ -42,6 +43,28 @@ def warning_of_a_shared_key(bucket: str) -> str:
     )
 
 
+class Mount(TypedDict):
+    """Storage as a cluster's descriptor lists it. `Storage.from_json` reads this too."""
+
+    id: str
+    uuid: str
+    provider: str
+    type: str
+    backing: str
+    site: Site
+    path: str
+    read_only: bool
+    format: int
+
+
+class _Header(TypedDict, total=False):
+    """What every later format keeps."""
+
+    id: str
+    format: int
+    backing: str
+
+
 @dataclass(frozen=True)
 class Storage:
     id: str
@@ -49,17 +72,19 @@ class Storage:
     provider: str
     type: str
     backing: str
-    site: dict[str, Any] = field(default_factory=dict)  # Where the data is.
+    site: Site = field(default_factory=Site)  # Where the data is.
     read_only: bool = False
     format: int = FORMAT
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Storage":
-        if data.get("format", FORMAT) > FORMAT or data["backing"] not in _REACHED_FROM:
-            raise TpiError(f"Storage '{data.get('id')}' was made by a later tpi than {__version__}. Install that.")
-        return cls(**known_fields(cls, data))
+    def from_json(cls, data: object, source: object = "A storage's descriptor") -> "Storage":
+        header = parsing.checked(_Header, data, source)
+        if header.get("format", FORMAT) > FORMAT or header.get("backing") not in _REACHED_FROM:
+            raise TpiError(f"Storage '{header.get('id')}' was made by a later tpi than {__version__}. Install that.")
+        parsing.require(cls, data, source)
+        return cls(**parsing.known_fields(cls, data))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return dataclasses.asdict(self)
 
     @property
@@ -71,10 +96,9 @@ class Storage:
         """Whether the data was there before tpi, which then never deletes it."""
         return self.backing == FILER or bool(self.site.get("existing"))
 
-    def as_mount(self, read_only: bool) -> dict[str, Any]:
-        """An entry of a cluster descriptor's `mounts`, which `from_json` also reads."""
+    def as_mount(self, read_only: bool) -> Mount:
         site = {key: value for key, value in self.site.items() if key not in _SERVERS_OWN}
-        return self.to_json() | {"site": site, "path": self.path, "read_only": read_only or self.read_only}
+        return cast(Mount, self.to_json() | {"site": site, "path": self.path, "read_only": read_only or self.read_only})
 
     def require_writable_bucket(self, key: str) -> None:
         if self.type != "object" or self.read_only or self.site.get("anonymous"):

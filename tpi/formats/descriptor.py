@@ -1,0 +1,181 @@
+"""The cluster descriptor: all that crosses from provisioning to jobs."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from tpi import __version__
+from tpi.errors import NotFound, TpiError
+from tpi.formats import parsing
+from tpi.formats.prices import Charges, NodePrices, StoredQuote
+from tpi.formats.providers import Site, Traits, traits_of
+from tpi.formats.storage_descriptor import Mount
+from tpi.text import suggest
+
+FORMAT = 1
+
+
+class RdmaPort(TypedDict):
+    port: str
+    link: str
+    state: str
+
+
+class Hardware(TypedDict, total=False):
+    """What a provider knows of a machine."""
+
+    system: str
+    ssh_port: int  # As the other nodes reach it.
+    interface: str | None
+    gpu_vendor: str | None
+    gpu_name: str | None
+    nvswitch: bool
+    nvme: bool
+    efa: int
+    rdma: list[RdmaPort]
+
+
+class Account(TypedDict):
+    uid: int
+    keys: list[str]
+    sudo: bool
+
+
+class Limits(TypedDict, total=False):
+    gpus: int
+    priority: int
+    time: int
+
+
+class Scheduling(TypedDict, total=False):
+    preemption: int | None  # The seconds that a preempted job gets.
+    limits: dict[str, Limits]  # Of each user who has any.
+
+
+class Budget(TypedDict):
+    dollars: float
+    period: Literal["total", "month"]
+
+
+class Spending(TypedDict, total=False):
+    """When a cluster stops what it runs."""
+
+    idle_stop: int
+    gpu_idle_limit: int
+    budget: Budget
+    for_job: str
+    unstoppable: str  # Why it cannot stop.
+    saves_nothing: str  # Why stopping would be of no use.
+
+
+class BackupSchedule(TypedDict, total=False):
+    every: int | None  # Seconds.
+    keep: int  # Days.
+
+
+@dataclass(frozen=True)
+class Node:
+    """`address` is as seen by the client for the login node, and as seen by the login node for the rest."""
+
+    name: str
+    address: str
+    port: int
+    host_key: str
+    worker: bool = True
+    cpus: int = 0
+    memory_mb: int = 0
+    gpus: int = 0
+    gpu_model: str | None = None
+    # Where the provider knows them:
+    hostname: str | None = None
+    ip: str | None = None  # As the other nodes see it.
+    hardware: Hardware = field(default_factory=Hardware)
+
+
+class _Header(TypedDict, total=False):
+    """What every later format keeps."""
+
+    id: str
+    format: int
+    tpi_version: str
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    id: str
+    uuid: str
+    provider: str
+    nodes: list[Node]  # The login node first.
+    site: Site = field(default_factory=Site)  # What the provider needs to find the nodes again.
+    instance_type: str = ""
+    placeholder_gpus: bool = False
+    admins: list[str] = field(default_factory=list)
+    users: dict[str, Account] = field(default_factory=dict)
+    mounts: list[Mount] = field(default_factory=list)
+    scheduling: Scheduling = field(default_factory=Scheduling)
+    images: dict[str, str] = field(default_factory=dict)
+    price_per_hour: float | None = None  # Of its nodes, while they are on.
+    prices: NodePrices = field(default_factory=NodePrices)
+    quote: StoredQuote | None = None
+    charges: Charges = field(default_factory=Charges)
+    spending: Spending = field(default_factory=Spending)
+    archive: Mount | None = None
+    backup: Mount | None = None
+    backup_schedule: BackupSchedule = field(default_factory=BackupSchedule)
+    skip_checks: list[str] = field(default_factory=list)
+    has_webhook: bool = False
+    tpi_version: str = __version__
+    format: int = FORMAT
+
+    @classmethod
+    def from_json(cls, data: object, source: object = "A cluster's descriptor") -> "Descriptor":
+        header = parsing.checked(_Header, data, source)
+        if header.get("format", FORMAT) > FORMAT:
+            raise TpiError(
+                f"Cluster '{header.get('id')}' was made by tpi {header.get('tpi_version')}, which this tpi "
+                f"({__version__}) cannot read. Install that version or a later one."
+            )
+        parsing.require(cls, data, source)
+        values = parsing.known_fields(cls, data)
+        return cls(**values | {"nodes": [Node(**parsing.known_fields(Node, node)) for node in values["nodes"]]})
+
+    @classmethod
+    def read(cls, path: Path) -> "Descriptor":
+        return cls.from_json(parsing.loads(object, path.read_bytes(), path), path)
+
+    def to_json(self) -> dict[str, object]:
+        return dataclasses.asdict(self)
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.provider)
+
+    @property
+    def login(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def workers(self) -> list[Node]:
+        return [node for node in self.nodes if node.worker]
+
+    @property
+    def private_buckets(self) -> list[Mount]:
+        """Those that only root on the login node reaches."""
+        return [bucket for bucket in (self.archive, self.backup) if bucket]
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether this machine knows it only through `tpi cluster connect`, and so has no way to its provider."""
+        return "connected_as" in self.site
+
+    @property
+    def sleeps(self) -> bool:
+        """Whether its workers stop and start by themselves while its jumphost stays on."""
+        return bool(self.spending.get("idle_stop")) and not self.login.worker
+
+    def node(self, name: str) -> Node:
+        for node in self.nodes:
+            if node.name == name:
+                return node
+        raise NotFound(f"Cluster '{self.id}' has no node '{name}'.{suggest(name, (n.name for n in self.nodes))}")
