@@ -9,6 +9,7 @@ from tpi.clusters import known, permissions
 from tpi.components.plugin.guard import ClusterGuard
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.storage_descriptor import Storage
 from tpi.lifecycle import cluster_stacks, edits, node_repair, power
 from tpi.lifecycle import storage_stacks as storage
 from tpi.plan import build
@@ -25,7 +26,7 @@ CLUSTER = Descriptor(
     [Node("c-0", "127.0.0.1", 1, "")],
     admins=[ADMIN, public_key("ci")],
     users={"eve": {"uid": 2001, "keys": [ADMIN], "sudo": False}},
-    mounts=[{"id": "data"}],
+    mounts=[Storage("data", "u", "ssh", "shared", "filer").as_mount(False)],
 )
 
 
