@@ -60,7 +60,8 @@ def test_a_dataclass_needs_only_its_fields_without_defaults():
 
 @pytest.mark.parametrize("content", [b"", b'{"status": "Runn', b"\0\0\0", b"\xff", b"[" * 100_000], ids=range(5))
 def test_a_file_that_is_not_json_is_damaged_and_a_missing_one_is_not(tmp_path, content):
-    assert parsing.read(Job, path := tmp_path / "job.json") is None
+    path = tmp_path / "job.json"
+    assert parsing.read(Job, path) is None
     path.write_bytes(content)
     with pytest.raises(parsing.Damaged, match="it is not JSON"):
         parsing.read(Job, path)

@@ -80,7 +80,6 @@ class Site(TypedDict, total=False):
     nat: bool
     zone: str
     security_group: str
-    security_group: str
     # kubernetes:
     context: str
     namespace: str
