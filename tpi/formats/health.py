@@ -1,0 +1,38 @@
+"""The results of a worker's health checks, as the node daemon reports and stores them."""
+
+from typing import NotRequired, TypedDict
+
+FORMAT = 1
+
+
+class Fault(TypedDict):
+    """One thing that is wrong with a node."""
+
+    check: str  # One of `tpi.node.hardware.health.CHECKS`.
+    message: str
+    gpu: int | None  # The index of the GPU, if it is about one.
+    fatal: bool  # It stops the running jobs that it affects.
+    # For a fault that is an event of the past, which an operator can accept by resuming the node:
+    key: NotRequired[str]  # Identifies it from one check to the next.
+    level: NotRequired[int]  # Rises each time that it happens again.
+    ports: NotRequired[list[str]]  # Of a `fabric` fault: those that are down.
+
+
+class Report(TypedDict):
+    """The answer on the daemon's socket, and the content of `layout.HEALTH`/NODE.json."""
+
+    format: int
+    faults: list[Fault]
+    unchecked: list[str]  # The checks that are skipped, or that this node cannot make.
+    at: NotRequired[float]  # In the file only: when it was written.
+
+
+class MonitorNotes(TypedDict):
+    """What the daemon remembers of a node's health across its own restarts, until the next boot."""
+
+    drained_for: list[Fault]  # The faults for which the node is drained now.
+    drains: int  # How often it has been drained lately.
+    accepted: dict[str, int]  # For each fault's `key`, the `level` that an operator has accepted.
+    xids: dict[str, Fault]  # By `key`. The kernel's log shows each only once.
+    addresses: dict[str, int]  # Each GPU's index, by its PCI address.
+    given_up: NotRequired[list[str]]  # Ports that were down when an operator resumed the node.
