@@ -10,6 +10,8 @@ from pathlib import Path
 
 from tests.support.client import write_files
 from tpi.files import remove_tree
+from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.storage_descriptor import Storage
 from tpi.node.jobs import outputs, upload_cache
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.jobs.workdirs import Work
@@ -31,6 +33,17 @@ def unprivileged():
     finally:
         os.seteuid(user)
         remove_tree(folder)
+
+
+def descriptor(name="c", nodes=("c-0",), provider="local", **fields):
+    """A cluster with these nodes, or with nodes of these names. One whose name ends in `jumphost` is no worker."""
+    nodes = [n if isinstance(n, Node) else Node(n, "", 22, "", worker=not n.endswith("jumphost")) for n in nodes]
+    return Descriptor(name, "u", provider, nodes, **fields)
+
+
+def bucket(uuid, name="a"):
+    """For a descriptor's `archive` or `backup`."""
+    return Storage(name, uuid, "local", "object", "server").as_mount(read_only=False)
 
 
 def new_record(folder, pushed, wanted=(), workers=1, volumes=()):

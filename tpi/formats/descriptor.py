@@ -144,6 +144,14 @@ class Descriptor:
     def read(cls, path: Path) -> "Descriptor":
         return cls.from_json(parsing.loads(object, path.read_bytes(), path), path)
 
+    @classmethod
+    def read_if_present(cls, path: Path) -> "Descriptor | None":
+        """For what also runs while a cluster is being made: the descriptor is the last thing that it gets."""
+        try:
+            return cls.read(path)
+        except FileNotFoundError:
+            return None
+
     def to_json(self) -> dict[str, object]:
         return dataclasses.asdict(self)
 
@@ -174,8 +182,10 @@ class Descriptor:
         """Whether its workers stop and start by themselves while its jumphost stays on."""
         return bool(self.spending.get("idle_stop")) and not self.login.worker
 
+    def find_node(self, name: str) -> Node | None:
+        return next((node for node in self.nodes if node.name == name), None)
+
     def node(self, name: str) -> Node:
-        for node in self.nodes:
-            if node.name == name:
-                return node
+        if node := self.find_node(name):
+            return node
         raise NotFound(f"Cluster '{self.id}' has no node '{name}'.{suggest(name, (n.name for n in self.nodes))}")

@@ -7,7 +7,7 @@ import sys
 from tpi import __version__
 from tpi.errors import MAKE_ROOM, TpiError
 from tpi.formats import layout
-from tpi.node import PROTOCOL
+from tpi.node import PROTOCOL, journal
 from tpi.node.rpc import wire
 
 
@@ -15,6 +15,7 @@ def main(arguments: list[str]) -> int:
     if len(arguments) < 2:
         sys.exit(f"tpi-node {__version__} is called by tpi. Use `tpi job …` on your own machine.")
     protocol, verb, *rest = arguments
+    journal.install()
     try:
         # Each verb imports only what it needs: start-up is a good part of a push.
         if verb == "run":

@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from unittest.mock import Mock
@@ -12,9 +13,9 @@ from unittest.mock import Mock
 import pytest
 
 from tests.support.client import write_files
-from tests.support.records import dig, new_record
+from tests.support.records import bucket, descriptor, dig, new_record
 from tpi.errors import TpiError
-from tpi.files import read_json, walk
+from tpi.files import walk
 from tpi.formats import layout
 from tpi.node import slurm
 from tpi.node.backup import OVERWRITE, REFUSE, adopt, compare, placing, restore, save, survey
@@ -27,7 +28,7 @@ from tpi.node.system import accounts
 
 DAY, JOB = 86_400, "j-000000000000"
 SOURCE = {"cluster": "old", "uuid": "u", "backup": "b-1", "time": "2026-01-01T00:00:00.000Z"}
-CLUSTER = {"id": "new", "backup": {"uuid": "bucket"}, "backup_schedule": {"every": DAY, "keep": 30}}
+CLUSTER = descriptor("new", backup=bucket("bucket"), backup_schedule={"every": DAY, "keep": 30})
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +43,7 @@ def state(tmp_path, monkeypatch):
     monkeypatch.setattr(slurm, "queue", lambda *_, **__: [])
     for area in ("home", "jobs", "uploads"):
         (top / area / "ada").mkdir(parents=True)
-    return write_files(top, {"cluster/descriptor.json": json.dumps(CLUSTER), "timer": ""})
+    return write_files(top, {"cluster/descriptor.json": json.dumps(CLUSTER.to_json()), "timer": ""})
 
 
 def test_retention_counts_days_that_had_a_backup_and_spares_anyones_last_whole_one():
@@ -76,7 +77,7 @@ def test_only_what_has_expired_or_was_cut_off_is_deleted_even_if_the_index_is_lo
         clock[0] += 2 * 86_400
         snapshots.add(name)
         repository.save.return_value = name, 0, []
-        save.save({"id": "dev", "backup_schedule": {"keep": 2}}, name, print)
+        save.save(descriptor("dev", backup_schedule={"keep": 2}), name, print)
 
     repository.check.side_effect = [None, TpiError("cut off"), None, None, None]
     back_up("a")
@@ -116,7 +117,7 @@ def test_the_webhook_hears_once_of_a_late_backup_but_not_while_a_cluster_catches
     monkeypatch.setattr(webhook.activity, "booted", lambda: 0)
     assert webhook._of_backups(CLUSTER, None) == ("The backup of new is overdue.", "overdue")
     assert webhook._of_backups(CLUSTER, "overdue") == (None, "overdue")
-    assert backups.summary(CLUSTER | {"backup": {"uuid": "another bucket"}})["last"] is None
+    assert backups.summary(replace(CLUSTER, backup=bucket("another bucket")))["last"] is None
 
 
 def record_of(pushed, **keys):
@@ -248,4 +249,4 @@ def test_a_restore_is_refused_before_anything_is_fetched(monkeypatch, on_conflic
     monkeypatch.setattr(restore, "_plan", lambda *_: restore._Plan({"home/ada/notes": True}, ["home/ada/notes"], room))
     request = {"source": SOURCE, "password": "", "users": {"ada": {"uid": os.getuid()}}, "on_conflict": on_conflict}
     with pytest.raises(TpiError, match=refusal):
-        restore.restore(read_json(layout.DESCRIPTOR), request, print)
+        restore.restore(CLUSTER, request, print)

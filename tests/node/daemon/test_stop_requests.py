@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.support.client import public_key, write_files
+from tests.support.records import bucket, descriptor
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.node.daemon import stop_requests
@@ -16,7 +17,7 @@ ADMIN = public_key("operator")
 
 
 def account(name, *, sudo=False, key=None):
-    return {name: {"keys": [key or public_key(name)], "sudo": sudo}}
+    return {name: {"uid": 2000, "keys": [key or public_key(name)], "sudo": sudo}}
 
 
 SHARED = account("ada") | account("bob")
@@ -32,8 +33,8 @@ def describe(tmp_path, monkeypatch):
         folder.mkdir(parents=True)
 
     def write(users, **spending):
-        cluster = {"id": "c", "admins": [ADMIN], "users": users, "archive": {"id": "a"}, "spending": spending}
-        layout.DESCRIPTOR.write_text(json.dumps(cluster))
+        cluster = descriptor(admins=[ADMIN], users=users, archive=bucket("a"), spending=spending)
+        layout.DESCRIPTOR.write_text(json.dumps(cluster.to_json()))
 
     return write
 

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from tests.support.client import write_files
+from tests.support.records import bucket, descriptor
 from tpi.files import make_parents, reachable, remove_tree
 from tpi.formats import layout
 from tpi.node import slurm
@@ -18,7 +19,7 @@ from tpi.node.jobs import extra_files, pack, unsaved_data
 from tpi.node.storage import bucket_uploads
 from tpi.node.system import accounts
 
-CLUSTER, JOB = {"archive": {"uuid": "u"}}, "j-aaaaaaaaaaaa"
+CLUSTER, JOB = descriptor(archive=bucket("u")), "j-aaaaaaaaaaaa"
 SAVED = {
     f"jobs/ada/{JOB}/job.json": "",
     f"jobs/ada/{JOB}/manifest.jsonl": "",
@@ -171,7 +172,7 @@ def test_what_is_in_no_home_or_job_is_found(state, monkeypatch):
 def test_a_worker_that_is_uploading_stays_on_for_a_bounded_time_longer(state, monkeypatch):
     for name in ("SENSED", "UNSENT", "BUCKET_PATIENCE"):
         monkeypatch.setattr(layout, name, state / name)
-    now, cluster = time.time(), {"nodes": [{"name": "login"}], "spending": {"idle_stop": 60}}
+    now, cluster = time.time(), descriptor(nodes=["login"], spending={"idle_stop": 60})
     write_files(state, {"SENSED/login": json.dumps({"at": now, "active": 0}), "UNSENT/b": "", "UNSENT/c": ""})
     idle_for = {"a": 70, "b": 70, "c": 70 + bucket_uploads.PATIENCE}
     workers = {name: idle.Worker({"IDLE"}, now - seconds, "") for name, seconds in idle_for.items()}

@@ -6,6 +6,7 @@ import pwd
 import pytest
 
 from tests.support.client import write_files
+from tests.support.records import descriptor
 from tpi.errors import NotYours
 from tpi.formats import layout
 from tpi.node import slurm
@@ -15,14 +16,14 @@ from tpi.node.slurm import ledger
 from tpi.node.system import missed_updates, people
 
 JOB, UID = "j-aaaaaaaaaaaa", 31_337
-CLUSTER = {"id": "c", "nodes": [{"name": name} for name in ("c-jumphost", "c-0", "c-1")]}
+CLUSTER = descriptor(nodes=["c-jumphost", "c-0", "c-1"])
 
 
 @pytest.fixture(autouse=True)
 def state(tmp_path, monkeypatch):
     for name in ("JOBS", "LEDGER", "UNWRITTEN", "DESCRIPTOR", "DELETED", "MISSED"):
         monkeypatch.setattr(layout, name, tmp_path / name)
-    layout.DESCRIPTOR.write_text(json.dumps(CLUSTER))
+    layout.DESCRIPTOR.write_text(json.dumps(CLUSTER.to_json()))
 
 
 @pytest.fixture

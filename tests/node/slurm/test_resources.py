@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.records import descriptor
 from tpi.errors import BadInput
+from tpi.formats.descriptor import Node
 from tpi.node.runner import frameworks
 from tpi.node.slurm import resources
 from tpi.spec.cluster import ClusterSpec
@@ -13,7 +15,7 @@ NODE = {"worker": True, "gpus": 8, "cpus": 64, "memory_mb": 64 << 10, "gpu_model
 
 def place(keys, workers=4, **cluster):
     spec = JobSpec.model_validate(keys)
-    described = {"id": "c", "instance_type": "8xH100", "nodes": [NODE] * workers, "mounts": [], **cluster}
+    described = descriptor(nodes=[Node("c-0", "", 22, "", **NODE)] * workers, instance_type="8xH100", **cluster)
     return {"spec": spec.model_dump(), **resources.place(spec.model_dump(), spec.needs(), described, "tpi")}
 
 

@@ -3,6 +3,7 @@
 import datetime
 import json
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -32,7 +33,7 @@ from tpi.workspace.folder import Workspace
 
 NODES = [Node("c-jumphost", "", 22, "", worker=False), Node("c-0", "", 22, ""), Node("c-1", "", 22, "")]
 SITE = {"region": REGION, "account": ACCOUNT}
-CLUSTER = Descriptor("c", "u", "aws", NODES, SITE, charges={"disks": 1}).to_json()
+CLUSTER = Descriptor("c", "u", "aws", NODES, SITE, charges={"disks": 1})
 RESERVATION = "cr-0123456789abcdef0"
 TB = 1000 * 2**30
 ON_AWS = {"provider": "aws", "aws": {"region": REGION}}
@@ -78,8 +79,8 @@ def test_the_past_of_a_block_counts_in_no_budget_after_an_upgrade(state, clock):
     for node, price in (("c-jumphost", 0.1), ("c-0", 55), ("c-1", 55)):
         write_json(layout.UPTIME / f"{node}.json", {"format": 1, "on": False, "spans": [[clock(0), clock(20), price]]})
     budget = {"dollars": 100, "period": "total"}
-    block = CLUSTER | {"charges": {"reservation": {"id": "cr-1", "prepaid": True}}, "spending": {"budget": budget}}
-    stop_reason.require_budget(Descriptor.from_json(block), {"why": "budget", "at": clock(20), "budget": budget})
+    block = replace(CLUSTER, charges={"reservation": {"id": "cr-1", "prepaid": True}}, spending={"budget": budget})
+    stop_reason.require_budget(block, {"why": "budget", "at": clock(20), "budget": budget})
     was_on(clock, "c-0", 30, 31, 55, prepaid=None)  # The descriptor has yet to be updated.
     assert usage.against_budget(block, 0, clock(31)) == 2
     for node in ("c-0", "c-1"):
@@ -103,14 +104,12 @@ def test_storage_counts_in_the_budget_and_not_as_the_clusters_own_cost(state, cl
 def test_what_went_or_shrank_during_a_stop_is_not_charged_for_it(state, clock, monkeypatch):
     monkeypatch.setattr(layout, "HOLD", state / "hold")
     monkeypatch.setattr(rates, "_used", lambda _: 0)
-    after = CLUSTER | {"charges": {"disks": 1, "state": {"per_tb_month": 300}}}
-    before = after | {"charges": after["charges"] | {"disks": 4, "storage": {"s": {"per_hour": 2}}}}
+    after = replace(CLUSTER, charges={"disks": 1, "state": {"per_tb_month": 300}})
+    before = replace(after, charges=after.charges | {"disks": 4, "storage": {"s": {"per_hour": 2}}})
     auto_stop.Login(clock(0))._note_charges(before)
     last = usage.meters(before, clock(0)) | {"at": clock(0)}
     steward = auto_stop.Login(clock(720))
-    assert (
-        standing_charges.cost(last, {}, standing_charges.so_far(Descriptor.from_json(after), last, {}, {}, [])) == 720
-    )
+    assert standing_charges.cost(last, {}, standing_charges.so_far(after, last, {}, {}, [])) == 720
     layout.HOLD.touch()
     steward._note_charges(before)  # It boots with the descriptor that it stopped with.
     layout.HOLD.unlink()
@@ -118,12 +117,12 @@ def test_what_went_or_shrank_during_a_stop_is_not_charged_for_it(state, clock, m
     assert usage.against_budget(after, 0, clock(720)) == 720
 
 
-RESERVED = CLUSTER | {"charges": {"reservation": {"id": RESERVATION, "prepaid": False, "per_hour": 1}}}
+RESERVED = replace(CLUSTER, charges={"reservation": {"id": RESERVATION, "prepaid": False, "per_hour": 1}})
 
 
 def stop_for_ten_hours(cloud, status):
     """Gives the last reading. A reservation that has expired did so after four."""
-    began, noted = round(time.time()) - 36_000, RESERVED["charges"]["reservation"] | {"workers": 2}
+    began, noted = round(time.time()) - 36_000, RESERVED.charges["reservation"] | {"workers": 2}
     spans = {"reservation": [[began, began, 1]]}
     write_json(layout.CHARGES, {"spans": spans, "open": ["reservation"], "reservation": noted})
     end = datetime.datetime.fromtimestamp(began + 4 * 3600, datetime.UTC)
@@ -133,14 +132,14 @@ def stop_for_ten_hours(cloud, status):
 
 
 def reported(last, cluster=RESERVED, counted=None):
-    ends = standing_charges.so_far(Descriptor.from_json(cluster), last, {}, {} if counted is None else counted, [])
+    ends = standing_charges.so_far(cluster, last, {}, {} if counted is None else counted, [])
     return pytest.approx(standing_charges.cost(last, {}, ends), abs=0.1)
 
 
 @pytest.mark.parametrize("has_left", [False, True])
 @pytest.mark.parametrize(("status", "hours"), [("active", 10), ("expired", 4), ("cancelled", 0), (None, 0)])
 def test_a_reservation_that_ended_during_a_stop_is_not_charged_for_the_rest_of_it(cloud, status, hours, has_left):
-    last, cluster = stop_for_ten_hours(cloud, status), (CLUSTER | {"charges": {}}) if has_left else RESERVED
+    last, cluster = stop_for_ten_hours(cloud, status), replace(CLUSTER, charges={}) if has_left else RESERVED
     assert usage.against_budget(cluster, 0, time.time()) == 0  # Not before AWS has been asked.
     rates.Rates().look(cluster)
     assert usage.against_budget(cluster, 0, time.time()) == pytest.approx(hours, abs=0.1)
@@ -154,7 +153,7 @@ def test_a_stop_is_not_charged_for_a_reservation_until_aws_has_answered(cloud, q
     with mock.patch.object(reservation, question, side_effect=TpiError("Throttled")):
         watch.look(RESERVED)
     assert usage.against_budget(RESERVED, 0, time.time()) == 0
-    watch.look(dict(RESERVED))
+    watch.look(replace(RESERVED))
     assert usage.against_budget(RESERVED, 0, time.time()) == pytest.approx(4, abs=0.1)
 
 
@@ -163,7 +162,7 @@ def test_a_place_that_another_cluster_has_is_not_charged(cloud):
     last = stop_for_ten_hours(cloud, "active")
     cloud.reservations[0]["CapacityReservationId"] = last["charges"]["reservation"]["id"] = name
     write_json(layout.CHARGES, last["charges"])
-    cluster = CLUSTER | {"charges": {"reservation": last["charges"]["reservation"]}}
+    cluster = replace(CLUSTER, charges={"reservation": last["charges"]["reservation"]})
     for days_ago, free in ((0.3, 0), (0.2, 0), (0.1, 2), (0.05, 0)):
         metric = "AWS/EC2CapacityReservations", "AvailableInstanceCount", {"CapacityReservationId": name}
         publish_size(cloud, *metric, days_ago, free)
@@ -184,7 +183,7 @@ def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, mo
     publish_size(
         cloud, "AWS/S3", "BucketSizeBytes", {"BucketName": "big", "StorageType": "StandardStorage"}, 1, 73 * TB
     )
-    monkeypatch.setattr(rates.os.path, "ismount", lambda path: path == layout.STATE)
+    monkeypatch.setattr(rates.os.path, "ismount", lambda path: path == str(layout.STATE))
     monkeypatch.setattr(rates.shutil, "disk_usage", lambda _: SimpleNamespace(used=7.3 * TB))
     cloud.market.spot_prices = {("p5.48xlarge", "us-east-1a"): 21.5, ("p5.48xlarge", "us-east-1b"): 30}
     storage = {
@@ -194,7 +193,7 @@ def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, mo
     }
     market = {"type": "p5.48xlarge", "zone": "us-east-1a"}
     table = {"disks": 1, "state": {"per_tb_month": 300}, "spot": market, "storage": storage}
-    cluster = CLUSTER | {"prices": {"worker": 20, "jumphost": 0.1}, "charges": table}
+    cluster = replace(CLUSTER, prices={"worker": 20, "jumphost": 0.1}, charges=table)
     assert rates.price_of(cluster, worker=True) == 20
     rates.Rates().look(cluster)
     assert [rates.price_of(cluster, worker) for worker in (True, False)] == [21.5, 0.1]
@@ -219,7 +218,7 @@ def test_a_cluster_that_stopped_itself_says_what_goes_on_billing(state, clock, m
     note(clock, 10, disks=1, state=0.5)
     auto_stop._leave_words(CLUSTER, {"why": "teardown", "kept": "long " * 99})
     ends = standing_charges.Ends(clock(30), clock(30))
-    assert standing_charges.cost(meter_readings.empty(Descriptor.from_json(CLUSTER)), left[0], ends) == 45
+    assert standing_charges.cost(meter_readings.empty(CLUSTER), left[0], ends) == 45
     assert standing_charges.cost(early, left[0], ends, since=clock(4)) == 39
 
 

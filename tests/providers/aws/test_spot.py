@@ -78,8 +78,8 @@ def by_operator(cluster, keep=()):
 
 
 def by_itself(cluster, keep=()):
-    power_control.off(cluster.to_json(), [node.name for node in cluster.workers])
-    power_control.keep_off(cluster.to_json(), keep)
+    power_control.off(cluster, [node.name for node in cluster.workers])
+    power_control.keep_off(cluster, keep)
 
 
 @pytest.fixture(params=[by_operator, by_itself])

@@ -16,7 +16,6 @@ REFUSE, OVERWRITE, SKIP = "refuse", "overwrite", "skip"
 # For systemd. A shutdown ends a backup while the state volume is still there, and people's logins come first.
 UNIT_SETTINGS = {"Unit": "After=tpi-mount-state.service network-online.target", "Service": "Nice=10"}
 
-Cluster = dict[str, Any]
 Backup = dict[str, Any]  # An entry of the index.
 Say = Callable[[str], None]
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import DAMAGED, read_json, write_atomic, write_json
+from tpi.files import DAMAGED, write_atomic, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.jobs import records, status, upload_cache
 from tpi.node.jobs.attempt_state import Verdict
 from tpi.node.jobs.job_state import Standing, read_table
@@ -19,7 +20,7 @@ from tpi.node.jobs.restored_jobs import TIMES
 
 def adopt(folder: Path, notes: dict[str, Any], source: dict[str, Any]) -> dict[str, Any]:
     """Gives what anyone may know of each of the `jobs`, and those that are `damaged`."""
-    cluster, jobs, damaged = read_json(layout.DESCRIPTOR)["id"], {}, []
+    cluster, jobs, damaged = Descriptor.read(layout.DESCRIPTOR).id, {}, []
     for record in (Record(path) for path in sorted(folder.iterdir()) if records.JOB_ID.fullmatch(path.name)):
         try:
             note = notes[record.id]

@@ -15,7 +15,8 @@ from tpi import __version__
 from tpi.errors import TpiError
 from tpi.files import DAMAGED
 from tpi.formats import layout
-from tpi.node.backup import FOLDER, FORMAT, INDEX, PASSWORD, REPOSITORY, UNDECODABLE, Backup, Cluster
+from tpi.formats.descriptor import Descriptor
+from tpi.node.backup import FOLDER, FORMAT, INDEX, PASSWORD, REPOSITORY, UNDECODABLE, Backup
 from tpi.node.daemon.private_bucket import Bucket
 from tpi.node.jobs import unsaved_data
 
@@ -51,16 +52,16 @@ class Repository:
         }
 
     @classmethod
-    def own(cls, cluster: Cluster) -> "Repository":
+    def own(cls, cluster: Descriptor) -> "Repository":
         """Made if it is new. The password is in the bucket before anything depends on it."""
-        bucket, folder = Bucket(cluster, "backup"), f"{FOLDER}/{cluster['uuid']}"
+        bucket, folder = Bucket(cluster, "backup"), f"{FOLDER}/{cluster.uuid}"
         there = _names(bucket, folder, "--max-depth=2")
         exists = f"{REPOSITORY}/config" in there
         if PASSWORD not in there:
             if exists:
                 raise TpiError(f"{folder}/{PASSWORD} is gone from the bucket. Put it back, or remove {folder}")
             bucket.put(f"{folder}/{PASSWORD}", io.BytesIO(os.urandom(32).hex().encode()))
-        repository = cls(bucket, cluster["uuid"], _content(bucket, f"{folder}/{PASSWORD}").decode().strip())
+        repository = cls(bucket, cluster.uuid, _content(bucket, f"{folder}/{PASSWORD}").decode().strip())
         repository._call("unlock" if exists else "init")  # It removes only the locks of processes that have gone.
         return repository
 
@@ -78,8 +79,8 @@ class Repository:
                 f"{self._folder}/{INDEX} is damaged. Put it back, or remove it to begin a new list"
             ) from None
 
-    def publish(self, cluster: Cluster, backups: list[Backup]) -> None:
-        index = {"format": FORMAT, "cluster": cluster["id"], "provider": cluster["provider"], "backups": backups}
+    def publish(self, cluster: Descriptor, backups: list[Backup]) -> None:
+        index = {"format": FORMAT, "cluster": cluster.id, "provider": cluster.provider, "backups": backups}
         self._bucket.put(f"{self._folder}/{INDEX}", io.BytesIO(json.dumps(index).encode()))
 
     def _run(self, arguments: Sequence[str], output: IO[bytes], errors: IO[bytes], in_the_view: bool = False) -> int:

@@ -10,7 +10,8 @@ from tpi import text
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, is_inside, remove_tree
 from tpi.formats import layout
-from tpi.node.backup import JOB_NOTES, OVERWRITE, REFUSE, Cluster, Say, compare, placing
+from tpi.formats.descriptor import Descriptor
+from tpi.node.backup import JOB_NOTES, OVERWRITE, REFUSE, Say, compare, placing
 from tpi.node.backup.repository import Repository
 from tpi.node.daemon.private_bucket import Bucket
 from tpi.node.jobs import archive_status, records, restored_jobs, unsaved_data
@@ -28,23 +29,23 @@ class _Plan(NamedTuple):
     room: int
 
 
-def restore(cluster: Cluster, request: dict[str, Any], say: Say) -> dict[str, Any]:
+def restore(cluster: Descriptor, request: dict[str, Any], say: Say) -> dict[str, Any]:
     """`request` has the backup's `source`, `password` and `users`, what to do `on_conflict`, and `dry_run`."""
     source, users, on_conflict = request["source"], request["users"], request["on_conflict"]
     _require_accounts(cluster, users)
     repository = Repository(Bucket(cluster, "backup"), source["uuid"], request["password"])
-    say(f"Comparing the backup with what '{cluster['id']}' has.")
+    say(f"Comparing the backup with what '{cluster.id}' has.")
     plans = {user: _plan(repository, user, saved, source, on_conflict) for user, saved in users.items()}
     differing = [path for plan in plans.values() for path in plan.differing]
     if differing and on_conflict == REFUSE:
         raise TpiError(
-            f"Nothing was restored, because '{cluster['id']}' has other versions of "
+            f"Nothing was restored, because '{cluster.id}' has other versions of "
             f"{text.some(map(text.path, differing), 10)}. --skip-existing keeps them, and --overwrite replaces them."
         )
     needed, free = sum(plan.room for plan in plans.values()), shutil.disk_usage(layout.STATE).free
     if needed and needed + _SPARE > free:
         raise TpiError(
-            f"Nothing was restored, because it needs {text.size(needed + _SPARE)} on '{cluster['id']}', which has "
+            f"Nothing was restored, because it needs {text.size(needed + _SPARE)} on '{cluster.id}', which has "
             f"{text.size(free)}. Make room, or restore fewer people with --user."
         )
     done = {}
@@ -63,7 +64,7 @@ def restore(cluster: Cluster, request: dict[str, Any], say: Say) -> dict[str, An
     return done
 
 
-def _require_accounts(cluster: Cluster, users: dict[str, Any]) -> None:
+def _require_accounts(cluster: Descriptor, users: dict[str, Any]) -> None:
     uids, refusals = {user: (layout.JOBS / user).lstat().st_uid for user in unsaved_data.users()}, []
     for user, saved in users.items():
         if user not in uids:
@@ -74,7 +75,7 @@ def _require_accounts(cluster: Cluster, users: dict[str, Any]) -> None:
                 f"so make the cluster with `uid: {saved['uid']}`."
             )
     if refusals:
-        heading = f"Nothing was restored to '{cluster['id']}'."
+        heading = f"Nothing was restored to '{cluster.id}'."
         raise TpiError("\n".join([heading, *refusals, "--without USER leaves someone out."]))
 
 

@@ -8,7 +8,8 @@ from tpi import text
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, is_inside, read_json, write_json
 from tpi.formats import layout
-from tpi.node.backup import JOB_NOTES, Backup, Cluster, Say, status
+from tpi.formats.descriptor import Descriptor
+from tpi.node.backup import JOB_NOTES, Backup, Say, status
 from tpi.node.backup.repository import Repository
 from tpi.node.backup.survey import BYTECODE, TOO_LONG
 from tpi.node.jobs import archive_excludes, unsaved_data
@@ -20,7 +21,7 @@ _MOST_NAMED = 20
 _DAY = 86_400
 
 
-def save(cluster: Cluster, name: str, say: Say, *, verify_all: bool = False) -> Backup:
+def save(cluster: Descriptor, name: str, say: Say, *, verify_all: bool = False) -> Backup:
     """Notes how it went in the cluster's status."""
     began = time.time()
     status.note(cluster, began=began, running=True)
@@ -31,25 +32,25 @@ def save(cluster: Cluster, name: str, say: Say, *, verify_all: bool = False) -> 
         say("Reading it back.")
         _read_back(repository, verify_all)
         repository.check()
-        kept = retained([*earlier, backup], cluster["backup_schedule"]["keep"], began)
+        kept = retained([*earlier, backup], cluster.backup_schedule["keep"], began)
         repository.publish(cluster, kept)
         write_json(_UNLISTED, sorted({*read_json(_UNLISTED), *_snapshots(earlier)} - _snapshots(kept)))
         status.note(cluster, last=began)
         _delete_unlisted(repository, say)
     except (TpiError, OSError) as error:
         status.note(cluster, running=False, error=str(error))
-        raise TpiError(f"The backup of '{cluster['id']}' failed: {str(error).rstrip('.')}.") from None
+        raise TpiError(f"The backup of '{cluster.id}' failed: {str(error).rstrip('.')}.") from None
     lacking = f"it lacks files of {text.some(backup['troubles'])}" if backup["troubles"] else None
     status.note(cluster, running=False, error=lacking)
     return backup
 
 
-def _save_users(cluster: Cluster, repository: Repository, name: str, earlier: list[Backup], say: Say) -> Backup:
+def _save_users(cluster: Descriptor, repository: Repository, name: str, earlier: list[Backup], say: Say) -> Backup:
     """One person's trouble keeps nobody else out."""
     users, troubles, there = {}, {}, repository.snapshots()
     parents = {user: its["snapshot"] for backup in earlier for user, its in backup["users"].items()}
     for user in unsaved_data.users():
-        options = [f"--host={cluster['id']}", f"--tag={name}", f"--tag={user}", f"--exclude={BYTECODE}"]
+        options = [f"--host={cluster.id}", f"--tag={name}", f"--tag={user}", f"--exclude={BYTECODE}"]
         options.append(f"--parent={parents[user]}" if parents.get(user) in there else "--force")
         try:
             users[user], unread = _save_user(repository, user, options, say)

@@ -6,7 +6,8 @@ from typing import Any
 from tpi import text
 from tpi.files import is_held, read_json, write_json
 from tpi.formats import layout
-from tpi.node.backup import FORMAT, Cluster
+from tpi.formats.descriptor import Descriptor
+from tpi.node.backup import FORMAT
 
 LOCK = layout.BACKUP_TASKS / "lock"  # Held by the one backup or restore that runs.
 CUT_OFF = "it was cut off"
@@ -16,15 +17,16 @@ _OVERDUE_AFTER = 1.5  # Intervals.
 Status = dict[str, Any]
 
 
-def read(cluster: Cluster) -> Status:
+def read(cluster: Descriptor) -> Status:
     """`last` is the latest backup's time, and `began` the latest try's, which `error` is about once it has ended."""
-    bucket, found = cluster["backup"]["uuid"], read_json(layout.BACKUP_STATUS)
+    assert cluster.backup
+    bucket, found = cluster.backup["uuid"], read_json(layout.BACKUP_STATUS)
     if found and found["bucket"] == bucket:
         return dict(found)
     return {"format": FORMAT, "bucket": bucket, "last": None, "began": None, "running": False, "error": None}
 
 
-def note(cluster: Cluster, **changes: Any) -> None:
+def note(cluster: Descriptor, **changes: Any) -> None:
     write_json(layout.BACKUP_STATUS, read(cluster) | changes)
 
 
@@ -42,11 +44,11 @@ def is_due(status: Status, every: float | None, now: float) -> bool:
     return bool(now >= status["began"] + (_RETRY_AFTER if has_failed else every))
 
 
-def summary(cluster: Cluster) -> dict[str, Any] | None:
+def summary(cluster: Descriptor) -> dict[str, Any] | None:
     """As `tpi cluster info` shows it."""
-    if not cluster.get("backup"):
+    if not cluster.backup:
         return None
-    status, every = read(cluster), cluster["backup_schedule"]["every"]
+    status, every = read(cluster), cluster.backup_schedule["every"]
     since = status["last"] or (layout.BACKUP_TIMER.stat().st_mtime if layout.BACKUP_TIMER.exists() else 0)
     return {
         "last": text.timestamp(status["last"]),

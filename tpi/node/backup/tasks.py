@@ -12,11 +12,11 @@ from typing import Any
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked, read_json, remove_tree, write_atomic, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL
 from tpi.node.backup import (
     JOB_NOTES,
     UNIT_SETTINGS,
-    Cluster,
     Say,
     adopt,
     compare,
@@ -92,30 +92,30 @@ def _run(task: str) -> None:
     write_json(_file(task, "progress"), progress, durable=False)
 
 
-def _do(request: Message, cluster: Cluster, say: Say) -> Message:
+def _do(request: Message, cluster: Descriptor, say: Say) -> Message:
     if layout.CLOSING.exists():
-        raise TpiError(f"'{cluster['id']}' is stopping. Run this again after `tpi cluster start {cluster['id']}`.")
+        raise TpiError(f"'{cluster.id}' is stopping. Run this again after `tpi cluster start {cluster.id}`.")
     if request["task"] == "restore":
         return restore.restore(cluster, request, say)
     return save.save(cluster, request["id"], say, verify_all=request["verify_all"])
 
 
-def _prepare() -> Cluster:
+def _prepare() -> Descriptor:
     """With the lock, so whatever an earlier task left is over."""
-    if not (cluster := read_json(layout.DESCRIPTOR)).get("backup"):
-        raise TpiError(f"'{cluster['id']}' has yet to be given its `backup`. See `tpi cluster info {cluster['id']}`.")
+    if not (cluster := Descriptor.read(layout.DESCRIPTOR)).backup:
+        raise TpiError(f"'{cluster.id}' has yet to be given its `backup`. See `tpi cluster info {cluster.id}`.")
     layout.BACKUP.mkdir(mode=0o700, exist_ok=True)
     remove_tree(restore.STAGING)
     if status.read(cluster)["running"]:
         status.note(cluster, running=False, error=status.CUT_OFF)
-    return dict(cluster)
+    return cluster
 
 
 def _run_if_due() -> None:
     layout.BACKUP_TASKS.mkdir(mode=0o700, exist_ok=True)
     with locked(status.LOCK):
         cluster = _prepare()
-        is_due = status.is_due(status.read(cluster), cluster["backup_schedule"]["every"], time.time())
+        is_due = status.is_due(status.read(cluster), cluster.backup_schedule["every"], time.time())
         if is_due and not layout.CLOSING.exists():
             for user, trouble in save.save(cluster, new_id(), print)["troubles"].items():
                 print(f"{user}: {trouble}")

@@ -15,6 +15,7 @@ from tpi import text
 from tpi.errors import TpiError
 from tpi.files import locked, read_json, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.daemon.private_bucket import Bucket
 from tpi.node.jobs import archive_status, maintenance, records, unsaved_data
 from tpi.node.jobs.extra_files import HOME
@@ -27,10 +28,8 @@ _LOOK_EVERY = 300  # Also whenever a job has ended.
 _LEDGER_FOR_A_SECOND = 250_000  # A look takes longer with each past job, so it is followed by a second per thousand.
 _SUMMARIES = layout.KEYS / "archived"  # Titles and commands are private, unlike the fact that a job is saved.
 
-Cluster = dict[str, Any]
 
-
-def _unsaved(cluster: Cluster) -> Iterator[tuple[str, str, int]]:
+def _unsaved(cluster: Descriptor) -> Iterator[tuple[str, str, int]]:
     """The owner, id and size of each finished job that this archive lacks."""
     for user in unsaved_data.users():
         due = [job for job in unsaved_data.jobs_of(user) if not archive_status.has(cluster, user, job)]
@@ -77,16 +76,16 @@ def _save_rest(bucket: Bucket, user: str, part: str, surveyed: unsaved_data.Summ
     write_json(unsaved_data.note_file(user, part), index["summary"] | {"archive": bucket.storage, "at": time.time()})
 
 
-def _publish(bucket: Bucket, cluster: Cluster, teardown: dict[str, Any] | None = None) -> None:
+def _publish(bucket: Bucket, cluster: Descriptor, teardown: dict[str, Any] | None = None) -> None:
     """Clients find jobs through this file, so a job counts as saved only once it is listed there."""
     jobs = [read_json(path) for path in sorted(_SUMMARIES.glob("[!.]*"))]
-    contents = {"format": FORMAT, "descriptor": cluster, "jobs": jobs, "usage": maintenance.usage_of_all()}
+    contents = {"format": FORMAT, "descriptor": cluster.to_json(), "jobs": jobs, "usage": maintenance.usage_of_all()}
     homes = {user: home for user in unsaved_data.users() if (home := unsaved_data.note(cluster, user, HOME))}
     contents |= {"homes": homes, "teardown": teardown}
     bucket.put(f"clusters/{bucket.uuid}.json", io.BytesIO(json.dumps(contents).encode()))
 
 
-def save_all(cluster: Cluster, *, always: bool = True) -> None:
+def save_all(cluster: Descriptor, *, always: bool = True) -> None:
     """Raises unless every finished job is in the archive. `always` renews the cluster's file even if none is new."""
     with locked(layout.KEYS / "archive.lock"):
         due, saved, errors = list(_unsaved(cluster)), set[tuple[str, str]](), dict[tuple[str, str], str]()
@@ -113,7 +112,7 @@ def save_all(cluster: Cluster, *, always: bool = True) -> None:
         for user, job, _ in due:
             (note := archive_status.file(user, job)).parent.mkdir(parents=True, exist_ok=True)
             error_now, earlier = errors.get((user, job)), archive_status.note(user, job)
-            archive = None if error_now else cluster["archive"]["uuid"]
+            archive = cluster.archive["uuid"] if cluster.archive and not error_now else None
             # A job that has been shown as Completed stays so, as does one that has been shown as Failed.
             write_json(note, {"archive": archive, "error": earlier["error"] if earlier else error_now})
     if errors:
@@ -121,14 +120,14 @@ def save_all(cluster: Cluster, *, always: bool = True) -> None:
         raise TpiError(f"{next(iter(errors.values()))}{f' ({jobs})' * bool(jobs)}")
 
 
-def save_for_destroy(cluster: Cluster) -> None:
+def save_for_destroy(cluster: Descriptor) -> None:
     """As `save_all`, but trusts no note: someone may have emptied the bucket, or given it a rule that does."""
     save_all(cluster)
     _forget_what_is_gone(cluster)
     save_all(cluster, always=False)
 
 
-def _forget_what_is_gone(cluster: Cluster) -> None:
+def _forget_what_is_gone(cluster: Descriptor) -> None:
     with locked(layout.KEYS / "archive.lock"):
         bucket = Bucket(cluster, "archive")
         present = bucket.keys(f"jobs/{bucket.uuid}") | bucket.keys(f"homes/{bucket.uuid}")
@@ -144,7 +143,7 @@ def _forget_what_is_gone(cluster: Cluster) -> None:
                     unsaved_data.note_file(user, part).unlink()
 
 
-def save_everything(cluster: Cluster, ordered_by: list[str]) -> str | None:
+def save_everything(cluster: Descriptor, ordered_by: list[str]) -> str | None:
     """For a teardown: the jobs, then homes and working folders as they are now. Gives what could not be saved."""
     save_for_destroy(cluster)
     with locked(layout.KEYS / "archive.lock"):
@@ -178,7 +177,7 @@ def save_everything(cluster: Cluster, ordered_by: list[str]) -> str | None:
     return None
 
 
-def _survey_all(cluster: Cluster) -> dict[tuple[str, str], unsaved_data.Summary]:
+def _survey_all(cluster: Descriptor) -> dict[tuple[str, str], unsaved_data.Summary]:
     found: dict[tuple[str, str], unsaved_data.Summary] = {}
     for user in unsaved_data.users():
         parts = [HOME, *(job for job in unsaved_data.jobs_of(user) if archive_status.has(cluster, user, job))]
@@ -187,7 +186,7 @@ def _survey_all(cluster: Cluster) -> dict[tuple[str, str], unsaved_data.Summary]
 
 
 def remove(user: str, jobs: list[str]) -> None:
-    cluster = read_json(layout.DESCRIPTOR)
+    cluster = Descriptor.read(layout.DESCRIPTOR)
     with locked(layout.KEYS / "archive.lock"):
         jobs = [
             job for job in jobs if (_SUMMARIES / f"{user}.{job}").exists() or archive_status.has(cluster, user, job)
@@ -210,10 +209,10 @@ class Archiver:
         self._seen: tuple[object, ...] = ()
         self._looked = 0.0
 
-    def look(self, cluster: Cluster) -> None:
-        if cluster.get("archive"):
+    def look(self, cluster: Descriptor) -> None:
+        if cluster.archive:
             is_rested = time.time() - self._looked >= (ended := ledger.size()) // _LEDGER_FOR_A_SECOND
-            if is_rested and (now := (cluster["archive"]["uuid"], ended, time.time() // _LOOK_EVERY)) != self._seen:
+            if is_rested and (now := (cluster.archive["uuid"], ended, time.time() // _LOOK_EVERY)) != self._seen:
                 self._seen = now
                 try:
                     save_all(cluster, always=False)

@@ -11,6 +11,7 @@ from tpi import text
 from tpi.errors import TpiError
 from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.backup import status as backups
 from tpi.node.daemon import activity, archive, idle, power_control, rates, stop_requests, webhook
@@ -29,13 +30,11 @@ _SESSIONS_END_WITHIN = 15
 _HELD = ("JobHeld", "Dependency", "ReqNodeNotAvail", "Nodes required", "Partition", "Licenses")
 _BEGUN = Path("/run/tpi-steward-begun")
 
-Cluster = dict[str, Any]
-
 
 class Login:
     def __init__(self, booted: float) -> None:
         self._booted = booted
-        self._outdated: tuple[Cluster | None, float] = (None, 0)
+        self._outdated: tuple[Descriptor | None, float] = (None, 0)
         self._last_ran: float | None = None
         self._any_kept_out = True  # As far as a steward that has just started knows.
         self._sleeper, self._archiver = idle.Sleeper(), archive.Archiver()
@@ -43,27 +42,27 @@ class Login:
         self._stopping = threading.Lock()
         self._was_cut_short = layout.CLOSING.exists()  # An update has restarted the steward in the middle of a stop.
 
-    def duties(self) -> list[Callable[[Cluster], float | None]]:
+    def duties(self) -> list[Callable[[Descriptor], float | None]]:
         own = [self._follow_orders, self._keep_budget, self._rest, self._end_idle_gpus, self._keep_out]
         return [*own, self._archiver.look, self._announcer.look, self._note_charges]
 
-    def _awaits_update(self, cluster: Cluster) -> bool:
+    def _awaits_update(self, cluster: Descriptor) -> bool:
         """A cluster that boots on hold has an update waiting, which may raise its budget. That comes after the hold."""
         if layout.HOLD.exists():
             self._outdated = cluster, min(time.time() + _PUBLISHED_WITHIN, self._booted + _UPDATED_WITHIN)
         return cluster is self._outdated[0] and time.time() < self._outdated[1]
 
-    def _note_charges(self, cluster: Cluster) -> None:
+    def _note_charges(self, cluster: Descriptor) -> None:
         """Only the update says what has left the cluster while it was stopped."""
         if not self._awaits_update(cluster):
             self._rates.look(cluster)
 
-    def _is_on_duty(self, cluster: Cluster) -> bool:
+    def _is_on_duty(self, cluster: Descriptor) -> bool:
         if self._awaits_update(cluster):
             return False
-        return not (cluster.get("spending", {}).get("unstoppable") or self._stopping.locked())
+        return not (cluster.spending.get("unstoppable") or self._stopping.locked())
 
-    def _begin(self, cluster: Cluster) -> None:
+    def _begin(self, cluster: Descriptor) -> None:
         """Once for each boot."""
         with stop_requests.changing() as standing:
             passed = standing["stop"] and standing["stop"]["at"] < self._booted
@@ -71,11 +70,11 @@ class Login:
             if passed and not layout.WAS_INTERRUPTED.exists():
                 standing["stop"] = None
         layout.WAS_INTERRUPTED.unlink(missing_ok=True)
-        if job := cluster.get("spending", {}).get("for_job"):
+        if job := cluster.spending.get("for_job"):
             stop_requests.add_teardown(job, None, time.time() + JOB_DUE_WITHIN)
         _BEGUN.touch()
 
-    def _follow_orders(self, cluster: Cluster) -> None:
+    def _follow_orders(self, cluster: Descriptor) -> None:
         if not _BEGUN.exists():
             self._begin(cluster)
         if self._was_cut_short:
@@ -111,42 +110,42 @@ class Login:
             self._last_ran = time.monotonic()
         return (not jobs or time.monotonic() > self._last_ran + _STUCK_AFTER) and not _is_moving_files()
 
-    def _keep_budget(self, cluster: Cluster) -> float | None:
-        if (budget := cluster.get("spending", {}).get("budget")) and self._is_on_duty(cluster):
+    def _keep_budget(self, cluster: Descriptor) -> float | None:
+        if (budget := cluster.spending.get("budget")) and self._is_on_duty(cluster):
             since = usage.period_start(budget["period"], time.time())
             if usage.against_budget(cluster, since, time.time()) >= budget["dollars"]:
                 self._stop(cluster, "budget", f"the cluster's budget of {text.dollars(budget['dollars'])} was spent")
-        return float(max(1, len(cluster["nodes"]) / 20))
+        return float(max(1, len(cluster.nodes) / 20))
 
-    def _rest(self, cluster: Cluster) -> float | None:
-        if not (limit := cluster.get("spending", {}).get("idle_stop")) or not self._is_on_duty(cluster):
+    def _rest(self, cluster: Descriptor) -> float | None:
+        if not (limit := cluster.spending.get("idle_stop")) or not self._is_on_duty(cluster):
             return None
 
         def is_idle() -> bool:
             waiting = [job for job in slurm.active() if not job.reason.startswith(_HELD)]
             return not waiting and not _is_moving_files() and bool(idle.overdue(cluster, idle.workers()))
 
-        if not cluster["nodes"][0]["worker"]:
+        if not cluster.login.worker:
             self._sleeper.look(cluster)
         elif is_idle():
             self._stop(cluster, "idle", None, is_idle)
         return float(min(20, max(1, limit / 20)))
 
-    def _end_idle_gpus(self, cluster: Cluster) -> float | None:
-        if not (limit := cluster.get("spending", {}).get("gpu_idle_limit")):
+    def _end_idle_gpus(self, cluster: Descriptor) -> float | None:
+        if not (limit := cluster.spending.get("gpu_idle_limit")):
             return None
         if ids := idle.with_idle_gpus(limit):
             operators.cancel_running(ids, f"its GPUs were idle for {text.duration(limit)}, the cluster's limit")
         return float(min(60, max(1, limit / 10)))
 
-    def _keep_out(self, cluster: Cluster) -> float | None:
+    def _keep_out(self, cluster: Descriptor) -> float | None:
         """Slurm forgets a drain in a crash and as it powers a node down, and anyone with sudo can lift one."""
         if self._any_kept_out or missed_updates.nodes(cluster):
             self._any_kept_out = bool(operators.keep_out_missed(cluster))
         return 3 if self._any_kept_out else None
 
     def _stop(
-        self, cluster: Cluster, why: str, reason: str | None, still_due: Callable[[], bool] = lambda: True
+        self, cluster: Descriptor, why: str, reason: str | None, still_due: Callable[[], bool] = lambda: True
     ) -> None:
         """`reason` is what canceled jobs are told. `still_due` is asked once no new job can arrive."""
         if not self._stopping.acquire(blocking=False):
@@ -164,9 +163,9 @@ class Login:
                 operators.allow_scheduling(True)
             self._stopping.release()
 
-    def _power_off(self, cluster: Cluster, why: str) -> None:
+    def _power_off(self, cluster: Descriptor, why: str) -> None:
         """The workers go first, since they cost the most and the archive is filled from the state volume."""
-        login, *workers = (node["name"] for node in cluster["nodes"])
+        login, *workers = (node.name for node in cluster.nodes)
         with contextlib.suppress(OSError):
             unsent_notes.await_uploads(cluster)
         power_control.off(cluster, workers)
@@ -177,7 +176,7 @@ class Login:
                 why = words["why"] = "teardown"
             if why == "teardown":
                 words["kept"], words["whole"] = _save_for_teardown(cluster), True
-            elif cluster.get("archive"):
+            elif cluster.archive:
                 archive.save_all(cluster)
         except Exception as error:  # Whatever has gone wrong, the nodes must stop, and the disk must stay.
             words["kept"] = f"saving to the archive failed: {error}"
@@ -207,30 +206,30 @@ def _await(condition: Callable[[], bool], within: float) -> None:
         time.sleep(0.3)
 
 
-def _leave_words(cluster: Cluster, words: dict[str, Any]) -> None:
+def _leave_words(cluster: Descriptor, words: dict[str, Any]) -> None:
     reading = usage.meters(cluster, time.time())
     spent = usage.rounded(usage.total(reading["spans"]).dollars)
-    facts = {"at": int(time.time()), "spent": spent, "budget": cluster["spending"].get("budget")}
+    facts: dict[str, Any] = {"at": int(time.time()), "spent": spent, "budget": cluster.spending.get("budget")}
     if (standing := usage.standing(reading)).seconds:
         facts["standing"] = list(map(usage.rounded, [standing.dollars, *usage.standing_rates(reading["charges"])]))
     power_control.leave_words(cluster, {"format": FORMAT} | words | facts)
 
 
-def _unsent(cluster: Cluster) -> str | None:
+def _unsent(cluster: Descriptor) -> str | None:
     try:
         return unsent_notes.describe(unsent_notes.read(cluster))
     except (OSError, ValueError) as error:
         return f"it cannot tell what its nodes have yet to upload: {error}"
 
 
-def _with_uploads(cluster: Cluster) -> list[str]:
+def _with_uploads(cluster: Descriptor) -> list[str]:
     try:
         return list(unsent_notes.read(cluster))
     except (OSError, ValueError):
-        return [node["name"] for node in cluster["nodes"]]
+        return [node.name for node in cluster.nodes]
 
 
-def note_operators_stop(cluster: Cluster) -> str | None:
+def note_operators_stop(cluster: Descriptor) -> str | None:
     """Once the workers are off. Leaves word of any files that are not in their bucket, and names them."""
     if unsent := _unsent(cluster):
         _leave_words(cluster, {"why": "operator", "kept": unsent, "unsent": True})
@@ -263,9 +262,9 @@ def _end_jobs(reason: str | None) -> None:
             time.sleep(10)
 
 
-def _save_for_teardown(cluster: Cluster) -> str | None:
+def _save_for_teardown(cluster: Descriptor) -> str | None:
     """Gives why the cluster must not be destroyed unasked."""
-    if not cluster.get("archive"):
+    if not cluster.archive:
         return "it no longer has an archive"
     activity.end_sessions(_SESSIONS_END_WITHIN)
     unsaved = archive.save_everything(cluster, [order["job"] for order in stop_requests.read()["teardown"]])
@@ -274,7 +273,7 @@ def _save_for_teardown(cluster: Cluster) -> str | None:
     return _unfinished(cluster) or unsaved
 
 
-def _unfinished(cluster: Cluster) -> str | None:
+def _unfinished(cluster: Descriptor) -> str | None:
     jobs = {job.name if records.JOB_ID.fullmatch(job.name) else job.slurm_id for job in slurm.active()}
     for user in unsaved_data.users():
         jobs |= {job for job in unsaved_data.jobs_of(user) if not archive_status.has(cluster, user, job)}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.daemon import power_control
 from tpi.node.hardware import health
@@ -36,15 +37,15 @@ def _sensed(node: str) -> dict[str, Any]:
     return read_json(layout.SENSED / node) or {"at": 0, "active": 0, "gpus_busy": []}
 
 
-def overdue(cluster: dict[str, Any], states: dict[str, Worker]) -> list[str]:
+def overdue(cluster: Descriptor, states: dict[str, Worker]) -> list[str]:
     """Work on the login node keeps every worker on, and work on a worker only that one."""
-    login = _sensed(cluster["nodes"][0]["name"])
+    login = _sensed(cluster.login.name)
     if login["at"] < time.time() - _STALE:
         return []
 
     def limit(node: str) -> float:
-        is_uploading = node != cluster["nodes"][0]["name"] and (layout.UNSENT / node).exists()
-        return float(cluster["spending"]["idle_stop"] + (bucket_uploads.patience() if is_uploading else 0))
+        is_uploading = node != cluster.login.name and (layout.UNSENT / node).exists()
+        return float(cluster.spending["idle_stop"] + (bucket_uploads.patience() if is_uploading else 0))
 
     return [
         name
@@ -61,7 +62,7 @@ class Sleeper:
         self._still_on: dict[str, float] = {}
         self._tried_at: dict[str, float] = {}
 
-    def look(self, cluster: dict[str, Any]) -> None:
+    def look(self, cluster: Descriptor) -> None:
         states = workers()
         if due := overdue(cluster, states):
             slurm.update_nodes(due, "State=POWER_DOWN")
@@ -78,9 +79,7 @@ class Sleeper:
             self._tried_at |= dict.fromkeys(unfit, now)
         self._still_on = {name: self._still_on.get(name, now) for name in asleep if uptime.is_on(name)}
         # It bills unseen by Slurm: the stop failed, or it was started by hand and never joined.
-        patience = power_control.WAKE_WITHIN[
-            cluster["provider"]
-        ]  # `tpi cluster start` may be on its way to configure it.
+        patience = power_control.WAKE_WITHIN[cluster.provider]  # `tpi cluster start` may be on its way to configure it.
         stray = [name for name, since in self._still_on.items() if since < now - patience]
         if stray := [name for name in stray if _sensed(name)["active"] < time.time() - patience]:
             power_control.off(cluster, stray)

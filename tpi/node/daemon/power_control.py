@@ -14,8 +14,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import read_json, write_atomic
+from tpi.files import write_atomic
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.metering import uptime
 from tpi.node.providers.aws import ec2, spot_requests
@@ -41,44 +42,44 @@ def _ask(nodes: Sequence[str], on: bool) -> None:
         ((_ON if on else _OFF) / node).touch()
 
 
-def off(cluster: dict[str, Any], nodes: Sequence[str]) -> None:
-    if cluster["provider"] == "kubernetes":
+def off(cluster: Descriptor, nodes: Sequence[str]) -> None:
+    if cluster.provider == "kubernetes":
         scaling.scale(cluster, nodes, 0)
         return
-    if cluster["provider"] == "aws":
+    if cluster.provider == "aws":
         try:
-            ec2.stop(cluster["uuid"], nodes)
+            ec2.stop(cluster.uuid, nodes)
             return
         except TpiError as error:
             log(f"{error}. The nodes will halt themselves instead.")
-    if cluster["nodes"][0]["name"] in nodes:
+    if cluster.login.name in nodes:
         halt(cluster)
     else:
         _ask(nodes, on=False)
 
 
-def keep_off(cluster: dict[str, Any], keep: Collection[str]) -> None:
+def keep_off(cluster: Descriptor, keep: Collection[str]) -> None:
     """For workers that have been told to stop with the whole cluster. Those in `keep` must not lose their disks."""
-    if cluster["provider"] != "aws":
+    if cluster.provider != "aws":
         return
     try:
-        if released := spot_requests.release(SpotWorkers(cluster["uuid"]), cluster["nodes"][0]["name"], keep):
+        if released := spot_requests.release(SpotWorkers(cluster.uuid), cluster.login.name, keep):
             log(f"EC2 had interrupted {', '.join(released)}, and would have started them again. They are terminated.")
     except TpiError as error:
         log(f"{error}. A worker that EC2 starts again will halt itself.")
 
 
-def on(cluster: dict[str, Any], nodes: Sequence[str]) -> None:
-    if cluster["provider"] == "kubernetes":
+def on(cluster: Descriptor, nodes: Sequence[str]) -> None:
+    if cluster.provider == "kubernetes":
         scaling.scale(cluster, nodes, 1)
         return
-    if cluster["provider"] != "aws":
+    if cluster.provider != "aws":
         _ask(nodes, on=True)
         return
     deadline = time.monotonic() + WAKE_WITHIN["aws"] - 600  # The rest is for booting.
     while time.monotonic() < deadline and not layout.CLOSING.exists():
         try:
-            if ec2.start(cluster["uuid"], nodes):
+            if ec2.start(cluster.uuid, nodes):
                 return
         except TpiError as error:  # Most often, EC2 has no capacity yet.
             log(error)
@@ -87,13 +88,13 @@ def on(cluster: dict[str, Any], nodes: Sequence[str]) -> None:
 
 def for_slurm(state: str, nodes: str) -> None:
     """Slurm's SuspendProgram and ResumeProgram."""
-    cluster = read_json(layout.DESCRIPTOR)
-    workers = {node["name"] for node in cluster["nodes"][1:]}
+    cluster = Descriptor.read(layout.DESCRIPTOR)
+    workers = {node.name for node in cluster.nodes[1:]}
     (on if state == "on" else off)(cluster, [node for node in slurm.hosts(nodes) if node in workers])
 
 
-def halt(cluster: dict[str, Any]) -> None:
-    if cluster["provider"] != "kubernetes":
+def halt(cluster: Descriptor) -> None:
+    if cluster.provider != "kubernetes":
         subprocess.run(["systemctl", "poweroff", "--no-block"], check=True)
 
 
@@ -130,7 +131,7 @@ def tell_wakes() -> None:
         time.sleep(0.2)
 
 
-def leave_words(cluster: dict[str, Any], words: dict[str, Any]) -> None:
+def leave_words(cluster: Descriptor, words: dict[str, Any]) -> None:
     """Where an operator can read them while every node is off."""
     try:
         write_atomic(layout.LAST_WORDS, _fitted(words))
@@ -141,10 +142,10 @@ def leave_words(cluster: dict[str, Any], words: dict[str, Any]) -> None:
     _publish(cluster, _fitted(words))
 
 
-def _publish(cluster: dict[str, Any], words: str) -> None:
-    if cluster["provider"] == "aws":
-        ec2.tag(cluster["uuid"], cluster["nodes"][0]["name"], words)
-    elif cluster["provider"] == "kubernetes":
+def _publish(cluster: Descriptor, words: str) -> None:
+    if cluster.provider == "aws":
+        ec2.tag(cluster.uuid, cluster.login.name, words)
+    elif cluster.provider == "kubernetes":
         scaling.leave_words(cluster, words)
 
 
@@ -154,11 +155,11 @@ def _fitted(words: dict[str, Any]) -> str:
     return text
 
 
-def take_back_words(cluster: dict[str, Any]) -> None:
+def take_back_words(cluster: Descriptor) -> None:
     if layout.LAST_WORDS.exists() or _STOPPED.exists():
-        if cluster["provider"] == "kubernetes":  # A pod's own file has gone with the last pod, so this goes last.
+        if cluster.provider == "kubernetes":  # A pod's own file has gone with the last pod, so this goes last.
             _publish(cluster, "")
         _STOPPED.unlink(missing_ok=True)
-        if cluster["provider"] == "aws":
+        if cluster.provider == "aws":
             _publish(cluster, "")
         layout.LAST_WORDS.unlink(missing_ok=True)

@@ -5,11 +5,12 @@ import hashlib
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any, Literal
+from typing import IO, Literal
 
 from tpi.errors import TpiError
 from tpi.files import CHUNK, read_json, write_atomic
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL, slurm
 from tpi.node.jobs import unsaved_data
 from tpi.node.storage import s3_settings
@@ -17,9 +18,10 @@ from tpi.node.system import machine_env
 
 
 class Bucket:
-    def __init__(self, cluster: dict[str, Any], use: Literal["archive", "backup"]) -> None:
-        settings, self.uuid = read_json(layout.KEYS / f"{use}.json"), cluster["uuid"]
-        if not settings or settings["uuid"] != cluster[use]["uuid"]:
+    def __init__(self, cluster: Descriptor, use: Literal["archive", "backup"]) -> None:
+        settings, self.uuid = read_json(layout.KEYS / f"{use}.json"), cluster.uuid
+        mount = cluster.archive if use == "archive" else cluster.backup
+        if not settings or not mount or settings["uuid"] != mount["uuid"]:
             raise TpiError("the cluster has no keys for it")
         self.storage, self.remote = settings["uuid"], f"{settings['id']}:{settings['bucket']}"
         config, profile = (layout.KEYS / f"{use}.{name}" for name in ("rclone", "aws"))

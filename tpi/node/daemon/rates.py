@@ -12,6 +12,8 @@ from tpi import text
 from tpi.errors import TpiError
 from tpi.files import read_json, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.prices import StorageRate
 from tpi.node.daemon import power_control
 from tpi.node.metering import charges
 from tpi.node.metering.uptime import Span
@@ -19,35 +21,33 @@ from tpi.node.providers.aws import ec2, reservation
 
 ASK_EVERY = 900
 
-Cluster = dict[str, Any]
 Answer = TypeVar("Answer")
 
 
-def price_of(cluster: Cluster, worker: bool) -> float | None:
+def price_of(cluster: Descriptor, worker: bool) -> float | None:
     """Dollars an hour of a node now. The descriptor has the spot price as it was at some update."""
-    if worker and (market := cluster.get("charges", {}).get("spot")):
+    if worker and (market := cluster.charges.get("spot")):
         latest = read_json(layout.SPOT_PRICE)
         if latest and latest["market"] == market:
             return float(latest["price"])
-    price: float | None = cluster.get("prices", {}).get("worker" if worker else "jumphost")
-    return price
+    return cluster.prices.get("worker") if worker else cluster.prices.get("jumphost")
 
 
 class Rates:
     def __init__(self) -> None:
         self._answers: dict[tuple[Any, ...], tuple[float, Any]] = {}
-        self._noted: tuple[Cluster | None, float] = (None, 0)
+        self._noted: tuple[Descriptor | None, float] = (None, 0)
 
-    def look(self, cluster: Cluster) -> None:
+    def look(self, cluster: Descriptor) -> None:
         if cluster is self._noted[0] and time.monotonic() < self._noted[1] + charges.EVERY:
             return
-        billed, rates = cluster.get("charges", {}), dict[str, float | None]()
+        billed, rates = cluster.charges, dict[str, float | None]()
         if "disks" in billed:
             rates[charges.DISKS] = billed["disks"]
-            rates[charges.STATE] = self._of_storage(billed["state"] | {"path": layout.STATE})
+            rates[charges.STATE] = self._of_storage(billed["state"] | {"path": str(layout.STATE)})
         for uuid, storage in billed.get("storage", {}).items():
             rates[charges.STORAGE + uuid] = self._of_storage(storage)
-        workers = tuple(node["name"] for node in cluster["nodes"] if node["worker"])
+        workers = tuple(node.name for node in cluster.nodes if node.worker)
         meanwhile, reserved = {}, None
         if earlier := charges.open_reservation():  # The descriptor may have another by now, or none.
             item, last, reserved = earlier
@@ -78,7 +78,7 @@ class Rates:
                 rate = charges.for_places(reserved.get("per_hour"), reserved["workers"], free)
         return charges.Meanwhile(standing.until, rate)
 
-    def _of_storage(self, storage: dict[str, Any]) -> float | None:
+    def _of_storage(self, storage: StorageRate) -> float | None:
         if "per_hour" in storage:
             return float(storage["per_hour"])
         if "bucket" in storage:

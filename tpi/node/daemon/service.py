@@ -8,11 +8,11 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, write_json
+from tpi.files import locked, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.daemon import activity, power_control, rates
 from tpi.node.hardware.health.monitor import Keeper
 from tpi.node.metering import charges, uptime
@@ -22,12 +22,11 @@ from tpi.node.system.firewall import tables
 
 TICK = 1
 
-Cluster = dict[str, Any]
-Duty = Callable[[Cluster], float | None]  # Gives the seconds until it is due again, if more than a tick.
+Duty = Callable[[Descriptor], float | None]  # Gives the seconds until it is due again, if more than a tick.
 
 
 def main(node: str) -> None:
-    steward = _Node(node, read_json(layout.DESCRIPTOR))
+    steward = _Node(node, Descriptor.read(layout.DESCRIPTOR))
     duties: list[Duty] = [steward.measure, steward.obey, steward.catch_up, steward.sense, Keeper(node).attend]
     duties += [lambda _: unsent_notes.write(node), tables.keep, bucket_settings.Watch().attend]
     if steward.is_login:
@@ -39,7 +38,7 @@ def main(node: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         while True:
-            with contextlib.suppress(OSError, ValueError):
+            with contextlib.suppress(OSError, TpiError):
                 steward.reload()
             time.sleep(TICK)
     finally:
@@ -62,12 +61,12 @@ def _repeat(duty: Duty, steward: "_Node") -> None:
 
 
 class _Node:
-    def __init__(self, name: str, cluster: Cluster) -> None:
+    def __init__(self, name: str, cluster: Descriptor) -> None:
         self.name, self.cluster, self._version = name, cluster, 0
-        self.is_login = cluster["nodes"][0]["name"] == name
+        self.is_login = cluster.login.name == name
         self._activity, self.booted = activity.Activity(), activity.booted()
         # A machine that the team has may have been on for months before it joined.
-        joined = time.time() if cluster["provider"] == "ssh" and not uptime.spans(0).get(name) else 0
+        joined = time.time() if cluster.traits.borrowed_machines and not uptime.spans(0).get(name) else 0
         self._meter, self._metering = uptime.Meter(name, max(self.booted, joined)), threading.Lock()
         self._gpus_busy: dict[int, float] = {}
         self._started, self._stopping = time.time(), False
@@ -75,25 +74,25 @@ class _Node:
 
     def reload(self) -> None:
         if (version := layout.DESCRIPTOR.stat().st_mtime_ns) != self._version:
-            self.cluster, self._version = read_json(layout.DESCRIPTOR), version
+            self.cluster, self._version = Descriptor.read(layout.DESCRIPTOR), version
 
-    def measure(self, cluster: Cluster, *, on: bool = True) -> None:
-        worker = any(node["worker"] for node in cluster["nodes"] if node["name"] == self.name) or not self.is_login
-        prepaid = (worker and charges.is_prepaid(cluster["charges"])) if "charges" in cluster else None
+    def measure(self, cluster: Descriptor, *, on: bool = True) -> None:
+        worker = any(node.worker for node in cluster.nodes if node.name == self.name) or not self.is_login
+        prepaid = (worker and charges.is_prepaid(cluster.charges)) if cluster.charges else None
         with self._metering:
             if not self._stopping:
                 self._stopping = not on
                 self._meter.note(rates.price_of(cluster, worker), on=on, prepaid=prepaid)
 
-    def obey(self, cluster: Cluster) -> None:
+    def obey(self, cluster: Descriptor) -> None:
         if (
             not self.is_login
-            and not cluster.get("spending", {}).get("unstoppable")
-            and power_control.is_to_halt(self.name, cluster["nodes"][0]["name"], self.booted, self._started)
+            and not cluster.spending.get("unstoppable")
+            and power_control.is_to_halt(self.name, cluster.login.name, self.booted, self._started)
         ):
             power_control.halt(cluster)
 
-    def catch_up(self, _: Cluster) -> float | None:
+    def catch_up(self, _: Descriptor) -> float | None:
         """Run what an update has left for a worker that was asleep, or that it could not reach."""
         is_behind = layout.HOLD.exists() or missed_updates.note(self.name).exists()
         if is_behind and (script := layout.CATCH_UP / self.name).exists():
@@ -104,9 +103,9 @@ class _Node:
                     script.unlink()
         return None
 
-    def sense(self, cluster: Cluster) -> float | None:
+    def sense(self, cluster: Descriptor) -> float | None:
         """Tell the login node."""
-        spending, now = cluster.get("spending", {}), time.time()
+        spending, now = cluster.spending, time.time()
         if not (limits := list(filter(None, (spending.get("idle_stop"), spending.get("gpu_idle_limit"))))):
             return None
         gpus = activity.busy_gpus() if spending.get("gpu_idle_limit") else None

@@ -16,6 +16,7 @@ from tpi import text
 from tpi.errors import BadInput, TpiError, protected
 from tpi.files import locked, read_json, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL
 from tpi.node.jobs import records
 from tpi.node.rpc.wire import Message
@@ -44,10 +45,10 @@ def changing() -> Iterator[dict[str, Any]]:
             write_json(layout.ORDERS, orders)
 
 
-def require_stoppable() -> dict[str, Any]:
-    cluster: dict[str, Any] = read_json(layout.DESCRIPTOR)
-    if why := cluster.get("spending", {}).get("unstoppable"):
-        raise TpiError(f"'{cluster['id']}' cannot stop itself: {why}.")
+def require_stoppable() -> Descriptor:
+    cluster = Descriptor.read(layout.DESCRIPTOR)
+    if why := cluster.spending.get("unstoppable"):
+        raise TpiError(f"'{cluster.id}' cannot stop itself: {why}.")
     return cluster
 
 
@@ -56,15 +57,15 @@ def require_open() -> None:
         raise TpiError("The cluster is stopping. Push again once it has, or to another.")
 
 
-def _refusal(cluster: dict[str, Any], user: str, to: str) -> str:
-    admins = text.some(people.admins(cluster["admins"], cluster["users"]))
+def _refusal(cluster: Descriptor, user: str, to: str) -> str:
+    admins = text.some(people.admins(cluster.admins, cluster.users))
     return f"'{user}' may not {to}: that takes an account with sudo, or an admin's key. Ask {admins}."
 
 
-def _stands(cluster: dict[str, Any], order: dict[str, Any], *, admins_use_it: bool = False) -> bool:
-    user, users = order["user"], cluster["users"]
+def _stands(cluster: Descriptor, order: dict[str, Any], *, admins_use_it: bool = False) -> bool:
+    user, users = order["user"], cluster.users
     # An earlier tpi took anyone's order, and did not note whether an admin had given it.
-    is_an_admins = order.get("permitted", people.has_an_admins_key(cluster["admins"], users, user))
+    is_an_admins = order.get("permitted", people.has_an_admins_key(cluster.admins, users, user))
     is_alone = users.keys() == {user} and not admins_use_it
     return bool(user is None or is_an_admins or is_alone or people.has_sudo(users, user))
 
@@ -73,18 +74,18 @@ def withdraw_lapsed() -> list[dict[str, Any]]:
     """The teardowns of those who could not order one now, as when others have joined a cluster. Gives them."""
     if not (ordered := read()["teardown"]):
         return []
-    cluster = read_json(layout.DESCRIPTOR)
+    cluster = Descriptor.read(layout.DESCRIPTOR)
     if lapsed := [order for order in ordered if not _stands(cluster, order)]:
         with changing() as orders:
             orders["teardown"] = [order for order in orders["teardown"] if order not in lapsed]
     return lapsed
 
 
-def _require_right(cluster: dict[str, Any], job: str, user: str) -> None:
+def _require_right(cluster: Descriptor, job: str, user: str) -> None:
     order = {"job": job, "user": user, "permitted": [job, user] in read()["permits"]}
     admins_use_it = any(map(records.JOB_ID.fullmatch, os.listdir(layout.JOBS / people.OPERATOR)))
     if not _stands(cluster, order, admins_use_it=admins_use_it):
-        why = _refusal(cluster, user, f"tear down '{cluster['id']}', which others share")
+        why = _refusal(cluster, user, f"tear down '{cluster.id}', which others share")
         raise TpiError(f"--teardown: {why} Nothing was done.")
 
 
@@ -94,10 +95,10 @@ def check_teardown(job: str, user: str | None) -> None:
     if user:
         _require_right(cluster, job, user)
     if read()["protected"]:
-        raise protected("cluster", cluster["id"])
-    if not cluster.get("archive"):
+        raise protected("cluster", cluster.id)
+    if not cluster.archive:
         raise TpiError(
-            f"--teardown: '{cluster['id']}' has no archive to keep its jobs in. "
+            f"--teardown: '{cluster.id}' has no archive to keep its jobs in. "
             "An operator adds `archive: BUCKET` to its stack file."
         )
 
@@ -113,7 +114,7 @@ def add_teardown(job: str, user: str | None, not_before: float = 0) -> None:
 
 def _require_root(to: str) -> None:
     if os.getuid():
-        raise TpiError(_refusal(read_json(layout.DESCRIPTOR), records.current_user(), to))
+        raise TpiError(_refusal(Descriptor.read(layout.DESCRIPTOR), records.current_user(), to))
 
 
 def permit_teardown(request: Message) -> Message:
@@ -162,7 +163,7 @@ def on_behalf(request: Message) -> Message:
 
 
 def _unarchive(user: str, jobs: list[str]) -> None:
-    if read_json(layout.DESCRIPTOR).get("archive"):
+    if Descriptor.read(layout.DESCRIPTOR).archive:
         from tpi.node.daemon import archive
 
         archive.remove(user, list(map(records.check_id, jobs)))
@@ -190,7 +191,7 @@ def ask_root(what: str, **request: Any) -> None:
 
 def from_a_shell(arguments: list[str]) -> str:
     """The one command that `tpi` has on a node."""
-    cluster = require_stoppable()["id"]
+    cluster = require_stoppable().id
     match = re.fullmatch(
         rf"cluster stop( {re.escape(cluster)})? (?:--after[ =](.+?)|--cancel)( {re.escape(cluster)})?",
         " ".join(word for word in arguments if word != "--no-input"),

@@ -16,6 +16,7 @@ from typing import Any
 from tpi import __version__, text
 from tpi.files import read_json, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.backup import status as backups
 from tpi.node.daemon import activity, idle
@@ -31,8 +32,6 @@ _MOST_LINES = 20
 _LONGEST_PAUSE = 300
 _CATCHES_UP_WITHIN = 3600
 _ROUTINE = ("tpi:update", "tpi:repair", "tpi:behind")
-
-Cluster = dict[str, Any]
 
 
 def escaped(words: str) -> str:
@@ -86,14 +85,14 @@ def _out_of_service(before: dict[str, str]) -> dict[str, str]:
     return {name: why for name, why in reasons.items() if why}
 
 
-def _of_backups(cluster: Cluster, before: str | None) -> tuple[str | None, str | None]:
+def _of_backups(cluster: Descriptor, before: str | None) -> tuple[str | None, str | None]:
     """The news, if any, and how they stand. A cluster that has been off gets time to catch up."""
     if not (shown := backups.summary(cluster)):
         return None, None
     now = "failed" if shown["error"] else "overdue" if shown["overdue"] else None
     if now == before or (now == "overdue" and time.time() < activity.booted() + _CATCHES_UP_WITHIN):
         return None, before
-    return f"The backup of {cluster['id']} {backups.trouble(shown) or 'works again'}.", now
+    return f"The backup of {cluster.id} {backups.trouble(shown) or 'works again'}.", now
 
 
 class Announcer:
@@ -101,7 +100,7 @@ class Announcer:
         self._lock, self._failures, self._nodes_due = threading.Lock(), 0, 0.0
         self._state: dict[str, Any] = {}  # Also here, so that a full disk has nothing said twice.
 
-    def look(self, cluster: Cluster) -> float:
+    def look(self, cluster: Descriptor) -> float:
         with self._lock:
             if url := (read_json(layout.WEBHOOK) or {}).get("url"):
                 self._announce(cluster, url)
@@ -126,16 +125,16 @@ class Announcer:
         more = [f"{text.count(len(lines) - _MOST_LINES, 'more node')} changed."] * (len(lines) > _MOST_LINES)
         return lines[:_MOST_LINES] + more, nodes
 
-    def _announce(self, cluster: Cluster, url: str) -> None:
+    def _announce(self, cluster: Descriptor, url: str) -> None:
         if not self._state:
             self._state = {"format": FORMAT, "ledger": ledger.size(), "nodes": {}, "undecided": [], "error": None}
             with contextlib.suppress(ValueError):
                 self._state |= read_json(layout.ANNOUNCED) or {}
         state, ended = dict(self._state), ledger.after(self._state["ledger"], _MOST_LINES)
-        lines, nodes = self._of_nodes(cluster["id"], state["nodes"])
+        lines, nodes = self._of_nodes(cluster.id, state["nodes"])
         news, backup = _of_backups(cluster, state.get("backup"))
         jobs = [*state["undecided"], *(entry for entry, _ in ended if records.JOB_ID.fullmatch(entry["name"]))]
-        said = [_of_job(cluster["id"], entry) for entry in jobs]
+        said = [_of_job(cluster.id, entry) for entry in jobs]
         if lines := lines + list(filter(None, [news, *said])):
             state["error"] = self._send(url, lines)
         if not lines or not self._failures:
@@ -160,7 +159,7 @@ class Announcer:
             return str(getattr(error, "reason", error))
         return None
 
-    def finish(self, cluster: Cluster) -> None:
+    def finish(self, cluster: Descriptor) -> None:
         """Before the cluster stops. What is left is sent when it has started again."""
         deadline = time.monotonic() + 20
         with contextlib.suppress(Exception):

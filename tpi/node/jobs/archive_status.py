@@ -5,6 +5,7 @@ from typing import Any
 
 from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 
 
 def file(user: str, job: str) -> Path:
@@ -16,5 +17,5 @@ def note(user: str, job: str) -> dict[str, Any]:
     return read_json(file(user, job)) or {}
 
 
-def has(cluster: dict[str, Any], user: str, job: str) -> bool:
-    return bool(cluster.get("archive")) and note(user, job).get("archive") == cluster["archive"]["uuid"]
+def has(cluster: Descriptor, user: str, job: str) -> bool:
+    return cluster.archive is not None and note(user, job).get("archive") == cluster.archive["uuid"]

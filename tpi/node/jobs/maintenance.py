@@ -10,8 +10,8 @@ import subprocess
 import time
 from typing import Any
 
-from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL, slurm
 from tpi.node.jobs import records
 from tpi.node.metering import usage
@@ -48,7 +48,8 @@ def for_everyone(arguments: list[str]) -> None:
 
 
 def _renew_leases() -> None:
-    limits = (read_json(layout.DESCRIPTOR) or {}).get("scheduling", {}).get("limits", {})
+    cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
+    limits = cluster.scheduling.get("limits", {}) if cluster else {}
     with contextlib.suppress(slurm.SlurmError):
         rows = slurm.call("squeue", "--noheader", "--all", "--states=RUNNING", "--format=%i|%u|%S|%e|%k", timeout=10)
         for slurm_id, user, start, end in re.findall(

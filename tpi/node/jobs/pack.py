@@ -18,6 +18,7 @@ from tpi import text
 from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, permit, reachable, read_json, readlink, walk
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.jobs import events, extra_files, job_secrets, job_state, outputs, records, status, upload_cache
 from tpi.node.jobs.records import FINAL, Attempt, Record
 from tpi.node.metering import usage
@@ -131,7 +132,7 @@ def pack(folder: str, index_descriptor: str) -> None:
     sweep = job["sweep"] and read_json(record.folder.with_name(f"{records.check_id(job['sweep']['id'])}.json"))
     index = {"format": FORMAT, "job": job, "record": record.job(), "sweep": sweep, "logs": logs}
     index |= {"metrics": metrics, "events": events.timeline(job, record)}
-    index["workers"] = monitoring.workers_of(job, record, read_json(layout.DESCRIPTOR))
+    index["workers"] = monitoring.workers_of(job, record, Descriptor.read(layout.DESCRIPTOR))
     with open(int(index_descriptor), "w") as pipe:
         json.dump(index | {"outputs": saved, "source": source}, pipe)
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import NotFound
-from tpi.files import DAMAGED, read_json
+from tpi.files import DAMAGED
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.jobs import archive_status, attempt_state
 from tpi.node.jobs.attempt_state import Verdict
 from tpi.node.jobs.job_state import Standing, examine, read_table
@@ -57,7 +58,7 @@ def _once_archived(record: Record, verdict: Verdict, being_saved: bool) -> Verdi
     if note and note["error"]:
         where = "They have been saved since" if note["archive"] or being_saved else "They are on the cluster's disk"
         return Verdict(FAILED, f"its outputs could not be saved to the archive: {note['error']}. {where}", "archive")
-    if note or being_saved or not read_json(layout.DESCRIPTOR).get("archive"):
+    if note or being_saved or not Descriptor.read(layout.DESCRIPTOR).archive:
         return verdict
     return Verdict(RUNNING, "saving to the archive")
 

@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from tpi.errors import NotYours
-from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, restored_jobs, status
 from tpi.node.jobs.records import CANCELED, CANCELING, FAILED, FINAL, JOB_ID, PENDING, RUNNING, current_user
@@ -45,7 +45,7 @@ def final_status(entry: dict[str, Any]) -> str:
 
 
 def others_jobs() -> list[dict[str, Any]]:
-    cluster, me, queue = read_json(layout.DESCRIPTOR)["id"], current_user(), _queue()
+    cluster, me, queue = Descriptor.read(layout.DESCRIPTOR).id, current_user(), _queue()
     places = priorities.places(queue)
     jobs: dict[tuple[str, str], dict[str, Any]] = {}
 

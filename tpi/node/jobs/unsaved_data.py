@@ -14,6 +14,7 @@ from tpi import text
 from tpi.errors import TpiError
 from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL, slurm
 from tpi.node.backup import status as backups
 from tpi.node.jobs import archive_status, records
@@ -34,7 +35,6 @@ _OWN = (
     layout.BACKUP,
 )
 
-Cluster = dict[str, Any]
 Summary = dict[str, Any]  # What `rest.Rest.summary` gives.
 
 
@@ -79,10 +79,10 @@ def note_file(user: str, part: str) -> Path:
     return NOTES / f"{user}.{part}"
 
 
-def note(cluster: Cluster, user: str, part: str) -> Summary | None:
+def note(cluster: Descriptor, user: str, part: str) -> Summary | None:
     """What this cluster's archive has of a home or a job's rest."""
     found = read_json(note_file(user, part))
-    return found if found and cluster.get("archive") and found["archive"] == cluster["archive"]["uuid"] else None
+    return found if found and cluster.archive and found["archive"] == cluster.archive["uuid"] else None
 
 
 def survey(user: str, parts: list[str], within: float | None = None) -> dict[str, Summary]:
@@ -98,13 +98,13 @@ def survey(user: str, parts: list[str], within: float | None = None) -> dict[str
     return {part: found[part] for part in parts if part in found}
 
 
-def is_archived(cluster: Cluster, user: str, part: str, summary: Summary) -> bool:
+def is_archived(cluster: Descriptor, user: str, part: str, summary: Summary) -> bool:
     return bool((note(cluster, user, part) or {}).get("fingerprint") == summary["fingerprint"])
 
 
 def report(_: Message) -> Message:
     """For each person, what a destroy would take."""
-    cluster, people, whole = read_json(layout.DESCRIPTOR), {}, True
+    cluster, people, whole = Descriptor.read(layout.DESCRIPTOR), {}, True
     for user in users():
         jobs = jobs_of(user)
         found = survey(user, [HOME], _COUNT_FOR) | survey(user, jobs, _COUNT_FOR)

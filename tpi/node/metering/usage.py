@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from tpi.files import read_json
+from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.node import slurm
 from tpi.node.metering import charges, uptime
 from tpi.node.metering.uptime import Span
@@ -33,7 +34,7 @@ def read(tags: dict[str, list[str]] = {}, around: Collection[str] = ()) -> Readi
 
     With `around`, only the runs from the first start of these jobs to their last end.
     """
-    cluster, now, running = read_json(layout.DESCRIPTOR), time.time(), []
+    cluster, now, running = Descriptor.read(layout.DESCRIPTOR), time.time(), []
     with contextlib.suppress(slurm.SlurmError):  # The queue first, so that no job slips between the two.
         jobs, sizes = whole_queue.with_sizes()
         running = [
@@ -41,7 +42,7 @@ def read(tags: dict[str, list[str]] = {}, around: Collection[str] = ()) -> Readi
             for job in jobs
             if job.state == "RUNNING" and job.slurm_id in sizes
         ]
-    shapes, runs = {node["name"]: node for node in cluster["nodes"]}, {}
+    shapes, runs = {node.name: node for node in cluster.nodes}, {}
     entries = [*running, *ledger.entries()]
     if around:
         own = [entry for entry in entries if entry["name"] in around and entry["started"]]
@@ -58,18 +59,18 @@ def read(tags: dict[str, list[str]] = {}, around: Collection[str] = ()) -> Readi
             }
     return {
         "format": FORMAT,
-        "cluster": cluster["id"],
-        "uuid": cluster["uuid"],
+        "cluster": cluster.id,
+        "uuid": cluster.uuid,
         "at": now,
         **meters(cluster, now),
         "runs": list(runs.values()),
     }
 
 
-def share(size: dict[str, Any], nodes: list[dict[str, Any]]) -> float:
+def share(size: dict[str, Any], nodes: list[Node]) -> float:
     """Of the GPUs, or of the cores for a job that has no GPU."""
     kind = "gpus" if size.get("gpus") else "cpus"
-    whole = sum(node[kind] for node in nodes)
+    whole = sum(node.gpus if kind == "gpus" else node.cpus for node in nodes)
     return float(min(1, size[kind] / whole)) if whole and size.get(kind) else 1.0
 
 
@@ -111,23 +112,23 @@ def standing_rates(found: charges.Charges) -> list[float | None]:
     ]
 
 
-def meters(cluster: dict[str, Any], now: float, *, with_prepaid: bool = True) -> Reading:
+def meters(cluster: Descriptor, now: float, *, with_prepaid: bool = True) -> Reading:
     """A reading without its runs."""
     return {
-        "jumphosts": [node["name"] for node in cluster["nodes"] if not node["worker"]],
+        "jumphosts": [node.name for node in cluster.nodes if not node.worker],
         "spans": uptime.spans(now, with_prepaid=with_prepaid),
         "charges": charges.read(now),
     }
 
 
-def against_budget(cluster: dict[str, Any], since: float, now: float) -> float:
+def against_budget(cluster: Descriptor, since: float, now: float) -> float:
     """All that has a known price and was not paid for in advance."""
 
     def priced(spans: dict[str, list[Span]]) -> dict[str, list[Span]]:
         return {name: [span for span in each if span[2]] for name, each in spans.items()}
 
     reading = meters(cluster, now, with_prepaid=False)
-    if charges.is_prepaid(cluster.get("charges", {})):
+    if charges.is_prepaid(cluster.charges):
         for worker in set(uptime.unmarked()) - set(reading["jumphosts"]):
             reading["spans"].pop(worker, None)
     reading["spans"], billed = priced(reading["spans"]), priced(reading["charges"]["spans"])
@@ -144,9 +145,9 @@ def period_start(period: str, now: float) -> float:
 
 def share_of(slurm_id: str, nodes: str) -> float | None:
     """Of a job that Slurm still knows."""
-    with contextlib.suppress(slurm.SlurmError, OSError, ValueError, KeyError):
+    with contextlib.suppress(TpiError, OSError, ValueError, KeyError):
         names = slurm.hosts(nodes)
-        if shapes := [node for node in read_json(layout.DESCRIPTOR)["nodes"] if node["name"] in names]:
+        if shapes := [node for node in Descriptor.read(layout.DESCRIPTOR).nodes if node.name in names]:
             return share(slurm.sizes("--states=all", f"--jobs={slurm_id}")[slurm_id], shapes)
     return None
 

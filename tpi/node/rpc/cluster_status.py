@@ -9,6 +9,7 @@ from typing import Any
 
 from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.backup import status as backups
 from tpi.node.hardware import bandwidth, health, links
@@ -57,7 +58,7 @@ def _queue() -> list[dict[str, Any]]:
 
 
 def _overview(_: Message) -> Message:
-    cluster, disk = read_json(layout.DESCRIPTOR), os.statvfs(layout.STATE)
+    cluster, disk = Descriptor.read(layout.DESCRIPTOR), os.statvfs(layout.STATE)
     states: dict[str, Any] = {}
     try:
         states, used, queue, trouble = operators.node_states()["nodes"], _in_use(), _queue(), None
@@ -65,13 +66,15 @@ def _overview(_: Message) -> Message:
         used, queue, trouble = {}, [], str(error)
     nodes = [
         {
-            **{key: node[key] for key in ("name", "gpus", "gpu_model", "cpus")},
-            **used.get(node["name"], {"cpus_in_use": 0, "gpus_in_use": 0}),
-            "slurm": states.get(node["name"]),
-            "health": _read(layout.HEALTH / f"{node['name']}.json") or None,
+            "name": node.name,
+            "gpus": node.gpus,
+            "gpu_model": node.gpu_model,
+            "cpus": node.cpus,
+            **used.get(node.name, {"cpus_in_use": 0, "gpus_in_use": 0}),
+            "slurm": states.get(node.name),
+            "health": _read(layout.HEALTH / f"{node.name}.json") or None,
         }
-        for node in cluster["nodes"]
-        if node["worker"]
+        for node in cluster.workers
     ]
     return {
         "nodes": nodes,
@@ -80,7 +83,7 @@ def _overview(_: Message) -> Message:
         "state_volume": {"size": disk.f_blocks * disk.f_frsize, "free": disk.f_bavail * disk.f_frsize},
         "webhook": {"error": told.get("error")} if (told := _read(layout.ANNOUNCED)) else None,
         "backup": backups.summary(cluster),
-        "tpi_version": cluster["tpi_version"],
+        "tpi_version": cluster.tpi_version,
         "time": time.time(),
     }
 

@@ -6,8 +6,9 @@ import os
 import time
 
 from tpi.errors import TpiError
-from tpi.files import DAMAGED, read_json, remove_tree
-from tpi.formats import layout
+from tpi.files import DAMAGED, remove_tree
+from tpi.formats import layout, parsing
+from tpi.formats.descriptor import Descriptor
 from tpi.node.daemon import stop_requests
 from tpi.node.jobs import archive_status, gc, listing, outputs, reconcile, sweeps, team_jobs
 from tpi.node.jobs.records import COMPLETED, FINAL, Record, is_sweep, require_final
@@ -17,7 +18,7 @@ from tpi.node.rpc.wire import Handler, Message, Wire, replying
 
 
 def _descriptor(_: Message) -> Message:
-    return {"descriptor": read_json(layout.DESCRIPTOR)}
+    return {"descriptor": parsing.read(object, layout.DESCRIPTOR)}
 
 
 def _list(request: Message, wire: Wire) -> None:
@@ -79,7 +80,7 @@ def _delete(request: Message) -> Message:
     reconcile.note_completed([job["id"] for job in found.get("jobs", [found]) if job["status"] == COMPLETED])
     reconcile.advance()
     ids = [record.id for record in sweeps.members(request["id"])]
-    cluster = read_json(layout.DESCRIPTOR)
+    cluster = Descriptor.read(layout.DESCRIPTOR)
     if saved := [job for job in ids if archive_status.has(cluster, found["user"], job)]:
         stop_requests.ask_root("unarchive", ids=saved)
     is_noted = not found.get("sweep") or sweeps.note_deleted(found)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, write_json
+from tpi.files import locked, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, job_secrets, outputs, records, status, sweeps, upload_cache
 from tpi.node.jobs.records import PENDING, Record
@@ -77,7 +78,7 @@ def _edit(record: Record, changes: Message) -> None:
         if fixed_once_begun := changes.keys() - {"title", "tags"}:
             if attempt.workers.exists():
                 raise _too_late(record.id, records.RUNNING, min(fixed_once_begun))
-            plan = resources.place(job["spec"], job["needs"], read_json(layout.DESCRIPTOR), record.user)["plan"]
+            plan = resources.place(job["spec"], job["needs"], Descriptor.read(layout.DESCRIPTOR), record.user)["plan"]
             job["plan"] = job["plan"] | {"priority": plan["priority"]}
             if sbatch.partition(job) != sbatch.partition(before) and (slurm_id := attempt.slurm_id()):
                 slurm.call("scontrol", "update", f"JobId={slurm_id}", f"Partition={sbatch.partition(job)}")

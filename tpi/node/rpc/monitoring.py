@@ -8,6 +8,7 @@ from tpi import text
 from tpi.errors import BadInput
 from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.node.jobs import events, metrics, status
 from tpi.node.jobs.records import CANCELING, COMPLETED, FINAL, RUNNING, Attempt, Record
 from tpi.node.rpc.wire import Message
@@ -29,7 +30,7 @@ def timeline(request: Message) -> Message:
 
 def workers(request: Message) -> Message:
     job, record = _found(request)
-    return {"job": job, "workers": workers_of(job, record, read_json(layout.DESCRIPTOR))}
+    return {"job": job, "workers": workers_of(job, record, Descriptor.read(layout.DESCRIPTOR))}
 
 
 def history(request: Message) -> Message:
@@ -58,10 +59,10 @@ def _status(job: Job, attempt: dict[str, Any], rank: int, state: dict[str, Any])
     return CANCELING if attempt["status"] == CANCELING else RUNNING if state else "Starting"
 
 
-def workers_of(job: Job, record: Record, cluster: dict[str, Any]) -> list[dict[str, Any]]:
+def workers_of(job: Job, record: Record, cluster: Descriptor | None) -> list[dict[str, Any]]:
     """`use` is the latest sample of a worker that still runs."""
     shown, found = _begun(job), []
-    attempt, nodes = Attempt(record, shown["attempt"]), {node["name"]: node for node in cluster["nodes"]}
+    attempt, nodes = Attempt(record, shown["attempt"]), {node.name: node for node in cluster.nodes} if cluster else {}
     for rank, name in enumerate(shown["nodes"]):
         try:
             state = read_json(attempt.worker_file(rank)) or {}
@@ -79,16 +80,16 @@ def workers_of(job: Job, record: Record, cluster: dict[str, Any]) -> list[dict[s
                 "node": name,
                 "command": state.get("command") if is_active else None,
                 "allocation": job["resources"],
-                "hardware": hardware or as_configured(nodes.get(name, {}), job["placeholder_gpus"]),
+                "hardware": hardware or as_configured(nodes.get(name), job["placeholder_gpus"]),
                 "use": next(metrics.samples(hardware, rows), None) if hardware and is_active else None,
             }
         )
     return found
 
 
-def as_configured(node: dict[str, Any], placeholder_gpus: bool) -> dict[str, Any]:
+def as_configured(node: Node | None, placeholder_gpus: bool) -> dict[str, Any]:
     """The hardware, as far as the descriptor knows it."""
-    known = {key: node.get(key) for key in ("cpus", "memory_mb", "gpu_model")}
+    known = {"cpus": node and node.cpus, "memory_mb": node and node.memory_mb, "gpu_model": node and node.gpu_model}
     return {"cpu_model": None, **known, "placeholder_gpus": placeholder_gpus, "gpus": []}
 
 

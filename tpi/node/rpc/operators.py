@@ -4,8 +4,8 @@ import json
 import subprocess
 import time
 
-from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL, slurm
 from tpi.node.backup import status as backups
 from tpi.node.daemon import stop_requests
@@ -69,7 +69,7 @@ def _resume(request: Message) -> Message:
     states = node_states()["nodes"]
     out = [name for name, node in states.items() if node["drained"] or node["state"] == "down"]
     chosen = [n for n in out if n in request["nodes"] and request.get("reason") in (None, states[n]["reason"])]
-    kept = [name for name in missed_updates.nodes(read_json(layout.DESCRIPTOR)) if name in chosen]
+    kept = [name for name in missed_updates.nodes(Descriptor.read(layout.DESCRIPTOR)) if name in chosen]
     if kept:
         _drain({"nodes": kept, "reason": missed_updates.REASON, "override": True})
     if resumed := [name for name in chosen if name not in kept]:
@@ -77,12 +77,12 @@ def _resume(request: Message) -> Message:
     return {"resumed": resumed}
 
 
-def keep_out_missed(cluster: Message) -> list[str]:
+def keep_out_missed(cluster: Descriptor) -> list[str]:
     """Drain the nodes that have missed an update, and give them. Resume those that have caught up."""
     behind = missed_updates.nodes(cluster)
     if behind:
         _drain({"nodes": behind, "reason": missed_updates.REASON})
-    _resume({"nodes": {node["name"] for node in cluster["nodes"]} - {*behind}, "reason": missed_updates.REASON})
+    _resume({"nodes": {node.name for node in cluster.nodes} - {*behind}, "reason": missed_updates.REASON})
     return behind
 
 
@@ -92,7 +92,7 @@ def _missed(request: Message) -> Message:
         missed_updates.add(node, why)
     return {
         "missed": {
-            node: missed_updates.note(node).read_text() for node in keep_out_missed(read_json(layout.DESCRIPTOR))
+            node: missed_updates.note(node).read_text() for node in keep_out_missed(Descriptor.read(layout.DESCRIPTOR))
         }
     }
 
@@ -118,25 +118,25 @@ def cancel_running(slurm_ids: list[str], reason: str | None = None) -> Message:
 def _archive(_: Message) -> Message:
     from tpi.node.daemon import archive
 
-    if (cluster := read_json(layout.DESCRIPTOR)).get("archive"):
+    if (cluster := Descriptor.read(layout.DESCRIPTOR)).archive:
         archive.save_for_destroy(cluster)
     return {}
 
 
 def _await_uploads(_: Message) -> Message:
-    unsent_notes.await_uploads(read_json(layout.DESCRIPTOR))
+    unsent_notes.await_uploads(Descriptor.read(layout.DESCRIPTOR))
     return {}
 
 
 def _note_stop(_: Message) -> Message:
     from tpi.node.daemon import auto_stop
 
-    return {"unsent": auto_stop.note_operators_stop(read_json(layout.DESCRIPTOR))}
+    return {"unsent": auto_stop.note_operators_stop(Descriptor.read(layout.DESCRIPTOR))}
 
 
 HANDLERS: dict[str, Handler] = {
     "activity": replying(_activity),
-    "nodes": replying(lambda _: node_states() | {"backup": backups.summary(read_json(layout.DESCRIPTOR))}),
+    "nodes": replying(lambda _: node_states() | {"backup": backups.summary(Descriptor.read(layout.DESCRIPTOR))}),
     "worker-ready": replying(_worker_ready),
     "drain": replying(_drain),
     "resume": replying(_resume),

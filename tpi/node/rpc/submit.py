@@ -10,8 +10,9 @@ from typing import Any
 
 from tpi import __version__, text
 from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
-from tpi.files import locked, read_json, remove_tree, sync, write_json
+from tpi.files import locked, remove_tree, sync, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
 from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sweeps, upload_cache
@@ -30,7 +31,7 @@ def push(request: Message, wire: Wire) -> None:
 
     With `members` it is a sweep. With `rerun_of` it takes that job's snapshot, and gets only the first and last.
     """
-    user, cluster, spec = records.current_user(), read_json(layout.DESCRIPTOR), request["spec"]
+    user, cluster, spec = records.current_user(), Descriptor.read(layout.DESCRIPTOR), request["spec"]
     # A client that lost the last reply pushes again. To refuse that would say that the job is not queued.
     is_queued = all(Attempt(Record.of(job["id"]), 1).submission.exists() for job in request.get("members") or [request])
     if not is_queued:
@@ -38,7 +39,7 @@ def push(request: Message, wire: Wire) -> None:
         if request.get("teardown"):
             stop_requests.ask_root("check-teardown", id=request["id"])
     placed = resources.place(spec, request["needs"], cluster, user)
-    awaited = [] if is_queued else _awaited(spec["after"], cluster["id"])
+    awaited = [] if is_queued else _awaited(spec["after"], cluster.id)
     wire.send(placed | {"guards_secrets": True})
 
     cache = upload_cache.Cache(user)
@@ -52,11 +53,11 @@ def push(request: Message, wire: Wire) -> None:
             job = {
                 "format": records.FORMAT,
                 "tpi_version": __version__,
-                "cluster": cluster["id"],
+                "cluster": cluster.id,
                 "spec": spec,
                 "needs": request["needs"],
                 **placed,
-                "placeholder_gpus": cluster["placeholder_gpus"],
+                "placeholder_gpus": cluster.placeholder_gpus,
                 "upload": upload,
                 "rerun_of": request.get("rerun_of"),
                 "teardown": bool(request.get("teardown")),

@@ -11,8 +11,9 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, write_atomic, write_json
+from tpi.files import locked, write_atomic, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, events, job_secrets, outputs, records, workdirs
 from tpi.node.jobs.attempt_state import Verdict
@@ -194,7 +195,7 @@ class Coordinator:
         if self._attempt.is_closed():
             self._stop(0, Verdict(FAILED, "its node was cut off", "node"))
         if signal.SIGUSR1 in self._signals and not self._ending:
-            scheduling = read_json(layout.DESCRIPTOR).get("scheduling", {})
+            scheduling = Descriptor.read(layout.DESCRIPTOR).scheduling
             self._stop(scheduling.get("preemption") or DEFAULT_GRACE, attempt_state.PREEMPTED)
         if signal.SIGTERM in self._signals:
             self._interrupted()

@@ -11,11 +11,11 @@ import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import read_json, read_or_nothing
+from tpi.files import read_or_nothing
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.runner import memory
 
 EVERY = 2  # Seconds, unless that would take more than its share.
@@ -66,13 +66,13 @@ def _sample(file: Path, name: str, indexes: list[int], watch: memory.Watch, ever
 
     traffic = links.Traffic()
     then, before = time.monotonic(), [watch.cpu_seconds(), *traffic.read()]
-    cluster = read_json(layout.DESCRIPTOR)
-    node: dict[str, Any] = next((node for node in cluster["nodes"] if node["name"] == name), {})
+    cluster = Descriptor.read(layout.DESCRIPTOR)
+    node = cluster.find_node(name)
     reader = None
     with contextlib.suppress(TpiError):
-        reader = gpus.of(node.get("hardware", {}).get("gpu_vendor")) if indexes else None
+        reader = gpus.of(node.hardware.get("gpu_vendor") if node else None) if indexes else None
     model = re.search(r"^model name\s*: (.*)", read_or_nothing("/proc/cpuinfo"), re.M)
-    hardware = monitoring.as_configured(node, cluster["placeholder_gpus"]) | {"cpu_model": model and model[1]}
+    hardware = monitoring.as_configured(node, cluster.placeholder_gpus) | {"cpu_model": model and model[1]}
     hardware["gpus"] = [{"index": index, **(reader.describe(index) if reader else {})} for index in indexes]
     writer, pause, used, count_at = metrics.Writer(file, hardware), float(_FIRST_AFTER), 0, 0.0
 

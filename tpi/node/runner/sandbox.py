@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpi.errors import BadInput, TpiError
-from tpi.files import read_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.runner import local_disk
 from tpi.node.runner.images import Image
 
@@ -83,7 +83,7 @@ def _mirror(folder: Path, missing: list[Path]) -> list[str]:
 
 def _in_image(root: Path, variables: dict[str, str]) -> tuple[list[str], str]:
     _settle_in(root)
-    storage = [mount["path"] for mount in read_json(layout.DESCRIPTOR)["mounts"]]
+    storage = [mount["path"] for mount in Descriptor.read(layout.DESCRIPTOR).mounts]
     options = ["--bind", str(root), "/"]
     for path in (*_OF_THE_NODE, local_disk.local(), *storage):
         options += ["--dev-bind-try", str(path), str(path)]

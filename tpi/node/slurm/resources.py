@@ -5,6 +5,7 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import BadInput
+from tpi.formats.descriptor import Descriptor, Limits, Node
 from tpi.node.runner import environment, image_reference
 from tpi.node.slurm import priorities
 
@@ -13,11 +14,11 @@ _AMOUNTS = ("gpus", "cpus", "memory_mb")
 _ELSEWHERE = "Ask for less, or push to another cluster."
 
 
-def place(spec: Table, needs: Table, cluster: Table, user: str) -> Table:
+def place(spec: Table, needs: Table, cluster: Descriptor, user: str) -> Table:
     """`resources` is what the job has of each node, and `plan` is the rest of what its runner and Slurm need."""
-    workers = [node for node in cluster["nodes"] if node["worker"]]
-    node = {key: min(worker[key] for worker in workers) for key in _AMOUNTS}
-    shape = f"cluster '{cluster['id']}' ({cluster['instance_type']})"
+    workers = cluster.workers
+    node = {key: min(getattr(worker, key) for worker in workers) for key in _AMOUNTS}
+    shape = f"cluster '{cluster.id}' ({cluster.instance_type})"
     _check_software(spec, needs, cluster, workers[0], shape)
 
     least, most = needs["nodes"] or [min(spec["replicas"] or 1, len(workers))] * 2
@@ -39,23 +40,23 @@ def place(spec: Table, needs: Table, cluster: Table, user: str) -> Table:
         "ranks": ranks,
         "priority": spec["priority"],
         "time_limit": needs["time_limit"],
-        "image": spec["image"] and image_reference.resolve(spec["image"], cluster.get("images", {})),
+        "image": spec["image"] and image_reference.resolve(spec["image"], cluster.images),
         "volumes": [_volume(entry, cluster) for entry in spec["volumes"]],
         "scratch_mb": needs["scratch_mb"],
     }
-    limits = cluster.get("scheduling", {}).get("limits", {}).get(user, {})
-    return {"resources": resources, "plan": plan | _within(limits, plan, resources["gpus"], cluster["id"])}
+    limits = cluster.scheduling.get("limits", {}).get(user, {})
+    return {"resources": resources, "plan": plan | _within(limits, plan, resources["gpus"], cluster.id)}
 
 
-def _check_software(spec: Table, needs: Table, cluster: Table, worker: Table, shape: str) -> None:
-    if needs["gpu_model"] and needs["gpu_model"] != worker["gpu_model"]:
+def _check_software(spec: Table, needs: Table, cluster: Descriptor, worker: Node, shape: str) -> None:
+    if needs["gpu_model"] and needs["gpu_model"] != worker.gpu_model:
         raise BadInput(
             f"instance_type asks for {needs['gpu_model']} GPUs, which {shape} does not have. "
             "Change it, or push to another cluster."
         )
     if not environment.interpreter(wanted := spec["python"]):
         raise BadInput(
-            f"python = \"{wanted}\": the nodes of cluster '{cluster['id']}' have Python "
+            f"python = \"{wanted}\": the nodes of cluster '{cluster.id}' have Python "
             f"{sys.version_info.major}.{sys.version_info.minor} and no python{wanted}. Remove the key to use theirs."
         )
 
@@ -101,17 +102,17 @@ def _pack(roles: list[Table], node: Table, counts: range, shape: str) -> list[li
     raise BadInput(f"roles: {len(ranks)} ranks do not fit on {text.count(counts[-1], 'node')} of {shape}. {_ELSEWHERE}")
 
 
-def _volume(entry: str, cluster: Table) -> Table:
+def _volume(entry: str, cluster: Descriptor) -> Table:
     source, path, *mode = entry.split(":")
     storage, _, folder = source.partition("/")
-    mounts = {mount["id"]: mount for mount in cluster["mounts"]}
+    mounts = {mount["id"]: mount for mount in cluster.mounts}
     if storage not in mounts:
-        advice = text.suggest(storage, mounts) or f" See `tpi cluster attach {cluster['id']} {storage}`."
-        raise BadInput(f"volumes: '{storage}' is not attached to cluster '{cluster['id']}'.{advice}")
+        advice = text.suggest(storage, mounts) or f" See `tpi cluster attach {cluster.id} {storage}`."
+        raise BadInput(f"volumes: '{storage}' is not attached to cluster '{cluster.id}'.{advice}")
     return {"mount": mounts[storage]["path"], "folder": folder, "path": path, "read_only": bool(mode)}
 
 
-def _within(limits: Table, plan: Table, gpus: int, cluster: str) -> Table:
+def _within(limits: Limits, plan: Table, gpus: int, cluster: str) -> Table:
     """What the job leaves open is set to suit the user's limits. Slurm enforces them too, in fewer words."""
     yours, (least, most) = f"your limit on cluster '{cluster}' is", plan["nodes"]
     highest, longest = limits.get("priority", priorities.PRIORITIES[-1]), limits.get("time")

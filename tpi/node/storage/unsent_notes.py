@@ -8,12 +8,12 @@ from typing import Any
 from tpi import text
 from tpi.files import read_json, write_if_changed
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.metering import uptime
 from tpi.node.storage import bucket_uploads
 
 _NAMED = 3
 
-Cluster = dict[str, Any]
 Notes = dict[str, list[str]]  # For each node that has any, the first of its unsent paths.
 
 
@@ -24,10 +24,10 @@ def write(node: str) -> None:
         (layout.UNSENT / node).unlink(missing_ok=True)
 
 
-def read(cluster: Cluster) -> Notes:
+def read(cluster: Descriptor) -> Notes:
     """For root on the login node. The note of a worker that is on may be a second old."""
-    write(cluster["nodes"][0]["name"])
-    return {node["name"]: paths for node in cluster["nodes"] if (paths := read_json(layout.UNSENT / node["name"]))}
+    write(cluster.login.name)
+    return {node.name: paths for node in cluster.nodes if (paths := read_json(layout.UNSENT / node.name))}
 
 
 def describe(notes: Notes) -> str | None:
@@ -38,9 +38,9 @@ def describe(notes: Notes) -> str | None:
     return text.printable("; ".join(parts)) or None
 
 
-def await_uploads(cluster: Cluster) -> None:
+def await_uploads(cluster: Descriptor) -> None:
     """Give the nodes that are on a bounded time, before they are stopped."""
-    if any(mount["type"] == "object" for mount in cluster["mounts"]):
+    if any(mount["type"] == "object" for mount in cluster.mounts):
         deadline = time.monotonic() + bucket_uploads.patience()
         time.sleep(1.5)  # For the notes to be of now.
         while any(map(uptime.is_on, read(cluster))) and time.monotonic() < deadline:
@@ -48,4 +48,4 @@ def await_uploads(cluster: Cluster) -> None:
 
 
 def answer(_: dict[str, Any]) -> dict[str, Any]:
-    return {"unsent": read(read_json(layout.DESCRIPTOR))}
+    return {"unsent": read(Descriptor.read(layout.DESCRIPTOR))}

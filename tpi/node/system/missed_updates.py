@@ -7,10 +7,10 @@ import contextlib
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from tpi.files import write_atomic
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 
 REASON = "tpi:missed an update"  # Slurm's, for the drain.
 
@@ -24,9 +24,9 @@ def add(node: str, why: str) -> None:
     write_atomic(note(node), why)
 
 
-def nodes(cluster: dict[str, Any]) -> list[str]:
+def nodes(cluster: Descriptor) -> list[str]:
     """A node that has left the cluster keeps its note, for the next of its name."""
     noted: Collection[str] = ()
     with contextlib.suppress(FileNotFoundError):
         noted = set(os.listdir(layout.MISSED))
-    return [node["name"] for node in cluster["nodes"] if node["name"] in noted]
+    return [node.name for node in cluster.nodes if node.name in noted]

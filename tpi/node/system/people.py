@@ -3,18 +3,18 @@
 import contextlib
 import os
 import pwd
-from typing import Any
 
 from tpi import text
 from tpi.formats import layout
+from tpi.formats.descriptor import Account
 
 OPERATOR = "tpi"  # Runs the jobs of an admin who has no entry in `users`.
 
-Users = dict[str, dict[str, Any]]  # As in the descriptor.
+Users = dict[str, Account]
 
 
 def has_sudo(users: Users, name: str) -> bool:
-    return name == OPERATOR or bool(users.get(name, {}).get("sudo"))
+    return name == OPERATOR or (name in users and users[name]["sudo"])
 
 
 def admins(keys: list[str], users: Users) -> list[str]:
@@ -25,7 +25,7 @@ def admins(keys: list[str], users: Users) -> list[str]:
 
 
 def has_an_admins_key(keys: list[str], users: Users, name: str) -> bool:
-    own = {key.split()[1] for key in users.get(name, {}).get("keys", ())}
+    own = {key.split()[1] for key in users[name]["keys"]} if name in users else set()
     return any(key.split()[1] in own for key in keys)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from tpi import text
 from tpi.formats import layout
+from tpi.formats.storage_descriptor import Mount
 from tpi.node.hardware import links
 from tpi.node.hardware.health import DISK, ECC, FABRIC, GPUS, MOUNTS, XID, Fault, fault
 from tpi.node.slurm import sbatch
@@ -132,7 +133,7 @@ class Mounts:
         except OSError as error:
             self._errors[path] = str(error.strerror).lower()
 
-    def check(self, mounts: list[dict[str, Any]]) -> Iterator[Fault]:
+    def check(self, mounts: list[Mount]) -> Iterator[Fault]:
         """While storage is being attached or detached, either the descriptor or the node does not list it."""
         wanted = [
             mount["path"] for mount in mounts if (layout.MOUNT_SCRIPTS / f"{mount['type']}-{mount['id']}").exists()

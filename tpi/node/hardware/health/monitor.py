@@ -14,6 +14,7 @@ from typing import Any
 
 from tpi.files import read_json, write_if_changed, write_json
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor, Node
 from tpi.node import slurm
 from tpi.node.hardware import health, links
 from tpi.node.hardware.health import Fault, Report, checks
@@ -31,8 +32,6 @@ _TPIS_OWN = "tpi:"  # Starts the reason of a drain for an update or a repair.
 _NOTES = layout.HEALTH_NOW / "notes.json"  # They outlive the steward, but not the boot.
 _PORTS = layout.STAMPS / "ports.json"
 
-Cluster = dict[str, Any]
-
 
 class Keeper:
     def __init__(self, name: str) -> None:
@@ -49,9 +48,9 @@ class Keeper:
         with contextlib.suppress(ValueError):
             self._notes |= read_json(_NOTES) or {}
 
-    def attend(self, cluster: Cluster) -> float:
+    def attend(self, cluster: Descriptor) -> float:
         """Those who ask while a check is under way share the next."""
-        node = next((node for node in cluster["nodes"] if node["name"] == self._name and node["worker"]), None)
+        node = next((node for node in cluster.nodes if node.name == self._name and node.worker), None)
         if not node:
             return EVERY
         self._server = self._server or self._listen()
@@ -79,13 +78,13 @@ class Keeper:
         server.setblocking(False)
         return server
 
-    def check(self, cluster: Cluster, node: dict[str, Any], *, asked: bool) -> Report:
-        skipped = cluster.get("skip_checks", ())
+    def check(self, cluster: Descriptor, node: Node, *, asked: bool) -> Report:
+        skipped = cluster.skip_checks
         if self._notes["drained_for"]:
             with contextlib.suppress(slurm.SlurmError):
                 if self._drain_reason() is None:
                     self._accept()
-        faults = self._of_gpus(cluster, node, asked) if node["gpus"] else []
+        faults = self._of_gpus(cluster, node, asked) if node.gpus else []
         faults += checks.disks(Path("/"), local_disk.FALLBACK, layout.SCRATCH)
         faults += self._of_connections(cluster, skipped)
         # A reset of the GPU starts its counts anew.
@@ -105,15 +104,15 @@ class Keeper:
             else:
                 health.FAULTS.unlink(missing_ok=True)
         unread = [health.ECC] * (self._survey["gpus"] is None) + [health.XID] * (self._kernel is None)
-        unread = [] if cluster["placeholder_gpus"] or not node["gpus"] else unread
-        if node.get("hardware", {}).get("gpu_vendor") == "amd":
+        unread = [] if cluster.placeholder_gpus or not node.gpus else unread
+        if node.hardware.get("gpu_vendor") == "amd":
             unread = [check for check in unread if check != health.XID]
         return {"format": health.FORMAT, "faults": faults, "unchecked": sorted({*skipped, *unread})}
 
-    def _of_gpus(self, cluster: Cluster, node: dict[str, Any], asked: bool) -> list[Fault]:
-        if cluster["placeholder_gpus"]:
-            return list(checks.gpus(node["gpus"], layout.PLACEHOLDER_DEVICE, self._survey))
-        vendor, notes = node["hardware"]["gpu_vendor"], self._notes
+    def _of_gpus(self, cluster: Descriptor, node: Node, asked: bool) -> list[Fault]:
+        if cluster.placeholder_gpus:
+            return list(checks.gpus(node.gpus, layout.PLACEHOLDER_DEVICE, self._survey))
+        vendor, notes = node.hardware["gpu_vendor"] or "", self._notes
         if not self._surveyor:
             self._surveyor = checks.Surveyor(vendor)
             with contextlib.suppress(OSError):
@@ -121,20 +120,20 @@ class Keeper:
         if asked or time.monotonic() >= self._survey_due:
             self._survey, self._survey_due = self._surveyor.survey(), time.monotonic() + SURVEY_EVERY
             found_gpus = self._survey["gpus"] or []
-            if len(found_gpus) >= node["gpus"]:
+            if len(found_gpus) >= node.gpus:
                 notes["addresses"] |= {gpu["pci"]: n for n, gpu in enumerate(found_gpus) if gpu["pci"]}
             elif found_gpus or self._survey["error"]:  # The driver may still be loading.
                 self._survey_due = 0
         for number, address, code in self._kernel.xids() if self._kernel else ():
             found = checks.xid(number, address, code, notes["addresses"])
             notes["xids"][found["key"]] = found
-        return [*checks.gpus(node["gpus"], layout.DEVICE, self._survey), *notes["xids"].values()]
+        return [*checks.gpus(node.gpus, layout.DEVICE, self._survey), *notes["xids"].values()]
 
-    def _of_connections(self, cluster: Cluster, skipped: list[str]) -> list[Fault]:
+    def _of_connections(self, cluster: Descriptor, skipped: list[str]) -> list[Fault]:
         deadline, known = time.monotonic() + PATIENCE, health.current_faults()
         while True:
-            faults = [] if health.MOUNTS in skipped else list(self._mounts.check(cluster["mounts"]))
-            if not cluster["placeholder_gpus"] and health.FABRIC not in skipped:
+            faults = [] if health.MOUNTS in skipped else list(self._mounts.check(cluster.mounts))
+            if not cluster.placeholder_gpus and health.FABRIC not in skipped:
                 down, expected = checks.fabric(self._ports(cluster), links.ports())
                 faults += down
                 self._expect(cluster, expected)
@@ -143,17 +142,17 @@ class Keeper:
             time.sleep(0.5)
 
     @staticmethod
-    def _ports_file(cluster: Cluster) -> Path:
-        """A pod may come back on another machine."""
-        return layout.HEALTH_NOW / _PORTS.name if cluster["provider"] == "kubernetes" else _PORTS
+    def _ports_file(cluster: Descriptor) -> Path:
+        """An ephemeral node may come back on another machine."""
+        return layout.HEALTH_NOW / _PORTS.name if cluster.traits.ephemeral_nodes else _PORTS
 
-    def _ports(self, cluster: Cluster) -> list[str]:
+    def _ports(self, cluster: Descriptor) -> list[str]:
         given_up = self._notes.pop("given_up", ())
         with contextlib.suppress(ValueError):
             return [port for port in read_json(self._ports_file(cluster)) or () if port not in given_up]
         return []
 
-    def _expect(self, cluster: Cluster, ports: list[str]) -> None:
+    def _expect(self, cluster: Descriptor, ports: list[str]) -> None:
         with contextlib.suppress(OSError):
             write_if_changed(self._ports_file(cluster), json.dumps(ports))
 

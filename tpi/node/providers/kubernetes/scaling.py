@@ -11,6 +11,7 @@ from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.providers.kubernetes import pod
 
 WORDS_KEY = "stopped"
@@ -22,8 +23,8 @@ def state_map(cluster: str) -> str:
     return f"tpi.{cluster}.state"
 
 
-def _patch(cluster: dict[str, Any], group: str, path: str, change: dict[str, Any]) -> None:
-    url = f"{pod.API_ADDRESS.read_text()}/{group}/namespaces/{cluster['site']['namespace']}/{path}?fieldManager=tpi"
+def _patch(cluster: Descriptor, group: str, path: str, change: dict[str, Any]) -> None:
+    url = f"{pod.API_ADDRESS.read_text()}/{group}/namespaces/{cluster.site['namespace']}/{path}?fieldManager=tpi"
     trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=layout.POD_ACCOUNT / "ca.crt"))
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
     for attempt in range(_ATTEMPTS):
@@ -39,7 +40,7 @@ def _patch(cluster: dict[str, Any], group: str, path: str, change: dict[str, Any
         time.sleep(2**attempt)
 
 
-def scale(cluster: dict[str, Any], nodes: Sequence[str], replicas: int) -> None:
+def scale(cluster: Descriptor, nodes: Sequence[str], replicas: int) -> None:
     def one(node: str) -> None:
         _patch(cluster, "apis/apps/v1", f"statefulsets/{node}/scale", {"spec": {"replicas": replicas}})
 
@@ -47,5 +48,5 @@ def scale(cluster: dict[str, Any], nodes: Sequence[str], replicas: int) -> None:
         list(pool.map(one, nodes))
 
 
-def leave_words(cluster: dict[str, Any], words: str) -> None:
-    _patch(cluster, "api/v1", f"configmaps/{state_map(cluster['id'])}", {"data": {WORDS_KEY: words or None}})
+def leave_words(cluster: Descriptor, words: str) -> None:
+    _patch(cluster, "api/v1", f"configmaps/{state_map(cluster.id)}", {"data": {WORDS_KEY: words or None}})

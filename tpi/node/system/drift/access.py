@@ -14,6 +14,7 @@ from pathlib import Path
 from tpi.errors import TpiError
 from tpi.files import read_json, write_atomic
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.node.system.drift import Finding, descriptions, grants
 from tpi.node.system.drift.grants import ACCOUNT, FILE, GROUP, KEY, MAIN_GROUP, PASSWORD, ROOT_UID, Grant
 
@@ -73,7 +74,8 @@ def _compare(accepted: set[Grant], now: set[Grant]) -> dict[Grant, Finding]:
     present = {grant.subject for grant in now if grant.kind == FILE}
     missing = {grant for path, grant in originals.items() if path not in present}
     ours, found = grants.of_the_stack(), {}
-    keep = f"`tpi cluster accept-drift {(read_json(layout.DESCRIPTOR) or {}).get('id', 'CLUSTER')}`"
+    cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
+    keep = f"`tpi cluster accept-drift {cluster.id if cluster else 'CLUSTER'}`"
     for grant in sorted((now - accepted) | missing, key=lambda grant: (grant.subject, grant)):
         if grant.kind == FILE:
             finding = _of_file(Path(grant.subject), originals.get(grant.subject), None if grant in missing else grant)
