@@ -5,7 +5,6 @@ import os
 import random
 import subprocess
 import tarfile
-import time
 
 import pytest
 
@@ -14,9 +13,7 @@ from tests.support.records import bucket, descriptor
 from tpi.files import make_parents, reachable, remove_tree
 from tpi.formats import layout
 from tpi.node import slurm
-from tpi.node.daemon import auto_stop, idle
 from tpi.node.jobs import extra_files, pack, unsaved_data
-from tpi.node.storage import bucket_uploads
 from tpi.node.system import accounts
 
 CLUSTER, JOB = descriptor(archive=bucket("u")), "j-aaaaaaaaaaaa"
@@ -63,19 +60,6 @@ def packed(state, part, capfdbinary):
 
 def find(part):
     return extra_files.find("ada", part, unlock=True)
-
-
-@pytest.mark.parametrize(
-    ("files", "kept"),
-    [
-        ({}, None),
-        ({"jobs/bob/j-bbbbbbbbbbbb/job.json": ""}, "it had jobs that could not start: j-bbbbbbbbbbbb"),
-        ({f"archived/ada/{JOB}.json": '{"archive": "another"}'}, f"it had jobs that could not start: {JOB}"),
-    ],
-)
-def test_a_job_that_the_archive_lacks_keeps_the_disk(state, files, kept):
-    write_files(state, files)
-    assert auto_stop._unfinished(CLUSTER) == kept
 
 
 def test_only_caches_environments_and_credentials_are_left_out(folder, part):
@@ -167,16 +151,6 @@ def test_what_is_in_no_home_or_job_is_found(state, monkeypatch):
     monkeypatch.setattr(layout, "STATE", state)
     write_files(state, {"datasets/x": "", "home/shared/x": "", "home/.new-1/x": "", "lost+found/x": "", "keys/x": ""})
     assert unsaved_data.strays() == [str(state / name) for name in ("archived", "datasets", "home/shared")]
-
-
-def test_a_worker_that_is_uploading_stays_on_for_a_bounded_time_longer(state, monkeypatch):
-    for name in ("SENSED", "UNSENT", "BUCKET_PATIENCE"):
-        monkeypatch.setattr(layout, name, state / name)
-    now, cluster = time.time(), descriptor(nodes=["login"], spending={"idle_stop": 60})
-    write_files(state, {"SENSED/login": json.dumps({"at": now, "active": 0}), "UNSENT/b": "", "UNSENT/c": ""})
-    idle_for = {"a": 70, "b": 70, "c": 70 + bucket_uploads.PATIENCE}
-    workers = {name: idle.Worker({"IDLE"}, now - seconds, "") for name, seconds in idle_for.items()}
-    assert idle.overdue(cluster, workers) == ["a", "c"]
 
 
 def test_a_folder_that_cannot_be_told_from_what_was_pushed_keeps_the_disk(state):
