@@ -16,9 +16,9 @@ from tests.support.fuzz import VALUES, mutated, out_of
 from tpi.errors import TpiError
 from tpi.files import is_inside, write_json
 from tpi.formats import layout
+from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.jobs import listing, records, upload_cache
-from tpi.node.rpc.wire import Wire
 from tpi.node.slurm import ledger
 from tpi.spec.job import JobSpec
 

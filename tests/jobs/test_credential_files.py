@@ -14,6 +14,7 @@ from tests.support.keys import KEY
 from tests.support.records import new_record
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats import layout
+from tpi.formats.wire import Wire
 from tpi.jobs import credential_files, diff, push, snapshot, stream
 from tpi.jobs.credential_files import Withheld
 from tpi.jobs.progress import Collector
@@ -21,7 +22,6 @@ from tpi.jobs.submission import Order
 from tpi.jobs.walk import Walk
 from tpi.node.jobs import credentials, outputs
 from tpi.node.rpc import history
-from tpi.node.rpc.wire import Wire
 from tpi.remote import session
 from tpi.spec.job import JobSpec
 

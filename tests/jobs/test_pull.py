@@ -16,9 +16,9 @@ from tests.support.records import PUSHED_AT, begin, dig, new_record
 from tpi.errors import TpiError
 from tpi.files import hash_file, remove_tree, walk
 from tpi.formats import layout
+from tpi.formats.wire import Wire
 from tpi.jobs import pull, pull_folder, stream
 from tpi.node.jobs import outputs
-from tpi.node.rpc.wire import Wire
 
 JOB = {"id": "j-000000000000", "status": "Completed", "cluster": "c", "exit_code": 0}
 

@@ -12,10 +12,10 @@ from tests.support.client import write_files
 from tpi.files import remove_tree
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.storage_descriptor import Storage
+from tpi.formats.wire import Wire
 from tpi.node.jobs import outputs, upload_cache
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.jobs.workdirs import Work
-from tpi.node.rpc.wire import Wire
 
 NOBODY = 65_534
 PUSHED_AT = 1_700_000_000_123_456_789

@@ -13,12 +13,13 @@ from tpi import text
 from tpi.clusters import archived_homes, known
 from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, write_json
+from tpi.formats.wire import Message, Wire
 from tpi.jobs import archives
 from tpi.node.jobs import events, outputs, sweeps
 from tpi.node.jobs.records import Attempt, Record, is_sweep
 from tpi.node.jobs.workdirs import Names
-from tpi.node.rpc import follow, monitoring, wire
-from tpi.node.rpc.wire import Handler, Message, Wire, replying
+from tpi.node.rpc import follow, monitoring, serving
+from tpi.node.rpc.serving import Handler, replying
 
 _GAP = 1 << 18  # Bytes between two files that are cheaper to read than to skip with another request.
 _REST = ".rest"  # Of the tar file and the index with what a job wrote beside its outputs. Also marks an offset in it.
@@ -215,4 +216,4 @@ class Server:
 
 if __name__ == "__main__":
     server = Server(*json.loads(sys.argv[2]))
-    wire.serve(lambda request, over: server.serve(sys.argv[1], request, over), "")
+    serving.serve(lambda request, over: server.serve(sys.argv[1], request, over), "")

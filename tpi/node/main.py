@@ -6,9 +6,9 @@ import sys
 
 from tpi import __version__
 from tpi.errors import MAKE_ROOM, TpiError
-from tpi.formats import layout
+from tpi.formats import layout, wire
 from tpi.node import PROTOCOL, journal
-from tpi.node.rpc import wire
+from tpi.node.rpc import serving
 
 
 def main(arguments: list[str]) -> int:
@@ -152,4 +152,4 @@ def _serve(protocol: str, verb: str) -> None:
         with contextlib.suppress(OSError):
             os.utime(layout.ACTIVITY)
     handler = handler_of(verb) if protocol == str(PROTOCOL) else None
-    wire.serve(watched(handler or not_understood), MAKE_ROOM)
+    serving.serve(watched(handler or not_understood), MAKE_ROOM)

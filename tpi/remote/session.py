@@ -1,4 +1,4 @@
-"""One request to `tpi-node`."""
+"""Making a request of `tpi-node`: `ask` for one reply, and `begin` for a longer conversation."""
 
 import contextlib
 import select
@@ -7,14 +7,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar
 
 from tpi.errors import TpiError, Unreachable
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.wire import GREETING, Message, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL
-from tpi.node.rpc.wire import GREETING, Message, Wire
 from tpi.remote import ssh
 
 T = TypeVar("T")
@@ -25,7 +25,9 @@ GREETED_WITHIN = 180  # A login hangs if its home, or tpi-node itself, is on a d
 class Conversation:
     """A request to a program that speaks `wire`. `explain` turns its exit status and errors into ours."""
 
-    def __init__(self, command: list[str], request: Message, explain: Callable[[int, str], TpiError]) -> None:
+    def __init__(
+        self, command: list[str], request: Mapping[str, object], explain: Callable[[int, str], TpiError]
+    ) -> None:
         self._explain = explain
         self._greeted = self._gave_up = False
         # A file, not a pipe: the shared connection outlives this process, and would hold a pipe open.
@@ -50,35 +52,47 @@ class Conversation:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: Any, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         self._alarm.cancel()
         self._process.kill()
         self._process.wait()
         for file in (self.wire.writer, self.wire.reader, self._stderr):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # What is still buffered has nowhere to go.
                 file.close()
 
-    def send(self, message: Message, data: bytes = b"", *, flush: bool = True) -> None:
+    def send(self, message: Mapping[str, object], data: bytes = b"", *, flush: bool = True) -> None:
         try:
             self.wire.send(message, data, flush=flush)
         except BrokenPipeError:
-            self._raise_last_words()
+            self._raise_why_it_ended()
 
     def flush(self) -> None:
         try:
             self.wire.writer.flush()
         except BrokenPipeError:
-            self._raise_last_words()
+            self._raise_why_it_ended()
 
-    def _raise_last_words(self) -> NoReturn:
+    def _raise_why_it_ended(self) -> NoReturn:
         while True:
-            self.receive()
+            self.read_data()
 
     def has_reply(self) -> bool:
         """Whether a first reply has begun to arrive."""
         return bool(select.select([self.wire.reader], [], [], 0)[0])
 
+    def read(self, shape: type[T]) -> tuple[T, bytes]:
+        """The next message, which must have this shape, and its bytes."""
+        message, data = self.receive()
+        return parsing.checked(shape, message, "The cluster's reply"), data
+
+    def read_data(self) -> bytes:
+        """The bytes of the next message. In a stream, one that has none ends a file."""
+        return self.receive()[1]
+
     def receive(self) -> tuple[Message, bytes]:
+        """The next message, unchecked."""
         while not self._greeted and (line := self.wire.reader.readline()):
             self._greeted = line == GREETING
         try:
@@ -97,7 +111,11 @@ class Conversation:
         return self._explain(code, self._stderr.read().decode(errors="replace"))
 
 
-def over_ssh(route: ssh.Route, node: str, remote: list[str], request: Message, shared: bool = False) -> Conversation:
+def over_ssh(
+    route: ssh.Route, node: str, remote: list[str], request: Mapping[str, object], shared: bool = False
+) -> Conversation:
+    """Run `remote` on a node, and send it the request."""
+
     def explain(code: int, stderr: str) -> TpiError:
         if code == ssh.FAILED or code < 0 or not stderr.strip():
             return route.failure(node, stderr)
@@ -107,16 +125,31 @@ def over_ssh(route: ssh.Route, node: str, remote: list[str], request: Message, s
     return Conversation(route.command(node, shlex.join(remote), options=options), request, explain)
 
 
+def node_command(route: ssh.Route, verb: str) -> list[str]:
+    """What to run on a node for a verb, as the user for whom the route acts."""
+    if route.acting_as and route.for_a_leaver:
+        return ["sudo", "-n", layout.COMMAND, str(PROTOCOL), "for-leaver", route.acting_as, verb]
+    sudo = ["sudo", "-n", "-u", route.acting_as] if route.acting_as else []
+    return [*sudo, layout.COMMAND, str(PROTOCOL), verb]
+
+
+def begin(
+    route: ssh.Route, verb: Verb[Request, Reply], request: Request, *, on: str | None = None, shared: bool = False
+) -> Conversation:
+    """Send a request, by default to the login node. `shared` keeps the connection to a worker for further ones."""
+    return over_ssh(route, on or route.cluster.login.name, node_command(route, verb.name), request, shared)
+
+
+def ask(route: ssh.Route, verb: Verb[Request, Reply], request: Request, *, on: str | None = None) -> Reply:
+    """Send a request, and give its one reply. Raises NotUnderstood if the cluster's tpi lacks the verb."""
+    with begin(route, verb, request, on=on) as conversation:
+        return conversation.read(verb.reply)[0]
+
+
 def start(
     route: ssh.Route, verb: str, request: Message, node: str | None = None, *, shared: bool = False
 ) -> Conversation:
-    """Ask `tpi-node`, by default on the login node. `shared` keeps the connection to a worker for further requests."""
-    remote = [layout.COMMAND, str(PROTOCOL), verb]
-    if route.acting_as and route.for_a_leaver:
-        remote = ["sudo", "-n", layout.COMMAND, str(PROTOCOL), "for-leaver", route.acting_as, verb]
-    elif route.acting_as:
-        remote = ["sudo", "-n", "-u", route.acting_as, *remote]
-    return over_ssh(route, node or route.cluster.login.name, remote, request, shared)
+    return over_ssh(route, node or route.cluster.login.name, node_command(route, verb), request, shared)
 
 
 def call(route: ssh.Route, verb: str, *, on: str | None = None, **request: Any) -> Message:

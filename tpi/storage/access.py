@@ -6,8 +6,8 @@ from tpi.clusters import known
 from tpi.errors import TpiError, Unreachable
 from tpi.formats import storage_descriptor
 from tpi.formats.storage_descriptor import Storage
+from tpi.formats.wire import Message
 from tpi.jobs.client import route_to
-from tpi.node.rpc.wire import Message
 from tpi.providers import backings
 from tpi.providers.local import hub
 from tpi.providers.ssh.exports import Export

@@ -10,24 +10,36 @@ from pathlib import Path
 from tpi.deploys import revision
 from tpi.files import CHUNK, hash_file
 from tpi.formats import layout
+from tpi.formats.wire import Message
 from tpi.node.rpc import volume_files
-from tpi.node.rpc.wire import Message
 from tpi.remote.session import Conversation
 from tpi.spec import names
 from tpi.storage.store import Advance, Changed, Entry
 
 Start = Callable[[str, Message], Conversation]
 
-_SENT = ("tpi/errors.py", "tpi/files.py", "tpi/node/rpc/wire.py", "tpi/node/rpc/volume_files.py")
-# Not as root, since the volume's users can leave symlinks in it.
+# Each imports only from those before it.
+_SENT = (
+    "tpi/errors.py",
+    "tpi/files.py",
+    "tpi/formats/parsing.py",
+    "tpi/formats/wire.py",
+    "tpi/formats/volume_verbs.py",
+    "tpi/node/rpc/serving.py",
+    "tpi/node/rpc/volume_files.py",
+)
+# It serves as the operator's user, not as root, since the volume's users can leave symlinks in it.
 _STANDALONE = f"""
 import base64, json, os, sys, types, zlib
+for name in ("tpi", "tpi.formats", "tpi.node", "tpi.node.rpc"):
+    sys.modules[name] = types.ModuleType(name)
 for path, source in json.loads(zlib.decompress(base64.b64decode(sys.argv[1]))):
-    module = sys.modules[path[:-3].replace("/", ".")] = types.ModuleType(path)
+    name = path[:-3].replace("/", ".")
+    module = sys.modules[name] = types.ModuleType(name)
     exec(source, vars(module))
 os.chdir(sys.argv[2])
 os.setgroups([]); os.setgid({layout.USERS_GID}); os.setuid({names.uid_of(names.OPERATOR_USER)}); os.umask(2)
-sys.modules["tpi.node.rpc.wire"].serve(module.HANDLERS[sys.argv[3]], "")
+sys.modules["tpi.node.rpc.serving"].serve(module.HANDLERS[sys.argv[3]], "")
 """
 
 

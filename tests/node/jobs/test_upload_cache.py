@@ -10,13 +10,13 @@ import pytest
 from tests.support.client import write_files
 from tpi.files import walk
 from tpi.formats import layout
+from tpi.formats.wire import Wire
 from tpi.jobs import snapshot
 from tpi.jobs.credential_files import Withheld
 from tpi.jobs.walk import Walk
 from tpi.node.jobs import upload_cache
 from tpi.node.jobs.records import Record
 from tpi.node.rpc import history
-from tpi.node.rpc.wire import Wire
 
 HOUR = 3600 * 10**9
 

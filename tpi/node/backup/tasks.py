@@ -13,6 +13,7 @@ from tpi.errors import BadInput, TpiError
 from tpi.files import locked, read_json, remove_tree, write_atomic, write_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message
 from tpi.node import PROTOCOL
 from tpi.node.backup import (
     JOB_NOTES,
@@ -26,7 +27,7 @@ from tpi.node.backup import (
     status,
     survey,
 )
-from tpi.node.rpc.wire import Handler, Message, replying
+from tpi.node.rpc.serving import Handler, replying
 
 _ANSWER_WITHIN = 20
 

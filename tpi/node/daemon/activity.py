@@ -10,8 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tpi.formats import layout
-from tpi.node.rpc import wire
+from tpi.formats import layout, wire
 
 _SESSION = re.compile(r"sshd[\w-]*: \S+@")
 _REQUEST = re.compile(r"(?:/tpi-node|/runtime/\w+/main\.py) \d+ ([\w-]+)")

@@ -17,9 +17,9 @@ from tpi.errors import BadInput, TpiError, protected
 from tpi.files import locked, read_json, write_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message
 from tpi.node import PROTOCOL
 from tpi.node.jobs import records
-from tpi.node.rpc.wire import Message
 from tpi.node.system import people
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tpi.errors import TpiError
 from tpi.files import CHUNK
-from tpi.node.rpc.wire import Message, Wire
+from tpi.formats.wire import Message, Wire
 
 SECONDS = 2
 STREAMS = 8  # One is bound by a core, and by a cloud's limit for a flow.

@@ -10,10 +10,10 @@ from pathlib import Path
 from tpi.errors import TpiError
 from tpi.files import locked, read_json, remove_tree, walk
 from tpi.formats import layout
+from tpi.formats.wire import Message
 from tpi.node.jobs import records, save_outputs, status, sweeps, upload_cache
 from tpi.node.jobs.records import FINAL, Record
 from tpi.node.jobs.workdirs import Work
-from tpi.node.rpc.wire import Message
 from tpi.text import timestamp
 
 KEEP_FOR = 7 * 86_400

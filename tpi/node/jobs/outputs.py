@@ -17,10 +17,10 @@ from typing import Any
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import CHUNK, DAMAGED, is_inside, lstat, parents, permit, reachable, read_json, readlink
+from tpi.formats.wire import Message, Wire
 from tpi.node.jobs import job_secrets, output_matching, patterns, save_outputs, sweeps, upload_cache, workdirs
 from tpi.node.jobs.records import FINAL, Attempt, Record
 from tpi.node.jobs.save_outputs import withdraw as withdraw
-from tpi.node.rpc.wire import Message, Wire
 
 FORMAT = 1
 _MOST_WARNINGS = 10

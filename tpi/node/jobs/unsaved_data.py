@@ -15,11 +15,11 @@ from tpi.errors import TpiError
 from tpi.files import read_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message
 from tpi.node import PROTOCOL, slurm
 from tpi.node.backup import status as backups
 from tpi.node.jobs import archive_status, records
 from tpi.node.jobs.extra_files import HOME
-from tpi.node.rpc.wire import Message
 
 NOTES = layout.KEYS / "archived-rest"  # For each home and job, what the archive has of it. File names are private.
 _COUNT_FOR = 10  # Seconds for each person's home, and for their jobs, after which a count is only a lower bound.

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from tpi.errors import TpiError
 from tpi.files import DAMAGED, is_inside, locked, remove_tree, up_to_now
 from tpi.formats import layout
-from tpi.node.rpc.wire import Message, Wire
+from tpi.formats.wire import Message, Wire
 
 FOLDER, LINK, FILE, PROGRAM = "d", "l", "f", "x"
 

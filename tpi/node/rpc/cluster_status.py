@@ -10,12 +10,13 @@ from typing import Any
 from tpi.files import read_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message
 from tpi.node import slurm
 from tpi.node.backup import status as backups
 from tpi.node.hardware import bandwidth, health, links
 from tpi.node.jobs.records import JOB_ID
 from tpi.node.rpc import operators
-from tpi.node.rpc.wire import Handler, Message, replying
+from tpi.node.rpc.serving import Handler, replying
 from tpi.node.slurm import priorities, whole_queue
 from tpi.text import timestamp
 

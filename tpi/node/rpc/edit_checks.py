@@ -6,8 +6,9 @@ import tempfile
 
 from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.wire import Message
 from tpi.node import slurm
-from tpi.node.rpc.wire import Handler, Message, replying
+from tpi.node.rpc.serving import Handler, replying
 from tpi.node.system import accounts
 
 

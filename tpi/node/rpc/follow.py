@@ -8,9 +8,9 @@ from pathlib import Path
 from tpi import text
 from tpi.errors import BadInput
 from tpi.files import CHUNK, DAMAGED
+from tpi.formats.wire import Message, Wire
 from tpi.node.jobs import outputs, status, sweeps
 from tpi.node.jobs.records import FINAL, Attempt, Record, is_sweep
-from tpi.node.rpc.wire import Message, Wire
 
 POLL = 0.02
 IDLE_POLL = 0.2  # After the log has been quiet for BUSY_FOR seconds.

@@ -9,12 +9,13 @@ from tpi.errors import TpiError
 from tpi.files import DAMAGED, remove_tree
 from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message, Wire
 from tpi.node.daemon import stop_requests
 from tpi.node.jobs import archive_status, gc, listing, outputs, reconcile, sweeps, team_jobs
 from tpi.node.jobs.records import COMPLETED, FINAL, Record, is_sweep, require_final
 from tpi.node.metering import usage
 from tpi.node.rpc import follow, history, job_exec, submit
-from tpi.node.rpc.wire import Handler, Message, Wire, replying
+from tpi.node.rpc.serving import Handler, replying
 
 
 def _descriptor(_: Message) -> Message:

@@ -6,10 +6,10 @@ from tpi.errors import TpiError
 from tpi.files import locked, write_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, job_secrets, outputs, records, status, sweeps, upload_cache
 from tpi.node.jobs.records import PENDING, Record
-from tpi.node.rpc.wire import Message
 from tpi.node.slurm import resources, sbatch
 
 

@@ -12,10 +12,10 @@ from typing import NoReturn
 from tpi.errors import TpiError
 from tpi.files import CHUNK, read_json
 from tpi.formats import layout
+from tpi.formats.wire import Message, Wire
 from tpi.node import slurm
 from tpi.node.jobs import status
 from tpi.node.jobs.records import Attempt, Record
-from tpi.node.rpc.wire import Message, Wire
 from tpi.node.runner import ports
 from tpi.node.slurm import sbatch
 

@@ -9,9 +9,9 @@ from tpi.errors import BadInput
 from tpi.files import read_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.wire import Message
 from tpi.node.jobs import events, metrics, status
 from tpi.node.jobs.records import CANCELING, COMPLETED, FINAL, RUNNING, Attempt, Record
-from tpi.node.rpc.wire import Message
 
 Job = dict[str, Any]
 _STALE = 30

@@ -7,7 +7,8 @@ import time
 from tpi.errors import TpiError
 from tpi.files import read_number
 from tpi.formats import layout
-from tpi.node.rpc.wire import Handler, Message, Wire
+from tpi.formats.wire import Message, Wire
+from tpi.node.rpc.serving import Handler
 
 DEAD_AFTER = 120
 

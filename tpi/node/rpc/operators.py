@@ -6,12 +6,13 @@ import time
 
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message
 from tpi.node import PROTOCOL, slurm
 from tpi.node.backup import status as backups
 from tpi.node.daemon import stop_requests
 from tpi.node.hardware import health
 from tpi.node.jobs import records, unsaved_data
-from tpi.node.rpc.wire import Handler, Message, replying
+from tpi.node.rpc.serving import Handler, replying
 from tpi.node.slurm import priorities
 from tpi.node.storage import bucket_settings, mount_users, unsent_notes
 from tpi.node.system import missed_updates

@@ -13,12 +13,12 @@ from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
 from tpi.files import locked, remove_tree, sync, write_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.wire import Message, Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
 from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sweeps, upload_cache
 from tpi.node.jobs.job_secrets import File
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
-from tpi.node.rpc.wire import Message, Wire
 from tpi.node.runner import image_reference
 from tpi.node.slurm import resources, sbatch
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from tpi.errors import TpiError
 from tpi.files import CHUNK, hash_file, is_inside, sync
-from tpi.node.rpc.wire import Handler, Message, Wire, replying
+from tpi.formats.wire import Message, Wire
+from tpi.node.rpc.serving import Handler, replying
 
 PARTIAL = ".tpi-partial"
 

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Iterable
 
-from tpi.node.rpc.wire import Handler, Message, replying
+from tpi.formats.wire import Message
+from tpi.node.rpc.serving import Handler, replying
 from tpi.node.system.drift import Finding, access, scheduler
 
 

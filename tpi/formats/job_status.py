@@ -1,0 +1,131 @@
+"""A job or a sweep as `tpi job info --json` shows it. docs/jobs.md describes the keys for users."""
+
+from typing import NotRequired, TypedDict, final
+
+from tpi.formats.job_files import OutputsSummary, Written
+from tpi.formats.job_record import AttemptSummary, Resources, Restored, SweepPoint, Upload
+
+
+@final
+class Job(TypedDict):
+    """What comes from the record is None or empty if the job is someone else's, or its record is damaged."""
+
+    id: str
+    status: str
+    reason: str | None
+    cause: str | None  # Of an Error or a Failed, for programs.
+    user: str
+    cluster: str | None
+    resources: Resources | None
+    upload: Upload | None
+    sweep: SweepPoint | None
+    rerun_of: str | None
+    teardown: bool | None
+    restored: NotRequired[Restored | None]
+    title: str | None
+    framework: str | None
+    tags: list[str]
+    commands: list[str]
+    ports: list[int]
+    after: list[str]
+    priority: int | None
+    time_limit: int | None
+    image: str | None
+    failed_command: str | None
+    failed_worker: int | None
+    image_digest: str | None
+    written: NotRequired[Written | None]
+    outputs: OutputsSummary | None
+    exit_code: int | None
+    placeholder_gpus: bool
+    nodes: int | None
+    node: str | None  # The first. Of someone else's job, Slurm's list of them.
+    workers: list[str]  # Each one's node.
+    restarts: int | None
+    slurm_id: str | None
+    queue_position: int | None
+    created: str | None
+    started: str | None
+    ended: str | None
+    attempts: list[AttemptSummary]
+    warnings: list[str]
+    cost: NotRequired[float | None]  # Dollars, where that was asked for.
+
+
+@final
+class Sweep(TypedDict):
+    id: str
+    status: str  # The worst of its jobs'.
+    reason: str
+    cluster: str | None
+    user: str
+    title: str | None
+    tags: list[str]
+    created: str | None
+    exit_code: None
+    counts: dict[str, int]  # By status.
+    jobs: list[Job]
+
+
+JobOrSweep = Job | Sweep  # `"jobs" in found` tells them apart.
+
+
+class RestoredJob(TypedDict):
+    """What anyone may know of a job that came from a backup. `cluster/restored/USER.json` has these by id."""
+
+    status: str
+    created: str | None
+    started: str | None
+    ended: str | None
+
+
+def jobs_in(found: JobOrSweep) -> list[Job]:
+    """A sweep's jobs, or the one job."""
+    if "jobs" in found:
+        return found["jobs"]
+    return [found]
+
+
+def without_record(job: str, user: str, status: str) -> Job:
+    """A job of which nothing else is known."""
+    return Job(
+        id=job,
+        status=status,
+        reason=None,
+        cause=None,
+        user=user,
+        cluster=None,
+        resources=None,
+        upload=None,
+        sweep=None,
+        rerun_of=None,
+        teardown=None,
+        restored=None,
+        title=None,
+        framework=None,
+        tags=[],
+        commands=[],
+        ports=[],
+        after=[],
+        priority=None,
+        time_limit=None,
+        image=None,
+        failed_command=None,
+        failed_worker=None,
+        image_digest=None,
+        written=None,
+        outputs=None,
+        exit_code=None,
+        placeholder_gpus=False,
+        nodes=None,
+        node=None,
+        workers=[],
+        restarts=None,
+        slurm_id=None,
+        queue_position=None,
+        created=None,
+        started=None,
+        ended=None,
+        attempts=[],
+        warnings=[],
+    )

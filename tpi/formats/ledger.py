@@ -1,0 +1,20 @@
+"""`cluster/ledger.jsonl`, to which root adds a line as each Slurm job ends."""
+
+from typing import NotRequired, TypedDict
+
+
+class LedgerEntry(TypedDict):
+    """`tpi.node.slurm.ledger` finds lines without parsing them, so the keys are written in this order."""
+
+    format: NotRequired[int]
+    slurm_id: str
+    name: str  # A job's id, if it is one of tpi's.
+    uid: NotRequired[int]
+    user: str
+    state: str  # Slurm's.
+    exit_code: str  # With the signal, as in 3:0.
+    submitted: int
+    started: int
+    ended: int
+    nodes: str  # As Slurm lists them.
+    share: NotRequired[float | None]  # The part of its nodes that it had.
