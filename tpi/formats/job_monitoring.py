@@ -2,6 +2,7 @@
 
 from typing import Literal, TypedDict, get_args
 
+from tpi.formats.gpus import IndexedDescription
 from tpi.formats.job_record import Resources
 
 WorkerReading = Literal[
@@ -22,7 +23,6 @@ GpuReading = Literal[
     "decoder_percent",
 ]
 WORKER_READINGS: tuple[WorkerReading, ...] = get_args(WorkerReading)
-GPU_READINGS: tuple[GpuReading, ...] = get_args(GpuReading)
 
 
 class StoredEvent(TypedDict):
@@ -47,20 +47,6 @@ class Event(TypedDict):
     node: str | None
 
 
-class GpuDescription(TypedDict, total=False):
-    """What a GPU's driver says of it."""
-
-    model: str | None
-    uuid: str | None
-    pci: str | None
-    memory_bytes: float | None
-    driver: str | None
-
-
-class Gpu(GpuDescription):
-    index: int
-
-
 class WorkerHardware(TypedDict):
     """A worker's node, with the GPUs that the job has there."""
 
@@ -69,7 +55,7 @@ class WorkerHardware(TypedDict):
     memory_mb: int | None
     gpu_model: str | None
     placeholder_gpus: bool
-    gpus: list[Gpu]
+    gpus: list[IndexedDescription]
 
 
 class MetricsHeader(TypedDict):
@@ -79,7 +65,7 @@ class MetricsHeader(TypedDict):
     hardware: WorkerHardware
 
 
-# The end and the length of the time that a sample covers, WORKER_READINGS, and then GPU_READINGS for each GPU.
+# The end and the length of the time that a sample covers, WORKER_READINGS, and then a `gpus.Reading` for each GPU.
 Row = list[float | None]
 
 
