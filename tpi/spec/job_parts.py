@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from tpi.errors import BadInput
 from tpi.files import is_inside
 from tpi.formats import layout
+from tpi.formats.image_reference import is_archive
 from tpi.node.jobs.records import check_id
-from tpi.node.runner.image_reference import is_archive
 from tpi.spec import names
 from tpi.spec.reading import Model
 from tpi.spec.values import Count, Mebibytes, Text, Texts, listed, repeated, variable

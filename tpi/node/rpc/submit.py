@@ -11,7 +11,7 @@ from typing import Any
 from tpi import __version__, text
 from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
 from tpi.files import locked, remove_tree, sync, write_json
-from tpi.formats import layout
+from tpi.formats import image_reference, layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Message, Wire
 from tpi.node import slurm
@@ -19,7 +19,6 @@ from tpi.node.daemon import stop_requests
 from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sweeps, upload_cache
 from tpi.node.jobs.job_secrets import File
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
-from tpi.node.runner import image_reference
 from tpi.node.slurm import resources, sbatch
 
 _SPARE = 1 << 20  # Bytes that a push leaves for the records of jobs that are running.

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked, read_json, remove_tree, write_json
+from tpi.formats import image_reference
 from tpi.node.jobs import upload_cache
 from tpi.node.jobs.records import Record
-from tpi.node.runner import image_reference, local_disk
+from tpi.node.runner import local_disk
 from tpi.node.runner.shell import TICK
 
 _NAME = "org.opencontainers.image.ref.name"

@@ -5,8 +5,9 @@ from typing import Any
 
 from tpi import text
 from tpi.errors import BadInput
+from tpi.formats import image_reference
 from tpi.formats.descriptor import Descriptor, Limits, Node
-from tpi.node.runner import environment, image_reference
+from tpi.node.runner import environment
 from tpi.node.slurm import priorities
 
 Table = dict[str, Any]
