@@ -2,12 +2,11 @@
 
 import math
 import re
-from typing import Any
 
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
-def seconds(value: Any) -> int:
+def seconds(value: object) -> int:
     """A duration. A bare number is refused: Slurm would take it for minutes, and most else for seconds."""
     text, total = str(value).strip().lower(), 0.0
     part = r"(\d{1,9}(?:\.\d{1,9})?) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"

@@ -1,7 +1,10 @@
 """Wording shared by messages. Also runs on the nodes."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+Say = Callable[[str], None]  # Shows a line of progress to whoever is waiting.
+Confirm = Callable[[str], None]  # Asks a question, and raises unless the answer is yes.
 
 LAST_TIME = 1 << 37  # In the year 6325.
 
@@ -50,7 +53,8 @@ def duration(seconds: float) -> str:
     parts, left = [], round(seconds)
     for unit, length in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)):
         number, left = divmod(left, length)
-        parts += [f"{number}{unit}"] * bool(number)
+        if number:
+            parts.append(f"{number}{unit}")
     return "".join(parts) or "0s"
 
 
@@ -62,6 +66,7 @@ def printable(text: str) -> str:
 
 
 def timestamp(seconds: float | None) -> str | None:
+    """A Unix time in ISO 8601, in UTC. None for no time, or for one that cannot be right."""
     if not seconds or not 0 < seconds < LAST_TIME:
         return None
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"

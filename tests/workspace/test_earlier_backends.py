@@ -10,12 +10,13 @@ import pytest
 from tests.support.client import git, public_key, write_files
 from tpi import paths
 from tpi.errors import BadInput, TpiError
+from tpi.formats import resource_types
 from tpi.lifecycle import state_move
 from tpi.providers.aws import leftovers
 from tpi.providers.found import Label
 from tpi.providers.ssh import discovery
 from tpi.spec.cluster import ClusterSpec
-from tpi.workspace import backend, locks, owners, shared_state, shell, stacks
+from tpi.workspace import backend, locks, owners, s3_backend, shared_state, shell, stacks
 from tpi.workspace.folder import TEMPLATE, Workspace
 
 UUID = "0" * 8 + "-0000-4000-8000-" + "0" * 12
@@ -29,7 +30,7 @@ def workspace(tmp_path, monkeypatch):
 
 
 def record(folder, name, uuid=UUID, provider="local"):
-    identity = {"urn": name, "type": stacks.IDENTITY, "outputs": {"uuid": uuid, "provider": provider}}
+    identity = {"urn": name, "type": resource_types.IDENTITY, "outputs": {"uuid": uuid, "provider": provider}}
     state = {"checkpoint": {"latest": {"resources": [identity]}}}
     return backend.folder_url(write_files(folder, {f".pulumi/stacks/tpi/{name}.json": json.dumps(state)}))
 
@@ -112,7 +113,7 @@ def test_the_folder_that_was_chosen_outranks_a_login(workspace, monkeypatch):
 
 
 def test_clones_agree_on_a_bucket_and_other_workspaces_do_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(shared_state.aws_api, "account", lambda _: "123456789012")
+    monkeypatch.setattr(s3_backend.aws_api, "account", lambda _: "123456789012")
     first, beside, loose = (Workspace.create(tmp_path / name) for name in ("repo/a", "repo/b", "loose"))
     for command in (["init"], ["add", "."], ["commit", "-m", "Begin"], ["clone", ".", "../clone"]):
         git(tmp_path / "repo", *command)

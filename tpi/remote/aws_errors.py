@@ -32,6 +32,7 @@ _PLAIN = {
 
 
 def explain(message: str) -> str | None:
+    """What to tell the user in place of this message, if it has an error code that tpi knows."""
     for codes, plain in _PLAIN.items():
         if match := re.search(rf"\b({codes})\b", message):
             return f"{plain} ({match[1]})"

@@ -36,40 +36,40 @@ def offered_keys(host: str, port: int, through: ssh.Route | None = None) -> list
     return _by_preference(subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout)
 
 
-def route(owner: str, uuid: str, path: list[Node], user: str, door_user: str | None = None) -> ssh.Route:
+def route(owner: str, uuid: str, path: list[Node], user: str, jump_user: str | None = None) -> ssh.Route:
     """The way to the last node of `path`, through the first, with whichever keys this person holds."""
     if not (held := keys.held()):
         raise TpiError(f"You hold no SSH key with which to reach {path[-1].address}. {keys.WHERE_FROM}")
-    return ssh.Route(Descriptor(owner, uuid, "ssh", path), keys.Login(user, held), door_user)
+    return ssh.Route(Descriptor(owner, uuid, "ssh", path), keys.Login(user, held), jump_user)
 
 
-def run(way: ssh.Route, script: str, name: str | None = None) -> str:
+def run(route: ssh.Route, script: str, name: str | None = None) -> str:
     """Run a script as root on a node, by default the route's last, and give its output."""
-    node = way.cluster.node(name) if name else way.cluster.nodes[-1]
+    node = route.cluster.node(name) if name else route.cluster.nodes[-1]
     whole = f"set -e; umask 022; cd /; export LC_ALL=C.UTF-8\n{{\n{script}\n}} </dev/null\n"
     # Not the shared connection: a script may remove the account that it came in by.
-    command = way.command(node.name, _AS_ROOT, options=("-T", "-S", "none"))
+    command = route.command(node.name, _AS_ROOT, options=("-T", "-S", "none"))
     done = subprocess.run(command, input=whole, capture_output=True, text=True, errors="replace")
     if done.returncode == ssh.FAILED:
-        raise _failure(way, node, done.stderr)
+        raise _failure(route, node, done.stderr)
     if done.returncode:
-        said = "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-8:])
-        hint = f" '{way.user}' needs sudo without a password." if "sudo:" in said else ""
-        raise TpiError(f"On {node.address}: {said or f'exit status {done.returncode}.'}{hint}")
+        output = "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-8:])
+        hint = f" '{route.user}' needs sudo without a password." if "sudo:" in output else ""
+        raise TpiError(f"On {node.address}: {output or f'exit status {done.returncode}.'}{hint}")
     return done.stdout
 
 
-def _failure(way: ssh.Route, node: Node, stderr: str) -> TpiError:
+def _failure(route: ssh.Route, node: Node, stderr: str) -> TpiError:
     if "Host key verification failed" in stderr:
         return TpiError(f"{node.address}, or the login node before it, has another host key than tpi was given.")
     if "Permission denied" in stderr or "Too many authentication failures" in stderr:
-        return ssh.Refused(f"{node.address} refused your keys for user '{way.user}'. {keys.WHERE_FROM}")
+        return ssh.Refused(f"{node.address} refused your keys for user '{route.user}'. {keys.WHERE_FROM}")
     cause = (stderr.strip().splitlines() or ["the connection dropped"])[0].rstrip(".")
-    return type(way.failure(node.name, stderr))(f"Cannot reach {node.address} on port {node.port}: {cause}.")
+    return type(route.failure(node.name, stderr))(f"Cannot reach {node.address} on port {node.port}: {cause}.")
 
 
 def run_as_any(owner: str, uuid: str, path: list[Node], users: list[list[str]], script: str) -> str:
-    """`users` has the accounts to try on each node of `path`."""
+    """Run a script as root, by the first account that admits this person. `users` has those to try on each node."""
     refusals = []
     for accounts in itertools.product(*users):
         try:

@@ -20,11 +20,13 @@ WHERE_FROM = "Add yours to the SSH agent, or set TPI_SSH_KEY to its file."
 
 
 class HeldKey(NamedTuple):
+    """A key whose private half this person can use."""
+
     public: str  # Type and data, with no comment.
     file: Path | None  # None if the agent has it.
 
     def identity_file(self) -> Path:
-        """Given only the public half, ssh asks the agent for that key."""
+        """The file to name to ssh. Given only the public half, ssh asks the agent for that key."""
         if self.file:
             return self.file
         path = paths.state("keys", "agent") / f"{hashlib.sha256(self.public.encode()).hexdigest()[:16]}.pub"
@@ -33,11 +35,14 @@ class HeldKey(NamedTuple):
 
 
 class Login(NamedTuple):
+    """An account, and the keys to offer for it."""
+
     user: str
     keys: list[HeldKey]
 
 
 def bare(key: str) -> str:
+    """A public key without its comment."""
     return " ".join(key.split()[:2])
 
 
@@ -46,7 +51,7 @@ def _own_key_file() -> Path:
 
 
 def own_key() -> str:
-    """The public key that `local` clusters use when they list no admins. Made at first use."""
+    """The public key that clusters on this machine use when they list no admins. Made at first use."""
     private = _own_key_file()
     with locked(paths.state("keys") / "lock"):
         if not private.exists():
@@ -69,7 +74,7 @@ def _public_half(private: Path) -> str:
 
 
 def held() -> list[HeldKey]:
-    """In order of preference: TPI_SSH_KEY, the agent's, those in ~/.ssh, and tpi's own."""
+    """This person's keys, in order of preference: TPI_SSH_KEY, the agent's, those in ~/.ssh, and tpi's own."""
     keys = []
     if chosen := os.environ.get("TPI_SSH_KEY"):
         file = Path(chosen.removesuffix(".pub")).expanduser().absolute()
@@ -79,17 +84,20 @@ def held() -> list[HeldKey]:
         keys.append(HeldKey(_public_half(file), file))
     if os.environ.get("SSH_AUTH_SOCK") and shutil.which("ssh-add"):
         agent = subprocess.run(["ssh-add", "-L"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        keys += [HeldKey(bare(line), None) for line in agent.stdout.splitlines() if not agent.returncode]
+        if not agent.returncode:
+            keys += [HeldKey(bare(line), None) for line in agent.stdout.splitlines()]
     files = [public.with_suffix("") for public in sorted((Path.home() / ".ssh").glob("*.pub")) if public.is_file()]
     return keys + [HeldKey(_public_half(file), file) for file in [*files, _own_key_file()] if file.is_file()]
 
 
 def among(keys: list[HeldKey], listed: Iterable[str]) -> list[HeldKey]:
+    """Those of `keys` whose public halves are listed."""
     wanted = set(map(bare, listed))
     return [key for key in keys if key.public in wanted]
 
 
 def opens(keys: list[HeldKey], cluster: Descriptor) -> bool:
+    """Whether any of these keys is an admin's or a user's."""
     return bool(among(keys, [*cluster.admins, *(key for user in cluster.users.values() for key in user["keys"])]))
 
 
@@ -98,7 +106,7 @@ def holds_an_admins(cluster: Descriptor) -> bool:
 
 
 def is_admin(cluster: Descriptor) -> bool:
-    """TPI_USER sets that right aside."""
+    """Whether this person acts as an admin. TPI_USER sets that right aside."""
     return not os.environ.get("TPI_USER") and holds_an_admins(cluster)
 
 
@@ -125,7 +133,10 @@ def fingerprint(key: str) -> str:
 
 
 def as_admin(cluster: Descriptor) -> Login:
-    """Listed keys go first. The others follow because, during a change of `admins`, nodes have the old list."""
+    """The admins' account, for someone who holds a key of theirs.
+
+    Listed keys go first. The others follow because, during a change of `admins`, nodes have the old list.
+    """
     keys = held()
     if not (listed := among(keys, cluster.admins)):
         raise TpiError(no_admin(cluster, "do this"))

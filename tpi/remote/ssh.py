@@ -14,8 +14,7 @@ from tpi.errors import NoCredentials, TpiError, Unreachable
 from tpi.files import write_if_changed
 from tpi.formats.descriptor import Descriptor
 from tpi.remote.keys import WHERE_FROM, Login
-from tpi.remote.kubectl import Kubectl
-from tpi.spec.names import ADMIN_USER
+from tpi.remote.kubectl import tunnel_to
 
 FAILED = 255  # ssh's own exit status, as against the remote command's.
 
@@ -46,7 +45,7 @@ def _quoted(path: Path) -> str:
 
 
 def _sockets() -> Path:
-    """Not under TPI_HOME or TMPDIR: macOS allows a socket's path only 104 bytes."""
+    """The folder of shared connections. It is not under TPI_HOME or TMPDIR: macOS allows a socket only 104 bytes."""
     folder = Path(f"/tmp/tpi-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     found = folder.lstat()
@@ -61,21 +60,19 @@ class Route:
     acting_as: str | None = None  # Whom requests run as, through sudo.
     for_a_leaver = False  # Whether that is someone who no longer has an account.
 
-    def __init__(self, cluster: Descriptor, login: Login, door_user: str | None = None) -> None:
-        """`door_user` is the account on the login node, if that is another."""
+    def __init__(self, cluster: Descriptor, login: Login, jump_user: str | None = None) -> None:
+        """`jump_user` is the account on the login node, if that is another."""
         if not shutil.which("ssh"):
             raise TpiError("OpenSSH's `ssh` is not on PATH. Install it, or run `tpi setup`.")
         self.cluster, self.user = cluster, login.user
         identities = [key.identity_file() for key in login.keys]
-        door = cluster.login
-        # Operators have a kubeconfig, and may be somewhere that a load balancer does not admit.
-        through_kubectl = "namespace" in cluster.site and (door.address == door.name or login.user == ADMIN_USER)
-        self._kubectl = Kubectl(cluster.site) if through_kubectl else None
+        login_node = cluster.login
+        self._tunnel = tunnel_to(cluster, login.user)
         # Named by content, so that operations with different views of the cluster do not disturb each other.
-        name = _digest(login.user, door_user, identities, cluster.nodes)
+        name = _digest(login.user, jump_user, identities, cluster.nodes)
         self.config = paths.state("ssh", cluster.uuid) / f"{name}.config"
         known_hosts = self.config.with_suffix(".known_hosts")
-        connection = _digest(login, door_user, paths.home(), door.address, door.port, door.host_key)
+        connection = _digest(login, jump_user, paths.home(), login_node.address, login_node.port, login_node.host_key)
         self.socket = _sockets() / f"{cluster.uuid[:13]}-{connection}"
 
         jump = shlex.join(["ssh", "-F", str(self.config)]).replace("%", "%%")
@@ -83,19 +80,19 @@ class Route:
         self._common += [f"UserKnownHostsFile {_quoted(known_hosts)}", *_SETTINGS.splitlines()]
         sharing = ["ControlMaster auto", f"ControlPath {self.socket}", "ControlPersist 300"]
         # ProxyJump would not quote the path of this file.
-        text = self._text(
-            [f"User {door_user or login.user}", *sharing], f"ProxyCommand {jump} -W '[%h]:%p' {door.name}"
+        text = self._config_text(
+            [f"User {jump_user or login.user}", *sharing], f"ProxyCommand {jump} -W '[%h]:%p' {login_node.name}"
         )
         write_if_changed(known_hosts, "".join(f"{node.name} {node.host_key}\n" for node in cluster.nodes))
         write_if_changed(self.config, text)
 
-    def _text(self, for_door: list[str], for_others: str) -> str:
-        if self._kubectl:
-            proxy = shlex.join(self._kubectl.proxy(self.cluster.login.name)).replace("%", "%%")
-            for_door = [*for_door, f"ProxyCommand {proxy}"]
+    def _config_text(self, for_login_node: list[str], for_others: str) -> str:
+        if self._tunnel:
+            proxy = shlex.join(self._tunnel.command()).replace("%", "%%")
+            for_login_node = [*for_login_node, f"ProxyCommand {proxy}"]
         blocks = {
             node.name: [f"HostName {node.address}", f"Port {node.port}", f"HostKeyAlias {node.name}"]
-            + (for_door if node is self.cluster.login else [for_others])
+            + (for_login_node if node is self.cluster.login else [for_others])
             for node in self.cluster.nodes
         }
         shared = (" ".join(blocks), [f"User {self.user}", *self._common])
@@ -105,9 +102,10 @@ class Route:
 
     def for_other_programs(self) -> str:
         """A block for ~/.ssh/config."""
-        return self._text([], f"ProxyJump {self.cluster.login.name}")
+        return self._config_text([], f"ProxyJump {self.cluster.login.name}")
 
     def as_user(self, user: str, *, has_left: bool = False) -> "Route":
+        """The same route, on which requests run as another user."""
         route = copy.copy(self)
         route.acting_as, route.for_a_leaver = user, has_left
         return route
@@ -118,6 +116,7 @@ class Route:
         return () if node == self.cluster.login.name else ("-oControlMaster=auto", path, "-oControlPersist=30")
 
     def command(self, node: str, *remote: str, options: tuple[str, ...] = ("-T",)) -> list[str]:
+        """The arguments that run `remote` on a node. Its shell reads them as one line."""
         return ["ssh", "-F", str(self.config), *options, "--", node, *remote]
 
     def failure(self, node: str, stderr: str) -> TpiError:
@@ -133,9 +132,9 @@ class Route:
                 "A node that has missed an update admits only admins until `pulumi up` has run again."
             )
         cause = stderr.strip().splitlines()[-1].rstrip(".") if stderr.strip() else "the connection dropped"
-        if self._kubectl:  # ssh hides what its proxy said.
+        if self._tunnel:  # ssh hides what its proxy said.
             try:
-                self._kubectl(*self._kubectl.inside(self.cluster.login.name, "true"))
+                self._tunnel.check()
             except NoCredentials as error:
                 return error
             except TpiError as error:
@@ -157,6 +156,6 @@ def close_sockets(uuid: str) -> None:
 
 
 def disconnect(uuid: str) -> None:
-    """Also drop the cluster's settings."""
+    """Close this user's shared connections to a cluster, and remove the settings for it."""
     close_sockets(uuid)
     shutil.rmtree(paths.home() / "ssh" / uuid, ignore_errors=True)

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tpi import paths
+from tpi.text import Say
 from tpi.tools import extras, programs, steps
 
 PROGRAM = "pulumi-resource-kubernetes"
@@ -22,11 +23,12 @@ func main() { provider.Serve("kubernetes", "%s", []byte("{}"), nil) }
 
 
 def built() -> Path:
-    """Where it is, if it has been built."""
+    """Where the plugin is, if it has been built."""
     return paths.cache() / f"pulumi-kubernetes-{_REVISION.rpartition('-')[2]}" / PROGRAM
 
 
-def ensure(engine: Path, say: steps.Say) -> str:
+def ensure(engine: Path, say: Say) -> str:
+    """Have the engine download the plugin, or else build it. Gives a few words on where it is."""
     extras.require("kubernetes")
     version = importlib.metadata.version("pulumi-kubernetes")
     if not built().exists() and not steps.from_source():

@@ -10,8 +10,8 @@ import runpy
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
+import grpc
 import pulumi
 from pulumi.runtime.proto import language_pb2, language_pb2_grpc, plugin_pb2
 
@@ -19,20 +19,26 @@ from tpi.tools import plugin
 
 
 class LanguageHost(language_pb2_grpc.LanguageRuntimeServicer):
+    """The least of Pulumi's language protocol with which the engine runs a program."""
+
     def __init__(self, engine_address: str) -> None:
         self._engine_address = engine_address
 
-    def Handshake(self, request: Any, context: Any) -> language_pb2.LanguageHandshakeResponse:
+    def Handshake(
+        self, request: language_pb2.LanguageHandshakeRequest, context: grpc.ServicerContext
+    ) -> language_pb2.LanguageHandshakeResponse:
         self._engine_address = request.engine_address
         return language_pb2.LanguageHandshakeResponse()
 
-    def GetPluginInfo(self, request: Any, context: Any) -> plugin_pb2.PluginInfo:
+    def GetPluginInfo(self, request: object, context: grpc.ServicerContext) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo()
 
-    def GetRequiredPackages(self, request: Any, context: Any) -> language_pb2.GetRequiredPackagesResponse:
+    def GetRequiredPackages(
+        self, request: object, context: grpc.ServicerContext
+    ) -> language_pb2.GetRequiredPackagesResponse:
         return language_pb2.GetRequiredPackagesResponse()
 
-    def Run(self, request: Any, context: Any) -> language_pb2.RunResponse:
+    def Run(self, request: language_pb2.RunRequest, context: grpc.ServicerContext) -> language_pb2.RunResponse:
         try:
             asyncio.run(self._run(request))
         except pulumi.RunError as error:
@@ -41,7 +47,7 @@ class LanguageHost(language_pb2_grpc.LanguageRuntimeServicer):
             return language_pb2.RunResponse(error=traceback.format_exc())
         return language_pb2.RunResponse()
 
-    async def _run(self, request: Any) -> None:
+    async def _run(self, request: language_pb2.RunRequest) -> None:
         os.chdir(request.pwd)
         sys.path.insert(0, request.pwd)
         # Each resource that is being registered blocks a thread.

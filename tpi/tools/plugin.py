@@ -4,12 +4,14 @@ import os
 import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 import grpc
 
+Servicer = TypeVar("Servicer")
 
-def serve(register: Callable[[Any, grpc.Server], None], servicer: object, threads: int) -> NoReturn:
+
+def serve(register: Callable[[Servicer, grpc.Server], None], servicer: Servicer, threads: int) -> NoReturn:
     """Tell the engine a port, and answer on it until the engine sends SIGINT or dies."""
     engine = os.getppid()
     signal.signal(signal.SIGINT, lambda *_: os._exit(0))

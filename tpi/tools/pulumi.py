@@ -10,7 +10,8 @@ from pathlib import Path
 from tpi import paths
 from tpi.errors import TpiError
 from tpi.files import write_atomic
-from tpi.tools import programs, steps
+from tpi.text import Say
+from tpi.tools import programs
 
 VERSION = "3.277.0"
 OLDEST = (3, 230, 0)
@@ -23,6 +24,12 @@ _OUR_HOST = '#!/bin/sh\nexec "${PULUMI_PYTHON_CMD:-python3}" -P -m tpi.tools.lan
 
 def _cached() -> Path:
     return paths.cache() / f"pulumi-{VERSION}" / "pulumi"
+
+
+def built_plugins() -> list[Path]:
+    """The providers' plugins that were built from source, which the engine finds on PATH. The newest come first."""
+    plugins = paths.cache().glob("pulumi-[a-z]*/pulumi-resource-*")
+    return sorted(plugins, key=lambda plugin: plugin.stat().st_mtime, reverse=True)
 
 
 def on_path() -> Path | None:
@@ -40,6 +47,7 @@ def _is_usable(engine: Path) -> bool:
 
 
 def find() -> Path | None:
+    """The engine on PATH if it is new enough, and else tpi's own, if that is installed."""
     engine = on_path()
     if engine and (engine == _cached() or _is_usable(engine)):
         return engine
@@ -52,15 +60,15 @@ def require() -> Path:
     raise TpiError(f"Pulumi {'.'.join(map(str, OLDEST))} or later is not installed. Run `tpi setup`.")
 
 
-def ensure(say: steps.Say) -> Path:
-    """The engine's path."""
+def ensure(say: Say) -> Path:
+    """Install the engine if there is none. Gives its path."""
     if engine := find():
         return engine
     programs.install(_cached().parent, lambda work: _download(work, say), lambda work, why: _build(work, say, why))
     return _cached()
 
 
-def _download(work: Path, say: steps.Say) -> None:
+def _download(work: Path, say: Say) -> None:
     machine = programs.machine().replace("amd64", "x64")
     base = f"{os.environ.get('TPI_PULUMI_RELEASES') or RELEASES}/v{VERSION}"
     say(f"Downloading Pulumi {VERSION}…")
@@ -68,7 +76,7 @@ def _download(work: Path, say: steps.Say) -> None:
     programs.download(work, base, archive, checksums, "pulumi", say)
 
 
-def _build(work: Path, say: steps.Say, why: str) -> None:
+def _build(work: Path, say: Say, why: str) -> None:
     programs.require_go("Pulumi", why)
     say(f"Building Pulumi {VERSION} from its Go modules, which takes about five minutes, once ({why}).")
     stamp = f"-X {_MODULE}/sdk/v3/go/common/version.Version=v{VERSION}"

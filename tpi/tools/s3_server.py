@@ -1,16 +1,17 @@
-"""Versity's S3 gateway, which serves the buckets of the `local` provider from inside a container."""
+"""Versity's S3 gateway, which serves a bucket on this machine from inside a container."""
 
 from pathlib import Path
 
 from tpi import paths
-from tpi.tools import programs, steps
+from tpi.text import Say
+from tpi.tools import programs
 
 VERSION = "1.8.0"
 RELEASES = "https://github.com/versity/versitygw/releases/download"
 
 
-def ensure(say: steps.Say = lambda _: None) -> Path:
-    """The path of the program, built for Linux."""
+def ensure(say: Say = lambda _: None) -> Path:
+    """Install the program, built for Linux, if it is missing. Gives its path."""
     program = paths.cache() / f"versitygw-{VERSION}" / "versitygw"
 
     def download(work: Path) -> None:

@@ -4,12 +4,11 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tpi.errors import TpiError
-
-Say = Callable[[str], None]
+from tpi.text import Say
 
 REPORT_EVERY = 20
 

@@ -1,17 +1,21 @@
 """Programs that come from the operating system's packages."""
 
+import logging
 import os
 import shutil
 import subprocess
 import sys
 
 from tpi.errors import TpiError
+from tpi.text import Say
 from tpi.tools import steps
+
+log = logging.getLogger(__name__)
 
 PODMAN = ["podman", "runc", "netavark", "aardvark-dns", "iptables", "catatonit", "uidmap", "slirp4netns"]
 
 
-def install(packages: list[str], say: steps.Say, otherwise: str) -> None:
+def install(packages: list[str], say: Say, otherwise: str) -> None:
     """Install Debian or Ubuntu packages; `otherwise` says what to do on another system."""
     if not shutil.which("apt-get"):
         raise TpiError(otherwise)
@@ -25,7 +29,8 @@ def install(packages: list[str], say: steps.Say, otherwise: str) -> None:
         apt = ["sudo", "env", "DEBIAN_FRONTEND=noninteractive", *apt]
     try:
         steps.run("Updating apt's lists", [*apt, "update"], say)
-    except TpiError:  # An unrelated repository that is down must not stop us.
+    except TpiError as error:  # An unrelated repository that is down must not stop us.
+        log.warning("%s", error)
         say("  Some of apt's lists could not be updated.")
     # An ordinary user's Podman needs what it recommends, such as the helpers for its network and storage.
     lean = ["--no-install-recommends"] if os.geteuid() == 0 else []

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tpi.formats import parsing, resource_types
+from tpi.formats.resource_types import AppliedSettings
 from tpi.spec import prices
 from tpi.spec.prices import Spec
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import MODELS
-from tpi.workspace import stacks
 from tpi.workspace.stacks import Stack
 
 
@@ -18,20 +19,28 @@ class Applied(NamedTuple):
 
 
 def to_input(spec: Spec, files: Mapping[str, str] = {}) -> str:
-    """Text, because Pulumi would drop nulls and turn whole numbers into floats."""
-    return json.dumps({"spec": spec.model_dump(mode="json", exclude_unset=True), "files": files}, sort_keys=True)
+    """The value for a guard's input `applied`."""
+    settings = AppliedSettings(spec=spec.model_dump(mode="json", exclude_unset=True), files=dict(files))
+    return json.dumps(settings, sort_keys=True)
 
 
 def of(stack: Stack) -> Applied | None:
-    guard = stack.output(stacks.GUARD) or stack.output(stacks.STORAGE_GUARD) or stack.output(stacks.NETWORK_GUARD)
-    if "applied" not in guard:
+    """None if the stack is not whole, or an earlier tpi has kept nothing."""
+    stored = (
+        stack.output(resource_types.GUARD).get("applied")
+        or stack.output(resource_types.STORAGE_GUARD).get("applied")
+        or stack.output(resource_types.NETWORK_GUARD).get("applied")
+    )
+    if not stored:
         return None
-    found: dict[str, Any] = json.loads(guard["applied"])
-    spec: Any = validate(MODELS[f"tpi:{stack.kind}"], found["spec"], f"The state of '{stack.name}'", as_stored=True)
-    return Applied(spec, found["files"])
+    place = f"The state of '{stack.name}'"
+    settings = parsing.loads(AppliedSettings, stored, place)
+    spec = validate(MODELS[f"tpi:{stack.kind}"], settings["spec"], place, as_stored=True)
+    assert isinstance(spec, Spec)
+    return Applied(spec, settings["files"])
 
 
 def counted_cost(stack: Stack) -> float:
-    """A cluster that is half made bills too."""
+    """What an hour of the stack counts for against the policy's limit. A cluster that is half made bills too."""
     found = of(stack)
     return prices.for_limits(found.spec) if found else float(stack.identity.get("price_per_hour") or 0)

@@ -1,15 +1,21 @@
 """Where a workspace keeps Pulumi's state, and where it has kept it before."""
 
 import hashlib
+import logging
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 from urllib.parse import quote, unquote
 
 from tpi.errors import BadInput, TpiError
-from tpi.files import read_json, read_or_nothing, write_if_changed
+from tpi.files import read_or_nothing, write_if_changed
+from tpi.formats import parsing, pulumi
+from tpi.spec.reading import read_text
+from tpi.spec.stack_file import parse_yaml
 from tpi.workspace.folder import PROJECT_FILE, Workspace, key_of
+
+log = logging.getLogger(__name__)
 
 VARIABLE = "PULUMI_BACKEND_URL"
 FROM_ENV = "TPI_ENV_BACKEND"  # What `tpi env` set VARIABLE to. Any other value of that is the user's own choice.
@@ -18,19 +24,25 @@ LOCAL_KEY, LOCAL = "tpiState", "local"  # In Pulumi.yaml: the default folder, ch
 _CLOUD = "https://api.pulumi.com"
 
 
-def project(workspace: Workspace) -> dict[str, Any]:
-    from tpi.spec.reading import read_text
-    from tpi.spec.stack_file import parse_yaml
+class Project(TypedDict):
+    """What tpi uses of Pulumi.yaml."""
 
+    name: str
+    backend_url: str | None
+    is_local: bool  # Whether it has LOCAL_KEY.
+
+
+def project(workspace: Workspace) -> Project:
     path = workspace.root / PROJECT_FILE
-    settings: dict[str, Any] = parse_yaml(read_text(path), path)
+    settings = parse_yaml(read_text(path), path)
     if not isinstance(settings.get("name"), str) or not isinstance(settings.get("backend", {}), dict):
         raise BadInput(f"{path}: needs a `name`; and `backend`, if it is there, is a table with a `url`.")
     if LOCAL_KEY in settings and str(settings[LOCAL_KEY]).strip().lower() != LOCAL:
         raise BadInput(
             f"{path}: {LOCAL_KEY} = {settings[LOCAL_KEY]}: expected {LOCAL}. Another backend goes in `backend.url`."
         )
-    return settings
+    chosen = settings.get("backend", {}).get("url")
+    return Project(name=settings["name"], backend_url=str(chosen) if chosen else None, is_local=LOCAL_KEY in settings)
 
 
 def folder_url(path: Path) -> str:
@@ -38,6 +50,7 @@ def folder_url(path: Path) -> str:
 
 
 def default_url(workspace: Workspace) -> str:
+    """The folder in TPI_HOME that only this workspace uses."""
     path = workspace.state_folder() / "backend"
     path.mkdir(exist_ok=True)
     return folder_url(path)
@@ -49,11 +62,12 @@ def is_a_default(url: str) -> bool:
 
 
 def place(url: str) -> str:
-    """Without a password or options: fit to show, and the same for everyone who shares the backend."""
+    """The URL without a password or options: fit to show, and the same for everyone who shares the backend."""
     return re.sub(r"://[^/]*@", "://", url.partition("?")[0]).rstrip("/")
 
 
 def folder_of(workspace: Workspace, url: str) -> Path | None:
+    """The folder that a URL names, if it names one."""
     if not url.startswith("file://"):
         return None
     return workspace.root / Path(unquote(url.removeprefix("file://").partition("?")[0])).expanduser()
@@ -83,15 +97,15 @@ def own_variable(workspace: Workspace) -> str | None:
 
 
 def url(workspace: Workspace) -> str:
-    """The team's own choice, in Pulumi's order of precedence; else a folder that only this workspace uses."""
+    """The workspace's backend: the team's own choice, in Pulumi's order of precedence, or else the default folder."""
     if chosen := os.environ.get(OF_WORKSPACE) or own_variable(workspace):
         return chosen
     settings = project(workspace)
-    if chosen := settings.get("backend", {}).get("url"):
-        return str(chosen)
+    if chosen := settings["backend_url"]:
+        return chosen
     # Logging in for another project's sake must not take the workspace from the stacks that it already has.
     in_use = any(workspace.state_folder().glob("backend/.pulumi/stacks/*/*.json*"))
-    if not in_use and LOCAL_KEY not in settings and (login := stored_login()):
+    if not in_use and not settings["is_local"] and (login := stored_login()):
         return login
     return default_url(workspace)
 
@@ -99,35 +113,38 @@ def url(workspace: Workspace) -> str:
 def is_unchosen(workspace: Workspace) -> bool:
     """Whether the state is in the default folder only because nobody has said where it should be."""
     is_default = url(workspace) == default_url(workspace)
-    return is_default and not own_variable(workspace) and LOCAL_KEY not in project(workspace)
+    return is_default and not own_variable(workspace) and not project(workspace)["is_local"]
 
 
 def stored_login() -> str | None:
+    """The backend of this person's `pulumi login`, or of their access token, unless that is a default folder."""
     home = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
     try:
-        current: str = (read_json(Path(home, "credentials.json")) or {}).get("current", "")
-    except (OSError, ValueError):
+        current = (parsing.read(pulumi.Credentials, Path(home, "credentials.json")) or {}).get("current", "")
+    except (OSError, parsing.Damaged) as error:
+        log.warning("Cannot tell where Pulumi is logged in: %s", error)
         current = ""
     if current and current != "file://~" and not is_a_default(current):
         return current
     return _CLOUD if os.environ.get("PULUMI_ACCESS_TOKEN") else None
 
 
-def _memory(workspace: Workspace, url: str) -> Path:
+def _record_of_use(workspace: Workspace, url: str) -> Path:
     return workspace.state_folder() / "backends" / hashlib.sha256(place(url).encode()).hexdigest()[:16]
 
 
 def remember(workspace: Workspace, url: str) -> None:
-    """It has stacks, which stay in sight whatever backend the workspace is given next."""
+    """Note that a backend has stacks, so that they stay in sight whatever backend the workspace is given next."""
     if url != default_url(workspace):
-        write_if_changed(_memory(workspace, url), url, mode=0o600)
+        write_if_changed(_record_of_use(workspace, url), url, mode=0o600)
 
 
 def forget(workspace: Workspace, url: str) -> None:
-    _memory(workspace, url).unlink(missing_ok=True)
+    _record_of_use(workspace, url).unlink(missing_ok=True)
 
 
 def remembered(state_folder: Path) -> list[str]:
+    """The backends that `remember` has noted for a workspace."""
     return list(filter(None, map(read_or_nothing, sorted(state_folder.glob("backends/[!.]*")))))
 
 
@@ -143,7 +160,7 @@ def of_engine(workspace: Workspace) -> str:
 
 
 def refuse_anothers_default(workspace: Workspace) -> None:
-    """After `cd` from one workspace to another, the shell still names the first one's state."""
+    """Raise if the shell still names another workspace's state, as it does after `cd` from that one to this."""
     if OF_WORKSPACE in os.environ or own_variable(workspace):
         return
     if of_engine(workspace) not in (current := url(workspace), *earlier(workspace, current)):

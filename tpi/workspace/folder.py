@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from pathlib import Path
 from tpi import paths
 from tpi.errors import BadInput
 from tpi.files import read_or_nothing, write_if_changed
+
+log = logging.getLogger(__name__)
 
 PROJECT_FILE = "Pulumi.yaml"
 _OTHER_KIND = re.compile(rb"""^[^#\n]*\btpi:(storage|network)["']?\s*:""", re.M)
@@ -38,6 +41,8 @@ plugins:
 
 @dataclass(frozen=True)
 class Workspace:
+    """A folder with tpi's Pulumi.yaml, and a file for each stack."""
+
     root: Path
 
     @classmethod
@@ -54,12 +59,14 @@ class Workspace:
             if not _is_workspace(root):
                 raise BadInput(f"TPI_WORKSPACE is {chosen}, which is not a workspace. Run `tpi init {chosen}`.")
             return cls(root)
-        with contextlib.suppress(OSError):  # The current folder may have been deleted.
+        try:
             if found := cls.around(Path.cwd()):
                 return found.remember()
-        with contextlib.suppress(OSError):
-            if _is_workspace(last := Path((paths.home() / "last-workspace").read_text(encoding="utf-8"))):
-                return cls(last)
+        except OSError as error:  # The current folder may have been deleted.
+            log.warning("Cannot use the current folder as a workspace: %s", error)
+        last = read_or_nothing(paths.home() / "last-workspace")
+        if last and _is_workspace(Path(last)):
+            return cls(Path(last))
         return cls.create(paths.state("workspace"))
 
     @classmethod
@@ -76,6 +83,7 @@ class Workspace:
         return cls(root)
 
     def remember(self) -> "Workspace":
+        """Make this the one that commands use outside any workspace."""
         write_if_changed(paths.state() / "last-workspace", str(self.root))
         return self
 
@@ -86,8 +94,8 @@ class Workspace:
         return sorted(path.stem.removeprefix("Pulumi.") for path in self.root.glob("stacks/Pulumi.*.yaml"))
 
     def kinds(self) -> dict[str, str]:
-        """Cluster, storage or network. Judged by a glance at the text, so that a broken file still has a kind."""
-        found = {name: _OTHER_KIND.search(_glance(self.stack_file(name))) for name in self.stack_ids()}
+        """Cluster, storage or network, for each stack file. None is parsed, so that a broken one has a kind too."""
+        found = {name: _OTHER_KIND.search(_bytes_or_nothing(self.stack_file(name))) for name in self.stack_ids()}
         return {name: match[1].decode() if match else "cluster" for name, match in found.items()}
 
     def storage_ids(self) -> list[str]:
@@ -97,6 +105,7 @@ class Workspace:
         return [name for name, kind in self.kinds().items() if kind == "cluster"]
 
     def require_free(self, name: str, kind: str) -> None:
+        """Refuse an id that a stack of another kind has."""
         if (other := self.kinds().get(name, kind)) != kind:
             raise BadInput(f"'{name}' is the id of {'some' if other == 'storage' else 'a'} {other}. Choose another.")
 
@@ -110,23 +119,24 @@ class Workspace:
     def state_folder(self) -> Path:
         """This workspace's part of TPI_HOME: out of the reach of `git clean`, and not shared with a copy."""
         folder = _state_folder(self.root)
-        if not folder.exists():
-            with contextlib.suppress(FileNotFoundError):
-                before = Path((self.root / ".tpi/root").read_text(encoding="utf-8"))
-                if not _is_workspace(before):  # It was moved, not copied.
-                    _state_folder(before).rename(folder)
+        before = "" if folder.exists() else read_or_nothing(self.root / ".tpi/root")
+        if before and not _is_workspace(Path(before)):  # It was moved, not copied.
+            with contextlib.suppress(FileNotFoundError):  # It was moved from another machine.
+                _state_folder(Path(before)).rename(folder)
         write_if_changed(folder / "root", str(self.root))
         return folder
 
 
-def _glance(path: Path) -> bytes:
+def _bytes_or_nothing(path: Path) -> bytes:
     try:
         return path.read_bytes().replace(b"\0", b"")  # UTF-16 too.
-    except OSError:
+    except OSError as error:  # Whoever parses the file reports this.
+        log.debug("%s", error)
         return b""
 
 
 def key_of(root: Path) -> str:
+    """The name of a workspace's folder in TPI_HOME."""
     return hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
 
 

@@ -1,18 +1,25 @@
 """The workspace as git has it."""
 
+import logging
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 from tpi.errors import BadInput
 
+log = logging.getLogger(__name__)
+
 
 def _run(root: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
+    """git's output. None if it fails, which is how it answers many questions, or is not installed."""
     try:
         done = subprocess.run(["git", *arguments], cwd=root, input=stdin, capture_output=True)
     except FileNotFoundError:
         return None
-    return None if done.returncode else done.stdout
+    if done.returncode:
+        log.debug("git %s: exit status %d. %s", arguments[0], done.returncode, done.stderr.decode(errors="replace"))
+        return None
+    return done.stdout
 
 
 def _line(root: Path, *arguments: str) -> str | None:
@@ -20,12 +27,13 @@ def _line(root: Path, *arguments: str) -> str | None:
 
 
 def top(root: Path) -> Path | None:
+    """The top folder of the repository that `root` is in."""
     found = _line(root, "rev-parse", "--show-toplevel")
     return Path(found) if found else None
 
 
 def branch(root: Path) -> str | None:
-    """The one that pull requests go into."""
+    """The branch that pull requests go into."""
     if remote := _line(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
         return remote.removeprefix("origin/")
     usual = (name for name in ("main", "master") if _line(root, "rev-parse", "--verify", "--quiet", name))
@@ -55,7 +63,7 @@ def tree(root: Path, commit: str) -> dict[str, str]:
 
 
 def contents(root: Path, blobs: Iterable[str]) -> dict[str, bytes]:
-    """Of those that git has."""
+    """The contents that have these ids, as far as git has them."""
     output = _run(root, "cat-file", "--batch", stdin="".join(f"{blob}\n" for blob in set(blobs)).encode()) or b""
     found, position = {}, 0
     while position < len(output):
@@ -74,6 +82,7 @@ def changed(root: Path, commit: str, paths: Iterable[str]) -> list[str]:
 
 
 def ignored(root: Path, paths: Iterable[str]) -> set[str]:
+    """Those of these paths that git ignores."""
     listed = "".join(f"{path}\0" for path in paths).encode(errors="surrogateescape")
     found = _run(root, "check-ignore", "-z", "--stdin", stdin=listed) if listed else None
     return set((found or b"").decode(errors="surrogateescape").split("\0")) - {""}

@@ -14,9 +14,11 @@ from typing import Any
 from urllib.parse import quote
 
 from tpi.errors import NotFound, TpiError
-from tpi.lifecycle.updates import Confirm, Say
+from tpi.text import Confirm, Say
 
 ENVIRONMENT, SECRET = "tpi", "TPI_SSH_KEY"
+
+GitHubJson = Any  # What GitHub's REST API takes and gives.
 
 _ADMIN_ROLE = 5
 _RULESET = {
@@ -44,7 +46,7 @@ _RULESET = {
 
 
 class Repository:
-    """The one that GitHub's CLI finds for a folder."""
+    """The repository that GitHub's CLI finds for a folder."""
 
     def __init__(self, folder: Path) -> None:
         if not shutil.which("gh"):
@@ -53,7 +55,7 @@ class Repository:
         found = json.loads(self._gh("api", "repos/{owner}/{repo}"))
         self.name: str = found["full_name"]
         self.branch: str = found["default_branch"]
-        self.is_mine: bool = found.get("permissions", {}).get("admin", False)
+        self.is_admin: bool = found.get("permissions", {}).get("admin", False)
 
     def _gh(self, *arguments: str, stdin: str = "") -> str:
         done = subprocess.run(["gh", *arguments], cwd=self._folder, input=stdin, capture_output=True, text=True)
@@ -62,8 +64,8 @@ class Repository:
             raise kind(f"`gh {' '.join(arguments)}` failed: {done.stderr.strip()}")
         return done.stdout
 
-    def get(self, path: str) -> Any:
-        """None if there is no such thing."""
+    def get(self, path: str) -> GitHubJson:
+        """What the API has at a path below the repository. None if there is no such thing."""
         try:
             return json.loads(self._gh("api", f"repos/{self.name}/{path}?per_page=100"))
         except NotFound:
@@ -79,7 +81,7 @@ class Repository:
         self._gh("secret", "set", SECRET, f"--repo={self.name}", f"--env={ENVIRONMENT}", stdin=private_key)
 
 
-def _admitted(repository: Repository) -> list[dict[str, Any]] | None:
+def _admitted(repository: Repository) -> list[GitHubJson] | None:
     """The branches and tags that may use the environment. None if it has no such list."""
     environment = repository.get(f"environments/{ENVIRONMENT}") or {}
     if not (environment.get("deployment_branch_policy") or {}).get("custom_branch_policies"):
@@ -87,7 +89,7 @@ def _admitted(repository: Repository) -> list[dict[str, Any]] | None:
     return list(repository.get(f"environments/{ENVIRONMENT}/deployment-branch-policies")["branch_policies"])
 
 
-def _is_the_default(policy: dict[str, Any], repository: Repository) -> bool:
+def _is_the_default(policy: GitHubJson, repository: Repository) -> bool:
     return (policy["name"], policy.get("type", "branch")) == (repository.branch, "branch")
 
 
@@ -97,7 +99,7 @@ def _admits_only_the_default(repository: Repository) -> bool:
 
 
 def _requires_review(repository: Repository) -> bool:
-    """An approval counts only if nothing can be pushed after it."""
+    """Whether the default branch takes only pull requests that were approved after their last push."""
     rules = repository.get(f"rules/branches/{quote(repository.branch, safe='')}") or []
     reviews = [rule["parameters"] for rule in rules if rule["type"] == "pull_request"]
     return any(
@@ -108,7 +110,7 @@ def _requires_review(repository: Repository) -> bool:
 
 
 def check(repository: Repository) -> None:
-    """As far as a workflow's own token can see."""
+    """Raise if a branch could get at the key, as far as a workflow's own token can see."""
     faults = []
     if not _admits_only_the_default(repository):
         faults.append(f"The environment '{ENVIRONMENT}' is not limited to '{repository.branch}'.")
@@ -125,8 +127,11 @@ def check(repository: Repository) -> None:
 
 
 def set_up(repository: Repository, confirm: Confirm, say: Say) -> str | None:
-    """Gives the public half of the workflow's key, if it made one. A key that a branch could have read is replaced."""
-    if not repository.is_mine:
+    """Make the settings that `check` asks for. Gives the public half of the workflow's key, if it made one.
+
+    A key that a branch could have read is replaced.
+    """
+    if not repository.is_admin:
         raise TpiError(f"Only an admin of {repository.name} on GitHub can change its settings.")
     is_limited, is_reviewed = _admits_only_the_default(repository), _requires_review(repository)
     can_approve = repository.get("actions/permissions/workflow")["can_approve_pull_request_reviews"]
@@ -177,7 +182,7 @@ def _limit_environment(repository: Repository) -> None:
 
 
 def _require_review(repository: Repository) -> None:
-    """Names are unique, so an earlier run's ruleset that was disabled or loosened is put right."""
+    """Add tpi's ruleset. Names are unique, so an earlier run's that was disabled or loosened is put right."""
     for ruleset in repository.get("rulesets") or []:
         if (ruleset["name"], ruleset["source_type"]) == (_RULESET["name"], "Repository"):
             repository.send("PUT", f"rulesets/{ruleset['id']}", _RULESET)
@@ -185,9 +190,9 @@ def _require_review(repository: Repository) -> None:
     repository.send("POST", "rulesets", _RULESET)
 
 
-def _protections(environment: dict[str, Any]) -> dict[str, Any]:
+def _protections(environment: GitHubJson) -> GitHubJson:
     """Its reviewers and wait, in the form in which an update keeps them."""
-    kept: dict[str, Any] = {}
+    kept: GitHubJson = {}
     for rule in environment.get("protection_rules", []):
         if rule["type"] == "wait_timer":
             kept["wait_timer"] = rule["wait_timer"]

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import getpass
 import json
+import logging
 import os
 import socket
 import uuid
@@ -11,9 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpi.errors import TpiError
+from tpi.formats import parsing, pulumi
 from tpi.workspace import backend, backend_files
 from tpi.workspace.backend_files import Store
 from tpi.workspace.folder import Workspace
+
+log = logging.getLogger(__name__)
 
 
 def is_held(store: Store, project: str, stack: str) -> bool:
@@ -21,7 +25,7 @@ def is_held(store: Store, project: str, stack: str) -> bool:
 
 
 def clear_stale(workspace: Workspace, url: str, stack: str) -> None:
-    """Remove those whose process on this machine has gone."""
+    """Remove the locks whose process on this machine has gone."""
     if store := backend_files.of(workspace, url):
         for lock in _locks(store, backend.project(workspace)["name"], stack):
             if _is_stale(store.read(lock)):
@@ -36,8 +40,9 @@ def held(workspace: Workspace, url: str, stack: str) -> Iterator[None]:
         return
     clear_stale(workspace, url, stack)
     project, now = backend.project(workspace)["name"], datetime.datetime.now(datetime.UTC).isoformat()
-    holder = {"pid": os.getpid(), "username": getpass.getuser(), "hostname": socket.gethostname(), "timestamp": now}
-    store.write(own := f"{_folder(project, stack)}/{uuid.uuid4()}.json", json.dumps(holder).encode())
+    holder = pulumi.Lock(pid=os.getpid(), username=getpass.getuser(), hostname=socket.gethostname(), timestamp=now)
+    own = f"{_folder(project, stack)}/{uuid.uuid4()}.json"
+    store.write(own, json.dumps(holder).encode())
     try:
         if _locks(store, project, stack) != [own]:
             raise TpiError(f"An update of '{stack}' is running in {backend.place(url)}. Try again when it has ended.")
@@ -55,18 +60,25 @@ def _locks(store: Store, project: str, stack: str) -> list[str]:
     return [f"{folder}/{name}" for name in store.names(folder) if name.endswith(".json")]
 
 
-def _is_stale(lock: bytes | None) -> bool:
-    if lock is None:
+def _is_stale(content: bytes | None) -> bool:
+    """Whether a lock has gone, or its process has. One that cannot be read counts as held."""
+    if content is None:
         return True
     try:
-        holder = json.loads(lock)
-        if holder["hostname"] == socket.gethostname():
-            os.kill(holder["pid"], 0)
-            # In a container with no init, a process that was killed stays in the table.
-            state = Path(f"/proc/{holder['pid']}/stat")
-            return state.exists() and state.read_bytes().rpartition(b")")[2].split()[0] == b"Z"
+        lock = parsing.loads(pulumi.Lock, content, "A lock of Pulumi's")
+    except parsing.Damaged as error:
+        log.warning("%s", error)
+        return False
+    return lock["hostname"] == socket.gethostname() and _has_ended(int(lock["pid"]))
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+        # In a container with no init, a process that was killed stays in the table.
+        status = Path(f"/proc/{pid}/stat")
+        return status.exists() and status.read_bytes().rpartition(b")")[2].split()[0] == b"Z"
     except (ProcessLookupError, FileNotFoundError):
         return True
-    except (PermissionError, ValueError):
-        pass
-    return False
+    except PermissionError:  # It is another user's.
+        return False

@@ -4,25 +4,19 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Callable
-from urllib.parse import parse_qs, urlsplit
 
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import locked, read_or_nothing, write_if_changed
-from tpi.remote import aws_api
-from tpi.remote.aws_api import Api
+from tpi.formats.providers import traits_of
 from tpi.spec.stack_file import YamlFile
-from tpi.workspace import backend, git, stacks
+from tpi.text import Say
+from tpi.workspace import backend, git, s3_backend, stacks
 from tpi.workspace.folder import PROJECT_FILE, Workspace
-
-Say = Callable[[str], None]
-
-VERSION_DAYS = 90
-_BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
 
 
 def checked(url: str, argument: str) -> str:
+    """A backend as the user gave it in `argument`, if it is a URL that can be committed, or LOCAL."""
     if url.lower() == backend.LOCAL:
         return backend.LOCAL
     if not re.fullmatch(r"(s3|gs|azblob|https)://[\w.-]+([/?:]\S*)?|file:///.+", url) or "@" in url:
@@ -31,7 +25,7 @@ def checked(url: str, argument: str) -> str:
 
 
 def share(workspace: Workspace, url: str, region: str | None, say: Say) -> None:
-    """`tpi init --backend`."""
+    """Give the workspace another backend, unless the present one has stacks that are up."""
     url, present = checked(url, "--backend"), backend.url(workspace)
     if not backend.is_same(workspace, backend.default_url(workspace) if url == backend.LOCAL else url, present):
         try:
@@ -50,10 +44,8 @@ def share(workspace: Workspace, url: str, region: str | None, say: Say) -> None:
 
 def choose(workspace: Workspace, url: str, region: str | None, say: Say) -> None:
     """Write a backend in Pulumi.yaml, once its bucket or folder exists."""
-    parts = urlsplit(url)
-    if parts.scheme == "s3" and "endpoint" not in (query := parse_qs(parts.query)):
-        region = _ensure_bucket(workspace, parts.netloc, query.get("region", [region])[0], say)
-        url += "" if "region" in query else f"{'&' if query else '?'}region={region}"
+    if s3_backend.is_on_aws(url):
+        url = s3_backend.prepare(url, region, say)
     elif folder := backend.folder_of(workspace, url):
         folder.mkdir(parents=True, exist_ok=True)
     project = YamlFile(workspace.root / PROJECT_FILE)
@@ -69,31 +61,33 @@ def choose(workspace: Workspace, url: str, region: str | None, say: Say) -> None
 
 def own_url(workspace: Workspace, region: str) -> str:
     """Where a workspace's state goes when it leaves the default folder: to a `pulumi login`, or to its own bucket."""
-    return backend.stored_login() or f"s3://tpi-state-{aws_api.account(region)}-{_key(workspace)}"
+    return backend.stored_login() or s3_backend.default_url(region, _bucket_key(workspace))
 
 
-def _key(workspace: Workspace) -> str:
-    """The same in every clone, even before one of them has committed the bucket's name."""
+def _bucket_key(workspace: Workspace) -> str:
+    """The end of the bucket's name. It is the same in every clone, even before one of them has committed that."""
     # Everyone who tries tpi has a clone of its repository, and they are no team.
     if not (workspace.root / "tpi/workspace").is_dir() and (origin := git.origin(workspace.root, PROJECT_FILE)):
         return hashlib.sha256(os.fsencode(origin)).hexdigest()[:12]
     kept = workspace.state_folder() / "bucket-key"
-    write_if_changed(kept, key := read_or_nothing(kept) or secrets.token_hex(6))
+    key = read_or_nothing(kept) or secrets.token_hex(6)
+    write_if_changed(kept, key)
     return key
 
 
 def needs_a_bucket(workspace: Workspace) -> bool:
-    """Whether a new `aws` stack would be the first, on a laptop that nobody has chosen for it.
+    """Whether a new billed stack would be the first, on a laptop that nobody has chosen for it.
 
     Where some are up already, it joins them: a cluster is no safer than its network's state.
     """
     if not backend.is_unchosen(workspace):
         return False
-    return not any(stack.identity.get("provider") == "aws" for stack in stacks.read(workspace).values())
+    providers = [stack.identity.get("provider") for stack in stacks.read(workspace).values()]
+    return not any(traits_of(provider).billed for provider in providers if provider)
 
 
 def before_renting(workspace: Workspace) -> list[str]:
-    """What to say of the state, in the question before an `aws` stack is made."""
+    """What to say of the state, in the question before a billed stack is made."""
     if needs_a_bucket(workspace):
         where = backend.stored_login() or "a private, versioned S3 bucket"
         return [f"This workspace's state will go to {where}. `tpi init --backend` chooses another place."]
@@ -103,7 +97,10 @@ def before_renting(workspace: Workspace) -> list[str]:
 
 
 def leave_the_laptop(workspace: Workspace, stack: str, region: str, say: Say) -> None:
-    """Before an `aws` stack's first update. Stacks that are up stay in the folder, and in sight, until they move."""
+    """Give the workspace a shared backend before its first billed stack is made.
+
+    Stacks that are up stay in the folder, and in sight, until they move.
+    """
     with locked(workspace.state_folder() / ".backend.lock"):
         if not needs_a_bucket(workspace):
             return
@@ -113,26 +110,3 @@ def leave_the_laptop(workspace: Workspace, stack: str, region: str, say: Say) ->
         raise TpiError(f"Another clone of this workspace has made '{stack}' already. It is in sight here now.")
     if left := [name for name, each in found.items() if each.identity and each.elsewhere]:
         say(f"The state of {text.some(left)} stays on this machine until you run `tpi state move`.")
-
-
-def _ensure_bucket(workspace: Workspace, bucket: str, region: str | None, say: Say) -> str:
-    """Gives its region. One that exists is left as it is, unless tpi named it, and may have been cut off making it."""
-    found = aws_api.bucket_region(bucket, region := region or aws_api.usual_region())
-    s3, account = Api({"region": found or region}, "s3"), aws_api.account(region)
-    is_own = bucket.startswith(f"tpi-state-{account}-")
-    target = {"Bucket": bucket} | ({"ExpectedBucketOwner": account} if is_own else {})
-    if found and s3("get_bucket_versioning", **target).get("Status") == "Enabled":
-        return found
-    if found and not is_own:
-        say(f"{bucket} keeps no versions, so state that is overwritten there cannot be brought back.")
-        return found
-    if not found:
-        where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-        s3("create_bucket", Bucket=bucket, **where)
-    expiry = {"NoncurrentDays": VERSION_DAYS, "NewerNoncurrentVersions": 100}  # Each step of an update writes one.
-    rule = {"ID": "tpi", "Status": "Enabled", "Filter": {"Prefix": ""}, "NoncurrentVersionExpiration": expiry}
-    s3("put_public_access_block", **target, PublicAccessBlockConfiguration=dict.fromkeys(_BLOCKS, True))
-    s3("put_bucket_lifecycle_configuration", **target, LifecycleConfiguration={"Rules": [rule]})
-    s3("put_bucket_versioning", **target, VersioningConfiguration={"Status": "Enabled"})
-    say(f"Made the bucket {bucket} in {found or region}: private, encrypted and versioned.")
-    return found or region

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tpi.files import write_if_changed
-from tpi.tools import kubernetes_plugin, pulumi
+from tpi.tools import pulumi
 from tpi.workspace import backend
 from tpi.workspace.folder import Workspace
 
@@ -26,11 +26,13 @@ def changes(workspace: Workspace, earlier: str | None = None) -> dict[str, str |
         write_if_changed(programs / name, script, mode=0o755)
 
     path = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    first = [str(programs), *([] if pulumi.on_path() == engine else [str(engine.parent)])]
-    first += [str(kubernetes_plugin.built().parent)] * kubernetes_plugin.built().exists()
-    rest = [folder for folder in path if folder not in first and Path(folder).parts[-2:] != (".tpi", "bin")]
+    first = [str(programs)]
+    if pulumi.on_path() != engine:
+        first.append(str(engine.parent))
+    first += [str(plugin.parent) for plugin in pulumi.built_plugins()]
+    others = [folder for folder in path if folder not in first and Path(folder).parts[-2:] != (".tpi", "bin")]
     result: dict[str, str | None] = {
-        "PATH": os.pathsep.join(first + rest),
+        "PATH": os.pathsep.join(first + others),
         "PULUMI_PYTHON_CMD": sys.executable,
     }
     marks = (backend.VARIABLE, backend.FROM_ENV)
@@ -48,6 +50,7 @@ def changes(workspace: Workspace, earlier: str | None = None) -> dict[str, str |
 
 
 def environment(workspace: Workspace) -> dict[str, str]:
+    """This process's variables with those changes, for running the engine."""
     merged = {**os.environ, **changes(workspace), backend.VARIABLE: backend.url(workspace)}
     return {name: value for name, value in merged.items() if value is not None}
 

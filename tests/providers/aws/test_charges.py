@@ -234,7 +234,8 @@ def cluster_stack(name, *attached, **fields):
     descriptor = Descriptor(name, f"u-{name}", "aws", NODES, SITE, **fields).to_json()
     resources = [{"type": stacks.CLUSTER_CONFIG, "outputs": {"descriptor": descriptor}}]
     for storage in attached:
-        resources.append({"type": stacks.ATTACHMENT, "outputs": {"cluster": name, "mount": {"uuid": f"u-{storage}"}}})
+        mount = Storage(storage, f"u-{storage}", "aws", "shared", "efs").as_mount(False)
+        resources.append({"type": stacks.ATTACHMENT, "outputs": {"cluster": name, "mount": mount}})
     return stacks.Stack(name, True, resources)
 
 

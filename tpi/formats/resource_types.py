@@ -1,0 +1,210 @@
+"""The types of the Pulumi resources that tpi's stacks have on every provider, and the outputs of each.
+
+components/plugin/ writes these outputs, which are a resource's inputs together with what it has added. The types are
+part of users' state, and cannot change. Nearly every key may be missing: Pulumi drops what is None, an earlier tpi
+wrote fewer, and a stack that lacks a resource has an empty table for it.
+"""
+
+from typing import Generic, NotRequired, Required, Self, TypedDict, TypeVar
+
+from tpi.formats.descriptor import Account
+from tpi.formats.network_descriptor import NetworkDescriptor, Subnets
+from tpi.formats.providers import Site
+from tpi.formats.pulumi import Properties
+from tpi.formats.storage_descriptor import Mount
+
+T = TypeVar("T")
+
+
+class NodeShape(TypedDict):
+    """What makes a node the machine that it is. A change of it disturbs the node's jobs."""
+
+    type: str  # Its instance type. Empty for a jumphost.
+    host: str  # Of a borrowed machine, and otherwise empty.
+    rented: NotRequired[str]  # Its zone, how it is bought, and its disk.
+    size: NotRequired[str]  # A pod's cores and memory.
+
+
+class MountedClaim(TypedDict):
+    uuid: str
+    claim: str
+    read_only: bool
+
+
+class Software(TypedDict):
+    """What a node only changes while it has no job."""
+
+    image: str  # Both are empty for the default.
+    driver: str
+    pod: NotRequired[Properties]  # The stack file's settings that take a new pod to change. They are only compared.
+    claims: NotRequired[list[MountedClaim] | None]
+
+
+class StateVolume(TypedDict):
+    storage_class: str
+    size_gb: int
+
+
+class _Inputs(TypedDict, total=False):
+    provider: str
+    location: Site  # Where the stack file puts it.
+    tpi_version: str
+
+
+class _Identity(TypedDict, total=False):
+    uuid: str  # Labels all else in the stack.
+    site: Site  # What was chosen as the stack was made.
+
+
+class ClusterInputs(_Inputs, total=False):
+    """What a cluster's identity compares, to refuse a harmful edit."""
+
+    cluster: str
+    jumphost: bool
+    login: str  # The login node's name.
+    nodes: dict[str, NodeShape]
+    software: Software
+    mounts: dict[str, Mount]  # By the storage's id.
+    admins: list[str]  # The public keys that the stack file lists.
+    uids: dict[str, int]
+    price_per_hour: float | None
+    for_job: str | None
+    state_volume: StateVolume  # Where it is a claim.
+    slurm: Properties  # The stack file's table.
+
+
+class ClusterIdentity(ClusterInputs, _Identity, total=False):
+    admin_keys: list[str]  # `admins`, or else the key of the machine that made the cluster.
+    installed: dict[str, Software]  # What each node has.
+    behind: list[str]  # The nodes for which that is not `software`.
+    rollouts: int  # Counts the updates that may have drained nodes.
+
+
+class StorageInputs(_Inputs, total=False):
+    storage: str
+    type: str
+    backing: str
+    size_gb: int | None
+
+
+class StorageIdentity(StorageInputs, _Identity):
+    pass
+
+
+class NetworkInputs(_Inputs, total=False):
+    network: str
+    region: str
+    cidr: str
+    zones: list[str]
+    vpc: str | None  # These two are for a VPC that was there before.
+    subnets: dict[str, Subnets]
+
+
+class NetworkIdentity(NetworkInputs, _Identity, total=False):
+    nat_zone: str
+
+
+class Identity(ClusterIdentity, StorageIdentity, NetworkIdentity):
+    """The outputs of the first resource of a stack of any kind."""
+
+
+class _Config(TypedDict, total=False):
+    applied: str  # A digest of what was applied. Empty while an update is due.
+    # What the last refresh found:
+    drift: list[str]  # What an update repairs.
+    left: list[str]  # What none does.
+    unchecked: str  # Why it could not look.
+
+
+class NodeConfig(_Config, total=False):
+    cluster: str
+    users: dict[str, Account]
+    revision: str  # Of the deploys that configured it.
+    unreached: str  # Why the last update missed it.
+
+
+class ClusterConfig(_Config, total=False):
+    descriptor: Properties  # For `Descriptor.from_json`, which knows the formats that it can read.
+    configured: dict[str, str]  # Each node's `applied`.
+    missed: dict[str, str]  # For each worker that has missed an update, why.
+    exposed: list[str]  # The buckets to which someone who has left still has a key.
+
+
+class Attachment(TypedDict, total=False):
+    cluster: Required[str]
+    mount: Required[Mount]
+    uuid: str  # These three are the cluster's.
+    provider: str
+    site: Site
+    users: list[str]  # Who gets a key to it.
+
+
+class Guard(TypedDict, total=False):
+    """What the guards of all kinds of stack have."""
+
+    deletion_protection: bool
+    applied: str  # An AppliedSettings as JSON text, because Pulumi would drop nulls and turn whole numbers into floats.
+
+
+class AppliedSettings(TypedDict):
+    """What a stack's last whole update applied."""
+
+    spec: Properties  # The keys that the stack file set.
+    files: dict[str, str]  # For each file of the stack's own deploys, the id that git has for its contents.
+
+
+class ClusterGuard(Guard, total=False):
+    descriptor: Properties
+    missed: dict[str, str]
+
+
+class Rate(TypedDict, total=False):
+    """What storage bills, in dollars. Empty if it is no spend of ours."""
+
+    per_hour: float
+    per_tb_month: float
+
+
+class DatedRate(Rate):
+    since: float
+
+
+class StorageGuard(Guard, total=False):
+    descriptor: Properties  # For `Storage.from_json`.
+    tpi_version: str
+    rate: Rate | None
+    rates: list[DatedRate] | None  # Each that it has had, oldest first.
+
+
+class NetworkGuard(Guard, total=False):
+    descriptor: NetworkDescriptor
+    tpi_version: str
+
+
+class ResourceType(str, Generic[T]):
+    """Pulumi's name for a type of resource, which also knows the shape of that type's outputs."""
+
+    shape: type[T]
+
+    def __new__(cls, name: str, shape: type[T]) -> Self:
+        made = super().__new__(cls, name)
+        made.shape = shape
+        return made
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str, type[T]]]:
+        return type(self), (str(self), self.shape)
+
+
+IDENTITY = ResourceType("tpi:index:ClusterIdentity", ClusterIdentity)
+NODE_CONFIG = ResourceType("tpi:index:NodeConfig", NodeConfig)
+CLUSTER_CONFIG = ResourceType("tpi:index:ClusterConfig", ClusterConfig)
+ATTACHMENT = ResourceType("tpi:index:Attachment", Attachment)
+GUARD = ResourceType("tpi:index:ClusterGuard", ClusterGuard)
+STORAGE_IDENTITY = ResourceType("tpi:index:StorageIdentity", StorageIdentity)
+STORAGE_GUARD = ResourceType("tpi:index:StorageGuard", StorageGuard)
+NETWORK_IDENTITY = ResourceType("tpi:index:NetworkIdentity", NetworkIdentity)
+NETWORK_GUARD = ResourceType("tpi:index:NetworkGuard", NetworkGuard)
+# Only the plugin reads the outputs of these:
+STORAGE_DATA = "tpi:index:StorageData"
+PROTECTION = "tpi:index:Protection"
+KIND = "tpi:index:StackKind"
