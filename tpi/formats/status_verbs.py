@@ -1,0 +1,88 @@
+"""The requests that show how a cluster is doing. Any user may make them."""
+
+from typing import NotRequired, TypedDict
+
+from tpi.formats.backup import BackupSummary
+from tpi.formats.bandwidth import FabricPort, Listening, Measurement, ReceiveRequest, SendRequest
+from tpi.formats.health import Report
+from tpi.formats.stopping import StopRequests
+from tpi.formats.wire import Empty, Verb
+
+
+class NodeState(TypedDict):
+    """A worker as Slurm sees it."""
+
+    state: str  # Slurm's, in lower case and without its marks.
+    responding: bool
+    asleep: bool  # Or on its way there.
+    waking: bool
+    drained: bool
+    reason: str | None  # Why it is drained or down.
+
+
+class NodesReply(TypedDict):
+    nodes: dict[str, NodeState]
+    orders: StopRequests
+    closing: NotRequired[bool]  # It is stopping itself.
+    backup: NotRequired[BackupSummary | None]
+
+
+NODES = Verb("nodes", Empty, NodesReply)
+
+
+class WorkerOverview(TypedDict):
+    name: str
+    gpus: int
+    gpu_model: str | None
+    cpus: int
+    cpus_in_use: int
+    gpus_in_use: int
+    slurm: NodeState | None
+    health: Report | None
+
+
+class QueueEntry(TypedDict):
+    id: str  # `slurm-N` if it is not one of tpi's jobs.
+    status: str  # Pending or Running.
+    user: str
+    nodes: list[str]
+    gpus: int | None  # Over all its nodes.
+    queue_position: int | None
+    created: str | None
+
+
+class DiskSpace(TypedDict):
+    size: int
+    free: int
+
+
+class WebhookStatus(TypedDict):
+    error: str | None  # Why the last message was not delivered.
+
+
+class Overview(TypedDict):
+    nodes: list[WorkerOverview]
+    queue: list[QueueEntry]  # What runs, and then what waits, in its order.
+    slurm_error: str | None
+    state_volume: DiskSpace
+    webhook: WebhookStatus | None
+    backup: NotRequired[BackupSummary | None]
+    tpi_version: str
+    time: float  # By the login node's clock.
+
+
+OVERVIEW = Verb("overview", Empty, Overview)
+
+
+class CheckReply(TypedDict):
+    health: Report | None  # None if the node daemon does not answer.
+    ports: list[FabricPort]  # The active ones.
+    time: float  # By this node's clock.
+
+
+# To a worker, which runs its checks now.
+CHECK = Verb("check", Empty, CheckReply)
+
+# `tpi.formats.bandwidth` describes these.
+BANDWIDTH_RECEIVE = Verb("bandwidth-receive", ReceiveRequest, Listening)
+BANDWIDTH_SEND = Verb("bandwidth-send", SendRequest, Measurement)

@@ -1,0 +1,83 @@
+"""What a cluster's meters record: each node's time, what bills while nodes are off, and a reading of it all.
+
+Times are seconds since the epoch, and rates are dollars an hour.
+"""
+
+from typing import NotRequired, TypedDict
+
+from tpi.formats.prices import Reservation, SpotMarket
+from tpi.formats.wire import Empty, Verb
+
+FORMAT = 1
+
+# Start, end, and the rate, or None if that is not known. Once it has been JSON it is a list, so never compare two.
+Span = tuple[float, float, float | None]
+
+
+class Uptime(TypedDict):
+    """`layout.UPTIME`/NODE.json, which only that node writes."""
+
+    format: int
+    on: bool  # False once it has shut down in order.
+    spans: list[Span]
+    prepaid: NotRequired[list[float]]  # The starts of the spans that no budget counts. An earlier tpi did not say.
+
+
+class MeteredReservation(Reservation):
+    """A reservation as the descriptor had it while it billed."""
+
+    workers: int
+
+
+class ChargeHistory(TypedDict):
+    """`layout.CHARGES`: what bills whether nodes are on or off. `tpi.node.metering.charges` names the items."""
+
+    format: NotRequired[int]  # In the file only.
+    spans: dict[str, list[Span]]  # By item.
+    open: list[str]  # The items whose last span goes on, also while the login node is off.
+    reservation: NotRequired[MeteredReservation | None]  # The one that is open.
+
+
+class SpotPrice(TypedDict):
+    """`layout.SPOT_PRICE`: a worker's latest rate, which the login node asks the cloud for."""
+
+    market: SpotMarket
+    price: float
+
+
+class Meters(TypedDict):
+    """What the cluster has been charged, apart from who used it."""
+
+    jumphosts: list[str]  # The nodes that are no workers.
+    spans: dict[str, list[Span]]  # By node, of all that it has ever had.
+    charges: NotRequired[ChargeHistory]
+
+
+class Run(TypedDict):
+    """A Slurm job that has had nodes."""
+
+    slurm_id: str
+    name: str
+    user: str
+    started: float
+    ended: float
+    nodes: list[str]
+    share: float  # The part that it had of each.
+    tags: list[str]
+
+
+class Reading(Meters):
+    """All of a cluster's usage up to a moment. Clients and archives keep these."""
+
+    format: int
+    cluster: str
+    uuid: str
+    at: float
+    runs: list[Run]
+
+
+class UsageReply(TypedDict):
+    usage: Reading
+
+
+USAGE = Verb("usage", Empty, UsageReply)

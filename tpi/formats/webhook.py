@@ -1,0 +1,24 @@
+"""A cluster's webhook, and how far it has been told."""
+
+from typing import NotRequired, TypedDict
+
+from tpi.formats.ledger import LedgerEntry
+
+FORMAT = 1
+
+
+class Webhook(TypedDict):
+    """`layout.WEBHOOK`, for root alone."""
+
+    url: str
+
+
+class WebhookState(TypedDict):
+    """`layout.ANNOUNCED`."""
+
+    format: int
+    ledger: int  # The offset up to which its entries have been looked at.
+    undecided: list[LedgerEntry]  # Of those, the ends after which another attempt may follow.
+    nodes: dict[str, str]  # Those that were reported out of service, with the reason.
+    backup: NotRequired[str | None]  # "failed" or "overdue", if that was reported.
+    error: str | None  # Why the last message was not delivered.
