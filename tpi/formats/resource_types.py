@@ -7,7 +7,6 @@ wrote fewer, and a stack that lacks a resource has an empty table for it.
 
 from typing import Generic, NotRequired, Required, Self, TypedDict, TypeVar
 
-from tpi.formats.descriptor import Account
 from tpi.formats.network_descriptor import NetworkDescriptor, Subnets
 from tpi.formats.providers import Site
 from tpi.formats.pulumi import Properties
@@ -118,8 +117,7 @@ class _Config(TypedDict, total=False):
 
 class NodeConfig(_Config, total=False):
     cluster: str
-    users: dict[str, Account]
-    revision: str  # Of the deploys that configured it.
+    revision: Properties  # Of what configured it. It is only compared.
     unreached: str  # Why the last update missed it.
 
 
