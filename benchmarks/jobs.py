@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.bench import TPI, Result, report, run, timed, tpi, workspace
+from tpi import providers
 from tpi.clusters import known
 from tpi.jobs.client import route_to
-from tpi.providers import machines
 from tpi.tools import system
 
 REPEATS = 15
@@ -106,7 +106,7 @@ def sweep() -> Iterator[Result]:
 def retry() -> Iterator[Result]:
     with workspace() as folder:
         tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
-        ssh, local = ssh_and_rsync()[0], machines.of_cluster(known.by_id("bench"))
+        ssh, local = ssh_and_rsync()[0], providers.machines_of(known.by_id("bench"))
         script = "hostname >> ~/ran; [ $(wc -l < ~/ran) = 2 ] || sleep 600"
         (project := folder / "project").mkdir()
         (project / "job.toml").write_text(f'commands = "{script}"\nretries = 1\n')

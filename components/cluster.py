@@ -7,7 +7,7 @@ from typing import Any
 
 import pulumi
 
-from tpi import __version__, text
+from tpi import __version__, providers, text
 from tpi.components.local import nodes as local
 from tpi.components.network import Network, resolve, site_in
 from tpi.components.plugin.identity import ClusterIdentity
@@ -18,12 +18,9 @@ from tpi.deploys import revision
 from tpi.errors import BadInput
 from tpi.formats import descriptor
 from tpi.formats.storage_descriptor import Storage, warning_of_a_shared_key
-from tpi.providers.kubernetes import software
-from tpi.spec import billed, monitoring, names
+from tpi.spec import monitoring, names
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.quote import Quote
 from tpi.spec.reading import validate
-from tpi.tools import extras
 from tpi.workspace import applied
 from tpi.workspace.stacks import ATTACHMENT, CLUSTER_CONFIG, GUARD, IDENTITY, NODE_CONFIG
 
@@ -34,7 +31,7 @@ class GpuCluster(pulumi.ComponentResource):
     `name` is the cluster's id, and `spec` holds what `tpi:cluster` does in a stack file. `storage` maps the id
     of each SharedVolume or ObjectBucket to attach, or to archive or back up in, to its `descriptor`.
     On `aws`, `network` is where it goes. `budgeted` is the storage that counts against its budget, by UUID, each as
-    `billed.of_storage` gives it.
+    `rates.for_budget` gives it.
     The types and names of the resources in here are part of users' state, and cannot change.
     """
 
@@ -54,14 +51,14 @@ class GpuCluster(pulumi.ComponentResource):
             names.check_id(name)
             if not isinstance(spec, ClusterSpec):
                 spec = validate(ClusterSpec, dict(spec), f"GpuCluster '{name}'")
-            if spec.aws or spec.kubernetes:
-                extras.require(spec.provider)
+            provider = providers.get(spec.provider)
+            provider.require_installed()
             if spec.webhook and not monitoring.address_of(spec.webhook):
                 pulumi.log.warn(
                     f"webhook: {spec.webhook} is not set here, so '{name}' keeps the address it has, if any."
                 )
             fields = resolve(network, spec.aws) if spec.aws else {}
-            location = site_in(fields) if fields else spec.kubernetes.site if spec.kubernetes else {}
+            location = site_in(fields) if fields else spec.table.location
             mounts = _mounts(spec, storage, location)
             private = {bucket: mounts.pop(bucket) for bucket in dict.fromkeys(spec.private_buckets().values())}
             archive, backup = private.get(spec.archive or ""), private.get(spec.backup or "")
@@ -99,7 +96,7 @@ class GpuCluster(pulumi.ComponentResource):
             "admins": identity["admin_keys"],
             "users": spec.accounts(),
             "mounts": list(mounts.values()),
-            "placeholder_gpus": spec.provider == "local",
+            "placeholder_gpus": spec.traits.on_this_machine,
         }
 
         def configure(machine: Machine) -> Resource:
@@ -117,9 +114,9 @@ class GpuCluster(pulumi.ComponentResource):
                 "deploys": deploys,
                 "revision": revision.current(),
             }
-            if spec.kubernetes:
+            if spec.traits.ephemeral_nodes:
                 known = pulumi.Output.all(identity["installed"], *mounts.values())
-                inputs["mounts"] = known.apply(lambda values: software.mountable(values[0][node], values[1:]))
+                inputs["mounts"] = known.apply(lambda values: provider.mountable(values[0][node], values[1:]))
             outputs = ["applied", "unreached"]
             config = Resource(NODE_CONFIG, node, inputs, parent=self, outputs=outputs, depends_on=attachments)
             config["unreached"].apply(lambda why: _warn_of_unreached(config, why))
@@ -179,7 +176,7 @@ class GpuCluster(pulumi.ComponentResource):
         self, name: str, spec: ClusterSpec, mounts: Mapping[str, Any], location: Mapping[str, Any]
     ) -> Resource:
         """All else depends on this, so an edit that it refuses changes nothing."""
-        claims = pulumi.Output.from_input(list(mounts.values())).apply(software.claims_of)
+        claims = pulumi.Output.from_input(list(mounts.values())).apply(providers.get(spec.provider).built_in_volumes)
         inputs = ClusterIdentity.inputs(name, spec, mounts, location, claims)
         outputs = ["uuid", "site", "admin_keys", "installed", "behind", "rollouts"]
         return Resource(IDENTITY, name, inputs, parent=self, outputs=outputs)
@@ -189,12 +186,13 @@ def _prices(spec: ClusterSpec, asked: Resource | None, budgeted: Mapping[str, An
     """The descriptor's keys for what the cluster costs."""
 
     def keys(answer: dict[str, Any] | None = None, zone: str = "") -> dict[str, Any]:
-        quote = Quote.from_json(answer)
+        pricing = providers.get(spec.provider).pricing
+        storage = {"storage": dict(budgeted)} if budgeted else {}
         return {
-            "price_per_hour": spec.price(quote),
-            "prices": spec.node_prices(quote),
+            "price_per_hour": pricing.nodes_per_hour(spec, answer),
+            "prices": pricing.node_prices(spec, answer),
             "quote": answer,
-            "charges": billed.of_cluster(spec, quote, zone, budgeted),
+            "charges": storage | pricing.charges(spec, answer, zone),
         }
 
     if not asked:
@@ -214,7 +212,9 @@ def _mounts(
         def entry(known: list[Any]) -> dict[str, Any]:
             with refusing():
                 found = Storage.from_json(plain(known[0]))
-                if spec.aws:  # Its network may be another program's, and not the one that the spec would name.
+                if (
+                    spec.network_stack
+                ):  # Its network may be another program's, and not the one that the spec would name.
                     found.require_reachable_from(spec.provider, known[1])
                 else:
                     spec.require_mountable(found)

@@ -7,11 +7,11 @@ import pulumi
 
 from tpi import __version__
 from tpi.components.plugin.kind import plain
-from tpi.components.plugin.network import NetworkIdentity
 from tpi.components.resource import Resource, protection, refusing
 from tpi.errors import BadInput
+from tpi.providers.aws import network as aws_network
 from tpi.spec import names
-from tpi.spec.network import DESCRIPTOR_FORMAT, NetworkSpec, require_within
+from tpi.spec.network import DESCRIPTOR_FORMAT, NetworkSpec
 from tpi.spec.providers.aws import AwsCluster, AwsStorage
 from tpi.spec.reading import validate
 from tpi.tools import extras
@@ -38,7 +38,7 @@ class Network(pulumi.ComponentResource):
         super().__init__("tpi:index:Network", name, None, opts)
 
         table = spec.aws
-        inputs = NetworkIdentity.inputs(name, spec)
+        inputs = aws_network.inputs(name, spec)
         identity = Resource(NETWORK_IDENTITY, name, inputs, parent=self, outputs=["uuid", "site", "nat_zone"])
         places: dict[str, Any] = {"vpc": table.vpc, "zones": table.model_dump()["subnets"]}
         ready: list[pulumi.Resource] = []
@@ -71,7 +71,7 @@ def resolve(network: Network | Mapping[str, Any] | None, table: AwsCluster | Aws
     fields = network.fields if isinstance(network, Network) else network
     if fields["format"] > DESCRIPTOR_FORMAT:
         raise BadInput(f"Network '{fields['id']}' was made by a later tpi than {__version__}. Install that.")
-    require_within(table, fields["id"], fields["region"], fields["zones"])
+    table.require_within(fields["id"], fields["region"], fields["zones"])
     return fields
 
 

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import pulumi
 
-from tpi.clusters import orphans
+from tpi import policy
+from tpi.clusters import networks, orphans
 from tpi.components.aws import importing
 from tpi.components.cluster import GpuCluster
 from tpi.components.network import Network
 from tpi.components.resource import Resource, refusing
 from tpi.components.storage import ObjectBucket, SharedVolume
 from tpi.errors import TpiError
-from tpi.lifecycle import networks
-from tpi.providers.found import being_adopted
+from tpi.providers.discovery import being_adopted
 from tpi.spec import names, stack_file
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
-from tpi.spec.prices import Spec
 from tpi.spec.reading import read_text, validate
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.storage import spend, status
-from tpi.workspace import backend, policy, shared_state, stacks
+from tpi.workspace import backend, shared_state, stacks
 from tpi.workspace.folder import Workspace
 
 
@@ -40,11 +40,11 @@ def run() -> None:
             _refuse_to_expose_archives(workspace, spec)
         kind = "cluster" if isinstance(spec, ClusterSpec) else "network" if isinstance(spec, NetworkSpec) else spec.type
         network = None
-        if not isinstance(spec, NetworkSpec) and spec.aws and kind != "object":
-            network = networks.require_ready(workspace, spec.aws.network_id)
+        if spec.network_stack:
+            network = networks.require_ready(workspace, spec.network_stack)
 
-    if isinstance(spec, ClusterSpec) and spec.idle_stop and spec.saves_nothing:
-        pulumi.log.warn(f"idle_stop: {spec.saves_nothing}")
+    if isinstance(spec, ClusterSpec) and spec.idle_stop and spec.table.saves_nothing:
+        pulumi.log.warn(f"idle_stop: {spec.table.saves_nothing}")
     if spec.aws:
         importing.prepare(stacks.home_of(workspace, stack))
     # Another kind of thing would be other resources, and the engine would delete these.
@@ -75,10 +75,10 @@ def _require_its_place(workspace: Workspace, name: str, spec: Spec) -> None:
     if stack.identity:
         return
     is_preview = pulumi.runtime.is_dry_run()
-    if not (is_preview and spec.provider == "ssh"):  # A preview needs no SSH.
+    if not (is_preview and spec.traits.borrowed_machines):  # A preview needs no SSH.
         for line in orphans.require_none(workspace, name, spec, only_if_seen=is_preview):
             pulumi.log.warn(line)
-    if is_plain and spec.aws and shared_state.needs_a_bucket(workspace):
+    if is_plain and spec.traits.billed and shared_state.needs_a_bucket(workspace):
         raise TpiError(
             f"The only record of what '{name}' rents would be on this machine. `tpi state move` gives the workspace a "
             'versioned bucket; then run eval "$(tpi env)" again. `tpi init --backend local` keeps the state here.'

@@ -13,9 +13,10 @@ from tpi.components.resource import Resource, protection, refusing
 from tpi.deploys import nfs
 from tpi.errors import BadInput
 from tpi.formats import storage_descriptor
-from tpi.spec import billed, names
+from tpi.spec import names
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
+from tpi.storage import rates
 from tpi.tools import extras
 from tpi.workspace import applied
 from tpi.workspace.stacks import STORAGE_DATA, STORAGE_GUARD, STORAGE_IDENTITY
@@ -71,7 +72,7 @@ class _Storage(pulumi.ComponentResource):
         }
         served = {"revision": nfs.REVISION} if spec.backing == storage_descriptor.EXPORT else {}
         data = Resource(STORAGE_DATA, name, state | served, parent=self, depends_on=ready)
-        last = {"tpi_version": __version__, "applied": applied.to_input(spec), "rate": billed.rate(spec) or None}
+        last = {"tpi_version": __version__, "applied": applied.to_input(spec), "rate": rates.rate(spec) or None}
         protected = protection(name, spec.deletion_protection, self, [data])
         guard = Resource(STORAGE_GUARD, name, state | last, parent=self, depends_on=[protected, data])
         self.descriptor = guard["descriptor"].apply(plain)

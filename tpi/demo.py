@@ -8,6 +8,7 @@ from typing import Any
 import tpi
 from tpi.clusters import status
 from tpi.errors import TpiError
+from tpi.formats import providers
 from tpi.jobs.listen import listen
 from tpi.jobs.progress import Reporter
 from tpi.jobs.pull import pull
@@ -16,14 +17,14 @@ from tpi.lifecycle import cluster_stacks, power
 from tpi.lifecycle.setup import setup
 from tpi.workspace.folder import Workspace
 
-CLUSTER = "local"
-SHAPE = {"provider": "local", "instance_type": "2xH100", "nodes": 2}
+CLUSTER = providers.DEFAULT
+SHAPE = {"provider": providers.DEFAULT, "instance_type": "2xH100", "nodes": 2}
 EXAMPLE = Path(tpi.__file__).parent / "examples/spirals"
 
 
 def run(folder: Path, write: Callable[[bytes], object], reporter: Reporter) -> dict[str, Any]:
     """The cluster is left up. Each run's outputs get a folder of their own, so nothing is overwritten."""
-    setup(reporter.note)
+    setup(reporter.note, [providers.DEFAULT])
     _bring_up(Workspace.current(), reporter)
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -45,7 +46,7 @@ def _bring_up(workspace: Workspace, reporter: Reporter) -> None:
         cluster_stacks.create(workspace, CLUSTER, SHAPE, reporter.note, confirm=lambda _: None)
         return
     cluster = status.info(workspace, CLUSTER)
-    if cluster["provider"] not in ("local", None):
+    if cluster["provider"] not in (providers.DEFAULT, None):
         raise TpiError(f"The demo needs the id '{CLUSTER}', which is taken here. Run it after `tpi init DIR; cd DIR`.")
     if cluster["status"] == status.STOPPED:
         power.start(workspace, CLUSTER, reporter.note)

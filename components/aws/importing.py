@@ -5,7 +5,7 @@ from typing import Any
 
 import pulumi
 
-from tpi.providers.found import being_adopted
+from tpi.providers.discovery import being_adopted
 from tpi.remote import aws_api
 from tpi.workspace import backend
 

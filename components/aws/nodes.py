@@ -8,13 +8,14 @@ import pulumi
 import pulumi_aws as aws
 
 from tpi.components.aws import access, templates
-from tpi.components.aws.resources import NODE, PLACEMENT, PRICES, Placement, Prices
+from tpi.components.aws.resources import NODE, PLACEMENT, PRICES, Prices
 from tpi.components.aws.scope import Scope
 from tpi.components.plugin.kind import plain
 from tpi.components.resource import Machine, Resource
 from tpi.node.providers.aws.ec2 import WORDS_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
-from tpi.providers.aws import boot, leftovers
+from tpi.providers.aws import boot, leftovers, placement
+from tpi.providers.aws.provider import PROVIDER
 from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import OPERATOR_USER
@@ -40,7 +41,7 @@ class Nodes:
     ) -> None:
         assert spec.aws
         self.spec, self.table, self.login = spec, spec.aws, spec.node_names(cluster)[0]
-        inputs = Placement.inputs(spec, site, network["zones"])
+        inputs = placement.request(spec, site, network["zones"])
         outputs = ["machine", "zone", "pinned_images", "image_gb", "controller_token"]
         self.placement = Resource(PLACEMENT, cluster, inputs, parent=parent, outputs=outputs, depends_on=[identity])
         self.hardware = self.placement["machine"].apply(plain)
@@ -73,7 +74,9 @@ class Nodes:
 
     def declare(self) -> list[Machine]:
         """The login node first."""
-        return [self._machine(name, rented) for name, rented in self.spec.machines(self.scope.name).items()]
+        return [
+            self._machine(name, rented) for name, rented in PROVIDER.node_shapes(self.scope.name, self.spec).items()
+        ]
 
     def _templates(self, subnets: pulumi.Output[Any], groups: access.Groups) -> dict[str, aws.ec2.LaunchTemplate]:
         scope, table, alone = self.scope, self.table, not self.spec.has_jumphost

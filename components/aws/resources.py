@@ -3,21 +3,19 @@
 import os
 import secrets
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from tpi.clusters.activity import MAY_START
-from tpi.components.plugin import recorded
-from tpi.components.plugin.kind import UNKNOWN, Kind, Values, has_unknowns
+from tpi.components.plugin.kind import Kind, Values
 from tpi.errors import TpiError
+from tpi.formats.unknowns import UNKNOWN, has_unknowns
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
-from tpi.providers.aws import boot, leftovers, preflight, pricing
-from tpi.providers.found import Found
+from tpi.providers.aws import boot, leftovers, placement, preflight, price_list
+from tpi.providers.aws.quote import Market, Quote, market_of
+from tpi.providers.discovery import Found
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, unless_code
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.providers import ec2
-from tpi.spec.quote import Market, Quote
 
 PLACEMENT = "tpi:aws:Placement"
 PRICES = "tpi:aws:Prices"
@@ -31,20 +29,6 @@ _LAUNCHED_WITH = ("ec2_type", "wanted_zone", "image", "purchase", "reservation",
 
 class Placement(Kind):
     """Comes before all that costs money. It only reads, so a preview does all that an update would."""
-
-    @staticmethod
-    def inputs(spec: ClusterSpec, site: Mapping[str, Any], zones: Iterable[str]) -> Values:
-        assert spec.aws
-        return {
-            "site": site,
-            "zones": sorted(zones),
-            "wanted_zone": spec.aws.zone,
-            "ec2_type": ec2.type_of(spec.instance_type),
-            "workers": spec.nodes,
-            "jumphost": spec.has_jumphost,
-            "image": spec.image,
-            **spec.aws.model_dump(include={"purchase", "reservation", "disk_gb"}),
-        }
 
     def foresee_new(self, inputs: Values) -> Values:
         return self.foresee({}, inputs)
@@ -61,34 +45,11 @@ class Placement(Kind):
         return inputs["site"]["region"], {"controller_token": secrets.token_hex(16)} | placed
 
     def update(self, state: Values, inputs: Values) -> Values:
-        site, ec2_type, wanted = inputs["site"], inputs["ec2_type"], inputs.get("wanted_zone")
         same = all(state.get(key) == inputs.get(key) for key in _LAUNCHED_WITH)
         if same and inputs["workers"] <= state["workers"]:
             return {}  # With nothing to launch, it does not matter that a quota, a reservation or an image has gone.
-        machine = state["machine"] if state.get("ec2_type") == ec2_type else preflight.machine(site, ec2_type)
-        architecture = machine["architecture"]
-        jumphosts = [ec2.JUMPHOSTS[architecture]] * inputs["jumphost"]
-
-        counted = [(name, preflight.JUMPHOST_CPUS, False) for name in jumphosts]
-        if reservation := inputs.get("reservation"):
-            reserved = preflight.reserved_zone(site, reservation, inputs["purchase"], ec2_type, inputs["workers"])
-            if wanted not in (None, reserved):
-                raise TpiError(f"aws.zone: {reservation} is in {reserved}. Remove this key.")
-            wanted = reserved
-        else:
-            counted += [(ec2_type, machine["cpus"], inputs["purchase"].startswith("spot"))] * inputs["workers"]
-        zone = preflight.zone(site, [ec2_type, *jumphosts], inputs["zones"], wanted, state.get("zone"))
-        preflight.require_quota(site, counted)
-
-        pinned = dict(state.get("pinned_images", {}))
-        if not inputs.get("image") and architecture not in pinned:
-            pinned[architecture] = preflight.latest_image(site, architecture)
-        image = preflight.image(site, name := inputs.get("image") or pinned[architecture])
-        if image["architecture"] != architecture:
-            raise TpiError(f"image: {name} is for {image['architecture']}, and {ec2_type} is {architecture}.")
-        if image["disk_gb"] > inputs["disk_gb"]:
-            raise TpiError(f"aws.disk_gb: {name} needs at least {image['disk_gb']}.")
-        return {"machine": machine, "zone": zone, "pinned_images": pinned, "image_gb": image["disk_gb"]}
+        placed = placement.choose(cast(placement.Request, inputs), cast(placement.Earlier, state))
+        return dict(placed)
 
 
 class Prices(Kind):
@@ -96,9 +57,7 @@ class Prices(Kind):
 
     @staticmethod
     def inputs(spec: ClusterSpec, zone: Any) -> Values:
-        assert spec.market
-        needed = bool(spec.budget) and spec.price_per_node_hour is None and not spec.is_prepaid
-        return {"market": spec.market._asdict(), "zone": zone, "needed": needed}
+        return {"market": market_of(spec)._asdict(), "zone": zone, "needed": price_list.needs_price(spec)}
 
     def foresee_new(self, inputs: Values) -> Values:
         return self.foresee({}, inputs)
@@ -110,31 +69,17 @@ class Prices(Kind):
         return inputs["market"]["region"], self.update({}, inputs)
 
     def update(self, state: Values, inputs: Values) -> Values:
-        quote, failures = pricing.quote(Market(**inputs["market"]), inputs["zone"])
-        if failures and (earlier := Quote.from_json(state.get("quote"))) and earlier.market == quote.market:
-            quote = earlier if earlier.spot or earlier.on_demand else quote
-        if inputs["needed"] and quote.worker is None:
-            raise TpiError(
-                f"budget: AWS gave no price for {quote.market.ec2_type} in {quote.market.region}, so this cluster has "
-                + " ".join(["no price to count against it. Set `price_per_node_hour`.", *failures])
-            )
+        quote, failures = price_list.quote(Market(**inputs["market"]), inputs["zone"])
+        earlier = Quote.from_json(state["quote"]) if state.get("quote") else None
+        if failures and earlier and earlier.market == quote.market and earlier.is_answered:
+            quote = earlier
+        if inputs["needed"]:
+            price_list.require_price(quote, failures)
         return {"quote": quote.to_json(), "unanswered": bool(failures)}
 
     def refresh(self, state: Values) -> Values:
         """Asks again only if that failed, as it does without the permission."""
         return self.update(state, state) if state["unanswered"] else {}
-
-
-def _interrupted(stack: str) -> set[str]:
-    """The types of pulumi-aws that a killed update was creating."""
-    begun = (step["resource"]["type"] for step in recorded.earlier(stack).pending if step["type"] == "creating")
-    return {name for name in begun if name.startswith("aws:")}
-
-
-def recover(stack: str, uuid: str, site: Values, only: list[str] | None = None) -> None:
-    """Nothing that this removes was ever finished, so none of it holds data."""
-    if types := {name for name in _interrupted(stack) if only is None or name in only}:
-        leftovers.remove(site, uuid, types, {item.get("id", "") for item in recorded.now(stack).resources})
 
 
 class Recovery(Kind):
@@ -145,14 +90,14 @@ class Recovery(Kind):
         return inputs["uuid"], {}
 
     def unfinished(self, state: Values) -> bool:
-        return bool(_interrupted(state["stack"]) & set(state["types"]))
+        return bool(leftovers.interrupted_types(state["stack"]) & set(state["types"]))
 
     def update(self, state: Values, inputs: Values) -> Values:
         self.delete(inputs)
         return {}
 
     def delete(self, state: Values) -> None:
-        recover(state["stack"], state["uuid"], state["site"], state["types"])
+        leftovers.recover(state["stack"], state["uuid"], state["site"], state["types"])
 
 
 def _stop_if_alone(site: Values, uuid: str, instance: str) -> None:

@@ -3,10 +3,11 @@
 import json
 
 from tpi import text
-from tpi.components.plugin.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import Kind, Values
 from tpi.errors import NoCredentials, TpiError, Unreachable
-from tpi.providers.found import Found
-from tpi.providers.kubernetes import access, naming, pod_errors, waiting
+from tpi.formats.unknowns import UNKNOWN
+from tpi.providers.discovery import Found
+from tpi.providers.kubernetes import naming, pod_errors, waiting
 from tpi.providers.kubernetes.machines import KubernetesMachines
 from tpi.providers.kubernetes.pod_errors import Trouble
 from tpi.remote.kubectl import Kubectl, Object
@@ -16,11 +17,6 @@ NODE = "tpi:kubernetes:Node"
 DOOR = "tpi:kubernetes:Door"
 
 _ADDRESS_WITHIN = 600
-
-
-def new_site(location: Values) -> Values:
-    access.require(Kubectl(location), access.FOR_CLUSTERS)
-    return location
 
 
 class Admission(Kind):

@@ -1,9 +1,10 @@
 """The provider's side of a local cluster's resources. Each create adopts what an interrupted one left."""
 
-from tpi.components.plugin.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import Kind, Values
 from tpi.errors import TpiError
 from tpi.formats import layout
-from tpi.providers.found import Found
+from tpi.formats.unknowns import UNKNOWN
+from tpi.providers.discovery import Found
 from tpi.providers.local import boot, image
 from tpi.providers.local.hub import Hub
 from tpi.providers.local.machines import LocalMachines, once_settled

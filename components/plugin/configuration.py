@@ -14,21 +14,20 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from tpi import __version__
-from tpi.clusters import activity, known, self_stop
-from tpi.components.plugin import recorded
+from tpi import __version__, providers
+from tpi.clusters import activity, known, readiness, self_stop
 from tpi.components.plugin.batch import Batcher
-from tpi.components.plugin.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import Kind, Values
 from tpi.components.plugin.storage import keys_of_cluster
 from tpi.deploys import launch, revision
 from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.storage_descriptor import Storage
-from tpi.providers import backings, machines
-from tpi.providers.found import Found
-from tpi.providers.local import waker
+from tpi.formats.unknowns import UNKNOWN
+from tpi.providers.discovery import Found
 from tpi.remote.keys import as_admin
+from tpi.workspace import recorded
 from tpi.workspace.folder import PROJECT_FILE, Workspace
 
 BATCH_WINDOW = 0.3
@@ -101,7 +100,7 @@ def _path_to(values: Values) -> list[str]:
 
 def _powered(values: Values) -> list[bool]:
     names = _path_to(values)
-    running = machines.of(values["provider"], values["uuid"], values["site"]).running(names)
+    running = providers.get(values["provider"]).machines(values["uuid"], values["site"]).running(names)
     return [_require(name, running) for name in names]
 
 
@@ -138,7 +137,7 @@ class NodeConfig(_Configuration):
         batcher, powered, name = self._batcher, _powered(inputs), inputs["node"]["name"]
         if not all(powered):
             as_admin(_settings(inputs).cluster)  # No sshd is there to refuse someone who is none.
-            machines.of(inputs["provider"], inputs["uuid"], inputs["site"]).hold(name)
+            providers.get(inputs["provider"]).machines(inputs["uuid"], inputs["site"]).hold(name)
             cluster = _cluster_of(inputs) if state and powered == [True, False] else None
             if cluster and self_stop.is_off_by_a_fault(cluster, name):
                 return self._keep_out(inputs, f"{name} is not running. `tpi cluster start {cluster.id}` starts it.")
@@ -198,7 +197,7 @@ class ClusterConfig(_Configuration):
 
     def _update(self, state: Values, inputs: Values) -> Values:
         cluster = Descriptor.from_json(inputs["descriptor"])
-        provider = machines.of_cluster(cluster)
+        provider = providers.machines_of(cluster)
         running = provider.running([node.name for node in cluster.nodes])
         ready = [n.name for n in cluster.nodes if _require(n.name, running) and inputs["configured"][n.name]]
         if cluster.login.name not in ready:
@@ -227,7 +226,7 @@ class ClusterConfig(_Configuration):
         if lost and (not state or self_stop.has_switched_off(cluster, ready, lost)):
             raise TpiError("\n".join(lost.values()))
         missed: dict[str, str] = activity.ask(cluster, "missed", nodes=lost)["missed"] if state else {}
-        waker.ensure(cluster)
+        providers.machines_of(cluster).serve_wakes(cluster)
         # Slurm must not wake a worker that is on hold, which would bill and take no job.
         if cluster.sleeps and (held := [node.name for node in cluster.workers if not inputs["configured"][node.name]]):
             activity.ask(cluster, "drain", nodes=held, reason=activity.BEHIND)
@@ -238,14 +237,12 @@ class ClusterConfig(_Configuration):
             done = sorted({name for name, applied in inputs["configured"].items() if applied} - {*inputs["behind"]})
             resumed += activity.ask(cluster, "resume", nodes=done, reason=activity.FOR_UPDATE)["resumed"]
         if back := [name for name in resumed if name in ready and name not in missed]:
-            from tpi.lifecycle import power
-
-            power.await_workers(cluster, back)
+            readiness.await_workers(cluster, back)
         return missed
 
     def _check(self, state: Values) -> Values:
         cluster = Descriptor.from_json(state["descriptor"])
-        running = machines.of_cluster(cluster).running([node.name for node in cluster.nodes])
+        running = providers.machines_of(cluster).running([node.name for node in cluster.nodes])
         if not running.get(cluster.login.name):
             raise TpiError("it is stopped")
         if cluster.tpi_version != __version__:
@@ -272,7 +269,7 @@ def _end_shared_keys(old: Descriptor, new: Descriptor) -> list[str]:
     return [
         bucket["id"]
         for bucket, left in buckets
-        if backings.of(Storage.from_json(bucket)).end_shared_key(someone_left=left)
+        if providers.backing_of(Storage.from_json(bucket)).end_shared_key(someone_left=left)
     ]
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from tpi import text
 from tpi.clusters import activity, meter_readings, pending_uploads, permissions
-from tpi.components.plugin import recorded
 from tpi.components.plugin.identity import refuse_if_newer
 from tpi.components.plugin.kind import Kind, PartlyDone, Values
 from tpi.errors import REST_IS_UPDATED, TpiError, protected
 from tpi.formats.descriptor import Descriptor
-from tpi.providers.found import Found
+from tpi.providers.discovery import Found
 from tpi.remote import keys
+from tpi.workspace import recorded
 from tpi.workspace.folder import Workspace
 
 

@@ -5,15 +5,12 @@ import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tpi import __version__, text
+from tpi import __version__, providers, text
 from tpi.components.plugin import rollout
-from tpi.components.plugin.kind import Kind, Values, has_unknowns
+from tpi.components.plugin.kind import Kind, Values
 from tpi.errors import TpiError
-from tpi.formats.storage_descriptor import place_of
 from tpi.node.system import people
-from tpi.providers import machines
-from tpi.providers.found import Found
-from tpi.providers.kubernetes import claims, naming
+from tpi.providers.discovery import Found
 from tpi.remote import keys, ssh
 
 if TYPE_CHECKING:
@@ -40,30 +37,15 @@ def _require_a_key(inputs: Values) -> None:
         )
 
 
-def _check_state_volume(old: Values, new: Values) -> None:
-    cluster, before, after = old["cluster"], old["state_volume"], new["state_volume"]
-    if old["location"] != new["location"]:
-        raise TpiError(
-            f"kubernetes: '{cluster}' is in {place_of(old['location'])}, with its homes and jobs. "
-            "To move, make another cluster. If you have renamed the context, keep one of the old name too."
-        )
-    name = naming.state(cluster)
-    if after["size_gb"] < before["size_gb"] and claims.is_larger(old["location"], name, after["size_gb"]):
-        raise TpiError(f"kubernetes.state_gb: '{cluster}' has {before['size_gb']} GB, and a claim only grows.")
-    if before["storage_class"] != after["storage_class"] and claims.may_hold_data(old["location"], name):
-        raise TpiError(f"kubernetes.storage_class: changing it would delete the homes and jobs of '{cluster}'.")
-
-
 class ClusterIdentity(Kind):
     @staticmethod
     def inputs(
         cluster: str, spec: "ClusterSpec", mounts: Mapping[str, Any], location: Mapping[str, Any], volumes: Any = None
     ) -> Values:
         """`volumes` are the claims that pods have to be made with."""
-        software, own = Values(image=spec.image or "", driver=spec.driver or ""), Values()
-        if table := spec.kubernetes:
-            software |= {"pod": table.of_pods(), "claims": volumes}
-            own["state_volume"] = {"storage_class": table.storage_class or "", "size_gb": table.state_gb}
+        provider, own = providers.get(spec.provider), Values()
+        if state_volume := provider.state_volume(spec):
+            own["state_volume"] = state_volume
         if spec.slurm:
             own["slurm"] = spec.slurm
         return {
@@ -72,13 +54,13 @@ class ClusterIdentity(Kind):
             "provider": spec.provider,
             "jumphost": spec.has_jumphost,
             "login": spec.node_names(cluster)[0],
-            "nodes": spec.machines(cluster),
+            "nodes": provider.node_shapes(cluster, spec),
             "location": location,
-            "software": software,
+            "software": provider.software(spec, volumes),
             "mounts": mounts,
             "admins": spec.admins,
             "uids": {user: account["uid"] for user, account in spec.accounts().items()},
-            "price_per_hour": spec.price(),
+            "price_per_hour": provider.pricing.nodes_per_hour(spec),
             "for_job": spec.for_job,
             "tpi_version": __version__,
         }
@@ -103,23 +85,7 @@ class ClusterIdentity(Kind):
                 f"provider: changing {old['provider']} to {new['provider']} would delete the homes and jobs of "
                 f"'{cluster}'. Make another cluster, and destroy this one when you have what you need from it."
             )
-        if "state_volume" in old:
-            _check_state_volume(old, new)
-        if (before := old.get("location", {})) != new["location"] and not has_unknowns(new["location"]):
-            raise TpiError(
-                f"aws: '{cluster}' is in network '{before['network']}' of {before['region']}, with its homes and jobs. "
-                "To move, make another cluster."
-            )
-        login = old["nodes"][old["login"]]["host"]
-        if login and (new["login"], new["nodes"][new["login"]]["host"]) != (old["login"], login):
-            raise TpiError(
-                f"ssh: {login} is the login node of '{cluster}', and holds its homes and jobs. It stays "
-                + (
-                    "the jumphost."
-                    if old["jumphost"]
-                    else f"the first of `hosts`, as {old['login']}, with no jumphost."
-                )
-            )
+        providers.get(old["provider"]).check_edit(old, new)
         if old["jumphost"] and not new["jumphost"]:
             raise TpiError(f"nodes: '{cluster}' has a jumphost, which it keeps for life. Add `jumphost: true`.")
         if new["jumphost"] and not old["jumphost"]:
@@ -146,7 +112,7 @@ class ClusterIdentity(Kind):
         identity = str(uuid.uuid4())
         outputs = {
             "uuid": identity,
-            "site": machines.new_site(inputs["provider"], inputs["location"]),
+            "site": providers.get(inputs["provider"]).new_site(inputs["location"]),
             "behind": [],
             "rollouts": 0,
         }
@@ -168,8 +134,7 @@ class ClusterIdentity(Kind):
             admins = text.some(people.admins(state["admin_keys"], {}))
             raise TpiError(f"Only an admin of '{state['cluster']}' can update it: ask {admins}. {keys.WHERE_FROM}")
         _require_a_key(inputs)
-        if "state_volume" in state:
-            claims.prepare(state["site"], naming.state(state["cluster"]), state["state_volume"], inputs["state_volume"])
+        providers.get(state["provider"]).prepare_edit(state, inputs)
         return self._outputs(state, inputs, rollout.prepare(state, inputs))
 
     def _outputs(self, state: Values, inputs: Values, behind: list[str]) -> Values:
@@ -184,5 +149,5 @@ class ClusterIdentity(Kind):
         return outputs
 
     def delete(self, state: Values) -> None:
-        machines.of(state["provider"], state["uuid"], state["site"]).sweep()
+        providers.get(state["provider"]).machines(state["uuid"], state["site"]).sweep()
         ssh.disconnect(state["uuid"])

@@ -4,14 +4,11 @@ import abc
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tpi.providers.found import Found
+    from tpi.providers.discovery import Found
 
 from tpi.errors import TpiError
 
 Values = dict[str, Any]
-
-# How the engine writes a value that a preview cannot know.
-UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 
 
 def plain(value: Any) -> Any:
@@ -21,10 +18,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def has_unknowns(value: Any) -> bool:
-    return UNKNOWN in repr(value)
 
 
 class PartlyDone(TpiError):

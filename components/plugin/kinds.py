@@ -19,8 +19,8 @@ _CLASSES = {
     stacks.STORAGE_IDENTITY: "plugin.storage.StorageIdentity",
     stacks.STORAGE_DATA: "plugin.storage.StorageData",
     stacks.STORAGE_GUARD: "plugin.storage.StorageGuard",
-    stacks.NETWORK_IDENTITY: "plugin.network.NetworkIdentity",
-    stacks.NETWORK_GUARD: "plugin.network.NetworkGuard",
+    stacks.NETWORK_IDENTITY: "aws.network_resources.NetworkIdentity",
+    stacks.NETWORK_GUARD: "aws.network_resources.NetworkGuard",
     "tpi:ssh:Inventory": "ssh.inventory.Inventory",
     **{
         f"tpi:{provider}:{name}": f"{provider}.resources.{name}"

@@ -3,13 +3,12 @@
 import os
 from pathlib import Path
 
-from tpi import text
+from tpi import providers, text
 from tpi.clusters import activity, known, pending_uploads
 from tpi.components.plugin import rehearsal
 from tpi.components.plugin.kind import Values
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
-from tpi.providers import machines
 from tpi.workspace.folder import Workspace
 
 
@@ -28,11 +27,12 @@ def prepare(state: Values, inputs: Values, *, dry_run: bool = False) -> list[str
     """
     going, outdated = disturbed(state, inputs)
     detached = [mount for storage, mount in state["mounts"].items() if inputs["mounts"].get(storage) != mount]
-    provider = machines.of(state["provider"], state["uuid"], state["site"])
+    provider = providers.get(state["provider"]).machines(state["uuid"], state["site"])
+    traits = providers.get(state["provider"]).traits
     running = provider.running(list(state["nodes"]))
     if inputs["nodes"].keys() - state["nodes"].keys() and running.get(state["login"]) is False:
         raise Refused(f"nodes: '{state['cluster']}' is stopped. Start it before adding nodes.")
-    renting = any("rented" in inputs["nodes"].get(name, {}) for name in going)
+    renting = traits.billed and any(name in inputs["nodes"] for name in going)
     agreed = os.environ.get(activity.MAY_START) == state["cluster"]
     if renting and running.get(state["login"]) is False and not agreed and _descriptor(state["uuid"]):
         raise Refused(
@@ -72,14 +72,14 @@ def prepare(state: Values, inputs: Values, *, dry_run: bool = False) -> list[str
                 if drained:
                     activity.ask(cluster, "resume", nodes=drained, reason=activity.FOR_UPDATE)
                 raise
-    elif state["provider"] == "kubernetes" and (going or outdated) and _descriptor(state["uuid"]):
+    elif traits.ephemeral_nodes and (going or outdated) and _descriptor(state["uuid"]):
         busy = {name for name, on in running.items() if on}  # Jobs run on while the login node's pod is down.
         if harmed := busy.intersection(going):
             raise Refused(
                 f"{state['login']} is not running, so tpi cannot tell whether {text.some(sorted(harmed))} have jobs. "
                 f"Mend or start it first, or run `tpi cluster stop {state['cluster']}`."
             )
-    if state["provider"] != "kubernetes":  # There, a stopped node changes without being started.
+    if not traits.ephemeral_nodes:  # There, a stopped node changes without being started.
         busy |= {name for name, on in running.items() if not on}
     return sorted(busy.intersection(outdated))
 

@@ -14,12 +14,12 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc, status_pb2
 from pulumi.runtime.proto import provider_pb2 as pb
 
 from tpi import __version__
-from tpi.components.plugin import kinds, recorded
+from tpi.components.plugin import kinds
 from tpi.components.plugin.kind import PartlyDone, Values, plain
 from tpi.errors import TpiError
-from tpi.providers.found import being_adopted
+from tpi.providers.discovery import being_adopted
 from tpi.tools import plugin
-from tpi.workspace import backend, owners
+from tpi.workspace import backend, owners, recorded
 from tpi.workspace.folder import Workspace
 
 

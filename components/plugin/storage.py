@@ -5,37 +5,24 @@ import uuid
 from functools import cache
 from pathlib import Path
 
-from tpi import __version__
+from tpi import __version__, providers
 from tpi.clusters import known
-from tpi.components.plugin import recorded
 from tpi.components.plugin.identity import refuse_if_newer
-from tpi.components.plugin.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import Kind, Values
 from tpi.errors import TpiError, protected
-from tpi.formats import storage_descriptor
 from tpi.formats.storage_descriptor import Storage
+from tpi.formats.unknowns import UNKNOWN
 from tpi.providers import backings
-from tpi.providers.found import Found
-from tpi.providers.kubernetes import claims
+from tpi.providers.discovery import Found
 from tpi.spec.storage import StorageSpec
 from tpi.storage import spend
 from tpi.storage.status import still_attached
-from tpi.workspace import stacks
+from tpi.workspace import recorded, stacks
 from tpi.workspace.folder import Workspace
-
-# For each backing: its table in a stack file, and the keys that say which data it is.
-_FIXED = {
-    storage_descriptor.EXPORT: ("ssh", ("host", "path")),
-    storage_descriptor.FILER: ("nfs", ("server", "path")),
-    storage_descriptor.S3: ("s3", ("endpoint", "bucket")),
-    storage_descriptor.EFS: ("aws", ("region", "network")),
-    storage_descriptor.OPENZFS: ("aws", ("region", "network", "zone")),
-    storage_descriptor.AWS_BUCKET: ("aws", ("region", "bucket")),
-    storage_descriptor.CLAIM: ("kubernetes", ("context", "namespace", "claim")),
-}
 
 
 def _backing(identity: Values) -> backings.Backing:
-    return backings.of(Storage.from_json(identity | {"id": identity["storage"]}))
+    return providers.backing_of(Storage.from_json(identity | {"id": identity["storage"]}))
 
 
 class StorageIdentity(Kind):
@@ -54,20 +41,16 @@ class StorageIdentity(Kind):
         instead = f"would replace '{storage}'. Make other storage, and move the data with `tpi storage cp`."
         if any(old[key] != new[key] for key in ("provider", "type", "backing")):
             raise TpiError(f"Changing the provider, the type, or what holds the data {instead}")
-        table, keys = _FIXED.get(old["backing"], ("", ()))
+        backing = _backing(old | {"uuid": "", "site": old["location"]})
+        table, keys = backing.fixed_keys
         for key in keys:
             if (before := old["location"].get(key)) != new["location"].get(key):
                 raise TpiError(f"{table}.{key}: changing it from {before} {instead}")
-        if old["backing"] == storage_descriptor.CLAIM:
-            claims.check_edit(old["location"], new["location"], instead)
+        backing.check_edit(new["location"], old.get("size_gb"), new.get("size_gb"), instead)
         if old["location"].get("existing") and not new["location"].get("existing"):
             raise TpiError(f"s3.existing: tpi did not make the bucket of '{storage}', and may never delete it.")
         if (new.get("size_gb") or 0) < (old.get("size_gb") or 0):
             raise TpiError(f"size_gb: '{storage}' has {old['size_gb']} GB, and storage only grows.")
-        if old["backing"] == storage_descriptor.OPENZFS and old["size_gb"] < new["size_gb"] < (
-            least := -(-old["size_gb"] * 11 // 10)
-        ):
-            raise TpiError(f"size_gb: FSx grows by a tenth or more at a time, so to {least} at least.")
 
     def create(self, inputs: Values) -> tuple[str, Values]:
         outputs = {"uuid": str(uuid.uuid4()), "site": inputs["location"]}
@@ -99,15 +82,15 @@ class StorageData(Kind):
 
     def update(self, state: Values, inputs: Values) -> Values:
         if any(inputs.get(key) != state.get(key) for key in ("descriptor", "revision")):
-            backings.of(Storage.from_json(inputs["descriptor"])).ensure()
+            providers.backing_of(Storage.from_json(inputs["descriptor"])).ensure()
         return {}
 
     def exists(self, state: Values) -> bool:
-        return backings.of(Storage.from_json(state["descriptor"])).exists()
+        return providers.backing_of(Storage.from_json(state["descriptor"])).exists()
 
     def delete(self, state: Values) -> None:
         """Checks again, since `pulumi state delete` goes around the guard."""
-        backings.of(_unless_needed(state)).delete()
+        providers.backing_of(_unless_needed(state)).delete()
 
 
 class StorageGuard(Kind):
@@ -121,8 +104,8 @@ class StorageGuard(Kind):
         refuse_if_newer(state["descriptor"]["id"], state["tpi_version"])
         storage = _unless_needed(state)
         if not storage.is_borrowed:
-            backings.of(storage).exists()  # Without its keys or its server, the destroy would stop halfway.
-            backings.of(storage).require_unused()
+            providers.backing_of(storage).exists()  # Without its keys or its server, the destroy would stop halfway.
+            providers.backing_of(storage).require_unused()
         if state.get("rates") and (workspace := Workspace.around(Path.cwd())):
             spend.save_last(spend.read(storage, state["rates"], []), workspace)
 
@@ -140,7 +123,7 @@ def _unless_needed(state: Values) -> Storage:
 @cache
 def keys_of_cluster(mount: str, cluster: str) -> Values | None:
     """Asked for each node. `mount` is JSON."""
-    return backings.of(Storage.from_json(json.loads(mount))).keys_for(cluster)
+    return providers.backing_of(Storage.from_json(json.loads(mount))).keys_for(cluster)
 
 
 class Attachment(Kind):
@@ -151,14 +134,14 @@ class Attachment(Kind):
             raise TpiError(f"storage: '{old['mount']['id']}' has been made anew. Detach it, and attach it again.")
 
     def create(self, inputs: Values) -> tuple[str, Values]:
-        backings.of(Storage.from_json(inputs["mount"])).attach(inputs["uuid"], inputs["site"])
+        providers.backing_of(Storage.from_json(inputs["mount"])).attach(inputs["uuid"], inputs["site"])
         return inputs["mount"]["uuid"], self.update({}, inputs)
 
     def update(self, state: Values, inputs: Values) -> Values:
         """Needs no node, so a leaver's key ends even if the cluster is stopped."""
-        backings.of(Storage.from_json(inputs["mount"])).admit(inputs["uuid"], inputs["users"])
+        providers.backing_of(Storage.from_json(inputs["mount"])).admit(inputs["uuid"], inputs["users"])
         keys_of_cluster.cache_clear()  # This process may have served a refresh.
         return {}
 
     def delete(self, state: Values) -> None:
-        backings.of(Storage.from_json(state["mount"])).detach(state["uuid"], state["site"])
+        providers.backing_of(Storage.from_json(state["mount"])).detach(state["uuid"], state["site"])

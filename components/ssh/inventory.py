@@ -2,71 +2,24 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from tpi.components.plugin.kind import UNKNOWN, Kind, Values
+from tpi.components.plugin.kind import Kind, Values
 from tpi.deploys import claim
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Node
+from tpi.formats.unknowns import UNKNOWN
 from tpi.providers.ssh import survey
-from tpi.remote import hosts, keys, ssh
+from tpi.providers.ssh.inventory import Record, check_renumbering, run, vouched_key
+from tpi.remote import hosts
 from tpi.spec.catalog import InstanceType
-from tpi.spec.cluster import ClusterSpec
-from tpi.spec.names import ADMIN_USER
 
 PARALLEL = 8  # Below the number of new connections that sshd allows at once by default.
 ALONE = "127.0.0.1"
 
-Record = dict[str, Any]  # A node's `name`, `address`, `port`, `user` and `host_key`, and what was found there.
-
-
-def run(owner: Values, path: list[Record], script: str, *, claimed: bool = True) -> str:
-    """As the cluster's admin on a machine that is its own already, and else as the stack file's user."""
-    nodes = [Node(*(step[key] for key in ("name", "address", "port", "host_key"))) for step in path]
-    users = [[ADMIN_USER, step["user"]] for step in path]
-    if not claimed:
-        users[-1].reverse()
-    return hosts.run_as_any(owner["cluster"], owner["uuid"], nodes, users, script)
-
-
-def vouched_key(host: str, port: int, given: str | None, through: ssh.Route | None = None) -> str:
-    """A host's key from the stack file or known_hosts. tpi never trusts the first thing that answers."""
-    if found := [given] if given else hosts.known_keys(host, port):
-        return keys.bare(found[0])
-    if not (offered := hosts.offered_keys(host, port, through)):
-        raise TpiError(f"Cannot reach {host} on port {port}{' from the login node' if through else ''}.")
-    raise TpiError(
-        f"The host key of {host} is in neither the stack file nor your known_hosts. It offers "
-        f"{keys.fingerprint(offered[0])}. If that is right, list the host as:\n"
-        f'  {{host: "{host}", port: {port}, host_key: "{offered[0]}"}}'
-    )
-
 
 class Inventory(Kind):
-    @staticmethod
-    def hosts(cluster: str, spec: ClusterSpec) -> list[Record]:
-        assert spec.ssh
-        workers = spec.workers(cluster)
-        return [
-            {
-                "name": name,
-                "address": host.host,
-                "port": host.port,
-                "user": host.user or spec.ssh.user,
-                "worker": name in workers,
-            }
-            | ({"host_key": host.host_key} if host.host_key else {})
-            for name, host in spec.hosts(cluster).items()
-        ]
-
     def check(self, old: Values, new: Values) -> None:
-        before = {(host["address"], host["port"]): host["name"] for host in old.get("hosts", [])}
-        for host in new["hosts"]:
-            if (was := before.get((host["address"], host["port"]), host["name"])) != host["name"]:
-                raise TpiError(
-                    f"ssh.hosts: {host['address']} is node {was}, and would become {host['name']}. "
-                    f"List it as {{host: {host['address']}, index: {was.rpartition('-')[2]}}}."
-                )
+        check_renumbering(old.get("hosts", []), new["hosts"])
 
     def create(self, inputs: Values) -> tuple[str, Values]:
         return inputs["uuid"], self.update({}, inputs)

@@ -6,8 +6,9 @@ from typing import Any
 import pulumi
 
 from tpi.components.resource import Machine, Resource
-from tpi.components.ssh.inventory import ALONE, Inventory
+from tpi.components.ssh.inventory import ALONE
 from tpi.components.ssh.resources import INVENTORY, MACHINE, STATE_EXPORT
+from tpi.providers.ssh.inventory import endpoints, listed_hosts
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.providers.ssh import SshCluster
@@ -18,10 +19,14 @@ _HARDWARE = ("system", "ssh_port", "gpu_vendor", "gpu_name", "nvswitch", "rdma")
 def declare(cluster: str, spec: ClusterSpec, identity: Resource, parent: pulumi.Resource) -> list[Machine]:
     """The login node first."""
     assert spec.ssh
-    hosts, workers, owner = spec.hosts(cluster), spec.workers(cluster), {"cluster": cluster, "uuid": identity["uuid"]}
+    hosts, workers, owner = (
+        endpoints(cluster, spec),
+        spec.workers(cluster),
+        {"cluster": cluster, "uuid": identity["uuid"]},
+    )
     uids = {user: account["uid"] for user, account in spec.accounts().items()}
     uids[names.OPERATOR_USER] = names.uid_of(names.OPERATOR_USER)
-    inputs = {**owner, "hosts": Inventory.hosts(cluster, spec), "instance_type": spec.instance_type, "uids": uids}
+    inputs = {**owner, "hosts": listed_hosts(cluster, spec), "instance_type": spec.instance_type, "uids": uids}
     inventory = Resource(INVENTORY, cluster, inputs, parent=parent, outputs=["machines"])
 
     def found(name: str, key: str) -> pulumi.Output[Any]:

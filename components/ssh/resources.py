@@ -3,20 +3,19 @@
 import contextlib
 import os
 
-from tpi.components.plugin.kind import UNKNOWN, Kind, Values
-from tpi.components.ssh.inventory import run
+from tpi.components.plugin.kind import Kind, Values
 from tpi.deploys import claim, nfs
 from tpi.errors import TpiError, Unreachable
 from tpi.formats import layout
-from tpi.providers.found import Found
+from tpi.formats.unknowns import UNKNOWN
+from tpi.providers.discovery import Found
+from tpi.providers.ssh.inventory import ABANDON, run
 from tpi.remote import ssh
 from tpi.spec.names import ADMIN_USER
 
 INVENTORY = "tpi:ssh:Inventory"
 MACHINE = "tpi:ssh:Machine"
 STATE_EXPORT = "tpi:ssh:StateExport"
-
-ABANDON = "TPI_ABANDON_HOSTS"
 
 
 def _clean_up(state: Values, script: str) -> None:

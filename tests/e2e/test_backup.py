@@ -11,8 +11,8 @@ from tests.e2e.test_monitoring import RECEIVER
 from tests.support import bare
 from tests.support.client import in_a_workspace, new_key, until, write_files
 from tests.support.unattended import on, person
+from tpi import providers
 from tpi.formats.storage_descriptor import Storage
-from tpi.providers import backings
 from tpi.providers.local.machines import free_port
 from tpi.tools import s3_server
 
@@ -63,7 +63,7 @@ def as_root(team, script):
 
 def bucket(team):
     (identity,) = (found for found in team.operator.identities() if found.get("storage") == "backups")
-    return backings.of(Storage.from_json(identity | {"id": "backups"})).connection().client
+    return providers.backing_of(Storage.from_json(identity | {"id": "backups"})).connection().client
 
 
 def restore(team, *arguments, status=0):

@@ -16,10 +16,9 @@ from ruamel.yaml import YAML
 
 from tests.support import processes
 from tests.support.processes import Process, run
-from tpi import paths
+from tpi import paths, providers
 from tpi.files import read_or_nothing
 from tpi.formats.storage_descriptor import SERVER, VOLUME, Storage
-from tpi.providers import backings, machines
 from tpi.remote import ssh
 
 REPOSITORY = Path(__file__).parents[2]
@@ -231,7 +230,7 @@ class Client:
     def machines(self, cluster):
         """The container engine's side of a local cluster, for doing to it what fate would."""
         (identity,) = (found for found in self.identities() if found.get("cluster") == cluster)
-        return machines.of(identity["provider"], identity["uuid"], identity["site"])
+        return providers.get(identity["provider"]).machines(identity["uuid"], identity["site"])
 
     def leftovers(self, cluster):
         """A function that lists what the container engine has of a cluster, even once its stack is empty."""
@@ -254,9 +253,9 @@ class Client:
         """Remove whatever this client's stacks still have, however the test ended."""
         for identity in sorted(self.identities(), key=lambda found: "storage" in found):
             if "cluster" in identity:
-                machines.of(identity["provider"], identity["uuid"], identity["site"]).sweep()
+                providers.get(identity["provider"]).machines(identity["uuid"], identity["site"]).sweep()
             elif identity["backing"] in (SERVER, VOLUME):
-                backing = backings.of(Storage.from_json(identity | {"id": identity["storage"]}))
+                backing = providers.backing_of(Storage.from_json(identity | {"id": identity["storage"]}))
                 backing.delete()
                 backing.sweep()
         self.disconnect()

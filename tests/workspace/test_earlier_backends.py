@@ -13,7 +13,7 @@ from tpi.errors import BadInput, TpiError
 from tpi.formats import resource_types
 from tpi.lifecycle import state_move
 from tpi.providers.aws import leftovers
-from tpi.providers.found import Label
+from tpi.providers.discovery import Label
 from tpi.providers.ssh import discovery
 from tpi.spec.cluster import ClusterSpec
 from tpi.workspace import backend, locks, owners, s3_backend, shared_state, shell, stacks

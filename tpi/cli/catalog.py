@@ -1,6 +1,6 @@
 """`tpi catalog`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,22 +16,27 @@ def catalog(
     provider: Annotated[str | None, typer.Option(help="Only local or aws.")] = None, json: Json = False
 ) -> None:
     """List the instance types of each provider."""
+    from tpi import providers
     from tpi.cost import offers
-    from tpi.spec.providers import ec2
 
-    if provider not in (None, "local", "aws"):
-        raise BadInput(f"--provider {provider}: expected local or aws. On `ssh`, any <count>x<model> is valid.")
+    with_offers = [each for each in providers.every() if each.offers()]
+    if provider not in (None, *(each.name for each in with_offers)):
+        expected = " or ".join(each.name for each in with_offers)
+        raise BadInput(f"--provider {provider}: expected {expected}. On `ssh`, any <count>x<model> is valid.")
     found = [offer for offer in offers.all_offers() if provider in (None, offer["provider"])]
     if json:
         terminal.show_json(found)
         return
 
-    def row(offer: dict[str, Any]) -> list[object]:
-        gpus = f"{offer['gpus']} x {offer['gpu_memory_gb']} GB{' (placeholder)' * (offer['provider'] == 'local')}"
+    def row(offer: offers.Listed) -> list[object]:
+        gpus = f"{offer['gpus']} x {offer['gpu_memory_gb']} GB"
+        if providers.get(offer["provider"]).traits.on_this_machine:
+            gpus += " (placeholder)"
         price = f"${offer['price_per_hour']:,.2f}/h" if offer["price_per_hour"] else "free"
         sizes = [gpus if offer["gpus"] else None, offer["cpus"], f"{offer['memory_gib']:,} GiB"]
         return [offer["provider"], offer["id"], offer["machine"], *sizes, offer["fabric"], price]
 
     terminal.show_table(("PROVIDER", "TYPE", "MACHINE", "GPUS", "CPUS", "MEMORY", "FABRIC", "PRICE"), map(row, found))
-    if provider != "local":
-        terminal.say(f"AWS prices are estimates: {ec2.PRICED}. Any other EC2 type works by its own name.")
+    for each in with_offers:
+        if each.catalog_note and provider in (None, each.name):
+            terminal.say(each.catalog_note)

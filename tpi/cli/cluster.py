@@ -298,7 +298,7 @@ def destroy(
 @app.command()
 def homes(cluster: OneOrNone = None, json: Json = False) -> None:
     """List the homes that teardowns have archived, and what they left out."""
-    from tpi.clusters import archived_homes as library
+    from tpi.jobs import archived_homes as library
 
     troubles: list[str] = []
     found = library.list_homes(Workspace.current(), cluster, troubles)

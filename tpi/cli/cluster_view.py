@@ -4,6 +4,7 @@ from typing import Any
 
 from tpi import text
 from tpi.cli import terminal
+from tpi.formats.providers import traits_of
 from tpi.jobs import descriptions
 from tpi.node.backup.status import trouble
 
@@ -57,7 +58,7 @@ def _invitation(cluster: Cluster) -> str | None:
 
     if not cluster["nodes"] or "host_key" not in (login := cluster["nodes"][0]):
         return None
-    if cluster["provider"] == "kubernetes" and login["address"] == login["name"]:
+    if traits_of(cluster["provider"]).ephemeral_nodes and login["address"] == login["name"]:
         return "takes this workspace and a kubeconfig, or `kubernetes.expose`"
     host = f"[{login['address']}]" if ":" in login["address"] else login["address"]
     return f"tpi cluster connect USER@{host}:{login['port']} --host-key {fingerprint(login['host_key'])}"
@@ -115,7 +116,7 @@ def show_list(clusters: list[Cluster], json: bool, *, instances: bool = False) -
 
 
 def show_homes(homes: list[dict[str, Any]]) -> None:
-    from tpi.clusters.archived_homes import name_left_out
+    from tpi.jobs.archived_homes import name_left_out
 
     rows = (
         (

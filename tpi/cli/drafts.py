@@ -7,8 +7,7 @@ from tpi.cli import terminal
 from tpi.workspace.folder import Workspace
 
 if TYPE_CHECKING:
-    from tpi.spec.prices import Spec
-    from tpi.spec.stack_file import StackFile
+    from tpi.spec.stack_file import Spec, StackFile
 
 
 def show(

@@ -19,16 +19,15 @@ def create(
     json: Json = False,
 ) -> None:
     """Bring up a network. `tpi cluster create` does this by itself."""
+    from tpi import providers
     from tpi.lifecycle import networks
-    from tpi.spec.providers.aws import AwsStorage
-    from tpi.spec.reading import validate
+    from tpi.spec import network
 
     if not (name or region):
         raise BadInput("Give --region for a new network, or --name for one that has a stack file.")
-    if region:
-        validate(AwsStorage, {"region": region}, "tpi network create")
+    usual = providers.get(network.PROVIDER).usual_network(region) if region else ""
     workspace = Workspace.current()
-    file = networks.plan(workspace, name or f"aws-{region}", region)
+    file = networks.plan(workspace, name or usual, region)
     terminal.confirm(f"{networks.cost(file)}\nBring it up?")
     shown = networks.bring_up(workspace, file, terminal.say)
     if json:
@@ -39,14 +38,15 @@ def create(
 @app.command("list")
 def list_networks(destroyed: options.Destroyed = False, json: Json = False) -> None:
     """List the workspace's networks, and what is in each."""
-    from tpi.lifecycle import networks
-    from tpi.spec.prices import ADDRESS, NAT
+    from tpi import providers
+    from tpi.clusters import networks
+    from tpi.spec import network
 
-    found = [n for n in networks.list_networks(Workspace.current()) if destroyed or n["status"] != networks.DESTROYED]
+    found = [n for n in networks.list_networks(Workspace.current()) if destroyed or n["status"] != "DESTROYED"]
     if json:
         terminal.show_json(found)
     elif found:
-        cost = f"${NAT + ADDRESS:.0f}/month"
+        cost = f"${providers.get(network.PROVIDER).pricing.network_per_month:.0f}/month"
         rows = (
             (n["id"], n["status"], n["region"], n["vpc"], cost if n["nat"] else None, ",".join(n["used_by"]))
             for n in found

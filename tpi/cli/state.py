@@ -10,6 +10,7 @@ from tpi.cli import terminal
 from tpi.cli.options import Json, Region
 from tpi.errors import TpiError
 from tpi.files import read_or_nothing, write_if_changed
+from tpi.formats.providers import traits_of
 from tpi.workspace.folder import Workspace
 
 app = typer.Typer(help="Move Pulumi's state, or rebuild it from what is up.", no_args_is_help=True)
@@ -75,7 +76,9 @@ def offer_to_move() -> None:
         workspace = Workspace.current()
         declined, unchosen = workspace.state_folder() / "move-declined", backend.is_unchosen(workspace)
         up = (stack for stack in stacks.read(workspace).values() if stack.identity)
-        left = [each.name for each in up if each.elsewhere or (unchosen and each.identity.get("provider") == "aws")]
+        left = [
+            each.name for each in up if each.elsewhere or (unchosen and traits_of(each.identity["provider"]).billed)
+        ]
         if set(left) - set(read_or_nothing(declined).split()):
             state_move.move(workspace, None, ask, terminal.say, source=None, region=None)
     except TpiError as error:

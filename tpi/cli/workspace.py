@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tpi.cli import terminal
+from tpi.cli import options, terminal
 from tpi.cli.options import Json, Region
 
 app = typer.Typer()
@@ -25,7 +25,7 @@ def setup(
     """Find or install what making clusters needs."""
     from tpi.lifecycle import setup as tools
 
-    found = tools.setup(terminal.say, local=local, kubernetes=kubernetes)
+    found = tools.setup(terminal.say, list(options.given(local=local or None, kubernetes=kubernetes or None)))
     if json:
         terminal.show_json(found)
     else:

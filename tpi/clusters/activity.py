@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tpi import text
+from tpi import providers, text
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.node.jobs.records import JOB_ID
-from tpi.providers import machines
 from tpi.remote import keys, session, ssh
 
 # Set to a cluster's UUID, this tells its guard that the user has agreed to end its jobs. It lifts no protection.
@@ -29,21 +28,20 @@ def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
 
 def is_on(cluster: Descriptor, node: str | None = None) -> bool:
     """Whether this node, or any, is powered on."""
-    running = machines.of_cluster(cluster).running([node or cluster.login.name])
-    if not running and cluster.provider == "kubernetes":
-        from tpi.providers.kubernetes import claims
-
-        claims.require_state_of(cluster)
+    machines = providers.machines_of(cluster)
+    if not (running := machines.running([node or cluster.login.name])):
+        machines.require_right_place(cluster)
     return running.get(node, False) if node else any(running.values())
 
 
 def jobs(cluster: Descriptor) -> list[Job]:
     """Everyone's running and queued Slurm jobs. A cluster that is powered off has none."""
     found: list[Job] = ask(cluster, "activity")["jobs"] if is_on(cluster) else []
-    for job in found if cluster.provider == "kubernetes" else ():
-        # Its srun or salloc would end with the login node's pod.
-        if job["nodes"] and not JOB_ID.fullmatch(job["name"]):
-            job["nodes"] = list(dict.fromkeys([*job["nodes"], cluster.login.name]))
+    if cluster.traits.ephemeral_nodes:
+        for job in found:
+            # Its srun or salloc would end with the login node's pod.
+            if job["nodes"] and not JOB_ID.fullmatch(job["name"]):
+                job["nodes"] = list(dict.fromkeys([*job["nodes"], cluster.login.name]))
     return found
 
 

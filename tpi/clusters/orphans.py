@@ -1,14 +1,15 @@
 """Stacks that are up though this workspace's state lacks them: showing them, and never making a second."""
 
 import fnmatch
-import importlib
 import os
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeGuard
 
+from tpi import providers
 from tpi.errors import TpiError
-from tpi.providers.found import Finder
+from tpi.providers import s3_bucket
+from tpi.providers.discovery import Found, Label
 from tpi.spec.network import NetworkSpec
-from tpi.spec.prices import Spec
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.workspace import backend, owners, stacks
 from tpi.workspace.folder import Workspace
@@ -24,22 +25,35 @@ class Namesake(NamedTuple):
     owner: Owner
 
 
-def finder(spec: Spec) -> Finder:
-    has_own_server = isinstance(spec, StorageSpec) and spec.s3
-    module = "s3_bucket" if has_own_server else f"{spec.provider}.discovery"
-    return cast(Finder, importlib.import_module(f"tpi.providers.{module}"))
+def _has_own_server(spec: Spec) -> TypeGuard[StorageSpec]:
+    """Such a bucket has no labels, on any provider."""
+    return isinstance(spec, StorageSpec) and bool(spec.s3)
+
+
+def _labels(stack: str, spec: Spec) -> list[Label]:
+    if _has_own_server(spec):
+        return s3_bucket.labels(stack, spec)
+    return providers.get(spec.provider).find(stack, spec)
+
+
+def _is_refused_if_taken(spec: Spec) -> bool:
+    return _has_own_server(spec) or providers.get(spec.provider).refuses_taken_names
+
+
+def examine(stack: str, spec: Spec, uuid: str) -> Found:
+    return Found(uuid) if _has_own_server(spec) else providers.get(spec.provider).examine(stack, spec, uuid)
 
 
 def is_borrowed(stack: str, spec: Spec) -> bool:
     """Whether tpi makes nothing for it, so that nothing has labels, and making it again loses nothing."""
     if isinstance(spec, NetworkSpec):
-        return bool(spec.aws.vpc)
+        return spec.table.is_borrowed
     return isinstance(spec, StorageSpec) and spec.as_planned(stack).is_borrowed
 
 
 def namesakes(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
     """All that carries the name of a stack that the state lacks."""
-    labels = [] if is_borrowed(stack, spec) else finder(spec).labels(stack, spec)
+    labels = [] if is_borrowed(stack, spec) else _labels(stack, spec)
     return [Namesake(label.uuid, owners.of(workspace, stack, label)) for label in labels]
 
 
@@ -77,11 +91,11 @@ def require_none(workspace: Workspace, stack: str, spec: Spec, *, only_if_seen: 
     try:
         every = _unless_waived(workspace, stack, spec)
     except TpiError:
-        if only_if_seen or finder(spec).EXCLUSIVE:
+        if only_if_seen or _is_refused_if_taken(spec):
             return []
         raise
     for each in (each for each in every if not each.owner.in_use):
-        another = "" if finder(spec).EXCLUSIVE else f" To make a second one on purpose, set {SAME_NAME}={stack}."
+        another = "" if _is_refused_if_taken(spec) else f" To make a second one on purpose, set {SAME_NAME}={stack}."
         raise TpiError(
             f"'{stack}' is up already, and this workspace's state lacks it. {remedy(stack, each.owner)}.{another}"
         )

@@ -56,8 +56,8 @@ def settle(say: Callable[[str], None], *, finish: bool = False, job: str | None 
     `wait` also waits for one that this process ordered.
     """
     for workspace, cluster in _watched():
+        from tpi import providers
         from tpi.jobs import index
-        from tpi.providers import machines
         from tpi.remote import keys
 
         with contextlib.suppress(TpiError, OSError):  # No credentials in this shell, say.
@@ -68,7 +68,7 @@ def settle(say: Callable[[str], None], *, finish: bool = False, job: str | None 
                 from tpi.lifecycle import teardown
 
                 teardown.await_stop(cluster, job, say)
-            if any(machines.of_cluster(cluster).running().values()):
+            if any(providers.machines_of(cluster).running().values()):
                 continue
             from tpi.lifecycle import teardown
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from tpi import providers
 from tpi.clusters import activity, stop_reason
 from tpi.errors import Refused, TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
 from tpi.node.storage import mount_users, unsent_notes
 from tpi.node.storage.unsent_notes import Notes
-from tpi.providers import machines
 
 MAY_LOSE = "TPI_LOSE_UPLOADS"  # Set to a cluster's UUID, this tells its guard that the user has agreed to that.
 WAIT = 20  # Seconds before a refusal, in which what a job has just written is sent.
@@ -22,7 +22,7 @@ def unsent(cluster: Descriptor, nodes: Sequence[str] | None = None) -> str | Non
     buckets = [mount for mount in cluster.mounts if mount["type"] == "object" and not mount["read_only"]]
     if not (names and buckets):
         return None
-    running = machines.of_cluster(cluster).running([node.name for node in cluster.nodes])
+    running = providers.machines_of(cluster).running([node.name for node in cluster.nodes])
     if not running.get(cluster.login.name):
         said = stop_reason.read(cluster) if cluster.login.name in running else {}
         return f"'{cluster.id}' was stopped with files that it had yet to upload" if said.get("unsent") else None
@@ -58,7 +58,7 @@ def wait(
     deadline, said = time.monotonic() + seconds, False
     if not (found := unsent(cluster, nodes)):
         return None
-    running = machines.of_cluster(cluster).running([node.name for node in cluster.nodes])
+    running = providers.machines_of(cluster).running([node.name for node in cluster.nodes])
     on = [name for name in running if running[name] and (nodes is None or name in nodes)]
     while running.get(cluster.login.name) and unsent(cluster, on) and time.monotonic() < deadline:
         if not said:

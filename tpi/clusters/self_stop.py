@@ -5,10 +5,10 @@ import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from tpi import providers
 from tpi.clusters import activity
 from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
-from tpi.providers import machines
 
 _OFF_WITHIN = 60  # Seconds from when a node is told to power down.
 _HALTS_WITHIN = 15  # And from when it stops answering.
@@ -27,7 +27,7 @@ def has_switched_off(cluster: Descriptor, nodes: Sequence[str], silent: Collecti
         going, patience = set(silent) or _silent(cluster, nodes), _HALTS_WITHIN
     deadline = time.monotonic() + patience
     while True:
-        running = machines.of_cluster(cluster).running(nodes)
+        running = providers.machines_of(cluster).running(nodes)
         off = {name for name in nodes if running.get(name) is False}
         if going <= off or time.monotonic() > deadline:
             return bool(off)

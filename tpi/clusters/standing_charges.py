@@ -3,12 +3,12 @@
 import time
 from typing import NamedTuple
 
+from tpi import providers
 from tpi.clusters.stop_reason import Words
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.node.metering import charges, usage
 from tpi.node.metering.usage import Amount, Reading
-from tpi.providers.aws import pricing
 
 
 class Ends(NamedTuple):
@@ -27,6 +27,7 @@ def so_far(cluster: Descriptor, reading: Reading, said: Words, counted: dict[str
     reserved, noted = cluster.charges.get("reservation"), reading.get("charges", {}).get("reservation")
     if not reserved or (noted and noted["id"] != reserved["id"] and since == reading["at"]):
         return ends  # The cluster has left the reading's reservation.
+    pricing = providers.get(cluster.provider).pricing
     until, free, name = now, None, reserved["id"]
     try:
         until = min(now, pricing.reserved_until(cluster.site, name))

@@ -3,10 +3,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tpi import text
+from tpi import providers, text
 from tpi.clusters import known, orphans, pending_teardowns, permissions, stop_reason
 from tpi.errors import NoCredentials, NotFound, TpiError
+from tpi.formats.cluster_identity import ClusterIdentity
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.providers import TRAITS
 from tpi.providers.machines import Census
 from tpi.remote import keys, session, ssh
 from tpi.spec.cluster import ClusterSpec
@@ -27,7 +29,7 @@ def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: boo
 
     Slurm is always asked where the provider cannot tell whether a node is running.
     """
-    found, census, held = stacks.read(workspace), Census(), keys.held()
+    found, census, held = stacks.read(workspace), dict[str, Census](), keys.held()
     deployed = {name: cluster for name, stack in found.items() if (cluster := stack.descriptor())}
     known.replace(workspace, list(deployed.values()))
     pairs = [
@@ -38,9 +40,13 @@ def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: boo
     own = {cluster.uuid for cluster in deployed.values()}
     pairs += [(_describe_connected(cluster), cluster) for cluster in known.connected() if cluster.uuid not in own]
     with ThreadPoolExecutor(16) as pool:
-        asked = [pair for pair in pairs if ask_slurm or pair[0]["provider"] != "local" or not pair[0]["stack_file"]]
+        asked = [pair for pair in pairs if ask_slurm or not _is_on_this_machine(pair[0]) or not pair[0]["stack_file"]]
         list(pool.map(lambda pair: _add_slurms_view(*pair), asked))
     return [shown for shown, _ in pairs]
+
+
+def _is_on_this_machine(cluster: Cluster) -> bool:
+    return cluster["provider"] in TRAITS and TRAITS[cluster["provider"]].on_this_machine
 
 
 def find_stack(workspace: Workspace, cluster_id: str) -> Stack:
@@ -103,14 +109,13 @@ def _from_descriptor(cluster: Descriptor) -> Cluster:
 
 
 def _from_spec(cluster_id: str, spec: ClusterSpec | None) -> Cluster:
-    local = spec is not None and spec.provider == "local"
     attached = spec.attachments() if spec else {}
     return {
         "provider": spec and spec.provider,
         "instance_type": spec and spec.instance_type,
         "workers": spec and len(spec.workers(cluster_id)),
-        "placeholder_gpus": local,
-        "price_per_hour": spec.price() if spec else None,
+        "placeholder_gpus": bool(spec and spec.traits.on_this_machine),
+        "price_per_hour": providers.get(spec.provider).pricing.nodes_per_hour(spec) if spec else None,
         **_spending(spec.spending() if spec else {}, spec.archive if spec else None),
         "backup": _backup(spec.backup, spec.backup_schedule()) if spec else None,
         "users": sorted(spec.users if spec else ()),
@@ -134,7 +139,7 @@ def _describe_connected(cluster: Descriptor) -> Cluster:
     }
 
 
-def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -> Cluster:
+def describe(workspace: Workspace, stack: Stack, census: dict[str, Census] | None = None) -> Cluster:
     """What is deployed, where anything is; else what the stack file asks for."""
     path, spec, problems = workspace.stack_file(stack.name), None, []
     try:
@@ -149,7 +154,7 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
     names = [node["name"] for node in shown["nodes"]]
     if identity:
         try:
-            running = (census or Census()).running(identity, names)
+            running = _running(identity, names, census)
         except NoCredentials as error:  # Slurm is asked instead.
             running = dict.fromkeys(names, True)
             problems.append(str(error))
@@ -157,7 +162,7 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
             problems.append(str(error))
     status, reason = decide(stack, names, running, sleeps=bool(cluster and cluster.sleeps))
     # Reading takes a moment for each cluster, so a list spares itself those that were only ever ordered to stop.
-    worth_asking = cluster and (not census or cluster.archive or cluster.spending)
+    worth_asking = cluster and (census is None or cluster.archive or cluster.spending)
     if cluster and worth_asking and status == STOPPED and (said := stop_reason.read(cluster)):
         reason, shown["stopped_itself"] = stop_reason.explain(cluster, said), said
         if said["why"] == "teardown":
@@ -183,14 +188,17 @@ def describe(workspace: Workspace, stack: Stack, census: Census | None = None) -
     return orphans.amend(workspace, stack, spec, described)
 
 
-def still_billing(stack: Stack) -> list[str]:
-    from tpi.lifecycle import cost_estimate
+def _running(identity: ClusterIdentity, nodes: list[str], censuses: dict[str, Census] | None) -> dict[str, bool]:
+    """A list of clusters shares one census for each provider."""
+    census = providers.get(identity["provider"]).census()
+    if censuses is not None:
+        census = censuses.setdefault(identity["provider"], census)
+    return census.running(identity["uuid"], identity["site"], nodes)
 
-    if lines := cost_estimate.still_billing(stack).strip().splitlines():
-        return [line.strip() for line in lines[1:] or lines]
-    if stack.identity["provider"] == "kubernetes":
-        return ["the claim of its state volume"]
-    return ["nothing: its stopped containers and its volume only take room on this machine"]
+
+def still_billing(stack: Stack) -> list[str]:
+    """What a cluster that has torn itself down has left."""
+    return list(providers.get(stack.identity["provider"]).pricing.left_by_teardown(stack))
 
 
 def decide(

@@ -5,11 +5,10 @@ import json
 import time
 from typing import Any
 
-from tpi import text
+from tpi import providers, text
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.node.metering import charges, usage
-from tpi.providers import machines
 
 # `why`, `at`, `spent` on nodes, and `budget`. `standing` has the standing charges so far, and then the dollars an hour
 # of its disks and of its reservation. After a teardown, `whole` says that homes and working folders were looked at,
@@ -20,7 +19,7 @@ Words = dict[str, Any]
 def read(cluster: Descriptor) -> Words:
     """Empty unless it did. Ask only of a cluster whose login node is off."""
     with contextlib.suppress(TpiError, ValueError):
-        said = dict(json.loads(machines.of_cluster(cluster).last_words(cluster.login.name)))
+        said = dict(json.loads(providers.machines_of(cluster).stop_reason(cluster.login.name)))
         if awaits_destroy(said) and not said.get("whole"):
             said["kept"] = "an earlier tpi archived only its jobs' outputs, and not all else that they wrote"
         return said

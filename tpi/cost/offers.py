@@ -1,10 +1,10 @@
 """The catalog as each provider has it."""
 
-from typing import Any
+from typing import TypedDict
 
-from tpi.spec import catalog
+from tpi import providers
+from tpi.providers.base import Offer
 from tpi.spec.catalog import InstanceType
-from tpi.spec.providers import ec2
 
 _GPU_MEMORY_GB = {
     "B300": 268,
@@ -16,19 +16,41 @@ _GPU_MEMORY_GB = {
 }  # What a program can use.
 
 
-def _offer(provider: str, name: str, **details: Any) -> dict[str, Any]:
-    shape = InstanceType.parse(name)
-    gpus = {"gpus": shape.gpus, "gpu_model": shape.gpu_model, "gpu_memory_gb": _GPU_MEMORY_GB.get(shape.model)}
-    return {"id": name, "status": "LISTED", "provider": provider, **gpus, **details}
+class Listed(TypedDict):
+    """An entry of `tpi catalog --json`."""
+
+    id: str
+    status: str
+    provider: str
+    gpus: int
+    gpu_model: str | None
+    gpu_memory_gb: int | None
+    machine: str
+    cpus: int
+    memory_gib: int
+    fabric: str | None
+    price_per_hour: float
+    priced: str | None
 
 
-def all_offers() -> list[dict[str, Any]]:
-    offers = []
-    for name, it in ec2.CATALOG.items():
-        sizes = {"cpus": it.cpus, "memory_gib": it.memory_gib, "fabric": f"{it.efa} x EFA" if it.efa else None}
-        offers.append(_offer("aws", name, machine=it.ec2_type, **sizes, price_per_hour=it.price, priced=ec2.PRICED))
-    for name in catalog.NAMES:
-        cpus, memory_mb = InstanceType.parse(name).usual_size()
-        sizes = {"cpus": cpus, "memory_gib": memory_mb >> 10, "fabric": None}
-        offers.append(_offer("local", name, machine="container", **sizes, price_per_hour=0, priced=None))
-    return offers
+def _listed(provider: str, offer: Offer) -> Listed:
+    shape = InstanceType.parse(offer.instance_type)
+    return {
+        "id": offer.instance_type,
+        "status": "LISTED",
+        "provider": provider,
+        "gpus": shape.gpus,
+        "gpu_model": shape.gpu_model,
+        "gpu_memory_gb": _GPU_MEMORY_GB.get(shape.model),
+        "machine": offer.machine,
+        "cpus": offer.cpus,
+        "memory_gib": offer.memory_gib,
+        "fabric": offer.fabric,
+        "price_per_hour": offer.price_per_hour,
+        "priced": offer.priced,
+    }
+
+
+def all_offers() -> list[Listed]:
+    by_name = sorted(providers.every(), key=lambda provider: provider.name)
+    return [_listed(provider.name, offer) for provider in by_name for offer in provider.offers()]

@@ -11,17 +11,11 @@ from tpi.formats.providers import Site
 
 FORMAT = 1
 
-# What can be behind storage, and the providers whose nodes can reach it.
+# What can be behind storage. Only a plain S3 server is within reach of other providers than the storage's own.
 VOLUME, SERVER, EXPORT, FILER, S3 = "volume", "server", "export", "filer", "s3"
 EFS, OPENZFS, AWS_BUCKET = "efs", "openzfs", "aws-bucket"
 CLAIM = "claim"
-_REACHED_FROM = {
-    **{backing: ["local"] for backing in (VOLUME, SERVER)},
-    **{backing: ["ssh"] for backing in (EXPORT, FILER)},
-    **{backing: ["aws"] for backing in (EFS, OPENZFS, AWS_BUCKET)},
-    CLAIM: ["kubernetes"],
-    S3: ["local", "ssh", "aws", "kubernetes"],
-}
+_BACKINGS = (VOLUME, SERVER, EXPORT, FILER, S3, EFS, OPENZFS, AWS_BUCKET, CLAIM)
 _SERVERS_OWN = ("clients", "host", "port", "user", "host_key")  # Of an export's site, what no node needs.
 
 ROOT_MODE = "3777"  # Anyone may add to a new volume, only the owner may remove, and files get the users' group.
@@ -79,7 +73,7 @@ class Storage:
     @classmethod
     def from_json(cls, data: object, source: object = "A storage's descriptor") -> "Storage":
         header = parsing.checked(_Header, data, source)
-        if header.get("format", FORMAT) > FORMAT or header.get("backing") not in _REACHED_FROM:
+        if header.get("format", FORMAT) > FORMAT or header.get("backing") not in _BACKINGS:
             raise TpiError(f"Storage '{header.get('id')}' was made by a later tpi than {__version__}. Install that.")
         parsing.require(cls, data, source)
         return cls(**parsing.known_fields(cls, data))
@@ -106,9 +100,9 @@ class Storage:
 
     def require_reachable_from(self, provider: str, network: str | None = None) -> None:
         """`network` is the cluster's place, as `place_of` gives it."""
-        if provider not in (reached_from := _REACHED_FROM[self.backing]):
+        if self.backing != S3 and provider != self.provider:
             raise TpiError(
-                f"storage: '{self.id}' can be attached only to clusters on {' or '.join(reached_from)}, "
+                f"storage: '{self.id}' can be attached only to clusters on {self.provider}, "
                 f"and this one is on {provider}."
             )
         if network and (its := place_of(self.site) or network) != network:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tpi import text
-from tpi.clusters import archived_homes, known
+from tpi.clusters import known
 from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, write_json
 from tpi.formats.wire import Message, Wire
-from tpi.jobs import archives
+from tpi.jobs import archived_homes, archives
 from tpi.node.jobs import events, outputs, sweeps
 from tpi.node.jobs.records import Attempt, Record, is_sweep
 from tpi.node.jobs.workdirs import Names

@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tpi import __version__
+from tpi import __version__, providers
 from tpi.clusters import known, pending_teardowns
 from tpi.errors import NotYours, TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.node.daemon.archive import FORMAT
 from tpi.node.jobs.status import UNKNOWN_JOB
-from tpi.providers import backings
 from tpi.remote import keys, ssh
 from tpi.remote.s3 import Connection
 from tpi.workspace.folder import Workspace
@@ -57,7 +56,7 @@ class Shelf(NamedTuple):
 
 
 def connect(archive: dict[str, Any]) -> Connection:
-    return backings.of(Storage.from_json(archive)).connection()
+    return providers.backing_of(Storage.from_json(archive)).connection()
 
 
 def read(connection: Connection, key: str) -> dict[str, Any] | None:

@@ -10,20 +10,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tpi import text
+from tpi import providers, text
 from tpi.clusters import orphans
 from tpi.clusters.orphans import Namesake
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import state_move, updates
 from tpi.lifecycle.updates import Confirm, Say
-from tpi.providers.aws import leftovers
-from tpi.providers.found import Found
+from tpi.providers.discovery import Found
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.network import NetworkSpec
-from tpi.spec.prices import Spec
-from tpi.spec.stack_file import StackFile, parse_spec
+from tpi.spec.stack_file import Spec, StackFile, parse_spec
 from tpi.workspace import backend, shared_state, stacks
 from tpi.workspace.engine import Engine
 from tpi.workspace.folder import Workspace
@@ -58,7 +55,7 @@ def adopt(
         raise TpiError(
             "\n".join([*problems, "Make each file say what is there, adopt it, and then edit it. Nothing was changed."])
         )
-    rents = any(each.spec.aws for each in due)
+    rents = any(each.spec.traits.billed for each in due)
     confirm(
         "\n".join([*map(_summary, due), *(shared_state.before_renting(workspace) if rents else ()), "Adopt these?"])
     )
@@ -81,9 +78,7 @@ def _spec(workspace: Workspace, name: str) -> Spec:
 
 def _needs(spec: Spec) -> list[str]:
     storage = list(spec.needs()) if isinstance(spec, ClusterSpec) else []
-    if isinstance(spec, NetworkSpec) or not spec.aws or getattr(spec, "type", None) == "object":
-        return storage
-    return [*storage, spec.aws.network_id]
+    return [*storage, spec.network_stack] if spec.network_stack else storage
 
 
 def _choose(
@@ -109,7 +104,7 @@ def _choose(
             )
         if not owner.is_gone and not take:
             raise TpiError(f"'{name}' was not adopted. {orphans.remedy(name, owner)}.")
-        return Orphan(name, spec, orphans.finder(spec).examine(name, spec, its_uuid), owner.url)
+        return Orphan(name, spec, orphans.examine(name, spec, its_uuid), owner.url)
 
     def required(name: str) -> Orphan:
         if orphans.is_borrowed(name, spec := _spec(workspace, name)):
@@ -199,8 +194,8 @@ def _summary(orphan: Orphan) -> str:
 
 def _record(workspace: Workspace, orphan: Orphan, say: Say) -> None:
     say(f"Adopting {orphan.id}.")
-    if orphan.spec.aws:
-        shared_state.leave_the_laptop(workspace, orphan.id, orphan.spec.aws.region, say)
+    if orphan.spec.traits.billed:
+        shared_state.leave_the_laptop(workspace, orphan.id, orphan.spec.table.regions[0], say)
     with tempfile.TemporaryDirectory() as name:
         engine = Engine(workspace, backend.folder_url(Path(name)))
         engine.create_stack(orphan.id)
@@ -209,7 +204,7 @@ def _record(workspace: Workspace, orphan: Orphan, say: Say) -> None:
         except TpiError as error:
             raise TpiError(f"{error}\n'{orphan.id}' was not adopted, and nothing of it was removed.") from None
         state = state_move.export(engine, orphan.id)
-    if left := leftovers.unrecorded(orphan.found.imports, state["deployment"]["resources"]):
+    if left := providers.get(orphan.spec.provider).unadopted(orphan.found, state["deployment"]["resources"]):
         raise TpiError(
             f"'{orphan.id}' was not adopted: it has {text.some(left)}, which its file does not describe. "
             "Make the file say what is there."

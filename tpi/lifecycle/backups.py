@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from tpi import __version__, durations, text
+from tpi import __version__, durations, providers, text
 from tpi.clusters import activity, known, permissions
 from tpi.errors import BadInput, NotFound, TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
@@ -17,7 +17,6 @@ from tpi.formats.storage_descriptor import Storage
 from tpi.jobs.descriptions import local_time
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.node.backup import FOLDER, FORMAT, INDEX, PASSWORD, REFUSE, new_id
-from tpi.providers import backings
 from tpi.remote.s3 import Connection
 from tpi.storage import status as storage_status
 from tpi.workspace import stacks
@@ -71,13 +70,13 @@ def list_backups(workspace: Workspace, cluster: str | None, bucket_id: str | Non
     if bucket_id:
         if (bucket := storage_status.require_ready(workspace, bucket_id)).type != "object":
             raise BadInput(f"--bucket {bucket_id}: that is a shared volume. See `tpi storage list`.")
-        found = _in_bucket(bucket, backings.of(bucket).connection(), troubles)
+        found = _in_bucket(bucket, providers.backing_of(bucket).connection(), troubles)
     else:
         found = []
         for stack in stacks.read(workspace).values():
             if (storage := stack.storage()) and storage.type == "object" and not storage.site.get("anonymous"):
                 try:
-                    found += _in_bucket(storage, backings.of(storage).connection(), troubles)
+                    found += _in_bucket(storage, providers.backing_of(storage).connection(), troubles)
                 except TpiError as error:
                     troubles.append(f"'{storage.id}' cannot be searched for backups. {error}")
     chosen = (backup for backup in found if not cluster or _is_of(backup, cluster))
@@ -201,7 +200,7 @@ def restore(
 ) -> dict[str, Any]:
     """From the cluster's own bucket. The password goes from there to root on the login node, and is kept nowhere."""
     cluster, bucket = _require_ready(workspace, cluster_id, "restore a backup to it")
-    connection, troubles = backings.of(bucket).connection(), list[str]()
+    connection, troubles = providers.backing_of(bucket).connection(), list[str]()
     found = _in_bucket(bucket, connection, troubles)
     for trouble in troubles:
         say(trouble)

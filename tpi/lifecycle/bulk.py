@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tpi import text
+from tpi import policy, text
 from tpi.clusters import status
 from tpi.clusters.orphans import ORPHANED
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.jobs.push import push
 from tpi.lifecycle import cluster_stacks, cost_estimate, networks, power, updates
 from tpi.lifecycle.updates import Confirm, Say
-from tpi.workspace import policy
 from tpi.workspace.folder import Workspace
 
 PARALLEL = 4
@@ -60,8 +59,8 @@ def create(
     choices = [values, *(values | {"instance_type": other} for other in else_types)]
     for name in ids:
         specs = [cluster_stacks.plan(workspace, name, choice)[1] for choice in choices]
-    if specs[0].provider == "ssh" and count > 1:
-        raise BadInput("--count: a machine can be in only one `ssh` cluster.")
+    if specs[0].traits.borrowed_machines and count > 1:
+        raise BadInput(f"--count: a machine can be in only one `{specs[0].provider}` cluster.")
     up = {c["id"]: c for c in status.list_clusters(workspace) if c["status"] in (status.RUNNING, status.STOPPED)}
     new = [name for name in ids if name not in up]
     policy.enforce(workspace, dict.fromkeys(new, max(specs, key=lambda spec: spec.price() or 0)))

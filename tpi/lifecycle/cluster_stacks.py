@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tpi import text
+from tpi import policy, providers, text
 from tpi.clusters import (
     activity,
-    archived_homes,
     known,
     meter_readings,
     orphans,
@@ -17,19 +16,20 @@ from tpi.clusters import (
     unsaved_data,
 )
 from tpi.errors import TRY_ANOTHER_TYPE, TpiError, protected
+from tpi.formats import providers as register
 from tpi.formats.descriptor import Descriptor
-from tpi.jobs import archives
+from tpi.jobs import archived_homes, archives
 from tpi.lifecycle import cost_estimate, networks, updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.remote import keys
 from tpi.spec import names
-from tpi.spec.cluster import TABLES, ClusterSpec
+from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import OPERATOR_USER
 from tpi.spec.reading import validate
-from tpi.spec.stack_file import CLUSTER, StackFile, overlaid
+from tpi.spec.stack_file import CLUSTER, StackFile, Values, overlaid
 from tpi.storage.status import require_ready
 from tpi.tools import pulumi
-from tpi.workspace import applied, defaults, ephemeral, policy, stacks
+from tpi.workspace import applied, defaults, ephemeral, stacks
 from tpi.workspace.folder import Workspace
 
 
@@ -44,15 +44,13 @@ def plan(
     workspace.require_free(cluster_id, "cluster")
     file = StackFile(workspace.stack_file(cluster_id))
     before = file.table(CLUSTER)
-    merged = overlaid(before or {"provider": "local", **defaults.read(workspace)}, values)
-    provider = str(merged.get("provider", "local")).lower()
-    for table in TABLES if not before else ():  # Defaults for another provider than the one chosen.
-        if table not in values and table != provider:
-            merged.pop(table, None)
-    if not before and provider == "kubernetes":
-        merged["kubernetes"] = defaults.in_a_namespace(merged.get("kubernetes", {}))
-    if provider != "local" and not merged.get("admins"):
-        merged["admins"] = [key.public for key in keys.held()[:1]]
+    merged = overlaid(before or {"provider": register.DEFAULT, **defaults.read(workspace)}, values)
+    provider = str(merged.get("provider", register.DEFAULT)).lower()
+    if provider in register.NAMES:  # Validation refuses any other.
+        if not before:
+            merged = providers.get(provider).complete_cluster(_without_others_defaults(merged, provider, values))
+        if not register.traits_of(provider).on_this_machine and not merged.get("admins"):
+            merged["admins"] = [key.public for key in keys.held()[:1]]
     spec = validate(ClusterSpec, merged, str(file.path) if before else "tpi cluster create")
     if not as_a_draft:
         policy.enforce(workspace, {cluster_id: spec})
@@ -60,6 +58,12 @@ def plan(
         spec.require_mountable(require_ready(workspace, storage))
     file.update(CLUSTER, merged | {key: getattr(spec, key) for key in {"provider", "instance_type"} & values.keys()})
     return file, spec
+
+
+def _without_others_defaults(merged: Values, provider: str, given: Values) -> Values:
+    """tpi.yaml may have a table for each provider."""
+    others = set(register.NAMES) - {provider, *given}
+    return {key: value for key, value in merged.items() if key not in others}
 
 
 def create(

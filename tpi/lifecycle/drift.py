@@ -2,18 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tpi import text
+from tpi import providers, text
 from tpi.clusters import activity, status
 from tpi.errors import TpiError
 from tpi.lifecycle.updates import Confirm
-from tpi.providers import machines
 from tpi.workspace.folder import Workspace
 
 
 def accept(workspace: Workspace, cluster_id: str, confirm: Confirm) -> list[str]:
     """Gives what was accepted. Nodes that are off are left out."""
     cluster = status.require_up(workspace, cluster_id, to="accept its drift")
-    running = machines.of_cluster(cluster).running([node.name for node in cluster.nodes])
+    running = providers.machines_of(cluster).running([node.name for node in cluster.nodes])
     if not running.get(cluster.login.name):
         raise TpiError(f"'{cluster.id}' is stopped. `tpi cluster start {cluster.id}` starts it.")
     nodes = [node.name for node in cluster.nodes if running.get(node.name)]

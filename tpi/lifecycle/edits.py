@@ -5,18 +5,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tpi import text
+from tpi import policy, providers, text
 from tpi.clusters import activity, permissions, status
 from tpi.errors import NotFound, TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.providers import TRAITS
 from tpi.lifecycle import cost_estimate, updates
 from tpi.lifecycle.updates import Say
-from tpi.providers import machines
-from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec, attachment
 from tpi.spec.stack_file import CLUSTER, StackFile
 from tpi.storage.status import require_ready
-from tpi.workspace import policy, stacks
+from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
 LOOK_EVERY = 3
@@ -36,7 +35,8 @@ def edited(
         raise TpiError(f"{file.path} is missing, or has no {CLUSTER}.")
     values = change(file)
     had_jumphost = str(file.table(CLUSTER).get("nodes", 1)) != "1" if as_a_draft else stack.identity.get("jumphost")
-    if values.get("nodes") == 1 and had_jumphost and "ssh" not in file.table(CLUSTER):
+    lists_machines = any(traits.borrowed_machines for name, traits in TRAITS.items() if name in file.table(CLUSTER))
+    if values.get("nodes") == 1 and had_jumphost and not lists_machines:
         values["jumphost"] = True
     file.update(CLUSTER, values)
     spec = file.cluster()
@@ -68,7 +68,9 @@ def change(
 
 
 def _costs_otherwise(spec: ClusterSpec, cluster: Descriptor) -> bool:
-    nodes, disks = spec.price(cost_estimate.quote(spec, cluster)), round(prices.of_disks(spec), 6)
+    pricing = providers.get(spec.provider).pricing
+    nodes = pricing.nodes_per_hour(spec, cost_estimate.quote(spec, cluster))
+    disks = round(pricing.disks_per_hour(spec), 6)
     return (nodes, disks) != (cluster.price_per_hour, cluster.charges.get("disks", 0))
 
 
@@ -79,7 +81,7 @@ def _all_busy(jobs: list[activity.Job], nodes: list[str]) -> bool:
 def _busy_behind(workspace: Workspace, cluster: Descriptor) -> list[str]:
     """The nodes that still have the earlier software, less the stopped, which no waiting will bring up."""
     behind = status.find_stack(workspace, cluster.id).output(stacks.IDENTITY)["behind"]
-    running = machines.of_cluster(cluster).running(behind)
+    running = providers.machines_of(cluster).running(behind)
     return [node for node in behind if running.get(node)]
 
 

@@ -1,44 +1,19 @@
-"""Networks: the long-lived stacks that clusters and volumes on AWS are in."""
+"""Making and destroying networks: the long-lived stacks that a cloud's clusters and volumes are in."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from tpi import text
+from tpi import providers
 from tpi.clusters import orphans
+from tpi.clusters.networks import READY, Shown, describe, descriptor, info, still_used
 from tpi.errors import NotFound, TpiError, protected
 from tpi.lifecycle import updates
 from tpi.lifecycle.updates import Confirm, Say
-from tpi.providers.aws import billing
-from tpi.remote import aws_api
-from tpi.spec import names, prices
-from tpi.spec.providers.aws import AwsCluster, AwsStorage
-from tpi.spec.stack_file import NETWORK, StackFile
+from tpi.spec import names, network
+from tpi.spec.stack_file import NETWORK, Spec, StackFile
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
-from tpi.workspace.stacks import Stack
 
-READY, DESTROYED = "READY", "DESTROYED"
-
-Shown = dict[str, Any]
-
-
-def still_used(network_id: str, users: list[str]) -> TpiError:
-    return TpiError(f"Network '{network_id}' still holds {text.some(users)}. Destroy what is in it first.")
-
-
-def descriptor(workspace: Workspace, network_id: str) -> dict[str, Any] | None:
-    found: dict[str, Any] | None = None
-    if stack := stacks.read(workspace, names.check_id(network_id)).get(network_id):
-        found = stack.output(stacks.NETWORK_GUARD).get("descriptor")
-    return found
-
-
-def require_ready(workspace: Workspace, network_id: str) -> dict[str, Any]:
-    if found := descriptor(workspace, network_id):
-        return found
-    if network_id in workspace.stack_ids():
-        orphans.refuse_to_pass_over(info(workspace, network_id))
-    raise NotFound(f"Network '{network_id}' is not up. `tpi network create --name {network_id}` brings it up.")
+DESTROYED = "DESTROYED"
 
 
 def plan(workspace: Workspace, network_id: str, region: str | None, zones: Sequence[str] = ()) -> StackFile:
@@ -47,28 +22,22 @@ def plan(workspace: Workspace, network_id: str, region: str | None, zones: Seque
     if not (file := StackFile(workspace.stack_file(network_id))).has(NETWORK):
         if not region:
             raise NotFound(f"There is no network '{network_id}' in {workspace.root}. --region makes one.")
-        wanted = aws_api.filters({"zone-type": "availability-zone", "state": "available"})
-        zones = zones or aws_api.Api({"region": region}).all(
-            "describe_availability_zones", "AvailabilityZones[].ZoneName", Filters=wanted
-        )
-        file.update(NETWORK, {"provider": "aws", "aws": {"region": region, "zones": sorted(zones)}})
-    if region not in (None, its := file.network().aws.region):
+        file.update(NETWORK, providers.get(network.PROVIDER).new_network(region, zones))
+    if region not in (None, its := file.network().table.regions[0]):
         raise TpiError(f"Network '{network_id}' is in {its}, not {region}.")
     return file
 
 
-def plan_for(workspace: Workspace, table: AwsCluster | AwsStorage) -> StackFile | None:
+def plan_for(workspace: Workspace, spec: Spec) -> StackFile | None:
     """The file of the network that has to be brought up first, if any. Only the region's own is made unasked."""
-    if descriptor(workspace, table.network_id):
+    if not spec.network_stack or descriptor(workspace, spec.network_stack):
         return None
-    return plan(workspace, table.network_id, None if table.network else table.region)
+    return plan(workspace, spec.network_stack, spec.table.regions[0] if spec.table.makes_its_network else None)
 
 
 def cost(file: StackFile) -> str:
-    if file.network().aws.vpc:
-        return f"Network '{_id(file)}' is a VPC that you have, and adds no cost."
-    new = f"Network '{_id(file)}' is new, and stays until you destroy it. Its NAT costs {billing.NAT_COST}."
-    return " ".join([new, *prices.caveats(file.network())])
+    spec = file.network()
+    return providers.get(spec.provider).pricing.describe_network(_id(file), spec)
 
 
 def _id(file: StackFile) -> str:
@@ -90,42 +59,10 @@ def bring_up(workspace: Workspace, file: StackFile, say: Say) -> Shown:
     return info(workspace, network_id)
 
 
-def list_networks(workspace: Workspace) -> list[Shown]:
-    found = stacks.read(workspace)
-    return [_describe(workspace, stack, found) for stack in stacks.of_kind(workspace, found, "network")]
-
-
-def info(workspace: Workspace, network_id: str) -> Shown:
-    found = stacks.read(workspace)
-    return _describe(workspace, stacks.find(workspace, network_id, "network", found), found)
-
-
-def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> Shown:
-    status, reason = stacks.phase(stack, stacks.NETWORK_IDENTITY) or (READY, None)
-    guard = stack.output(stacks.NETWORK_GUARD)
-    made, spec = guard.get("descriptor", {}), None
-    try:
-        spec = None if stack.identity else StackFile(workspace.stack_file(stack.name)).network()
-    except TpiError as error:
-        reason = str(error)
-    described = {
-        "id": stack.name,
-        "status": status,
-        "reason": reason,
-        "provider": "aws",
-        **{key: made.get(key) for key in ("uuid", "region", "vpc", "nat")},
-        "zones": sorted(made.get("zones", ())),
-        "deletion_protection": guard.get("deletion_protection", False),
-        "used_by": stacks.on_network(found, made["uuid"]) if made else [],
-        "stack_file": str(workspace.stack_file(stack.name)),
-    }
-    return orphans.amend(workspace, stack, spec, described)
-
-
 def destroy(workspace: Workspace, network_id: str, confirm: Confirm, say: Say) -> Shown:
     found = stacks.read(workspace)
     stack = stacks.find(workspace, network_id, "network", found)
-    orphans.refuse_to_pass_over(shown := _describe(workspace, stack, found))
+    orphans.refuse_to_pass_over(shown := describe(workspace, stack, found))
     if not stack.resources:
         say(f"Network '{network_id}' is not up, so there is nothing to destroy.")
         return shown

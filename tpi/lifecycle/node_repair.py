@@ -5,15 +5,14 @@ import getpass
 from collections.abc import Iterator
 from typing import Any
 
-from tpi.clusters import activity, known, pending_uploads, status
+from tpi import providers
+from tpi.clusters import activity, known, pending_uploads, readiness, status
 from tpi.errors import REST_IS_UPDATED, BadInput, TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
-from tpi.lifecycle import edits, power, updates
+from tpi.lifecycle import edits, updates
 from tpi.lifecycle.updates import Say
-from tpi.providers import machines
 from tpi.remote import ssh
-from tpi.spec.providers.ssh import split_host
-from tpi.spec.stack_file import CLUSTER, StackFile
+from tpi.spec.stack_file import StackFile
 from tpi.workspace.folder import Workspace
 
 FOR_REPAIR = "tpi:repair"
@@ -57,7 +56,7 @@ def resume(workspace: Workspace, name: str) -> Node:
     if activity.ask(cluster, "resume", nodes=[name])["resumed"] and activity.is_on(cluster, name):
         with contextlib.suppress(Unreachable):
             activity.ask(cluster, "worker-ready", on=name)
-            power.await_workers(cluster, [name])
+            readiness.await_workers(cluster, [name])
     return _shown(workspace, cluster, name)
 
 
@@ -92,7 +91,7 @@ def _out_of_service(
     if name in status.missed(status.find_stack(workspace, cluster.id)):
         say(_stays_out(cluster, name))
     else:
-        power.await_workers(cluster, [name])
+        readiness.await_workers(cluster, [name])
     activity.ask(cluster, "resume", nodes=[name], reason=FOR_REPAIR)
 
 
@@ -102,9 +101,9 @@ def reboot(workspace: Workspace, name: str, say: Say, *, wait: bool = False, for
         raise TpiError(f"'{cluster.id}' is stopped. `tpi cluster start {cluster.id}` starts it.")
     with _out_of_service(workspace, cluster, name, say, wait, force):
         say(f"Rebooting {name}.")
-        machines.of_cluster(cluster).reboot(cluster, name)
+        providers.machines_of(cluster).reboot(cluster, name)
     if name == cluster.login.name:
-        power.await_workers(cluster, [])
+        readiness.await_workers(cluster, [])
     return _shown(workspace, cluster, name)
 
 
@@ -118,7 +117,7 @@ def replace(
     if host:
         edits.change(workspace, cluster.id, lambda file: _with_host(file, cluster, name, host), say, wait=wait)
         return _shown(workspace, cluster, name)
-    provider = machines.of_cluster(cluster)
+    provider = providers.machines_of(cluster)
     provider.require_power()
     if provider.running().get(cluster.login.name) is False and name != cluster.login.name:
         raise TpiError(f"'{cluster.id}' is stopped. `tpi cluster start {cluster.id}` starts it.")
@@ -135,12 +134,5 @@ def replace(
 
 
 def _with_host(file: StackFile, cluster: Descriptor, name: str, host: str) -> dict[str, Any]:
-    spec = file.cluster()
-    if not spec.ssh or name not in spec.workers(cluster.id):
-        raise BadInput("--host is for a worker of an `ssh` cluster.")
-    table, position = file.table(CLUSTER)["ssh"], spec.workers(cluster.id).index(name)
-    if not isinstance(table["hosts"], list):
-        table["hosts"] = [table["hosts"]]
-    index = spec.ssh.hosts[position].index
-    table["hosts"][position] = host if index is None else {**split_host(host), "index": index}
+    providers.get(cluster.provider).set_host(file, cluster.id, name, host)
     return {}

@@ -4,21 +4,16 @@ import contextlib
 import time
 from typing import Any
 
-from tpi import text
-from tpi.clusters import activity, known, meter_readings, pending_uploads, permissions, status, stop_reason
+from tpi import providers, text
+from tpi.clusters import activity, known, meter_readings, pending_uploads, permissions, readiness, status, stop_reason
 from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.storage_descriptor import Storage
-from tpi.lifecycle import cost_estimate, edits, spot, updates
+from tpi.lifecycle import cost_estimate, edits, updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.node.metering.usage import Reading
-from tpi.providers import backings, machines
-from tpi.providers.local import waker
 from tpi.remote import keys, session, ssh
 from tpi.workspace.folder import Workspace
-
-BACK_WITHIN = 900
-_NUDGE_EVERY = 4
 
 
 def _running(jobs: list[activity.Job]) -> list[activity.Job]:
@@ -27,7 +22,7 @@ def _running(jobs: list[activity.Job]) -> list[activity.Job]:
 
 def assess_stop(cluster: Descriptor) -> list[str]:
     """What a stop would disturb."""
-    machines.of_cluster(cluster).require_stoppable()
+    providers.machines_of(cluster).require_stoppable()
     try:
         jobs = _running(activity.jobs(cluster))
     except Unreachable as error:
@@ -44,11 +39,11 @@ def stop(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> s
 
 
 def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say: Say) -> status.Cluster:
-    provider = machines.of_cluster(cluster)
+    provider = providers.machines_of(cluster)
     with updates.exclusive(workspace, cluster.id):
         running = provider.running()
         # A stuck pod may yet start.
-        on = [name for name in running if running[name] or cluster.provider == "kubernetes"]
+        on = [name for name in running if running[name] or cluster.traits.ephemeral_nodes]
         if running.get(cluster.login.name):
             with contextlib.suppress(*[Unreachable] * may_cancel):
                 _end_jobs(cluster, may_cancel, say)
@@ -56,14 +51,27 @@ def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say
         provider.stop([name for name in on if name != cluster.login.name])
         reading = _before_the_last_node(workspace, cluster, say) if running.get(cluster.login.name) else None
         read_at = time.time()
-        with_uploads = spot.with_uploads(cluster, running.get(cluster.login.name, False))
+        with_uploads = (
+            _with_uploads(cluster, running.get(cluster.login.name, False)) if provider.may_release_workers else []
+        )
         provider.stop([name for name in on if name == cluster.login.name])
         if reading:
             meter_readings.close(reading, workspace, read_at)
-        spot.keep_stopped(cluster, with_uploads, say)
+        provider.keep_stopped(cluster, with_uploads, say)
     ssh.close_sockets(cluster.uuid)
     say(f"{cluster.id}: {status.STOPPED}{cost_estimate.still_billing(status.find_stack(workspace, cluster.id))}")
     return status.info(workspace, cluster.id)
+
+
+def _with_uploads(cluster: Descriptor, login_is_on: bool) -> list[str]:
+    """The nodes whose disks may have files that are in no bucket yet. Only the login node can rule that out."""
+    if not any(mount["type"] == "object" and not mount["read_only"] for mount in cluster.mounts):
+        return []
+    everyone = [node.name for node in cluster.nodes]
+    try:
+        return list(activity.ask(cluster, "unsent-uploads")["unsent"]) if login_is_on else everyone
+    except TpiError:
+        return everyone
 
 
 def _await_uploads(cluster: Descriptor, say: Say) -> None:
@@ -113,7 +121,7 @@ def _end_jobs(cluster: Descriptor, may_cancel: bool, say: Say) -> None:
 def start(workspace: Workspace, cluster_id: str, say: Say) -> status.Cluster:
     """Start the nodes that are off, apply what they missed, and wait until Slurm has them all."""
     cluster = status.require_up(workspace, cluster_id, to="start it")
-    provider, names = machines.of_cluster(cluster), [node.name for node in cluster.nodes]
+    provider, names = providers.machines_of(cluster), [node.name for node in cluster.nodes]
     with updates.exclusive(workspace, cluster_id):
         running = provider.running(names)
         if missing := [name for name in names if name not in running]:
@@ -122,12 +130,12 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> status.Cluster:
             stop_reason.require_budget(cluster, stop_reason.read(cluster))
         for mount in (mount for mount in cluster.mounts + cluster.private_buckets if mount["backing"] == "server"):
             with contextlib.suppress(TpiError):  # Storage that was detached while the cluster slept may be gone.
-                backings.of(Storage.from_json(mount)).attach(cluster.uuid, cluster.site)
-        interrupted = spot.leave_to_ec2(cluster, say)
+                providers.backing_of(Storage.from_json(mount)).attach(cluster.uuid, cluster.site)
+        interrupted = provider.interrupted(cluster, say)
         if off := [name for name in names if not running[name] and name not in interrupted]:
             try:
                 provider.start(off)
-                if released := spot.released(cluster):
+                if released := provider.released(cluster):
                     say(f"Launching {text.some(released)} again.")
                     updates.up(workspace, cluster_id, say, "--refresh")
                     cluster = status.require_up(workspace, cluster_id)
@@ -135,12 +143,14 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> status.Cluster:
                 raise TpiError(
                     f"{error}{cost_estimate.still_billing(status.find_stack(workspace, cluster_id))}"
                 ) from None
-            spot.forget_released(cluster)
+            provider.forget_released()
         if status.is_behind(status.find_stack(workspace, cluster_id)):
             say("Applying what changed while it was stopped.")
             updates.up(workspace, cluster_id, say)
             cluster = status.require_up(workspace, cluster_id)
-        orders = await_workers(cluster, [node.name for node in cluster.workers if node.name not in interrupted])
+        orders = readiness.await_workers(
+            cluster, [node.name for node in cluster.workers if node.name not in interrupted]
+        )
         if off and (protected := status.find_stack(workspace, cluster_id).is_protected) != orders["protected"]:
             activity.tell_protection(cluster, protected)
         if cluster.login.name not in off:  # A stop may have been killed halfway.
@@ -148,35 +158,3 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> status.Cluster:
     shown = status.info(workspace, cluster_id)
     say(f"{cluster_id}: {shown['status']}")
     return shown
-
-
-def await_workers(cluster: Descriptor, nodes: list[str]) -> dict[str, Any]:
-    """Until slurmd runs on each, and the controller knows it. Gives the cluster's standing orders."""
-    waker.ensure(cluster)
-    started, waiting = time.monotonic(), list(nodes)
-    nudged = started
-    while True:
-        try:
-            while waiting and activity.ask(cluster, "worker-ready", on=waiting[0])["ready"]:
-                waiting.pop(0)
-            states = (reply := {} if waiting else activity.ask(cluster, "nodes")).get("nodes", {})
-            unheard = [node for node in nodes if not waiting and states.get(node, {"asleep": True})["asleep"]]
-            if not (late := waiting or unheard or [node for node in nodes if status.has_failed(states[node])]):
-                return dict(reply["orders"])
-            if time.monotonic() > nudged + _NUDGE_EVERY:  # Slurm was still powering these down, or has forgotten them.
-                nudged = time.monotonic()
-                for node in unheard:
-                    activity.ask(cluster, "worker-ready", on=node, register=True)
-            trouble = f"Slurm does not see {text.some(late)}."
-        except TpiError as error:
-            trouble = str(error)
-            _require_not_spent(cluster)
-        if time.monotonic() > started + BACK_WITHIN:
-            raise TpiError(f"'{cluster.id}' is not back after {BACK_WITHIN // 60} minutes. {trouble}")
-        time.sleep(min(5, 0.2 + (time.monotonic() - started) / 30))
-
-
-def _require_not_spent(cluster: Descriptor) -> None:
-    """Standing charges can spend a budget while the cluster is off. It then stops again as soon as it has started."""
-    if cluster.spending.get("budget") and not activity.is_on(cluster, cluster.login.name):
-        stop_reason.require_budget(cluster, stop_reason.read(cluster))

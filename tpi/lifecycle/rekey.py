@@ -4,14 +4,13 @@ import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tpi import text
+from tpi import providers, text
 from tpi.clusters import activity
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import updates
 from tpi.lifecycle.updates import Say
 from tpi.node.storage import bucket_settings
-from tpi.providers import backings, machines
 from tpi.storage import status
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
@@ -20,7 +19,7 @@ _REACHES_NODES_WITHIN = 6  # A steward looks every two seconds, and NFS may hide
 
 
 def _require_ready(cluster: Descriptor, bucket: str) -> None:
-    running = machines.of_cluster(cluster).running([node.name for node in cluster.nodes])
+    running = providers.machines_of(cluster).running([node.name for node in cluster.nodes])
     if not running.get(cluster.login.name):
         raise TpiError(f"It is stopped. Run `tpi cluster start {cluster.id}`.")
     nodes = [node.name for node in cluster.nodes if running.get(node.name)]
@@ -33,7 +32,7 @@ def _require_ready(cluster: Descriptor, bucket: str) -> None:
 def rekey(workspace: Workspace, storage_id: str, say: Say) -> status.Shown:
     """A cluster that cannot be reached keeps the keys that it has, and makes this fail once the rest is done."""
     storage = status.require_ready(workspace, storage_id)
-    backing = backings.of(storage)
+    backing = providers.backing_of(storage)
     backing.require_new_keys()
     found = stacks.read(workspace)
     done, troubles, changed = {}, [], False

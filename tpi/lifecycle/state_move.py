@@ -8,6 +8,7 @@ from typing import Any
 
 from tpi.errors import BadInput, TpiError
 from tpi.files import write_atomic
+from tpi.formats.providers import NAMES, traits_of
 from tpi.lifecycle import updates
 from tpi.lifecycle.updates import Confirm, Say
 from tpi.remote import aws_api
@@ -60,14 +61,14 @@ def _used(workspace: Workspace, url: str) -> list[Stack]:
 
 
 def _region_of(sources: dict[str, list[Stack]]) -> str | None:
-    """Of the first stack on AWS."""
-    identities = (stack.identity for found in sources.values() for stack in found)
-    return next((each["site"]["region"] for each in identities if each.get("provider") == "aws"), None)
+    """Of the first stack that a cloud bills for."""
+    identities = (stack.identity for found in sources.values() for stack in found if stack.identity)
+    return next((each["site"]["region"] for each in identities if traits_of(each["provider"]).billed), None)
 
 
 def _region_in_files(workspace: Workspace) -> str | None:
     files = (StackFile(workspace.stack_file(name)) for name in workspace.stack_ids())
-    tables = (file.table(kind).get("aws") for file in files for kind in KINDS)
+    tables = (table for file in files for kind in KINDS for key, table in file.table(kind).items() if key in NAMES)
     return next((str(table["region"]) for table in tables if isinstance(table, dict) and "region" in table), None)
 
 

@@ -2,19 +2,20 @@
 
 from typing import Any
 
+from tpi import policy, providers
 from tpi.clusters import known, orphans
 from tpi.errors import NotFound, TpiError, protected
+from tpi.formats import providers as register
 from tpi.formats import storage_descriptor
 from tpi.lifecycle import cost_estimate, networks, updates
 from tpi.lifecycle.updates import Confirm, Say
-from tpi.providers import backings
 from tpi.spec import names
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import STORAGE, StackFile, overlaid
 from tpi.spec.storage import StorageSpec
 from tpi.storage import status
 from tpi.tools import pulumi, s3_server
-from tpi.workspace import defaults, policy, stacks
+from tpi.workspace import defaults, stacks
 from tpi.workspace.folder import Workspace
 
 
@@ -22,19 +23,12 @@ def plan(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple
     """The stack file, not yet saved, with `values` set."""
     workspace.require_free(names.check_id(storage_id), "storage")
     file = StackFile(workspace.stack_file(storage_id))
-    merged = overlaid(file.table(STORAGE) or {"provider": "local", "type": "shared"}, values)
-    if not file.has(STORAGE) and [str(merged[key]).lower() for key in ("provider", "type")] == ["kubernetes", "shared"]:
-        merged["kubernetes"] = _in_a_namespace(workspace, values.get("kubernetes", {}))
+    merged = overlaid(file.table(STORAGE) or {"provider": register.DEFAULT, "type": "shared"}, values)
+    if not file.has(STORAGE) and (provider := str(merged["provider"]).lower()) in register.NAMES:
+        merged = providers.get(provider).complete_storage(merged, lambda: defaults.read(workspace))
     spec = validate(StorageSpec, merged, str(file.path) if file.has(STORAGE) else "tpi storage create")
     file.update(STORAGE, merged | {key: getattr(spec, key) for key in {"provider", "type", "size_gb"} & values.keys()})
     return file, spec
-
-
-def _in_a_namespace(workspace: Workspace, given: dict[str, Any]) -> Any:
-    """A new volume goes where the workspace's new clusters do."""
-    usual = defaults.read(workspace).get("kubernetes", {})
-    keys = {"context", "namespace"} | ({"storage_class"} if "claim" not in given else set())
-    return defaults.in_a_namespace({key: value for key, value in usual.items() if key in keys} | given)
 
 
 def create(
@@ -118,6 +112,6 @@ def credentials(workspace: Workspace, storage_id: str) -> dict[str, Any]:
                     "and shells find the bucket by themselves, and from here `tpi storage cp` reaches it."
                 ) from None
         raise
-    settings = backings.of(storage).connection().settings
+    settings = providers.backing_of(storage).connection().settings
     keys = ("bucket", "endpoint", "region", "access_key_id", "secret_access_key", "role")
     return {"id": storage_id, "status": status.READY, **{key: settings.get(key) for key in keys}}

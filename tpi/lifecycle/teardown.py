@@ -3,11 +3,12 @@
 import time
 from typing import Any
 
-from tpi.clusters import activity, archived_homes, known, pending_teardowns, status, stop_reason
+from tpi import policy, providers
+from tpi.clusters import activity, known, pending_teardowns, status, stop_reason
 from tpi.errors import BadInput, TpiError, Unreachable, protected
 from tpi.formats import storage_descriptor
 from tpi.formats.descriptor import Descriptor
-from tpi.jobs import archives
+from tpi.jobs import archived_homes, archives
 from tpi.lifecycle import cluster_stacks, cost_estimate, edits, networks
 from tpi.lifecycle import storage_stacks as storage
 from tpi.lifecycle.updates import Confirm, Say
@@ -16,12 +17,11 @@ from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.job import JobSpec
 from tpi.spec.job_parts import node_range
-from tpi.spec.providers import ec2
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import CLUSTER, STORAGE, StackFile
 from tpi.spec.storage import StorageSpec
 from tpi.storage.status import require_ready
-from tpi.workspace import applied, ephemeral, policy, stacks
+from tpi.workspace import applied, ephemeral, stacks
 from tpi.workspace.folder import Workspace
 
 _STOPS_WITHIN = 300  # Seconds for which a command waits for a teardown. Large homes take longer to archive.
@@ -30,7 +30,9 @@ _HALTS_WITHIN = 30
 
 def _archive_for(workspace: Workspace, spec: ClusterSpec) -> tuple[str, dict[str, Any] | None]:
     """The bucket that such clusters share, and its settings if it has yet to be made."""
-    name = spec.archive or (f"archive-{spec.aws.region}" if spec.aws else "archive")
+    provider = providers.get(spec.provider)
+    usual, values = provider.new_archive(spec)
+    name = spec.archive or usual
     stack = stacks.read(workspace, name).get(name)
     if stack and (found := stack.storage()):
         found.require_writable_bucket("archive")
@@ -39,15 +41,12 @@ def _archive_for(workspace: Workspace, spec: ClusterSpec) -> tuple[str, dict[str
             raise TpiError(f"'{name}' is mounted on {mounting}, so it is no archive. Set `archive` to another bucket.")
         return name, None
     workspace.require_free(name, "storage")
-    if spec.kubernetes and not StackFile(workspace.stack_file(name)).has(STORAGE):
-        raise TpiError(
-            "A cluster that is torn down needs a bucket for its jobs, and Kubernetes has none to offer. "
-            f"Make one on your S3 server: `tpi storage create --name {name} --endpoint URL`."
-        )
-    values: dict[str, Any] = {"provider": spec.provider, "type": "object"}
-    values |= {"aws": {"region": spec.aws.region}} if spec.aws else {}
-    values |= {"deletion_protection": True} if spec.aws or policy.read(workspace).require_deletion_protection else {}
-    return name, {} if StackFile(workspace.stack_file(name)).has(STORAGE) else values
+    if StackFile(workspace.stack_file(name)).has(STORAGE):
+        return name, {}
+    provider.require_archive_possible(name)
+    if policy.read(workspace).require_deletion_protection:
+        values["deletion_protection"] = True
+    return name, values
 
 
 def _mounting(workspace: Workspace, bucket: storage_descriptor.Storage) -> str | None:
@@ -79,7 +78,10 @@ def prepare(workspace: Workspace, cluster: Descriptor, confirm: Confirm, say: Sa
             )
         name, values = _archive_for(workspace, deployed.spec)
         for line in _archive_cost(workspace, name, values):
-            confirm(f"{line}\nCreate it?") if deployed.spec.aws else say(line)
+            if cluster.traits.billed:
+                confirm(f"{line}\nCreate it?")
+            else:
+                say(line)
         if values is not None:
             storage.create(workspace, name, values, lambda _: None)
         say(f"Adding `archive: {name}` to {workspace.stack_file(cluster.id)}.")
@@ -106,7 +108,7 @@ def make_for(workspace: Workspace, job_id: str, job: JobSpec, confirm: Confirm, 
     name, new = _archive_for(workspace, spec)
     values |= {"archive": name, "for_job": job_id}
     spec = validate(ClusterSpec, file.table(CLUSTER) | values, "A cluster for this job")
-    _require_fit(job, spec)
+    providers.get(spec.provider).require_fit(spec, job.cpus or 0, job.memory or 0)
     policy.enforce(workspace, {cluster_id: spec})
     for attached in spec.attachments():
         require_ready(workspace, attached)
@@ -123,23 +125,6 @@ def make_for(workspace: Workspace, job_id: str, job: JobSpec, confirm: Confirm, 
     cluster_stacks.create(workspace, cluster_id, values, say, confirm=lambda _: None)
     pending_teardowns.expect(cluster := status.require_up(workspace, cluster_id), workspace)
     return cluster
-
-
-def _require_fit(job: JobSpec, spec: ClusterSpec) -> None:
-    """What can be told before anything is rented."""
-    if spec.kubernetes:
-        cpus, memory_mb = spec.kubernetes.size_for_jobs(spec.instance_type)
-        if (job.cpus or 0) > cpus or (job.memory or 0) > memory_mb:
-            raise BadInput(
-                f"The job asks for more than a pod's {cpus} cores and {memory_mb >> 10} GiB. "
-                "Raise `kubernetes.cpus` or `memory` in tpi.yaml."
-            )
-    if spec.aws and (offer := ec2.CATALOG.get(spec.instance_type)):
-        memory_mb = int((offer.memory_gib << 10) * ec2.MEMORY_FOR_JOBS)
-        if (job.cpus or 0) > offer.cpus or (job.memory or 0) > memory_mb:
-            raise BadInput(
-                f"The job asks for more than {offer.ec2_type}'s {offer.cpus} cores and {memory_mb >> 10} GiB."
-            )
 
 
 def destroy(workspace: Workspace, cluster: Descriptor, say: Say) -> None:

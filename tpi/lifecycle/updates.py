@@ -2,14 +2,16 @@
 
 import contextlib
 import random
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 
+from tpi import providers
 from tpi.clusters import orphans
 from tpi.clusters.activity import MAY_START
 from tpi.errors import REST_IS_UPDATED, TpiError
 from tpi.files import locked
 from tpi.formats import storage_descriptor
-from tpi.providers.aws import terminated
 from tpi.spec.stack_file import StackFile, parse_spec
 from tpi.workspace import backend, locks, shared_state, stacks
 from tpi.workspace.engine import Engine, OnStep
@@ -19,22 +21,7 @@ from tpi.workspace.stacks import Stack
 Say = Callable[[str], None]
 Confirm = Callable[[str], None]  # Raises unless the answer is yes.
 
-_STEPS = {
-    "tpi:local:Node": {"create": "Starting {}", "update": "Replacing {}", "delete": "Removing {}"},
-    "tpi:local:StateVolume": {"delete": "Removing the homes and jobs of {}"},
-    "tpi:ssh:Inventory": {"create": "Looking over the machines of {}"},
-    "tpi:ssh:Machine": {"create": "Taking {}", "delete": "Giving back {}"},
-    "tpi:aws:Placement": {"create": "Checking the type, zone, quota and image of {}"},
-    "aws:ec2/instance:Instance": {
-        "create": "Launching {}",
-        "create-replacement": "Launching {}",
-        "delete": "Terminating {}",
-    },
-    "aws:ec2/natGateway:NatGateway": {"create": "Making the NAT gateway, which takes about two minutes"},
-    "aws:fsx/openZfsFileSystem:OpenZfsFileSystem": {"create": "Making the file system, which takes about ten minutes"},
-    "tpi:aws:Node": {"create": "Waiting for {} to boot"},
-    "tpi:kubernetes:Node": {"create": "Starting {}", "update": "Replacing the pod of {}", "delete": "Removing {}"},
-    "tpi:kubernetes:Door": {"create": "Waiting for the address of {}"},
+_STEPS: dict[str, Mapping[str, str]] = {
     stacks.NODE_CONFIG: {"create": "Configuring {}", "update": "Configuring {}"},
     stacks.CLUSTER_CONFIG: {"create": "Starting Slurm on {}"},
 }
@@ -52,12 +39,13 @@ def made_up_id(prefix: str) -> str:
 
 def _narrate(stack: str, say: Say, statuses: bool) -> OnStep:
     said = set()
+    steps = ChainMap(_STEPS, *(dict(provider.progress) for provider in providers.every()))
 
     def on_step(operation: str, resource_type: str, name: str) -> None:
         if statuses and (status := _STATUS_AT.get(resource_type)) and status not in said:
             said.add(status)
             say(f"{stack}: {status}")
-        if message := _STEPS.get(resource_type, {}).get(operation):
+        if message := steps.get(resource_type, {}).get(operation):
             say("  " + message.format(name.rpartition("/")[2]))
 
     return on_step
@@ -77,15 +65,22 @@ def exclusive(workspace: Workspace, stack: str) -> Iterator[None]:
 def _prepare_new(workspace: Workspace, stack: str, say: Say) -> None:
     """The program refuses an orphan's namesake too, but by then the workspace would have a new bucket."""
     file = StackFile(workspace.stack_file(stack))
-    if (spec := parse_spec(file.source, file.path)).aws and shared_state.needs_a_bucket(workspace):
+    spec = parse_spec(file.source, file.path)
+    if spec.traits.billed and shared_state.needs_a_bucket(workspace):
         orphans.require_none(workspace, stack, spec)
-        shared_state.leave_the_laptop(workspace, stack, spec.aws.region, say)
+        shared_state.leave_the_laptop(workspace, stack, spec.table.regions[0], say)
 
 
 def _forget(engine: Engine, stack: str, urns: Iterable[str]) -> None:
     """A refresh drops from the state what no longer exists."""
     if targets := [f"--target={urn}" for urn in urns]:
         engine.call("refresh", "--stack", stack, "--yes", "--skip-preview", *targets)
+
+
+def _vanished(stack: Stack, only_if_deleted_by: Path | None = None) -> list[str]:
+    if not stack.identity:
+        return []
+    return providers.get(stack.identity["provider"]).vanished_resources(stack, only_if_deleted_by)
 
 
 def up(workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mapping[str, str] = {}) -> None:
@@ -99,9 +94,7 @@ def up(workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mappi
     backend.remember(workspace, url)
     locks.clear_stale(workspace, url, stack)
     if "--refresh" not in flags:
-        _forget(
-            engine, stack, terminated.in_the_way(found, workspace.stack_file(stack), starting=MAY_START in variables)
-        )
+        _forget(engine, stack, _vanished(found, None if MAY_START in variables else workspace.stack_file(stack)))
     engine.update("up", stack, _narrate(stack, say, statuses=not found.is_whole), variables, flags)
     if any(each["mount"]["backing"] == storage_descriptor.SERVER for each in found.outputs(stacks.ATTACHMENT)):
         for bucket in stacks.read(workspace, stack)[stack].output(stacks.CLUSTER_CONFIG).get("exposed") or ():
@@ -115,7 +108,7 @@ def destroy(workspace: Workspace, stack: str, say: Say, variables: Mapping[str, 
     say(f"{stack}: DESTROYING")
     if not found.is_whole and any(item.get("protect") for item in found.resources):
         engine.call("state", "unprotect", "--all", "--yes", "--stack", stack)
-    _forget(engine, stack, terminated.of(found).values())
+    _forget(engine, stack, _vanished(found))
     engine.update("destroy", stack, _narrate(stack, say, statuses=False), variables)
 
 

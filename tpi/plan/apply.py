@@ -44,8 +44,8 @@ def apply(
     for entry in plan["stacks"]:
         name, spec = entry["id"], files[entry["id"]].spec if entry["id"] in files else None
         create = f"`tpi {entry['kind']} create --name {name}`"
-        if from_ci and spec and spec.provider == "local":
-            skipped[name] = "it is `local`, and so belongs to someone's own machine"
+        if from_ci and spec and spec.traits.on_this_machine:
+            skipped[name] = f"it is `{spec.provider}`, and so belongs to someone's own machine"
         elif entry["change"] == "create" and name in state and _was_being_destroyed(workspace, state[name]):
             skipped[name] = f"its destroy has begun. Finish that, and then {create} makes it anew"
         elif entry["change"] == "create" and spec and name in earlier and earlier[name].spec == spec:
@@ -68,7 +68,7 @@ def apply(
         each["id"]: spec for each in plan["stacks"] if each["change"] == "create" and (spec := files[each["id"]].spec)
     }
     notes = [line for name, spec in new.items() for line in orphans.require_new(workspace, name, spec)]
-    notes += shared_state.before_renting(workspace) if any(spec.aws for spec in new.values()) else []
+    notes += shared_state.before_renting(workspace) if any(spec.traits.billed for spec in new.values()) else []
     confirm("\n".join([*notes, "Apply this?"]))
 
     failed: set[str] = set()

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tpi import text
+from tpi import policy, providers, text
 from tpi.clusters import known
 from tpi.errors import BadInput, NotFound, TpiError
+from tpi.node.metering.charges import HOURS_A_MONTH
 from tpi.plan import descriptions, redaction, refusals, sides
 from tpi.plan.entries import CHANGED, REFUSED, UNCHANGED, Comparison, Entry, withhold
 from tpi.plan.sides import Side
-from tpi.spec import prices
+from tpi.providers import pricing
 from tpi.spec.policy import Policy
-from tpi.workspace import backend, git, policy, stacks
+from tpi.workspace import backend, git, stacks
 from tpi.workspace.folder import TEMPLATE, Workspace
 from tpi.workspace.stacks import Stack
 
@@ -143,14 +144,14 @@ def _outcome(of: Comparison, entries: list[Entry]) -> Side:
 
 def _limited(side: Side, only: str | None = None) -> float:
     """The cost that the policy counts."""
-    return sum(prices.for_limits(its.spec) for name, its in side.items() if its.spec and only in (None, name))
+    return sum(policy.counted_cost(its.spec) for name, its in side.items() if its.spec and only in (None, name))
 
 
 def _total(of: Comparison, side: Side) -> dict[str, Any]:
-    priced = {name: prices.of(its.spec, of.quote(name, its.spec)) for name, its in side.items() if its.spec}
+    priced = {name: providers.price(its.spec, of.quote(name, its.spec)) for name, its in side.items() if its.spec}
     per_hour = round(sum(price.counted for price in priced.values()), 4)
-    left_out = sorted(name for name, price in priced.items() if price.basis != prices.FREE and not price.counted)
-    return {"per_hour": per_hour, "per_month": round(per_hour * prices.HOURS_A_MONTH, 2), "left_out": left_out}
+    left_out = sorted(name for name, price in priced.items() if price.basis != pricing.FREE and not price.counted)
+    return {"per_hour": per_hour, "per_month": round(per_hour * HOURS_A_MONTH, 2), "left_out": left_out}
 
 
 def _program_changes(workspace: Workspace, commit: str) -> list[str]:

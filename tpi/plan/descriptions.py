@@ -5,32 +5,34 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tpi import text
+from tpi.formats import providers
 from tpi.formats.storage_descriptor import place_of
 from tpi.plan.redaction import is_secret
 from tpi.remote.keys import bare, fingerprint
+from tpi.spec.addresses import is_the_world
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
-from tpi.spec.policy import is_the_world
-from tpi.spec.prices import Spec
 from tpi.spec.reading import Model
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 
-_UNDER_ACCESS = ("admins", "aws.ssh_from", "kubernetes.ssh_from", "deletion_protection")
+_UNDER_ACCESS = ("admins", "deletion_protection", *(f"{provider}.ssh_from" for provider in providers.NAMES))
 
 
 def shape(spec: Spec) -> str:
     if isinstance(spec, ClusterSpec):
         return f"{spec.worker_count} x {spec.instance_type}"
     if isinstance(spec, NetworkSpec):
-        return f"a network of {text.count(len(spec.aws.zones or spec.aws.subnets), 'zone')}"
+        return f"a network of {text.count(len(spec.table.zone_names), 'zone')}"
     noun = "shared volume" if spec.type == "shared" else "bucket"
     return f"{spec.size_gb:,} GB {noun}" if spec.size_gb else f"a {noun}"
 
 
 def place(spec: Spec) -> str:
-    if not isinstance(spec, NetworkSpec) and spec.kubernetes:
-        return f"on kubernetes in {place_of(spec.kubernetes.site)}"
-    return f"on {spec.provider}" + (f" in {spec.aws.region}" if spec.aws else "")
+    if spec.table.regions:
+        return f"on {spec.provider} in {spec.table.regions[0]}"
+    location = spec.location("") if isinstance(spec, StorageSpec) else getattr(spec.table, "location", {})
+    return f"on {spec.provider} in {where}" if (where := place_of(location)) else f"on {spec.provider}"
 
 
 def summary(old: Spec, new: Spec) -> str:
@@ -116,16 +118,18 @@ def _of_cluster(old: ClusterSpec | None, new: ClusterSpec) -> Iterator[str]:
         elif was.sudo != now.sudo:
             yield f"user {name} {'gains' if now.sudo else 'loses'} sudo"
         yield from _keys(f"user {name}", was.keys if was else [], now.keys)
-    before, after = (spec.ssh_from if spec else [] for spec in (old, new))
+    before, after = (spec.table.ssh_sources if spec else [] for spec in (old, new))
     for cidr in dict.fromkeys(after):
         if cidr not in before:
             yield f"SSH is opened to {cidr}" + (", THE WHOLE INTERNET" if cidr == "0.0.0.0/0" else "")
     if is_the_world(after) and not is_the_world(before) and "0.0.0.0/0" not in after:
         yield "SSH is then open to MUCH OF THE INTERNET"
     yield from (f"SSH is closed to {cidr}" for cidr in dict.fromkeys(before) if cidr not in after)
-    was_open, is_open = (bool(spec and spec.kubernetes and spec.kubernetes.expose == "NodePort") for spec in (old, new))
-    if was_open != is_open:
-        yield f"SSH is {'opened' if is_open else 'closed'} to whoever can reach a machine of Kubernetes"
+    was_open, is_open = old and old.table.open_ssh, new.table.open_ssh
+    if is_open and not was_open:
+        yield f"SSH is opened to {is_open.to_whom}"
+    if was_open and not is_open:
+        yield f"SSH is closed to {was_open.to_whom}"
     attached = old.attachments() if old else {}
     for storage, read_only in new.attachments().items():
         if attached.get(storage) in ((None,) if read_only else (None, True)):

@@ -4,15 +4,14 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+from tpi import policy, providers
 from tpi.errors import NoCredentials, TpiError
 from tpi.lifecycle import cost_estimate, networks
 from tpi.lifecycle.updates import Say
 from tpi.plan import refusals
-from tpi.spec import prices
-from tpi.spec.prices import Spec
-from tpi.spec.providers.aws import AwsCluster, AwsStorage
-from tpi.spec.stack_file import StackFile, parse_spec
-from tpi.workspace import policy, stacks
+from tpi.spec.providers.base import Table
+from tpi.spec.stack_file import Spec, StackFile, parse_spec
+from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
 
@@ -34,31 +33,31 @@ def draft(
         if before and is_up and (refused := refusals.of_edit(stack, before, spec)):
             raise TpiError(refused[0])
         cluster = deployed[stack].descriptor() if is_up else None
-        now = prices.of(before, cost_estimate.quote(before, cluster)) if before else None
+        now = providers.price(before, cost_estimate.quote(before, cluster)) if before else None
         costs = {
             "before": now and now.to_json(),
-            "after": prices.of(spec, cost_estimate.quote(spec, cluster)).to_json(),
+            "after": providers.price(spec, cost_estimate.quote(spec, cluster)).to_json(),
         }
         estimate = f"{stack}: " + (f"Now: {now}. " if now else "") + cost_estimate.cost(spec, cluster=cluster)
         status = "WRITTEN" if write else "ESTIMATED"
         found.append({"id": stack, "status": status, "cost": costs, "estimate": estimate, "stack_file": str(file.path)})
     for file, spec in planned.values() if write else ():
-        if table := refusals.network_table(spec):
-            _write_network(workspace, table, say)
+        if spec.network_stack and spec.table.makes_its_network:
+            _write_network(workspace, spec.network_stack, spec.table, say)
         file.save()
         say(f"Wrote {file.path}.")
     return found
 
 
-def _write_network(workspace: Workspace, table: AwsCluster | AwsStorage, say: Say) -> None:
+def _write_network(workspace: Workspace, network: str, table: Table, say: Say) -> None:
     """The pull request has to bring the region's network too."""
-    if table.network or workspace.stack_file(table.network_id).exists():
+    if workspace.stack_file(network).exists():
         return
     try:
-        file = networks.plan(workspace, table.network_id, table.region)
+        file = networks.plan(workspace, network, table.regions[0])
     except NoCredentials:
-        zones = sorted({table.zone or f"{table.region}a", *(table.region + letter for letter in "abc")})
-        file = networks.plan(workspace, table.network_id, table.region, zones)
+        zones = table.likely_zones
+        file = networks.plan(workspace, network, table.regions[0], zones)
         say(f"With no AWS credentials to ask, the network got the zones {', '.join(zones)}. Check that they exist.")
     file.save()
     say(f"Wrote {file.path}. {networks.cost(file)}")

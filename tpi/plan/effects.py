@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from tpi import text
+from tpi import providers, text
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.prices import Spec
-from tpi.spec.storage import StorageSpec
+from tpi.spec.stack_file import Spec
 
 _OWN_DISKS = "what is on the own disks of {}, such as /tmp, scratch space and anything installed by hand"
 
@@ -30,17 +29,12 @@ def of(stack: str, old: Spec, new: Spec) -> Effects:
     effects = Effects()
     if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
         _of_nodes(stack, old, new, effects)
-        _of_the_rest(old, new, effects)
-    elif isinstance(old, StorageSpec) and isinstance(new, StorageSpec) and old.aws and new.aws:
-        for region in (region for region in old.aws.replicate_to if region not in new.aws.replicate_to):
-            effects.lines.append(f"the replica in {region} is deleted")
-            effects.at_risk.append(f"the copy of every object in {region}")
-        if new.aws.version_days < old.aws.version_days:
-            effects.at_risk.append(
-                f"overwritten and deleted objects older than {text.count(new.aws.version_days, 'day')}"
-            )
-        if old.aws.backups and not new.aws.backups:
-            effects.at_risk.append("what is written from now on, which is no longer backed up")
+        _of_users_and_mounts(old, new, effects)
+    notes = providers.get(new.provider).describe_edit(stack, old, new)
+    effects.lines += notes.effects
+    effects.at_risk += notes.at_risk
+    if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
+        _of_safeguards(old, new, effects)
     if old.deletion_protection and not new.deletion_protection:
         effects.at_risk.append("all that it holds, which a destroy may then delete")
     return effects
@@ -51,36 +45,30 @@ def _are(names: list[str], participle: str) -> str:
 
 
 def _of_nodes(stack: str, old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
-    before, after = old.machines(stack), new.machines(stack)
+    provider = providers.get(new.provider)
+    before, after = provider.node_shapes(stack, old), provider.node_shapes(stack, new)
     deleted = [name for name in before if name not in after]
-    changed = [name for name in before if name in after and before[name] != after[name]]
     kept = [name for name in before if name in after]
+    changed = [name for name in kept if before[name] != after[name]]
+    replaced = provider.replaced_nodes(stack, old, new)
     effects.going, effects.retyped = deleted + changed, old.instance_type != new.instance_type
-    effects.outdated = kept * ((old.image, old.driver) != (new.image, new.driver))
-    swapped = [name for name in changed if new.aws or before[name]["host"] != after[name]["host"]]
-    replaced = kept if old.image != new.image else swapped
-    if old.kubernetes and new.kubernetes:
-        renewed = old.kubernetes.of_pods() != new.kubernetes.of_pods()
-        effects.outdated = effects.outdated or kept * renewed
-        replaced = effects.outdated or changed
+    if provider.software(old, []) != provider.software(new, []):
+        effects.outdated = kept
+    with_new_driver = [name for name in new.workers(stack) if name in kept and old.driver != new.driver]
     for names, what in (
         ([name for name in after if name not in before], "added"),
-        (deleted, "given back" if new.ssh else "deleted"),
+        (deleted, "given back" if new.traits.borrowed_machines else "deleted"),
         (replaced, "replaced"),
         ([name for name in changed if name not in replaced], "given to Slurm as the new type"),
-        (
-            [name for name in new.workers(stack) if name in kept] * (old.driver != new.driver),
-            "given the new driver, and rebooted if that needs it",
-        ),
+        (with_new_driver, "given the new driver, and rebooted if that needs it"),
     ):
-        effects.lines += [_are(names, what)] * bool(names)
-    if (lost := deleted + replaced) and not new.ssh:
+        if names:
+            effects.lines.append(_are(names, what))
+    if (lost := deleted + replaced) and not new.traits.borrowed_machines:
         effects.at_risk.append(_OWN_DISKS.format(text.some(lost, 8)) + ". Homes, jobs and storage stay")
-    if new.aws and new.node_names(stack)[0] in replaced:
-        effects.lines.append("the login node gets a new host key, so people run `tpi cluster connect` again")
 
 
-def _of_the_rest(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
+def _of_users_and_mounts(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
     effects.removed_users = sorted(old.users.keys() - new.users.keys())
     if effects.removed_users:
         effects.lines.append(f"the sessions and jobs of {text.some(effects.removed_users)} are ended. Their files stay")
@@ -88,10 +76,9 @@ def _of_the_rest(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
     effects.unmounted = [storage for storage, read_only in old.attachments().items() if now.get(storage) != read_only]
     for storage in effects.unmounted:
         effects.lines.append(f"'{storage}' is {'mounted anew' if storage in now else 'unmounted'}. Its data stays")
-    if new.kubernetes and old.attachments() != now:
-        effects.lines.append(
-            "if a shared volume comes or goes, idle pods and the login node's are replaced, and busy ones later"
-        )
+
+
+def _of_safeguards(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
     if old.archive and not new.archive:
         effects.at_risk.append("the jobs that finish from now on, which then go with the cluster")
     had, has = old.backup_schedule(), new.backup_schedule()
@@ -103,5 +90,5 @@ def _of_the_rest(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
         effects.lines.append(f"if it has spent {text.dollars(new.budget)} already, it cancels its jobs and stops")
     if old.idle_stop and not new.idle_stop:
         effects.lines.append("idle workers bill on, and any that are asleep wait for `tpi cluster start`")
-    if new.idle_stop and new.saves_nothing:
-        effects.lines.append(new.saves_nothing.rstrip("."))
+    if new.idle_stop and new.table.saves_nothing:
+        effects.lines.append(new.table.saves_nothing.rstrip("."))

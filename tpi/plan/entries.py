@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tpi import text
+from tpi import providers, text
 from tpi.clusters import orphans
 from tpi.errors import TpiError
+from tpi.formats.prices import StoredQuote
 from tpi.lifecycle import cost_estimate
 from tpi.plan import configuration, descriptions, effects, leavers, live, refusals, sides
 from tpi.plan.sides import Side, Version
-from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.policy import Policy
-from tpi.spec.prices import Spec
-from tpi.spec.quote import Quote
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.storage import spend
 from tpi.workspace import stacks
@@ -44,7 +43,7 @@ class Comparison:
         stack = None if self.files_only else self.state.get(name)
         return bool(stack and stack.ever_updated and not stack.resources)
 
-    def quote(self, name: str, spec: Spec) -> Quote | None:
+    def quote(self, name: str, spec: Spec) -> StoredQuote | None:
         """A plan of files alone asks nobody, so that it needs no credentials and always gives the same bytes."""
         if self.files_only:
             return None
@@ -60,7 +59,7 @@ class Comparison:
             "change": "none",
             "summary": "no change",
             "cost": {
-                side: spec and prices.of(spec, self.quote(name, spec)).to_json()
+                side: spec and providers.price(spec, self.quote(name, spec)).to_json()
                 for side, spec in zip(("before", "after"), specs, strict=True)
             },
             **{key: [] for key in _LISTS},
@@ -127,7 +126,7 @@ class Comparison:
         if isinstance(spec, ClusterSpec):
             entry["unknown"] += refusals.doubts_of_slurm(old and old.spec, spec)
         if entry["cost"]["before"] != entry["cost"]["after"]:
-            entry["notes"] += prices.caveats(spec, self.quote(name, spec))
+            entry["notes"] += providers.get(spec.provider).pricing.caveats(spec, self.quote(name, spec))
         entry |= {
             "access": descriptions.access(old and old.spec, spec),
             "settings": descriptions.settings(old and old.spec, spec),

@@ -6,7 +6,7 @@ from tpi import text
 from tpi.formats import storage_descriptor
 from tpi.remote.keys import bare
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.prices import Spec
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.workspace.stacks import Stack
 

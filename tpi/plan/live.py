@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any
 
+from tpi import providers
 from tpi.clusters import activity
 from tpi.components.plugin import rollout
 from tpi.components.plugin.identity import ClusterIdentity
@@ -10,7 +11,6 @@ from tpi.deploys import revision
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.plan.effects import Effects
-from tpi.providers.kubernetes import software
 from tpi.spec.cluster import ClusterSpec
 from tpi.workspace import stacks
 from tpi.workspace.engine import Engine
@@ -59,7 +59,9 @@ def refusal(stack: Stack, spec: ClusterSpec, state: dict[str, Stack]) -> str | N
     """What the update's first resource would refuse now, by its own checks. Raises if the cluster cannot be asked."""
     old, mounts = stack.identity, mounts_of(spec, state)
     new = _as_sent(
-        ClusterIdentity.inputs(stack.name, spec, mounts, old["location"], software.claims_of(mounts.values()))
+        ClusterIdentity.inputs(
+            stack.name, spec, mounts, old["location"], providers.get(spec.provider).built_in_volumes(mounts.values())
+        )
     )
     try:
         ClusterIdentity().check(old, new)

@@ -1,16 +1,14 @@
 """What `pulumi up` would refuse of an edit, by the provider's own checks and with no engine."""
 
+from tpi import providers
 from tpi.components.plugin.guard import StackKind
 from tpi.components.plugin.identity import ClusterIdentity
-from tpi.components.plugin.network import NetworkIdentity
 from tpi.components.plugin.storage import StorageIdentity
-from tpi.components.ssh.inventory import Inventory
 from tpi.errors import TpiError
 from tpi.spec import slurm_keys
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.network import NetworkSpec, require_within
-from tpi.spec.prices import Spec
-from tpi.spec.providers.aws import AwsCluster, AwsStorage
+from tpi.spec.network import NetworkSpec
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 
 
@@ -18,30 +16,22 @@ def kind(spec: Spec) -> str:
     return "cluster" if isinstance(spec, ClusterSpec) else "network" if isinstance(spec, NetworkSpec) else "storage"
 
 
-def network_table(spec: Spec) -> AwsCluster | AwsStorage | None:
-    """Of what is in a network."""
-    if isinstance(spec, NetworkSpec) or (isinstance(spec, StorageSpec) and spec.type == "object"):
-        return None
-    return spec.aws
-
-
 def needs(spec: Spec) -> list[str]:
     """The stacks that must be up first."""
-    table = network_table(spec)
-    return [*([table.network_id] if table else []), *(spec.needs() if isinstance(spec, ClusterSpec) else [])]
+    storage = spec.needs() if isinstance(spec, ClusterSpec) else []
+    return [spec.network_stack, *storage] if spec.network_stack else storage
 
 
 def of_edit(stack: str, old: Spec, new: Spec) -> list[str]:
     try:
         StackKind().check(*({"kind": getattr(spec, "type", kind(spec))} for spec in (old, new)))
         if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
-            ClusterIdentity.check_edit(*(ClusterIdentity.inputs(stack, spec, {}, _place(spec)) for spec in (old, new)))
-            if new.ssh:
-                Inventory().check(*({"hosts": Inventory.hosts(stack, spec)} for spec in (old, new)))
+            ClusterIdentity.check_edit(
+                *(ClusterIdentity.inputs(stack, spec, {}, spec.table.location) for spec in (old, new))
+            )
         elif isinstance(old, StorageSpec) and isinstance(new, StorageSpec):
             StorageIdentity().check(*(StorageIdentity.inputs(stack, spec, spec.location(stack)) for spec in (old, new)))
-        elif isinstance(old, NetworkSpec) and isinstance(new, NetworkSpec):
-            NetworkIdentity().check(*(NetworkIdentity.inputs(stack, spec) for spec in (old, new)))
+        providers.get(new.provider).check_resources(stack, old, new)
     except TpiError as error:
         return [str(error)]
     return []
@@ -59,19 +49,13 @@ def doubts_of_slurm(old: Spec | None, new: ClusterSpec) -> list[str]:
     ]
 
 
-def _place(spec: ClusterSpec) -> dict[str, str]:
-    if spec.kubernetes:
-        return spec.kubernetes.site
-    return {"network": spec.aws.network_id, "region": spec.aws.region} if spec.aws else {}
-
-
 def of_network(spec: Spec, others: dict[str, Spec | None]) -> list[str]:
-    if not (table := network_table(spec)) or not (network := others.get(table.network_id)):
+    if not spec.network_stack or not (network := others.get(spec.network_stack)):
         return []
     if not isinstance(network, NetworkSpec):
-        return [f"aws.network: '{table.network_id}' is a {kind(network)}."]
+        return [f"{spec.provider}.network: '{spec.network_stack}' is a {kind(network)}."]
     try:
-        require_within(table, table.network_id, network.aws.region, network.aws.zones or network.aws.subnets)
+        spec.table.require_within(spec.network_stack, network.table.regions[0], network.table.zone_names)
     except TpiError as error:
         return [str(error)]
     return []

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpi import text
+from tpi.node.metering.charges import HOURS_A_MONTH
 from tpi.plan import live
 from tpi.plan.build import Plan
 from tpi.plan.entries import CHANGED, REFUSED, UNCHANGED, Entry
-from tpi.spec import prices
+from tpi.providers import pricing
 
 MARK = "<!-- tpi plan -->"  # By which the workflow finds its comment again.
 
@@ -31,8 +32,8 @@ Sections = list[tuple[str, list[str]]]
 def _price(price: dict[str, Any] | None) -> str:
     if not price:
         return "nothing"
-    exact = price["per_month"] and price["per_month"] / prices.HOURS_A_MONTH
-    return str(prices.Price(exact, price["basis"], price["per_tb_month"]))
+    exact = price["per_month"] and price["per_month"] / HOURS_A_MONTH
+    return str(pricing.Price(exact, price["basis"], price["per_tb_month"]))
 
 
 def _cost(before: str, after: str) -> list[str]:
@@ -56,8 +57,8 @@ def _folded(entry: Entry) -> Iterator[tuple[str, str]]:
 
 def _total(total: dict[str, Any]) -> str:
     if total["left_out"]:
-        return f"at least {prices.rate(total['per_hour'])}" if total["per_hour"] else "unknown"
-    return prices.rate(total["per_hour"]) if total["per_hour"] else "nothing"
+        return f"at least {pricing.hourly_and_monthly(total['per_hour'])}" if total["per_hour"] else "unknown"
+    return pricing.hourly_and_monthly(total["per_hour"]) if total["per_hour"] else "nothing"
 
 
 def _overall(plan: Plan) -> Sections:

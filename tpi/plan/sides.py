@@ -11,9 +11,8 @@ from tpi.deploys import revision
 from tpi.errors import TpiError
 from tpi.spec import names, policy
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.prices import Spec
 from tpi.spec.reading import decode, read_text
-from tpi.spec.stack_file import parse_spec
+from tpi.spec.stack_file import Spec, parse_spec
 from tpi.workspace import applied, git
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack

@@ -1,29 +1,23 @@
-"""What can be behind storage."""
+"""What holds a storage's data, at run time."""
 
-import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tpi.errors import BadInput
-from tpi.formats import storage_descriptor
+from tpi.errors import BadInput, TpiError
+from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
+from tpi.node.rpc.wire import Message
 from tpi.remote.s3 import Connection
-
-_CLASSES = {
-    storage_descriptor.VOLUME: ("local.volumes", "Volume"),
-    storage_descriptor.SERVER: ("local.buckets", "Server"),
-    storage_descriptor.EXPORT: ("ssh.exports", "Export"),
-    storage_descriptor.FILER: ("backings", "Backing"),
-    storage_descriptor.S3: ("s3_bucket", "Bucket"),
-    storage_descriptor.EFS: ("aws.backings", "FileSystem"),
-    storage_descriptor.OPENZFS: ("aws.backings", "FileSystem"),
-    storage_descriptor.AWS_BUCKET: ("aws.backings", "Bucket"),
-    storage_descriptor.CLAIM: ("kubernetes.claims", "Claim"),
-}
+from tpi.remote.session import Conversation
 
 
 class Backing:
     """As it stands, data that others look after. Every method is safe to call twice."""
+
+    # The stack file's table, and those of its keys that say which data this is. No edit may change them.
+    fixed_keys: tuple[str, tuple[str, ...]] = ("", ())
+    # Whether `start_beside` works, so that `tpi storage cp` needs no cluster.
+    has_direct_access = False
 
     def __init__(self, storage: Storage) -> None:
         self.storage, self.site = storage, storage.site
@@ -31,6 +25,9 @@ class Backing:
     def new_site(self) -> dict[str, Any]:
         """Check that the storage can be made without taking anyone's data, and choose what stays fixed."""
         return {}
+
+    def check_edit(self, location: Site, old_gb: int | None, new_gb: int | None, remedy: str) -> None:
+        """Raise if it cannot go from its site to this location and size. `remedy` ends "changing it …"."""
 
     def prepare(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
         """Raise if it cannot go from one location and `size_gb` to another."""
@@ -83,12 +80,14 @@ class Backing:
         """These clusters use their new keys by now. Gives what the operator should know."""
         return "its clusters use the new key. Now revoke the old one at its server, which tpi cannot do."
 
+    def size_history(self, since: float, now: float) -> list[tuple[float, float]] | None:
+        """Each time at which its size changed, with the bytes that it held from then on. None if that is not known."""
+        return None
+
+    def start_beside(self, command: Callable[[str], list[str]], request: Message) -> Conversation:
+        """Run a command as root on a machine that has the volume. `command` is given the volume's folder there."""
+        raise TpiError(f"'{self.storage.id}' can be reached only through a running cluster that has it attached.")
+
     def connection(self) -> Connection:
         """To a bucket, from this machine."""
         raise BadInput(f"'{self.storage.id}' is a shared volume, which has no S3 keys. Clusters mount it.")
-
-
-def of(storage: Storage) -> Backing:
-    module, name = _CLASSES[storage.backing]
-    backing: Backing = getattr(importlib.import_module(f"tpi.providers.{module}"), name)(storage)
-    return backing

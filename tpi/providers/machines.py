@@ -1,109 +1,86 @@
-"""What tpi asks of a provider at run time, apart from Pulumi. Power is runtime state, never an input."""
+"""The power of a cluster's nodes. It is runtime state, and never an input of Pulumi's."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+import abc
+from collections.abc import Callable, Sequence
 
-from tpi.errors import TpiError
+from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.providers import Site
 
 
-class Machines(Protocol):
-    """One cluster's machines, found by its UUID."""
+class Machines(abc.ABC):
+    """One cluster's machines, found by its UUID. Every method is safe to call twice, and touches no other cluster."""
 
+    # Whether a stop may give up workers for good, and their disks with them, as it does with interrupted spot ones.
+    may_release_workers = False
+
+    @abc.abstractmethod
     def running(self, nodes: Sequence[str] = ()) -> dict[str, bool]:
         """For each node that exists, whether it is powered on. A provider that cannot see takes `nodes` to be."""
 
-    def hold(self, node: str) -> None:
-        """Make a node that cannot be reached now refuse jobs and people's logins until it is configured."""
+    @abc.abstractmethod
+    def stop(self, nodes: Sequence[str]) -> None:
+        """Returns once they are off. Their disks stay."""
 
-    def prepare(self, software: dict[str, Any]) -> None:
-        """Get an image ready, or refuse it, before any node is drained for its sake."""
+    @abc.abstractmethod
+    def start(self, nodes: Sequence[str]) -> None:
+        """Returns once they are on, which may be before they answer SSH."""
+
+    @abc.abstractmethod
+    def reboot(self, cluster: Descriptor, node: str) -> None:
+        """Returns once the node has gone down."""
+
+    @abc.abstractmethod
+    def discard(self, node: str) -> None:
+        """Remove a machine, so that an update that refreshes makes another."""
+
+    @abc.abstractmethod
+    def sweep(self) -> None:
+        """Remove all that carries the cluster's UUID. This is the last step of a destroy."""
 
     def require_power(self) -> None:
         """Raise unless tpi can stop, start and discard these machines."""
 
     def require_stoppable(self) -> None:
         """Raise unless they can be stopped now, before any job is ended for that."""
+        self.require_power()
 
-    def stop(self, nodes: Sequence[str]) -> None: ...
+    def require_right_place(self, cluster: Descriptor) -> None:
+        """When no node is found: raise if that may be because this person's settings lead somewhere else."""
 
-    def start(self, nodes: Sequence[str]) -> None: ...
+    def hold(self, node: str) -> None:
+        """Make a node that is off refuse jobs, and all but admins' logins, until an update has configured it."""
 
-    def last_words(self, login: str) -> str:
-        """What a cluster that has stopped itself left on its login node, or nothing."""
+    def prepare(self, software: Software) -> None:
+        """Get an image ready, or refuse it, before any node is drained for its sake."""
 
-    def reboot(self, cluster: Descriptor, node: str) -> None:
-        """Returns once the node has gone down."""
+    def stop_reason(self, login: str) -> str:
+        """The JSON that the login node published as the cluster stopped itself, or nothing."""
+        return ""
 
-    def discard(self, node: str) -> None:
-        """Remove a machine, so that an update that refreshes makes another."""
+    def serve_wakes(self, cluster: Descriptor) -> None:
+        """Make sure that something starts sleeping workers on request, if the login node cannot do that itself."""
 
-    def sweep(self) -> None:
-        """Remove all that carries the cluster's UUID."""
+    def keep_stopped(self, cluster: Descriptor, keep: Sequence[str], say: Callable[[str], None]) -> None:
+        """After a stop: keep the provider from starting nodes by itself. Those in `keep` must not lose their disks."""
 
+    def interrupted(self, cluster: Descriptor, say: Callable[[str], None]) -> list[str]:
+        """Before a start: the workers that only the provider can start."""
+        return []
 
-def new_site(provider: str, location: dict[str, Any]) -> dict[str, Any]:
-    """Check that a cluster can be made here, and choose what stays fixed for its life."""
-    from tpi.providers.local.machines import new_site
+    def released(self, cluster: Descriptor) -> list[str]:
+        """The workers that a stop has given up, and that an update has to launch again. Ask only if none is lost."""
+        return []
 
-    if provider == "kubernetes":
-        from tpi.components.kubernetes import resources
-
-        return resources.new_site(location)
-    return new_site() if provider == "local" else location
-
-
-def of(provider: str, uuid: str, site: dict[str, Any]) -> Machines:
-    if provider == "local":
-        from tpi.providers.local.machines import LocalMachines
-
-        return LocalMachines(uuid, site)
-    if provider == "ssh":
-        from tpi.providers.ssh.machines import SshMachines
-
-        return SshMachines()
-    if provider == "aws":
-        from tpi.providers.aws.machines import AwsMachines
-
-        return AwsMachines(uuid, site)
-    if provider == "kubernetes":
-        from tpi.providers.kubernetes.machines import KubernetesMachines
-
-        return KubernetesMachines(uuid, site)
-    raise TpiError(f"This tpi does not know the provider '{provider}'. Install a newer one.")
-
-
-def of_cluster(cluster: Descriptor) -> Machines:
-    return of(cluster.provider, cluster.uuid, cluster.site)
+    def forget_released(self) -> None:
+        """They have been launched again."""
 
 
 class Census:
-    """`running` for many clusters, with one question to each container engine, AWS region and namespace."""
+    """Answers `running` for many clusters, in one moment of time."""
 
-    def __init__(self) -> None:
-        self._containers: dict[str, dict[str, bool]] = {}
-        self._instances: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        self._objects: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    def __init__(self, machines: Callable[[str, Site], Machines]) -> None:
+        self._machines = machines
 
-    def running(self, identity: dict[str, Any], nodes: Sequence[str]) -> dict[str, bool]:
-        from tpi.providers.local.machines import LocalMachines
-
-        if identity["provider"] == "aws":
-            from tpi.providers.aws.machines import powered
-            from tpi.remote import aws_api
-
-            if (place := (identity["site"]["account"], identity["site"]["region"])) not in self._instances:
-                self._instances[place] = aws_api.instances(identity["site"], None)
-            return powered(self._instances[place], identity["uuid"], nodes)
-        if identity["provider"] == "kubernetes":
-            from tpi.providers.kubernetes import machines as kubernetes
-
-            if (place := (identity["site"]["context"], identity["site"]["namespace"])) not in self._objects:
-                self._objects[place] = kubernetes.everyones(identity["site"])
-            return kubernetes.powered(self._objects[place], identity["uuid"])
-        machines = of(identity["provider"], identity["uuid"], identity["site"])
-        if not isinstance(machines, LocalMachines):
-            return machines.running(nodes)
-        if (program := machines.engine.program) not in self._containers:
-            self._containers[program] = machines.engine.powered("tpi.uuid")
-        return machines.own(self._containers[program])
+    def running(self, uuid: str, site: Site, nodes: Sequence[str]) -> dict[str, bool]:
+        return self._machines(uuid, site).running(nodes)

@@ -7,11 +7,9 @@ from typing import Any
 from tpi.deploys.mount_units import variable_part
 from tpi.errors import BadInput, TpiError
 from tpi.providers.backings import Backing
-from tpi.providers.found import Found, Label
+from tpi.providers.discovery import Label
 from tpi.remote import s3
 from tpi.spec.storage import StorageSpec
-
-EXCLUSIVE = True
 
 
 def labels(stack: str, spec: StorageSpec) -> list[Label]:
@@ -19,11 +17,9 @@ def labels(stack: str, spec: StorageSpec) -> list[Label]:
     return [Label("")] if Bucket(spec.as_planned(stack)).exists() else []
 
 
-def examine(stack: str, spec: StorageSpec, uuid: str) -> Found:
-    return Found(uuid)
-
-
 class Bucket(Backing):
+    fixed_keys = ("s3", ("endpoint", "bucket"))
+
     @property
     def _variables(self) -> dict[str, str]:
         prefix = f"TPI_STORAGE_{variable_part(self.storage.id)}"

@@ -20,6 +20,9 @@ from tpi.text import suggest
 
 CLUSTER, STORAGE, NETWORK = KINDS = "tpi:cluster", "tpi:storage", "tpi:network"
 
+Spec = ClusterSpec | StorageSpec | NetworkSpec
+Values = dict[str, Any]  # A table as its YAML was parsed, or as a command gave it, before it is validated.
+
 MODELS: dict[str, type[Model]] = {CLUSTER: ClusterSpec, STORAGE: StorageSpec, NETWORK: NetworkSpec}
 
 _SETTINGS = {key for model in MODELS.values() for key in model.model_fields}

@@ -6,12 +6,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 from tpi import text as wording
 from tpi.durations import seconds
+from tpi.formats import providers
 from tpi.node.slurm.priorities import PRIORITIES
 from tpi.spec.catalog import InstanceType
 
@@ -127,5 +128,8 @@ Priority = Annotated[Count, Field(ge=PRIORITIES[0], le=PRIORITIES[-1])]
 Gibibytes = Annotated[int, BeforeValidator(_gibibytes)]
 PublicKey = Annotated[str, AfterValidator(public_key)]
 PublicKeys = Annotated[list[PublicKey], BeforeValidator(listed)]
-Provider = Annotated[Literal["local", "ssh", "aws", "kubernetes"], BeforeValidator(lowered)]
+if TYPE_CHECKING:
+    Provider = str
+else:
+    Provider = Annotated[Literal[providers.NAMES], BeforeValidator(lowered)]
 TypeName = Annotated[Text, AfterValidator(lambda text: str(InstanceType.parse(text)))]

@@ -2,15 +2,12 @@
 
 from functools import partial
 
+from tpi import providers
 from tpi.clusters import known
 from tpi.errors import TpiError, Unreachable
-from tpi.formats import storage_descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.formats.wire import Message
 from tpi.jobs.client import route_to
-from tpi.providers import backings
-from tpi.providers.local import hub
-from tpi.providers.ssh.exports import Export
 from tpi.remote import session
 from tpi.remote.session import Conversation
 from tpi.storage import status
@@ -30,18 +27,14 @@ def open_store(workspace: Workspace, storage_id: str, *, writing: bool) -> Store
         raise TpiError(f"Storage '{storage_id}' is read-only.")
     if storage and storage.type == "object":
         try:
-            return BucketStore(backings.of(storage).connection())
+            return BucketStore(providers.backing_of(storage).connection())
         except TpiError as error:
             trouble = error
     if through_cluster := _through_a_cluster(workspace, storage_id, storage, writing):
         return through_cluster
     if trouble or not storage:
         raise trouble or TpiError(f"Storage '{storage_id}' cannot be reached.")
-    if storage.backing not in (storage_descriptor.VOLUME, storage_descriptor.EXPORT):
-        raise TpiError(f"'{storage_id}' can be reached only through a running cluster that has it attached.")
-    return VolumeStore(
-        partial(_in_a_container if storage.backing == storage_descriptor.VOLUME else _on_its_server, storage), "."
-    )
+    return VolumeStore(partial(_start_beside, storage), ".")
 
 
 def _through_a_cluster(workspace: Workspace, storage_id: str, storage: Storage | None, writing: bool) -> Store | None:
@@ -57,26 +50,10 @@ def _through_a_cluster(workspace: Workspace, storage_id: str, storage: Storage |
                     return VolumeStore(partial(session.start, route), mount["path"], mount["type"] == "shared")
                 except TpiError as error:
                     failure = failure if isinstance(error, Unreachable) else error
-    if failure and not (
-        storage and storage.backing in (storage_descriptor.VOLUME, storage_descriptor.EXPORT)
-    ):  # No other way is left.
+    if failure and not (storage and providers.backing_of(storage).has_direct_access):  # No other way is left.
         raise failure
     return None
 
 
-def _in_a_container(storage: Storage, verb: str, request: Message) -> Conversation:
-    volumes = hub.Hub(storage.site)
-    if not volumes.exists():
-        raise TpiError(f"The data of '{storage.id}' is not in this machine's {volumes.engine.program}.")
-    # Without a log, which would be a second copy of all that passes through.
-    container = volumes.container("run", "--rm", "--interactive", "--log-driver=none")
-    command = [volumes.engine.program, *container, *standalone_command(f"{hub.INSIDE}/{storage.uuid}", verb)]
-    return Conversation(
-        command, request, lambda _, stderr: TpiError(f"Cannot open '{storage.id}': {stderr.strip()[-300:]}")
-    )
-
-
-def _on_its_server(storage: Storage, verb: str, request: Message) -> Conversation:
-    route = Export(storage).route()
-    sudo = ["sudo", "-n"] * (route.user != "root")
-    return session.over_ssh(route, storage.id, [*sudo, *standalone_command(storage.site["path"], verb)], request)
+def _start_beside(storage: Storage, verb: str, request: Message) -> Conversation:
+    return providers.backing_of(storage).start_beside(lambda folder: standalone_command(folder, verb), request)

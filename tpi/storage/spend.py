@@ -5,17 +5,16 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tpi import providers
 from tpi.errors import TpiError
 from tpi.files import read_json, write_json
-from tpi.formats import storage_descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.node.metering import charges
 from tpi.node.metering.uptime import Span
-from tpi.providers.aws import sizes
-from tpi.spec import billed
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.prices import Spec
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
+from tpi.storage import rates as billed
 from tpi.workspace import applied, stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
@@ -34,9 +33,10 @@ def read(storage: Storage, rates: Rates, warnings: list[str]) -> Reading:
     now, history = time.time(), None
     if any("per_tb_month" in rate for rate in rates):
         why = "tpi cannot measure it. Give it a `size_gb`."
-        if storage.backing in (storage_descriptor.EFS, storage_descriptor.AWS_BUCKET):
+        if providers.get(storage.provider).pricing.can_measure(storage.backing):
             try:
-                history, why = sizes.history(storage, rates[0]["since"], now), "AWS measures it once a day."
+                history = providers.backing_of(storage).size_history(rates[0]["since"], now)
+                why = "AWS measures it once a day."
             except TpiError as error:
                 why = str(error)
         if history is None:
@@ -95,7 +95,7 @@ def in_budget(found: dict[str, Stack], cluster: str, spec: ClusterSpec) -> dict[
             # Clusters that were made at the same moment may both have it. The first by name keeps it.
             payer = min((name for name, has in counting.items() if storage.uuid in has), default=cluster)
             if payer == cluster:
-                counted[storage.uuid] = billed.of_storage(its_spec, storage)
+                counted[storage.uuid] = billed.for_budget(its_spec, storage)
     return counted
 
 

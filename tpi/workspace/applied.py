@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from tpi.formats import parsing, resource_types
 from tpi.formats.resource_types import AppliedSettings
-from tpi.spec import prices
-from tpi.spec.prices import Spec
 from tpi.spec.reading import validate
-from tpi.spec.stack_file import MODELS
+from tpi.spec.stack_file import MODELS, Spec
 from tpi.workspace.stacks import Stack
 
 
@@ -38,9 +36,3 @@ def of(stack: Stack) -> Applied | None:
     spec = validate(MODELS[f"tpi:{stack.kind}"], settings["spec"], place, as_stored=True)
     assert isinstance(spec, Spec)
     return Applied(spec, settings["files"])
-
-
-def counted_cost(stack: Stack) -> float:
-    """What an hour of the stack counts for against the policy's limit. A cluster that is half made bills too."""
-    found = of(stack)
-    return prices.for_limits(found.spec) if found else float(stack.identity.get("price_per_hour") or 0)

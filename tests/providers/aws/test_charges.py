@@ -23,10 +23,10 @@ from tpi.node.daemon import auto_stop, power_control, rates
 from tpi.node.metering import charges, uptime, usage
 from tpi.node.providers.aws import reservation
 from tpi.remote import aws_api
-from tpi.spec import billed
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
+from tpi.storage import rates as billed
 from tpi.storage import spend
 from tpi.workspace import applied, stacks
 from tpi.workspace.folder import Workspace

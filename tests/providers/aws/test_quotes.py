@@ -9,14 +9,15 @@ from tests.support.aws.mocks import one, register
 from tpi.components.aws.resources import Prices
 from tpi.errors import TpiError
 from tpi.lifecycle import cost_estimate
-from tpi.providers.aws import pricing
+from tpi.providers.aws import price_list
+from tpi.providers.aws.quote import Quote
 from tpi.remote import aws_api
-from tpi.spec import billed, prices
+from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.policy import Policy
-from tpi.spec.quote import Quote
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
+from tpi.storage import rates
 
 DISKS = (500 * 0.08 + 3.65) / 730  # Of two workers and a jumphost, with its address.
 BLOCK = {"purchase": "capacity-block", "reservation": "cr-0123456789abcdef0"}
@@ -47,7 +48,7 @@ def test_the_price_list_is_asked_in_its_own_region_for_plain_linux_in_the_cluste
         stubber.add_response("get_products", {"PriceList": [product(0)], "NextToken": "2"}, request)
         stubber.add_response("get_products", {"PriceList": [product(39.8)]}, request | {"NextToken": "2"})
         stubber.add_response("get_products", {"PriceList": [product(0)]}, request)
-        assert [pricing.on_demand("eu-north-1", "p5e.48xlarge") for _ in range(2)] == [39.8, None]
+        assert [price_list.on_demand("eu-north-1", "p5e.48xlarge") for _ in range(2)] == [39.8, None]
 
 
 def test_an_estimate_counts_disks_and_asks_only_for_what_the_catalog_lacks(cloud):
@@ -114,10 +115,8 @@ def test_prices_reach_the_descriptor_and_no_nodes_configuration():
 
 
 def test_a_stacks_own_price_is_not_overruled_by_the_spot_market():
-    assert "spot" in billed.of_cluster(spec(aws={"purchase": "spot"}), None, "us-east-1a", {})
-    assert "spot" not in billed.of_cluster(
-        spec(aws={"purchase": "spot"}, price_per_node_hour=9), None, "us-east-1a", {}
-    )
+    assert "spot" in rates.of_cluster(spec(aws={"purchase": "spot"}), None, "us-east-1a", {})
+    assert "spot" not in rates.of_cluster(spec(aws={"purchase": "spot"}, price_per_node_hour=9), None, "us-east-1a", {})
 
 
 def test_a_block_has_no_price_but_the_stacks_and_is_limited_as_on_demand(cloud):

@@ -12,6 +12,7 @@ from tests.support.aws import programs
 from tests.support.aws.cloud import ACCOUNT, REGION
 from tests.support.aws.programs import KEY
 from tests.support.client import REPOSITORY
+from tpi import providers
 from tpi.clusters import activity
 from tpi.components.aws import resources
 from tpi.errors import TpiError
@@ -22,7 +23,6 @@ from tpi.lifecycle import spot, updates
 from tpi.node import slurm
 from tpi.node.daemon import auto_stop, power_control, stop_requests
 from tpi.node.metering import uptime
-from tpi.providers import machines
 from tpi.providers.aws import boot
 from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
@@ -73,7 +73,7 @@ def states(ids):
 
 
 def by_operator(cluster, keep=()):
-    machines.of_cluster(cluster).stop([node.name for node in cluster.workers])
+    providers.machines_of(cluster).stop([node.name for node in cluster.workers])
     spot.keep_stopped(cluster, list(keep), print)
 
 
@@ -98,10 +98,10 @@ def test_only_an_interrupted_worker_is_given_up_and_it_counts_as_off(cloud, stop
     stop(cluster, keep=["c-2"])  # It has files to upload.
     assert states(ids | strangers) == ["running", "stopped", "terminated", "stopped", "stopped"]
     assert cloud.market.of(ids["c-1"])["State"] == "cancelled"
-    assert machines.of_cluster(cluster).running(list(ids)) == dict.fromkeys(ids, False) | {"c-jumphost": True}
+    assert providers.machines_of(cluster).running(list(ids)) == dict.fromkeys(ids, False) | {"c-jumphost": True}
     assert (spot.released(cluster), spot.leave_to_ec2(cluster, print)) == (["c-1"], ["c-2"])
     spot.forget_released(cluster)
-    assert "c-1" not in machines.of_cluster(cluster).running(list(ids))
+    assert "c-1" not in providers.machines_of(cluster).running(list(ids))
 
 
 def test_an_interruption_in_the_middle_of_the_stop_leaves_no_worker_on(cloud, stop):
@@ -123,7 +123,7 @@ def test_a_worker_that_an_update_launches_for_a_stopped_cluster_is_stopped_too(c
     cluster, ids = rent(cloud, "c-jumphost", "c-0")
     cloud.interrupt(ids["c-0"])
     by_operator(cluster)
-    machines.of_cluster(cluster).stop(["c-jumphost"])
+    providers.machines_of(cluster).stop(["c-jumphost"])
     ids["c-0"] = launch(cloud, cluster.uuid, "c-0", is_spot=True)
     monkeypatch.setattr(cloud, "hosts", mock.Mock(console=lambda _: f"{boot.MARK} {KEY} end"))
     resources.Node().create({"site": SITE, "uuid": cluster.uuid, "name": "c-0", "instance": ids["c-0"]})
@@ -160,7 +160,7 @@ def test_pulumi_is_not_left_to_delete_a_worker_that_was_given_up(
     for node in ("c-0", "c-2"):
         cloud.interrupt(ids[node])
     by_operator(cluster)
-    machines.of_cluster(cluster).stop(["c-jumphost"])
+    providers.machines_of(cluster).stop(["c-jumphost"])
     values = programs.cluster(instance_type="8xH100", nodes=3, aws={"purchase": "spot"}).spec
     identity = {"site": SITE, "uuid": cluster.uuid, "nodes": validate(ClusterSpec, values, "").machines("c")}
     recorded = [{"type": "aws:ec2/instance:Instance", "urn": f"urn::{node}", "id": ids[node]} for node in ids]
@@ -192,7 +192,7 @@ def test_an_only_node_keeps_its_disk_and_halts_once_unless_it_is_started_meanwhi
     cluster, ids = rent(cloud, "c-0")
     cloud.interrupt(ids["c-0"])
     by_operator(cluster)
-    machines.of_cluster(cluster).hold("c-0")
+    providers.machines_of(cluster).hold("c-0")
     assert states(ids) == ["stopped"]
     (stamp := tmp_path / layout.WAS_INTERRUPTED.name).touch()
     assert (boot_once(), boot_once(), (tmp_path / "held").exists()) == (b"poweroff\n", b"", True)

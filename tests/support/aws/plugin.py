@@ -13,7 +13,8 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as pb
 
 from tests.support.aws import terraform
-from tpi.components.plugin.kind import UNKNOWN, plain
+from tpi.components.plugin.kind import plain
+from tpi.formats.unknowns import UNKNOWN
 from tpi.tools import plugin
 
 NAMED = ("SecurityGroup", "LaunchTemplate", "PlacementGroup", "Role", "InstanceProfile")

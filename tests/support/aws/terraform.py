@@ -18,7 +18,7 @@ import msgpack
 
 from tests.support.processes import run
 from tpi import paths
-from tpi.components.plugin.kind import UNKNOWN
+from tpi.formats.unknowns import UNKNOWN
 
 VERSION = "6.46.0"
 NOT_KNOWN = msgpack.ExtType(0, b"\0")

@@ -1,11 +1,12 @@
 """Storage on AWS, at run time. pulumi-aws makes and deletes it."""
 
+import math
 from typing import Any
 
-from tpi.components.aws.resources import recover
 from tpi.errors import TpiError
 from tpi.formats import storage_descriptor
-from tpi.providers.aws import leftovers
+from tpi.formats.providers import Site
+from tpi.providers.aws import leftovers, sizes
 from tpi.providers.backings import Backing
 from tpi.remote import aws_api, s3
 from tpi.remote.aws_api import Api, unless_code
@@ -22,6 +23,8 @@ def bucket_name(storage: str, uuid: str) -> str:
 class FileSystem(Backing):
     """Its security group admits only the clusters that have it attached."""
 
+    fixed_keys = ("aws", ("region", "network", "zone"))
+
     def new_site(self) -> dict[str, Any]:
         Api(self.site).client  # noqa: B018
         return {}
@@ -34,7 +37,7 @@ class FileSystem(Backing):
         )
 
     def sweep(self) -> None:
-        recover(self.storage.id, self.storage.uuid, self.site)
+        leftovers.recover(self.storage.id, self.storage.uuid, self.site)
 
     def _change_access(self, operation: str, uuid: str) -> None:
         ec2, wanted = Api(self.site), aws_api.tagged(uuid) + aws_api.filters({f"tag:{ROLE_TAG}": NODES})
@@ -55,7 +58,23 @@ class FileSystem(Backing):
         self._change_access("revoke_security_group_ingress", uuid)
 
 
+class Efs(FileSystem):
+    def size_history(self, since: float, now: float) -> list[tuple[float, float]] | None:
+        return sizes.history(self.storage, since, now)
+
+
+class OpenZfs(FileSystem):
+    def check_edit(self, location: Site, old_gb: int | None, new_gb: int | None, remedy: str) -> None:
+        if old_gb and new_gb and old_gb < new_gb < (least := math.ceil(old_gb * 11 / 10)):
+            raise TpiError(f"size_gb: FSx grows by a tenth or more at a time, so to {least} at least.")
+
+
 class Bucket(Backing):
+    fixed_keys = ("aws", ("region", "bucket"))
+
+    def size_history(self, since: float, now: float) -> list[tuple[float, float]] | None:
+        return sizes.history(self.storage, since, now)
+
     def new_site(self) -> dict[str, Any]:
         account = {"account": aws_api.account(self.site["region"])}
         if not self.site.get("existing"):
@@ -89,4 +108,4 @@ class Bucket(Backing):
                 raise TpiError(f"Cannot delete s3://{bucket}/{errors[0]['Key']}: {errors[0]['Message']}")
 
     def sweep(self) -> None:
-        recover(self.storage.id, self.storage.uuid, self.site)
+        leftovers.recover(self.storage.id, self.storage.uuid, self.site)

@@ -13,17 +13,15 @@ from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers.aws.backings import bucket_name
 from tpi.providers.aws.inventory import Inventory, Thing
 from tpi.providers.aws.machines import powered
-from tpi.providers.found import Found, Label
+from tpi.providers.discovery import Found, Label
 from tpi.remote import aws_api, hosts
 from tpi.remote.aws_api import Api, Site, unless_code
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import ADMIN_USER
 from tpi.spec.network import NetworkSpec
-from tpi.spec.prices import Spec
 from tpi.spec.providers import ec2
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
-
-EXCLUSIVE = False
 
 
 def labels(stack: str, spec: Spec) -> list[Label]:

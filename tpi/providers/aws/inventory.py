@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from tpi.providers.aws import leftovers
-from tpi.providers.found import Found
+from tpi.providers.discovery import Found
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, Site, unless_code
 

@@ -11,6 +11,7 @@ from tpi.errors import TpiError
 from tpi.node.providers.aws.spot_requests import LIVE
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, Site, unless_code
+from tpi.workspace import recorded
 
 GONE_WITHIN = 1800
 
@@ -203,12 +204,24 @@ OF_A_CLUSTER = [
 
 def unrecorded(found: dict[str, dict[str, str]], resources: list[dict[str, Any]]) -> list[str]:
     """Of the ids that carry a stack's UUID, by type, those that `remove` would take for leftovers of this state."""
-    recorded = {(item["type"], item.get("id")) for item in resources}
+    in_state = {(item["type"], item.get("id")) for item in resources}
     every = ((kind, its_id.partition("@")[0]) for kind, ids in found.items() for its_id in ids.values())
-    return sorted(its_id for kind, its_id in every if kind in _REMOVERS and (kind, its_id) not in recorded)
+    return sorted(its_id for kind, its_id in every if kind in _REMOVERS and (kind, its_id) not in in_state)
 
 
 def remove(site: Site, uuid: str, types: Collection[str], keep: Collection[str] = ()) -> None:
     for resource_type, remover in _REMOVERS.items():
         if resource_type in types:
             remover(site, uuid, keep)
+
+
+def interrupted_types(stack: str) -> set[str]:
+    """The types of pulumi-aws that a killed update was creating."""
+    begun = (step["resource"]["type"] for step in recorded.earlier(stack).pending if step["type"] == "creating")
+    return {name for name in begun if name.startswith("aws:")}
+
+
+def recover(stack: str, uuid: str, site: Site, only: list[str] | None = None) -> None:
+    """Nothing that this removes was ever finished, so none of it holds data."""
+    if types := {name for name in interrupted_types(stack) if only is None or name in only}:
+        remove(site, uuid, types, {item.get("id", "") for item in recorded.now(stack).resources})

@@ -2,15 +2,20 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from tpi import text
 from tpi.errors import TpiError
+from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
+from tpi.node.providers.aws import spot_requests
 from tpi.node.providers.aws.ec2 import WORDS_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
+from tpi.providers import reboot
 from tpi.providers.aws import boot, leftovers, preflight
-from tpi.providers.ssh.machines import SshMachines
+from tpi.providers.aws.spot import SpotWorkers
+from tpi.providers.machines import Census, Machines
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, AwsError, Site
 
@@ -26,7 +31,22 @@ def powered(instances: list[dict[str, Any]], uuid: str, nodes: Sequence[str] = (
     return dict.fromkeys(nodes, False) | found if any(aws_api.tag(each, RELEASED_TAG) for each in ours) else found
 
 
-class AwsMachines:
+class AwsCensus(Census):
+    """One question for each account and region."""
+
+    def __init__(self) -> None:
+        super().__init__(AwsMachines)
+        self._instances: dict[tuple[str, str], list[dict[str, Any]]] = {}
+
+    def running(self, uuid: str, site: Site, nodes: Sequence[str]) -> dict[str, bool]:
+        if (place := (site["account"], site["region"])) not in self._instances:
+            self._instances[place] = aws_api.instances(site, None)
+        return powered(self._instances[place], uuid, nodes)
+
+
+class AwsMachines(Machines):
+    may_release_workers = True
+
     def __init__(self, uuid: str, site: Site) -> None:
         self._uuid, self._site, self._ec2 = uuid, site, Api(site)
 
@@ -51,12 +71,9 @@ class AwsMachines:
             script = boot.hold(secrets.token_hex(6), aws_api.user_data(self._site, instance)).encode()
             self._ec2("modify_instance_attribute", InstanceId=instance, UserData={"Value": script})
 
-    def prepare(self, software: dict[str, str]) -> None:
+    def prepare(self, software: Software) -> None:
         if software["image"]:
             preflight.image(self._site, software["image"])
-
-    def require_power(self) -> None:
-        pass
 
     def require_stoppable(self) -> None:
         requests = self._ec2.all(
@@ -90,7 +107,7 @@ class AwsMachines:
         for ids in filter(None, batches):
             self._ec2.wait("instance_running", InstanceIds=ids)
 
-    def last_words(self, login: str) -> str:
+    def stop_reason(self, login: str) -> str:
         return next((aws_api.tag(each, WORDS_TAG) or "" for each in self._instances([login])), "")
 
     def reboot(self, cluster: Descriptor, node: str) -> None:
@@ -100,7 +117,7 @@ class AwsMachines:
             self.start([node])
             return
         try:
-            SshMachines().reboot(cluster, node)
+            reboot.over_ssh(cluster, node)
         except TpiError:
             self._ec2("reboot_instances", InstanceIds=ids)
 
@@ -109,3 +126,37 @@ class AwsMachines:
 
     def sweep(self) -> None:
         leftovers.remove(self._site, self._uuid, leftovers.OF_A_CLUSTER)
+
+    def keep_stopped(self, cluster: Descriptor, keep: Sequence[str], say: Callable[[str], None]) -> None:
+        workers = SpotWorkers(self._uuid, self._site)
+        if gone := spot_requests.release(workers, cluster.login.name, keep):
+            say(
+                f"EC2 had interrupted {text.some(gone)}, and would have started them again, so they were terminated. "
+                f"`tpi cluster start {cluster.id}` launches others."
+            )
+        if interrupted := workers.interrupted():
+            if cluster.login.name in interrupted:  # No other node is there to tell it.
+                workers.halt_at_boot(interrupted[cluster.login.name], True)
+            say(f"EC2 has interrupted {text.some(sorted(interrupted))}. Once it starts them again, they power off.")
+
+    def interrupted(self, cluster: Descriptor, say: Callable[[str], None]) -> list[str]:
+        workers = SpotWorkers(self._uuid, self._site)
+        if not (interrupted := workers.interrupted()):
+            return []
+        names = sorted(interrupted)
+        message = (
+            f"EC2 has interrupted {text.some(names)}, and starts them again when it has capacity. "
+            f"`tpi cluster replace {names[0]}` asks for another machine now."
+        )
+        if cluster.login.name in interrupted:
+            workers.halt_at_boot(interrupted[cluster.login.name], False)
+            raise TpiError(message)
+        say(f"warning: {message}")
+        return names
+
+    def released(self, cluster: Descriptor) -> list[str]:
+        launched = {each.node for each in SpotWorkers(self._uuid, self._site).instances()}
+        return sorted({node.name for node in cluster.workers} - launched)
+
+    def forget_released(self) -> None:
+        SpotWorkers(self._uuid, self._site).forget_released()

@@ -4,8 +4,10 @@ After an hour EC2 forgets one, and with it the tag by which an operator may term
 refused, so the instance has to leave the state first.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
+from tpi.formats.cluster_identity import NodeShape
 from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import StackFile, parse_spec
@@ -22,12 +24,12 @@ def of(stack: Stack) -> dict[str, str]:
     return {item["urn"].rpartition("::")[2]: item["urn"] for item in recorded if item.get("id") not in alive}
 
 
-def in_the_way(stack: Stack, path: Path, *, starting: bool) -> list[str]:
+def in_the_way(stack: Stack, path: Path, shapes: Callable[[str, ClusterSpec], dict[str, NodeShape]]) -> list[str]:
     """The URNs of those that an update would delete. To forget any other would have it launched again."""
-    if not (gone := of(stack)) or starting:
-        return list(gone.values())
+    if not (gone := of(stack)):
+        return []
     spec = parse_spec(StackFile(path).source, path)
-    before, after = stack.identity["nodes"], spec.machines(stack.name) if isinstance(spec, ClusterSpec) else {}
+    before, after = stack.identity["nodes"], shapes(stack.name, spec) if isinstance(spec, ClusterSpec) else {}
     site, uuid = stack.identity["site"], stack.identity["uuid"]
     is_on = any(
         each["State"]["Name"] == "running" for each in aws_api.instances(site, uuid)

@@ -12,6 +12,7 @@ from typing import Any
 from tpi import text
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import place_of
 from tpi.providers.backings import Backing
 from tpi.providers.kubernetes import access, naming, pod_errors, waiting
@@ -56,16 +57,6 @@ def require_state_of(cluster: Descriptor) -> None:
         )
 
 
-def check_edit(old: Mapping[str, Any], new: Mapping[str, Any], instead: str) -> None:
-    """Of a shared volume's location. A claim that never bound may get another class."""
-    if old.get("existing") != new.get("existing"):
-        raise TpiError(f"kubernetes.claim: adding or removing it {instead}")
-    if old.get("storage_class") != new.get("storage_class") and may_hold_data(old, old["claim"]):
-        raise TpiError(
-            f"kubernetes.storage_class: changing it from {old.get('storage_class', 'the default')} {instead}"
-        )
-
-
 def prepare(site: Mapping[str, Any], name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     """Before an edit of `storage_class` or `size_gb` is recorded, since a larger size can never be taken back."""
     kubectl, same_class = Kubectl(site), old.get("storage_class") == new.get("storage_class")
@@ -95,6 +86,18 @@ def remove(kubectl: Kubectl, uuid: str) -> None:
 
 
 class Claim(Backing):
+    fixed_keys = ("kubernetes", ("context", "namespace", "claim"))
+
+    def check_edit(self, location: Site, old_gb: int | None, new_gb: int | None, remedy: str) -> None:
+        """A claim that never bound may get another class."""
+        old = self.site
+        if old.get("existing") != location.get("existing"):
+            raise TpiError(f"kubernetes.claim: adding or removing it {remedy}")
+        if old.get("storage_class") != location.get("storage_class") and may_hold_data(old, old["claim"]):
+            raise TpiError(
+                f"kubernetes.storage_class: changing it from {old.get('storage_class', 'the default')} {remedy}"
+            )
+
     @property
     def _kubectl(self) -> Kubectl:
         return Kubectl(self.site)

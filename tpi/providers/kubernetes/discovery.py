@@ -3,14 +3,12 @@
 import json
 
 from tpi.formats import layout
-from tpi.providers.found import Found, Label
+from tpi.providers.discovery import Found, Label
 from tpi.providers.kubernetes import claims, naming
 from tpi.providers.kubernetes.machines import KubernetesMachines
 from tpi.remote.kubectl import Kubectl
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.storage import StorageSpec
-
-EXCLUSIVE = True
 
 
 def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:

@@ -5,13 +5,16 @@ import json
 import secrets
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tpi.errors import TpiError
+from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.providers import Site
 from tpi.node.providers.kubernetes.scaling import WORDS_KEY, state_map
 from tpi.providers.kubernetes import claims, naming, pod_errors, pods, waiting
 from tpi.providers.kubernetes.pod_errors import Trouble
+from tpi.providers.machines import Census, Machines
 from tpi.remote.kubectl import Kubectl, Object, pod_of
 
 _KINDS = "services,poddisruptionbudgets,networkpolicies,rolebindings,roles,serviceaccounts,configmaps"
@@ -37,10 +40,6 @@ class Seen(NamedTuple):
         return self.pod is not None and naming.annotation(self.pod, naming.SETTINGS) != wanted
 
 
-def everyones(site: dict[str, Any]) -> list[Object]:
-    return Kubectl(site).items("statefulsets,pods", f"--selector={naming.UUID}")
-
-
 def _nodes(items: list[Object], uuid: str) -> dict[str, Seen]:
     ours = [item for item in items if naming.label(item, naming.UUID) == uuid]
     found = {pod["metadata"]["name"]: pod for pod in waiting.of_kind(ours, "Pod")}
@@ -53,8 +52,21 @@ def powered(items: list[Object], uuid: str) -> dict[str, bool]:
     return {name: node.is_on for name, node in _nodes(items, uuid).items()}
 
 
-class KubernetesMachines:
-    def __init__(self, uuid: str, site: dict[str, Any]) -> None:
+class KubernetesCensus(Census):
+    """One question for each namespace."""
+
+    def __init__(self) -> None:
+        super().__init__(KubernetesMachines)
+        self._objects: dict[tuple[str, str], list[Object]] = {}
+
+    def running(self, uuid: str, site: Site, nodes: Sequence[str]) -> dict[str, bool]:
+        if (place := (site["context"], site["namespace"])) not in self._objects:
+            self._objects[place] = Kubectl(site).items("statefulsets,pods", f"--selector={naming.UUID}")
+        return powered(self._objects[place], uuid)
+
+
+class KubernetesMachines(Machines):
+    def __init__(self, uuid: str, site: Site) -> None:
         self.kubectl, self._uuid, self._site = Kubectl(site), uuid, site
         self._own = f"--selector={naming.UUID}={uuid}"
 
@@ -73,7 +85,7 @@ class KubernetesMachines:
         if not (seen := self.nodes()[node]).is_on:
             self._tell_next_pod(seen, "hold")
 
-    def prepare(self, software: dict[str, Any]) -> None:
+    def prepare(self, software: Software) -> None:
         nodes, image = self.nodes().values(), software["image"]
         if any(pod_errors.image_of(node.set["spec"]["template"]) == image for node in nodes):
             return
@@ -96,11 +108,8 @@ class KubernetesMachines:
             (int(naming.annotation(node.set, naming.PATIENCE) or 0) for node in self.nodes().values()), default=30
         )
 
-    def require_power(self) -> None:
-        pass
-
-    def require_stoppable(self) -> None:
-        pass
+    def require_right_place(self, cluster: Descriptor) -> None:
+        claims.require_state_of(cluster)
 
     def scale(self, nodes: Sequence[str], replicas: int) -> None:
         change = {"spec": {"replicas": replicas}}
@@ -163,7 +172,7 @@ class KubernetesMachines:
     def host_key(self, node: str) -> str:
         return self.kubectl(*self.kubectl.inside(node, "cat", "/etc/ssh/ssh_host_ed25519_key.pub")).strip()
 
-    def last_words(self, login: str) -> str:
+    def stop_reason(self, login: str) -> str:
         maps = self.kubectl.items("configmaps", self._own)
         return "".join(each.get("data", {}).get(WORDS_KEY, "") for each in maps)
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from tpi.formats import layout, storage_descriptor
-from tpi.providers.found import Found, Label
+from tpi.providers.discovery import Found, Label
 from tpi.providers.local import containers, gateway, volumes
 from tpi.providers.local.buckets import bucket_name
 from tpi.providers.local.containers import Engine
@@ -13,8 +13,6 @@ from tpi.providers.local.hub import PREFIX
 from tpi.providers.local.machines import CLUSTER_LABEL, UUID_LABEL, LocalMachines, free_port
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.storage import StorageSpec
-
-EXCLUSIVE = False
 
 
 def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:

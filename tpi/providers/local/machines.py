@@ -1,23 +1,29 @@
 """A local cluster's containers, network and volume, found by their labels."""
 
 import contextlib
+import json
 import random
 import re
 import socket
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.providers import Site
 from tpi.providers.local import hub, image
 from tpi.providers.local.containers import Engine
+from tpi.providers.machines import Census, Machines
 
 UUID_LABEL, CLUSTER_LABEL, NODE_LABEL = "tpi.uuid", "tpi.cluster", "tpi.node"
 SHUT_DOWN_WITHIN = 60
 SETTLED_WITHIN = 30
+_WAKER = "tpi.providers.local.waker"
 
 # Below the ports that the system hands out, so that it is still free when a stopped container starts again.
 _PORTS = range(20_000, 32_000)
@@ -44,14 +50,22 @@ def once_settled(action: Callable[[], object]) -> None:
         time.sleep(0.5)
 
 
-def new_site() -> dict[str, Any]:
-    engine = Engine.default()
-    engine.check_supported()
-    return {"engine": engine.program, "ssh_port": free_port(), "hub": hub.choose(engine)}
+class LocalCensus(Census):
+    """One question for each container engine."""
+
+    def __init__(self) -> None:
+        super().__init__(LocalMachines)
+        self._containers: dict[str, dict[str, bool]] = {}
+
+    def running(self, uuid: str, site: Site, nodes: Sequence[str]) -> dict[str, bool]:
+        machines = LocalMachines(uuid, site)
+        if (program := machines.engine.program) not in self._containers:
+            self._containers[program] = machines.engine.powered(UUID_LABEL)
+        return machines.own(self._containers[program])
 
 
-class LocalMachines:
-    def __init__(self, uuid: str, site: dict[str, Any]) -> None:
+class LocalMachines(Machines):
+    def __init__(self, uuid: str, site: Site) -> None:
         self.engine = Engine(site["engine"])
         self._uuid, self._site = uuid, site
         self._prefix = f"tpi-{uuid[:8]}-"
@@ -76,14 +90,18 @@ class LocalMachines:
     def hold(self, node: str) -> None:
         self.engine.put(self.name(node), layout.HOLD, layout.HOLD_TEXT.encode())
 
-    def prepare(self, software: dict[str, str]) -> None:
+    def prepare(self, software: Software) -> None:
         image.ensure(self.engine, base=software["image"] or None)
 
-    def require_power(self) -> None:
-        pass
-
-    def require_stoppable(self) -> None:
-        pass
+    def serve_wakes(self, cluster: Descriptor) -> None:
+        """Start `tpi.providers.local.waker`, which ends at once if this cluster has one already."""
+        if not cluster.sleeps:
+            return
+        waker = [sys.executable, "-P", "-m", _WAKER, self._uuid, cluster.login.name, json.dumps(self._site)]
+        nowhere = subprocess.DEVNULL
+        # Through a shell that ends at once, so that it is nobody's child.
+        detached = ["sh", "-c", '"$@" &', "sh", *waker]
+        subprocess.run(detached, stdin=nowhere, stdout=nowhere, stderr=nowhere, cwd="/", start_new_session=True)
 
     def _each(self, nodes: Sequence[str], *command: str) -> None:
         with ThreadPoolExecutor(8) as pool:
@@ -97,7 +115,7 @@ class LocalMachines:
     def start(self, nodes: Sequence[str]) -> None:
         self._each(nodes, "start")
 
-    def last_words(self, login: str) -> str:
+    def stop_reason(self, login: str) -> str:
         return self.engine.get(self.name(login), layout.LAST_WORDS).decode(errors="replace")
 
     def reboot(self, cluster: Descriptor, node: str) -> None:

@@ -1,18 +1,23 @@
 """A shared volume on `local`: a folder of the hub."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.storage_descriptor import ROOT_MODE
+from tpi.node.rpc.wire import Message
 from tpi.providers.backings import Backing
 from tpi.providers.local import hub
 from tpi.providers.local.containers import Engine
+from tpi.remote.session import Conversation
 
 LABEL = "tpi.storage"
 
 
 class Volume(Backing):
+    has_direct_access = True
+
     def new_site(self) -> dict[str, Any]:
         engine = Engine.default()
         return {"engine": engine.program, "hub": hub.choose(engine)}
@@ -55,3 +60,15 @@ class Volume(Backing):
             )
         if not self.exists():
             raise TpiError(f"storage: the data of '{self.storage.id}' is gone from {self.site['engine']}'s volumes.")
+
+    def start_beside(self, command: Callable[[str], list[str]], request: Message) -> Conversation:
+        storage, program = self.storage, self.hub.engine.program
+        if not self.hub.exists():
+            raise TpiError(f"The data of '{storage.id}' is not in this machine's {program}.")
+        # Without a log, which would be a second copy of all that passes through.
+        container = self.hub.container("run", "--rm", "--interactive", "--log-driver=none")
+        return Conversation(
+            [program, *container, *command(f"{hub.INSIDE}/{storage.uuid}")],
+            request,
+            lambda _, stderr: TpiError(f"Cannot open '{storage.id}': {stderr.strip()[-300:]}"),
+        )

@@ -13,18 +13,8 @@ from tpi import paths
 from tpi.errors import TpiError
 from tpi.files import locked
 from tpi.formats import layout
-from tpi.formats.descriptor import Descriptor
 from tpi.node import PROTOCOL
 from tpi.providers.local.machines import LocalMachines
-
-
-def ensure(cluster: Descriptor) -> None:
-    if cluster.provider == "local" and cluster.sleeps and "engine" in cluster.site:
-        command = [sys.executable, "-P", "-m", __name__, cluster.uuid, cluster.login.name, json.dumps(cluster.site)]
-        nowhere = subprocess.DEVNULL
-        # Through a shell that ends at once, so that it is nobody's child.
-        detached = ["sh", "-c", '"$@" &', "sh", *command]
-        subprocess.run(detached, stdin=nowhere, stdout=nowhere, stderr=nowhere, cwd="/", start_new_session=True)
 
 
 def _serve(machines: LocalMachines, login: str) -> None:

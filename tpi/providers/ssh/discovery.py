@@ -4,24 +4,23 @@ import json
 import os
 import re
 
-from tpi.components.ssh import inventory
-from tpi.components.ssh.resources import ABANDON
 from tpi.deploys import claim
 from tpi.formats import layout
 from tpi.formats.storage_descriptor import Storage
-from tpi.providers.found import Found, Label
+from tpi.providers.discovery import Found, Label
+from tpi.providers.ssh import inventory
 from tpi.providers.ssh.exports import Export
+from tpi.providers.ssh.inventory import ABANDON
 from tpi.remote import hosts
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.storage import StorageSpec
 
-EXCLUSIVE = True
 _UNKNOWN = "finding"  # Stands for the UUID until that is known.
 
 
 def _read_on_login(stack: str, spec: ClusterSpec, path: object) -> str:
     assert spec.ssh
-    name, host = next(iter(spec.hosts(stack).items()))
+    name, host = next(iter(inventory.endpoints(stack, spec).items()))
     key = inventory.vouched_key(host.host, host.port, host.host_key)
     login = {"name": name, "address": host.host, "port": host.port, "user": host.user or spec.ssh.user, "host_key": key}
     return inventory.run({"cluster": stack, "uuid": _UNKNOWN}, [login], f"[ ! -e {path} ] || cat {path}", claimed=False)
@@ -47,7 +46,7 @@ def examine(stack: str, spec: ClusterSpec | StorageSpec, uuid: str) -> Found:
         return Found(uuid, {"host_key": _export(stack, spec).site["host_key"]})
     if not (descriptor := json.loads(_read_on_login(stack, spec, layout.DESCRIPTOR) or "null")):
         return Found(uuid, running=dict.fromkeys(spec.node_names(stack), True))  # Its create was cut off.
-    listed, abandoned = spec.hosts(stack), os.environ.get(ABANDON, "").split(",")
+    listed, abandoned = inventory.endpoints(stack, spec), os.environ.get(ABANDON, "").split(",")
     nodes = [node for node in descriptor["nodes"] if node["name"] in listed or node["address"] not in abandoned]
     found = Found(uuid, running={node["name"]: True for node in nodes}, descriptor=descriptor)
     for node in nodes[1:]:

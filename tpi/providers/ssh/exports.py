@@ -1,20 +1,32 @@
 """A shared volume on `ssh`: a folder that tpi makes on a machine, and serves over NFS."""
 
+from collections.abc import Callable
 from typing import Any
 
-from tpi.components.ssh.inventory import vouched_key
 from tpi.deploys import apt, claim, nfs
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Node
 from tpi.formats.storage_descriptor import ROOT_MODE
+from tpi.node.rpc.wire import Message
 from tpi.providers.backings import Backing
-from tpi.remote import hosts, ssh
+from tpi.providers.ssh.inventory import vouched_key
+from tpi.remote import hosts, session, ssh
+from tpi.remote.session import Conversation
 
 _SYSTEM_FOLDERS = ("/", "/mnt", "/srv", "/opt", "/home", "/media", "/tmp", "/var/tmp")
 
 
+class Filer(Backing):
+    """An NFS export that others look after."""
+
+    fixed_keys = ("nfs", ("server", "path"))
+
+
 class Export(Backing):
+    fixed_keys = ("ssh", ("host", "path"))
+    has_direct_access = True
+
     def route(self, host_key: str | None = None) -> ssh.Route:
         site, storage = self.site, self.storage
         node = Node(storage.id, site["host"], site["port"], host_key or site["host_key"])
@@ -73,3 +85,8 @@ rmdir /etc/exports.d 2>/dev/null || true
 
     def sweep(self) -> None:
         self._remove("")
+
+    def start_beside(self, command: Callable[[str], list[str]], request: Message) -> Conversation:
+        route = self.route()
+        sudo = [] if route.user == "root" else ["sudo", "-n"]
+        return session.over_ssh(route, self.storage.id, [*sudo, *command(self.site["path"])], request)

@@ -2,15 +2,21 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tpi.errors import TpiError
+from tpi.formats import storage_descriptor
+from tpi.formats.providers import Site
+from tpi.formats.storage_descriptor import Storage
+from tpi.spec.addresses import Address, Cidr, FabricVariables, Port
 from tpi.spec.catalog import InstanceType
+from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.job_parts import Value
-from tpi.spec.providers.aws import Cidr
-from tpi.spec.providers.ssh import Address, FabricVariables, Port
+from tpi.spec.providers.base import ClusterTable, OpenSsh, StorageTable, require_size
 from tpi.spec.reading import Model
+from tpi.spec.storage_keys import StorageKeys
 from tpi.spec.values import Count, Gibibytes, Mebibytes, Seconds, Text, listed, matching
 
 ANY_PRODUCT = "any"
@@ -28,14 +34,14 @@ def _not_ours(key: str) -> str:
     return key
 
 
-def _cores(value: Any) -> float:
+def _cores(value: object) -> float:
     match = re.fullmatch(r"(\d{1,6}(?:\.\d{1,3})?)|(\d{1,9})m", str(value).strip(), re.A)
     if not match or not (cores := float(match[1] or int(match[2]) / 1000)):
         raise ValueError("expected a number of cores, such as 96, 0.5 or 500m.")
     return cores
 
 
-def _as_spelled(value: Any) -> Any:
+def _as_spelled(value: object) -> object:
     """Kubernetes's own words, in any case."""
     words = ("LoadBalancer", "NodePort", "Equal", "Exists", "NoSchedule", "PreferNoSchedule", "NoExecute")
     return next((word for word in words if word.lower() == str(value).strip().lower()), value)
@@ -96,11 +102,14 @@ class _InNamespace(Model):
     storage_class: _Name | None = None
 
     @property
-    def site(self) -> dict[str, str]:
+    def site(self) -> Site:
         return {"context": self.context, "namespace": self.namespace}
 
 
-class KubernetesCluster(Pods, _InNamespace):
+class KubernetesCluster(Pods, _InNamespace, ClusterTable):
+    PROVIDER = "kubernetes"
+    EXAMPLE = "`kubernetes: {context: CONTEXT, namespace: NAMESPACE}`, or --context and --namespace"
+
     state_gb: Gibibytes = 100
     shm: Mebibytes | None = None
     disk_gb: Gibibytes | None = None
@@ -126,13 +135,45 @@ class KubernetesCluster(Pods, _InNamespace):
     def _way_in(self) -> "KubernetesCluster":
         needs = {"ssh_from": "LoadBalancer", "node_port": "NodePort", "address": None, "service_annotations": None}
         for key, kind in needs.items():
-            if getattr(self, key) and self.expose not in ([kind] if kind else ["LoadBalancer", "NodePort"]):
-                raise ValueError(f"`{key}` needs `expose: {kind or 'LoadBalancer'}`{' or NodePort' * (not kind)}.")
+            if getattr(self, key) and kind and self.expose != kind:
+                raise ValueError(f"`{key}` needs `expose: {kind}`.")
+            if getattr(self, key) and not self.expose:
+                raise ValueError(f"`{key}` needs `expose: LoadBalancer` or NodePort.")
         if self.expose == "LoadBalancer" and not self.ssh_from:
             raise ValueError("`expose: LoadBalancer` needs `ssh_from`: the addresses that may reach SSH.")
         if self.expose == "NodePort" and not self.address:
             raise ValueError("`expose: NodePort` needs `address`: where people reach a machine of Kubernetes.")
         return self
+
+    def check(self, keys: ClusterKeys) -> None:
+        if keys.driver:
+            raise ValueError("driver: on `kubernetes` it is the machine's, which a pod cannot change. Remove this key.")
+        if not keys.image or keys.image.startswith("ami-"):
+            raise ValueError("image: `kubernetes` needs the name that `tpi image build NAME --push` prints.")
+
+    @property
+    def location(self) -> Site:
+        return self.site
+
+    @property
+    def ssh_sources(self) -> list[str]:
+        return self.ssh_from
+
+    @property
+    def open_ssh(self) -> OpenSsh | None:
+        if self.expose != "NodePort":
+            return None
+        return OpenSsh(
+            "whoever can reach a machine of Kubernetes",
+            "a NodePort lets in whoever can reach a machine. Use `expose: LoadBalancer`.",
+        )
+
+    def require_mountable(self, storage: Storage) -> None:
+        if storage.type == "object" and not self.fuse_resource:
+            raise TpiError(
+                f"storage: '{storage.id}' is a bucket, which is mounted through /dev/fuse. A pod that is not "
+                "privileged gets that from a device plugin: name its resource in `kubernetes.fuse_resource`."
+            )
 
     def size(self, instance_type: str | None) -> tuple[float, int]:
         """The cores and MiB of a worker's pod. With no type, of the jumphost's."""
@@ -146,7 +187,7 @@ class KubernetesCluster(Pods, _InNamespace):
         cpus, memory_mb = self.size(instance_type)
         return math.ceil(cpus), int(memory_mb * MEMORY_FOR_JOBS)
 
-    def of_pods(self) -> dict[str, Any]:
+    def of_pods(self) -> dict[str, object]:
         """What takes a new pod to change, apart from a worker's size."""
         names = {"shm", "gpu_product", "fuse_resource", "jumphost", "node_selector", "tolerations", "priority_class"}
         names |= {"runtime_class", "pull_secrets", "labels", "annotations", "disk_gb", "limit_cpus"}
@@ -154,7 +195,16 @@ class KubernetesCluster(Pods, _InNamespace):
         return values | ({"rdma": self.rdma.model_dump(exclude={"variables"})} if self.rdma else {})
 
 
-class KubernetesStorage(_InNamespace):
+class KubernetesClusterDefaults(KubernetesCluster):
+    # In tpi.yaml, where the command may yet add what is missing.
+
+    context: Context = ""
+    namespace: Namespace = ""
+
+
+class KubernetesStorage(_InNamespace, StorageTable):
+    KEY = "kubernetes"
+
     claim: _Name | None = None  # One that exists.
 
     @model_validator(mode="after")
@@ -162,3 +212,28 @@ class KubernetesStorage(_InNamespace):
         if self.claim and self.storage_class:
             raise ValueError("an existing `claim` has its class already. Remove `storage_class`.")
         return self
+
+    @classmethod
+    def check_presence(cls, keys: StorageKeys, given: list[str]) -> None:
+        if (cls.KEY in given) != (keys.provider == "kubernetes" and keys.type == "shared"):
+            raise ValueError(
+                "`kubernetes: {context: CONTEXT, namespace: NAMESPACE}` goes with `provider: kubernetes` and "
+                "`type: shared`, and they with it."
+            )
+        if keys.provider == "kubernetes" and keys.type == "object" and not keys.s3:
+            raise ValueError("a bucket for `kubernetes` is on an S3 server: `s3: {endpoint: URL}`, or --endpoint.")
+
+    def check(self, keys: StorageKeys) -> None:
+        if not self.claim:
+            require_size(keys)
+
+    def backing(self, keys: StorageKeys) -> str:
+        return storage_descriptor.CLAIM
+
+    def location(self, keys: StorageKeys, storage: str) -> Site:
+        site = self.site | {"claim": self.claim or f"tpi.{storage}"}
+        if self.storage_class:
+            site["storage_class"] = self.storage_class
+        if self.claim:
+            site["existing"] = True
+        return site

@@ -1,34 +1,37 @@
 """The keys of the `ssh` provider: machines that a team already has."""
 
 import ipaddress
+import posixpath
 import re
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tpi.formats import storage_descriptor
+from tpi.formats.providers import Site
+from tpi.spec.addresses import Address, FabricVariables, Port
+from tpi.spec.cluster_keys import ClusterKeys
+from tpi.spec.providers.base import ClusterTable, StorageTable, require_size
 from tpi.spec.reading import Model
+from tpi.spec.storage_keys import StorageKeys
 from tpi.spec.values import Count, PublicKey, Text, listed, matching, repeated
 
-Address = Annotated[
-    Text, matching(r"[A-Za-z0-9]([A-Za-z0-9_.-]*)|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*:[0-9A-Fa-f]+", "a host's name or address")
-]
 Account = Annotated[Text, matching(r"[A-Za-z_][\w.-]{0,31}", "an account's name")]
-Port = Annotated[Count, Field(ge=1, le=65535)]
-FabricVariables = dict[
-    Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name")],
-    Annotated[Text, matching(r"[\w.,:/=^+@%-]*", "letters, digits and any of . , : / = ^ + @ % -")],
+_Path = Annotated[
+    Text,
+    matching(r"/[\w./+@-]*", "an absolute path of letters, digits and . / _ + @ -"),
+    AfterValidator(lambda path: posixpath.normpath("/" + path.lstrip("/"))),
 ]
+_Client = Annotated[Text, matching(r"[A-Za-z0-9][\w.:-]*(/\d{1,3})?", "a host, or a network such as 10.0.0.0/24")]
 
 
-def split_host(text: Any) -> Any:
+def split_host(text: str) -> dict[str, str | int]:
     """`[user@]host[:port]` as a table."""
-    if not isinstance(text, str):
-        return text
     user, _, place = text.strip().rpartition("@")
     match = re.fullmatch(r"\[(.+)\](?::(\w+))?|([^:]+):(\w+)", place)
     host, port = (match[1] or match[3], match[2] or match[4]) if match else (place, None)
     values = {"user": user, "host": host, "port": int(port) if port and port.isdecimal() else port}
-    return {key: value for key, value in values.items() if value not in (None, "")}
+    return {key: value for key, value in values.items() if value is not None and value != ""}
 
 
 def _network(text: str) -> str:
@@ -46,8 +49,8 @@ class Endpoint(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, value: Any) -> Any:
-        return split_host(value)
+    def _from_text(cls, value: object) -> object:
+        return split_host(value) if isinstance(value, str) else value
 
     def __str__(self) -> str:
         return self.host if self.port == 22 else f"{self.host}:{self.port}"
@@ -64,7 +67,10 @@ class Fabric(Model):
     variables: FabricVariables = {}
 
 
-class SshCluster(Model):
+class SshCluster(ClusterTable):
+    PROVIDER = "ssh"
+    EXAMPLE = "its machines: `ssh: {hosts: [gpu1, gpu2]}`"
+
     user: Account = "root"
     jumphost: Endpoint | None = None
     hosts: Annotated[list[Host], BeforeValidator(listed)] = Field(min_length=1)
@@ -88,3 +94,76 @@ class SshCluster(Model):
             index = index + 1 if host.index is None else host.index
             numbered[index] = host
         return numbered
+
+    def check(self, keys: ClusterKeys) -> None:
+        if keys.image:
+            raise ValueError("image: tpi does not install the system of an `ssh` machine. Remove this key.")
+        if "nodes" in keys.model_fields_set and keys.nodes != len(self.hosts):
+            raise ValueError(f"nodes = {keys.nodes}, but ssh.hosts lists {len(self.hosts)}. Edit that list instead.")
+        if keys.jumphost is not None and keys.jumphost != bool(self.jumphost):
+            raise ValueError("jumphost: on `ssh`, name the machine in `ssh.jumphost`, and remove this key.")
+
+    def worker_numbers(self, keys: ClusterKeys) -> list[int]:
+        return list(self.workers())
+
+    def has_jumphost(self, keys: ClusterKeys) -> bool:
+        return bool(self.jumphost)
+
+    @property
+    def unstoppable(self) -> str:
+        return "tpi cannot switch the machines of an `ssh` cluster off and on"
+
+
+def _check_presence(key: str, keys: StorageKeys, given: list[str]) -> None:
+    if key in given and (keys.type, keys.provider) != ("shared", "ssh"):
+        raise ValueError(f"`{key}` needs `type: shared` and `provider: ssh`.")
+
+
+class Export(Endpoint, StorageTable):
+    """A folder that tpi makes on a machine, and serves over NFS."""
+
+    KEY = "ssh"
+
+    clients: Annotated[list[_Client], BeforeValidator(listed)] = Field(min_length=1)
+    address: Address | None = None
+    path: _Path | None = None
+
+    @classmethod
+    def check_presence(cls, keys: StorageKeys, given: list[str]) -> None:
+        _check_presence(cls.KEY, keys, given)
+
+    def check(self, keys: StorageKeys) -> None:
+        require_size(keys)
+
+    def backing(self, keys: StorageKeys) -> str:
+        return storage_descriptor.EXPORT
+
+    def location(self, keys: StorageKeys, storage: str) -> Site:
+        given = cast(Site, self.model_dump(exclude={"address"}, exclude_none=True))
+        return given | {"path": self.path or f"/srv/tpi/{storage}", "server": self.address or self.host}
+
+
+class Filer(StorageTable):
+    """An NFS export that exists already."""
+
+    KEY = "nfs"
+
+    server: Address
+    path: _Path
+    options: Annotated[Text, matching(r"\w[\w.,=:-]*", "mount options such as vers=4.1,nconnect=8")] | None = None
+
+    @classmethod
+    def check_presence(cls, keys: StorageKeys, given: list[str]) -> None:
+        _check_presence(cls.KEY, keys, given)
+        if keys.provider != "ssh":
+            return
+        if keys.type == "object" and not keys.s3:
+            raise ValueError("object storage on `ssh` needs exactly one of: s3.")
+        if keys.type == "shared" and (Export.KEY in given) == (cls.KEY in given):
+            raise ValueError("shared storage on `ssh` needs exactly one of: ssh, nfs.")
+
+    def backing(self, keys: StorageKeys) -> str:
+        return storage_descriptor.FILER
+
+    def location(self, keys: StorageKeys, storage: str) -> Site:
+        return cast(Site, self.model_dump(exclude_none=True))

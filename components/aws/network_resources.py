@@ -3,38 +3,24 @@
 import uuid
 from pathlib import Path
 
-from tpi import __version__
-from tpi.components.aws.resources import recover
+from tpi.clusters.networks import still_used
 from tpi.components.plugin.identity import refuse_if_newer
 from tpi.components.plugin.kind import Kind, Values
 from tpi.errors import TpiError, protected
-from tpi.lifecycle.networks import still_used
-from tpi.providers.found import Found
+from tpi.providers.aws import leftovers, network
+from tpi.providers.discovery import Found
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, filters, unless_code
-from tpi.spec.network import NetworkSpec
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
 
 class NetworkIdentity(Kind):
-    @staticmethod
-    def inputs(network: str, spec: NetworkSpec) -> Values:
-        table = spec.aws.model_dump(exclude={"tags"})
-        return {"network": network, "provider": spec.provider, **table, "tpi_version": __version__}
-
     def check(self, old: Values, new: Values) -> None:
         if not old:
             return
         refuse_if_newer(old["network"], old["tpi_version"])
-        instead = f"would cut off all that is in '{old['network']}'. Make another network."
-        for key in ("region", "cidr", "vpc"):
-            if old.get(key) != new.get(key):
-                raise TpiError(f"aws.{key}: changing it {instead}")
-        if set(old["zones"]) - set(new["zones"]) or any(
-            new["subnets"].get(z) != ids for z, ids in old["subnets"].items()
-        ):
-            raise TpiError(f"Zones and subnets can be added. Removing or changing one {instead}")
+        network.check_edit(old, new)
 
     def create(self, inputs: Values) -> tuple[str, Values]:
         site = {"region": inputs["region"], "account": aws_api.account(inputs["region"])}
@@ -55,7 +41,7 @@ class NetworkIdentity(Kind):
         return {}
 
     def delete(self, state: Values) -> None:
-        recover(state["network"], state["uuid"], state["site"])
+        leftovers.recover(state["network"], state["uuid"], state["site"])
 
 
 def _check_existing(ec2: Api, vpc: str, subnets: dict[str, dict[str, str]]) -> None:
@@ -90,17 +76,17 @@ class NetworkGuard(Kind):
         return inputs["descriptor"]["uuid"], {}
 
     def delete(self, state: Values) -> None:
-        network, workspace = state["descriptor"], Workspace.around(Path.cwd())
-        refuse_if_newer(network["id"], state["tpi_version"])
+        descriptor, workspace = state["descriptor"], Workspace.around(Path.cwd())
+        refuse_if_newer(descriptor["id"], state["tpi_version"])
         if state["deletion_protection"]:
-            raise protected("network", network["id"])
-        if users := stacks.on_network(stacks.read(workspace), network["uuid"]) if workspace else []:
-            raise still_used(network["id"], users)
-        if network["nat"]:  # Other workspaces, and other tools, may have put things in it too.
-            groups = Api(network).all(
-                "describe_security_groups", "SecurityGroups", Filters=filters({"vpc-id": network["vpc"]})
+            raise protected("network", descriptor["id"])
+        if users := stacks.on_network(stacks.read(workspace), descriptor["uuid"]) if workspace else []:
+            raise still_used(descriptor["id"], users)
+        if descriptor["nat"]:  # Other workspaces, and other tools, may have put things in it too.
+            groups = Api(descriptor).all(
+                "describe_security_groups", "SecurityGroups", Filters=filters({"vpc-id": descriptor["vpc"]})
             )
             if others := {
                 aws_api.tag(g, aws_api.STACK_TAG) or g["GroupId"] for g in groups if g["GroupName"] != "default"
             }:
-                raise still_used(network["id"], sorted(others))
+                raise still_used(descriptor["id"], sorted(others))

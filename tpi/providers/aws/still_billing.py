@@ -4,13 +4,13 @@ from collections import Counter
 
 from tpi import text
 from tpi.errors import TpiError
+from tpi.formats import storage_descriptor
 from tpi.providers.aws import leftovers
+from tpi.providers.aws.price_list import ADDRESS, DISK_GB, EFS_GB, NAT_COST
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, Site
-from tpi.spec.prices import ADDRESS, DISK_GB, EFS_GB, NAT
 from tpi.spec.providers import ec2
-
-NAT_COST = f"about ${NAT + ADDRESS:.0f} a month and its traffic"
+from tpi.workspace.stacks import Stack
 
 
 def _items(site: Site, uuid: str) -> list[str]:
@@ -39,10 +39,25 @@ def _items(site: Site, uuid: str) -> list[str]:
     return items
 
 
-def report(site: Site, uuid: str, also: list[str]) -> str:
+def _outlasting(stack: Stack, destroyed: bool) -> list[str]:
+    """What bills for the stack's sake, and does not carry its UUID."""
+    identity, cluster = stack.identity, stack.descriptor()
+    items = [f"storage '{mount['id']}'" for mount in identity.get("mounts", {}).values() if mount["provider"] == "aws"]
+    if cluster and cluster.archive:
+        items.append(f"the archive '{cluster.archive['id']}'")
+    if cluster and cluster.backup and cluster.backup["provider"] == "aws":
+        items.append(f"the backups in '{cluster.backup['id']}'")
+    if destroyed and identity.get("backing") == storage_descriptor.OPENZFS:
+        items.append("FSx's final backup, until you delete it: `aws fsx describe-backups`")
+    if destroyed and stack.outputs("aws:efs/backupPolicy:BackupPolicy"):
+        items.append("the volume's backups, until AWS Backup lets them expire after 35 days")
+    return items
+
+
+def report(stack: Stack, *, destroyed: bool = False) -> str:
     """Never raises, since it may follow another error."""
     try:
-        items = _items(site, uuid) + also
+        items = _items(stack.identity["site"], stack.identity["uuid"]) + _outlasting(stack, destroyed)
     except TpiError as error:
         return f"Cannot tell what is still billing: {error}"
     return "Still billing:" + "".join(f"\n  {item}" for item in items) if items else "Nothing is still billing."

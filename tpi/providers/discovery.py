@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 VARIABLE = "TPI_ADOPTING"  # Names the file that holds a Found, during the update that adopts it.
 
@@ -39,14 +39,3 @@ class Found:
 def being_adopted() -> Found | None:
     path = os.environ.get(VARIABLE)
     return Found(**json.loads(Path(path).read_bytes())) if path else None
-
-
-class Finder(Protocol):
-    """The module `finding` of each provider. It changes nothing."""
-
-    # Whether a create is refused by itself when the place is taken, so that a failure to look here is harmless.
-    EXCLUSIVE: bool
-
-    def labels(self, stack: str, spec: Any) -> list[Label]: ...
-
-    def examine(self, stack: str, spec: Any, uuid: str) -> Found: ...

@@ -1,0 +1,67 @@
+"""The machines that an `ssh` stack file lists, and reaching them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tpi.errors import TpiError
+from tpi.formats.descriptor import Node
+from tpi.remote import hosts, keys, ssh
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.names import ADMIN_USER
+from tpi.spec.providers.ssh import Endpoint
+
+ABANDON = "TPI_ABANDON_HOSTS"  # Addresses of machines that are out of reach for good, to go on without.
+
+Record = dict[str, Any]  # A node's `name`, `address`, `port`, `user` and `host_key`, and what was found there.
+
+
+def run(owner: Mapping[str, str], path: list[Record], script: str, *, claimed: bool = True) -> str:
+    """As the cluster's admin on a machine that is its own already, and else as the stack file's user."""
+    nodes = [Node(*(step[key] for key in ("name", "address", "port", "host_key"))) for step in path]
+    users = [[ADMIN_USER, step["user"]] for step in path]
+    if not claimed:
+        users[-1].reverse()
+    return hosts.run_as_any(owner["cluster"], owner["uuid"], nodes, users, script)
+
+
+def vouched_key(host: str, port: int, given: str | None, through: ssh.Route | None = None) -> str:
+    """A host's key from the stack file or known_hosts. tpi never trusts the first thing that answers."""
+    if found := [given] if given else hosts.known_keys(host, port):
+        return keys.bare(found[0])
+    if not (offered := hosts.offered_keys(host, port, through)):
+        raise TpiError(f"Cannot reach {host} on port {port}{' from the login node' if through else ''}.")
+    raise TpiError(
+        f"The host key of {host} is in neither the stack file nor your known_hosts. It offers "
+        f"{keys.fingerprint(offered[0])}. If that is right, list the host as:\n"
+        f'  {{host: "{host}", port: {port}, host_key: "{offered[0]}"}}'
+    )
+
+
+def endpoints(cluster: str, spec: ClusterSpec) -> dict[str, Endpoint]:
+    """Each node's machine, with the login node first."""
+    machines = [host for host in (spec.ssh.jumphost, *spec.ssh.hosts) if host] if spec.ssh else []
+    return dict(zip(spec.node_names(cluster), machines, strict=False))
+
+
+def listed_hosts(cluster: str, spec: ClusterSpec) -> list[Record]:
+    """The `hosts` of `tpi:ssh:Inventory`."""
+    assert spec.ssh
+    workers, records = spec.workers(cluster), []
+    for name, host in endpoints(cluster, spec).items():
+        user = host.user or spec.ssh.user
+        record = {"name": name, "address": host.host, "port": host.port, "user": user, "worker": name in workers}
+        if host.host_key:
+            record["host_key"] = host.host_key
+        records.append(record)
+    return records
+
+
+def check_renumbering(old: list[Record], new: list[Record]) -> None:
+    """Refuse an edit that would give a machine another node's name."""
+    before = {(host["address"], host["port"]): host["name"] for host in old}
+    for host in new:
+        if (was := before.get((host["address"], host["port"]), host["name"])) != host["name"]:
+            raise TpiError(
+                f"ssh.hosts: {host['address']} is node {was}, and would become {host['name']}. "
+                f"List it as {{host: {host['address']}, index: {was.rpartition('-')[2]}}}."
+            )
