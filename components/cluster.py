@@ -17,12 +17,12 @@ from tpi.components.ssh import nodes as ssh
 from tpi.deploys import revision
 from tpi.errors import BadInput
 from tpi.formats import descriptor
+from tpi.formats.resource_types import ATTACHMENT, CLUSTER_CONFIG, GUARD, IDENTITY, NODE_CONFIG
 from tpi.formats.storage_descriptor import Storage, warning_of_a_shared_key
 from tpi.spec import monitoring, names
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.reading import validate
 from tpi.workspace import applied
-from tpi.workspace.stacks import ATTACHMENT, CLUSTER_CONFIG, GUARD, IDENTITY, NODE_CONFIG
 
 
 class GpuCluster(pulumi.ComponentResource):

@@ -9,6 +9,7 @@ from tpi import __version__
 from tpi.components.plugin.kind import plain
 from tpi.components.resource import Resource, protection, refusing
 from tpi.errors import BadInput
+from tpi.formats.resource_types import NETWORK_GUARD, NETWORK_IDENTITY
 from tpi.providers.aws import network as aws_network
 from tpi.spec import names
 from tpi.spec.network import DESCRIPTOR_FORMAT, NetworkSpec
@@ -16,7 +17,6 @@ from tpi.spec.providers.aws import AwsCluster, AwsStorage
 from tpi.spec.reading import validate
 from tpi.tools import extras
 from tpi.workspace import applied
-from tpi.workspace.stacks import NETWORK_GUARD, NETWORK_IDENTITY
 
 
 class Network(pulumi.ComponentResource):

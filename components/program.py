@@ -14,6 +14,7 @@ from tpi.components.network import Network
 from tpi.components.resource import Resource, refusing
 from tpi.components.storage import ObjectBucket, SharedVolume
 from tpi.errors import TpiError
+from tpi.formats import resource_types
 from tpi.providers.discovery import being_adopted
 from tpi.spec import names, stack_file
 from tpi.spec.cluster import ClusterSpec
@@ -48,7 +49,7 @@ def run() -> None:
     if spec.aws:
         importing.prepare(stacks.home_of(workspace, stack))
     # Another kind of thing would be other resources, and the engine would delete these.
-    options = pulumi.ResourceOptions(depends_on=[Resource(stacks.KIND, stack, {"kind": kind}, parent=None)])
+    options = pulumi.ResourceOptions(depends_on=[Resource(resource_types.KIND, stack, {"kind": kind}, parent=None)])
     if isinstance(spec, ClusterSpec):
         with refusing():
             budgeted = spend.in_budget(stacks.read(workspace), stack, spec) if spec.budget and storage else {}

@@ -8,7 +8,7 @@ from typing import Any
 import pulumi
 
 from tpi.errors import TpiError
-from tpi.workspace.stacks import PROTECTION
+from tpi.formats.resource_types import PROTECTION
 
 
 @contextlib.contextmanager

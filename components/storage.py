@@ -13,13 +13,13 @@ from tpi.components.resource import Resource, protection, refusing
 from tpi.deploys import nfs
 from tpi.errors import BadInput
 from tpi.formats import storage_descriptor
+from tpi.formats.resource_types import STORAGE_DATA, STORAGE_GUARD, STORAGE_IDENTITY
 from tpi.spec import names
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
 from tpi.storage import rates
 from tpi.tools import extras
 from tpi.workspace import applied
-from tpi.workspace.stacks import STORAGE_DATA, STORAGE_GUARD, STORAGE_IDENTITY
 
 
 class _Storage(pulumi.ComponentResource):

@@ -35,7 +35,7 @@ class Kind(abc.ABC):
     # Outputs to record when an update fails halfway, so that the next is not skipped if the edit has been undone.
     after_failure: Values = {}
 
-    def check(self, old: Values, new: Values) -> None:  # noqa: B027
+    def check(self, old: Values, new: Values) -> None:
         """Raise TpiError to refuse an edit. `old` is empty for a new resource; values in `new` may be UNKNOWN."""
 
     @abc.abstractmethod
@@ -70,5 +70,5 @@ class Kind(abc.ABC):
         """The outputs that differ from what was recorded, of one that exists."""
         return {}
 
-    def delete(self, state: Values) -> None:  # noqa: B027
+    def delete(self, state: Values) -> None:
         """Must succeed if it has gone already."""

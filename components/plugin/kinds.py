@@ -6,21 +6,21 @@ import threading
 from tpi import __version__
 from tpi.components.plugin.kind import Kind
 from tpi.errors import TpiError
-from tpi.workspace import stacks
+from tpi.formats import resource_types
 
 _CLASSES = {
-    stacks.IDENTITY: "plugin.identity.ClusterIdentity",
-    stacks.NODE_CONFIG: "plugin.configuration.NodeConfig",
-    stacks.CLUSTER_CONFIG: "plugin.configuration.ClusterConfig",
-    stacks.GUARD: "plugin.guard.ClusterGuard",
-    stacks.PROTECTION: "plugin.guard.Protection",
-    stacks.KIND: "plugin.guard.StackKind",
-    stacks.ATTACHMENT: "plugin.storage.Attachment",
-    stacks.STORAGE_IDENTITY: "plugin.storage.StorageIdentity",
-    stacks.STORAGE_DATA: "plugin.storage.StorageData",
-    stacks.STORAGE_GUARD: "plugin.storage.StorageGuard",
-    stacks.NETWORK_IDENTITY: "aws.network_resources.NetworkIdentity",
-    stacks.NETWORK_GUARD: "aws.network_resources.NetworkGuard",
+    resource_types.IDENTITY: "plugin.identity.ClusterIdentity",
+    resource_types.NODE_CONFIG: "plugin.configuration.NodeConfig",
+    resource_types.CLUSTER_CONFIG: "plugin.configuration.ClusterConfig",
+    resource_types.GUARD: "plugin.guard.ClusterGuard",
+    resource_types.PROTECTION: "plugin.guard.Protection",
+    resource_types.KIND: "plugin.guard.StackKind",
+    resource_types.ATTACHMENT: "plugin.storage.Attachment",
+    resource_types.STORAGE_IDENTITY: "plugin.storage.StorageIdentity",
+    resource_types.STORAGE_DATA: "plugin.storage.StorageData",
+    resource_types.STORAGE_GUARD: "plugin.storage.StorageGuard",
+    resource_types.NETWORK_IDENTITY: "aws.network_resources.NetworkIdentity",
+    resource_types.NETWORK_GUARD: "aws.network_resources.NetworkGuard",
     "tpi:ssh:Inventory": "ssh.inventory.Inventory",
     **{
         f"tpi:{provider}:{name}": f"{provider}.resources.{name}"
@@ -43,7 +43,7 @@ def _type(urn: str) -> str:
 
 
 def is_identity(urn: str) -> bool:
-    return _type(urn) in (stacks.IDENTITY, stacks.STORAGE_IDENTITY, stacks.NETWORK_IDENTITY)
+    return _type(urn) in (resource_types.IDENTITY, resource_types.STORAGE_IDENTITY, resource_types.NETWORK_IDENTITY)
 
 
 def of(urn: str) -> Kind:

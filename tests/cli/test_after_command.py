@@ -46,7 +46,7 @@ def test_a_commands_part_goes_by_its_arguments_and_how_it_ended(command, status,
 def test_a_cluster_that_an_earlier_release_tore_down_is_not_destroyed_unasked(monkeypatch):
     said = {"format": 1, "why": "teardown", "kept": None, "at": 1, "spent": 0, "budget": None}
     monkeypatch.setattr(
-        stop_reason.machines, "of_cluster", lambda _: SimpleNamespace(last_words=lambda _: json.dumps(said))
+        stop_reason.providers, "machines_of", lambda _: SimpleNamespace(stop_reason=lambda _: json.dumps(said))
     )
     cluster = SimpleNamespace(login=SimpleNamespace(name="c-0"))
     assert not stop_reason.awaits_destroy(stop_reason.read(cluster))

@@ -8,6 +8,7 @@ from tests.support.client import REPOSITORY, public_key, write_files
 from tpi.clusters import known, permissions
 from tpi.components.plugin.guard import ClusterGuard
 from tpi.errors import TpiError
+from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.storage_descriptor import Storage
 from tpi.lifecycle import cluster_stacks, edits, node_repair, power
@@ -65,7 +66,10 @@ def with_its_file(workspace):
 @pytest.fixture
 def deployed(workspace, monkeypatch):
     outputs = {"descriptor": CLUSTER.to_json(), "uuid": CLUSTER.uuid}
-    resources = [{"type": kind, "outputs": outputs} for kind in (stacks.IDENTITY, stacks.CLUSTER_CONFIG, stacks.GUARD)]
+    resources = [
+        {"type": kind, "outputs": outputs}
+        for kind in (resource_types.IDENTITY, resource_types.CLUSTER_CONFIG, resource_types.GUARD)
+    ]
     monkeypatch.setattr(stacks, "read", lambda *_: {"c": stacks.Stack("c", True, resources)})
     with_its_file(workspace)
     known.save(CLUSTER, workspace)

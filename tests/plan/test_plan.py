@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.client import git, public_key, write_files
 from tpi import text
+from tpi.formats import resource_types
 from tpi.plan import redaction, render
 from tpi.remote import keys
 from tpi.remote.keys import fingerprint
@@ -44,7 +45,7 @@ def test_a_resize_is_told_in_nodes_and_dollars(train):
 
 
 def test_a_plan_of_files_asks_aws_nothing_and_says_what_that_leaves_open(train, monkeypatch):
-    monkeypatch.delattr("tpi.lifecycle.cost_estimate._ask_aws")
+    monkeypatch.delattr("tpi.providers.aws.price_list.quote_once")
     train.edit_stack("train", instance_type="p4d.24xlarge", budget=10, aws=AWS | {"purchase": "spot"})
     entry = train.entry()
     assert (entry["status"], entry["cost"]["after"]["basis"]) == ("CHANGED", "unknown")
@@ -212,7 +213,7 @@ def test_a_file_that_an_earlier_tpi_let_in_opens_and_can_be_mended(repo):
     write_files(repo.cwd, {"tpi.yaml": json.dumps({"defaults": {"users": users}})})
     repo.commit()
     spec = StackFile(repo.cwd / "stacks/Pulumi.dev.yaml").cluster(as_stored=True)
-    outputs = {stacks.IDENTITY: {"uuid": "u"}, stacks.GUARD: {"applied": applied.to_input(spec)}}
+    outputs = {resource_types.IDENTITY: {"uuid": "u"}, resource_types.GUARD: {"applied": applied.to_input(spec)}}
     state = stacks.Stack("dev", resources=[{"type": kind, "outputs": its} for kind, its in outputs.items()])
     assert applied.of(state).spec.users.keys() == {"ada", "bob"}
     assert "Ours" in repo.tpi("cluster", "info", "dev")

@@ -3,8 +3,9 @@
 from typing import Any
 
 from tpi import text
-from tpi.clusters import orphans
+from tpi.clusters import orphans, stack_lookup
 from tpi.errors import NotFound, TpiError
+from tpi.formats import resource_types
 from tpi.spec import names, network
 from tpi.spec.stack_file import StackFile
 from tpi.workspace import stacks
@@ -23,7 +24,7 @@ def still_used(network_id: str, users: list[str]) -> TpiError:
 def descriptor(workspace: Workspace, network_id: str) -> dict[str, Any] | None:
     found: dict[str, Any] | None = None
     if stack := stacks.read(workspace, names.check_id(network_id)).get(network_id):
-        found = stack.output(stacks.NETWORK_GUARD).get("descriptor")
+        found = stack.output(resource_types.NETWORK_GUARD).get("descriptor")
     return found
 
 
@@ -42,12 +43,12 @@ def list_networks(workspace: Workspace) -> list[Shown]:
 
 def info(workspace: Workspace, network_id: str) -> Shown:
     found = stacks.read(workspace)
-    return describe(workspace, stacks.find(workspace, network_id, "network", found), found)
+    return describe(workspace, stack_lookup.find(workspace, network_id, "network", found), found)
 
 
 def describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> Shown:
-    status, reason = stacks.phase(stack, stacks.NETWORK_IDENTITY) or (READY, None)
-    guard = stack.output(stacks.NETWORK_GUARD)
+    status, reason = stacks.phase(stack, resource_types.NETWORK_IDENTITY) or (READY, None)
+    guard = stack.output(resource_types.NETWORK_GUARD)
     made, spec = guard.get("descriptor", {}), None
     try:
         spec = None if stack.identity else StackFile(workspace.stack_file(stack.name)).network()

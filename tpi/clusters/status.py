@@ -4,11 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tpi import providers, text
-from tpi.clusters import known, orphans, pending_teardowns, permissions, stop_reason
+from tpi.clusters import known, orphans, pending_teardowns, permissions, stack_lookup, stop_reason
 from tpi.errors import NoCredentials, NotFound, TpiError
-from tpi.formats.cluster_identity import ClusterIdentity
+from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import TRAITS
+from tpi.formats.resource_types import ClusterIdentity
 from tpi.providers.machines import Census
 from tpi.remote import keys, session, ssh
 from tpi.spec.cluster import ClusterSpec
@@ -50,7 +51,7 @@ def _is_on_this_machine(cluster: Cluster) -> bool:
 
 
 def find_stack(workspace: Workspace, cluster_id: str) -> Stack:
-    return stacks.find(workspace, cluster_id, "cluster")
+    return stack_lookup.find(workspace, cluster_id, "cluster")
 
 
 def require_up(workspace: Workspace, cluster_id: str, *, to: str | None = None) -> Descriptor:
@@ -149,7 +150,7 @@ def describe(workspace: Workspace, stack: Stack, census: dict[str, Census] | Non
     except TpiError as error:
         problems.append(str(error))
 
-    identity, cluster, running = stack.output(stacks.IDENTITY), stack.descriptor(), None
+    identity, cluster, running = stack.output(resource_types.IDENTITY), stack.descriptor(), None
     shown = _from_descriptor(cluster) if cluster else _from_spec(stack.name, spec)
     names = [node["name"] for node in shown["nodes"]]
     if identity:
@@ -205,7 +206,7 @@ def decide(
     stack: Stack, nodes: list[str], running: dict[str, bool] | None, sleeps: bool = False
 ) -> tuple[str, str | None]:
     """The status and the reason for it."""
-    if unfinished := stacks.phase(stack, stacks.IDENTITY):
+    if unfinished := stacks.phase(stack, resource_types.IDENTITY):
         return unfinished
     if stack.updating and stack.pending:
         return CONFIGURING, None
@@ -223,7 +224,7 @@ def decide(
         return FAILED, f"the last update did not reach {text.some(behind)}, which takes no job. {remedy}"
     if any(item.get("initErrors") for item in stack.resources):
         return FAILED, "the last update failed. `pulumi up` tries again"
-    if behind := stack.output(stacks.IDENTITY)["behind"]:
+    if behind := stack.output(resource_types.IDENTITY)["behind"]:
         return (
             CONFIGURING,
             f"{text.some(behind)} wait for a new image, driver or pod: `tpi cluster edit {stack.name} --wait`",
@@ -235,12 +236,12 @@ def decide(
 
 def missed(stack: Stack) -> list[str]:
     """The workers that the last update could not reach."""
-    return list(stack.output(stacks.CLUSTER_CONFIG).get("missed") or ())
+    return list(stack.output(resource_types.CLUSTER_CONFIG).get("missed") or ())
 
 
 def is_behind(stack: Stack) -> bool:
-    configs = stack.outputs(stacks.NODE_CONFIG) + stack.outputs(stacks.CLUSTER_CONFIG)
-    return not all(config["applied"] for config in configs) or bool(stack.output(stacks.IDENTITY).get("behind"))
+    configs = stack.outputs(resource_types.NODE_CONFIG) + stack.outputs(resource_types.CLUSTER_CONFIG)
+    return not all(config["applied"] for config in configs) or bool(stack.output(resource_types.IDENTITY).get("behind"))
 
 
 # Of a worker that Slurm does not list.

@@ -38,7 +38,7 @@ def plan(spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str]
     """Refuses what the cluster would, as far as its descriptor tells."""
     cluster, job = known.by_id(cluster_id), submission.Order(spec)
     request = job.request["spec"] | {"python": None}  # Only the cluster knows which it has.
-    placed = resources.place(request, job.request["needs"], cluster.to_json(), keys.as_person(cluster).user)
+    placed = resources.place(request, job.request["needs"], cluster, keys.as_person(cluster).user)
     walk = Walk(folder, spec.ignore, spec.gitignore)
     withheld, sizes = credential_files.Withheld(walk.root, spec.credential_files, held), {}
     for path, found in walk:

@@ -83,13 +83,21 @@ def _check_for(shape: Any) -> _Check:
     if origin in (types.UnionType, typing.Union):
         return functools.partial(_any_of, [_check_for(each) for each in arguments])
     if origin is list:
-        return functools.partial(_list, _check_for(arguments[0]))
+        return functools.partial(_list, _check_for(arguments[0]), _plain_types(arguments[0]))
     if origin is tuple:
         return functools.partial(_tuple, [_check_for(each) for each in arguments])
     if origin is dict:
         return functools.partial(_mapping, _check_for(arguments[1]))
-    checks = {key: _check_for(hint) for key, hint in typing.get_type_hints(shape).items()}
-    return functools.partial(_table, checks, _required_keys(shape))
+    hints = typing.get_type_hints(shape)
+    checks = {key: _check_for(hint) for key, hint in hints.items()}
+    plain = {key: _plain_types(hint) for key, hint in hints.items()}
+    return functools.partial(_table, checks, plain, _required_keys(shape))
+
+
+def _plain_types(shape: Any) -> frozenset[type]:
+    """The types of which every value has this shape. To pass over those makes checking several times quicker."""
+    is_union = typing.get_origin(shape) in (types.UnionType, typing.Union)
+    return frozenset({str, int, bool, types.NoneType}).intersection(typing.get_args(shape) if is_union else [shape])
 
 
 def _required_keys(shape: Any) -> frozenset[str]:
@@ -139,10 +147,11 @@ def _within(key: str | int, check: _Check, value: Any) -> None:
         raise
 
 
-def _list(check: _Check, value: Any) -> None:
+def _list(check: _Check, plain: frozenset[type], value: Any) -> None:
     _exactly(list, value)
     for index, item in enumerate(value):
-        _within(index, check, item)
+        if type(item) not in plain:
+            _within(index, check, item)
 
 
 def _tuple(checks: list[_Check], value: Any) -> None:
@@ -159,10 +168,10 @@ def _mapping(check: _Check, value: Any) -> None:
         _within(key, check, item)
 
 
-def _table(checks: dict[str, _Check], required: frozenset[str], value: Any) -> None:
+def _table(checks: dict[str, _Check], plain: dict[str, frozenset[type]], required: frozenset[str], value: Any) -> None:
     _exactly(dict, value)
     if not value.keys() >= required:
         raise _Mismatch(f"lacks {min(required - value.keys())}")
     for key, item in value.items():
-        if key in checks:
+        if key in checks and type(item) not in plain[key]:
             _within(key, checks[key], item)

@@ -16,11 +16,11 @@ from tpi.clusters.orphans import Namesake
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import state_move, updates
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.providers.discovery import Found
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import Spec, StackFile, parse_spec
+from tpi.text import Confirm, Say
 from tpi.workspace import backend, shared_state, stacks
 from tpi.workspace.engine import Engine
 from tpi.workspace.folder import Workspace
@@ -197,7 +197,7 @@ def _record(workspace: Workspace, orphan: Orphan, say: Say) -> None:
     if orphan.spec.traits.billed:
         shared_state.leave_the_laptop(workspace, orphan.id, orphan.spec.table.regions[0], say)
     with tempfile.TemporaryDirectory() as name:
-        engine = Engine(workspace, backend.folder_url(Path(name)))
+        engine = Engine(workspace, backend.folder_url(Path(name)), explain=providers.explain)
         engine.create_stack(orphan.id)
         try:
             engine.update("up", orphan.id, lambda *_: None, orphan.found.save(Path(name, "found.json")))

@@ -15,10 +15,10 @@ from tpi.errors import BadInput, NotFound, TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.jobs.descriptions import local_time
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.node.backup import FOLDER, FORMAT, INDEX, PASSWORD, REFUSE, new_id
 from tpi.remote.s3 import Connection
 from tpi.storage import status as storage_status
+from tpi.text import Confirm, Say
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tpi import policy, text
+from tpi import policy, providers, text
 from tpi.clusters import status
 from tpi.clusters.orphans import ORPHANED
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.jobs.push import push
 from tpi.lifecycle import cluster_stacks, cost_estimate, networks, power, updates
-from tpi.lifecycle.updates import Confirm, Say
+from tpi.text import Confirm, Say
 from tpi.workspace.folder import Workspace
 
 PARALLEL = 4
@@ -63,7 +63,9 @@ def create(
         raise BadInput(f"--count: a machine can be in only one `{specs[0].provider}` cluster.")
     up = {c["id"]: c for c in status.list_clusters(workspace) if c["status"] in (status.RUNNING, status.STOPPED)}
     new = [name for name in ids if name not in up]
-    policy.enforce(workspace, dict.fromkeys(new, max(specs, key=lambda spec: spec.price() or 0)))
+    pricing = providers.get(specs[0].provider).pricing
+    dearest = max(specs, key=lambda spec: pricing.nodes_per_hour(spec) or 0)
+    policy.enforce(workspace, dict.fromkeys(new, dearest))
     if new and (network := cost_estimate.agree_to_clusters(workspace, new, specs, confirm or say)):
         networks.bring_up(workspace, network, say)
     say(f"Creating {text.some(new) or 'nothing new'}. To resume: --name {prefix}")

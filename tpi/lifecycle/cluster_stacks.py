@@ -20,7 +20,6 @@ from tpi.formats import providers as register
 from tpi.formats.descriptor import Descriptor
 from tpi.jobs import archived_homes, archives
 from tpi.lifecycle import cost_estimate, networks, updates
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.remote import keys
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
@@ -28,6 +27,7 @@ from tpi.spec.names import OPERATOR_USER
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import CLUSTER, StackFile, Values, overlaid
 from tpi.storage.status import require_ready
+from tpi.text import Confirm, Say
 from tpi.tools import pulumi
 from tpi.workspace import applied, defaults, ephemeral, stacks
 from tpi.workspace.folder import Workspace

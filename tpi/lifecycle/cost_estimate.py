@@ -7,10 +7,10 @@ from tpi.formats import storage_descriptor
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.prices import StoredQuote
 from tpi.lifecycle import networks
-from tpi.lifecycle.updates import Confirm
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import Spec, StackFile
 from tpi.spec.storage import StorageSpec
+from tpi.text import Confirm
 from tpi.workspace import shared_state, stacks
 from tpi.workspace.folder import Workspace
 

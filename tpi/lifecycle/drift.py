@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tpi import providers, text
 from tpi.clusters import activity, status
 from tpi.errors import TpiError
-from tpi.lifecycle.updates import Confirm
+from tpi.text import Confirm
 from tpi.workspace.folder import Workspace
 
 

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tpi import policy, providers, text
-from tpi.clusters import activity, permissions, status
+from tpi.clusters import activity, permissions, stack_lookup, status
 from tpi.errors import NotFound, TpiError
+from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import TRAITS
 from tpi.lifecycle import cost_estimate, updates
-from tpi.lifecycle.updates import Say
-from tpi.spec.cluster import ClusterSpec, attachment
+from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster_keys import attachment
 from tpi.spec.stack_file import CLUSTER, StackFile
 from tpi.storage.status import require_ready
-from tpi.workspace import stacks
+from tpi.text import Say
 from tpi.workspace.folder import Workspace
 
 LOOK_EVERY = 3
@@ -27,7 +28,7 @@ def edited(
     workspace: Workspace, cluster_id: str, change: Change, *, as_a_draft: bool = False
 ) -> tuple[StackFile, ClusterSpec]:
     """A draft goes by the file alone, since whoever writes a pull request may have no access to the state."""
-    stack = stacks.find(workspace, cluster_id, "cluster", {} if as_a_draft else None)
+    stack = stack_lookup.find(workspace, cluster_id, "cluster", {} if as_a_draft else None)
     if not as_a_draft:
         permissions.require_operator(stack, "change it")
     file = StackFile(workspace.stack_file(cluster_id))
@@ -80,7 +81,7 @@ def _all_busy(jobs: list[activity.Job], nodes: list[str]) -> bool:
 
 def _busy_behind(workspace: Workspace, cluster: Descriptor) -> list[str]:
     """The nodes that still have the earlier software, less the stopped, which no waiting will bring up."""
-    behind = status.find_stack(workspace, cluster.id).output(stacks.IDENTITY)["behind"]
+    behind = status.find_stack(workspace, cluster.id).output(resource_types.IDENTITY)["behind"]
     running = providers.machines_of(cluster).running(behind)
     return [node for node in behind if running.get(node)]
 
@@ -95,7 +96,7 @@ def await_jobs(cluster: Descriptor, in_the_way: Callable[[list[activity.Job]], l
 
 @contextlib.contextmanager
 def _room_for(cluster: Descriptor, before: dict[str, Any], spec: ClusterSpec, say: Say) -> Iterator[None]:
-    after = spec.machines(cluster.id)
+    after = providers.get(spec.provider).node_shapes(cluster.id, spec)
     going = [node.name for node in cluster.workers if after.get(node.name) != before.get(node.name)]
     drained = []
     try:
@@ -150,7 +151,7 @@ def attach(
 
 def detach(workspace: Workspace, cluster_id: str, storage_id: str, say: Say) -> status.Cluster:
     listed = list((spec := edited(workspace, cluster_id, lambda _: {})[1]).attachments())
-    held = status.find_stack(workspace, cluster_id).outputs(stacks.ATTACHMENT)
+    held = status.find_stack(workspace, cluster_id).outputs(resource_types.ATTACHMENT)
     mounted = [each["mount"]["id"] for each in held if each["mount"]["id"] not in spec.private_buckets().values()]
     if storage_id not in (attached := listed + mounted):
         raise NotFound(f"'{storage_id}' is not attached to '{cluster_id}'.{text.suggest(storage_id, attached)}")

@@ -10,12 +10,12 @@ from tpi import __version__, paths
 from tpi.clusters import known
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.lifecycle import edits
-from tpi.lifecycle.updates import Say
 from tpi.remote import keys
-from tpi.spec.cluster import check_user_name
 from tpi.spec.reading import read_text
 from tpi.spec.stack_file import CLUSTER, StackFile, YamlFile
+from tpi.spec.users import check_user_name
 from tpi.spec.values import listed, public_key
+from tpi.text import Say
 from tpi.workspace import backend, defaults
 from tpi.workspace.folder import Workspace
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from tpi import providers
-from tpi.clusters import orphans
+from tpi.clusters import orphans, stack_lookup
 from tpi.clusters.networks import READY, Shown, describe, descriptor, info, still_used
 from tpi.errors import NotFound, TpiError, protected
 from tpi.lifecycle import updates
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.spec import names, network
 from tpi.spec.stack_file import NETWORK, Spec, StackFile
+from tpi.text import Confirm, Say
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
@@ -61,7 +61,7 @@ def bring_up(workspace: Workspace, file: StackFile, say: Say) -> Shown:
 
 def destroy(workspace: Workspace, network_id: str, confirm: Confirm, say: Say) -> Shown:
     found = stacks.read(workspace)
-    stack = stacks.find(workspace, network_id, "network", found)
+    stack = stack_lookup.find(workspace, network_id, "network", found)
     orphans.refuse_to_pass_over(shown := describe(workspace, stack, found))
     if not stack.resources:
         say(f"Network '{network_id}' is not up, so there is nothing to destroy.")

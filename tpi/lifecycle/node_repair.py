@@ -10,9 +10,9 @@ from tpi.clusters import activity, known, pending_uploads, readiness, status
 from tpi.errors import REST_IS_UPDATED, BadInput, TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import edits, updates
-from tpi.lifecycle.updates import Say
 from tpi.remote import ssh
 from tpi.spec.stack_file import StackFile
+from tpi.text import Say
 from tpi.workspace.folder import Workspace
 
 FOR_REPAIR = "tpi:repair"

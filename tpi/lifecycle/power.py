@@ -10,9 +10,9 @@ from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.lifecycle import cost_estimate, edits, updates
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.node.metering.usage import Reading
 from tpi.remote import keys, session, ssh
+from tpi.text import Confirm, Say
 from tpi.workspace.folder import Workspace
 
 

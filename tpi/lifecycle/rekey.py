@@ -9,9 +9,9 @@ from tpi.clusters import activity
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.lifecycle import updates
-from tpi.lifecycle.updates import Say
 from tpi.node.storage import bucket_settings
 from tpi.storage import status
+from tpi.text import Say
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 

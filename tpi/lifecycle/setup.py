@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tpi import providers
-from tpi.tools import pulumi, steps, system
+from tpi.text import Say
+from tpi.tools import pulumi, system
 
 
-def setup(say: steps.Say, for_providers: Sequence[str]) -> dict[str, str]:
+def setup(say: Say, for_providers: Sequence[str]) -> dict[str, str]:
     """Gives what was found or installed."""
     found = {}
     with ThreadPoolExecutor(1) as background:

@@ -8,11 +8,12 @@ from typing import Any
 
 from tpi.errors import BadInput, TpiError
 from tpi.files import write_atomic
+from tpi.formats import resource_types
 from tpi.formats.providers import NAMES, traits_of
 from tpi.lifecycle import updates
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.remote import aws_api
 from tpi.spec.stack_file import KINDS, StackFile
+from tpi.text import Confirm, Say
 from tpi.workspace import backend, backend_files, locks, owners, shared_state, stacks
 from tpi.workspace.engine import Engine
 from tpi.workspace.folder import Workspace
@@ -105,7 +106,7 @@ def _move_one(workspace: Workspace, source: str, name: str, say: Say) -> dict[st
 
 def _holds_anything(stack: Stack) -> bool:
     """The team's own resources count too. An update that was refused leaves only these others."""
-    return any(not item["type"].startswith(("pulumi:", stacks.KIND)) for item in stack.resources)
+    return any(not item["type"].startswith(("pulumi:", resource_types.KIND)) for item in stack.resources)
 
 
 def _ids(stack: Stack) -> list[tuple[str, str | None]]:

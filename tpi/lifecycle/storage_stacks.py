@@ -3,17 +3,17 @@
 from typing import Any
 
 from tpi import policy, providers
-from tpi.clusters import known, orphans
+from tpi.clusters import known, orphans, stack_lookup
 from tpi.errors import NotFound, TpiError, protected
 from tpi.formats import providers as register
 from tpi.formats import storage_descriptor
 from tpi.lifecycle import cost_estimate, networks, updates
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.spec import names
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import STORAGE, StackFile, overlaid
 from tpi.spec.storage import StorageSpec
 from tpi.storage import status
+from tpi.text import Confirm, Say
 from tpi.tools import pulumi, s3_server
 from tpi.workspace import defaults, stacks
 from tpi.workspace.folder import Workspace
@@ -62,7 +62,7 @@ def create(
 
 def edited(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple[StackFile, StorageSpec]:
     if not workspace.stack_file(storage_id).exists():
-        stacks.find(workspace, storage_id, "storage")
+        stack_lookup.find(workspace, storage_id, "storage")
     file = StackFile(workspace.stack_file(storage_id))
     if not file.has(STORAGE):
         raise TpiError(f"{file.path} is missing, or has no {STORAGE}.")
@@ -73,7 +73,7 @@ def edited(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tup
 
 
 def edit(workspace: Workspace, storage_id: str, values: dict[str, Any], say: Say) -> status.Shown:
-    stacks.find(workspace, storage_id, "storage")
+    stack_lookup.find(workspace, storage_id, "storage")
     with updates.exclusive(workspace, storage_id):
         updates.apply(workspace, storage_id, edited(workspace, storage_id, values)[0], say)
     return status.info(workspace, storage_id)
@@ -82,7 +82,7 @@ def edit(workspace: Workspace, storage_id: str, values: dict[str, Any], say: Say
 def destroy(workspace: Workspace, storage_id: str, confirm: Confirm, say: Say) -> status.Shown:
     """Delete storage and all that is in it. Its file stays, and so does data that tpi did not make."""
     orphans.refuse_to_pass_over(shown := status.info(workspace, storage_id))
-    if not (stack := stacks.find(workspace, storage_id, "storage")).resources:
+    if not (stack := stack_lookup.find(workspace, storage_id, "storage")).resources:
         say(f"Storage '{storage_id}' is not up, so there is nothing to destroy.")
         return shown
     if stack.is_protected:

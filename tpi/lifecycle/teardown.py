@@ -11,7 +11,6 @@ from tpi.formats.descriptor import Descriptor
 from tpi.jobs import archived_homes, archives
 from tpi.lifecycle import cluster_stacks, cost_estimate, edits, networks
 from tpi.lifecycle import storage_stacks as storage
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.remote import keys
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
@@ -21,6 +20,7 @@ from tpi.spec.reading import validate
 from tpi.spec.stack_file import CLUSTER, STORAGE, StackFile
 from tpi.spec.storage import StorageSpec
 from tpi.storage.status import require_ready
+from tpi.text import Confirm, Say
 from tpi.workspace import applied, ephemeral, stacks
 from tpi.workspace.folder import Workspace
 

@@ -3,7 +3,7 @@
 import contextlib
 import random
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tpi import providers
@@ -11,25 +11,23 @@ from tpi.clusters import orphans
 from tpi.clusters.activity import MAY_START
 from tpi.errors import REST_IS_UPDATED, TpiError
 from tpi.files import locked
-from tpi.formats import storage_descriptor
+from tpi.formats import resource_types, storage_descriptor
 from tpi.spec.stack_file import StackFile, parse_spec
+from tpi.text import Say
 from tpi.workspace import backend, locks, shared_state, stacks
 from tpi.workspace.engine import Engine, OnStep
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
 
-Say = Callable[[str], None]
-Confirm = Callable[[str], None]  # Raises unless the answer is yes.
-
 _STEPS: dict[str, Mapping[str, str]] = {
-    stacks.NODE_CONFIG: {"create": "Configuring {}", "update": "Configuring {}"},
-    stacks.CLUSTER_CONFIG: {"create": "Starting Slurm on {}"},
+    resource_types.NODE_CONFIG: {"create": "Configuring {}", "update": "Configuring {}"},
+    resource_types.CLUSTER_CONFIG: {"create": "Starting Slurm on {}"},
 }
 _STATUS_AT = {
-    stacks.IDENTITY: "PROVISIONING",
-    stacks.STORAGE_IDENTITY: "PROVISIONING",
-    stacks.NETWORK_IDENTITY: "PROVISIONING",
-    stacks.NODE_CONFIG: "CONFIGURING",
+    resource_types.IDENTITY: "PROVISIONING",
+    resource_types.STORAGE_IDENTITY: "PROVISIONING",
+    resource_types.NETWORK_IDENTITY: "PROVISIONING",
+    resource_types.NODE_CONFIG: "CONFIGURING",
 }
 
 
@@ -88,7 +86,7 @@ def up(workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mappi
     if not found.identity:
         _prepare_new(workspace, stack, say)
     url = (found.identity and found.elsewhere) or backend.url(workspace)
-    engine = Engine(workspace, url)
+    engine = Engine(workspace, url, explain=providers.explain)
     if not found.identity and stack not in stacks.read_at(workspace, url, stack):
         engine.create_stack(stack)
     backend.remember(workspace, url)
@@ -96,14 +94,14 @@ def up(workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mappi
     if "--refresh" not in flags:
         _forget(engine, stack, _vanished(found, None if MAY_START in variables else workspace.stack_file(stack)))
     engine.update("up", stack, _narrate(stack, say, statuses=not found.is_whole), variables, flags)
-    if any(each["mount"]["backing"] == storage_descriptor.SERVER for each in found.outputs(stacks.ATTACHMENT)):
-        for bucket in stacks.read(workspace, stack)[stack].output(stacks.CLUSTER_CONFIG).get("exposed") or ():
+    if any(each["mount"]["backing"] == storage_descriptor.SERVER for each in found.outputs(resource_types.ATTACHMENT)):
+        for bucket in stacks.read(workspace, stack)[stack].output(resource_types.CLUSTER_CONFIG).get("exposed") or ():
             say(storage_descriptor.warning_of_a_shared_key(bucket))
 
 
 def destroy(workspace: Workspace, stack: str, say: Say, variables: Mapping[str, str] = {}) -> None:
     found = stacks.read(workspace, stack)[stack]
-    engine = Engine(workspace, url := found.elsewhere or backend.url(workspace))
+    engine = Engine(workspace, url := found.elsewhere or backend.url(workspace), explain=providers.explain)
     locks.clear_stale(workspace, url, stack)
     say(f"{stack}: DESTROYING")
     if not found.is_whole and any(item.get("protect") for item in found.resources):

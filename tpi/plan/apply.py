@@ -8,10 +8,10 @@ from tpi.clusters import orphans, permissions
 from tpi.errors import TpiError
 from tpi.formats import storage_descriptor
 from tpi.lifecycle import updates
-from tpi.lifecycle.updates import Confirm, Say
 from tpi.plan import build, refusals, render, sides
 from tpi.plan.entries import REFUSED
 from tpi.spec.storage import StorageSpec
+from tpi.text import Confirm, Say
 from tpi.tools import s3_server
 from tpi.workspace import backend, git, shared_state, stacks
 from tpi.workspace.engine import Engine

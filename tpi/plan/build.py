@@ -64,7 +64,7 @@ def plan(
     for entry in due if refused else ():
         entry["refused"].append("No update runs until the policy's file is mended.")
     _refuse_for_needs(sides_of, due, entries)
-    if too_much := rules.broken_by_total(_limited(before), _limited(_outcome(sides_of, entries))):
+    if too_much := policy.broken_by_total(rules, _limited(before), _limited(_outcome(sides_of, entries))):
         refused.append(too_much)
         for entry in (entry for entry in due if not entry["refused"]):
             if _limited(after, entry["id"]) > _limited(before, entry["id"]):

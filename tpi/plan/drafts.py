@@ -7,10 +7,10 @@ from typing import Any
 from tpi import policy, providers
 from tpi.errors import NoCredentials, TpiError
 from tpi.lifecycle import cost_estimate, networks
-from tpi.lifecycle.updates import Say
 from tpi.plan import refusals
 from tpi.spec.providers.base import Table
 from tpi.spec.stack_file import Spec, StackFile, parse_spec
+from tpi.text import Say
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 

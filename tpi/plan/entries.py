@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tpi import providers, text
+from tpi import policy, providers, text
 from tpi.clusters import orphans
 from tpi.errors import TpiError
+from tpi.formats import resource_types
 from tpi.formats.prices import StoredQuote
 from tpi.lifecycle import cost_estimate
 from tpi.plan import configuration, descriptions, effects, leavers, live, refusals, sides
@@ -15,7 +16,6 @@ from tpi.spec.policy import Policy
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.storage import spend
-from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
 
@@ -23,7 +23,12 @@ UNCHANGED, CHANGED, REFUSED = "UNCHANGED", "CHANGED", "REFUSED"
 
 _LISTS = ("refused", "settings", "effects", "data_at_risk", "jobs", "access", "drift", "notes", "unknown")
 
-_SAY_NOTHING_OF_DRIFT = (stacks.NODE_CONFIG, stacks.CLUSTER_CONFIG, stacks.PROTECTION, stacks.GUARD)
+_SAY_NOTHING_OF_DRIFT = (
+    resource_types.NODE_CONFIG,
+    resource_types.CLUSTER_CONFIG,
+    resource_types.PROTECTION,
+    resource_types.GUARD,
+)
 
 Entry = dict[str, Any]
 
@@ -108,7 +113,7 @@ class Comparison:
         if stack and stack.is_whole and not changed:
             unfinished = unfinished or spend.is_outdated(self.state, name, spec)
         if changed or unfinished or named or self.holds_all_to_policy:
-            entry["refused"] += self.policy.broken_by(name, spec)
+            entry["refused"] += policy.broken_by(self.policy, name, spec)
         others = {each: its.spec for each, its in (self.after if self.files_only else self.before | self.after).items()}
         if isinstance(spec, ClusterSpec) and (changed or any(each in self.before for each in spec.needs())):
             entry["refused"] += refusals.of_needs(spec, others)
@@ -118,9 +123,9 @@ class Comparison:
             )
         if not changed and not unfinished:
             return
-        if (table := refusals.network_table(spec)) and table.network_id not in others:
-            make = f"`tpi network create --region {table.region} --name {table.network_id}`"
-            lacking = f"Its network '{table.network_id}' has no stack file, and must be up first: {make}."
+        if spec.network_stack and spec.network_stack not in others:
+            make = f"`tpi network create --region {spec.table.regions[0]} --name {spec.network_stack}`"
+            lacking = f"Its network '{spec.network_stack}' has no stack file, and must be up first: {make}."
             entry["notes" if self.files_only else "refused"].append(lacking)
         entry["refused"] += refusals.of_network(spec, others)
         if isinstance(spec, ClusterSpec):
@@ -135,7 +140,9 @@ class Comparison:
         if not old or not old.spec:
             begun = "unfinished" if stack and stack.resources else "new"
             entry |= {"change": "create", "summary": f"{begun}, {descriptions.shape(spec)} {descriptions.place(spec)}"}
-            entry["notes"] += filter(None, [isinstance(spec, ClusterSpec) and spec.idle_stop and spec.saves_nothing])
+            entry["notes"] += filter(
+                None, [isinstance(spec, ClusterSpec) and spec.idle_stop and spec.table.saves_nothing]
+            )
             return
         found = effects.of(name, old.spec, spec)
         entry |= {"change": "update", "summary": descriptions.summary(old.spec, spec), "data_at_risk": found.at_risk}

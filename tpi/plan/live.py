@@ -9,10 +9,10 @@ from tpi.components.plugin import rollout
 from tpi.components.plugin.identity import ClusterIdentity
 from tpi.deploys import revision
 from tpi.errors import Refused, TpiError
+from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
 from tpi.plan.effects import Effects
 from tpi.spec.cluster import ClusterSpec
-from tpi.workspace import stacks
 from tpi.workspace.engine import Engine
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
@@ -25,18 +25,18 @@ _NOT_SHOWN = ("pulumi:pulumi:Stack", "pulumi:providers:")
 
 def has_unfinished_work(stack: Stack) -> str | None:
     """Why an update would change a stack whose file has not."""
-    nodes = stack.outputs(stacks.NODE_CONFIG)
+    nodes = stack.outputs(resource_types.NODE_CONFIG)
     if any(node["revision"] != revision.current() for node in nodes):
         return "its nodes are configured again, by this version of tpi"
     if any(item.get("initErrors") for item in stack.resources) or stack.pending:
         return "its last update did not finish"
-    if exposed := stack.output(stacks.CLUSTER_CONFIG).get("exposed"):
+    if exposed := stack.output(resource_types.CLUSTER_CONFIG).get("exposed"):
         return f"someone who has left still has a key to {', '.join(exposed)}, which ends if no node uses it any more"
-    if not all(config["applied"] for config in nodes + stack.outputs(stacks.CLUSTER_CONFIG)) or stack.identity.get(
-        "behind"
-    ):
+    if not all(
+        config["applied"] for config in nodes + stack.outputs(resource_types.CLUSTER_CONFIG)
+    ) or stack.identity.get("behind"):
         return "some of its nodes have yet to catch up with an earlier update"
-    if stack.is_protected and not stack.outputs(stacks.PROTECTION):
+    if stack.is_protected and not stack.has(resource_types.PROTECTION):
         return "its deletion protection is extended to the preview of a destroy"
     return None
 
@@ -104,7 +104,7 @@ class Preview:
 
     def __init__(self, workspace: Workspace, stack: str, *, is_new: bool, refresh: bool) -> None:
         flags = ["--refresh", "--show-sames"] * refresh
-        steps, self.error = Engine(workspace).preview(stack, *flags, is_new=is_new)
+        steps, self.error = Engine(workspace, explain=providers.explain).preview(stack, *flags, is_new=is_new)
         self._steps = [step for step in steps if not _type(step).startswith(_NOT_SHOWN)]
 
     def resources(self) -> list[dict[str, Any]]:
@@ -125,7 +125,7 @@ class Preview:
         found = set()
         for step in (step for step in self._steps if step["op"] != "refresh"):
             recorded = step.get("oldState", {}).get("outputs", {}).get(key) or []
-            prefix = f"{_name(step)}: " * (_type(step) == stacks.NODE_CONFIG or key == "unchecked")
+            prefix = f"{_name(step)}: " * (_type(step) == resource_types.NODE_CONFIG or key == "unchecked")
             found |= {prefix + item for item in ([recorded] if isinstance(recorded, str) else recorded)}
         return sorted(found)
 

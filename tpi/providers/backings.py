@@ -6,7 +6,7 @@ from typing import Any
 from tpi.errors import BadInput, TpiError
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
-from tpi.node.rpc.wire import Message
+from tpi.formats.wire import Message
 from tpi.remote.s3 import Connection
 from tpi.remote.session import Conversation
 

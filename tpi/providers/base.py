@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import storage_descriptor
-from tpi.formats.cluster_identity import ClusterIdentity, ClusterInputs, NodeShape, PodVolume, Software, StateVolume
 from tpi.formats.providers import Site, Traits, traits_of
 from tpi.formats.pulumi import Resource
+from tpi.formats.resource_types import ClusterIdentity, ClusterInputs, MountedClaim, NodeShape, Software, StateVolume
 from tpi.formats.storage_descriptor import Mount, Storage
 from tpi.providers import s3_bucket
 from tpi.providers.backings import Backing
@@ -25,9 +25,8 @@ from tpi.providers.pricing import Pricing
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec, StackFile, Values
+from tpi.text import Say
 from tpi.workspace.stacks import Stack
-
-Say = Callable[[str], None]
 
 
 class Diagnosis(NamedTuple):
@@ -139,10 +138,10 @@ class Provider(abc.ABC):
             for node in spec.node_names(cluster)
         }
 
-    def software(self, spec: ClusterSpec, volumes: list[PodVolume]) -> Software:
+    def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
         return {"image": spec.image or "", "driver": spec.driver or ""}
 
-    def built_in_volumes(self, mounts: Iterable[Mount]) -> list[PodVolume]:
+    def built_in_volumes(self, mounts: Iterable[Mount]) -> list[MountedClaim]:
         """Those of a cluster's mounts that a node can only be given as it is made."""
         return []
 

@@ -3,9 +3,10 @@
 import abc
 from collections.abc import Callable, Sequence
 
-from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
+from tpi.formats.resource_types import Software
+from tpi.text import Say
 
 
 class Machines(abc.ABC):
@@ -61,10 +62,10 @@ class Machines(abc.ABC):
     def serve_wakes(self, cluster: Descriptor) -> None:
         """Make sure that something starts sleeping workers on request, if the login node cannot do that itself."""
 
-    def keep_stopped(self, cluster: Descriptor, keep: Sequence[str], say: Callable[[str], None]) -> None:
+    def keep_stopped(self, cluster: Descriptor, keep: Sequence[str], say: Say) -> None:
         """After a stop: keep the provider from starting nodes by itself. Those in `keep` must not lose their disks."""
 
-    def interrupted(self, cluster: Descriptor, say: Callable[[str], None]) -> list[str]:
+    def interrupted(self, cluster: Descriptor, say: Say) -> list[str]:
         """Before a start: the workers that only the provider can start."""
         return []
 

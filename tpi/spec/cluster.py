@@ -16,7 +16,9 @@ from tpi.spec.providers.local import LocalCluster
 from tpi.spec.providers.ssh import SshCluster
 from tpi.spec.reading import is_as_stored
 
-TABLES = {table.PROVIDER: table for table in (LocalCluster, SshCluster, AwsCluster, KubernetesCluster)}
+TABLES: dict[str, type[ClusterTable]] = {
+    table.PROVIDER: table for table in (LocalCluster, SshCluster, AwsCluster, KubernetesCluster)
+}
 
 
 class ClusterSpec(ClusterKeys):

@@ -8,6 +8,7 @@ from typing import Any
 from tpi import providers
 from tpi.errors import TpiError
 from tpi.files import read_json, write_json
+from tpi.formats import resource_types
 from tpi.formats.storage_descriptor import Storage
 from tpi.node.metering import charges
 from tpi.node.metering.uptime import Span
@@ -15,7 +16,7 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.storage import rates as billed
-from tpi.workspace import applied, stacks
+from tpi.workspace import applied
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
 
@@ -63,7 +64,7 @@ def of_stack(stack: Stack, warnings: list[str]) -> Reading | None:
     """None unless it is storage that costs money."""
     if not (storage := stack.storage()):
         return None
-    if rates := stack.output(stacks.STORAGE_GUARD).get("rates"):
+    if rates := stack.output(resource_types.STORAGE_GUARD).get("rates"):
         return read(storage, rates, warnings)
     if not (spec := _spec(stack)) or not billed.rate(spec):
         return None
@@ -101,7 +102,9 @@ def in_budget(found: dict[str, Stack], cluster: str, spec: ClusterSpec) -> dict[
 
 def is_outdated(found: dict[str, Stack], name: str, spec: Spec) -> str | None:
     """Why an update would change what is counted for a stack whose file is as it was."""
-    if isinstance(spec, StorageSpec) and billed.rate(spec) != found[name].output(stacks.STORAGE_GUARD).get("rate", {}):
+    if isinstance(spec, StorageSpec) and billed.rate(spec) != found[name].output(resource_types.STORAGE_GUARD).get(
+        "rate", {}
+    ):
         return "its cost is counted at today's price from now on"
     if isinstance(spec, ClusterSpec) and (cluster := found[name].descriptor()):
         counted = cluster.charges.get("storage", {})

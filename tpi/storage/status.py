@@ -3,9 +3,9 @@
 from typing import Any
 
 from tpi import text
-from tpi.clusters import orphans
+from tpi.clusters import orphans, stack_lookup
 from tpi.errors import TpiError
-from tpi.formats import storage_descriptor
+from tpi.formats import resource_types, storage_descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.spec.stack_file import StackFile
 from tpi.workspace import stacks
@@ -18,7 +18,7 @@ Shown = dict[str, Any]
 
 
 def require_ready(workspace: Workspace, storage_id: str) -> Storage:
-    if storage := stacks.find(workspace, storage_id, "storage").storage():
+    if storage := stack_lookup.find(workspace, storage_id, "storage").storage():
         return storage
     orphans.refuse_to_pass_over(info(workspace, storage_id))
     raise TpiError(f"Storage '{storage_id}' is not up. `tpi storage create --name {storage_id}` brings it up.")
@@ -39,7 +39,7 @@ def list_storage(workspace: Workspace) -> list[Shown]:
 
 def info(workspace: Workspace, storage_id: str) -> Shown:
     found = stacks.read(workspace)
-    return _describe(workspace, stacks.find(workspace, storage_id, "storage", found), found)
+    return _describe(workspace, stack_lookup.find(workspace, storage_id, "storage", found), found)
 
 
 def _location(backing: str, site: dict[str, Any]) -> str | None:
@@ -67,8 +67,8 @@ def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> Sh
         spec = StackFile(path).storage()
     except TpiError as error:
         problem = str(error)
-    status, reason = stacks.phase(stack, stacks.STORAGE_IDENTITY) or (READY, None)
-    facts = stack.output(stacks.STORAGE_IDENTITY)
+    status, reason = stacks.phase(stack, resource_types.STORAGE_IDENTITY) or (READY, None)
+    facts = stack.output(resource_types.STORAGE_IDENTITY)
     if not facts and spec:
         facts = {**spec.model_dump(), "backing": spec.backing, "site": spec.location(stack.name)}
     storage = stack.storage()

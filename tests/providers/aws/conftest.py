@@ -6,9 +6,9 @@ from tests.support.aws.cloud import REGION, Cloud
 from tests.support.aws.market import Market
 from tpi.files import write_json
 from tpi.formats import layout
-from tpi.lifecycle import cost_estimate
 from tpi.node.providers.aws import spot_requests
 from tpi.node.system import machine_env
+from tpi.providers.aws import price_list
 from tpi.remote import aws_api
 
 
@@ -37,9 +37,9 @@ def cloud(served, state, monkeypatch):
     role = "arn:aws:iam::123456789012:role/controller"
     write_json(layout.CONTROLLER, {"region": REGION, "role": role, "token": "token"})
     served.market, served.reservations = Market(), []
-    cost_estimate._ask_aws.cache_clear()
+    price_list.quote_once.cache_clear()
     yield served
-    cost_estimate._ask_aws.cache_clear()
+    price_list.quote_once.cache_clear()
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from tpi.components.plugin.storage import StorageGuard
 from tpi.cost import report as cost
 from tpi.errors import TpiError
 from tpi.files import write_json
-from tpi.formats import layout
+from tpi.formats import layout, resource_types
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.storage_descriptor import Storage
 from tpi.node.daemon import auto_stop, power_control, rates
@@ -226,16 +226,16 @@ def storage_stack(name, values, site=None, rates=None):
     spec = validate(StorageSpec, values, name)
     storage = Storage(name, f"u-{name}", spec.provider, spec.type, spec.backing, site or {})
     guard = {"descriptor": storage.to_json(), "applied": applied.to_input(spec), "rates": rates}
-    resources = {stacks.STORAGE_IDENTITY: {"uuid": storage.uuid}, stacks.STORAGE_GUARD: guard}
+    resources = {resource_types.STORAGE_IDENTITY: {"uuid": storage.uuid}, resource_types.STORAGE_GUARD: guard}
     return stacks.Stack(name, True, [{"type": kind, "outputs": outputs} for kind, outputs in resources.items()])
 
 
 def cluster_stack(name, *attached, **fields):
     descriptor = Descriptor(name, f"u-{name}", "aws", NODES, SITE, **fields).to_json()
-    resources = [{"type": stacks.CLUSTER_CONFIG, "outputs": {"descriptor": descriptor}}]
+    resources = [{"type": resource_types.CLUSTER_CONFIG, "outputs": {"descriptor": descriptor}}]
     for storage in attached:
         mount = Storage(storage, f"u-{storage}", "aws", "shared", "efs").as_mount(False)
-        resources.append({"type": stacks.ATTACHMENT, "outputs": {"cluster": name, "mount": mount}})
+        resources.append({"type": resource_types.ATTACHMENT, "outputs": {"cluster": name, "mount": mount}})
     return stacks.Stack(name, True, resources)
 
 

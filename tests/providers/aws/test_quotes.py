@@ -6,13 +6,15 @@ from botocore.stub import Stubber
 from tests.support.aws import programs
 from tests.support.aws.market import product
 from tests.support.aws.mocks import one, register
+from tpi import policy, providers
 from tpi.components.aws.resources import Prices
 from tpi.errors import TpiError
 from tpi.lifecycle import cost_estimate
+from tpi.providers import pricing
 from tpi.providers.aws import price_list
+from tpi.providers.aws.pricing import AwsPricing
 from tpi.providers.aws.quote import Quote
 from tpi.remote import aws_api
-from tpi.spec import prices
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.policy import Policy
 from tpi.spec.reading import validate
@@ -28,7 +30,7 @@ def spec(instance_type="8xH100", aws=None, **keys):
 
 
 def estimate(cluster):
-    return prices.of(cluster, cost_estimate.quote(cluster))
+    return providers.price(cluster, cost_estimate.quote(cluster))
 
 
 def test_the_price_list_is_asked_in_its_own_region_for_plain_linux_in_the_clusters(cloud):
@@ -61,16 +63,20 @@ def test_an_estimate_counts_disks_and_asks_only_for_what_the_catalog_lacks(cloud
     assert (estimate(spec()).per_hour, cloud.calls) == (pytest.approx(2 * 55.04 + 0.1008 + DISKS), [])
     assert estimate(spec("p4d.24xlarge")).per_hour == pytest.approx(44.1008 + DISKS)
     assert estimate(spec(aws={"region": "eu-west-2"})).per_hour == pytest.approx(140.12 + DISKS)
-    assert estimate(spec("g6.xlarge")) == prices.Price(None, prices.UNKNOWN)
+    assert estimate(spec("g6.xlarge")) == pricing.Price(None, pricing.UNKNOWN)
     assert "unknown. AWS gave no price for g6.xlarge" in cost_estimate.cost(spec("g6.xlarge"))
 
 
 def test_spot_is_priced_as_spot_and_limited_as_on_demand(cloud):
     cloud.market.spot_prices = {("p5.48xlarge", "us-east-1a"): 20, ("p5.48xlarge", "us-east-1b"): 30}
     anywhere, here = spec(aws={"purchase": "spot"}), spec(aws={"purchase": "spot", "zone": "us-east-1a"})
-    assert estimate(anywhere)[:2] == (pytest.approx(60.1008 + DISKS), prices.SPOT)
+    assert estimate(anywhere)[:2] == (pytest.approx(60.1008 + DISKS), pricing.SPOT)
     assert estimate(here).per_hour == pytest.approx(40.1008 + DISKS)
-    assert prices.for_limits(here) == prices.for_limits(spec()) == prices.of(spec(), cost_estimate.quote(here)).per_hour
+    assert (
+        policy.counted_cost(here)
+        == policy.counted_cost(spec())
+        == providers.price(spec(), cost_estimate.quote(here)).per_hour
+    )
     assert "Spot costs at most the on-demand price" in cost_estimate.cost(spec("8xH200", {"purchase": "spot"}))
 
 
@@ -121,11 +127,11 @@ def test_a_stacks_own_price_is_not_overruled_by_the_spot_market():
 
 def test_a_block_has_no_price_but_the_stacks_and_is_limited_as_on_demand(cloud):
     block = spec(aws=BLOCK)
-    assert (estimate(block), block.node_prices()["worker"]) == (prices.Price(None, prices.UNKNOWN), None)
+    assert (estimate(block), AwsPricing().node_prices(block)["worker"]) == (pricing.Price(None, pricing.UNKNOWN), None)
     assert "unknown. tpi cannot ask what a Capacity Block cost." in cost_estimate.cost(block)
     priced = spec(aws=BLOCK, price_per_node_hour=30)
-    assert estimate(priced)[:2] == (pytest.approx(60.1008 + DISKS), prices.STACK)
-    assert prices.for_limits(block) == prices.for_limits(priced) == prices.for_limits(spec())
+    assert estimate(priced)[:2] == (pytest.approx(60.1008 + DISKS), pricing.STACK)
+    assert policy.counted_cost(block) == policy.counted_cost(priced) == policy.counted_cost(spec())
     for cluster, most, is_refused in (
         (block, 111, False),
         (block, 110, True),

@@ -17,9 +17,9 @@ from tpi.clusters import activity
 from tpi.components.aws import resources
 from tpi.errors import TpiError
 from tpi.files import write_json
-from tpi.formats import layout
+from tpi.formats import layout, resource_types
 from tpi.formats.descriptor import Descriptor, Node
-from tpi.lifecycle import spot, updates
+from tpi.lifecycle import power, updates
 from tpi.node import slurm
 from tpi.node.daemon import auto_stop, power_control, stop_requests
 from tpi.node.metering import uptime
@@ -74,7 +74,7 @@ def states(ids):
 
 def by_operator(cluster, keep=()):
     providers.machines_of(cluster).stop([node.name for node in cluster.workers])
-    spot.keep_stopped(cluster, list(keep), print)
+    providers.machines_of(cluster).keep_stopped(cluster, list(keep), print)
 
 
 def by_itself(cluster, keep=()):
@@ -99,8 +99,11 @@ def test_only_an_interrupted_worker_is_given_up_and_it_counts_as_off(cloud, stop
     assert states(ids | strangers) == ["running", "stopped", "terminated", "stopped", "stopped"]
     assert cloud.market.of(ids["c-1"])["State"] == "cancelled"
     assert providers.machines_of(cluster).running(list(ids)) == dict.fromkeys(ids, False) | {"c-jumphost": True}
-    assert (spot.released(cluster), spot.leave_to_ec2(cluster, print)) == (["c-1"], ["c-2"])
-    spot.forget_released(cluster)
+    assert (
+        providers.machines_of(cluster).released(cluster),
+        providers.machines_of(cluster).interrupted(cluster, print),
+    ) == (["c-1"], ["c-2"])
+    providers.machines_of(cluster).forget_released()
     assert "c-1" not in providers.machines_of(cluster).running(list(ids))
 
 
@@ -164,7 +167,7 @@ def test_pulumi_is_not_left_to_delete_a_worker_that_was_given_up(
     values = programs.cluster(instance_type="8xH100", nodes=3, aws={"purchase": "spot"}).spec
     identity = {"site": SITE, "uuid": cluster.uuid, "nodes": validate(ClusterSpec, values, "").machines("c")}
     recorded = [{"type": "aws:ec2/instance:Instance", "urn": f"urn::{node}", "id": ids[node]} for node in ids]
-    stack = stacks.Stack("c", True, [{"type": stacks.IDENTITY, "outputs": identity}, *recorded])
+    stack = stacks.Stack("c", True, [{"type": resource_types.IDENTITY, "outputs": identity}, *recorded])
     workspace, engine = Workspace.create(tmp_path / "gpu"), mock.Mock()
     workspace.stack_file("c").parent.mkdir(exist_ok=True)
     workspace.stack_file("c").write_text(json.dumps({"config": {"tpi:cluster": values | edit}}))
@@ -178,9 +181,9 @@ def test_pulumi_is_not_left_to_delete_a_worker_that_was_given_up(
 
 def test_a_worker_is_kept_unless_the_login_node_says_that_it_has_nothing_to_upload():
     cluster = Descriptor("c", "u", "aws", [Node("c-jumphost", "", 22, ""), Node("c-0", "", 22, "")], SITE)
-    assert spot.with_uploads(cluster, login_is_on=False) == []
+    assert power._with_uploads(cluster, login_is_on=False) == []
     cluster.mounts.append(BUCKET)
-    assert "c-0" in spot.with_uploads(cluster, login_is_on=False)
+    assert "c-0" in power._with_uploads(cluster, login_is_on=False)
 
 
 def test_an_only_node_keeps_its_disk_and_halts_once_unless_it_is_started_meanwhile(cloud, tmp_path):
@@ -200,7 +203,7 @@ def test_an_only_node_keeps_its_disk_and_halts_once_unless_it_is_started_meanwhi
 
     by_operator(cluster)
     with pytest.raises(TpiError, match="starts them again when it has capacity"):
-        spot.leave_to_ec2(cluster, print)
+        providers.machines_of(cluster).interrupted(cluster, print)
     assert boot_once() == b""
     assert str(layout.HOLD) in aws_api.user_data(SITE, ids["c-0"])
     assert "first boot" not in boot.with_halt("#!/bin/sh\nfirst boot\n", "token")

@@ -6,6 +6,7 @@ import pytest
 from tests.support.aws.programs import KEY, cluster
 from tests.support.client import REPOSITORY
 from tpi.errors import BadInput
+from tpi.providers.aws.pricing import AwsPricing
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.job import load_job
 from tpi.spec.network import NetworkSpec
@@ -24,7 +25,7 @@ def test_the_examples_are_valid(tmp_path):
         )
         return StackFile(path)
 
-    assert [read(name).cluster().price() for name in ("dev", "train")] == [6.88, 253.2848]
+    assert [AwsPricing().nodes_per_hour(read(name).cluster()) for name in ("dev", "train")] == [6.88, 253.2848]
     assert [read(name).storage().backing for name in ("datasets", "models")] == ["efs", "aws-bucket"]
     assert len(read("aws-us-east-1").network().aws.zones) == 5
     assert load_job(EXAMPLES / "smoke/smoke.tp.toml").commands
@@ -32,7 +33,9 @@ def test_the_examples_are_valid(tmp_path):
 
 
 def test_an_unknown_price_is_not_zero():
-    assert validate(ClusterSpec, cluster(instance_type="p4d.24xlarge").spec, "file").price() is None
+    assert (
+        AwsPricing().nodes_per_hour(validate(ClusterSpec, cluster(instance_type="p4d.24xlarge").spec, "file")) is None
+    )
 
 
 def test_subnets_never_move():

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.client import new_key
 from tpi.errors import BadInput
+from tpi.providers.ssh.inventory import endpoints
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.reading import validate
 
@@ -16,7 +17,7 @@ def read(tmp_path):
 
 def test_a_host_keeps_its_name_when_one_before_it_goes(read):
     spec = read(ssh={"jumphost": "me@door:2222", "hosts": ["one", {"host": "three", "index": 2}, "[fd00::4]:23"]})
-    assert {name: (host.host, host.port) for name, host in spec.hosts("a").items()} == {
+    assert {name: (host.host, host.port) for name, host in endpoints("a", spec).items()} == {
         "a-jumphost": ("door", 2222),
         "a-0": ("one", 22),
         "a-2": ("three", 22),

@@ -2,13 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.resource_types import Software
 from tpi.node.providers.aws import spot_requests
 from tpi.node.providers.aws.ec2 import WORDS_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
@@ -18,6 +18,7 @@ from tpi.providers.aws.spot import SpotWorkers
 from tpi.providers.machines import Census, Machines
 from tpi.remote import aws_api
 from tpi.remote.aws_api import Api, AwsError, Site
+from tpi.text import Say
 
 STOPPED_WITHIN = 1800  # The largest machines take many minutes.
 REFUSED_FOR = 300
@@ -127,7 +128,7 @@ class AwsMachines(Machines):
     def sweep(self) -> None:
         leftovers.remove(self._site, self._uuid, leftovers.OF_A_CLUSTER)
 
-    def keep_stopped(self, cluster: Descriptor, keep: Sequence[str], say: Callable[[str], None]) -> None:
+    def keep_stopped(self, cluster: Descriptor, keep: Sequence[str], say: Say) -> None:
         workers = SpotWorkers(self._uuid, self._site)
         if gone := spot_requests.release(workers, cluster.login.name, keep):
             say(
@@ -139,7 +140,7 @@ class AwsMachines(Machines):
                 workers.halt_at_boot(interrupted[cluster.login.name], True)
             say(f"EC2 has interrupted {text.some(sorted(interrupted))}. Once it starts them again, they power off.")
 
-    def interrupted(self, cluster: Descriptor, say: Callable[[str], None]) -> list[str]:
+    def interrupted(self, cluster: Descriptor, say: Say) -> list[str]:
         workers = SpotWorkers(self._uuid, self._site)
         if not (interrupted := workers.interrupted()):
             return []

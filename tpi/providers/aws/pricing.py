@@ -137,7 +137,9 @@ class AwsPricing(Pricing):
         elif spec.aws.is_spot:
             yield "Spot costs at most the on-demand price, and can be taken back."
         elif spec.aws.is_prepaid:
-            yield "The workers are paid for with the block, at its price, and are terminated half an hour before it ends."
+            yield (
+                "The workers are paid for with the block, at its price, and are terminated half an hour before it ends."
+            )
         elif spec.aws.reservation:
             yield "The workers are charged through the reservation, used or not."
 

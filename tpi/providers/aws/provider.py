@@ -6,9 +6,9 @@ from pathlib import Path
 from tpi import text
 from tpi.errors import TRY_ANOTHER_TYPE, BadInput, TpiError
 from tpi.formats import storage_descriptor
-from tpi.formats.cluster_identity import ClusterInputs, NodeShape
 from tpi.formats.providers import Site
 from tpi.formats.pulumi import Resource
+from tpi.formats.resource_types import ClusterInputs, NodeShape
 from tpi.formats.storage_descriptor import Storage
 from tpi.formats.unknowns import has_unknowns
 from tpi.providers.aws import backings, discovery, leftovers, network, placement, price_list, terminated

@@ -49,7 +49,7 @@ def _outlasting(stack: Stack, destroyed: bool) -> list[str]:
         items.append(f"the backups in '{cluster.backup['id']}'")
     if destroyed and identity.get("backing") == storage_descriptor.OPENZFS:
         items.append("FSx's final backup, until you delete it: `aws fsx describe-backups`")
-    if destroyed and stack.outputs("aws:efs/backupPolicy:BackupPolicy"):
+    if destroyed and stack.has("aws:efs/backupPolicy:BackupPolicy"):
         items.append("the volume's backups, until AWS Backup lets them expire after 35 days")
     return items
 

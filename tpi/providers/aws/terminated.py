@@ -7,7 +7,7 @@ refused, so the instance has to leave the state first.
 from collections.abc import Callable
 from pathlib import Path
 
-from tpi.formats.cluster_identity import NodeShape
+from tpi.formats.resource_types import NodeShape
 from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import StackFile, parse_spec

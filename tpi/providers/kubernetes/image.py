@@ -8,6 +8,7 @@ from tpi.errors import BadInput
 from tpi.formats import layout
 from tpi.providers.local import image as local
 from tpi.providers.local.containers import Engine
+from tpi.text import Say
 from tpi.tools import steps
 
 MARK = "/etc/tpi-image"
@@ -28,7 +29,7 @@ _SHUT_DOWN = "37"  # SIGRTMIN+3, which not every runtime knows by name.
 _REPOSITORY = r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*(?::\d+)?/)?[a-z0-9]+(?:(?:[./]|_{1,2}|-+)[a-z0-9]+)*"
 
 
-def build(reference: str, say: steps.Say, *, base: str | None = None, push: bool = False) -> str:
+def build(reference: str, say: Say, *, base: str | None = None, push: bool = False) -> str:
     """Gives the image's name. Without a tag of its own, it gets one that differs when its contents do."""
     if not (match := re.fullmatch(rf"{_REPOSITORY}(:\w[\w.-]{{0,127}})?", reference, re.A)):
         raise BadInput(f"'{reference}' is not an image's name, such as registry.example.com/ml/tpi-node.")

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from tpi.errors import TpiError
-from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
+from tpi.formats.resource_types import Software
 from tpi.node.providers.kubernetes.scaling import WORDS_KEY, state_map
 from tpi.providers.kubernetes import claims, naming, pod_errors, pods, waiting
 from tpi.providers.kubernetes.pod_errors import Trouble

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import storage_descriptor
-from tpi.formats.cluster_identity import ClusterIdentity, ClusterInputs, NodeShape, PodVolume, Software, StateVolume
 from tpi.formats.providers import Site
+from tpi.formats.resource_types import ClusterIdentity, ClusterInputs, MountedClaim, NodeShape, Software, StateVolume
 from tpi.formats.storage_descriptor import Mount, Storage, place_of
 from tpi.providers.backings import Backing
-from tpi.providers.base import Diagnosis, EditNotes, Provider, Say, diagnosis_of
+from tpi.providers.base import Diagnosis, EditNotes, Provider, diagnosis_of
 from tpi.providers.discovery import Found, Label
 from tpi.providers.kubernetes import access, claims, discovery, naming
 from tpi.providers.kubernetes.machines import KubernetesCensus, KubernetesMachines
@@ -21,6 +21,7 @@ from tpi.remote.kubectl import Kubectl
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec, Values
+from tpi.text import Say
 from tpi.tools import extras, kubernetes_plugin
 from tpi.workspace.stacks import Stack
 
@@ -77,11 +78,11 @@ class KubernetesProvider(Provider):
                 shapes[node]["size"] = f"{cpus:g} cores, {memory_mb} MiB"
         return shapes
 
-    def software(self, spec: ClusterSpec, volumes: list[PodVolume]) -> Software:
+    def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
         pod = spec.kubernetes.of_pods() if spec.kubernetes else {}
         return super().software(spec, volumes) | {"pod": pod, "claims": volumes}
 
-    def built_in_volumes(self, mounts: Iterable[Mount]) -> list[PodVolume]:
+    def built_in_volumes(self, mounts: Iterable[Mount]) -> list[MountedClaim]:
         return [
             {"uuid": mount["uuid"], "claim": mount["site"]["claim"], "read_only": mount["read_only"]}
             for mount in sorted(mounts, key=lambda mount: mount["id"])

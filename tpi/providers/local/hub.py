@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tpi.errors import TpiError
+from tpi.formats import resource_types
 from tpi.providers.local import image
 from tpi.providers.local.containers import Engine
 from tpi.workspace import backend, stacks
@@ -18,7 +19,7 @@ from tpi.workspace.folder import Workspace
 LABEL = "tpi.hub"
 PREFIX = "tpi-shared-"
 INSIDE = "/volumes"
-_USERS = (stacks.STORAGE_IDENTITY, stacks.IDENTITY)
+_USERS = (resource_types.STORAGE_IDENTITY, resource_types.IDENTITY)
 
 
 def choose(engine: Engine) -> str:

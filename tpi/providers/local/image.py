@@ -13,6 +13,7 @@ from tpi.errors import TpiError
 from tpi.files import locked
 from tpi.formats import layout
 from tpi.providers.local.containers import Engine
+from tpi.text import Say
 from tpi.tools import steps, system
 
 PUBLISHED_BASE = "debian:12-slim"
@@ -53,7 +54,7 @@ def _exists(engine: Engine, image: str) -> bool:
     return engine.succeeds("image", "inspect", image)
 
 
-def ensure(engine: Engine, say: steps.Say = lambda _: None, base: str | None = None) -> str:
+def ensure(engine: Engine, say: Say = lambda _: None, base: str | None = None) -> str:
     """The name of the node image, built if need be on `base`, a team's own Debian or Ubuntu image."""
     image = name(base)
     if not _exists(engine, image):
@@ -64,7 +65,7 @@ def ensure(engine: Engine, say: steps.Say = lambda _: None, base: str | None = N
     return image
 
 
-def build(engine: Engine, base: str, image: str, recipe: str, say: steps.Say, *changes: str) -> None:
+def build(engine: Engine, base: str, image: str, recipe: str, say: Say, *changes: str) -> None:
     builder = f"tpi-image-builder-{os.getpid()}"
     try:
         flags = [f"--name={builder}", "--network=host", "--user=root", "--entrypoint="]
@@ -75,7 +76,7 @@ def build(engine: Engine, base: str, image: str, recipe: str, say: steps.Say, *c
         engine.succeeds("rm", "--force", builder)
 
 
-def debian(engine: Engine, say: steps.Say) -> str:
+def debian(engine: Engine, say: Say) -> str:
     for image in (PUBLISHED_BASE, BOOTSTRAPPED_BASE):
         if _exists(engine, image):
             return image

@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tpi.errors import TpiError
 from tpi.formats import layout
-from tpi.formats.cluster_identity import Software
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
+from tpi.formats.resource_types import Software
 from tpi.providers.local import hub, image
 from tpi.providers.local.containers import Engine
 from tpi.providers.machines import Census, Machines

@@ -8,7 +8,7 @@ from tpi.formats.prices import NodePrices, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
 from tpi.providers.backings import Backing
-from tpi.providers.base import Diagnosis, Offer, Provider, Say, diagnosis_of
+from tpi.providers.base import Diagnosis, Offer, Provider, diagnosis_of
 from tpi.providers.discovery import Found, Label
 from tpi.providers.local import containers, discovery, hub, image
 from tpi.providers.local.buckets import Server
@@ -23,6 +23,7 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
+from tpi.text import Say
 from tpi.tools import s3_server, system
 from tpi.workspace.stacks import Stack
 

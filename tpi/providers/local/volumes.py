@@ -6,7 +6,7 @@ from typing import Any
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.storage_descriptor import ROOT_MODE
-from tpi.node.rpc.wire import Message
+from tpi.formats.wire import Message
 from tpi.providers.backings import Backing
 from tpi.providers.local import hub
 from tpi.providers.local.containers import Engine

@@ -8,7 +8,7 @@ from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Node
 from tpi.formats.storage_descriptor import ROOT_MODE
-from tpi.node.rpc.wire import Message
+from tpi.formats.wire import Message
 from tpi.providers.backings import Backing
 from tpi.providers.ssh.inventory import vouched_key
 from tpi.remote import hosts, session, ssh

@@ -2,8 +2,8 @@
 
 from tpi.errors import TpiError
 from tpi.formats import storage_descriptor
-from tpi.formats.cluster_identity import ClusterInputs, NodeShape
 from tpi.formats.providers import Site
+from tpi.formats.resource_types import ClusterInputs, NodeShape
 from tpi.formats.storage_descriptor import Storage
 from tpi.providers.backings import Backing
 from tpi.providers.base import Provider
