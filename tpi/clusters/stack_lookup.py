@@ -1,6 +1,6 @@
 """Finding the stack that a command names."""
 
-from tpi.clusters import known, stack_lookup
+from tpi.clusters import known
 from tpi.errors import NotFound
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
@@ -10,7 +10,7 @@ from tpi.workspace.stacks import Stack
 def find(workspace: Workspace, name: str, kind: str, found: dict[str, Stack] | None = None) -> Stack:
     """Like `stacks.find`, but someone who has only connected to the cluster is told whom to ask."""
     try:
-        return stack_lookup.find(workspace, name, kind, found)
+        return stacks.find(workspace, name, kind, found)
     except stacks.NoSuchStack:
         if reason := known.only_connected(name, kind):
             raise NotFound(reason) from None

@@ -19,7 +19,6 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.policy import Policy
 from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
-from tpi.storage import rates
 
 DISKS = (500 * 0.08 + 3.65) / 730  # Of two workers and a jumphost, with its address.
 BLOCK = {"purchase": "capacity-block", "reservation": "cr-0123456789abcdef0"}
@@ -121,8 +120,8 @@ def test_prices_reach_the_descriptor_and_no_nodes_configuration():
 
 
 def test_a_stacks_own_price_is_not_overruled_by_the_spot_market():
-    assert "spot" in rates.of_cluster(spec(aws={"purchase": "spot"}), None, "us-east-1a", {})
-    assert "spot" not in rates.of_cluster(spec(aws={"purchase": "spot"}, price_per_node_hour=9), None, "us-east-1a", {})
+    assert "spot" in AwsPricing().charges(spec(aws={"purchase": "spot"}), None, "us-east-1a")
+    assert "spot" not in AwsPricing().charges(spec(aws={"purchase": "spot"}, price_per_node_hour=9), None, "us-east-1a")
 
 
 def test_a_block_has_no_price_but_the_stacks_and_is_limited_as_on_demand(cloud):
@@ -137,7 +136,10 @@ def test_a_block_has_no_price_but_the_stacks_and_is_limited_as_on_demand(cloud):
         (block, 110, True),
         (spec("p5e.48xlarge", BLOCK), 999, True),
     ):
-        assert bool(validate(Policy, {"max_stack_cost_per_hour": most}, "file").broken_by("c", cluster)) == is_refused
+        assert (
+            bool(policy.broken_by(validate(Policy, {"max_stack_cost_per_hour": most}, "file"), "c", cluster))
+            == is_refused
+        )
 
 
 @pytest.mark.parametrize("region", ["us-east-1", "sa-east-1"])

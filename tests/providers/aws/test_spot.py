@@ -165,7 +165,8 @@ def test_pulumi_is_not_left_to_delete_a_worker_that_was_given_up(
     by_operator(cluster)
     providers.machines_of(cluster).stop(["c-jumphost"])
     values = programs.cluster(instance_type="8xH100", nodes=3, aws={"purchase": "spot"}).spec
-    identity = {"site": SITE, "uuid": cluster.uuid, "nodes": validate(ClusterSpec, values, "").machines("c")}
+    shapes = providers.get("aws").node_shapes("c", validate(ClusterSpec, values, ""))
+    identity = {"provider": "aws", "site": SITE, "uuid": cluster.uuid, "nodes": shapes}
     recorded = [{"type": "aws:ec2/instance:Instance", "urn": f"urn::{node}", "id": ids[node]} for node in ids]
     stack = stacks.Stack("c", True, [{"type": resource_types.IDENTITY, "outputs": identity}, *recorded])
     workspace, engine = Workspace.create(tmp_path / "gpu"), mock.Mock()

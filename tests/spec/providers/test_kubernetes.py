@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.client import public_key
+from tpi import policy
 from tpi.errors import BadInput, TpiError
 from tpi.plan import descriptions, effects, refusals
 from tpi.spec.cluster import ClusterSpec
@@ -82,4 +83,4 @@ def test_a_plan_says_which_pods_are_replaced_and_who_can_reach_ssh():
     assert effects.of("dev", cluster(), cluster({"patience": "1h"})).lines == []
     wide = cluster({"expose": "LoadBalancer", "ssh_from": "0.0.0.0/0"})
     assert descriptions.access(cluster(), wide) == ["SSH is opened to 0.0.0.0/0, THE WHOLE INTERNET"]
-    assert "kubernetes.ssh_from" in Policy(forbid_open_ssh=True).broken_by("dev", wide)[0]
+    assert "kubernetes.ssh_from" in policy.broken_by(Policy(forbid_open_ssh=True), "dev", wide)[0]
