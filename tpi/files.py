@@ -12,8 +12,9 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 CHUNK = 1 << 20
@@ -44,6 +45,7 @@ def write_atomic(path: Path, content: str | bytes, *, mode: int = 0o644, durable
 
 
 def write_if_changed(path: Path, content: str, *, mode: int = 0o644) -> None:
+    """Write a file, and make its folders, unless it has this content already. One that cannot be read is replaced."""
     with contextlib.suppress(OSError, UnicodeError):
         if path.read_text(encoding="utf-8") == content:
             return
@@ -51,7 +53,7 @@ def write_if_changed(path: Path, content: str, *, mode: int = 0o644) -> None:
     write_atomic(path, content, mode=mode)
 
 
-def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
+def write_json(path: Path, value: object, *, durable: bool = True) -> None:
     write_atomic(path, json.dumps(value) + "\n", durable=durable)
 
 
@@ -64,7 +66,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_or_nothing(path: Path | str) -> str:
-    """For files that come and go, such as the kernel's."""
+    """A file's text, which is empty if it cannot be read. For files that come and go, such as the kernel's."""
     try:
         return Path(path).read_text(errors="replace")
     except OSError:
@@ -72,7 +74,9 @@ def read_or_nothing(path: Path | str) -> str:
 
 
 def read_number(path: Path) -> int | None:
-    return int(found) if (found := read_or_nothing(path).strip()).isdecimal() else None
+    """The whole number that a file holds, or None if it holds anything else or cannot be read."""
+    content = read_or_nothing(path).strip()
+    return int(content) if content.isdecimal() else None
 
 
 def json_lines(path: Path, last_bytes: int | None = None) -> Iterator[Any]:
@@ -99,6 +103,7 @@ def json_lines(path: Path, last_bytes: int | None = None) -> Iterator[Any]:
 
 
 def sync(path: str | Path) -> None:
+    """Have a file or a folder written to its disk."""
     with reachable(path) as short:
         descriptor = os.open(short, os.O_RDONLY)
     try:
@@ -123,9 +128,9 @@ def hash_file(path: str | Path, on_read: Callable[[int], None] | None = None) ->
 
 
 def up_to_now(mtimes: Sequence[int], *, renew: bool = False) -> list[int]:
-    """Modification times from another clock. Those in the future, or with `renew` all, become now, in their order.
+    """Fit modification times from another clock to this one: those in the future, or with `renew` all, become now.
 
-    To `make`, a file from the future is newer than a source that is yet to be edited.
+    They keep their order. To `make`, a file from the future is newer than a source that is yet to be edited.
     """
     now = time.time_ns()
     moved = sorted({mtime for mtime in mtimes if renew or mtime > now})
@@ -147,13 +152,13 @@ def parents(path: str) -> Iterator[str]:
 @contextlib.contextmanager
 def approached(path: str | Path, longest: int = _LONGEST_ANYWHERE) -> Iterator[tuple[int | None, str]]:
     """A `dir_fd` and a short name for `path`, which may be longer than PATH_MAX."""
-    rest, folder = os.fsencode(path), None
+    tail, folder = os.fsencode(path), None
     try:
-        while len(rest) > longest and (cut := rest.rfind(b"/", 0, longest)) > 0:
-            outer, folder, rest = folder, os.open(rest[:cut], _AS_FOLDER, dir_fd=folder), rest[cut + 1 :]
+        while len(tail) > longest and (cut := tail.rfind(b"/", 0, longest)) > 0:
+            outer, folder, tail = folder, os.open(tail[:cut], _AS_FOLDER, dir_fd=folder), tail[cut + 1 :]
             if outer is not None:
                 os.close(outer)
-        yield folder, os.fsdecode(rest)
+        yield folder, os.fsdecode(tail)
     finally:
         if folder is not None:
             os.close(folder)
@@ -162,16 +167,18 @@ def approached(path: str | Path, longest: int = _LONGEST_ANYWHERE) -> Iterator[t
 @contextlib.contextmanager
 def reachable(path: str | Path) -> Iterator[str]:
     """A name for `path` that Linux takes, even if `path` is longer than PATH_MAX."""
-    with approached(path, _LONGEST_PATH) as (folder, rest):
-        yield os.fspath(path) if folder is None else f"/proc/self/fd/{folder}/{rest}"
+    with approached(path, _LONGEST_PATH) as (folder, tail):
+        yield os.fspath(path) if folder is None else f"/proc/self/fd/{folder}/{tail}"
 
 
 def lstat(path: str | Path) -> os.stat_result:
+    """os.lstat, for a path of any length."""
     with approached(path) as (folder, name):
         return os.lstat(name, dir_fd=folder)
 
 
 def readlink(path: str | Path) -> str:
+    """os.readlink, for a path of any length."""
     with approached(path) as (folder, name):
         return os.readlink(name, dir_fd=folder)
 
@@ -184,7 +191,7 @@ def permit(path: str | Path, bits: int) -> None:
 
 
 def make_parents(root: str | Path, path: str, made: set[str]) -> None:
-    """The folders between `root`, which must exist, and `path`. Those in `made` exist, and it gains the others."""
+    """Make the folders between `root`, which must exist, and `path`. Those in `made` exist, and it gains the others."""
     for folder in reversed(list(itertools.takewhile(lambda parent: parent not in made, parents(path)))):
         with reachable(f"{root}/{folder}") as short:
             try:
@@ -245,7 +252,7 @@ def remove_tree(folder: Path) -> None:
     """
     errors: list[OSError] = []
 
-    def attempt(action: Callable[..., T], *arguments: Any, **options: Any) -> T | None:
+    def attempt(action: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T | None:
         try:
             return action(*arguments, **options)
         except OSError as error:
@@ -301,11 +308,12 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[N
 
 
 def is_held(lock: Path) -> bool:
+    """Whether some process has this file `locked`, and not shared."""
     try:
         with lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except FileNotFoundError:
+    except FileNotFoundError:  # Nobody has ever taken it.
         pass
     return False

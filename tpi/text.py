@@ -1,5 +1,6 @@
 """Wording shared by messages. Also runs on the nodes."""
 
+import difflib
 import time
 from collections.abc import Callable, Iterable
 
@@ -11,8 +12,6 @@ LAST_TIME = 1 << 37  # In the year 6325.
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """' Did you mean …?' for the nearest choice, or nothing if none is near."""
-    import difflib
-
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
     return f" Did you mean '{by_lower[near[0]]}'?" if near else ""

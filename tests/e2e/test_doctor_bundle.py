@@ -33,15 +33,17 @@ def bundle(client, folder, *arguments):
 def test_an_admin_gets_every_nodes_versions_and_journal_and_no_secret(tpi, ada, project, tmp_path):
     commands = ["echo planted-log $PLANTED_TOKEN", "logger planted-by-a-job $PLANTED_TOKEN", ": planted-command"]
     ada.but(PLANTED_TOKEN="planted-secret").output(project, commands, secrets=["PLANTED_TOKEN"])
+    # The journal of slurmctld's unit gets this name, in sudo's line for the job's end.
+    ada.ssh("main", "srun --job-name=planted-name true")
     script = [f"logger --tag tpi-node {shlex.quote(line)}; echo {shlex.quote(line)}" for line in LOGGED]
     # sudo logs its command line in the unit that runs it.
     script += ["sudo true planted-for-sudo", "logger --tag tpi-node the last line", "sleep 0.5"]
     plant = f"printf '%s\\n' {shlex.join(script)} > /run/plant"
     plant += "; systemd-run --quiet --wait --collect --unit=tpi-planted sh /run/plant; rm /run/plant"
-    tpi("ssh", "main-0", "--admin", "--", f"sudo sh -c {shlex.quote(plant)}")
+    tpi("ssh", "main-0", "--", f"sudo sh -c {shlex.quote(plant)}")
 
     def journal():
-        return tpi("ssh", "main-0", "--admin", "--", "sudo journalctl --lines=300 --unit=tpi-planted").out
+        return tpi("ssh", "main-0", "--", "sudo journalctl --lines=300 --unit=tpi-planted").out
 
     until(lambda: "the last line" in journal())
     assert all(secret in journal() for secret in (*LOGGED.values(), "planted-for-sudo"))
@@ -66,7 +68,7 @@ def test_an_admin_gets_every_nodes_versions_and_journal_and_no_secret(tpi, ada, 
 
 
 def test_a_user_gets_what_they_can_read_and_is_told_so(ada, tmp_path):
-    files, shown = bundle(ada, tmp_path, "main")
+    files, shown = bundle(ada.but(TPI_USER="ada"), tmp_path, "main")
     (note,) = shown["notes"]
     assert "only the logs that 'ada' can read" in note
     assert note in files["README.txt"]

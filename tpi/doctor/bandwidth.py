@@ -2,13 +2,15 @@
 
 import statistics
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from tpi import text
 from tpi.doctor.cluster import Ports
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import TpiError
+from tpi.formats.bandwidth import FabricPort, Listening, Measurement, ReceiveRequest, SendRequest
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.status_verbs import BANDWIDTH_RECEIVE, BANDWIDTH_SEND
 from tpi.jobs import client
 from tpi.remote import session
 
@@ -17,46 +19,73 @@ _NOT_FOR_PERFTEST = ("rdmap", "efa")  # EFA has no reliable connections.
 _IN_SOFTWARE = ("rxe", "siw")
 
 
+class _Link(NamedTuple):
+    """One way from a node to another."""
+
+    sender: str
+    receiver: str
+    ports: tuple[FabricPort, FabricPort] | None  # The sender's and the receiver's RDMA ports, or None for TCP.
+
+    @property
+    def check(self) -> str:
+        return f"rdma {self.ports[0]['device']} to {self.receiver}" if self.ports else f"tcp to {self.receiver}"
+
+
 def pairs(names: list[str]) -> list[tuple[str, str]]:
-    """A ring, so that a slow node shows in two pairs."""
+    """Each sender with its receiver. They form a ring, so that a slow node shows in two pairs."""
     return list(zip(names, names[1:] + names[:1], strict=True)) if len(names) > 1 else []
 
 
-def _gbits(cluster: Descriptor, sender: str, receiver: str, ports: tuple[dict[str, Any], ...]) -> float:
-    route, node = client.route_to(cluster), cluster.node(receiver)
-    senders, receivers = ports or ({}, {})
-    with session.start(route, "bandwidth-receive", receivers, receiver) as receiving:
-        request = senders | receiving.receive()[0] | {"to": node.ip or node.name}
-        sent = session.call(route, "bandwidth-send", on=sender, **request)
-        return float((sent if ports else receiving.receive()[0])["gbits"])
+def _links(names: list[str], idle: Ports) -> Iterator[_Link]:
+    def usable(node: str) -> list[FabricPort]:
+        return [port for port in idle.get(node, []) if not port["device"].startswith(_NOT_FOR_PERFTEST)]
+
+    for sender, receiver in pairs(names):
+        yield _Link(sender, receiver, None)
+        for ports in zip(usable(sender), usable(receiver), strict=False):
+            yield _Link(sender, receiver, ports)
+
+
+def _gbits(cluster: Descriptor, link: _Link) -> float:
+    route, node = client.route_to(cluster), cluster.node(link.receiver)
+    receive = ReceiveRequest()
+    if link.ports:
+        receive = ReceiveRequest(device=link.ports[1]["device"], number=link.ports[1]["number"])
+    with session.begin(route, BANDWIDTH_RECEIVE, receive, on=link.receiver) as receiving:
+        listening = receiving.read(Listening)[0]
+        send = SendRequest(to=node.ip or node.name, port=listening["port"])
+        if "token" in listening:
+            send["token"] = listening["token"]
+        if link.ports:
+            send["device"], send["number"] = link.ports[0]["device"], link.ports[0]["number"]
+        sent = session.ask(route, BANDWIDTH_SEND, send, on=link.sender)
+        return (sent if link.ports else receiving.read(Measurement)[0])["gbits"]
 
 
 def measure(cluster: Descriptor, idle: Ports) -> Iterator[Finding]:
+    """A finding for each link between these workers."""
     if len(cluster.nodes) == 1:
         yield Finding(cluster.id, "bandwidth", OK, "It has one node, so there is nothing to measure.")
         return
     if left_out := [node.name for node in cluster.workers if node.name not in idle]:
         message = f"Not measured, being busy or off: {text.some(left_out)}."
         yield Finding(cluster.id, "bandwidth", WARNING, message, "Run this again once they are on and have no job.")
-    names = list(dict.fromkeys([*[cluster.login.name] * (len(idle) == 1), *idle]))
+    # A lone worker is measured against the login node.
+    names = list(dict.fromkeys([cluster.login.name, *idle])) if len(idle) == 1 else list(idle)
     measured = []
-    for sender, receiver in pairs(names):
-        usable = (
-            [p for p in idle.get(n, ()) if not p["device"].startswith(_NOT_FOR_PERFTEST)] for n in (sender, receiver)
-        )
-        for ports in ((), *zip(*usable, strict=False)):
-            check = f"{'rdma ' + ports[0]['device'] if ports else 'tcp'} to {receiver}"
-            try:
-                measured.append((sender, check, ports, _gbits(cluster, sender, receiver, ports)))
-            except TpiError as error:
-                yield Finding(sender, check, FAILED, str(error), "See that no firewall parts them, and to their links.")
-    for sender, check, ports, gbits in measured:
-        expected = statistics.median(each[3] for each in measured if bool(each[2]) == bool(ports))
-        if ports and not ports[0]["device"].startswith(_IN_SOFTWARE):
-            expected = min(port["gbits"] for port in ports) or expected
+    for link in _links(names, idle):
+        try:
+            measured.append((link, _gbits(cluster, link)))
+        except TpiError as error:
+            remedy = "See that no firewall parts them, and to their links."
+            yield Finding(link.sender, link.check, FAILED, str(error), remedy)
+    for link, gbits in measured:
+        expected = statistics.median(rate for other, rate in measured if bool(other.ports) == bool(link.ports))
+        if link.ports and not link.ports[0]["device"].startswith(_IN_SOFTWARE):
+            expected = min(port["gbits"] for port in link.ports) or expected
         if gbits < expected * SLOW:
             message = f"{gbits:.3g} Gbit/s, where {expected:.3g} was to be expected."
             remedy = "A node that is slow both ways has a bad link: drain it, and see to its cable and its switch."
-            yield Finding(sender, check, WARNING, message, remedy, round(gbits, 3))
+            yield Finding(link.sender, link.check, WARNING, message, remedy, round(gbits, 3))
         else:
-            yield Finding(sender, check, OK, f"{gbits:.3g} Gbit/s.", None, round(gbits, 3))
+            yield Finding(link.sender, link.check, OK, f"{gbits:.3g} Gbit/s.", None, round(gbits, 3))

@@ -20,27 +20,29 @@ _LEAST_FREE = 1 << 30
 
 
 def examine() -> tuple[list[Finding], list[Descriptor]]:
-    """Also gives the clusters that it knows."""
-    findings = [_ssh(), _keys(), _home()]
+    """Its findings, and the clusters that it knows."""
+    findings = [_check_ssh(), _check_keys(), _check_home()]
     try:
         workspace = Workspace.current()
     except TpiError as error:
         return [*findings, Finding(HERE, "workspace", FAILED, str(error), "Correct TPI_WORKSPACE, or unset it.")], []
+    except OSError as error:  # The default workspace is in TPI_HOME.
+        return [*findings, Finding(HERE, "workspace", FAILED, str(error), "Set TPI_HOME to a folder of yours.")], []
     clusters = known.refreshed(workspace)
-    findings += _provisioning(workspace)
+    findings += _check_provisioning(workspace)
     if not clusters:
         remedy = "Make one with `tpi cluster create 1xH100`, or join one with `tpi cluster connect`."
         findings.append(Finding(HERE, "clusters", WARNING, "It knows no cluster.", remedy))
     return findings, clusters
 
 
-def _ssh() -> Finding:
+def _check_ssh() -> Finding:
     if lacking := [program for program in ("ssh", "ssh-keygen") if not shutil.which(program)]:
         return Finding(HERE, "ssh", FAILED, f"{text.some(lacking)}: not on PATH.", "Install OpenSSH's client.")
     return Finding(HERE, "ssh", OK, "OpenSSH is installed.")
 
 
-def _keys() -> Finding:
+def _check_keys() -> Finding:
     try:
         held = keys.held()
     except (TpiError, OSError) as error:
@@ -53,7 +55,7 @@ def _keys() -> Finding:
     return Finding(HERE, "keys", OK, f"It has {text.count(len({key.public for key in held}), 'SSH key')}.")
 
 
-def _home() -> Finding:
+def _check_home() -> Finding:
     folder = next(each for each in (paths.home(), *paths.home().parents) if each.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         return Finding(HERE, "home", FAILED, f"{folder} cannot be written.", "Set TPI_HOME to a folder of yours.")
@@ -62,7 +64,7 @@ def _home() -> Finding:
     return Finding(HERE, "home", OK, f"{paths.home()} has {text.size(free)} free.")
 
 
-def _provisioning(workspace: Workspace) -> Iterator[Finding]:
+def _check_provisioning(workspace: Workspace) -> Iterator[Finding]:
     """Someone who only runs jobs has no stack files, and needs none of this."""
     if not (names := workspace.stack_ids()):
         return
@@ -70,16 +72,16 @@ def _provisioning(workspace: Workspace) -> Iterator[Finding]:
         yield Finding(HERE, "pulumi", OK, f"Pulumi is at {engine}.")
     else:
         yield Finding(HERE, "pulumi", WARNING, "Pulumi is missing or too old. Jobs need none.", "Run `tpi setup`.")
-    providers, sound = set(), 0
+    providers, valid = set(), 0
     for name in names:
         try:
             path = workspace.stack_file(name)
             providers.add(parse_spec(path.read_text(encoding="utf-8", errors="replace"), path).provider)
-            sound += 1
+            valid += 1
         except TpiError as error:
             yield Finding(HERE, f"stack {name}", FAILED, str(error), "Correct the file. `tpi plan` checks it too.")
-    if sound:
-        yield Finding(HERE, "stacks", OK, f"{workspace.root} has {text.count(sound, 'valid stack file')}.")
+    if valid:
+        yield Finding(HERE, "stacks", OK, f"{workspace.root} has {text.count(valid, 'valid stack file')}.")
     try:
         stacks.read(workspace)
     except TpiError as error:

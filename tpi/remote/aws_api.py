@@ -6,44 +6,48 @@ import os
 import threading
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
+
+import jmespath
 
 from tpi.errors import NoCredentials, TpiError
+from tpi.formats.providers import Site
 from tpi.remote import aws_errors
+from tpi.remote.aws_sdk import Client, Found, Json, botocore
+
+if TYPE_CHECKING:
+    from botocore.session import Session
 
 UUID_TAG, STACK_TAG, NODE_TAG = "tpi:uuid", "tpi:stack", "tpi:node"
 ALIVE = ["pending", "running", "stopping", "stopped"]
 STATE_TAG = "tpi:state"
 
-Site = dict[str, Any]  # Has `region`, and `account` once a stack is in one.
-
 _lock = threading.Lock()  # botocore's clients are safe to share between threads, but not to make in several.
 
 
 class AwsError(TpiError):
-    code = ""
+    """AWS refused a request."""
+
+    code = ""  # AWS's, such as NoSuchBucket.
 
 
 @cache
-def _session() -> Any:
-    import botocore.session
-
-    return botocore.session.Session()
+def _session() -> "Session":
+    session: Session = botocore().session.Session()
+    return session
 
 
 @cache
-def _client(service: str, region: str) -> Any:
-    import botocore.config
-
-    config = botocore.config.Config(connect_timeout=10, retries={"mode": "standard", "max_attempts": 4})
+def _client(service: str, region: str) -> Client:
+    config = botocore().config.Config(connect_timeout=10, retries={"mode": "standard", "max_attempts": 4})
     with _lock:
         return _session().create_client(service, region_name=region, config=config)
 
 
 @contextlib.contextmanager
 def _explained(service: str) -> Iterator[None]:
-    from botocore import exceptions
-
+    """Raise botocore's errors as tpi's."""
+    exceptions = botocore().exceptions
     lacking = (
         exceptions.NoCredentialsError,
         exceptions.PartialCredentialsError,
@@ -71,17 +75,20 @@ def _explained(service: str) -> Iterator[None]:
 
 @cache
 def account(region: str) -> str:
+    """The id of the account that this person's credentials are for."""
     with _explained("sts"):
         return str(_client("sts", region).get_caller_identity()["Account"])
 
 
 class Api:
+    """One of AWS's services, in a site's `region`, and in its `account` if it has one yet."""
+
     def __init__(self, site: Site, service: str = "ec2", *, any_account: bool = False) -> None:
         self._site, self._service, self._any_account = site, service, any_account
 
     @property
-    def client(self) -> Any:
-        """In another account everything would seem to be gone, and be forgotten while it still bills."""
+    def client(self) -> Client:
+        """Raises in another account, where everything would seem to be gone, and be forgotten while it bills."""
         if self._any_account:
             return _client(self._service, self._site["region"])
         current = account(self._site["region"])
@@ -92,22 +99,20 @@ class Api:
             )
         return _client(self._service, self._site["region"])
 
-    def __call__(self, operation: str, **request: Any) -> dict[str, Any]:
+    def __call__(self, operation: str, **request: object) -> Json:
         with _explained(self._service):
             return dict(getattr(self.client, operation)(**request))
 
-    def all(self, operation: str, path: str, **request: Any) -> list[Any]:
+    def all(self, operation: str, path: str, **request: object) -> list[Found]:
         """What the JMESPath `path` finds on every page."""
-        import jmespath
-
         with _explained(self._service):
             client = self.client
             paged = client.can_paginate(operation)
             pages = client.get_paginator(operation).paginate(**request) if paged else [self(operation, **request)]
             return [item for page in pages for item in jmespath.search(path, page) or ()]
 
-    def wait(self, waiter: str, **request: Any) -> None:
-        """For up to half an hour: the largest machines take many minutes to stop."""
+    def wait(self, waiter: str, **request: object) -> None:
+        """Run one of botocore's waiters, for up to half an hour: the largest machines take many minutes to stop."""
         with _explained(self._service):
             self.client.get_waiter(waiter).wait(**request, WaiterConfig={"Delay": 3, "MaxAttempts": 600})
 
@@ -122,20 +127,21 @@ def unless_code(*parts: str) -> Iterator[None]:
             raise
 
 
-def filters(values: dict[str, str | list[str]]) -> list[dict[str, Any]]:
+def filters(values: dict[str, str | list[str]]) -> list[Json]:
     return [{"Name": name, "Values": [v] if isinstance(v, str) else v} for name, v in values.items()]
 
 
-def tagged(uuid: str) -> list[dict[str, Any]]:
+def tagged(uuid: str) -> list[Json]:
+    """The filters for what belongs to a stack."""
     return filters({f"tag:{UUID_TAG}": uuid})
 
 
-def tag(thing: dict[str, Any], key: str) -> str | None:
-    return next((each["Value"] for each in thing.get("Tags") or () if each["Key"] == key), None)
+def tag(resource: Json, key: str) -> str | None:
+    return next((each["Value"] for each in resource.get("Tags") or () if each["Key"] == key), None)
 
 
-def instances(site: Site, uuid: str | None) -> list[dict[str, Any]]:
-    """Those of a cluster, or of all, that have not been terminated."""
+def instances(site: Site, uuid: str | None) -> list[Json]:
+    """The instances of a cluster, or of all clusters, that have not been terminated."""
     wanted = tagged(uuid) if uuid else filters({"tag-key": UUID_TAG})
     wanted += filters({"instance-state-name": ALIVE})
     return Api(site).all("describe_instances", "Reservations[].Instances[]", Filters=wanted)
@@ -151,7 +157,7 @@ def usual_region() -> str:
 
 
 def bucket_region(bucket: str, region: str) -> str | None:
-    """None if there is no such bucket. `region` is where to ask."""
+    """A bucket's region, or None if there is no such bucket. `region` is where to ask."""
     with unless_code("NoSuchBucket"):
         found = Api({"region": region}, "s3")("get_bucket_location", Bucket=bucket).get("LocationConstraint")
         return "eu-west-1" if found == "EU" else str(found or "us-east-1")

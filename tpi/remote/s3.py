@@ -3,67 +3,66 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from tpi.errors import TpiError, Unreachable
+from tpi.formats.buckets import BucketSettings, Key
+from tpi.remote.aws_sdk import Json, botocore
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 
-def profile_keys(profile: str) -> dict[str, str] | None:
+def profile_keys(profile: str) -> Key | None:
     """The lasting keys that are written in an AWS profile. Roles and sign-ins give keys that would expire."""
-    import botocore.session
-
-    values = botocore.session.Session().full_config["profiles"].get(profile, {})
-    keys = {name: values.get(f"aws_{name}") for name in ("access_key_id", "secret_access_key")}
-    return keys if all(keys.values()) and not values.get("aws_session_token") else None
+    values = botocore().session.Session().full_config["profiles"].get(profile, {})
+    key = Key(access_key_id=values.get("aws_access_key_id"), secret_access_key=values.get("aws_secret_access_key"))
+    return key if all(key.values()) and not values.get("aws_session_token") else None
 
 
 class Connection:
-    def __init__(self, settings: dict[str, Any], client: "S3Client | None" = None) -> None:
-        """`settings` is an s3_settings.Bucket."""
+    """One bucket, and a client for its server."""
+
+    def __init__(self, settings: BucketSettings, client: "S3Client | None" = None) -> None:
+        """Without a `client`, one is made with the key in `settings`."""
         self.settings, self.bucket = settings, settings["bucket"]
         self.client = client or self._with_keys(settings)
 
     @staticmethod
-    def _with_keys(settings: dict[str, Any]) -> "S3Client":
-        import botocore.config
-        import botocore.session
-
-        session = botocore.session.Session({"profile": (None, None, None, None)})
+    def _with_keys(settings: BucketSettings) -> "S3Client":
+        session = botocore().session.Session({"profile": (None, None, None, None)})
         for file in ("config_file", "credentials_file"):
             session.set_config_variable(file, os.devnull)
-        options: dict[str, Any] = {
-            "signature_version": "s3v4" if settings.get("access_key_id") else botocore.UNSIGNED,
+        options = {
+            "signature_version": "s3v4" if settings.get("access_key_id") else botocore().UNSIGNED,
             "ignore_configured_endpoint_urls": True,
             "defaults_mode": "legacy",  # Another mode would ask EC2's metadata service where we are.
             "connect_timeout": 10,
             "retries": {"mode": "standard", "max_attempts": 3},
             **dict.fromkeys(("request_checksum_calculation", "response_checksum_validation"), "when_required"),
         }
-        client = session.create_client(
+        client: S3Client = session.create_client(
             "s3",
             region_name=settings["region"],
             endpoint_url=settings.get("endpoint"),
             aws_access_key_id=settings.get("access_key_id"),
             aws_secret_access_key=settings.get("secret_access_key"),
-            config=botocore.config.Config(**options),
+            config=botocore().config.Config(**options),
         )
-        return cast("S3Client", client)
+        return client
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
-        from botocore.exceptions import BotoCoreError, ClientError
-
+        """Raise botocore's errors as tpi's."""
+        exceptions = botocore().exceptions
         place = f"Bucket '{self.bucket}' at {self.settings.get('endpoint') or 'AWS'}"
         try:
             yield
-        except ClientError as error:
+        except exceptions.ClientError as error:
             detail = error.response.get("Error", {})
             hint = " Check its keys and region." if error.response["ResponseMetadata"]["HTTPStatusCode"] < 404 else ""
             raise TpiError(f"{place}: {detail.get('Message', '').rstrip('.')} ({detail.get('Code')}).{hint}") from None
-        except BotoCoreError as error:
+        except exceptions.BotoCoreError as error:
             raise Unreachable(f"{place}: {error}") from None
 
     def exists(self) -> bool:
@@ -80,12 +79,12 @@ class Connection:
 
     def create(self) -> None:
         region = self.settings["region"]
-        where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        where: Json = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
         with self.explained():
-            self.client.create_bucket(Bucket=self.bucket, **cast(Any, where))
+            self.client.create_bucket(Bucket=self.bucket, **where)
 
     def delete(self) -> None:
-        """With its objects and unfinished uploads."""
+        """Delete the bucket, with its objects and unfinished uploads."""
         client, bucket = self.client, self.bucket
         with self.explained():
             for uploads in client.get_paginator("list_multipart_uploads").paginate(Bucket=bucket):

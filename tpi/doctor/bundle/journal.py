@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _WRITERS = ("tpi-node", "slurmctld", "slurmd", "slurmstepd", "munged", "rclone")
 
 # A line of `journalctl --output=json`. Python would mangle the names with two underscores in a class.
-Entry = TypedDict(  # noqa: UP013
+Entry = TypedDict(
     "Entry",
     {
         "__CURSOR": str,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 MARK = "[redacted]"
 
 _SHORTEST_VALUE = 6  # A shorter one would match ordinary words and numbers.
-_SECRET_NAME = r"secret|token|passw(?:or)?d|passphrase|credential|signature|(?:access|api|private|account)[_-]?key"
+_SECRET_NAME = r"secret|token|pass(?:word|wd|phrase|\b)|credential|signature|(?:access|api|private|account)[_-]?key"
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_NAME}|key|pass|auth|hook|proxy", re.I)
 _VALUE = r""""[^"\n]*"?|'[^'\n]*'?|\S+"""
 
@@ -18,6 +18,8 @@ _PATTERNS = [
         r"(?P<keep>)-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
         # All of a URL, since a webhook's secret may be in any part of it.
         r"""(?P<keep>\b[a-z][a-z0-9+]{1,15}:(?://|\\/\\/))\S*[^\s"'`.,:;)]""",
+        # The parts of a URL that Python's HTTP client quotes in its errors.
+        r"(?P<keep>certificate is not valid for |can't contain control characters\. |nonnumeric port: ).*",
         # A proxy's user and password, with no scheme.
         r"""(?P<keep>)(?<![^\s"'=(])[^\s"'=(:]{1,200}:\S{1,200}(?=@[\w\[])""",
         # Command lines, as sudo, Slurm and Python's subprocess report them.
@@ -26,7 +28,7 @@ _PATTERNS = [
         rf"""(?P<keep>(?:{_SECRET_NAME}|_proxy)[\w-]{{0,40}}\\?["']?(?: ?= ?|: ?|>))(?:{_VALUE})""",
         rf"(?P<keep>--[\w-]{{0,40}}(?:{_SECRET_NAME})[\w-]{{0,40}} )(?:{_VALUE})",
         # Tokens that say whose they are.
-        r"(?P<keep>)\b(?:(?:gh[pousr]|github_pat|hf)_|(?:sk|xox[a-z]|glpat|pul)-|eyJ)[\w.-]{16,}",
+        r"(?P<keep>)\b(?:(?:gh[pousr]|github_pat|hf|npm)_|(?:sk|xox[a-z]|glpat|pul|pypi)-|eyJ)[\w.-]{16,}",
         r"(?P<keep>)\b(?-i:A[KS]IA[A-Z0-9]{16})\b",
     )
 ]
