@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from tpi import paths, text
+from tpi import paths, providers, text
 from tpi.clusters import known
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import TpiError
@@ -65,20 +65,23 @@ def _check_home() -> Finding:
 
 
 def _check_provisioning(workspace: Workspace) -> Iterator[Finding]:
-    """Someone who only runs jobs has no stack files, and needs none of this."""
+    """Check Pulumi, the stack files, the backend and the providers.
+
+    Someone who only runs jobs has no stack files, and needs none of this.
+    """
     if not (names := workspace.stack_ids()):
         return
     if engine := pulumi.find():
         yield Finding(HERE, "pulumi", OK, f"Pulumi is at {engine}.")
     else:
         yield Finding(HERE, "pulumi", WARNING, "Pulumi is missing or too old. Jobs need none.", "Run `tpi setup`.")
-    providers, valid = set(), 0
+    in_use, valid = set(), 0
     for name in names:
         try:
             path = workspace.stack_file(name)
-            providers.add(parse_spec(path.read_text(encoding="utf-8", errors="replace"), path).provider)
+            in_use.add(parse_spec(path.read_text(encoding="utf-8", errors="replace"), path).provider)
             valid += 1
-        except TpiError as error:
+        except (TpiError, OSError) as error:
             yield Finding(HERE, f"stack {name}", FAILED, str(error), "Correct the file. `tpi plan` checks it too.")
     if valid:
         yield Finding(HERE, "stacks", OK, f"{workspace.root} has {text.count(valid, 'valid stack file')}.")
@@ -86,20 +89,6 @@ def _check_provisioning(workspace: Workspace) -> Iterator[Finding]:
         stacks.read(workspace)
     except TpiError as error:
         yield Finding(HERE, "backend", WARNING, str(error), "Jobs go on without the state. See `tpi env`.")
-    for provider in sorted(providers - {"ssh"}):
-        yield _provider(provider)
-
-
-def _provider(provider: str) -> Finding:
-    from tpi.providers.local import containers
-    from tpi.tools import extras
-
-    try:
-        if provider == "local":
-            containers.Engine.default()
-        else:
-            extras.require(provider)
-    except TpiError as error:
-        remedy = "Run `tpi setup`." if provider == "local" else f"Install tpi with its `{provider}` extra."
-        return Finding(HERE, provider, WARNING, str(error), remedy)
-    return Finding(HERE, provider, OK, f"It has what the `{provider}` provider needs.")
+    for name in sorted(in_use):
+        for diagnosis in providers.get(name).diagnose():
+            yield Finding(HERE, name, WARNING if diagnosis.remedy else OK, diagnosis.message, diagnosis.remedy)
