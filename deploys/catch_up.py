@@ -1,49 +1,69 @@
-"""Changes for a worker that is asleep or out of reach. Its steward runs them as a script as soon as it is back."""
+"""Changes for a worker that is asleep or out of reach. Its node daemon runs them as a script as soon as it is back."""
 
-from tpi.deploys import base, drift, firewall, shutdown, storage, users
-from tpi.deploys.operations import deploy, put, recording, unless
-from tpi.deploys.providers import kubernetes
-from tpi.deploys.settings import NodeSettings
+from io import StringIO
+
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import base, drift, firewall, recording, shutdown, storage, users
+from tpi.deploys.hooks import At, Point
+from tpi.deploys.operations import commands, secret_files
+from tpi.deploys.settings import Deploy, NodeSettings
 from tpi.formats import layout
 from tpi.node.system import missed_updates
+
+FOR_SLEEPING: list[Deploy] = [
+    drift.begin,
+    base.configure,
+    users.configure,
+    firewall.configure,
+    storage.configure,
+    users.release,
+    shutdown.configure,
+    At(Point.AFTER_SLURM),
+    drift.end,
+    At(Point.FINISH),
+]
+# These end a leaver's processes. All else waits for an update that reaches the worker.
+FOR_UNREACHED: list[Deploy] = [drift.begin, users.configure, drift.end, At(Point.FINISH)]
 
 
 @deploy("Changes for a sleeping worker")
 def leave(settings: NodeSettings) -> None:
     """Runs on the login node, with the worker's settings."""
-    with recording() as lines:
-        for each in (
-            drift.begin,
-            base.configure,
-            users.configure,
-            firewall.configure,
-            storage.configure,
-            users.release,
-            shutdown.configure,
-            kubernetes.configure,
-            drift.end,
-            kubernetes.keep,
-        ):
-            each(settings)
-    put(layout.CATCH_UP / settings.node.name, "\n".join([*lines, "systemctl start --no-block slurmd\n"]), "600")
+    secret_files.put(
+        name="Leave the script",
+        content=recording.record(FOR_SLEEPING, settings) + "systemctl start --no-block slurmd\n",
+        dest=layout.CATCH_UP / settings.node.name,
+    )
 
 
 @deploy("Accounts for a worker that is out of reach")
 def leave_accounts(settings: NodeSettings) -> None:
-    """Runs on the login node too. These end a leaver's processes. All else waits for an update that reaches it."""
-    with recording() as lines:
-        for each in (drift.begin, users.configure, drift.end, kubernetes.keep):
-            each(settings)
-    put(layout.CATCH_UP / settings.node.name, "\n".join(lines) + "\n", "600")
-    put(missed_updates.note(settings.node.name), settings.options.unreached)
+    """Runs on the login node, with the worker's settings."""
+    secret_files.put(
+        name="Leave the script",
+        content=recording.record(FOR_UNREACHED, settings),
+        dest=layout.CATCH_UP / settings.node.name,
+    )
+    files.put(
+        name="Note why it has missed the update",
+        src=StringIO(settings.options.unreached),
+        dest=str(missed_updates.note(settings.node.name)),
+        mode="644",
+    )
 
 
 @deploy("Note of a missed update")
 def readmit(settings: NodeSettings) -> None:
-    unless(f"[ ! -e {missed_updates.note(settings.node.name)} ]", f"rm {missed_updates.note(settings.node.name)}")
+    files.file(name="Remove the note", path=str(missed_updates.note(settings.node.name)), present=False)
 
 
 @deploy("Changes that were left for it")
 def forget(settings: NodeSettings) -> None:
     script = layout.CATCH_UP / settings.node.name
-    unless(f"[ ! -e {script} ]", f"flock {layout.CATCH_UP_LOCK} rm -f {script}")
+    commands.unless(
+        name="Remove the script, once it is not running",
+        test=f"[ ! -e {script} ]",
+        command=f"flock {layout.CATCH_UP_LOCK} rm -f {script}",
+    )

@@ -19,20 +19,18 @@ from pyinfra.api.util import get_file_io
 from pyinfra.connectors.base import BaseConnector
 from pyinfra.connectors.util import CommandOutput, OutputLine, make_unix_command_for_host
 
+from tpi.deploys import assets
 from tpi.errors import TpiError, Unreachable
 from tpi.remote import ssh
 
 CONNECT_WITHIN = 60
 
-_START = """
-umask 022; cd /; export LC_ALL=C.UTF-8
-work=$(mktemp -d) || exit; trap 'rm -rf "$work"' EXIT
-reply() { code=$?; echo "$code" $(stat -c %s "$work/out" "$work/err"); cat "$work/out" "$work/err"; }
-printf '\\ntpi-ready\\n'
-"""
+Untyped = Any  # What pyinfra passes through to a connector, or has no type for.
 
 
 class RootShell:
+    """One `sh` that runs as root on a node, and is sent one command after another."""
+
     def __init__(self, route: ssh.Route, node: str) -> None:
         self.node = node
         self.failure = f"Configuring {node} failed."  # The most recent cause.
@@ -42,7 +40,7 @@ class RootShell:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
 
     def open(self) -> None:
-        """Waits for a node that is still booting."""
+        """Connects, and waits for a node that is still booting."""
         deadline = time.monotonic() + CONNECT_WITHIN
         while self._process is None:
             self._stderr.seek(0)
@@ -51,15 +49,16 @@ class RootShell:
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr)
             assert process.stdin
             assert process.stdout
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(_START.encode())
+            with contextlib.suppress(BrokenPipeError):  # ssh has ended, and its errors say why.
+                process.stdin.write(assets.shell("connector/root-shell.sh").encode())
                 process.stdin.flush()
             if b"tpi-ready\n" in iter(process.stdout.readline, b""):
                 self._process, self.is_lost = process, False
-            elif not isinstance(error := self._lost(process), Unreachable) or time.monotonic() > deadline:
+                return
+            error = self._lost(process)
+            if not isinstance(error, Unreachable) or time.monotonic() > deadline:
                 raise error
-            else:
-                time.sleep(0.5)
+            time.sleep(0.5)
 
     @property
     def is_open(self) -> bool:
@@ -72,6 +71,7 @@ class RootShell:
             self._process.wait()
 
     def _lost(self, process: subprocess.Popen[bytes]) -> TpiError:
+        """Notes that the connection has ended, and gives the reason."""
         code = process.wait()
         self._stderr.seek(0)
         stderr = self._stderr.read().decode(errors="replace")
@@ -82,11 +82,12 @@ class RootShell:
         return error
 
     def run(self, command: str, stdin: bytes = b"") -> tuple[bool, bytes, bytes]:
-        """Whether it succeeded, its output and its errors."""
+        """Runs a command, in one round trip. Gives whether it succeeded, its output and its errors."""
         process = self._process
         assert process
         assert process.stdin
         assert process.stdout
+        # printf is a part of the shell, so the input is in no command line.
         feed = f"printf %s {base64.b64encode(stdin).decode()} | base64 -d |" if stdin else "</dev/null"
         request = f'{feed} sh -c {shlex.quote(command)} >"$work/out" 2>"$work/err"; reply\n'
         try:
@@ -98,12 +99,14 @@ class RootShell:
             return False, b"", b""
         stdout, stderr = (process.stdout.read(size) for size in sizes)
         if code:
-            said = (stderr.strip() or stdout.strip()).decode(errors="replace").splitlines()[-8:]
-            self.failure = f"Configuring {self.node} failed: " + ("\n".join(said) or f"`{command[:200]}`")
+            last_lines = (stderr.strip() or stdout.strip()).decode(errors="replace").splitlines()[-8:]
+            self.failure = f"Configuring {self.node} failed: " + ("\n".join(last_lines) or f"`{command[:200]}`")
         return code == 0, stdout, stderr
 
 
 class Connector(BaseConnector):
+    """What pyinfra calls to run a command or to move a file."""
+
     handles_execution = True
 
     def __init__(self, state: State, host: Host, shell: RootShell) -> None:
@@ -111,7 +114,7 @@ class Connector(BaseConnector):
         self._shell = shell
 
     @staticmethod
-    def make_names_data(name: str) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
+    def make_names_data(name: str) -> Iterator[tuple[str, dict[str, Untyped], list[str]]]:
         yield name, {}, []
 
     def connect(self) -> None:
@@ -120,7 +123,9 @@ class Connector(BaseConnector):
         except TpiError as error:
             raise ConnectError(str(error)) from None
 
-    def run_shell_command(self, command: StringCommand, *_: Any, **arguments: Any) -> tuple[bool, CommandOutput]:
+    def run_shell_command(
+        self, command: StringCommand, *_: Untyped, **arguments: Untyped
+    ) -> tuple[bool, CommandOutput]:
         for name in ("print_output", "print_input", "_timeout", "_get_pty", "_success_exit_codes"):
             arguments.pop(name, None)
         stdin = arguments.pop("_stdin", None) or ""
@@ -133,19 +138,14 @@ class Connector(BaseConnector):
         ]
         return succeeded, CommandOutput(lines)
 
-    def put_file(self, filename_or_io: Any, remote_filename: str, *_: Any, **arguments: Any) -> bool:
+    def put_file(self, filename_or_io: Untyped, remote_filename: str, *_: Untyped, **arguments: Untyped) -> bool:
         """Replaces the file in one step, since daemons and other nodes may be reading it."""
         with get_file_io(filename_or_io) as file:
             content = file.read()
-        target = shlex.quote(remote_filename)
-        command = (
-            f'new=$(mktemp "$(dirname {target})/.tpi.XXXXXX") && cat > "$new" && chmod 644 "$new" && '
-            f'{{ [ ! -e {target} ] || {{ chown --reference={target} "$new"; chmod --reference={target} "$new"; }}; }} '
-            f'&& mv -T "$new" {target}'
-        )
+        command = assets.shell("connector/upload.sh", DEST=remote_filename)
         return self._shell.run(command, content.encode() if isinstance(content, str) else content)[0]
 
-    def get_file(self, remote_filename: str, filename_or_io: Any, *_: Any, **arguments: Any) -> bool:
+    def get_file(self, remote_filename: str, filename_or_io: Untyped, *_: Untyped, **arguments: Untyped) -> bool:
         succeeded, content, _errors = self._shell.run(f"cat {shlex.quote(remote_filename)}")
         if succeeded:
             with get_file_io(filename_or_io, "wb") as file:

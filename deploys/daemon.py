@@ -1,53 +1,43 @@
-"""The steward on every node, and what Slurm and the archive need of the login node."""
+"""The node daemon on every node, and what Slurm, the archive and the webhook need of the login node."""
 
 import json
+from io import StringIO
 
-from tpi.deploys import mount_units, slurm_conf
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import assets, drift_report, slurm_conf, storage
 from tpi.deploys.claim import SHIM, SHIM_MARK
-from tpi.deploys.operations import deploy, installed, on_change, put, service, unless
+from tpi.deploys.locations import RUNTIME_VERSION, TPI_NODE, UNITS
+from tpi.deploys.operations import commands, secret_files, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
-from tpi.deploys.storage import put_keys
 from tpi.formats import layout
 from tpi.formats.storage_descriptor import Storage
-from tpi.node import PROTOCOL
+from tpi.formats.webhook import Webhook
 
-_UNIT = "/etc/systemd/system/tpi-steward.service"
-_POWER = f"{layout.COMMAND} {PROTOCOL} power"
-
-# Slurm looks only twice a minute whether a job's nodes have woken, and also as soon as this program ends.
-_AWAIT_NODES = """\
-#!/bin/sh
-PATH=/usr/bin:/bin
-while sinfo --noheader --nodes="$SLURM_JOB_NODELIST" --format=%t | grep -q '[~#]' &&
-  [ "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%t)" = CF ]; do sleep 0.5; done
-exit 0
-"""
+_UNIT = f"{UNITS}/tpi-steward.service"
 
 
-def _unit(node: str) -> str:
-    """It stops before the state volume goes, and so can note the time."""
-    return f"""\
-[Unit]
-Description=tpi's meter of this node's time, and its watch for reasons to stop
-After=tpi-mount-{mount_units.STATE}.service network-online.target
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart={layout.COMMAND} {PROTOCOL} steward {node}
-Restart=always
-RestartSec=2
-
-[Install]
-WantedBy=multi-user.target
-"""
-
-
-@deploy("Steward")
+@deploy("Node daemon")
 def install(settings: NodeSettings) -> None:
-    put(_UNIT, _unit(settings.node.name))
-    on_change("steward-unit", [_UNIT], "systemctl enable --quiet tpi-steward")
-    shim = f'#!/bin/sh\n{SHIM_MARK}\nexec {layout.COMMAND} {PROTOCOL} shell "$@"\n'
-    unless(f"[ -e {SHIM} ]", f"cat > {SHIM} && chmod 755 {SHIM}", shim, about=f"{SHIM} was removed")
+    files.template(
+        name="Write its unit",
+        src=assets.path("daemon/tpi-steward.service.j2"),
+        dest=_UNIT,
+        mode="644",
+        tpi_node=TPI_NODE,
+        node=settings.node.name,
+    )
+    stamped.command(
+        name="Start it at boot", stamp="steward-unit", watched=[_UNIT], command="systemctl enable --quiet tpi-steward"
+    )
+    commands.unless(
+        name="Add the command `tpi`, unless the machine has its own",
+        test=f"[ -e {SHIM} ]",
+        command=f"cat > {SHIM} && chmod 755 {SHIM}",
+        stdin=assets.shell("daemon/tpi.sh", MARK=SHIM_MARK, TPI_NODE=TPI_NODE),
+        about=f"{SHIM} was removed",
+    )
 
 
 @deploy("Power saving and the archive")
@@ -55,33 +45,54 @@ def publish(settings: NodeSettings) -> None:
     if not settings.is_login:
         return
     if settings.cluster.sleeps:
-        put("/etc/sudoers.d/tpi-power", f"slurm ALL=(root) NOPASSWD: {_POWER} *\n", "440")
-        put(slurm_conf.AWAIT_NODES, _AWAIT_NODES, "755")
-        for state, program in (("off", slurm_conf.SUSPEND), ("on", slurm_conf.RESUME)):
-            put(program, f'#!/bin/sh\nexec /usr/bin/sudo -n {_POWER} {state} "$1"\n', "755")
-    if not settings.cluster.archive:
-        unless(
-            f"[ ! -e {layout.ARCHIVE_KEYS} ]",
-            f"rm {layout.KEYS}/archive.*",
+        _configure_power_saving()
+    if settings.cluster.archive:
+        tracked_apt.packages(name="Install rclone", packages=["rclone"])
+        storage.store_private_keys(Storage.from_json(settings.cluster.archive), layout.ARCHIVE_KEYS, settings)
+    else:
+        commands.unless(
+            name="Remove the keys of an earlier archive",
+            test=f"[ ! -e {layout.ARCHIVE_KEYS} ]",
+            command=f"rm {layout.KEYS}/archive.*",
             about="it has keys of an archive that it no longer has",
         )
-        return
-    installed(["rclone"])
-    archive = Storage.from_json(settings.cluster.archive)
-    if (keys := settings.options.storage_keys.get(archive.uuid)) is not None:
-        put_keys(layout.ARCHIVE_KEYS, archive, mount_units.bucket(archive) | keys)
+
+
+def _configure_power_saving() -> None:
+    power = f"{TPI_NODE} power"
+    files.put(
+        name="Let Slurm switch workers on and off",
+        src=StringIO(f"slurm ALL=(root) NOPASSWD: {power} *\n"),
+        dest="/etc/sudoers.d/tpi-power",
+        mode="440",
+    )
+    files.put(
+        name="Start a job as soon as its workers have woken",
+        src=assets.script("slurm/await-nodes.sh"),
+        dest=slurm_conf.AWAIT_NODES,
+        mode="755",
+    )
+    for state, program in (("off", slurm_conf.SUSPEND), ("on", slurm_conf.RESUME)):
+        files.put(
+            name=f"Write the program that switches workers {state}",
+            src=assets.script("slurm/power.sh", POWER=power, STATE=state),
+            dest=program,
+            mode="755",
+        )
 
 
 @deploy("Webhook")
 def publish_webhook(settings: NodeSettings) -> None:
+    """The cluster keeps the address that it has if whoever runs this update lacks it."""
     if settings.is_login and settings.options.webhook:
-        put(layout.WEBHOOK, json.dumps({"url": settings.options.webhook}), "600")
-    elif settings.is_login and not settings.cluster.has_webhook:
-        unless(
-            f"[ ! -e {layout.WEBHOOK} ]", f"rm {layout.WEBHOOK}", about="it has a webhook that is not in the stack file"
+        secret_files.put(
+            name="Store its address", content=json.dumps(Webhook(url=settings.options.webhook)), dest=layout.WEBHOOK
         )
+    elif settings.is_login and not settings.cluster.has_webhook:
+        removal = files.file(name="Remove an earlier address", path=str(layout.WEBHOOK), present=False)
+        drift_report.describe(removal, about="it has a webhook that is not in the stack file")
 
 
-@deploy("Steward's start")
+@deploy("Node daemon's start")
 def start(settings: NodeSettings) -> None:
-    service("tpi-steward", [_UNIT, layout.RUNTIMES / "current/version"])
+    stamped.service(name="Run the node daemon", service="tpi-steward", watched=[_UNIT, RUNTIME_VERSION])

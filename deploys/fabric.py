@@ -1,9 +1,15 @@
 """InfiniBand and RoCE."""
 
-from tpi.deploys import apt, fabric_scripts, packages
-from tpi.deploys.operations import boot_script, deploy, installed, put, unless
+from io import StringIO
+
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import apt, assets, boot_scripts, packages
+from tpi.deploys.operations import commands, tracked_apt
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
+from tpi.formats.node_options import FabricOptions
 
 
 @deploy("Fabric")
@@ -11,20 +17,53 @@ def configure(settings: NodeSettings) -> None:
     fabric, hardware = settings.options.fabric, settings.node.hardware
     if not settings.node.worker or not (hardware.get("rdma") or fabric):
         return
-    put(
-        layout.VARIABLE_PARTS / "fabric",
-        fabric_scripts.variables(fabric.get("variables", {}), hardware.get("interface")),
+    files.put(
+        name="Tell jobs which ports to use",
+        src=StringIO(variables(fabric.get("variables", {}), hardware.get("interface"))),
+        dest=f"{layout.VARIABLE_PARTS}/fabric",
+        mode="644",
     )
-    if not (hardware.get("rdma") or fabric.keys() - {"variables"}):
+    if not hardware.get("rdma") and fabric.keys() == {"variables"}:
         return
     # A vendor's own stack replaces these packages, and mixing the two breaks both.
-    unless(
-        f"command -v ofed_info || {apt.has(packages.RDMA)}",
-        apt.install(packages.RDMA),
+    commands.unless(
+        name="Install the RDMA packages",
+        test=f"command -v ofed_info || {apt.has(packages.RDMA)}",
+        command=apt.install(packages.RDMA),
         about="the RDMA packages are missing",
     )
-    put("/etc/security/limits.d/tpi.conf", f"@{layout.USERS_GROUP} - memlock unlimited\n")
-    boot_script("fabric", "tpi's RDMA links and addresses", fabric_scripts.at_boot(fabric))
+    files.put(
+        name="Let users lock memory",
+        src=StringIO(f"@{layout.USERS_GROUP} - memlock unlimited\n"),
+        dest="/etc/security/limits.d/tpi.conf",
+        mode="644",
+    )
+    boot_scripts.install("fabric", "tpi's RDMA links and addresses", _boot_script(fabric))
     if fabric.get("subnet_manager"):
-        installed(["opensm"])
-        unless("pgrep -x opensm", "systemctl enable opensm && systemctl restart opensm", about="opensm is stopped")
+        tracked_apt.packages(name="Install the subnet manager", packages=["opensm"])
+        # `systemd.service` would ask the unit, whose state is not that of the processes that it starts.
+        commands.unless(
+            name="Run it",
+            test="pgrep -x opensm",
+            command="systemctl enable opensm && systemctl restart opensm",
+            about="opensm is stopped",
+        )
+
+
+def variables(own: dict[str, str], interface: str | None) -> str:
+    """The fabric's part of layout.VARIABLES. `own` are the stack's, which go before tpi's."""
+    script = "".join(f"offer {name} '{value}'\n" for name, value in own.items())
+    script += assets.shell("fabric/ports.sh", OWN_VARIABLES=" ".join(own))
+    if interface:
+        script += f"choose NCCL_SOCKET_IFNAME ={interface}\n"
+    return script
+
+
+def _boot_script(fabric: FabricOptions) -> str:
+    """Neither a Soft-RoCE link nor an address that `ip` adds outlives a reboot."""
+    script = "modprobe --all --quiet ib_uverbs ib_umad rdma_ucm || true\n"
+    if interface := fabric.get("soft_roce"):
+        script += assets.shell("fabric/soft-roce.sh", INTERFACE=interface)
+    if address := fabric.get("ipoib_address"):
+        script += assets.shell("fabric/ipoib.sh", ADDRESS=address)
+    return script

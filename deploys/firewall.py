@@ -1,55 +1,57 @@
-"""tpi's nftables table, from boot on. The node makes the rules itself, and its steward keeps them up to date."""
+"""tpi's nftables table, from boot on. The node makes the rules itself, and its daemon keeps them up to date."""
 
 import json
+from io import StringIO
 
-from tpi.deploys.operations import deploy, put, unless
+from pyinfra.api import deploy
+from pyinfra.operations import files, systemd
+
+from tpi.deploys import assets, drift_report
+from tpi.deploys.locations import TPI_NODE, UNITS
+from tpi.deploys.operations import commands
 from tpi.deploys.settings import NodeSettings
-from tpi.formats import layout
-from tpi.node import PROTOCOL
+from tpi.formats.accounts import Peers
 from tpi.node.system import firewall
-
-_UNIT = "/etc/systemd/system/tpi-firewall.service"
-# nftables.service begins by removing every table.
-_UNIT_TEXT = f"""\
-[Unit]
-Description=tpi's firewall
-DefaultDependencies=no
-ConditionPathExists={firewall.RULES}
-Wants=network-pre.target
-After=nftables.service
-Before=network-pre.target sysinit.target
-
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStart={firewall.NFT} --file {firewall.RULES}
-
-[Install]
-WantedBy=sysinit.target
-"""
-
-
-def _load(settings: NodeSettings) -> None:
-    command = f"{layout.COMMAND} {PROTOCOL} firewall"
-    test = f"{command}-match"
-    # A container that an earlier tpi made has no NET_ADMIN. Each job with private ports says so there.
-    if settings.cluster.provider in ("local", "kubernetes"):
-        test = f"! {firewall.NFT} list tables || {test}"
-    unless(test, command, about="the firewall's rules are not loaded, or have been changed")
 
 
 @deploy("Firewall")
 def configure(settings: NodeSettings) -> None:
-    put(_UNIT, _UNIT_TEXT)
-    enable = "systemctl enable --quiet --no-reload tpi-firewall"
-    unless("systemctl is-enabled tpi-firewall", enable, about="the firewall would not be loaded at boot")
+    files.template(
+        name="Write its unit",
+        src=assets.path("firewall/tpi-firewall.service.j2"),
+        dest=f"{UNITS}/tpi-firewall.service",
+        mode="644",
+        nft=firewall.NFT,
+        rules=firewall.RULES,
+    )
+    enabling = systemd.service(name="Load it at boot", service="tpi-firewall", running=None, enabled=True)
+    drift_report.describe(enabling, about="the firewall would not be loaded at boot")
     _load(settings)
 
 
 @deploy("Who is admitted")
 def admit_nodes(settings: NodeSettings) -> None:
-    """Elsewhere a security group, a network policy or a network of the cluster's own keeps others out."""
-    if settings.cluster.provider == "ssh":
-        peers = {"node": settings.node.name, "nodes": {node.name: node.ip for node in settings.cluster.nodes}}
-        put(firewall.PEERS, json.dumps(peers, indent=1, sort_keys=True) + "\n")
+    """Lists the other nodes, on machines where no security group or network of the cluster's own keeps others out."""
+    if settings.cluster.traits.borrowed_machines:
+        addresses = {node.name: node.ip for node in settings.cluster.nodes if node.ip}
+        peers: Peers = {"node": settings.node.name, "nodes": addresses}
+        files.put(
+            name="List the nodes",
+            src=StringIO(json.dumps(peers, indent=1, sort_keys=True) + "\n"),
+            dest=str(firewall.PEERS),
+            mode="644",
+        )
         _load(settings)
+
+
+def _load(settings: NodeSettings) -> None:
+    test = f"{TPI_NODE} firewall-match"
+    # A container that an earlier tpi made has no NET_ADMIN. Each job with private ports says so there.
+    if settings.cluster.traits.containers:
+        test = f"! {firewall.NFT} list tables || {test}"
+    commands.unless(
+        name="Load the rules",
+        test=test,
+        command=f"{TPI_NODE} firewall",
+        about="the firewall's rules are not loaded, or have been changed",
+    )

@@ -1,13 +1,37 @@
-"""Starting pyinfra's process."""
+"""Starts pyinfra's process, and has the messages that go to it and come back."""
 
 import json
 import subprocess
 import sys
-from typing import Any
+from typing import TypedDict
 
 from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError, Unreachable
+from tpi.formats import parsing
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.drift import DriftReport
+
+
+class Request(TypedDict):
+    """The process's input."""
+
+    plan: str
+    check: bool  # Only compare the nodes with the plan.
+    clusters: list[object]  # Each descriptor is sent once, and not once for each of its nodes.
+    nodes: list[tuple[int, str, object]]  # Its cluster's place in that list, its name, and its Options.
+
+
+class Outcome(TypedDict):
+    """How a plan went on one node."""
+
+    error: str | None
+    is_lost: bool  # No command failed: the connection did.
+
+
+class CheckResult(DriftReport):
+    """How one node differs from a plan."""
+
+    unchecked: str | None  # Why that is not known.
 
 
 def configure_nodes(nodes: list[NodeSettings]) -> list[TpiError | None]:
@@ -16,20 +40,21 @@ def configure_nodes(nodes: list[NodeSettings]) -> list[TpiError | None]:
 
 
 def leave_for_sleeping(nodes: list[NodeSettings]) -> list[TpiError | None]:
+    """Leaves a script on the state volume for each of these workers, which it runs as it wakes."""
     return _execute("asleep", nodes)
 
 
 def leave_for_unreached(nodes: list[NodeSettings]) -> list[TpiError | None]:
+    """Notes that these workers have missed an update, and leaves each a script for its accounts."""
     return _execute("unreached", nodes)
 
 
-def check_nodes(nodes: list[NodeSettings]) -> list[dict[str, Any]]:
-    """For each node, its `drift` and what is `left`, or why it is `unchecked`."""
-    return _run("nodes", nodes, check=True)
+def check_nodes(nodes: list[NodeSettings]) -> list[CheckResult]:
+    return _check("nodes", nodes)
 
 
-def check_cluster(cluster: Descriptor, nodes: list[str], options: Options) -> list[dict[str, Any]]:
-    return _run("cluster", [NodeSettings(cluster, cluster.node(name), options) for name in nodes], check=True)
+def check_cluster(cluster: Descriptor, nodes: list[str], options: Options) -> list[CheckResult]:
+    return _check("cluster", [NodeSettings(cluster, cluster.node(name), options) for name in nodes])
 
 
 def configure_cluster(cluster: Descriptor, nodes: list[str], options: Options) -> dict[str, str]:
@@ -41,24 +66,31 @@ def configure_cluster(cluster: Descriptor, nodes: list[str], options: Options) -
     return {name: str(error) for name, error in errors.items()}
 
 
+def _check(plan: str, nodes: list[NodeSettings]) -> list[CheckResult]:
+    return parsing.loads(list[CheckResult], _run(plan, nodes, check=True), "pyinfra's reply")
+
+
 def _execute(plan: str, nodes: list[NodeSettings]) -> list[TpiError | None]:
-    return [
-        (Unreachable if outcome["is_lost"] else TpiError)(outcome["error"]) if outcome["error"] else None
-        for outcome in _run(plan, nodes)
-    ]
+    return list(map(_error, parsing.loads(list[Outcome], _run(plan, nodes, check=False), "pyinfra's reply")))
 
 
-def _run(plan: str, nodes: list[NodeSettings], *, check: bool = False) -> list[Any]:
-    # A large cluster's descriptor is sent once, not once for each node.
+def _error(outcome: Outcome) -> TpiError | None:
+    if not outcome["error"]:
+        return None
+    return Unreachable(outcome["error"]) if outcome["is_lost"] else TpiError(outcome["error"])
+
+
+def _run(plan: str, nodes: list[NodeSettings], *, check: bool) -> str:
+    """Gives the last line that the process printed. A team's deploy may have printed others."""
     clusters = list({id(settings.cluster): settings.cluster for settings in nodes}.values())
-    request: dict[str, Any] = {
+    request: Request = {
         "plan": plan,
         "check": check,
         "clusters": [cluster.to_json() for cluster in clusters],
-        "nodes": [[clusters.index(each.cluster), each.node.name, vars(each.options)] for each in nodes],
+        "nodes": [(clusters.index(each.cluster), each.node.name, vars(each.options)) for each in nodes],
     }
     command = [sys.executable, "-P", "-m", "tpi.deploys.run"]
     done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True)
     if done.returncode:
         raise TpiError("\n".join(done.stderr.strip().splitlines()[-12:]) or "pyinfra's process was killed.")
-    return list(json.loads(done.stdout.splitlines()[-1]))
+    return done.stdout.splitlines()[-1]

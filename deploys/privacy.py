@@ -1,58 +1,39 @@
-"""Keeping each user's command lines from the others. Slurm's part is PrivateData, in its settings."""
+"""Keeps each user's command lines from the others. Slurm's part is PrivateData, in its settings."""
 
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import assets
 from tpi.deploys.claim import HID_PROCESSES
-from tpi.deploys.operations import deploy, on_change, put
+from tpi.deploys.locations import UNITS
+from tpi.deploys.operations import stamped
 from tpi.deploys.settings import NodeSettings
 
-_UNIT = "/etc/systemd/system/tpi-hidepid.service"
-_IS_HIDDEN = "grep -q '^[^ ]* /proc proc .*hidepid=' /proc/self/mounts"
-# With no `gid`, the group root sees every process. So root's services need no capability for it, and no change.
-_UNIT_TEXT = f"""\
-[Unit]
-Description=tpi's hiding of each user's processes from the others
-DefaultDependencies=no
-After=systemd-remount-fs.service
-Before=sysinit.target
-
-[Service]
-Type=oneshot
-ExecStart=/bin/sh -c "{_IS_HIDDEN} || {{ mount -o remount,hidepid=invisible /proc && touch {HID_PROCESSES}; }}"
-
-[Install]
-WantedBy=sysinit.target
-"""
-# polkit is not root, and has to see who asks it. This setting gives it a /proc of its own, which has no hidepid.
-_POLKIT, _POLKIT_TEXT = "/etc/systemd/system/polkit.service.d/tpi.conf", "[Service]\nProcSubset=pid\n"
-
-# `systemctl status` and `loginctl` get command lines from systemd, which reads them as root.
+_UNIT = f"{UNITS}/tpi-hidepid.service"
+_POLKIT = f"{UNITS}/polkit.service.d/tpi.conf"
 _BUS_POLICY = "/etc/dbus-1/system.d/tpi.conf"
-_TELLING = [
-    ("Manager", "GetUnitProcesses"),
-    *((kind, "GetProcesses") for kind in ("Mount", "Scope", "Service", "Slice", "Socket", "Swap")),
-]
-_BUS_POLICY_TEXT = """\
-<!DOCTYPE busconfig PUBLIC "-//freedesktop//DTD D-BUS Bus Configuration 1.0//EN"
-  "https://www.freedesktop.org/standards/dbus/1.0/busconfig.dtd">
-<busconfig>
-  <policy context="default">
-{}  </policy>
-</busconfig>
-""".format(
-    "".join(
-        f'    <deny send_destination="org.freedesktop.systemd1"\n'
-        f'          send_interface="org.freedesktop.systemd1.{interface}" send_member="{member}"/>\n'
-        for interface, member in _TELLING
-    )
-)
+_IS_HIDDEN = "grep -q '^[^ ]* /proc proc .*hidepid=' /proc/self/mounts"
 
 
 @deploy("Privacy")
 def configure(settings: NodeSettings) -> None:
-    put(_UNIT, _UNIT_TEXT)
-    put(_POLKIT, _POLKIT_TEXT)
-    put(_BUS_POLICY, _BUS_POLICY_TEXT)
-    start = (
-        "systemctl enable --quiet --now tpi-hidepid && systemctl try-reload-or-restart dbus && "
-        "{ ! systemctl is-active --quiet polkit || systemctl restart polkit; }"
+    files.template(
+        name="Hide processes in /proc",
+        src=assets.path("privacy/tpi-hidepid.service.j2"),
+        dest=_UNIT,
+        mode="644",
+        is_hidden=_IS_HIDDEN,
+        mark=HID_PROCESSES,
     )
-    on_change("hidepid", [_UNIT, _POLKIT, _BUS_POLICY], start, _IS_HIDDEN, about="users can see each other's processes")
+    files.template(name="Let polkit see them", src=assets.path("privacy/polkit.conf.j2"), dest=_POLKIT, mode="644")
+    files.template(
+        name="Keep systemd from telling of them", src=assets.path("privacy/dbus.conf.j2"), dest=_BUS_POLICY, mode="644"
+    )
+    stamped.command(
+        name="Apply all three",
+        stamp="hidepid",
+        watched=[_UNIT, _POLKIT, _BUS_POLICY],
+        command=assets.shell("privacy/start.sh"),
+        test=_IS_HIDDEN,
+        about="users can see each other's processes",
+    )

@@ -7,18 +7,10 @@ from functools import cache
 from pathlib import Path
 
 import tpi
+from tpi.deploys import assets, fingerprint
 from tpi.errors import BadInput
 
 _PACKAGE = Path(tpi.__file__).parent
-_MAIN = """\
-import os
-import sys
-
-sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
-from tpi.node.main import main
-
-sys.exit(main(sys.argv[1:]))
-"""
 
 
 def _sources(*patterns: str) -> dict[str, str]:
@@ -30,7 +22,7 @@ def _sources(*patterns: str) -> dict[str, str]:
 def runtime() -> dict[str, str]:
     """The files of the job runtime, by their paths within it."""
     return {
-        "main.py": _MAIN,
+        "main.py": Path(assets.path("runtime/main.py")).read_text(encoding="utf-8"),
         **_sources("__init__.py", "durations.py", "errors.py", "files.py", "text.py", "formats/*.py", "node/**/*.py"),
     }
 
@@ -40,8 +32,15 @@ def digest(files: dict[str, str]) -> str:
 
 
 @cache
+def runtime_version() -> str:
+    """The name of the runtime's folder on the state volume."""
+    return digest(runtime())
+
+
+@cache
 def current() -> dict[str, str]:
-    return {"runtime": digest(runtime()), "deploys": digest(_sources("deploys/**/*.py"))}
+    """The input `revision` of every NodeConfig."""
+    return {"runtime": runtime_version(), "deploys": fingerprint.of_deploys(_PACKAGE)}
 
 
 def covers(deploy: str, path: str) -> bool:
@@ -53,12 +52,12 @@ def covers(deploy: str, path: str) -> bool:
 
 
 def blob_id(data: bytes) -> str:
-    """As git names a file's contents, so that a plan can find them in the history."""
+    """Names a file's contents as git does, so that a plan can find them in the history."""
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
 def team_files(root: Path, deploys: list[str]) -> dict[str, str]:
-    """The id of each of their files, by its path from the workspace's root."""
+    """The id of each file of a team's deploys, by its path from the workspace's root."""
     found: dict[str, str] = {}
     for name in deploys:
         if not (path := root / name).is_file():

@@ -1,62 +1,47 @@
 """What a node does as it shuts down, before its storage goes."""
 
-from tpi.deploys import mount_units
-from tpi.deploys.operations import deploy, on_change, put
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import assets, mount_units
+from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
+from tpi.deploys.operations import stamped
 from tpi.deploys.settings import NodeSettings
-from tpi.formats import layout
 from tpi.formats.storage_descriptor import Storage
-from tpi.node import PROTOCOL
 from tpi.node.jobs import records
 
-_SCRIPT, _UNIT = "/usr/local/lib/tpi/end-jobs", "/etc/systemd/system/tpi-end-jobs.service"
+_SCRIPT, _UNIT = f"{SCRIPTS}/end-jobs", f"{UNITS}/tpi-end-jobs.service"
 _JOBS_END_WITHIN = records.DEFAULT_GRACE + 20
 _UPLOADS_END_WITHIN = 30  # The rest is sent after the next boot.
 
 
-def _script() -> str:
-    """A step may still be starting its runner. One that is left would hold the node up until it is killed."""
-    return f"""\
-#!/bin/sh
-calm=0 end=$(($(date +%s) + {_JOBS_END_WITHIN}))
-while [ $calm -lt 20 ] && [ "$(date +%s)" -lt $end ]; do
-  if pkill --signal TERM --full '^[^ ]*python3 .*/main[.]py [0-9]+ (run|work) '; then calm=0
-  elif pgrep -x slurmstepd >/dev/null; then calm=$((calm + 1))
-  else break; fi
-  sleep 0.1
-done
-pkill --signal KILL -x slurmstepd
-timeout --signal=KILL {_UPLOADS_END_WITHIN + 5} {layout.COMMAND} {PROTOCOL} await-uploads {_UPLOADS_END_WITHIN}
-exit 0
-"""
-
-
-def _unit(settings: NodeSettings) -> str:
-    """It stops after slurmd, so that no other job starts, and before all that jobs need.
-
-    On cgroup v2 that includes the steps' scope, whose end would signal every process of a job at once.
-    """
-    mounts = (mount_units.service_of(Storage.from_json(mount)) for mount in settings.cluster.mounts)
-    services = ("munge", "slurmctld", "tpi-steward", f"tpi-mount-{mount_units.STATE}", *mounts)
-    return f"""\
-[Unit]
-Description=tpi's notice to jobs that this node is shutting down
-After=remote-fs.target slurmstepd.scope {settings.node.name}_slurmstepd.scope
-After={" ".join(f"{service}.service" for service in services)}
-Before=slurmd.service
-
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStop={_SCRIPT}
-TimeoutStopSec={_JOBS_END_WITHIN + _UPLOADS_END_WITHIN + 10}
-
-[Install]
-WantedBy=multi-user.target
-"""
-
-
 @deploy("Shutdown")
 def configure(settings: NodeSettings) -> None:
-    put(_SCRIPT, _script(), "755")
-    put(_UNIT, _unit(settings))
-    on_change("end-jobs", [_UNIT], "systemctl enable --quiet --now tpi-end-jobs")  # A restart would end them.
+    files.put(
+        name="Write the script that ends jobs",
+        src=assets.script(
+            "shutdown/end-jobs.sh",
+            TPI_NODE=TPI_NODE,
+            JOBS_END_WITHIN=_JOBS_END_WITHIN,
+            UPLOADS_END_WITHIN=_UPLOADS_END_WITHIN,
+            KILL_AFTER=_UPLOADS_END_WITHIN + 5,
+        ),
+        dest=_SCRIPT,
+        mode="755",
+    )
+    files.template(
+        name="Write the unit that runs it as it stops",
+        src=assets.path("shutdown/tpi-end-jobs.service.j2"),
+        dest=_UNIT,
+        mode="644",
+        node=settings.node.name,
+        mounts=[mount_units.service_of(Storage.from_json(mount)) for mount in settings.cluster.mounts],
+        script=_SCRIPT,
+        stop_within=_JOBS_END_WITHIN + _UPLOADS_END_WITHIN + 10,
+    )
+    stamped.command(
+        name="Start it",
+        stamp="end-jobs",
+        watched=[_UNIT],
+        command="systemctl enable --quiet --now tpi-end-jobs",  # A restart would end the jobs.
+    )

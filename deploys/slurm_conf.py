@@ -1,24 +1,47 @@
-"""The text of Slurm's configuration, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04)."""
+"""The text of slurm.conf and gres.conf, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04).
+
+These are no templates, because a stack's own settings are merged with tpi's key by key.
+"""
+
+from pathlib import Path
 
 from tpi.deploys import job_tmp, slurm_limits
+from tpi.deploys.locations import SCRIPTS
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node
-from tpi.node.daemon.power_control import WAKE_WITHIN
 from tpi.node.jobs import records
 from tpi.node.slurm import priorities
 
-JOB_ENDED = "/usr/local/lib/tpi/job-ended"
-SUSPEND, RESUME, AWAIT_NODES = (f"/usr/local/lib/tpi/{name}" for name in ("suspend", "resume", "await-nodes"))
+JOB_ENDED = f"{SCRIPTS}/job-ended"
+SUSPEND, RESUME, AWAIT_NODES = f"{SCRIPTS}/suspend", f"{SCRIPTS}/resume", f"{SCRIPTS}/await-nodes"
 
-_LISTS = ("schedulerparameters", "slurmctldparameters")
+_LISTS = ("schedulerparameters", "slurmctldparameters")  # A stack adds to these, since tpi's features depend on them.
 _HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
 
 
 def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
-    """`own` are the stack's settings, which replace tpi's and add to its partition."""
-    login = cluster.login
-    local = cluster.provider == "local"
-    settings = {
+    """The whole file. `own` are the stack's settings, which replace tpi's and add to its partitions."""
+    settings = _settings(cluster)
+    replaced = {key.lower() for key in own} - {"epilog"}
+    lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in replaced]
+    lines += [_node_line(node, cluster.sleeps) for node in cluster.workers]
+    lines += _partitions(cluster)
+
+    lists = {key.lower(): str(value) for key, value in settings.items() if key.lower() in _LISTS}
+    epilogs = []
+    for key, values in own.items():
+        if key.lower() == "epilog":
+            epilogs += [job_tmp.NEXT_EPILOG + path for path in values]
+        elif key.lower() in lists:  # Slurm takes the first mention of an option.
+            lines.append(f"{key}={','.join([*values, lists[key.lower()]])}")
+        else:
+            lines += [f"{key}={value}" for value in values]
+    return _HEADER + "\n".join(lines + epilogs) + "\n"
+
+
+def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
+    login, traits = cluster.login, cluster.traits
+    settings: dict[str, str | int | Path] = {
         "ClusterName": cluster.id,
         "SlurmctldHost": f"{login.hostname}({login.ip})" if login.hostname else login.name,
         "SlurmUser": "slurm",
@@ -41,7 +64,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         "CommunicationParameters": "NoAddrCache",
         "SlurmdParameters": "config_overrides",
         "ReturnToService": 2,
-        "SlurmdTimeout": 20 if local else 120,
+        "SlurmdTimeout": 20 if traits.on_this_machine else 120,
         # After a plain `scancel`: the job's grace, and then time to save its outputs.
         "KillWait": records.DEFAULT_GRACE + 90,
         "JobCompType": "jobcomp/script",
@@ -66,39 +89,40 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
             "ResumeProgram": RESUME,
             "ResumeFailProgram": SUSPEND,
             "PrologSlurmctld": AWAIT_NODES,
-            "SuspendTime": 366 * 86_400,  # The steward says when. With no time at all, power saving would be off.
-            "SuspendTimeout": 60 if cluster.provider == "aws" else 5,
-            "ResumeTimeout": WAKE_WITHIN[cluster.provider],
-            **dict.fromkeys(("SuspendRate", "ResumeRate"), 0),
+            "SuspendTime": 366 * 86_400,  # The node daemon says when. With none, power saving would be off.
+            "SuspendTimeout": traits.stop_within,
+            "ResumeTimeout": traits.start_within,
+            "SuspendRate": 0,
+            "ResumeRate": 0,
         }
-    epilogs = [path for key, paths in own.items() if key.lower() == "epilog" for path in paths]
-    own = {key: values for key, values in own.items() if key.lower() != "epilog"}
-    for key in own:  # Slurm takes the first mention of an option, and tpi's features depend on the others.
-        if ours := next((value for name, value in settings.items() if name.lower() == key.lower() in _LISTS), None):
-            own = own | {key: [",".join([*own[key], str(ours)])]}
-    lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in map(str.lower, own)]
-    # Of any other node, a controller that has restarted knows the GPUs only once it is on, and gives its job none.
-    state = " State=CLOUD" * cluster.sleeps
-    for node in cluster.workers:
-        gres = f" Gres=gpu:{str(node.gpu_model).lower()}:{node.gpus}" if node.gpus else ""
-        address = f" NodeAddr={node.ip}" if node.ip else ""
-        lines.append(f"NodeName={node.name}{address} CPUs={node.cpus} RealMemory={node.memory_mb}{gres}{state}")
-    lines += _partitions(cluster)
-    lines += [f"{key}={value}" for key, values in own.items() for value in values]
-    lines += [job_tmp.NEXT_EPILOG + path for path in epilogs]
-    return _HEADER + "\n".join(lines) + "\n"
+    return settings
+
+
+def _node_line(node: Node, sleeps: bool) -> str:
+    line = f"NodeName={node.name}"
+    if node.ip:
+        line += f" NodeAddr={node.ip}"
+    line += f" CPUs={node.cpus} RealMemory={node.memory_mb}"
+    if node.gpus:
+        line += f" Gres=gpu:{str(node.gpu_model).lower()}:{node.gpus}"
+    if sleeps:
+        # Of any other node, a controller that has restarted knows the GPUs only once it is on, and gives its job none.
+        line += " State=CLOUD"
+    return line
 
 
 def _partitions(cluster: Descriptor) -> list[str]:
-    """The same ones with or without preemption, since Slurm kills the jobs of a partition that goes."""
+    """These are the same with or without preemption, since Slurm kills the jobs of a partition that goes."""
     shares = f"DefMemPerCPU={min(node.memory_mb // node.cpus for node in cluster.workers)}"
-    if per_gpu := [node.cpus // node.gpus for node in cluster.workers if node.gpus]:
-        shares += f" DefCpuPerGPU={min(per_gpu)}" * bool(min(per_gpu))
+    if cpus_per_gpu := min((node.cpus // node.gpus for node in cluster.workers if node.gpus), default=0):
+        shares += f" DefCpuPerGPU={cpus_per_gpu}"
     grace = cluster.scheduling.get("preemption")
 
     def line(name: str, priority: int, preemptible: bool) -> str:
-        mode = f" GraceTime={grace + records.DEFAULT_GRACE}" if grace and preemptible else " PreemptMode=OFF"
-        return f"PartitionName={name} Nodes=ALL State=UP {shares} PriorityTier={priority}{mode * bool(grace)}"
+        start = f"PartitionName={name} Nodes=ALL State=UP {shares} PriorityTier={priority}"
+        if not grace:
+            return start
+        return f"{start} GraceTime={grace + records.DEFAULT_GRACE}" if preemptible else f"{start} PreemptMode=OFF"
 
     return [
         line(priorities.PLAIN, priorities.DEFAULT_PRIORITY, False) + " Default=YES",
@@ -117,8 +141,3 @@ def _gres_line(node: Node, device: str) -> str:
     amd = node.hardware["gpu_vendor"] == "amd" if node.hardware else model.startswith("mi")
     flags = "amd_gpu_env" if amd else "nvidia_gpu_env"
     return f"NodeName={node.name} Name=gpu Type={model} File={files} Flags={flags}\n"
-
-
-def cgroup_conf(unified: bool, memory: bool) -> str:
-    """Left to choose, Slurm refuses a host that mounts both versions."""
-    return _HEADER + f"CgroupPlugin=cgroup/v{2 if unified else 1}\n" + "ConstrainRAMSpace=yes\n" * memory

@@ -1,12 +1,19 @@
 """Accounts and SSH."""
 
 import json
+from io import StringIO
 
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import assets
 from tpi.deploys.claim import HOSTS_MARK
-from tpi.deploys.operations import deploy, on_change, put, unless
+from tpi.deploys.locations import TPI_NODE, in_runtime
+from tpi.deploys.operations import commands, stamped
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
-from tpi.node import PROTOCOL
+from tpi.formats.accounts import Accounts
+from tpi.formats.descriptor import Account
 from tpi.node.system import accounts, missed_updates
 from tpi.spec.names import ADMIN_USER, OPERATOR_USER, uid_of
 
@@ -15,91 +22,109 @@ _HOSTS = "/etc/tpi/hosts"
 _ADMIT = "/etc/tpi/admit"
 _RELOAD_SSHD = "mkdir -p /run/sshd && sshd -t && systemctl try-reload-or-restart ssh"
 
-# Keys count only from root's files, so that the stack file is the whole list of who can get in.
-_LISTED_KEYS = f"    AuthorizedKeysFile {layout.AUTHORIZED_KEYS}/%u\n"
-_ADMITTED_KEYS = f"""\
-    AuthorizedKeysFile none
-    AuthorizedKeysCommand {_ADMIT} %u
-    AuthorizedKeysCommandUser root
-"""
-_RULES = """\
-    AuthenticationMethods publickey
-    MaxAuthTries 12
-    MaxSessions 200
-    ClientAliveInterval 60
-"""
-
-
-def _sshd(is_login: bool) -> str:
-    return f"""\
-MaxStartups 200:30:400
-Match User {ADMIN_USER},{OPERATOR_USER}
-{_LISTED_KEYS}{_RULES}\
-Match Group {layout.USERS_GROUP}
-{_LISTED_KEYS if is_login else _ADMITTED_KEYS}{_RULES}"""
-
-
-def _admit(node: str) -> str:
-    """A node cannot know that it was away, so it asks the state volume at each login."""
-    return f"""\
-#!/bin/sh
-# Prints a user's keys for sshd, unless this node has missed an update, or cannot tell.
-if [ -d {layout.CLUSTER} ] && [ ! -e {missed_updates.note(node)} ]; then exec /bin/cat "{layout.AUTHORIZED_KEYS}/$1"; fi
-"""
-
-
-def _ssh_client(cluster: str) -> str:
-    return f"""\
-Host {cluster}-*
-    GlobalKnownHostsFile /etc/ssh/ssh_known_hosts {_KNOWN_HOSTS}
-    IdentityFile ~/.ssh/id_tpi
-"""
-
 
 @deploy("Users")
 def configure(settings: NodeSettings) -> None:
     cluster = settings.cluster
-    operator = {"uid": uid_of(OPERATOR_USER), "keys": cluster.admins, "sudo": True}
-    wanted = {
+    operator: Account = {"uid": uid_of(OPERATOR_USER), "keys": cluster.admins, "sudo": True}
+    wanted: Accounts = {
         "login": settings.is_login,
         "admin": {"name": ADMIN_USER, "keys": cluster.admins},
         "users": {OPERATOR_USER: operator, **cluster.users},
     }
-    put(accounts.WANTED, json.dumps(wanted, indent=1, sort_keys=True) + "\n")
-    watched = [accounts.WANTED, layout.RUNTIMES / "current/tpi/node/system/accounts.py"]
-    command = f"{layout.COMMAND} {PROTOCOL}"
-    match = f"{command} accounts-match"
-    on_change("accounts", watched, f"{command} accounts", match, explain=match)
-    put("/etc/ssh/ssh_config.d/10-tpi.conf", _ssh_client(cluster.id))
+    files.put(
+        name="List the accounts",
+        src=StringIO(json.dumps(wanted, indent=1, sort_keys=True) + "\n"),
+        dest=str(accounts.WANTED),
+        mode="644",
+    )
+    # `server.user` would take round trips for each user, and leave a leaver's processes and connections.
+    stamped.command(
+        name="Make the accounts",
+        stamp="accounts",
+        watched=[accounts.WANTED, in_runtime(accounts)],
+        command=f"{TPI_NODE} accounts",
+        test=f"{TPI_NODE} accounts-match",
+        explain=f"{TPI_NODE} accounts-match",
+    )
+
+    files.template(
+        name="Let users reach the other nodes",
+        src=assets.path("users/ssh.conf.j2"),
+        dest="/etc/ssh/ssh_config.d/10-tpi.conf",
+        mode="644",
+        cluster=cluster.id,
+        known_hosts=_KNOWN_HOSTS,
+    )
     if not settings.is_login:
-        put(_ADMIT, _admit(settings.node.name), "755")
-    put(layout.SSHD_FILE, _sshd(settings.is_login))
-    on_change("sshd", [layout.SSHD_FILE], _RELOAD_SSHD, about="sshd has not been reloaded since its settings changed")
+        files.put(
+            name="Admit users only while the node is up to date",
+            src=assets.script(
+                "users/admit.sh",
+                CLUSTER=layout.CLUSTER,
+                MISSED_NOTE=missed_updates.note(settings.node.name),
+                AUTHORIZED_KEYS=layout.AUTHORIZED_KEYS,
+            ),
+            dest=_ADMIT,
+            mode="755",
+        )
+    files.template(
+        name="Configure sshd",
+        src=assets.path("users/sshd.conf.j2"),
+        dest=str(layout.SSHD_FILE),
+        mode="644",
+        is_login=settings.is_login,
+        admins=[ADMIN_USER, OPERATOR_USER],
+        users_group=layout.USERS_GROUP,
+        authorized_keys=layout.AUTHORIZED_KEYS,
+        admit=_ADMIT,
+    )
+    stamped.command(
+        name="Reload sshd",
+        stamp="sshd",
+        watched=[layout.SSHD_FILE],
+        command=_RELOAD_SSHD,
+        about="sshd has not been reloaded since its settings changed",
+    )
 
 
 @deploy("Names and host keys")
 def publish(settings: NodeSettings) -> None:
     if named := [node for node in settings.cluster.nodes if node.ip]:  # No DNS knows the names that tpi gave these.
-        ports = (
-            f"Host {node.name}\n    HostName {node.ip}\n"
-            f"    Port {node.hardware['ssh_port']}\n    HostKeyAlias {node.name}\n"
-            for node in named
+        files.template(
+            name="Tell ssh where the nodes are",
+            src=assets.path("users/ssh-nodes.conf.j2"),
+            dest="/etc/ssh/ssh_config.d/09-tpi-nodes.conf",
+            mode="644",
+            nodes=named,
         )
-        put("/etc/ssh/ssh_config.d/09-tpi-nodes.conf", "".join(ports))
-        put(_HOSTS, "".join(f"{node.ip} {node.name} {HOSTS_MARK}\n" for node in named))
-        merge = f'others=$(grep -vF "{HOSTS_MARK}" /etc/hosts); printf "%s\\n" "$others" | cat - {_HOSTS} > /etc/hosts'
-        unless(
-            f'grep -F "{HOSTS_MARK}" /etc/hosts | cmp - {_HOSTS}',
-            merge,
+        files.put(
+            name="List the nodes' addresses",
+            src=StringIO("".join(f"{node.ip} {node.name} {HOSTS_MARK}\n" for node in named)),
+            dest=_HOSTS,
+            mode="644",
+        )
+        commands.unless(
+            name="Put them in /etc/hosts",
+            test=f'grep -F "{HOSTS_MARK}" /etc/hosts | cmp - {_HOSTS}',
+            command=assets.shell("users/merge-hosts.sh", MARK=HOSTS_MARK, NODES=_HOSTS),
             about="the nodes' lines in /etc/hosts were changed",
         )
     if settings.is_login:
-        put(_KNOWN_HOSTS, "".join(f"{node.name} {node.host_key}\n" for node in settings.cluster.nodes))
+        files.put(
+            name="List the nodes' host keys",
+            src=StringIO("".join(f"{node.name} {node.host_key}\n" for node in settings.cluster.nodes)),
+            dest=str(_KNOWN_HOSTS),
+            mode="644",
+        )
 
 
 @deploy("Release")
 def release(settings: NodeSettings) -> None:
-    """Let people back into a node that has caught up."""
-    unless(
-        f"[ ! -e {layout.HOLD} ]", f"rm {layout.HOLD} && {_RELOAD_SSHD}", about="it is on hold, and admits only admins"
+    """Lets people back into a node that has caught up."""
+    commands.unless(
+        name="End the hold",
+        test=f"[ ! -e {layout.HOLD} ]",
+        command=f"rm {layout.HOLD} && {_RELOAD_SSHD}",
+        about="it is on hold, and admits only admins",
     )

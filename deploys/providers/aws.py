@@ -1,75 +1,80 @@
 """What a node on EC2 needs beyond what the Deep Learning image has set up."""
 
 import json
+from io import StringIO
 
-from tpi.deploys.operations import boot_script, deploy, on_change, put, unless
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import assets, boot_scripts, drift_report
+from tpi.deploys.hooks import Hooks, Point
+from tpi.deploys.locations import TPI_NODE, UNITS
+from tpi.deploys.operations import secret_files, stamped
+from tpi.deploys.providers import aws_metadata
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
-from tpi.node import PROTOCOL
-
-_NVME = "/opt/dlami/nvme"
-
-# The image's own service joins and mounts the disks, which are blank after every stop.
-_SCRATCH = f"""\
-systemctl start dlami-nvme 2>/dev/null || true
-rm -f {layout.SCRATCH}
-if mountpoint -q {_NVME}; then install -d -m 1777 {_NVME}/tpi; ln -s {_NVME}/tpi {layout.SCRATCH}; fi
-"""
-_FABRIC_MANAGER = """\
-systemctl start nvidia-fabricmanager || { echo "Fabric Manager does not run, so CUDA cannot start." >&2; exit 1; }
-"""
-_SPOT_UNIT = "/etc/systemd/system/tpi-spot.service"
-
-
-def _spot_watch(node: str) -> str:
-    return f"""\
-[Unit]
-Description=tpi's watch for the notice of a spot interruption
-After=slurmd.service
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart={layout.COMMAND} {PROTOCOL} watch-spot {node}
-Restart=always
-RestartSec=5
-
-[Install]
-WantedBy=multi-user.target
-"""
-
-
-def _efa(count: int) -> str:
-    """Without it NCCL would fall back to TCP, and a job would crawl with no error."""
-    return f"""\
-found=$(ls -d /sys/bus/pci/drivers/efa/0000:* 2>/dev/null | wc -l)
-[ "$found" -ge {count} ] || {{ echo "The EFA driver has $found of this node's {count} interfaces." >&2; exit 1; }}
-"""
+from tpi.formats.descriptor import Hardware
 
 
 @deploy("AWS")
 def configure(settings: NodeSettings) -> None:
-    if not (options := settings.options.aws):
-        return
-    hardware = settings.node.hardware
-    script = _SCRATCH * bool(hardware.get("nvme")) + _FABRIC_MANAGER * bool(hardware.get("nvswitch"))
-    boot_script(
-        "aws", "tpi's checks and scratch space on EC2", script + (_efa(efa) if (efa := hardware.get("efa")) else "")
-    )
-    variables = f"offer AWS_DEFAULT_REGION {options['region']}\noffer NCCL_SOCKET_IFNAME ^lo,docker,veth\n"
-    put(layout.VARIABLE_PARTS / "aws", variables + "offer FI_PROVIDER efa\n" * bool(efa))
+    options, hardware = settings.options.aws, settings.node.hardware
+    assert options
+    boot_scripts.install("aws", "tpi's checks and scratch space on EC2", _boot_script(hardware))
+    variables = assets.shell("providers/aws/variables.sh", REGION=options["region"])
+    if hardware.get("efa"):
+        variables += "offer FI_PROVIDER efa\n"
+    files.put(name="Set jobs' variables", src=StringIO(variables), dest=f"{layout.VARIABLE_PARTS}/aws", mode="644")
     if options.get("spot"):
-        put(_SPOT_UNIT, _spot_watch(settings.node.name))
-        on_change("spot", [_SPOT_UNIT], "systemctl enable --quiet tpi-spot && systemctl restart tpi-spot")
+        _watch_for_interruption(settings.node.name)
     if controller := options.get("controller"):
-        put(layout.CONTROLLER, json.dumps({"region": options["region"], **controller}, sort_keys=True), "600")
+        secret_files.put(
+            name="Let the login node stop and start instances",
+            content=json.dumps({"region": options["region"], **controller}, sort_keys=True),
+            dest=layout.CONTROLLER,
+        )
+
+
+def _boot_script(hardware: Hardware) -> str:
+    script = ""
+    if hardware.get("nvme"):
+        script += assets.shell("providers/aws/scratch.sh", SCRATCH=layout.SCRATCH)
+    if hardware.get("nvswitch"):
+        script += assets.shell("providers/aws/fabric-manager.sh")
+    if hardware.get("efa"):
+        script += assets.shell("providers/aws/check-efa.sh", COUNT=hardware["efa"])
+    return script
+
+
+def _watch_for_interruption(node: str) -> None:
+    unit = f"{UNITS}/tpi-spot.service"
+    files.template(
+        name="Write the unit that watches for a spot interruption",
+        src=assets.path("providers/aws/tpi-spot.service.j2"),
+        dest=unit,
+        mode="644",
+        tpi_node=TPI_NODE,
+        node=node,
+    )
+    stamped.command(
+        name="Start it",
+        stamp="spot",
+        watched=[unit],
+        command="systemctl enable --quiet tpi-spot && systemctl restart tpi-spot",
+    )
 
 
 @deploy("Staying on")
 def keep_on(settings: NodeSettings) -> None:
     """Once Slurm's controller has come up, this node may get jobs, whatever becomes of the others."""
-    if settings.cluster.provider == "aws":
-        unless(
-            f"[ -e {layout.CONFIGURED} ]",
-            f"touch {layout.CONFIGURED}",
-            about="it is not marked as configured, and powers itself off after an hour",
-        )
+    mark = files.file(name="Mark the node as configured", path=str(layout.CONFIGURED))
+    drift_report.describe(mark, about="it is not marked as configured, and powers itself off after an hour")
+
+
+HOOKS = Hooks(
+    deploys={
+        Point.BEFORE_USERS: aws_metadata.configure,
+        Point.BEFORE_SLURM: configure,
+        Point.AFTER_CONTROLLER: keep_on,
+    }
+)

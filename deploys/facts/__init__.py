@@ -1,0 +1,1 @@
+"""tpi's own pyinfra facts. Each takes one round trip."""

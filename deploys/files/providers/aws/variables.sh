@@ -1,0 +1,2 @@
+offer AWS_DEFAULT_REGION "${REGION}"
+offer NCCL_SOCKET_IFNAME ^lo,docker,veth

@@ -1,0 +1,92 @@
+"""Which edits to the deploys have nodes configured again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tpi
+from tpi.deploys import fingerprint
+
+PACKAGE = Path(tpi.__file__).parent
+UNEDITED = fingerprint.of_deploys(PACKAGE)
+
+
+@pytest.fixture
+def package(tmp_path):
+    for folder in ("deploys", "spec"):
+        shutil.copytree(PACKAGE / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path
+
+
+def edit(package, pattern, old, new):
+    paths = [path for path in package.glob(pattern) if old in path.read_text()]
+    assert paths
+    for path in paths:
+        path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new"),
+    [
+        ("deploys/slurm.py", "# NFS may show", "# It may show"),
+        ("deploys/slurm.py", "Running jobs live through", "Jobs survive"),
+        ("deploys/slurm.py", 'name="Install Slurm"', 'name="Get Slurm"'),
+        ("deploys/slurm.py", '@deploy("Slurm")', '@deploy("Scheduler")'),
+        ("deploys/slurm.py", "_drop_in", "_override"),
+        ("deploys/slurm.py", "new_conf", "next_conf"),
+        ("deploys/slurm.py", "daemon: str", "daemon: object"),
+        ("deploys/**/*.py", "TPI_NODE = ", "UNUSED = 1\nTPI_NODE = "),
+        ("deploys/**/*.py", "IF_IT_ANSWERS", "WITH_TIMEOUT"),
+        ("deploys/**/*.py", "store_keys", "save_keys"),
+        ("deploys/connector.py", "CONNECT_WITHIN = 60", "CONNECT_WITHIN = 90"),
+        ("deploys/execution.py", "PARALLEL = 32", "PARALLEL = 8"),
+        ("deploys/files/connector/upload.sh", "mv -T", "mv -fT"),
+        ("deploys/files/slurm/skip-ids.sh", "## A controller", "## One"),
+        ("deploys/files/slurm/slurmd.conf.j2", "{# A worker", "{# It"),
+    ],
+)
+def test_an_edit_with_no_effect_on_nodes_does_not_count(package, pattern, old, new):
+    edit(package, pattern, old, new)
+    assert fingerprint.of_deploys(package) == UNEDITED
+
+
+def test_nor_does_renaming_a_module_or_a_file(package):
+    (package / "deploys/slurm_limits.py").rename(package / "deploys/quotas.py")
+    edit(package, "deploys/*.py", "slurm_limits", "quotas")
+    (package / "deploys/files/slurm/power.sh").rename(package / "deploys/files/switch.sh")
+    edit(package, "deploys/*.py", "slurm/power.sh", "switch.sh")
+    assert fingerprint.of_deploys(package) == UNEDITED
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new"),
+    [
+        ("deploys/slurm.py", 'mode="440"', 'mode="400"'),
+        ("deploys/slurm.py", "if not settings.node.worker", "if not settings.node.gpus"),
+        ("deploys/slurm.py", "dest=skip_ids", "dest=after_a_crash"),
+        ("deploys/slurm.py", "_SHARED_KEY, _KEY =", "_KEY, _SHARED_KEY ="),
+        ("deploys/slurm.py", "test: str, diagnose: str", "diagnose: str, test: str"),
+        ("deploys/plans.py", "            privacy.configure,\n", ""),
+        ("deploys/packages.py", '"tmux",', '"screen",'),
+        ("deploys/packages.py", "IN_IMAGE =", "BASE.append('vim')\nIN_IMAGE ="),
+        ("deploys/drivers.py", '"B300"', '"B400"'),
+        ("deploys/operations/stamped.py", "is-active", "is-failed"),
+        ("deploys/facts/checks.py", "sha256sum", "sha1sum"),
+        ("deploys/providers/aws_metadata.py", "PORT = 169", "PORT = 170"),
+        ("deploys/providers/kubernetes_units.py", "870", "900"),
+        ("deploys/files/slurm/skip-ids.sh", "1000", "2000"),
+        ("deploys/files/users/admit.sh", "# Prints", "# Gives"),  # This comment is put on nodes.
+        ("deploys/files/slurm/slurmd.conf.j2", "RestartSec=2", "RestartSec=3"),
+        ("deploys/files/gpu/find-amd.sh", "amdgpu", "radeon"),
+        ("spec/names.py", '"tpi-admin"', '"tpi-root"'),
+    ],
+)
+def test_an_edit_to_what_is_put_or_run_counts(package, pattern, old, new):
+    edit(package, pattern, old, new)
+    assert fingerprint.of_deploys(package) != UNEDITED
+
+
+def test_so_does_a_file_that_no_module_names(package):
+    (package / "deploys/files/new.sh").write_text("true\n")
+    assert fingerprint.of_deploys(package) != UNEDITED
