@@ -31,6 +31,12 @@ def of_deploys(package: Path) -> str:
     return _Fingerprint(package).digest()
 
 
+def inputs(package: Path) -> list[Path]:
+    """Every file on which the digest may depend, this module among them."""
+    found = [path for name in _FOLLOWED for path in (package / name.removeprefix("tpi.")).rglob("*")]
+    return sorted(path for path in found if "__pycache__" not in path.parts and path.is_file())
+
+
 class _Module:
     """A module's top-level names."""
 

@@ -1,21 +1,26 @@
 """What this tpi would put on a node. When that changes, nodes are configured again."""
 
 import hashlib
+import logging
 import posixpath
 import re
 from functools import cache
 from pathlib import Path
 
 import tpi
+from tpi import paths
 from tpi.deploys import assets, fingerprint
 from tpi.errors import BadInput
+from tpi.files import write_atomic
+
+log = logging.getLogger(__name__)
 
 _PACKAGE = Path(tpi.__file__).parent
 
 
 def _sources(*patterns: str) -> dict[str, str]:
-    paths = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
-    return {f"tpi/{path.relative_to(_PACKAGE)}": path.read_text(encoding="utf-8") for path in paths}
+    found = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
+    return {f"tpi/{path.relative_to(_PACKAGE)}": path.read_text(encoding="utf-8") for path in found}
 
 
 @cache
@@ -40,7 +45,24 @@ def runtime_version() -> str:
 @cache
 def current() -> dict[str, str]:
     """The input `revision` of every NodeConfig."""
-    return {"runtime": runtime_version(), "deploys": fingerprint.of_deploys(_PACKAGE)}
+    return {"runtime": runtime_version(), "deploys": deploys_version(_PACKAGE)}
+
+
+def deploys_version(package: Path) -> str:
+    """The deploys' fingerprint. That takes a tenth of a second, so it is cached under a digest of all that it reads."""
+    sources = hashlib.sha256()
+    for path in fingerprint.inputs(package):
+        sources.update(f"{path.relative_to(package)} {blob_id(path.read_bytes())}\n".encode())
+    cached = paths.cache() / "revisions" / sources.hexdigest()
+    if cached.is_file() and (version := cached.read_text()):
+        return version
+    version = fingerprint.of_deploys(package)
+    try:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(cached, version)
+    except OSError as error:
+        log.debug("The deploys' fingerprint was not cached: %s", error)
+    return version
 
 
 def covers(deploy: str, path: str) -> bool:
@@ -63,8 +85,8 @@ def team_files(root: Path, deploys: list[str]) -> dict[str, str]:
         if not (path := root / name).is_file():
             raise BadInput(f"deploys: {name} is not a file in {root}.")
         nearby = [path] if path.parent in (root, root / "stacks") else path.parent.rglob("*")
-        paths = {file.relative_to(root).as_posix(): file for file in nearby if file.is_file()}
-        found |= {key: blob_id(file.read_bytes()) for key, file in paths.items() if covers(name, key)}
+        files = {file.relative_to(root).as_posix(): file for file in nearby if file.is_file()}
+        found |= {key: blob_id(file.read_bytes()) for key, file in files.items() if covers(name, key)}
     return dict(sorted(found.items()))
 
 

@@ -10,8 +10,7 @@ from tpi.deploys.connector import RootShell
 
 class HostWithFacts(Host):
     def get_fact(self, fact, *args, **kwargs):
-        if not self.in_op:
-            fact().command(*args, **kwargs)
+        fact().command(*args, **kwargs)  # Fails if the arguments are wrong.
         return self.facts.get(fact, fact.default())
 
 

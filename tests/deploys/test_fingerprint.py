@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tpi
-from tpi.deploys import fingerprint
+from tpi.deploys import fingerprint, revision
 
 PACKAGE = Path(tpi.__file__).parent
 UNEDITED = fingerprint.of_deploys(PACKAGE)
@@ -90,3 +90,10 @@ def test_an_edit_to_what_is_put_or_run_counts(package, pattern, old, new):
 def test_so_does_a_file_that_no_module_names(package):
     (package / "deploys/files/new.sh").write_text("true\n")
     assert fingerprint.of_deploys(package) != UNEDITED
+
+
+def test_the_cache_does_not_hide_an_edit(package, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(package / "cache"))
+    assert revision.deploys_version(package) == revision.deploys_version(package) == UNEDITED
+    edit(package, "deploys/files/slurm/skip-ids.sh", "1000", "2000")
+    assert revision.deploys_version(package) != UNEDITED

@@ -8,8 +8,9 @@ from pyinfra.api import FileUploadCommand, StringCommand
 from pyinfra.api.util import get_file_io
 
 from tests.deploys.hosts import operations_of
-from tpi.deploys import claim, hooks, nfs, plans, queued
+from tpi.deploys import claim, hooks, nfs, plans, queued, revision
 from tpi.deploys.facts.kernel import UserNamespacesRestricted
+from tpi.deploys.locations import CURRENT_RUNTIME
 from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError
 from tpi.formats import providers
@@ -83,6 +84,14 @@ def test_a_plan_gives_valid_shell_and_shows_no_secret(provider, plan):
                         scripts.append(command.connector_arguments.get("_stdin", ""))
     assert_is_shell(scripts)
     assert "hunter2" not in "".join(shown + scripts)
+
+
+def test_the_runtime_has_each_module_that_a_stamp_watches():
+    operations = rendered(providers.DEFAULT, "nodes", NODES[1])
+    watched = {str(path) for operation, _ in operations for path in operation.arguments.get("watched", ())}
+    modules = {path.removeprefix(f"{CURRENT_RUNTIME}/") for path in watched if path.endswith(".py")}
+    assert modules
+    assert modules <= revision.runtime().keys()
 
 
 def test_the_scripts_for_borrowed_machines_are_valid_shell():
