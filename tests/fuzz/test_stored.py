@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from tests.support.client import write_files
 from tests.support.fuzz import VALUES, mutated, out_of
+from tests.support.records import job_record
 from tpi.errors import TpiError
 from tpi.files import is_inside, write_json
 from tpi.formats import layout
@@ -20,14 +21,12 @@ from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.jobs import listing, records, upload_cache
 from tpi.node.slurm import ledger
-from tpi.spec.job import JobSpec
 
 SOUND, DAMAGED = "j-000000000001", "j-000000000002"
 ENDING = {"status": "Completed", "reason": None, "cause": None, "exit_code": 0, "nodes": ["a-0"]}
 CLOSED = ENDING | {"attempt": 1, "status": "Failed", "slurm_id": "1", "started": None, "ended": None}
-PLAN = {"nodes": [1, 1], "priority": 3}
 RECORD = {
-    "job.json": {"format": 1, "created": 1, "spec": JobSpec(commands=["x"], retries=1).model_dump(), "plan": PLAN},
+    "job.json": job_record(retries=1),
     "attempts/1/closed.json": CLOSED,
     "attempts/2/submission.json": {"slurm_id": "2"},
     "attempts/2/state.json": ENDING | {"format": 1, "started": 2, "ended": 3, "warnings": []},

@@ -1,6 +1,5 @@
 """The client sets credential files apart from the snapshot, and shows none that an earlier release kept."""
 
-import contextlib
 import hashlib
 import io
 import json
@@ -11,9 +10,9 @@ import pytest
 
 from tests.support.client import write_files
 from tests.support.keys import KEY
-from tests.support.records import new_record
+from tests.support.records import answer_locally, job_record, new_record
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.formats import layout
+from tpi.formats import job_status, job_verbs, layout
 from tpi.formats.wire import Wire
 from tpi.jobs import credential_files, diff, push, snapshot, stream
 from tpi.jobs.credential_files import Withheld
@@ -21,8 +20,7 @@ from tpi.jobs.progress import Collector
 from tpi.jobs.submission import Order
 from tpi.jobs.walk import Walk
 from tpi.node.jobs import credentials, outputs
-from tpi.node.rpc import history
-from tpi.remote import session
+from tpi.node.rpc import serving
 from tpi.spec.job import JobSpec
 
 ROUTE = SimpleNamespace(cluster=SimpleNamespace(id="c"))
@@ -84,7 +82,8 @@ def test_a_rerun_takes_nothing_from_outside_the_folder(tmp_path):
 
 
 def send_to_an_earlier_cluster(folder, sent, **keys):
-    wire, reporter = Wire(io.BytesIO(b'{"plan": {}}\n'), sent), Collector()
+    accepted = json.dumps({key: job_record()[key] for key in ("resources", "plan")})
+    wire, reporter = Wire(io.BytesIO(f"{accepted}\n".encode()), sent), Collector()
     wire.has_reply = lambda: False
     push._Push(Order(JobSpec(commands=[], **keys)), folder, reporter)._send_manifest(
         ROUTE, wire, io.BytesIO(), Withheld(folder)
@@ -116,15 +115,13 @@ def old_jobs(tmp_path, monkeypatch):
     pushed = [{".env": "T=old", "a.py": "1\n"}, {".env": "T=new", "a.py": "2\n", "deploy": KEY}]
     jobs = {f"j-{str(n) * 12}": new_record(tmp_path / str(n), files) for n, files in enumerate(pushed)}
 
-    @contextlib.contextmanager
-    def start(_, verb, request):
-        outputs.fetch(request, wire := Wire(sent := io.BytesIO(), sent))
-        sent.seek(0)
-        yield wire
+    def source(request):
+        job = job_status.without_record(request["id"], "ada", "Completed")
+        return outputs.snapshot_listing(jobs[request["id"]], request["paths"]) | {"job": job}
 
     monkeypatch.setattr(outputs.sweeps, "members", lambda job: [jobs[job]])
-    monkeypatch.setattr(session, "call", lambda *_, id, paths, **__: history.listing(jobs[id], paths) | {"job": {}})
-    monkeypatch.setattr(session, "start", start)
+    fetch = serving.converse(job_verbs.FETCH, outputs.fetch)
+    answer_locally(monkeypatch, serving.table(serving.answer(job_verbs.SOURCE, source), fetch))
     monkeypatch.setattr(diff, "spec_of", lambda _: JobSpec(commands=[]))
     for module in (diff, stream):
         monkeypatch.setattr(module, "about", lambda _, action: action(ROUTE))

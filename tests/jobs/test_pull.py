@@ -1,6 +1,5 @@
 """A pull from a job's record in a folder: the client and the node's side, with no SSH between."""
 
-import contextlib
 import errno
 import io
 import os
@@ -12,27 +11,21 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.client import write_files
-from tests.support.records import PUSHED_AT, begin, dig, new_record
+from tests.support.records import PUSHED_AT, answer_locally, begin, dig, new_record
 from tpi.errors import TpiError
 from tpi.files import hash_file, remove_tree, walk
-from tpi.formats import layout
-from tpi.formats.wire import Wire
+from tpi.formats import job_status, job_verbs, layout
 from tpi.jobs import pull, pull_folder, stream
 from tpi.node.jobs import outputs
+from tpi.node.rpc import serving
 
-JOB = {"id": "j-000000000000", "status": "Completed", "cluster": "c", "exit_code": 0}
+JOB = job_status.without_record("j-000000000000", "ada", "Completed")
 
 
 @pytest.fixture
 def record(tmp_path, monkeypatch):
-    def call(_, verb, **request):
+    def listing(request):
         return {"job": JOB} | outputs.listing(made, request["paths"], everything=request["all"])
-
-    @contextlib.contextmanager
-    def start(_, verb, request):
-        outputs.fetch(request, wire := Wire(sent := io.BytesIO(), sent))
-        sent.seek(0)
-        yield wire
 
     monkeypatch.setattr(layout, "UPLOADS", tmp_path / "uploads")
     made, route = (
@@ -40,8 +33,8 @@ def record(tmp_path, monkeypatch):
         SimpleNamespace(cluster=SimpleNamespace(id="c")),
     )
     monkeypatch.setattr(outputs.sweeps, "members", lambda _: [made])
-    monkeypatch.setattr(pull.session, "call", call)
-    monkeypatch.setattr(pull.session, "start", start)
+    fetch = serving.converse(job_verbs.FETCH, outputs.fetch)
+    answer_locally(monkeypatch, serving.table(serving.answer(job_verbs.OUTPUTS, listing), fetch))
     for module in (pull, stream):
         monkeypatch.setattr(module, "about", lambda _, action: action(route))
     yield made
@@ -131,7 +124,7 @@ def test_a_cluster_that_serves_only_outputs_does_not_pass_them_off_as_all(record
     write_files(record.work, {"out/a": "a", "b": "b"})
     listing = outputs.listing(record, [])
     earlier = {"job": JOB} | {key: listing[key] for key in ("area", "entries", "unmatched", "missing")}
-    monkeypatch.setattr(pull.session, "call", lambda *_, **__: earlier)
+    monkeypatch.setattr(pull.session, "ask", lambda *_, **__: earlier)
     with pytest.raises(TpiError, match="earlier tpi"):
         pull.pull(record.id, to=here, everything=True)
     assert pull.pull(record.id, to=here)["files"] == ["out/a"]

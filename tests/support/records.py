@@ -13,9 +13,11 @@ from tpi.files import remove_tree
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.storage_descriptor import Storage
 from tpi.formats.wire import Wire
-from tpi.node.jobs import outputs, upload_cache
+from tpi.node.jobs import outputs, save_outputs, upload_cache
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.jobs.workdirs import Work
+from tpi.remote import session
+from tpi.spec.job import JobSpec
 
 NOBODY = 65_534
 PUSHED_AT = 1_700_000_000_123_456_789
@@ -46,6 +48,39 @@ def bucket(uuid, name="a"):
     return Storage(name, uuid, "local", "object", "server").as_mount(read_only=False)
 
 
+def job_record(**settings):
+    """A whole job.json, of a job with these settings."""
+    plan = {"nodes": [1, 1], "ranks": None, "priority": 3, "time_limit": None, "image": None}
+    spec = JobSpec(commands=["x"])
+    return {
+        "format": 1,
+        "tpi_version": "0",
+        "id": "j-000000000000",
+        "created": 1,
+        "cluster": "c",
+        "spec": spec.model_dump() | settings,
+        "needs": spec.needs(),
+        "resources": {"gpus": 0, "cpus": 1, "memory_mb": 1024},
+        "plan": plan | {"volumes": [], "scratch_mb": {}},
+        "placeholder_gpus": False,
+        "upload": {"files": 0, "size": 0},
+        "rerun_of": None,
+        "teardown": False,
+    }
+
+
+def answer_locally(monkeypatch, handlers):
+    """Have these handlers answer the client's requests, through JSON and with no SSH between."""
+
+    @contextlib.contextmanager
+    def begin(_, verb, request, **__):
+        handlers[verb.name](json.loads(json.dumps(request)), wire := Wire(sent := io.BytesIO(), sent))
+        sent.seek(0)
+        yield wire
+
+    monkeypatch.setattr(session, "begin", begin)
+
+
 def new_record(folder, pushed, wanted=(), workers=1, volumes=()):
     """`layout.UPLOADS` must be a folder of the test's."""
     record, lines = Record(folder / "ada/j-000000000000"), []
@@ -53,7 +88,8 @@ def new_record(folder, pushed, wanted=(), workers=1, volumes=()):
         digest = hashlib.sha256(content.encode()).hexdigest()
         write_files(upload_cache.Cache("ada").folder, {f"{digest[:2]}/{digest}": content})
         lines.append(json.dumps([name, "f", len(content), digest, PUSHED_AT]) + "\n")
-    job = {"format": 1, "spec": {"outputs": list(wanted)}, "plan": {"volumes": list(volumes)}}
+    job = job_record(outputs=list(wanted))
+    job["plan"]["volumes"] = [{"read_only": False} | volume for volume in volumes]
     write_files(record.folder, {"manifest.jsonl": "".join(lines), "job.json": json.dumps(job)})
     for rank in range(workers):
         Work(record, rank).check_out()
@@ -63,7 +99,7 @@ def new_record(folder, pushed, wanted=(), workers=1, volumes=()):
 def begin(record, number=1):
     """An attempt, as its coordinator begins it."""
     (attempt := Attempt(record, number)).workers.mkdir(parents=True)
-    outputs.withdraw(record)
+    save_outputs.withdraw(record)
     return attempt
 
 
@@ -91,7 +127,7 @@ def served(record, monkeypatch, paths=(), **options):
     stream.seek(0)
     got = {entry["path"]: f"-> {entry['link']}" for entry in listing["entries"] if "link" in entry}
     for entry in files:
-        data = b"".join(iter(lambda: Wire(stream, stream).receive()[1], b""))
+        data = b"".join(iter(Wire(stream, stream).read_data, b""))
         assert hashlib.sha256(data).hexdigest() == entry["sha256"], entry["path"]
         got[entry["path"]] = data.decode()
     return got

@@ -6,6 +6,7 @@ from tpi.formats.job_files import Entry, Listing
 from tpi.formats.job_monitoring import Event, Worker
 from tpi.formats.job_record import JobRecord, SweepRecord
 from tpi.formats.job_status import Job
+from tpi.formats.usage import Reading
 
 FORMAT = 1
 
@@ -81,7 +82,7 @@ class ClusterIndex(TypedDict):
     format: int
     descriptor: object  # For `Descriptor.from_json`.
     jobs: list[Job]
-    usage: object
+    usage: Reading
     homes: NotRequired[dict[str, ExtraFilesNote]]  # By user.
     teardown: NotRequired[ArchivedTeardown | None]  # If one was the last to fill the archive.
 
@@ -100,3 +101,9 @@ class UnsavedData(TypedDict):
     home_size: int
     jobs_with_outputs: int
     written: NotRequired[dict[str, UnsavedFiles]]  # By job.
+
+
+class UnsavedDataReport(TypedDict):
+    people: dict[str, UnsavedData]
+    whole: bool  # Or else there was no time to count all.
+    strays: NotRequired[list[str]]  # What is on the state volume beside the homes and jobs.

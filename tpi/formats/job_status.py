@@ -6,6 +6,13 @@ from tpi.formats.job_files import OutputsSummary, Written
 from tpi.formats.job_record import AttemptSummary, Resources, Restored, SweepPoint, Upload
 
 
+class SweepMember(TypedDict):
+    """One of a sweep's jobs, and the variables that it has."""
+
+    id: str
+    values: dict[str, str]
+
+
 @final
 class Job(TypedDict):
     """What comes from the record is None or empty if the job is someone else's, or its record is damaged."""
@@ -68,6 +75,26 @@ class Sweep(TypedDict):
 
 
 JobOrSweep = Job | Sweep  # `"jobs" in found` tells them apart.
+
+
+@final
+class QueuedJob(TypedDict):
+    """A job or a sweep as `tpi job push --json` shows it."""
+
+    id: str
+    status: str
+    cluster: str
+    exit_code: None
+    resources: Resources
+    nodes: int
+    node_range: list[int]  # The least and the most.
+    placeholder_gpus: bool
+    holds: bool  # It has no commands, and only holds its nodes.
+    upload: Upload
+    credential_files: list[str]
+    rerun_of: str | None
+    teardown: bool
+    jobs: NotRequired[list[SweepMember]]
 
 
 class RestoredJob(TypedDict):

@@ -1,11 +1,11 @@
 """The requests about jobs that a client makes of `tpi-node`. An `id` is a job's, or where it makes sense a sweep's."""
 
-from typing import NotRequired, TypedDict, final
+from typing import NotRequired, TypedDict
 
 from tpi.formats.job_files import Area, CredentialFile, Listing
 from tpi.formats.job_monitoring import Event, Worker, WorkerHistory
 from tpi.formats.job_record import Needs, Placement, Settings, SettingsChanges, Upload
-from tpi.formats.job_status import Job, JobOrSweep
+from tpi.formats.job_status import Job, JobOrSweep, SweepMember
 from tpi.formats.wire import Empty, Verb
 
 
@@ -21,11 +21,6 @@ class Chunk(TypedDict, total=False):
     """Comes with a piece of a file."""
 
     more: bool
-
-
-class SweepMember(TypedDict):
-    id: str
-    values: dict[str, str]
 
 
 class PushRequest(JobRequest):
@@ -132,21 +127,15 @@ class FollowRequest(JobRequest):
     offsets: NotRequired[dict[str, int] | None]  # To go on after a dropped connection.
 
 
-@final
-class LogProgress(TypedDict):
-    """Comes with the bytes of a log up to there."""
+class FollowReply(TypedDict, total=False):
+    """Has either `offsets`, with the bytes of a log up to there, or `job` and `last`."""
 
     offsets: dict[str, int]  # By ATTEMPT/RANK.
-
-
-@final
-class StatusUpdate(TypedDict):
     job: JobOrSweep
-    last: bool
+    last: bool  # Until this is true, more replies follow.
 
 
-# The replies are LogProgress and StatusUpdate in any order, up to a StatusUpdate that is the `last`.
-FOLLOW = Verb("follow", FollowRequest, LogProgress)
+FOLLOW = Verb("follow", FollowRequest, FollowReply)
 
 
 class ListingRequest(JobRequest):

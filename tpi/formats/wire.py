@@ -27,6 +27,7 @@ class Verb(Generic[Request, Reply]):
 
     Clients and clusters of different releases meet, so a key that is added later must be optional.
     No message may have the keys `error` or `bytes` at its top.
+    Build a request with its class, as in `InfoRequest(id=job)`: mypy cannot infer a literal there.
     """
 
     def __init__(self, name: str, request: type[Request], reply: type[Reply]) -> None:

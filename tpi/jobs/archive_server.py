@@ -1,4 +1,7 @@
-"""`tpi-node`'s requests about a finished job, answered from an archive."""
+"""`tpi-node`'s requests about a finished job, answered from an archive.
+
+This runs on the client, as a process of its own for each request: see `archives.Route`.
+"""
 
 import contextlib
 import itertools
@@ -7,29 +10,55 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tpi import text
 from tpi.clusters import known
 from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, write_json
+from tpi.formats import job_verbs, parsing
+from tpi.formats.archive import ClusterIndex, ExtraFilesIndex, JobIndex, TarRange
+from tpi.formats.job_files import Entry, Listing
+from tpi.formats.job_status import Job, JobOrSweep
+from tpi.formats.job_verbs import (
+    Chunk,
+    DeleteReply,
+    EventsReply,
+    FetchRequest,
+    FollowReply,
+    FollowRequest,
+    JobRequest,
+    ListingReply,
+    ListingRequest,
+    MetricsReply,
+    MetricsRequest,
+    SettingsReply,
+    SettingsRequest,
+    WorkersReply,
+)
+from tpi.formats.storage_descriptor import Mount
 from tpi.formats.wire import Message, Wire
 from tpi.jobs import archived_homes, archives
-from tpi.node.jobs import events, outputs, sweeps
+from tpi.node.jobs import events, outputs, sweeps, workers
 from tpi.node.jobs.records import Attempt, Record, is_sweep
-from tpi.node.jobs.workdirs import Names
-from tpi.node.rpc import follow, monitoring, serving
-from tpi.node.rpc.serving import Handler, replying
+from tpi.node.jobs.workdirs import FileTree
+from tpi.node.rpc import follow, serving
+
+if TYPE_CHECKING:
+    from botocore.response import StreamingBody
 
 _GAP = 1 << 18  # Bytes between two files that are cheaper to read than to skip with another request.
-_REST = ".rest"  # Of the tar file and the index with what a job wrote beside its outputs. Also marks an offset in it.
+_EXTRA = ".rest"  # Of the tar file and the index with what a job wrote beside its outputs. Also marks an offset in it.
 
 
-def _merged(saved: list[Message], rest: list[Message]) -> list[Message]:
-    """A file of the rest is later than an output of its name. A link gives way to what was saved through it."""
-    files = [entry | {"from": f"{_REST}{entry['from']}"} for entry in rest if "link" not in entry]
-    names, merged = Names(), []
-    for entry in (*files, *saved, *(entry for entry in rest if "link" in entry)):
+def _merged(saved: list[Entry], extra: list[Entry]) -> list[Entry]:
+    """Outputs and extra files as one list.
+
+    An extra file is later than an output of its name. A link gives way to what was saved through it.
+    """
+    files: list[Entry] = [{**entry, "from": f"{_EXTRA}{entry['from']}"} for entry in extra if "link" not in entry]
+    names, merged = FileTree(), []
+    for entry in (*files, *saved, *(entry for entry in extra if "link" in entry)):
         if names.is_free(entry["path"]):
             names.add(entry["path"], "")
             merged.append(entry)
@@ -37,10 +66,12 @@ def _merged(saved: list[Message], rest: list[Message]) -> list[Message]:
 
 
 class Server:
-    def __init__(self, archive: dict[str, Any], uuid: str, user: str) -> None:
+    """Answers one request about a job of this user, on the cluster of this UUID."""
+
+    def __init__(self, archive: Mount, uuid: str, user: str) -> None:
         self._archive, self._uuid, self._user = archive, uuid, user
 
-    def _open(self, request: Message) -> None:
+    def _open(self, request: JobRequest) -> None:
         self._bucket, self._id = archives.connect(self._archive), request["id"]
         shelf = archives.shelf(self._bucket, self._uuid)
         self._jobs = [job for job in (shelf.members(self._id) if shelf else ()) if job["user"] == self._user]
@@ -51,30 +82,34 @@ class Server:
     def _key_of(self, job: str) -> str:
         return f"jobs/{self._uuid}/{self._user}/{job}"
 
-    def _index(self) -> dict[str, Any]:
-        if not (found := archives.read(self._bucket, f"{self._key}.json")):
+    def _index(self) -> JobIndex:
+        if not (found := archives.read(self._bucket, JobIndex, f"{self._key}.json")):
             raise NotFound(f"The archive '{self._archive['id']}' has lost {self._key}.json.")
         return found
 
-    def _job(self) -> Message:
+    def _job(self) -> Job:
+        return self._jobs[0]
+
+    def _job_or_sweep(self) -> JobOrSweep:
         if not is_sweep(self._id):
-            return dict(self._jobs[0])
-        sweep, saved = self._index()["sweep"] or {}, {job["id"] for job in self._jobs}
-        if waiting := set(sweep.get("jobs", ())) - saved - sweep.get("deleted", {}).keys():
+            return self._job()
+        sweep, saved = self._index()["sweep"], {job["id"] for job in self._jobs}
+        deleted = sweep.get("deleted", {}) if sweep else {}
+        if sweep and (waiting := set(sweep["jobs"]) - saved - deleted.keys()):
             raise TpiError(
                 f"'{self._cluster}' is not running, and its archive lacks {len(waiting)} of the sweep's jobs."
             )
-        return sweeps.overall(self._id, sorted(self._jobs, key=lambda job: job["created"]), sweep.get("deleted", {}))
+        return sweeps.overall(self._id, sorted(self._jobs, key=lambda job: job["created"] or ""), deleted)
 
     def _read(self, ranges: list[tuple[int, int]], suffix: str = ".tar") -> Iterator[Iterator[bytes]]:
-        """The bytes of each. Ranges that lie close together in the tar file share a request."""
-        body: Any = None
+        """The bytes of each range. Those that lie close together in the tar file share a request."""
+        body: StreamingBody | None = None
         position = last = 0
 
         def take(size: int) -> Iterator[bytes]:
             nonlocal position
             with self._bucket.explained():
-                while size > 0 and (data := body.read(min(CHUNK, size))):
+                while body is not None and size > 0 and (data := body.read(min(CHUNK, size))):
                     size, position = size - len(data), position + len(data)
                     yield data
 
@@ -93,127 +128,139 @@ class Server:
                 pass
             yield take(end - start)
 
-    def _outputs(self, request: Message) -> Message:
+    def _outputs(self, request: ListingRequest) -> ListingReply:
         saved, paths = self._index()["outputs"], request["paths"]
         listing = self._chosen(saved, paths)
         if not request.get("all") and not listing["missing"]:
             return listing
-        rest = archives.read(self._bucket, f"{self._key}{_REST}.json")
-        listing = self._chosen(saved | {"entries": _merged(saved["entries"], rest["entries"] if rest else [])}, paths)
-        notes = self._notes(rest, listing["missing"] if paths else None)
+        extra = archives.read(self._bucket, ExtraFilesIndex, f"{self._key}{_EXTRA}.json")
+        listing = self._chosen(
+            {**saved, "entries": _merged(saved["entries"], extra["entries"] if extra else [])}, paths
+        )
+        notes = self._notes(extra, listing["missing"] if paths else None)
         if notes and listing["missing"]:
             lacking = f"The archive has no {text.some(listing['missing'])} of job {self._id}. Nothing was pulled."
             raise NotFound(" ".join([lacking, *notes]))
-        return listing | {"all": bool(request.get("all")), "warnings": listing.get("warnings", []) + notes}
+        return {**listing, "all": request.get("all", False), "warnings": listing.get("warnings", []) + notes}
 
-    def _notes(self, rest: dict[str, Any] | None, paths: list[str] | None) -> list[str]:
+    def _notes(self, extra: ExtraFilesIndex | None, paths: list[str] | None) -> list[str]:
         """What the archive lacks of all that the job wrote, or of these paths."""
         is_there = known.by_uuid(self._uuid)
         remedy = f" `tpi cluster start {self._cluster}` gets at its folder." if is_there else ""
         if paths == []:
             return []
-        if not rest:
+        if not extra:
             return [f"An earlier tpi archived this job, and saved only its outputs.{remedy}"]
-        lacking = rest["summary"]["left_out"] | dict.fromkeys(rest["summary"]["unreadable"], "unreadable")
+        lacking = extra["summary"]["left_out"] | dict.fromkeys(extra["summary"]["unreadable"], "unreadable")
         if paths:
             lacking = {name: why for name, why in lacking.items() if any(f"{p}/".startswith(f"{name}/") for p in paths)}
         else:
             lacking = {name: why for name, why in lacking.items() if not name.endswith("__pycache__")}
         return [f"Left out of the archive: {archived_homes.name_left_out(lacking, 30)}.{remedy}"] if lacking else []
 
-    def _chosen(self, listing: Message, paths: list[str]) -> Message:
+    def _chosen(self, listing: Listing, paths: list[str]) -> ListingReply:
         asked_for, missing = outputs.chooser(paths)
         entries = [entry for entry in listing["entries"] if asked_for(entry["path"])]
         folders = list(filter(asked_for, listing.get("folders", ())))
-        return listing | {"job": self._jobs[0], "entries": entries, "folders": folders, "missing": sorted(missing)}
+        return {**listing, "job": self._job(), "entries": entries, "folders": folders, "missing": sorted(missing)}
 
-    def _fetch(self, request: Message, wire: Wire) -> None:
-        for is_rest, files in itertools.groupby(request["files"], lambda file: str(file[0]).startswith(_REST)):
-            places = ((int(str(at).removeprefix(_REST)), offset, size) for at, offset, size in files)
+    def _fetch(self, request: FetchRequest, wire: Wire) -> None:
+        for is_extra, files in itertools.groupby(request["files"], lambda file: str(file[0]).startswith(_EXTRA)):
+            places = ((int(str(at).removeprefix(_EXTRA)), offset, size) for at, offset, size in files)
             ranges = [(at + offset, at + size) for at, offset, size in places]
-            for chunks in self._read(ranges, f"{_REST}.tar" if is_rest else ".tar"):
+            for chunks in self._read(ranges, f"{_EXTRA}.tar" if is_extra else ".tar"):
                 for data in chunks:
-                    wire.send({"more": True}, data, flush=False)
+                    wire.send(Chunk(more=True), data, flush=False)
                 wire.send({}, flush=False)
         wire.writer.flush()
 
     @contextlib.contextmanager
-    def _laid_out(self, part: str, place: Callable[[Attempt, int], Path], last: int | None = None) -> Iterator[Record]:
-        """A record with one of each worker's files, or its `last` bytes, to be read as on the cluster."""
+    def _laid_out(
+        self,
+        index: JobIndex,
+        files: dict[str, TarRange],
+        place: Callable[[Attempt, int], Path],
+        last: int | None = None,
+    ) -> Iterator[Record]:
+        """A temporary record with these files, or the `last` bytes of each, to be read as on the cluster."""
         with tempfile.TemporaryDirectory() as folder:
-            index, record = self._index(), Record(Path(folder, self._id))
+            record = Record(Path(folder, self._id))
             for number in range(len(index["job"]["attempts"])):
                 Attempt(record, number + 1).folder.mkdir(parents=True)
             write_json(record.job_file, index["record"], durable=False)
-            files = index.get(part, {})
             skipped = [max(0, entry["size"] - last) if last else 0 for entry in files.values()]
             ranges = [
                 (e["from"] + skip, e["from"] + e["size"]) for e, skip in zip(files.values(), skipped, strict=True)
             ]
             for name, skip, chunks in zip(files, skipped, self._read(ranges), strict=True):
                 attempt, rank = map(int, name.split("/"))
-                (path := place(Attempt(record, attempt), rank)).parent.mkdir(parents=True)
+                path = place(Attempt(record, attempt), rank)
+                path.parent.mkdir(parents=True)
                 with path.open("wb") as file:
                     file.seek(skip)
                     file.writelines(chunks)
             yield record
 
-    def _follow(self, request: Message, wire: Wire) -> None:
+    def _follow(self, request: FollowRequest, wire: Wire) -> None:
         if request["log"] and not is_sweep(self._id):
             last = request.get("tail_bytes") if request.get("tail") is not None and not request.get("offsets") else None
-            with self._laid_out("logs", Attempt.log, last) as record:
+            index = self._index()
+            with self._laid_out(index, index["logs"], Attempt.log, last) as record:
                 follow.Logs(record, request, wire).send(last=True)
-        wire.send({"job": self._job(), "last": True})
+        wire.send(FollowReply(job=self._job_or_sweep(), last=True))
 
-    def _events(self, _: Message) -> Message:
+    def _events(self, _: JobRequest) -> EventsReply:
         return {"job": self._job(), "events": self._index().get("events") or events.timeline(self._job(), None)}
 
-    def _workers(self, _: Message) -> Message:
-        with self._laid_out("", Attempt.log) as record:
-            found = self._index().get("workers") or monitoring.workers_of(self._job(), record, {"nodes": []})
-        return {"job": self._job(), "workers": found}
+    def _workers(self, _: JobRequest) -> WorkersReply:
+        index = self._index()
+        with self._laid_out(index, {}, Attempt.log) as record:
+            return {"job": self._job(), "workers": index.get("workers") or workers.describe(self._job(), record, None)}
 
-    def _metrics(self, request: Message) -> Message:
-        with self._laid_out("metrics", Attempt.metrics) as record:
-            return monitoring.history_of(self._job(), record, request)
+    def _metrics(self, request: MetricsRequest) -> MetricsReply:
+        index = self._index()
+        with self._laid_out(index, index.get("metrics", {}), Attempt.metrics) as record:
+            return workers.history(self._job(), record, request)
 
-    def _delete(self, _: Message) -> Message:
+    def _delete(self, _: JobRequest) -> DeleteReply:
         if known.by_uuid(self._uuid):
             raise TpiError(f"'{self._cluster}' has the job too, and is not running. Start it or destroy it first.")
-        deleted, bucket, key = self._job(), self._bucket, f"clusters/{self._uuid}.json"
-        shelf = archives.read(bucket, key) or {}
-        shelf["jobs"] = [job for job in shelf["jobs"] if job not in self._jobs]
+        deleted, bucket, key = self._job_or_sweep(), self._bucket, f"clusters/{self._uuid}.json"
+        if not (index := archives.read(bucket, ClusterIndex, key)):
+            raise NotFound(f"The archive '{self._archive['id']}' has lost {key}.")
+        index["jobs"] = [job for job in index["jobs"] if job not in self._jobs]
         with bucket.explained():
-            bucket.client.put_object(Bucket=bucket.bucket, Key=key, Body=json.dumps(shelf).encode())
-            for job, part, suffix in itertools.product(self._jobs, ("", _REST), (".json", ".tar")):
+            bucket.client.put_object(Bucket=bucket.bucket, Key=key, Body=json.dumps(index).encode())
+            for job, part, suffix in itertools.product(self._jobs, ("", _EXTRA), (".json", ".tar")):
                 bucket.client.delete_object(Bucket=bucket.bucket, Key=self._key_of(job["id"]) + part + suffix)
         return {"job": deleted}
 
-    def _settings(self, _: Message) -> Message:
-        return {"spec": self._index()["sweep" if is_sweep(self._id) else "record"]["spec"]}
+    def _settings(self, _: SettingsRequest) -> SettingsReply:
+        index = self._index()
+        return {"spec": index["sweep"]["spec"] if is_sweep(self._id) and index["sweep"] else index["record"]["spec"]}
 
     def serve(self, verb: str, request: Message, wire: Wire) -> None:
-        handlers: dict[str, Handler] = {
-            "info": replying(lambda _: {"job": self._job()}),
-            "cancel": replying(lambda _: {"job": self._job(), "already_ended": True}),
-            "outputs": replying(self._outputs),
-            "source": replying(lambda request: self._chosen(self._index()["source"], request["paths"])),
-            "settings": replying(self._settings),
-            "events": replying(self._events),
-            "workers": replying(self._workers),
-            "metrics": replying(self._metrics),
-            "delete": replying(self._delete),
-            "fetch": self._fetch,
-            "follow": self._follow,
-        }
+        handlers = serving.table(
+            serving.answer(job_verbs.INFO, lambda _: {"job": self._job_or_sweep()}),
+            serving.answer(job_verbs.CANCEL, lambda _: {"job": self._job_or_sweep(), "already_ended": True}),
+            serving.answer(job_verbs.OUTPUTS, self._outputs),
+            serving.answer(job_verbs.SOURCE, lambda asked: self._chosen(self._index()["source"], asked["paths"])),
+            serving.answer(job_verbs.SETTINGS, self._settings),
+            serving.answer(job_verbs.EVENTS, self._events),
+            serving.answer(job_verbs.WORKERS, self._workers),
+            serving.answer(job_verbs.METRICS, self._metrics),
+            serving.answer(job_verbs.DELETE, self._delete),
+            serving.converse(job_verbs.FETCH, self._fetch),
+            serving.converse(job_verbs.FOLLOW, self._follow),
+        )
         if verb not in handlers:
             raise TpiError(
                 "The job's cluster is not running, and its archive can only be read. See `job pull --source`."
             )
-        self._open(request)
+        self._open(parsing.checked(JobRequest, request, "The request"))
         handlers[verb](request, wire)
 
 
 if __name__ == "__main__":
-    server = Server(*json.loads(sys.argv[2]))
-    serving.serve(lambda request, over: server.serve(sys.argv[1], request, over), "")
+    server = Server(*parsing.loads(tuple[Mount, str, str], sys.argv[2], "The archive's address"))
+    serving.serve(lambda request, wire: server.serve(sys.argv[1], request, wire), "")

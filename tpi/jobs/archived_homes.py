@@ -1,22 +1,33 @@
 """The homes that teardowns have archived, and what they left out."""
 
-from typing import Any
+from typing import TypedDict
 
 from tpi import text
 from tpi.jobs import archives
 from tpi.node.jobs.archive_excludes import CREDENTIAL
 from tpi.workspace.folder import Workspace
 
-Home = dict[str, Any]
+
+class Home(TypedDict):
+    """One person's home, as one cluster archived it."""
+
+    cluster: str
+    user: str
+    archived: str | None
+    file: str | None  # What `tpi storage cp` takes, or None if the home had nothing but `left_out`.
+    files: int
+    size: int
+    left_out: dict[str, str]
 
 
-def list_homes(workspace: Workspace, cluster_id: str | None, troubles: list[str]) -> list[Home]:
-    """Newest first. `file` is what `tpi storage cp` takes, or None if the home had nothing else than `left_out`."""
-    shelves = (shelf for shelf in archives.shelves(workspace, troubles) if cluster_id in (None, shelf.cluster.id))
-    return sorted((home for shelf in shelves for home in _on(shelf)), key=lambda home: home["archived"], reverse=True)
+def list_homes(workspace: Workspace, cluster_id: str | None, errors: list[str]) -> list[Home]:
+    """The archived homes, newest first. An archive that cannot be read adds to `errors`."""
+    shelves = (shelf for shelf in archives.shelves(workspace, errors) if cluster_id in (None, shelf.cluster.id))
+    homes = [home for shelf in shelves for home in _homes_in(shelf)]
+    return sorted(homes, key=lambda home: home["archived"] or "", reverse=True)
 
 
-def _on(shelf: archives.Shelf) -> list[Home]:
+def _homes_in(shelf: archives.Shelf) -> list[Home]:
     assert shelf.cluster.archive
     folder = f"{shelf.cluster.archive['id']}:homes/{shelf.cluster.uuid}"
     return [
@@ -25,7 +36,9 @@ def _on(shelf: archives.Shelf) -> list[Home]:
             "user": user,
             "archived": text.timestamp(home["at"]),
             "file": f"{folder}/{user}.tar" if home["files"] else None,
-            **{key: home[key] for key in ("files", "size", "left_out")},
+            "files": home["files"],
+            "size": home["size"],
+            "left_out": home["left_out"],
         }
         for user, home in shelf.homes.items()
         if home["files"] or home["left_out"]
@@ -33,14 +46,15 @@ def _on(shelf: archives.Shelf) -> list[Home]:
 
 
 def name_left_out(left_out: dict[str, str], most: int = 10) -> str:
-    """Credentials first, since nothing makes those again."""
+    """These paths for a message. Credentials come first, since nothing makes those again."""
     names = sorted(left_out, key=lambda name: (left_out[name] != CREDENTIAL, name.count("/"), name))
     return text.some((f"{name} ({left_out[name]})" for name in names), most)
 
 
 def describe_teardown(shelf: archives.Shelf) -> list[str]:
+    """Lines that say which homes a teardown archived, and what it left out."""
     lines = []
-    for home in _on(shelf):
+    for home in _homes_in(shelf):
         if home["file"]:
             lines.append(f"The home of {home['user']} is archived: `tpi storage cp {home['file']} .` fetches it.")
         if home["left_out"]:

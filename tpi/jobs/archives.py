@@ -1,75 +1,98 @@
 """Finding the jobs of clusters that are stopped or gone, in the buckets that they were archived to."""
 
-import contextlib
+import concurrent.futures
 import json
 import sys
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, TypeVar
 
 from tpi import __version__, providers
 from tpi.clusters import known, pending_teardowns
 from tpi.errors import NotYours, TpiError
+from tpi.formats import parsing
+from tpi.formats.archive import FORMAT, ArchivedTeardown, ClusterIndex, ExtraFilesNote
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.storage_descriptor import Storage
-from tpi.node.daemon.archive import FORMAT
-from tpi.node.jobs.status import UNKNOWN_JOB
+from tpi.formats.job_status import Job, without_record
+from tpi.formats.storage_descriptor import Mount, Storage
+from tpi.formats.usage import Reading
 from tpi.remote import keys, ssh
-from tpi.remote.s3 import Connection
 from tpi.workspace.folder import Workspace
 
-_PUBLIC = ("id", "status", "cluster", "user", "slurm_id", "queue_position", "node", "created", "started", "ended")
+if TYPE_CHECKING:  # It loads boto3.
+    from tpi.remote.s3 import Connection
+
+T = TypeVar("T")
+
+
+class _Header(TypedDict):
+    format: int
 
 
 class Shelf(NamedTuple):
     """What one cluster has put in an archive."""
 
     cluster: Descriptor
-    jobs: list[dict[str, Any]]
-    usage: dict[str, Any]
-    homes: dict[str, dict[str, Any]]  # By user.
-    teardown: dict[str, Any]  # Empty unless that was the last to fill it. `for` has the jobs that ordered it.
+    jobs: list[Job]
+    usage: Reading
+    homes: dict[str, ExtraFilesNote]  # By user.
+    teardown: ArchivedTeardown  # Empty unless one was the last to fill the archive.
 
     def is_torn_down_for(self, job: str) -> bool:
-        """`job` may be one of a sweep that ordered it."""
+        """Whether this job, or its sweep, ordered the teardown."""
         sweeps = [each["sweep"]["id"] for each in self.members(job) if each["sweep"]]
         return not {job, *sweeps}.isdisjoint(self.teardown.get("for", ()))
 
     def user(self) -> str | None:
-        with contextlib.suppress(TpiError):
+        """This person's name on the cluster, or None if they had no account."""
+        try:
             return keys.as_person(self.cluster).user
-        return None
+        except TpiError:
+            return None
 
-    def listing(self, everyone: bool) -> list[dict[str, Any]]:
-        """As the cluster would list them: other people's without what is private."""
+    def listing(self, everyone: bool) -> list[Job]:
+        """The jobs as the cluster would list them: other people's without what is private."""
         me = self.user()
-        return [
-            job if job["user"] == me else UNKNOWN_JOB | {key: job[key] for key in _PUBLIC}
-            for job in self.jobs
-            if everyone or job["user"] == me
-        ]
+        return [job if job["user"] == me else _public_part(job) for job in self.jobs if everyone or job["user"] == me]
 
-    def members(self, job_or_sweep: str) -> list[dict[str, Any]]:
-        found = [job for job in self.jobs if job_or_sweep in (job["id"], (job["sweep"] or {}).get("id"))]
+    def members(self, job_or_sweep: str) -> list[Job]:
+        """The job or the sweep's jobs: this person's, or else anyone's."""
+        found = [job for job in self.jobs if job_or_sweep in (job["id"], job["sweep"] and job["sweep"]["id"])]
         return [job for job in found if job["user"] == self.user()] or found
 
 
-def connect(archive: dict[str, Any]) -> Connection:
+def _public_part(job: Job) -> Job:
+    return {
+        **without_record(job["id"], job["user"], job["status"]),
+        "cluster": job["cluster"],
+        "slurm_id": job["slurm_id"],
+        "queue_position": job["queue_position"],
+        "node": job["node"],
+        "created": job["created"],
+        "started": job["started"],
+        "ended": job["ended"],
+    }
+
+
+def connect(archive: Mount) -> "Connection":
     return providers.backing_of(Storage.from_json(archive)).connection()
 
 
-def read(connection: Connection, key: str) -> dict[str, Any] | None:
-    with connection.explained(), contextlib.suppress(connection.client.exceptions.NoSuchKey):
-        found = dict(json.load(connection.client.get_object(Bucket=connection.bucket, Key=key)["Body"]))
-        if found["format"] > FORMAT:
-            raise TpiError(f"{key} was archived by a later tpi than {__version__}. Install that.")
-        return found
-    return None
+def read(connection: "Connection", shape: type[T], key: str) -> T | None:
+    """One of the archive's indexes, or None if it has no such key."""
+    with connection.explained():
+        try:
+            content = connection.client.get_object(Bucket=connection.bucket, Key=key)["Body"].read()
+        except connection.client.exceptions.NoSuchKey:
+            return None
+    header = parsing.loads(_Header, content, key)
+    if header["format"] > FORMAT:
+        raise TpiError(f"{key} was archived by a later tpi than {__version__}. Install that.")
+    return parsing.checked(shape, header, key)
 
 
-def shelf(connection: Connection, uuid: str) -> Shelf | None:
-    if not (found := read(connection, f"clusters/{uuid}.json")):
+def shelf(connection: "Connection", uuid: str) -> Shelf | None:
+    if not (found := read(connection, ClusterIndex, f"clusters/{uuid}.json")):
         return None
     cluster = Descriptor.from_json(found["descriptor"])
     return Shelf(cluster, found["jobs"], found["usage"], found.get("homes", {}), found.get("teardown") or {})
@@ -81,42 +104,46 @@ def shelf_of(cluster: Descriptor) -> Shelf:
     return found
 
 
-def _shelves_in(archive: dict[str, Any], only: str | None, skipped: Collection[str]) -> list[Shelf]:
+def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str]) -> list[Shelf]:
     connection = connect(archive)
     with connection.explained():
         pages = connection.client.get_paginator("list_objects_v2").paginate(
             Bucket=connection.bucket, Prefix=f"clusters/{only or ''}"
         )
-        uuids = [each["Key"][9:].removesuffix(".json") for page in pages for each in page.get("Contents", ())]
-    with ThreadPoolExecutor(8) as pool:
+        uuids = [
+            each["Key"].removeprefix("clusters/").removesuffix(".json")
+            for page in pages
+            for each in page.get("Contents", ())
+        ]
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda uuid: shelf(connection, uuid), [uuid for uuid in uuids if uuid not in skipped]))
     # The bucket may be reached in another way by now than the cluster knew.
     return [each._replace(cluster=replace(each.cluster, archive=archive)) for each in found if each]
 
 
 def shelves(
-    workspace: Workspace, troubles: list[str], only: str | None = None, skipped: Collection[str] = ()
+    workspace: Workspace, errors: list[str], only: str | None = None, skipped: Collection[str] = ()
 ) -> Iterator[Shelf]:
+    """What each cluster has archived, or `only` that of this UUID. An archive that cannot be read adds to `errors`."""
     for archive in known.archives(workspace):
         try:
-            for found in _shelves_in(archive, only, skipped):
+            for found in _shelves_in(Storage.from_json(archive).as_mount(read_only=False), only, skipped):
                 if found.teardown and known.by_uuid(found.cluster.uuid):
                     pending_teardowns.watch(found.cluster, workspace)
                 yield found
         except TpiError as error:
-            troubles.append(f"The archive '{archive['id']}' cannot be read. {error}")
+            errors.append(f"The archive '{archive['id']}' cannot be read. {error}")
 
 
-def find(workspace: Workspace, job: str, troubles: list[str], only: str | None = None) -> Descriptor | None:
-    """A descriptor that `route_to` leads into the archive."""
-    for found in shelves(workspace, troubles, only):
+def find(workspace: Workspace, job: str, errors: list[str], only: str | None = None) -> Descriptor | None:
+    """The descriptor of the cluster that archived a job, marked so that `client.route_to` leads into the archive."""
+    for found in shelves(workspace, errors, only):
         if members := found.members(job):
             owner, cluster = members[0]["user"], found.cluster
-            if owner != found.user() and not (
-                keys.is_admin(cluster) or cluster.users.get(found.user() or "", {}).get("sudo")
-            ):
+            account = cluster.users.get(found.user() or "")
+            if owner != found.user() and not (keys.is_admin(cluster) or (account and account["sudo"])):
                 raise NotYours(f"Job {job} is {owner}'s. Only they or an admin can see into it.")
-            return replace(cluster, site=cluster.site | {"archived_for": owner})
+            return replace(cluster, site={**cluster.site, "archived_for": owner})
     return None
 
 

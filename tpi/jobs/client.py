@@ -1,38 +1,45 @@
 """Finding a job's cluster, and the simple requests about jobs."""
 
+import concurrent.futures
+import logging
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
-from tpi.clusters import known, permissions
+from tpi.clusters import known, pending_teardowns, permissions, stop_reason
 from tpi.errors import BadInput, NotFound, NotYours, TpiError, Unreachable
+from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
-from tpi.jobs import index
+from tpi.formats.job_status import Job, JobOrSweep, jobs_in
+from tpi.formats.job_verbs import CancelReply, CancelRequest, CollectRequest, InfoRequest, JobRequest, ListRequest
+from tpi.formats.wire import Reply, Request, Verb
+from tpi.jobs import archives, index
 from tpi.jobs.progress import Reporter
 from tpi.node.jobs.records import CANCELING, DEFAULT_GRACE, FINAL, PENDING, RUNNING, is_sweep
 from tpi.remote import keys, session, ssh
 from tpi.text import suggest
 from tpi.workspace.folder import Workspace
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
-Job = dict[str, Any]
 
 
 def route_to(cluster: Descriptor) -> ssh.Route:
+    """The way to a cluster as this person, or to its archive if that is where the descriptor came from."""
     if "archived_for" in cluster.site:
-        from tpi.jobs import archives
-
         return archives.Route(cluster)
     return ssh.Route(cluster, keys.as_person(cluster))
 
 
-def _with_any_right(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
-    """An admin, or anyone with sudo, acts on another person's job as that person."""
+def _as_self_or_owner(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
+    """Run `action`. If the job is another's, an admin or anyone with sudo runs it again as that person."""
     route = route_to(cluster)
     try:
         return action(route)
     except NotYours as refusal:
-        if not cluster.users.get(route.user, {}).get("sudo"):
+        account = cluster.users.get(route.user)
+        if not account or not account["sudo"]:
             if not keys.is_admin(cluster):
                 raise
             route = ssh.Route(cluster, keys.as_admin(cluster))
@@ -42,7 +49,7 @@ def _with_any_right(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
 def connected(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
     """Run `action`; if that fails and someone else has changed the cluster since it was cached, run it again."""
     try:
-        return _with_any_right(cluster, action)
+        return _as_self_or_owner(cluster, action)
     except TpiError as error:
         if isinstance(error, BadInput | NotFound | NotYours) or "archived_for" in cluster.site:
             raise
@@ -51,7 +58,7 @@ def connected(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
             raise NotFound(f"Cluster '{cluster.id}' has been destroyed. See `tpi cluster list`.") from None
         if latest is None or latest == cluster:
             raise
-    return _with_any_right(latest, action)
+    return _as_self_or_owner(latest, action)
 
 
 def about(job: str, action: Callable[[ssh.Route], T]) -> T:
@@ -66,19 +73,17 @@ def about(job: str, action: Callable[[ssh.Route], T]) -> T:
             or (isinstance(error, NotFound) and known.by_uuid(cluster.uuid))
         ):
             raise
-        return connected(_archived(job, cluster, error), action)
+        return connected(_in_archive_instead(job, cluster, error), action)
 
 
-def _archived(job: str, cluster: Descriptor, error: TpiError) -> Descriptor:
-    from tpi.clusters import pending_teardowns, stop_reason
-    from tpi.jobs import archives
-
-    workspace, troubles = Workspace.current(), list[str]()
-    if said := {} if cluster.is_connected else stop_reason.read(cluster):
-        error = Unreachable(f"'{cluster.id}' is stopped: {stop_reason.explain(cluster, said)}.")
-        if stop_reason.awaits_destroy(said):
+def _in_archive_instead(job: str, cluster: Descriptor, error: TpiError) -> Descriptor:
+    """The job's archive in place of a cluster that did not answer, or else `error` with all that is known."""
+    workspace, errors = Workspace.current(), list[str]()
+    if not cluster.is_connected and (reason := stop_reason.read(cluster)):
+        error = Unreachable(f"'{cluster.id}' is stopped: {stop_reason.explain(cluster, reason)}.")
+        if stop_reason.awaits_destroy(reason):
             pending_teardowns.watch(cluster, workspace)
-    if found := archives.find(workspace, job, troubles, cluster.uuid):
+    if found := archives.find(workspace, job, errors, cluster.uuid):
         return found
     readable = bool(known.archives(workspace))
     lacking = (
@@ -86,73 +91,89 @@ def _archived(job: str, cluster: Descriptor, error: TpiError) -> Descriptor:
         if readable
         else "An operator can pull its finished jobs from its archive."
     )
-    raise type(error)("\n".join([str(error), *(troubles or [lacking])]))
+    raise type(error)("\n".join([str(error), *(errors or [lacking])]))
 
 
-def _calling(verb: str, request: dict[str, Any]) -> Callable[[ssh.Route], dict[str, Any]]:
-    return lambda route: session.retrying(lambda: session.call(route, verb, **request), 2)
+def _asking(verb: Verb[Request, Reply], request: Request) -> Callable[[ssh.Route], Reply]:
+    return lambda route: session.retrying(lambda: session.ask(route, verb, request), 2)
+
+
+def ask_cluster(cluster: Descriptor, verb: Verb[Request, Reply], request: Request) -> Reply:
+    """Make a request that is safe to repeat."""
+    return connected(cluster, _asking(verb, request))
 
 
 def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
-    return connected(cluster, _calling(verb, request))
+    return connected(cluster, lambda route: session.retrying(lambda: session.call(route, verb, **request), 2))
 
 
-def ask_about(job: str, verb: str, **request: Any) -> dict[str, Any]:
-    return about(job, _calling(verb, {"id": job, **request}))
+def ask_about(job: str, verb: Verb[Request, Reply], request: Request) -> Reply:
+    """Make a request that is safe to repeat, of whichever cluster or archive has this job."""
+    return about(job, _asking(verb, request))
 
 
 def cluster_of(job: str) -> Descriptor:
-    """A copy that was restored from a backup counts once the job's own cluster has gone, or by TPI_CLUSTER_ID."""
-    pushed = index.find(job)
-    if copy := _chosen_copy(job, pushed):
-        return copy
+    """The cluster that has a job, or its archive. Raises NotFound if there is none."""
+    pushed, errors = index.find(job), list[str]()
+    if cluster := next(_candidates(job, pushed, errors), None):
+        return cluster
+    if pushed and (not errors or not known.by_uuid(pushed.uuid)):
+        gone = f"Job {job} was pushed to cluster '{pushed.cluster}', which has since been destroyed."
+        raise NotFound("\n".join([gone, *errors]))
+    raise NotFound("\n".join([f"No cluster has a job {job} of yours. See `tpi job list`.", *errors]))
+
+
+def _candidates(job: str, pushed: index.Pushed | None, errors: list[str]) -> Iterator[Descriptor]:
+    """Where a job is, best first. Each step costs more than the one before, and is taken only if need be.
+
+    A restore from a backup copies a job. The copy counts if TPI_CLUSTER_ID names its cluster, or the original has gone.
+    """
+    yield from _chosen_copies(job, pushed)
     for uuid in (pushed.uuid if pushed else None, index.seen.get(job)):
         if uuid and (cluster := known.by_uuid(uuid)):
-            return cluster
-    workspace, troubles = Workspace.current(), list[str]()
-    clusters = known.refreshed(workspace)
-    for cluster in [cluster for cluster in clusters if pushed and cluster.uuid == pushed.uuid] or clusters:
+            yield cluster
+    yield from _by_asking(job, pushed, errors)
+    if archived := archives.find(Workspace.current(), job, errors, pushed.uuid if pushed else None):
+        yield archived
+
+
+def _chosen_copies(job: str, pushed: index.Pushed | None) -> Iterator[Descriptor]:
+    """The cluster of TPI_CLUSTER_ID, if a restore has brought the job there."""
+    if not (chosen := os.environ.get("TPI_CLUSTER_ID")) or (pushed and pushed.cluster == chosen):
+        return
+    for cluster in known.cached(Workspace.current()):
+        if cluster.id == chosen and cluster.backup:
+            try:
+                ask_cluster(cluster, job_verbs.INFO, InfoRequest(id=job))
+            except TpiError as error:
+                log.debug("'%s' has no copy of %s: %s", chosen, job, error)
+            else:
+                yield cluster
+
+
+def _by_asking(job: str, pushed: index.Pushed | None, errors: list[str]) -> Iterator[Descriptor]:
+    """The clusters that say they have the job. For a copy, the cluster that it came from, if that is still there."""
+    clusters = {cluster.uuid: cluster for cluster in known.refreshed(Workspace.current())}
+    asked = [clusters[pushed.uuid]] if pushed and pushed.uuid in clusters else list(clusters.values())
+    for cluster in asked:
         try:
-            found = ask(cluster, "info", id=job)["job"]
+            found = ask_cluster(cluster, job_verbs.INFO, InfoRequest(id=job))["job"]
         except NotFound:
             continue
         except NotYours:
             raise
         except TpiError as error:
-            troubles.append(str(error))
-        else:
-            origin = (found.get("jobs", [found])[0].get("restored") or {}).get("uuid")
-            cluster = next((each for each in clusters if each.uuid == origin), cluster)
-            index.seen[job] = cluster.uuid
-            return cluster
-    if known.archives(workspace):
-        from tpi.jobs import archives
-
-        if archived := archives.find(workspace, job, troubles, pushed.uuid if pushed else None):
-            return archived
-    if pushed and (not troubles or not known.by_uuid(pushed.uuid)):
-        gone = f"Job {job} was pushed to cluster '{pushed.cluster}', which has since been destroyed."
-        raise NotFound("\n".join([gone, *troubles]))
-    raise NotFound("\n".join([f"No cluster has a job {job} of yours. See `tpi job list`.", *troubles]))
+            errors.append(str(error))
+            continue
+        restored = jobs_in(found)[0].get("restored")
+        original = clusters.get(restored["uuid"], cluster) if restored else cluster
+        index.seen[job] = original.uuid
+        yield original
 
 
-def _chosen_copy(job: str, pushed: index.Pushed | None) -> Descriptor | None:
-    """The cluster of TPI_CLUSTER_ID, if a restore has brought the job there."""
-    if not (chosen := os.environ.get("TPI_CLUSTER_ID")) or (pushed and pushed.cluster == chosen):
-        return None
-    for cluster in known.cached(Workspace.current()):
-        if cluster.id == chosen and cluster.backup:
-            try:
-                ask(cluster, "info", id=job)
-            except TpiError:
-                return None
-            return cluster
-    return None
-
-
-def info(job: str) -> Job:
-    found: Job = ask_about(job, "info", cost=True, written=True)["job"]
-    return found
+def info(job: str) -> JobOrSweep:
+    """A job's or a sweep's status, with its cost."""
+    return ask_about(job, job_verbs.INFO, InfoRequest(id=job, cost=True, written=True))["job"]
 
 
 def list_jobs(
@@ -175,30 +196,29 @@ def list_jobs(
         if set(tags) <= set(job["tags"])
         and (not wanted or job["status"] in wanted)
         and user in (None, job["user"])
-        and sweep in (None, (job["sweep"] or {}).get("id"))
+        and (sweep is None or (job["sweep"] and job["sweep"]["id"] == sweep))
     ]
     return sorted(jobs, key=lambda job: job["created"] or "", reverse=True)
 
 
 def _all_jobs(cluster_id: str | None, reporter: Reporter, everyone: bool) -> list[Job]:
-    """Of the clusters that answer, and from the archives for the rest."""
+    """The jobs of the clusters that answer, and from the archives those of the others."""
     workspace, failure = Workspace.current(), None
     try:
-        replies = _ask_each(cluster_id, reporter, "list", everyone=everyone)
+        replies = _ask_each(cluster_id, reporter, job_verbs.LIST, ListRequest(everyone=everyone))
     except TpiError as error:
         replies, failure = {}, error
-    jobs, troubles = [job for reply in replies.values() for job in reply["jobs"]], list[str]()
+    jobs, errors = [job for reply in replies.values() for job in reply["jobs"]], list[str]()
     answered = {cluster.uuid for cluster in known.cached(workspace) if cluster.id in replies}
-    if known.archives(workspace):
-        from tpi.jobs import archives
-
-        restored = {job["id"] for job in jobs}
-        for shelf in archives.shelves(workspace, troubles, skipped=answered):
-            if cluster_id in (None, shelf.cluster.id):
-                jobs += [job for job in shelf.listing(everyone) if job["id"] not in restored]
+    listed = {job["id"] for job in jobs}  # A restore may have brought a job of another cluster.
+    for archived in archives.shelves(workspace, errors, skipped=answered):
+        if cluster_id in (None, archived.cluster.id):
+            jobs += [job for job in archived.listing(everyone) if job["id"] not in listed]
     if failure and not jobs:
-        raise type(failure)("\n".join([str(failure), *troubles]))
-    for message in [str(failure)] * isinstance(failure, Unreachable) + troubles:
+        raise type(failure)("\n".join([str(failure), *errors]))
+    if isinstance(failure, Unreachable):
+        reporter.warn(str(failure))
+    for message in errors:
         reporter.warn(message)
     return jobs
 
@@ -210,26 +230,29 @@ def _status_named(name: str) -> str:
     return status
 
 
-def collect(cluster_id: str | None = None, older_than: float | None = None, reporter: Reporter | None = None) -> Job:
+def collect(
+    cluster_id: str | None = None, older_than: float | None = None, reporter: Reporter | None = None
+) -> dict[str, int]:
     """Free this person's old snapshots and caches. Gives the bytes, by cluster."""
-    replies = _ask_each(cluster_id, reporter, "collect", **{} if older_than is None else {"older_than": older_than})
+    request: CollectRequest = {} if older_than is None else {"older_than": older_than}
+    replies = _ask_each(cluster_id, reporter, job_verbs.COLLECT, request)
     return {cluster: reply["freed"] for cluster, reply in replies.items()}
 
 
-def _ask_each(cluster_id: str | None, reporter: Reporter | None, verb: str, **request: Any) -> dict[str, Any]:
-    """A cluster that cannot be asked is a warning, unless none can."""
-    from concurrent.futures import ThreadPoolExecutor
-
+def _ask_each(
+    cluster_id: str | None, reporter: Reporter | None, verb: Verb[Request, Reply], request: Request
+) -> dict[str, Reply]:
+    """Each cluster's reply, by its id. One that cannot be asked is a warning, unless none can."""
     clusters = [known.by_id(cluster_id)] if cluster_id else known.all_clusters()
     held = keys.held()
     clusters = [cluster for cluster in clusters if keys.opens(held, cluster)] or clusters
-    with ThreadPoolExecutor(16) as pool:
-        asked = {cluster.id: pool.submit(ask, cluster, verb, **request) for cluster in clusters}
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        asked = {cluster.id: pool.submit(ask_cluster, cluster, verb, request) for cluster in clusters}
     replies, errors = {}, []
     for name, reply in asked.items():
         try:
             replies[name] = reply.result()
-        except NotFound:
+        except NotFound:  # It has been destroyed.
             continue
         except TpiError as error:
             errors.append(str(error))
@@ -240,24 +263,24 @@ def _ask_each(cluster_id: str | None, reporter: Reporter | None, verb: str, **re
     return replies
 
 
-def cancel(job: str, grace: float = DEFAULT_GRACE, *, teardown: bool = False) -> tuple[Job, bool]:
+def cancel(job: str, grace: float = DEFAULT_GRACE, *, teardown: bool = False) -> tuple[JobOrSweep, bool]:
     """Ask a job to stop within `grace` seconds. Gives the job, and whether it had not ended already."""
 
-    def request(route: ssh.Route) -> dict[str, Any]:
+    def request(route: ssh.Route) -> CancelReply:
         if teardown:
             permissions.permit_teardown(route, job)
-        return session.call(route, "cancel", id=job, grace=grace, teardown=teardown)
+        return session.ask(route, job_verbs.CANCEL, CancelRequest(id=job, grace=grace, teardown=teardown))
 
     reply = about(job, lambda route: session.retrying(lambda: request(route), 2))
     return reply["job"], not reply.get("already_ended")
 
 
-def delete(job: str, reporter: Reporter | None = None) -> Job:
+def delete(job: str, reporter: Reporter | None = None) -> JobOrSweep:
     """Remove a finished job's record, its log and all that it wrote from its cluster."""
-    reply = ask_about(job, "delete")
-    deleted: Job = reply["job"]
+    reply = ask_about(job, job_verbs.DELETE, JobRequest(id=job))
+    deleted = reply["job"]
     for warning in reply.get("warnings", ()):
         (reporter or Reporter()).warn(warning)
-    for gone in (deleted, *deleted.get("jobs", ())):
-        index.forget(gone["id"])
+    for gone in {deleted["id"], *(each["id"] for each in jobs_in(deleted))}:
+        index.forget(gone)
     return deleted

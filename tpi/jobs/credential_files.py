@@ -4,21 +4,23 @@ import os
 import stat
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from tpi import text
 from tpi.errors import BadInput
 from tpi.files import is_inside
+from tpi.formats.job_files import FileEntry, Listing
+from tpi.jobs import fetch
 from tpi.jobs.walk import unreadable
 from tpi.node.jobs import credentials
 from tpi.node.jobs.job_secrets import File
-from tpi.remote import session, ssh
+from tpi.remote import ssh
 
 MOST_BYTES = 16 << 20  # Of all together. Every worker holds them in memory.
 _MOST_NAMED = 10
 
 
 def named(paths: Collection[str]) -> str:
+    """These paths, or the first of them, for a message."""
     return text.some(map(text.path, sorted(paths)), _MOST_NAMED)
 
 
@@ -33,7 +35,10 @@ def _read(root: Path, path: str) -> File:
 
 
 class Withheld:
-    """Collects them during a walk. `held` are files that are in memory, for which the folder has empty stand-ins."""
+    """Collects the credential files during a walk of the project.
+
+    `held` are files that are in memory, for which the folder has empty stand-ins.
+    """
 
     def __init__(self, root: Path, wanted: Sequence[str] = (), held: Mapping[str, File] = {}) -> None:
         self._root, self._detector, self._held = root, credentials.Detector(wanted), held
@@ -42,10 +47,11 @@ class Withheld:
         self._size = 0
 
     def at_a_glance(self, path: str, size: int) -> bool | None:
-        """None if it takes the file's content to tell."""
+        """Whether this is one, by its name and size. None if it takes the file's content to tell."""
         return path in self._held or path in self.linked or self._detector.at_a_glance(path, size)
 
     def takes(self, path: str, size: int) -> bool:
+        """Keep a file if it holds credentials, and give whether it does."""
         if (is_one := self.at_a_glance(path, size)) is False:
             return False
         try:
@@ -67,12 +73,13 @@ class Withheld:
         return True
 
     def follow(self, link: str) -> None:
+        """If a symlink has a credential file's name, count what it leads to as one."""
         if not self._detector.at_a_glance(link, 1):
             return
         real = Path(os.path.realpath(self._root / link))
         if real.is_relative_to(self._root) and real.is_file() and 0 < real.stat().st_size <= credentials.LARGEST:
             path = str(real.relative_to(self._root))
-            if self._detector.as_told(path) is not False:
+            if self._detector.by_settings(path) is not False:
                 self.linked.add(path)
 
     def note(self) -> str:
@@ -80,7 +87,7 @@ class Withheld:
 
 
 def taken_anew(folder: Path | None, paths: Collection[str]) -> dict[str, File]:
-    """Those that the folder has now. As in a push, no symlink is followed out of it."""
+    """Read those of these files that the folder has now. As in a push, no symlink is followed out of it."""
     if folder is None:
         return {}
     root, files = folder.resolve(), {}
@@ -97,22 +104,23 @@ def why_lacking(folder: Path | None) -> str:
     return f"{folder} lacks that" if folder else "this machine has no folder that the job was pushed from"
 
 
-def in_listing(route: ssh.Route, job: str, listing: Mapping[str, Any]) -> set[str]:
+def in_listing(route: ssh.Route, job: str, listing: Listing) -> set[str]:
     """The paths that no page and no diff may show. If the listing does not tell, its small files are read."""
     found = set(listing.get("credential_files", ()))
-    is_screened, detector, doubtful = listing.get("screened"), credentials.Detector(), []
+    is_screened, detector, doubtful = listing.get("screened"), credentials.Detector(), list[FileEntry]()
     if is_screened and listing["area"] == "uploads":
         return found
     for entry in listing["entries"]:
-        is_one = detector.at_a_glance(entry["path"], entry.get("size", 0))
+        if "link" in entry:
+            continue
+        is_one = detector.at_a_glance(entry["path"], entry["size"])
         if is_one:
             found.add(entry["path"])
         elif is_one is None and not is_screened:
             doubtful.append(entry)
     if doubtful:
-        ranges = [[entry.get("from") or entry["path"], 0, entry["size"]] for entry in doubtful]
-        with session.start(route, "fetch", {"id": job, "area": listing["area"], "files": ranges}) as stream:
+        with fetch.begin(route, job, listing["area"], doubtful) as stream:
             for entry in doubtful:
-                if credentials.holds_a_key(entry["path"], b"".join(iter(lambda: stream.receive()[1], b""))):
+                if credentials.holds_a_key(entry["path"], fetch.whole_file(stream)):
                     found.add(entry["path"])
     return found

@@ -1,11 +1,11 @@
 """Parts of a job in words, for the terminal and the dashboard."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from tpi import text
-
-Job = dict[str, Any]
+from tpi.formats.job_files import OutputsSummary, Written
+from tpi.formats.job_record import Upload
+from tpi.formats.job_status import Job, JobOrSweep, QueuedJob
 
 
 def local_time(moment: str | None) -> str | None:
@@ -20,25 +20,39 @@ def duration(job: Job) -> str | None:
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
-def amount(files: dict[str, int]) -> str:
+def amount(files: Upload | Written | OutputsSummary) -> str:
+    """A number of files, with their size."""
     return f"{text.count(files['files'], 'file')} ({text.size(files['size'])})"
 
 
-def written(summary: dict[str, Any]) -> str:
+def written(summary: Written) -> str:
     """What a job wrote and did not save."""
     more = summary["files"] - len(summary["largest"])
-    return f"{amount(summary)}: {', '.join(summary['largest'])}" + f" and {more:,} more" * bool(more)
+    return f"{amount(summary)}: {', '.join(summary['largest'])}" + (f" and {more:,} more" if more else "")
 
 
-def resources(job: Job) -> str | None:
+def resources(job: Job | QueuedJob) -> str | None:
     if not (taken := job["resources"]):
         return None
     gpus = text.count(taken["gpus"], "placeholder GPU" if job["placeholder_gpus"] and taken["gpus"] else "GPU")
     each = f"{gpus}, {text.count(taken['cpus'], 'CPU')}, {text.size(taken['memory_mb'] << 20)}"
-    least, most = job.get("node_range") or (job["nodes"], job["nodes"])
-    return each if most == 1 else f"{least}{f' to {most}' * (most > least)} nodes, each with {each}"
+    least = most = job["nodes"] or 1
+    if "node_range" in job:
+        least, most = job["node_range"]
+    if most == 1:
+        return each
+    count = f"{least} to {most}" if most > least else str(least)
+    return f"{count} nodes, each with {each}"
 
 
 def values(job: Job) -> str:
-    """Those of its point in a sweep."""
-    return " ".join(f"{name}={value}" for name, value in (job["sweep"] or {}).get("values", {}).items())
+    """The variables that a job has in its sweep."""
+    return " ".join(f"{name}={value}" for name, value in job["sweep"]["values"].items()) if job["sweep"] else ""
+
+
+def status_line(job: JobOrSweep) -> str:
+    """The status, with the place in the queue and the reason."""
+    line = job["status"]
+    if "jobs" not in job and job["queue_position"]:
+        line += f", number {job['queue_position']} in the queue"
+    return f"{line}: {job['reason']}." if job["reason"] else f"{line}."

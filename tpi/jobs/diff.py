@@ -1,28 +1,46 @@
 """How two jobs differ: in their settings, and in the files that were pushed."""
 
 import difflib
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
-from tpi.jobs import credential_files
+from tpi.formats import job_verbs
+from tpi.formats.job_files import Entry
+from tpi.formats.job_verbs import ListingRequest
+from tpi.jobs import credential_files, fetch
 from tpi.jobs.client import about
 from tpi.jobs.history import spec_of
-from tpi.jobs.pull_folder import Entry
 from tpi.remote import session, ssh
 
 LARGEST_SHOWN = 1 << 20
 
+SettingChange = TypedDict("SettingChange", {"key": str, "from": object, "to": object})
 
-def diff(first: str, second: str) -> dict[str, Any]:
-    """A file's `patch` is None if it is large, is not text, or holds credentials."""
+_Snapshot = dict[str, Entry | None]  # By path. None stands for a credential file, which is never looked into.
+
+
+class FileChange(TypedDict):
+    path: str
+    change: str
+    patch: str | None  # None if the file is large, is not text, or holds credentials.
+
+
+class Diff(TypedDict):
+    jobs: list[str]
+    settings: list[SettingChange]
+    files: list[FileChange]
+    not_compared: list[str]  # The credential files that both have.
+
+
+def diff(first: str, second: str) -> Diff:
     settings = [_flattened(spec_of(job).model_dump()) for job in (first, second)]
-    (old, hidden_before), (new, hidden_after) = _source(first), _source(second)
+    (old, hidden_before), (new, hidden_after) = _snapshot(first), _snapshot(second)
     hidden = hidden_before | hidden_after
     for entries in (old, new):
-        for path in hidden & entries.keys():
-            entries[path] = {"path": path}  # Only whether it is there is compared.
-    paths = [path for path in sorted(old.keys() | new.keys()) if _identity(old.get(path)) != _identity(new.get(path))]
+        entries.update(dict.fromkeys(hidden & entries.keys()))
+    changes = {path: change for path in sorted(old.keys() | new.keys()) if (change := _change(path, old, new))}
     before, after = (
-        _contents(job, [entries[path] for path in paths if path in entries])
+        _contents(job, {path: entries[path] for path in changes if path in entries})
         for job, entries in ((first, old), (second, new))
     )
     return {
@@ -35,59 +53,69 @@ def diff(first: str, second: str) -> dict[str, Any]:
         "files": [
             {
                 "path": path,
-                "change": _change(old.get(path), new.get(path)),
+                "change": change,
                 "patch": _patch(path, before.get(path, b""), after.get(path, b""), path in old, path in new),
             }
-            for path in paths
+            for path, change in changes.items()
         ],
         "not_compared": sorted(hidden & old.keys() & new.keys()),
     }
 
 
-def _source(job: str) -> tuple[dict[str, Entry], set[str]]:
-    """Its entries by path, and its credential files."""
+def _snapshot(job: str) -> tuple[_Snapshot, set[str]]:
+    """A job's pushed files, and which of them hold credentials."""
 
-    def ask(route: ssh.Route) -> tuple[dict[str, Entry], set[str]]:
-        listing = session.call(route, "source", id=job, paths=[])
+    def ask(route: ssh.Route) -> tuple[_Snapshot, set[str]]:
+        listing = session.ask(route, job_verbs.SOURCE, ListingRequest(id=job, paths=[]))
         hidden = credential_files.in_listing(route, job, listing)
-        entries = [*listing["entries"], *({"path": path} for path in hidden)]
-        return {entry["path"]: entry for entry in entries}, hidden
+        entries: _Snapshot = {entry["path"]: entry for entry in listing["entries"]}
+        return entries | dict.fromkeys(hidden), hidden
 
     return about(job, lambda route: session.retrying(lambda: ask(route), 2))
 
 
-def _identity(entry: Entry | None) -> Entry | None:
-    """Less where it is kept, and when it was written."""
-    return entry and entry | {"from": None, "mtime_ns": None}
-
-
-def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flattened(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
     for key, value in table.items():
         flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 
-def _change(old: Entry | None, new: Entry | None) -> str:
-    if not old or not new:
-        return "added" if new else "removed"
-    return "mode changed" if "sha256" in old and old["sha256"] == new.get("sha256") else "changed"
+def _change(path: str, before: _Snapshot, after: _Snapshot) -> str | None:
+    """How a file differs, if it does. Its time does not count."""
+    if path not in before:
+        return "added"
+    if path not in after:
+        return "removed"
+    old, new = before[path], after[path]
+    if old is None or new is None or "link" in old or "link" in new:
+        return None if old == new else "changed"
+    if old["sha256"] != new["sha256"]:
+        return "changed"
+    return None if old["executable"] == new["executable"] else "mode changed"
 
 
-def _contents(job: str, entries: list[Entry]) -> dict[str, bytes | None]:
-    files = [entry for entry in entries if entry.get("size", LARGEST_SHOWN + 1) <= LARGEST_SHOWN]
+def _contents(job: str, entries: _Snapshot) -> dict[str, bytes | None]:
+    """The text to compare of each, or None if there is none to show."""
+    contents: dict[str, bytes | None] = dict.fromkeys(entries)
+    files = []
+    for path, entry in entries.items():
+        if entry is None:
+            continue
+        if "link" in entry:
+            contents[path] = f"symlink to {entry['link']}\n".encode(errors="replace")
+        elif entry["size"] <= LARGEST_SHOWN:
+            files.append(entry)
 
-    def fetch(route: ssh.Route) -> dict[str, bytes | None]:
-        found: dict[str, bytes | None] = {}
-        request = {"id": job, "area": "uploads", "files": [[entry["from"], 0, entry["size"]] for entry in files]}
-        with session.start(route, "fetch", request) as stream:
+    def read_files(route: ssh.Route) -> None:
+        with fetch.begin(route, job, "uploads", files) as stream:
             for entry in files:
-                data = b"".join(iter(lambda: stream.receive()[1], b""))
-                found[entry["path"]] = None if b"\0" in data or len(data) < entry["size"] else data
-        return found
+                data = fetch.whole_file(stream)
+                contents[entry["path"]] = None if b"\0" in data or len(data) < entry["size"] else data
 
-    others = {e["path"]: f"symlink to {e['link']}\n".encode(errors="replace") if "link" in e else None for e in entries}
-    return others | (about(job, fetch) if files else {})
+    if files:
+        about(job, read_files)
+    return contents
 
 
 def _patch(path: str, old: bytes | None, new: bytes | None, had: bool, has: bool) -> str | None:

@@ -2,20 +2,25 @@
 
 import contextlib
 import itertools
+import logging
 import selectors
 import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from tpi.errors import BadInput, TpiError, Unreachable
 from tpi.files import CHUNK
-from tpi.jobs.client import Job
+from tpi.formats import job_verbs
+from tpi.formats.job_status import Job
+from tpi.formats.job_verbs import ConnectRequest, JobRequest, Replica
+from tpi.formats.wire import Empty, PortTaken
 from tpi.jobs.job_exec import once_running
 from tpi.jobs.progress import Reporter
 from tpi.node.jobs.records import FINAL
 from tpi.remote import session, ssh
+
+log = logging.getLogger(__name__)
 
 LOOK_EVERY = 5  # For replicas that have moved, and for the job's end.
 WAIT_FOR_A_REPLICA = 30
@@ -29,7 +34,10 @@ def forward(
     on_ready: Callable[[dict[int, int]], object] = lambda _: None,
     reporter: Reporter | None = None,
 ) -> Job:
-    """Until the job ends. `ports` maps the job's ports to this machine's, of which 0 is any that is free."""
+    """Forward until the job ends, and give it as it then is.
+
+    `ports` maps the job's ports to this machine's, of which 0 is any that is free.
+    """
     reporter = reporter or Reporter()
     route, found = once_running(job, worker, reporter)
     if not (ports := ports or {port: port for port in found["ports"]}):
@@ -37,14 +45,14 @@ def forward(
     service = _Service(route, found, worker, reporter)
     with contextlib.ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
-        for port, local in ports.items():
-            selector.register(stack.enter_context(_listen(job, port, local)), selectors.EVENT_READ, port)
-        listeners: list[Any] = [(key.data, key.fileobj) for key in selector.get_map().values()]
-        on_ready({port: listener.getsockname()[1] for port, listener in listeners})
+        listeners = {port: stack.enter_context(_listen(job, port, local)) for port, local in ports.items()}
+        for port, listener in listeners.items():
+            selector.register(listener, selectors.EVENT_READ, port)
+        on_ready({port: listener.getsockname()[1] for port, listener in listeners.items()})
         threading.Thread(target=service.watch, daemon=True).start()
         while not service.has_ended:
             for key, _ in selector.select(0.5):
-                connection = dict(listeners)[key.data].accept()[0]
+                connection = listeners[key.data].accept()[0]
                 threading.Thread(target=service.serve, args=(connection, key.data), daemon=True).start()
     if service.error:
         raise service.error
@@ -62,6 +70,8 @@ def _listen(job: str, port: int, local: int) -> socket.socket:
 
 
 class _Service:
+    """Keeps track of a job's replicas, and hands connections to them in turn."""
+
     def __init__(self, route: ssh.Route, job: Job, worker: int | None, reporter: Reporter) -> None:
         self.job, self.has_ended = job, False
         self.error: TpiError | None = None
@@ -70,7 +80,7 @@ class _Service:
         self._look()
 
     def _look(self) -> None:
-        reply = session.call(self._route, "replicas", id=self.job["id"])
+        reply = session.ask(self._route, job_verbs.REPLICAS, JobRequest(id=self.job["id"]))
         self.job, self.has_ended = reply["job"], reply["job"]["status"] in FINAL
         self._replicas = [replica for replica in reply["replicas"] if self._worker in (None, replica["worker"])]
 
@@ -79,43 +89,48 @@ class _Service:
             time.sleep(LOOK_EVERY if self._replicas else 0.5)
             try:
                 self._look()
-            except Unreachable:
-                continue
+            except Unreachable as error:
+                log.debug("Cannot look for replicas: %s", error)
             except TpiError as error:
                 self.error, self.has_ended = error, True
 
     def serve(self, connection: socket.socket, port: int) -> None:
-        turn, deadline, trouble = next(self._turns), time.monotonic() + WAIT_FOR_A_REPLICA, "No replica is running."
+        turn, deadline = next(self._turns), time.monotonic() + WAIT_FOR_A_REPLICA
+        last_error = TpiError("No replica is running.")
         with connection:
             while time.monotonic() < deadline and not self.has_ended:
                 replicas = self._replicas
                 for replica in (replicas[(turn + step) % len(replicas)] for step in range(len(replicas))):
-                    shifted = port + replica["shift"] * (port in self.job["ports"])
-                    request = {"node": replica["node"], "port": shifted, "slurm_id": self.job["slurm_id"]}
                     try:
-                        with session.start(self._route, "connect", request, replica["node"], shared=True) as remote:
-                            remote.receive()
-                            _relay(connection, remote)
+                        self._connect(connection, replica, port)
                         return
                     except TpiError as error:
-                        trouble = str(error)
-                if "is taken" in trouble:  # Waiting would not help.
+                        last_error = error
+                if isinstance(last_error, PortTaken):  # Waiting would not help.
                     break
                 time.sleep(0.5)
-        self._reporter.warn(trouble)
+        self._reporter.warn(str(last_error))
+
+    def _connect(self, connection: socket.socket, replica: Replica, port: int) -> None:
+        if port in self.job["ports"]:
+            port += replica["shift"]
+        request = ConnectRequest(node=replica["node"], port=port, slurm_id=self.job["slurm_id"])
+        with session.begin(self._route, job_verbs.CONNECT, request, on=replica["node"], shared=True) as remote:
+            remote.read(Empty)
+            _relay(connection, remote)
 
 
 def _relay(connection: socket.socket, remote: session.Conversation) -> None:
     def outward() -> None:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError):  # One of the ends has closed.
             while data := connection.recv(CHUNK):
                 remote.wire.send({}, data)
             remote.wire.send({})
 
     sender = threading.Thread(target=outward, daemon=True)
     sender.start()
-    with contextlib.suppress(OSError, TpiError):
-        while data := remote.receive()[1]:
+    with contextlib.suppress(OSError, TpiError):  # One of the ends has closed.
+        while data := remote.read_data():
             connection.sendall(data)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # It is closed already.
         connection.shutdown(socket.SHUT_RDWR)

@@ -1,12 +1,27 @@
-"""Running a job again, and editing one."""
+"""What starts from a job's settings: running it again, editing it, and saving it as a template."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+import tomli_w
+
+from tpi import text
 from tpi.errors import BadInput, Unreachable
-from tpi.jobs import credential_files, index
-from tpi.jobs.client import Job, ask_about, cluster_of, route_to
+from tpi.files import write_atomic
+from tpi.formats import job_verbs, parsing
+from tpi.formats.job_record import SettingsChanges
+from tpi.formats.job_status import JobOrSweep, QueuedJob
+from tpi.formats.job_verbs import (
+    EditRequest,
+    InfoRequest,
+    ListingRequest,
+    PushAccepted,
+    PushResult,
+    SettingsReply,
+    SettingsRequest,
+)
+from tpi.jobs import credential_files, index, template
+from tpi.jobs.client import ask_about, cluster_of, route_to
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, Order
 from tpi.node.jobs import job_secrets
@@ -18,24 +33,24 @@ EDITABLE = ("title", "tags", "priority", "framework")
 
 
 def spec_of(job: str) -> JobSpec:
-    """Keys that only a later tpi knows are an error, since the job would not be the same without them."""
-    return validate(JobSpec, ask_about(job, "settings")["spec"], f"Job {job}")
+    """A job's settings. Keys that only a later tpi knows are an error: it would not be the same job without them."""
+    return validate(JobSpec, ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job))["spec"], f"Job {job}")
 
 
 def as_its_owner(job: str) -> ssh.Route:
-    """Raises unless the job is this person's. Not even an admin runs another's code, with their own secrets."""
+    """The way to a job that must be this person's. Not even an admin runs another's code, with their own secrets."""
     route = route_to(cluster_of(job))
-    session.retrying(lambda: session.call(route, "info", id=job))
+    session.retrying(lambda: session.ask(route, job_verbs.INFO, InfoRequest(id=job)))
     return route
 
 
 def rerun(
     job: str,
-    overrides: Mapping[str, Any] = {},
+    overrides: Mapping[str, object] = {},
     *,
     credentials_from: Path | None = None,
     reporter: Reporter | None = None,
-) -> Job:
+) -> QueuedJob:
     """Queue one of this person's jobs or sweeps anew, from its snapshot. It waits for no job that the first did.
 
     Its credential files are taken anew, by default from the folder that it was pushed from.
@@ -44,18 +59,18 @@ def rerun(
         raise BadInput(f"--credentials-from {credentials_from}: not a folder.")
     route, pushed, reporter = as_its_owner(job), index.find(job), reporter or Reporter()
     cluster, folder, accepted = route.cluster, pushed.folder if pushed else None, False
-    settings = ask_about(job, "settings", for_rerun=True)
+    settings = ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job, for_rerun=True))
     spec = validate(JobSpec, settings["spec"], f"Job {job}")
     order = Order(spec.overridden({"after": [], **overrides}), rerun_of=job)
     files = _credentials_for(job, settings, credentials_from or folder, reporter)
     order.request["credential_files"] = job_secrets.encode(files)
 
-    def attempt() -> Job:
+    def attempt() -> QueuedJob:
         nonlocal accepted
-        with session.start(route, "push", order.request) as conversation:
-            placed, accepted = conversation.receive()[0], True
+        with session.begin(route, job_verbs.PUSH, order.request) as conversation:
+            placed, accepted = conversation.read(PushAccepted)[0], True
             order.remember(cluster, folder)
-            upload = conversation.receive()[0]["upload"]
+            upload = conversation.read(PushResult)[0]["upload"]
         for warning in order.warnings(cluster, placed):
             reporter.warn(warning)
         if not placed.get("guards_secrets"):
@@ -65,15 +80,17 @@ def rerun(
     try:
         return session.retrying(attempt)
     except Unreachable as error:
-        raise order.uncertain(error) if accepted else error from None
+        if accepted:
+            raise order.uncertain(error) from None
+        raise
 
 
 def _credentials_for(
-    job: str, settings: Mapping[str, Any], folder: Path | None, reporter: Reporter
+    job: str, settings: SettingsReply, folder: Path | None, reporter: Reporter
 ) -> dict[str, job_secrets.File]:
     files = credential_files.taken_anew(folder, paths := settings.get("credential_files", ()))
     if lacking := credential_files.named(set(paths) - files.keys()):
-        if not settings["has_copies"]:
+        if not settings.get("has_copies"):
             raise BadInput(
                 f"{job} cannot run again without {lacking}. Credentials are not kept with a job, and "
                 f"{credential_files.why_lacking(folder)}. Use `tpi job rerun {job} --credentials-from DIR`."
@@ -85,17 +102,27 @@ def _credentials_for(
 
 
 def _warn_of_kept(route: ssh.Route, job: str, reporter: Reporter) -> None:
-    if kept := credential_files.in_listing(route, job, session.call(route, "source", id=job, paths=[])):
+    listing = session.ask(route, job_verbs.SOURCE, ListingRequest(id=job, paths=[]))
+    if kept := credential_files.in_listing(route, job, listing):
         reporter.warn(
             f"'{route.cluster.id}' was set up by an earlier tpi, so the new job has the first one's "
             f"{credential_files.named(kept)}, and keeps that as the first does. {UPDATE}"
         )
 
 
-def edit(job: str, changes: Mapping[str, Any]) -> Job:
-    """The priority and the framework can change only while the job is pending."""
+def edit(job: str, changes: Mapping[str, object]) -> JobOrSweep:
+    """Change a job's settings. The priority and the framework can change only while it is pending."""
     if not changes or changes.keys() - set(EDITABLE):
         raise BadInput(f"Say what to change, of: {', '.join(EDITABLE)}.")
     edited = spec_of(job).overridden(changes).model_dump()
-    found: Job = ask_about(job, "edit", changes={key: edited[key] for key in changes})["job"]
-    return found
+    checked = parsing.checked(SettingsChanges, {key: edited[key] for key in changes}, "The edit")
+    return ask_about(job, job_verbs.EDIT, EditRequest(id=job, changes=checked))["job"]
+
+
+def save_as_template(job: str, name: str, *, force: bool = False) -> Path:
+    """Keep a job's settings, less the jobs that it waited for. Gives the template's file."""
+    path = template.file_to_save(name, force=force)
+    spec = spec_of(job).overridden({"after": []})
+    about = " ".join(text.printable(spec.title or f"Saved from {job}").split())
+    write_atomic(path, f"# {about}\n{tomli_w.dumps(spec.settings())}")
+    return path

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
-from tpi.clusters import known
+from tpi.clusters import known, stop_reason
 from tpi.errors import Unreachable
+from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
-from tpi.jobs.client import Job, about
+from tpi.formats.job_status import JobOrSweep
+from tpi.formats.job_verbs import FollowReply, FollowRequest
+from tpi.jobs.client import about
+from tpi.jobs.descriptions import status_line
 from tpi.jobs.progress import Reporter
 from tpi.remote import session, ssh
 
@@ -28,33 +31,29 @@ def listen(
     attempt: int | None = None,
     reporter: Reporter | None = None,
     check: Callable[[], object] = lambda: None,
-) -> Job:
+) -> JobOrSweep:
     """Pass each byte of the logs to `write` exactly once, and give the job as it then is.
 
     With `write` None, and for a sweep, only wait. This never affects the job. `tail_bytes` bounds each log's `tail`.
-    `check` is called with each message from the cluster, every few seconds at least, and
-    can raise to end this.
+    `check` is called with each message from the cluster, every few seconds at least, and can raise to end this.
     """
-    request = {"id": job, "log": write is not None, "tail": tail, "tail_bytes": tail_bytes, "follow": follow}
-    listener = _Listener(request | {"worker": worker, "attempt": attempt}, write, reporter or Reporter(), check)
+    request = FollowRequest(
+        id=job, log=write is not None, tail=tail, tail_bytes=tail_bytes, follow=follow, worker=worker, attempt=attempt
+    )
+    listener = _Listener(request, write, reporter or Reporter(), check)
     return about(job, listener.run)
 
 
-def standing(job: Job) -> str:
-    place = f", number {job['queue_position']} in the queue" if job.get("queue_position") else ""
-    return f"{job['status']}{place}" + (f": {job['reason']}." if job["reason"] else ".")
-
-
 def _has_stopped_itself(cluster: Descriptor) -> bool:
-    from tpi.clusters import stop_reason
-
     return not cluster.is_connected and bool(stop_reason.read(cluster))
 
 
 class _Listener:
+    """Remembers how much of each log has been written, so that a new connection goes on from there."""
+
     def __init__(
         self,
-        request: dict[str, Any],
+        request: FollowRequest,
         write: Callable[[bytes], object] | None,
         reporter: Reporter,
         check: Callable[[], object],
@@ -62,9 +61,9 @@ class _Listener:
         self._request, self._write, self._reporter, self._check = request, write, reporter, check
         self._offsets: dict[str, int] | None = None
         self._failures = 0
-        self._said, self._attempt = "Running.", 1
+        self._shown, self._attempt = "Running.", 1
 
-    def run(self, route: ssh.Route) -> Job:
+    def run(self, route: ssh.Route) -> JobOrSweep:
         while True:
             try:
                 return self._stream(route)
@@ -79,23 +78,24 @@ class _Listener:
                     self._reporter.note(DROPPED)
                 time.sleep(min(10, 0.1 * 2**self._failures))
 
-    def _stream(self, route: ssh.Route) -> Job:
-        with session.start(route, "follow", self._request | {"offsets": self._offsets}) as stream:
+    def _stream(self, route: ssh.Route) -> JobOrSweep:
+        self._request["offsets"] = self._offsets
+        with session.begin(route, job_verbs.FOLLOW, self._request) as stream:
             while True:
-                message, data = stream.receive()
+                message, data = stream.read(FollowReply)
                 self._failures = 0
                 self._check()
-                if "offsets" in message:
+                if "job" not in message:
                     if data and self._write:
                         self._note_attempt(int(next(iter(message["offsets"])).partition("/")[0]))
                         self._write(data)
                     self._offsets = (self._offsets or {}) | message["offsets"]
                     continue
-                job: Job = message["job"]
+                job = message["job"]
                 if message["last"]:
                     return job
-                if (now := standing(job)) != self._said:
-                    self._said = now
+                if (now := status_line(job)) != self._shown:
+                    self._shown = now
                     self._reporter.note(now)
 
     def _note_attempt(self, attempt: int) -> None:

@@ -2,7 +2,7 @@
 
 
 class Reporter:
-    """Ignores everything. The CLI's subclass draws on the terminal."""
+    """Receives notes, warnings and progress, and ignores them. The CLI's subclass draws on the terminal."""
 
     def note(self, message: str) -> None:
         pass

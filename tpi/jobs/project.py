@@ -28,7 +28,7 @@ def load(path: Path, reporter: Reporter) -> tuple[JobSpec, Path]:
         raise BadInput(f"{path} has neither a *.tp.toml nor a main.py. Name a job file, or run `tpi job init` there.")
 
     config = next((name for name in ("config.yaml", "config.yml") if (path / name).is_file()), None)
-    commands = ["pip install -r requirements.txt"] * (path / "requirements.txt").is_file()
+    commands = ["pip install -r requirements.txt"] if (path / "requirements.txt").is_file() else []
     commands.append(f"python main.py --config {config}" if config else "python main.py")
     reporter.note(f"{path} has no job file, so this runs `{'; '.join(commands)}`, and saves outputs/.")
     env = {"TPI_CONFIG": config} if config else {}

@@ -6,37 +6,65 @@ import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Literal, NotRequired, TypedDict
 
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import CHUNK, up_to_now
-from tpi.jobs import credential_files, descriptions, index
+from tpi.formats import job_verbs
+from tpi.formats.job_files import Area, Entry, FileEntry
+from tpi.formats.job_status import jobs_in
+from tpi.formats.job_verbs import ListingReply, ListingRequest
+from tpi.jobs import credential_files, descriptions, fetch, index
 from tpi.jobs.client import about, info
 from tpi.jobs.progress import Reporter
-from tpi.jobs.pull_folder import BAD_NAME, Entry, Target
+from tpi.jobs.pull_folder import BAD_NAME, Target
 from tpi.node.jobs.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
 LISTINGS = 3  # How often to ask again for files that a running job rewrote under the pull.
 _MOST_NAMED = 10
-_OF_THE_JOB = ("id", "status", "cluster", "exit_code")
+
+Part = Literal["outputs", "all", "source"]  # `all` is all that the job wrote, and `source` is what was pushed.
+
+
+class Pulled(TypedDict):
+    """What `tpi job pull --json` shows."""
+
+    id: str
+    status: str
+    cluster: str | None
+    exit_code: int | None
+    to: str
+    files: list[str]
+    size: int
+    unchanged: int
+    # Of a job:
+    unmatched: NotRequired[list[str]]
+    warnings: NotRequired[list[str]]
+    values: NotRequired[dict[str, str]]  # If it was pulled with its sweep.
+    # Of a sweep:
+    jobs: NotRequired[list["Pulled"]]
 
 
 class _Incomplete(TpiError):
     """All was pulled that could be."""
 
 
-def listing_of(route: ssh.Route, job: str, part: str, paths: list[str]) -> dict[str, Any]:
-    """`part` is `outputs`, `source`, or `all` that the job wrote."""
-    verb, everything = "source" if part == "source" else "outputs", part == "all"
-    listing = session.call(route, verb, id=job, paths=paths, all=everything)
-    if everything and not listing.get("all"):
+def listing_of(route: ssh.Route, job: str, part: Part, paths: list[str]) -> ListingReply:
+    """List a job's files, with the keys filled in that an earlier release leaves out."""
+    verb = job_verbs.SOURCE if part == "source" else job_verbs.OUTPUTS
+    listing = session.ask(route, verb, ListingRequest(id=job, paths=paths, all=part == "all"))
+    if part == "all" and not listing.get("all"):
         raise TpiError(
             f"'{route.cluster.id}' was set up by an earlier tpi, which serves only outputs. "
             "An operator updates it with `pulumi up`."
         )
-    return {"saved": listing["area"] != "record", "warnings": [], "folders": [], "written": None} | listing
+    listing.setdefault("saved", listing["area"] != "record")
+    listing.setdefault("warnings", [])
+    listing.setdefault("folders", [])
+    listing.setdefault("written", None)
+    return listing
 
 
 def pull(
@@ -49,7 +77,7 @@ def pull(
     everything: bool = False,
     without: Collection[str] = (),
     reporter: Reporter | None = None,
-) -> dict[str, Any]:
+) -> Pulled:
     """Bring the outputs, or those that `paths` name, to `to`: by default, the folder that was pushed.
 
     Each job of a sweep gets a folder in there. With `source`, bring the snapshot, by default to a new folder.
@@ -68,9 +96,12 @@ def pull(
     if to.exists() and not to.is_dir():
         raise BadInput(f"--to {to}: not a folder.")
 
-    asked, part = list(map(os.path.normpath, paths)), "source" if source else "all" if everything else "outputs"
+    asked = list(map(os.path.normpath, paths))
+    part: Part = "all" if everything else "outputs"
+    if source:
+        part = "source"
 
-    def pull_one(name: str, folder: Path) -> dict[str, Any]:
+    def pull_one(name: str, folder: Path) -> Pulled:
         return about(name, _Pull(name, part, asked, folder, force, reporter, without).run)
 
     try:
@@ -82,13 +113,13 @@ def pull(
         reporter.end()
 
 
-def _pull_sweep(
-    sweep: str, to: Path, pull_one: Callable[[str, Path], dict[str, Any]], reporter: Reporter
-) -> dict[str, Any]:
+def _pull_sweep(sweep: str, to: Path, pull_one: Callable[[str, Path], Pulled], reporter: Reporter) -> Pulled:
     found, pulled, lacking, failures = info(sweep), [], [], []
-    for job in (job for job in found["jobs"] if job["started"]):
+    for job in (job for job in jobs_in(found) if job["started"]):
         try:
-            pulled.append(pull_one(job["id"], to / job["id"]) | {"values": job["sweep"]["values"]})
+            result = pull_one(job["id"], to / job["id"])
+            result["values"] = job["sweep"]["values"] if job["sweep"] else {}
+            pulled.append(result)
         except NotFound as error:
             lacking.append(error)
         except _Incomplete as error:
@@ -100,30 +131,43 @@ def _pull_sweep(
     for missing in lacking:
         reporter.warn(str(missing))
     return {
-        **{key: found[key] for key in _OF_THE_JOB},
+        "id": found["id"],
+        "status": found["status"],
+        "cluster": found["cluster"],
+        "exit_code": found["exit_code"],
         "to": str(to.resolve()),
         "files": [f"{job['id']}/{path}" for job in pulled for path in job["files"]],
-        **{key: sum(job[key] for job in pulled) for key in ("size", "unchanged")},
+        "size": sum(job["size"] for job in pulled),
+        "unchanged": sum(job["unchanged"] for job in pulled),
         "jobs": pulled,
     }
 
 
 class _Pull:
+    """The pull of one job into one folder. After a dropped connection, `run` goes on where it stopped."""
+
     def __init__(
-        self, job: str, part: str, paths: list[str], to: Path, force: bool, reporter: Reporter, without: Collection[str]
+        self,
+        job: str,
+        part: Part,
+        paths: list[str],
+        to: Path,
+        force: bool,
+        reporter: Reporter,
+        without: Collection[str],
     ) -> None:
         self.job, self.part, self.target, self.force, self.reporter = job, part, Target(to), force, reporter
         self.paths, self.without = [] if "." in paths else paths, without
         self.landed: list[Entry] = []
         self.misfits: dict[str, str] = {}  # The names that the target cannot hold, each with the reason.
 
-    def _list(self, route: ssh.Route, paths: list[str]) -> dict[str, Any]:
+    def _list(self, route: ssh.Route, paths: list[str]) -> ListingReply:
         listing = session.retrying(lambda: listing_of(route, self.job, self.part, paths))
         for warning in listing["warnings"]:
             self.reporter.warn(warning)
         return listing
 
-    def run(self, route: ssh.Route) -> dict[str, Any]:
+    def run(self, route: ssh.Route) -> Pulled:
         listing = self._list(route, self.paths)
         if missing := text.some(listing["missing"]):
             lacks = f"file {missing}" if self.part == "source" else f"output {missing}, and wrote no such file"
@@ -135,7 +179,7 @@ class _Pull:
             self.misfits = self.target.misfits(entries)
             entries = [entry for entry in entries if entry["path"] not in self.misfits]
             wanted = self.target.to_fetch(entries, self.force)
-            troubles = self._fetch_files(route, [entry for entry in wanted if "link" not in entry], listing)
+            errors = self._fetch_files(route, [entry for entry in wanted if "link" not in entry], listing)
             for folder in listing["folders"]:
                 with self._noting_a_bad_name(folder):
                     self.target.make_folder(folder)
@@ -143,25 +187,28 @@ class _Pull:
                 self._land(link)
         if self.misfits:
             named = text.some(f"{text.path(path)} ({why})" for path, why in self.misfits.items())
-            troubles.append(
-                f"Pulled all but these, which {self.target.root} cannot hold: {named}. Pull them elsewhere."
-            )
-        if troubles:
-            raise _Incomplete("\n".join(troubles))
+            errors.append(f"Pulled all but these, which {self.target.root} cannot hold: {named}. Pull them elsewhere.")
+        if errors:
+            raise _Incomplete("\n".join(errors))
         return {
-            **{key: listing["job"][key] for key in _OF_THE_JOB},
+            "id": listing["job"]["id"],
+            "status": listing["job"]["status"],
+            "cluster": listing["job"]["cluster"],
+            "exit_code": listing["job"]["exit_code"],
             "to": str(self.target.root),
             "files": [entry["path"] for entry in self.landed],
-            "size": sum(entry.get("size", 0) for entry in self.landed),
+            "size": sum(entry["size"] for entry in self.landed if "link" not in entry),
             "unchanged": len(entries) - len(wanted),
             "unmatched": listing["unmatched"],
             "warnings": listing["warnings"],
         }
 
-    def _comment_on(self, listing: dict[str, Any]) -> None:
+    def _comment_on(self, listing: ListingReply) -> None:
         status, is_plain = listing["job"]["status"], not self.paths and self.part == "outputs"
-        for pattern in listing["unmatched"] if is_plain else ():
-            self.reporter.warn(f"Output pattern '{pattern}' matched nothing{' so far' * (status not in FINAL)}.")
+        if is_plain:
+            so_far = "" if status in FINAL else " so far"
+            for pattern in listing["unmatched"]:
+                self.reporter.warn(f"Output pattern '{pattern}' matched nothing{so_far}.")
         if self.part == "source" and (withheld := listing.get("credential_files")):
             self.reporter.note(f"Not kept, for holding credentials: {credential_files.named(withheld)}.")
         if listing["entries"] and not listing["saved"]:
@@ -187,8 +234,8 @@ class _Pull:
             self.reporter.warn(f"Left out {text.count(more, 'more symlink')} that would lead out of the folder.")
         return kept
 
-    def _fetch_files(self, route: ssh.Route, files: list[Entry], listing: dict[str, Any]) -> list[str]:
-        """Gives what is to be said of those that did not arrive."""
+    def _fetch_files(self, route: ssh.Route, files: list[FileEntry], listing: ListingReply) -> list[str]:
+        """Fetch files, listing anew those that changed meanwhile. Gives the errors for those that did not arrive."""
         for listings_left in reversed(range(LISTINGS)):
             self._set_times(files)
             session.retrying(functools.partial(self._fetch, route, files, listing["area"]))
@@ -201,14 +248,14 @@ class _Pull:
         cause = "keep changing while the job runs" if is_running else "do not match their checksums"
         return [f"Pulled all but these files, which {cause}: {text.some(map(text.path, failed))}."]
 
-    def _set_times(self, files: list[Entry]) -> None:
-        """What was made here from a file that is overwritten must look older than the new one."""
+    def _set_times(self, files: list[FileEntry]) -> None:
+        """Adjust the files' times: what was made here from one that is overwritten must look older than the new."""
         dated = [entry for entry in files if entry.get("mtime_ns") is not None]
-        mtimes = up_to_now([entry["mtime_ns"] for entry in dated], renew=self.target.overwrites)
+        mtimes = up_to_now([entry["mtime_ns"] or 0 for entry in dated], renew=self.target.overwrites)
         for entry, mtime in zip(dated, mtimes, strict=True):
             entry["mtime_ns"] = mtime
 
-    def _not_landed(self, files: list[Entry]) -> list[Entry]:
+    def _not_landed(self, files: list[FileEntry]) -> list[FileEntry]:
         done = {entry["path"] for entry in self.landed} | self.misfits.keys()
         return [entry for entry in files if entry["path"] not in done]
 
@@ -220,23 +267,20 @@ class _Pull:
             if error.errno not in BAD_NAME:
                 raise
             self.misfits[path] = str(error.strerror)
-            self.target.discard({"path": path})
+            self.target.discard_path(path)
 
     def _land(self, entry: Entry) -> None:
         with self._noting_a_bad_name(entry["path"]):
             self.target.land(entry, self.force)
             self.landed.append(entry)
 
-    def _fetch(self, route: ssh.Route, files: list[Entry], area: str) -> None:
+    def _fetch(self, route: ssh.Route, files: list[FileEntry], area: Area) -> None:
         if not (files := self._not_landed(files)):
             return
-        ranges: list[list[Any]] = []
-        for entry in files:
-            partial = self.target.partial(entry)
-            have = partial.stat().st_size if partial.exists() else 0
-            ranges.append([entry.get("from") or entry["path"], have, entry["size"]])
-        self.reporter.begin(f"Pulling {text.count(len(files), 'file')}", sum(end - start for _, start, end in ranges))
-        with session.start(route, "fetch", {"id": self.job, "area": area, "files": ranges}) as stream:
+        offsets = [partial.stat().st_size if partial.exists() else 0 for partial in map(self.target.partial, files)]
+        remaining = sum(entry["size"] for entry in files) - sum(offsets)
+        self.reporter.begin(f"Pulling {text.count(len(files), 'file')}", remaining)
+        with fetch.begin(route, self.job, area, files, offsets) as stream:
             for entry in files:
                 if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
                     self._land(entry)
@@ -251,7 +295,7 @@ class _Pull:
             file.seek(0)
             while data := file.read(CHUNK):
                 digest.update(data)
-            while data := stream.receive()[1]:
+            while data := stream.read_data():
                 file.write(data)
                 digest.update(data)
                 self.reporter.advance(len(data))

@@ -13,15 +13,13 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import approached, hash_file, is_inside, parents, readlink, sync
+from tpi.formats.job_files import Entry
 from tpi.jobs.walk import PARTIAL_PULLS
-from tpi.node.jobs.workdirs import Names
-
-Entry = dict[str, Any]
+from tpi.node.jobs.workdirs import FileTree
 
 BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)  # How a file system refuses a name.
 
@@ -32,7 +30,10 @@ def ignores_case(folder: Path) -> bool:
 
 
 class Target:
-    """Paths are text and may be of any length. Each folder is looked at once, however many files are below it."""
+    """Checks and places the files that arrive in one folder.
+
+    Paths are text and may be of any length. Each folder is looked at once, however many files are below it.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
@@ -42,7 +43,7 @@ class Target:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        """One pull at a time. Partial files stay for the next only if this one does not finish."""
+        """Hold the folder for one pull at a time. Partial files stay for the next only if this one does not finish."""
         self.root.mkdir(parents=True, exist_ok=True)
         self._folders.clear()
         lock = os.open(self.root, os.O_RDONLY)
@@ -54,18 +55,19 @@ class Target:
             self._staging.mkdir(exist_ok=True)
             yield
         finally:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # It still has partial files.
                 self._staging.rmdir()
             os.close(lock)
 
     def to_fetch(self, entries: list[Entry], force: bool, same: Callable[[Entry], bool] | None = None) -> list[Entry]:
         """The entries that are not here yet. Refuses, before anything is written, if any cannot be."""
         self._check_names(entries)
+        is_same = same or self._is_same
         wanted, differing, absent = [], [], set[str]()
         for entry in entries:
             if self._lacking_folders(entry["path"], absent) or not (found := self._look_at(entry["path"])):
                 wanted.append(entry)
-            elif not (same or self._is_same)(entry):
+            elif not is_same(entry):
                 if stat.S_ISDIR(found.st_mode):
                     path = self._shown(entry["path"])
                     raise TpiError(f"{path} is a folder here and not there. Move it, or choose another folder.")
@@ -104,7 +106,7 @@ class Target:
 
     def misfits(self, entries: list[Entry]) -> dict[str, str]:
         """The paths that this folder cannot hold beside the entries before them, each with the reason."""
-        names, misfits = Names(), {}
+        names, misfits = FileTree(), {}
         for path in (entry["path"] for entry in entries):
             if self._is_reserved(path):
                 misfits[path] = f"a pull keeps its own files in {PARTIAL_PULLS}"
@@ -116,9 +118,11 @@ class Target:
 
     def _check_names(self, entries: list[Entry]) -> None:
         for entry in entries:
-            if not is_inside(path := entry["path"]) or not self.keeps(path, entry.get("link", "x")):
+            path = entry["path"]
+            if not is_inside(path) or ("link" in entry and not self.keeps(path, entry["link"])):
                 raise TpiError(f"Nothing was pulled: {path!r} would lead out of {self.root}.")
-        for path, why in self.misfits(entries).items():
+        if misfits := self.misfits(entries):
+            path, why = next(iter(misfits.items()))
             raise TpiError(f"Nothing was pulled: {self._shown(path)} cannot be made, since {why}.")
 
     def _shown(self, relative: str) -> str:
@@ -134,7 +138,10 @@ class Target:
             return None
 
     def _lacking_folders(self, relative: str, absent: set[str]) -> list[str]:
-        """Those on the way to a path, outermost first, up to one known to be `absent`. It checks the others."""
+        """The missing folders on the way to a path, outermost first, from one known to be `absent`.
+
+        Those that exist are checked to be folders inside the target.
+        """
         unknown = []
         for folder in parents(relative):
             if folder in self._folders:
@@ -174,31 +181,38 @@ class Target:
         before = self._look_at(outer, follow=True)
         yield
         times = dict.fromkeys(new_folders, mtime) if mtime else {}
-        for path, moment in (times | ({outer: max(before.st_mtime_ns, mtime)} if before else {})).items():
+        if before:
+            times[outer] = max(before.st_mtime_ns, mtime)
+        for path, moment in times.items():
+            # The folder may be someone else's, and its time is only a convenience.
             with contextlib.suppress(OSError), approached(f"{self.root}/{path}") as (folder, name):
                 os.utime(name, ns=(time.time_ns(), moment), dir_fd=folder)
 
     def _is_same(self, entry: Entry) -> bool:
-        is_link, path = "link" in entry, f"{self.root}/{entry['path']}"
-        if not (found := self._look_at(entry["path"], follow=not is_link)):
+        path = f"{self.root}/{entry['path']}"
+        if not (found := self._look_at(entry["path"], follow="link" not in entry)):
             return False
-        if is_link:
+        if "link" in entry:
             return stat.S_ISLNK(found.st_mode) and readlink(path) == entry["link"]
         return stat.S_ISREG(found.st_mode) and found.st_size == entry["size"] and hash_file(path)[1] == entry["sha256"]
 
     def partial(self, entry: Entry) -> Path:
         """Where a file grows until it is whole. Other versions of the file are dropped when this one lands."""
-        return self._versions(entry) / hashlib.sha256(str(entry.get("sha256")).encode()).hexdigest()[:32]
+        return self._versions(entry["path"]) / hashlib.sha256(str(entry.get("sha256")).encode()).hexdigest()[:32]
 
-    def _versions(self, entry: Entry) -> Path:
-        return self._staging / hashlib.sha256(os.fsencode(entry["path"])).hexdigest()[:32]
+    def _versions(self, path: str) -> Path:
+        return self._staging / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
     def discard(self, entry: Entry) -> None:
-        shutil.rmtree(self._versions(entry), ignore_errors=True)
+        self.discard_path(entry["path"])
+
+    def discard_path(self, path: str) -> None:
+        """Remove all partial versions of a file."""
+        shutil.rmtree(self._versions(path), ignore_errors=True)
 
     def land(self, entry: Entry, force: bool) -> None:
         """Give a whole file, or a link, its final name."""
-        partial, relative, mtime = self.partial(entry), entry["path"], entry.get("mtime_ns")
+        partial, relative, mtime = self.partial(entry), entry["path"], None
         if "link" in entry:
             self.discard(entry)
             partial.parent.mkdir()
@@ -207,7 +221,7 @@ class Target:
             if entry["executable"]:
                 mode = stat.S_IMODE(partial.stat().st_mode)
                 partial.chmod(mode | (mode & 0o444) >> 2)
-            if mtime is not None:
+            if (mtime := entry.get("mtime_ns")) is not None:
                 with contextlib.suppress(PermissionError):  # Some network file systems refuse.
                     os.utime(partial, ns=(time.time_ns(), mtime))
             sync(partial)

@@ -2,46 +2,79 @@
 
 import contextlib
 import json
+import os
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Protocol
 
 from tpi import text
-from tpi.clusters import permissions
+from tpi.clusters import known, permissions
 from tpi.errors import TpiError, Unreachable
 from tpi.files import CHUNK
-from tpi.jobs import credential_files, destination, project, snapshot
+from tpi.formats import job_verbs
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.job_record import Upload
+from tpi.formats.job_status import QueuedJob
+from tpi.formats.job_verbs import Chunk, ManifestPart, PushAccepted, PushResult
+from tpi.jobs import credential_files, project, snapshot
 from tpi.jobs.client import connected
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, Order
 from tpi.jobs.walk import Walk, unreadable
 from tpi.node.jobs import job_secrets
 from tpi.remote import keys, ssh
-from tpi.remote.session import Conversation, retrying, start
+from tpi.remote.session import Conversation, begin, retrying
 from tpi.spec.job import JobSpec
 
 SNAPSHOTS = 3  # How often to start over when files change under the push.
+
+Confirm = Callable[[str], None]  # Shown what is about to be made. It raises to refuse.
+
+
+class ClusterControl(Protocol):
+    """What a push may need of `tpi.lifecycle`, which is above this package. `tpi.api.push` supplies it."""
+
+    def start_if_stopped(self, cluster: Descriptor, reporter: Reporter) -> bool:
+        """Start a cluster that is stopped, and give whether this did."""
+
+    def prepare_teardown(self, cluster: Descriptor, confirm: Confirm, reporter: Reporter) -> Descriptor:
+        """Get a cluster ready for a job after which it goes."""
+
+    def cluster_for(
+        self, job: str, spec: JobSpec, confirm: Confirm, reporter: Reporter
+    ) -> AbstractContextManager[Descriptor]:
+        """Make a cluster for one job, and destroy it again if the push fails."""
+
+
+class _FilesChanged(Exception):
+    """What was sent of these files is not what the manifest promised."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self.paths = paths
 
 
 def push(
     path: Path,
     cluster_id: str | None = None,
     *,
-    overrides: Mapping[str, Any] = {},
+    overrides: Mapping[str, object] = {},
     job_id: str | None = None,
     teardown: bool = False,
-    confirm: destination.Confirm | None = None,
+    confirm: Confirm | None = None,
     reporter: Reporter | None = None,
-) -> dict[str, Any]:
+    control: ClusterControl | None = None,
+) -> QueuedJob:
     """Queue the job or the sweep in a job file, or in a folder. `overrides` are job keys.
 
     A `job_id` runs at most once. With `teardown`, the cluster goes once it has no more jobs. A job that has an
     `instance_type` and is given no cluster gets one of its own. `confirm` is asked before anything is made.
+    Both need `control`, as does starting a cluster that is stopped.
     """
     reporter = reporter or Reporter()
     spec, root = project.load(path, reporter)
-    pushing = _Push(Order(spec.overridden(overrides), job_id, teardown=teardown), root, reporter)
+    pushing = _Push(Order(spec.overridden(overrides), job_id, teardown=teardown), root, reporter, control)
     return pushing.run(cluster_id, confirm or reporter.note)
 
 
@@ -53,72 +86,95 @@ def push_temporary(
     job_id: str | None = None,
     held: Mapping[str, job_secrets.File] = {},
     reporter: Reporter | None = None,
-) -> dict[str, Any]:
+    control: ClusterControl | None = None,
+) -> QueuedJob:
     """Queue a job with the files of a folder that will not last, and so is no place to pull its outputs to.
 
     `held` are credential files that are kept off this machine's disk. The folder has an empty file for each.
     """
     reporter, root = reporter or Reporter(), folder.resolve()
     try:
-        return _Push(Order(spec, job_id), root, reporter, lasts=False, held=held).run(cluster_id, reporter.note)
+        pushing = _Push(Order(spec, job_id), root, reporter, control, lasts=False, held=held)
+        return pushing.run(cluster_id, reporter.note)
     finally:
         snapshot.index_file(root).unlink(missing_ok=True)
 
 
 class _Push:
+    """One push, across its retries. `lasts` says whether the folder will be there to pull into."""
+
     def __init__(
         self,
         order: Order,
         root: Path,
         reporter: Reporter,
+        control: ClusterControl | None = None,
         *,
         lasts: bool = True,
         held: Mapping[str, job_secrets.File] = {},
     ) -> None:
         self.order, self.root, self.reporter, self._lasts = order, root, reporter, lasts
-        self.all_sent, self._held = False, held
-        self._said: set[str] = set()
+        self.all_sent, self._held, self._control = False, held, control
+        self._shown: set[str] = set()
 
-    def run(self, cluster_id: str | None, confirm: destination.Confirm) -> dict[str, Any]:
+    def run(self, cluster_id: str | None, confirm: Confirm) -> QueuedJob:
         try:
-            return destination.push_to(
-                cluster_id, self.order, lambda cluster: connected(cluster, self.to), confirm, self.reporter
-            )
+            with self._destination(cluster_id, confirm) as cluster:
+                return connected(cluster, self._to)
         except Unreachable as error:
-            raise self.order.uncertain(error) if self.all_sent else error from None
+            if self.all_sent:
+                raise self.order.uncertain(error) from None
+            raise
         finally:
             self.reporter.end()
 
-    def to(self, route: ssh.Route) -> dict[str, Any]:
+    def _destination(self, cluster_id: str | None, confirm: Confirm) -> AbstractContextManager[Descriptor]:
+        """The cluster that is named or is the default, or else one that is made for the job."""
+        order = self.order
+        if cluster_id or os.environ.get("TPI_CLUSTER_ID") or not order.spec.instance_type:
+            cluster = known.choose(cluster_id)
+            if order.request["teardown"]:
+                cluster = self._required_control().prepare_teardown(cluster, confirm, self.reporter)
+            return contextlib.nullcontext(cluster)
+        order.request["teardown"] = True
+        return self._required_control().cluster_for(order.id, order.spec, confirm, self.reporter)
+
+    def _required_control(self) -> ClusterControl:
+        if self._control is None:
+            raise TpiError("This push would make or tear down a cluster, which takes `tpi.api.push`.")
+        return self._control
+
+    def _to(self, route: ssh.Route) -> QueuedJob:
         for _ in range(SNAPSHOTS):
-            reply = retrying(lambda: self._starting_if_need_be(route))
-            if "changed" not in reply:
-                return reply
-            snapshot.index_file(self.root).unlink(missing_ok=True)
+            try:
+                return retrying(lambda: self._starting_if_need_be(route))
+            except _FilesChanged as error:
+                changed = error.paths
+                snapshot.index_file(self.root).unlink(missing_ok=True)
         raise TpiError(
-            f"These files keep changing during the push: {text.some(reply['changed'])}. "
+            f"These files keep changing during the push: {text.some(changed)}. "
             "Stop what writes to them, or add them to `ignore`."
         )
 
-    def _starting_if_need_be(self, route: ssh.Route) -> dict[str, Any]:
+    def _starting_if_need_be(self, route: ssh.Route) -> QueuedJob:
         try:
             return self._attempt(route)
         except Unreachable as error:
             if self.all_sent:
                 raise
-            if not destination.start_if_stopped(route.cluster, self.reporter):
-                if route.cluster.provider == "ssh" or keys.is_admin(route.cluster):
+            if not self._control or not self._control.start_if_stopped(route.cluster, self.reporter):
+                if not route.cluster.traits.can_stop or keys.is_admin(route.cluster):
                     raise
                 raise Unreachable(f"{error}\nIt may be stopped. {keys.who_can_start(route.cluster)}") from None
         return self._attempt(route)
 
-    def _attempt(self, route: ssh.Route) -> dict[str, Any]:
+    def _attempt(self, route: ssh.Route) -> QueuedJob:
         if self.order.request["teardown"] and not self.all_sent:
             permissions.permit_teardown(route, self.order.id)
-        with start(route, "push", self.order.request) as session, tempfile.TemporaryFile() as manifest:
+        with begin(route, job_verbs.PUSH, self.order.request) as session, tempfile.TemporaryFile() as manifest:
             withheld = credential_files.Withheld(self.root, self.order.spec.credential_files, self._held)
             accepted = self._send_manifest(route, session, manifest, withheld)
-            upload, lacking = session.receive()
+            upload, lacking = session.read(Upload)
 
             self.order.remember(route.cluster, self.root if self._lasts else None)
             self.reporter.begin(f"Uploading {text.count(upload['files'], 'file')}", upload["size"])
@@ -129,55 +185,56 @@ class _Push:
                     self._send_file(session, path, size)
             session.flush()
             self.all_sent = True
-            reply = session.receive()[0]
+            reply = session.read(PushResult)[0]
             self.reporter.end()
             if changed := reply.get("changed"):
                 self.all_sent = False
                 manifest.seek(0)
-                return {"changed": [json.loads(line)[0] for number, line in enumerate(manifest) if number in changed]}
+                raise _FilesChanged([json.loads(line)[0] for number, line in enumerate(manifest) if number in changed])
         return self.order.queued(route.cluster, accepted, upload, withheld.files)
 
     def _send_manifest(
         self, route: ssh.Route, session: Conversation, manifest: IO[bytes], withheld: credential_files.Withheld
-    ) -> dict[str, Any]:
+    ) -> PushAccepted:
         """List the files while the cluster considers the job, and stop early if it refuses."""
-        accepted: dict[str, Any] = {}
+        accepted: PushAccepted | None = None
 
         def on_hashed(size: int) -> None:
+            nonlocal accepted
             self.reporter.advance(size)
             if not accepted and session.has_reply():
-                accepted.update(session.receive()[0])
+                accepted = session.read(PushAccepted)[0]
 
         walk = Walk(self.root, self.order.spec.ignore, self.order.spec.gitignore)
         self.reporter.begin("Reading changed files", None)
-        heading = {"mtimes": snapshot.write_manifest(walk, manifest, on_hashed, withheld)}
+        heading = ManifestPart(mtimes=snapshot.write_manifest(walk, manifest, on_hashed, withheld))
         self.reporter.end()
         manifest.seek(0)
         while data := manifest.read(CHUNK) + manifest.readline():  # Ahead of the answer, which saves a round trip.
             session.send(heading, data, flush=False)
             heading = {}
         if withheld.files:  # With the manifest's end, an earlier cluster would queue the job without them.
-            accepted = accepted or session.receive()[0]
+            accepted = accepted or session.read(PushAccepted)[0]
             if not accepted.get("guards_secrets"):
                 raise TpiError(
                     f"'{route.cluster.id}' was set up by an earlier tpi, which would keep these files with the job: "
                     f"{credential_files.named(withheld.files)}. Nothing was sent. {UPDATE} Until then, add them to "
                     '`ignore`, or have them kept with `credential_files = ["!*"]`.'
                 )
-            self._say_once(self.reporter.note, withheld.note())
-        session.send({"credential_files": job_secrets.encode(withheld.files)})
-        accepted = accepted or session.receive()[0]
+            self._show_once(self.reporter.note, withheld.note())
+        session.send(ManifestPart(credential_files=job_secrets.encode(withheld.files)))
+        accepted = accepted or session.read(PushAccepted)[0]
         for warning in walk.warnings() + self.order.warnings(route.cluster, accepted):
-            self._say_once(self.reporter.warn, warning)
+            self._show_once(self.reporter.warn, warning)
         return accepted
 
-    def _say_once(self, say: Callable[[str], None], message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            say(message)
+    def _show_once(self, show: Callable[[str], None], message: str) -> None:
+        if message not in self._shown:
+            self._shown.add(message)
+            show(message)
 
     def _send_file(self, session: Conversation, path: str, size: int) -> None:
-        """The cluster checks the hash, so a file that has changed or gone since the scan is noticed there."""
+        """Send a file's first `size` bytes. The cluster checks the hash, and so notices if it has changed or gone."""
         try:
             with (
                 contextlib.suppress(FileNotFoundError),
@@ -185,7 +242,7 @@ class _Push:
             ):
                 while data := file.read(min(CHUNK, size)):
                     size -= len(data)
-                    session.send({"more": True} if size else {}, data, flush=False)
+                    session.send(Chunk(more=True) if size else {}, data, flush=False)
                     self.reporter.advance(len(data))
                     if not size:
                         return

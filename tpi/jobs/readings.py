@@ -1,18 +1,21 @@
 """Each kind of reading: what people call it, how it is written, and its name for Prometheus."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from tpi import text
+from tpi.formats.gpus import READINGS as GPU_READINGS
+from tpi.formats.job_monitoring import WORKER_READINGS, GpuReading, Sample, Worker, WorkerReading
+from tpi.formats.job_verbs import WorkersReply
 
 NO_READINGS = "no readings"
 USE = ("CPU", "Memory", "GPU", "GPU memory")
 
-Sample = dict[str, Any]
-
 
 class Kind(NamedTuple):
-    key: str
+    """One kind of reading."""
+
+    key: WorkerReading | GpuReading
     label: str
     unit: str  # bytes, rate, %, °C, W or cores.
     prometheus: str
@@ -20,9 +23,13 @@ class Kind(NamedTuple):
     def show(self, value: float | None) -> str:
         if value is None:
             return NO_READINGS
-        if self.unit in ("bytes", "rate"):
-            return text.size(value) + "/s" * (self.unit == "rate")
-        return f"{value:.2f} cores" if self.unit == "cores" else f"{value:.0f}{' ' * (self.unit != '%')}{self.unit}"
+        if self.unit == "bytes":
+            return text.size(value)
+        if self.unit == "rate":
+            return f"{text.size(value)}/s"
+        if self.unit == "cores":
+            return f"{value:.2f} cores"
+        return f"{value:.0f}%" if self.unit == "%" else f"{value:.0f} {self.unit}"
 
 
 OF_A_WORKER = (
@@ -42,29 +49,38 @@ OF_A_GPU = (
     Kind("encoder_percent", "GPU encoder", "%", "gpu_encoder_ratio"),
     Kind("decoder_percent", "GPU decoder", "%", "gpu_decoder_ratio"),
 )
-KINDS = {kind.key: kind for kind in OF_A_WORKER + OF_A_GPU}
+KINDS: dict[str, Kind] = {kind.key: kind for kind in OF_A_WORKER + OF_A_GPU}
+
+
+def _is_of_a_worker(key: str) -> TypeGuard[WorkerReading]:
+    return key in WORKER_READINGS
+
+
+def _is_of_a_gpu(key: str) -> TypeGuard[GpuReading]:
+    return key in GPU_READINGS
 
 
 def series(kind: Kind, samples: list[Sample]) -> Iterator[tuple[int | None, list[float | None]]]:
     """The worker's values, or each GPU's with its index. One that has no readings at all is left out."""
     found: list[tuple[int | None, list[float | None]]] = []
-    if kind in OF_A_WORKER:
-        found.append((None, [sample[kind.key] for sample in samples]))
-    elif samples:
+    key = kind.key
+    if _is_of_a_worker(key):
+        found.append((None, [sample[key] for sample in samples]))
+    elif _is_of_a_gpu(key) and samples:
         for place, gpu in enumerate(samples[0]["gpus"]):
-            found.append((gpu["index"], [sample["gpus"][place][kind.key] for sample in samples]))
+            found.append((gpu["index"], [sample["gpus"][place][key] for sample in samples]))
     return ((index, values) for index, values in found if any(value is not None for value in values))
 
 
-def hardware(worker: dict[str, Any]) -> str:
-    """Of its node, as far as the job has it."""
-    found, count = worker["hardware"], (worker["allocation"] or {}).get("gpus")
+def hardware(worker: Worker) -> str:
+    """A worker's GPUs and CPU, in words."""
+    found, count = worker["hardware"], worker["allocation"]["gpus"] if worker["allocation"] else 0
     model = next((gpu["model"] for gpu in found["gpus"] if gpu.get("model")), found["gpu_model"])
-    gpus = f"{count} x {model or 'GPU'}" + " (placeholder)" * found["placeholder_gpus"]
+    gpus = f"{count} x {model or 'GPU'}" + (" (placeholder)" if found["placeholder_gpus"] else "")
     return ", ".join(filter(None, [gpus if count else None, found["cpu_model"]]))
 
 
-def allocation(worker: dict[str, Any]) -> str:
+def allocation(worker: Worker) -> str:
     if not (taken := worker["allocation"]):
         return ""
     return (
@@ -72,25 +88,27 @@ def allocation(worker: dict[str, Any]) -> str:
     )
 
 
-def use(worker: dict[str, Any]) -> list[str]:
-    """For each of USE: of its GPUs, the mean utilisation and all the memory."""
+def use(worker: Worker) -> list[str]:
+    """A worker's latest reading for each of USE. Of its GPUs, the mean utilisation and all the memory."""
     if not (sample := worker["use"]):
         return [""] * len(USE)
 
-    def of_gpus(key: str, combine: Callable[[list[float]], float]) -> str:
-        known = [gpu[key] for gpu in sample["gpus"] if gpu[key] is not None]
+    def of_gpus(key: GpuReading, combine: Callable[[list[float]], float]) -> str:
+        known = [value for gpu in sample["gpus"] if (value := gpu[key]) is not None]
         return KINDS[key].show(combine(known) if known else None) if sample["gpus"] else ""
 
-    own = [KINDS[key].show(sample[key]) for key in ("cpu_cores", "memory_bytes")]
+    own = [KINDS["cpu_cores"].show(sample["cpu_cores"]), KINDS["memory_bytes"].show(sample["memory_bytes"])]
     return [*own, of_gpus("utilization_percent", lambda each: sum(each) / len(each)), of_gpus("memory_used_bytes", sum)]
 
 
-def prometheus(replies: Iterable[dict[str, Any]]) -> str:
+def prometheus(replies: Iterable[WorkersReply]) -> str:
     """The current use of each worker in replies of `observe.workers`, in the text format."""
     lines: dict[Kind, list[str]] = {}
     for reply in replies:
         job = {"job_id": reply["job"]["id"], "cluster": reply["job"]["cluster"], "user": reply["job"]["user"]}
-        for worker in (worker for worker in reply["workers"] if worker["use"]):
+        for worker in reply["workers"]:
+            if not worker["use"]:
+                continue
             for kind in KINDS.values():
                 for index, (value,) in series(kind, [worker["use"]]):
                     labels = job | {"worker": worker["id"], "node": worker["node"], "gpu": index}

@@ -5,7 +5,6 @@ The manifest and the index of known hashes are streamed from and to disk, so mem
 
 import contextlib
 import hashlib
-import json
 import os
 import re
 import stat
@@ -17,10 +16,12 @@ from pathlib import Path
 from typing import IO
 
 from tpi import paths
-from tpi.files import DAMAGED, hash_file
+from tpi.files import hash_file
+from tpi.formats import parsing
+from tpi.formats.manifest import FILE, FOLDER, LINK, PROGRAM, Entry
+from tpi.formats.parsing import Damaged
 from tpi.jobs.credential_files import Withheld
 from tpi.jobs.walk import Walk, unreadable
-from tpi.node.jobs import upload_cache
 
 # A file that changed this recently could change again within the same tick of its file system's clock.
 _SETTLED_NS = 2_000_000_000
@@ -28,6 +29,7 @@ _DIGEST_TO_END = re.compile(r'"[0-9a-f]{64}"\]\n')
 
 
 def index_file(root: Path) -> Path:
+    """Where the hashes of a project's last push are kept."""
     return paths.state("hashes") / f"{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}.v2"
 
 
@@ -51,13 +53,14 @@ class _Index:
 
     def _is_before(self, path: str) -> bool:
         try:
-            return bool(json.loads(self._line.partition("\t")[2])[0].split("/") < path.split("/"))
-        except DAMAGED:
+            indexed = parsing.loads(tuple[str, str, int, str], self._line.partition("\t")[2])[0]
+        except Damaged:  # The index is only a cache, so the line is passed over.
             return True
+        return indexed.split("/") < path.split("/")
 
 
 def write_manifest(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], withheld: Withheld) -> list[int]:
-    """Gives the modification time of each entry. Credential files go to `withheld` instead, and are not hashed."""
+    """Write the manifest, and give each entry's modification time. Credential files go to `withheld`, unhashed."""
     mtimes = _scan(walk, manifest, on_hashed, withheld)
     if withheld.linked - withheld.files.keys():  # The walk had passed a file when a link showed what it is.
         manifest.seek(0)
@@ -92,15 +95,11 @@ def _scan(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], wit
                 if max(found.st_mtime_ns, found.st_ctime_ns) < settled:
                     new_index.write(line)
                 manifest.write(line[len(stamp) :].encode())
+            elif stat.S_ISLNK(found.st_mode):
+                withheld.follow(name)
+                manifest.write(Entry(name, LINK, target=walk.link_target(name)).to_line().encode())
             else:
-                if stat.S_ISLNK(found.st_mode):
-                    withheld.follow(name)
-                kind = (
-                    [upload_cache.FOLDER]
-                    if stat.S_ISDIR(found.st_mode)
-                    else [upload_cache.LINK, walk.link_target(name)]
-                )
-                manifest.write(json.dumps([name, *kind]).encode() + b"\n")
+                manifest.write(Entry(name, FOLDER).to_line().encode())
             mtimes.append(found.st_mtime_ns)
         new_index.close()
         draft.replace(path)
@@ -109,6 +108,5 @@ def _scan(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], wit
 
 def _start(name: str, found: os.stat_result, size: int) -> str:
     """A file's line of the manifest, up to its digest."""
-    return (
-        f'[{_quoted(name)}, "{upload_cache.PROGRAM if found.st_mode & stat.S_IXUSR else upload_cache.FILE}", {size}, '
-    )
+    kind = PROGRAM if found.st_mode & stat.S_IXUSR else FILE
+    return f'[{_quoted(name)}, "{kind}", {size}, '

@@ -4,25 +4,25 @@ import hashlib
 import tarfile
 import time
 from collections.abc import Iterator
-from typing import Any, Literal
 
 from tpi.errors import NotFound, TpiError
 from tpi.files import is_inside
-from tpi.jobs import credential_files
+from tpi.formats.job_files import Entry, FileEntry
+from tpi.formats.job_verbs import ListingReply
+from tpi.jobs import credential_files, fetch
 from tpi.jobs.client import about
+from tpi.jobs.pull import Part as Part
 from tpi.jobs.pull import listing_of
-from tpi.jobs.pull_folder import Entry, Target
+from tpi.jobs.pull_folder import Target
 from tpi.node.jobs.records import check_job_id
 from tpi.remote import session, ssh
 
-Part = Literal["outputs", "all", "source"]
-
 
 class Files:
-    """Listed as this is made. With `path`, only that file. Files that hold credentials are only named."""
+    """One part of a job's files, or with `path` one file, listed as this is made. Credential files are only named."""
 
     def __init__(self, job: str, part: Part, path: str | None = None) -> None:
-        def ask(route: ssh.Route) -> tuple[ssh.Route, dict[str, Any], set[str]]:
+        def ask(route: ssh.Route) -> tuple[ssh.Route, ListingReply, set[str]]:
             listing = session.retrying(lambda: listing_of(route, job, part, [path] if path else []), 2)
             return route, listing, session.retrying(lambda: credential_files.in_listing(route, job, listing), 2)
 
@@ -43,49 +43,50 @@ class Files:
         if path and not any("link" not in entry for entry in self.entries):
             raise NotFound(f"Job {job} has no file {path}.")
 
-    def _contents(self) -> Iterator[tuple[Entry, Iterator[bytes]]]:
+    def _contents(self) -> Iterator[tuple[FileEntry, Iterator[bytes]]]:
         files = [entry for entry in self.entries if "link" not in entry]
-        ranges = [[entry.get("from") or entry["path"], 0, entry["size"]] for entry in files]
-        with session.start(self._route, "fetch", {"id": self._job, "area": self._area, "files": ranges}) as stream:
+        with fetch.begin(self._route, self._job, self._area, files) as stream:
             for entry in files:
                 yield entry, _checked(stream, entry)
 
     def chunks(self) -> Iterator[bytes]:
+        """The contents of the files, one after another."""
         for _, chunks in self._contents():
             yield from chunks
 
     def tar(self, folder: str) -> Iterator[bytes]:
-        """With everything in `folder`, and nothing that would lead out of it."""
+        """The files as a tar file, with everything in `folder`, and nothing that would lead out of it."""
 
-        def header(entry: Entry, kind: bytes = tarfile.REGTYPE) -> bytes:
-            if not is_inside(entry["path"]):
-                raise TpiError(f"{entry['path']!r} would lead out of its folder.")
-            member = tarfile.TarInfo(f"{folder}/{entry['path']}")
-            member.type, member.size = kind, entry.get("size", 0)
-            member.mtime = (entry.get("mtime_ns") or time.time_ns()) / 1e9
-            member.mode = 0o755 if entry.get("executable") else 0o644
-            if "link" in entry:
-                member.type, member.linkname = tarfile.SYMTYPE, entry["link"]
+        def header(
+            path: str, kind: bytes, mode: int, size: int = 0, mtime_ns: int | None = None, link: str = ""
+        ) -> bytes:
+            if not is_inside(path):
+                raise TpiError(f"{path!r} would lead out of its folder.")
+            member = tarfile.TarInfo(f"{folder}/{path}")
+            member.type, member.mode, member.size, member.linkname = kind, mode, size, link
+            member.mtime = (mtime_ns or time.time_ns()) / 1e9
             return member.tobuf(errors="surrogateescape")
 
         for path in self._folders:
-            yield header({"path": path, "executable": True}, tarfile.DIRTYPE)
+            yield header(path, tarfile.DIRTYPE, 0o755)
         for entry, chunks in self._contents():
-            yield header(entry)
+            mode = 0o755 if entry["executable"] else 0o644
+            yield header(entry["path"], tarfile.REGTYPE, mode, entry["size"], entry.get("mtime_ns"))
             yield from chunks
             yield bytes(-entry["size"] % tarfile.BLOCKSIZE)
-        yield from (
-            header(each) for each in self.entries if "link" in each and Target.keeps(each["path"], each["link"])
-        )
+        for each in self.entries:
+            if "link" in each and Target.keeps(each["path"], each["link"]):
+                yield header(each["path"], tarfile.SYMTYPE, 0o644, link=each["link"])
         yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _checked(stream: session.Conversation, entry: Entry) -> Iterator[bytes]:
-    """The end is held back until the whole has been checked, so that a wrong file never looks complete."""
+def _checked(stream: session.Conversation, entry: FileEntry) -> Iterator[bytes]:
+    """The next file. Its end is held back until all has been checked, so that a wrong file never looks complete."""
     digest, held = hashlib.sha256(), b""
-    while data := stream.receive()[1]:
+    while data := stream.read_data():
         yield held
-        digest.update(held := data)
+        digest.update(data)
+        held = data
     if digest.hexdigest() != entry["sha256"]:
         raise TpiError(f"{entry['path']} changed while it was being read, or does not match its checksum.")
     yield held

@@ -1,14 +1,18 @@
 """What a client asks a cluster to queue: a job, or the jobs of a sweep, under ids that it makes itself."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from tpi import text
 from tpi.errors import BadInput, Unreachable
+from tpi.formats import parsing
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.job_record import Needs, Settings, Upload
+from tpi.formats.job_status import QueuedJob, SweepMember
+from tpi.formats.job_verbs import PushAccepted, PushRequest
 from tpi.jobs import index
 from tpi.node.jobs import masking
 from tpi.spec.job import JobSpec
@@ -21,6 +25,8 @@ def _id(kind: str, entropy: bytes) -> str:
 
 
 class Order:
+    """One push or rerun: its request, and what to tell of it afterwards."""
+
     def __init__(
         self, spec: JobSpec, job_id: str | None = None, rerun_of: str | None = None, teardown: bool = False
     ) -> None:
@@ -29,22 +35,22 @@ class Order:
         self.spec, self.id = spec, job_id or _id("s" if spec.sweep else "j", os.urandom(12))
         if self.id.startswith("s-") != bool(spec.sweep):
             raise BadInput(f"'{self.id}': a sweep's id starts with s-, and a job's with j-.")
-        self._members: list[dict[str, Any]] = [
+        self._members: list[SweepMember] = [
             {"id": _id("j", hashlib.sha256(f"{self.id} {number}".encode()).digest()), "values": values}
             for number, values in enumerate(spec.grid() if spec.sweep else ())
         ]
-        self.request: dict[str, Any] = {
+        self.request: PushRequest = {
             "id": self.id,
-            "spec": spec.model_dump(),
-            "needs": spec.needs(),
+            "spec": parsing.checked(Settings, spec.model_dump(), "The job"),
+            "needs": parsing.loads(Needs, json.dumps(spec.needs()), "The job"),
             "members": self._members,
             "secrets": {name: os.environ[name] for name in spec.secrets},
             "rerun_of": rerun_of,
             "teardown": teardown,
         }
 
-    def warnings(self, cluster: Descriptor, accepted: dict[str, Any]) -> list[str]:
-        """About secrets that its log would show."""
+    def warnings(self, cluster: Descriptor, accepted: PushAccepted) -> list[str]:
+        """Warnings about secrets that the job's log would show."""
         secrets = self.request["secrets"]
         if secrets and not accepted.get("guards_secrets"):
             return [f"'{cluster.id}' was set up by an earlier tpi, which does not mask secrets in logs. {UPDATE}"]
@@ -53,17 +59,18 @@ class Order:
         return []
 
     def remember(self, cluster: Descriptor, folder: Path | None) -> None:
-        """Before the cluster can queue it, so that a client killed at the last moment still finds its job."""
+        """Note where the job goes. Call this before it can be queued, so that a client that is killed finds it."""
         for name in (*(member["id"] for member in self._members), self.id):
             index.save(name, cluster, folder)
 
     def uncertain(self, error: Unreachable) -> Unreachable:
+        """The error for a connection that dropped once the cluster had all that it needs."""
         return Unreachable(f"{error}\nThe job may be queued. Before pushing again: `tpi job info {self.id}`.")
 
     def queued(
-        self, cluster: Descriptor, accepted: dict[str, Any], upload: dict[str, int], withheld: Iterable[str] = ()
-    ) -> dict[str, Any]:
-        return {
+        self, cluster: Descriptor, accepted: PushAccepted, upload: Upload, withheld: Iterable[str] = ()
+    ) -> QueuedJob:
+        job: QueuedJob = {
             "id": self.id,
             "status": "Pending",
             "cluster": cluster.id,
@@ -75,6 +82,9 @@ class Order:
             "holds": not self.spec.commands and not self.spec.roles,
             "upload": upload,
             "credential_files": sorted(withheld),
-            **{key: self.request[key] for key in ("rerun_of", "teardown")},
-            **({"jobs": self._members} if self._members else {}),
+            "rerun_of": self.request["rerun_of"],
+            "teardown": self.request["teardown"],
         }
+        if self._members:
+            job["jobs"] = self._members
+        return job

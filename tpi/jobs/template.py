@@ -4,13 +4,22 @@ import itertools
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from tpi import paths, text
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.files import write_atomic
 
 _BUILT_IN = Path(__file__).with_name("templates")
+
+
+class Template(TypedDict):
+    """A row of `tpi job template list`."""
+
+    id: str
+    status: str  # built-in or saved.
+    framework: str | None  # None if the file is not TOML.
+    about: str  # The first sentence of its first comment.
+    file: str
 
 
 def _files() -> dict[str, Path]:
@@ -25,36 +34,39 @@ def find(name: str) -> Path:
     return files[name]
 
 
-def list_templates() -> list[dict[str, Any]]:
-    def describe(name: str, path: Path) -> dict[str, Any]:
-        content = path.read_text(encoding="utf-8", errors="replace")
-        try:
-            framework = tomllib.loads(content).get("framework", "simple")
-        except tomllib.TOMLDecodeError:
-            framework = None
-        about = content.partition("\n")[0].removeprefix("# ").partition(". ")[0].rstrip(".") * content.startswith("#")
-        status = "built-in" if path.parent == _BUILT_IN else "saved"
-        return {"id": name, "status": status, "framework": framework, "about": about, "file": str(path)}
+def _describe(name: str, path: Path) -> Template:
+    content = path.read_text(encoding="utf-8", errors="replace")
+    try:
+        framework = str(tomllib.loads(content).get("framework", "simple"))
+    except tomllib.TOMLDecodeError:
+        framework = None
+    about = ""
+    if content.startswith("#"):
+        about = content.partition("\n")[0].removeprefix("# ").partition(". ")[0].rstrip(".")
+    status = "built-in" if path.parent == _BUILT_IN else "saved"
+    return {"id": name, "status": status, "framework": framework, "about": about, "file": str(path)}
 
-    return [describe(name, path) for name, path in _files().items()]
+
+def list_templates() -> list[Template]:
+    return [_describe(name, path) for name, path in _files().items()]
+
+
+def file_to_save(name: str, *, force: bool = False) -> Path:
+    """Where a new template of this name goes. With `force`, the name may be that of a saved one."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", name):
+        raise BadInput(f"'{name}' cannot name a template. Use lower-case letters, digits and dashes.")
+    existing = _files().get(name)
+    if existing and existing.parent == _BUILT_IN:
+        raise TpiError(f"Template '{name}' exists. Choose another name.")
+    if existing and not force:
+        raise TpiError(f"Template '{name}' exists. Choose another name, or use --force.")
+    return paths.state("templates") / f"{name}.toml"
 
 
 def save(job: str, name: str, *, force: bool = False) -> Path:
-    """Keep a job's settings, less the jobs that it waited for."""
-    import tomli_w
-
     from tpi.jobs import history
 
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", name):
-        raise BadInput(f"'{name}' cannot name a template. Use lower-case letters, digits and dashes.")
-    if (existing := _files().get(name)) and (existing.parent == _BUILT_IN or not force):
-        raise TpiError(
-            f"Template '{name}' exists. Choose another name{', or use --force' * (existing.parent != _BUILT_IN)}."
-        )
-    spec = history.spec_of(job).overridden({"after": []})
-    about = " ".join(text.printable(spec.title or f"Saved from {job}").split())
-    write_atomic(path := paths.state("templates") / f"{name}.toml", f"# {about}\n{tomli_w.dumps(spec.settings())}")
-    return path
+    return history.save_as_template(job, name, force=force)
 
 
 def delete(name: str) -> None:

@@ -97,19 +97,19 @@ class Walk:
             is_folder = stat.S_ISDIR(found.st_mode)
             if (rule := patterns.last_match(rules, path, is_folder)) and not rule.negated:
                 if prefix and not rule.anchored and self._is_source(path, is_folder, rule):
-                    self._notice("source", f"{path}{'/' * is_folder} (by '{rule.text}')")
+                    self._notice("source", f"{path}{'/' if is_folder else ''} (by '{rule.text}')")
             elif is_folder:
                 yield path, found, inherited
             elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
-                self._look_over(path, name, found)
+                self._check_for_warnings(path, name, found)
                 yield path, found, inherited
             else:
                 self._notice("special", path)
 
-    def _look_over(self, path: str, name: str, found: os.stat_result) -> None:
+    def _check_for_warnings(self, path: str, name: str, found: os.stat_result) -> None:
         if found.st_size >= LARGE:
             self._notice("large", f"{path} ({text.size(found.st_size)})")
-        if found.st_size > credentials.LARGEST and credentials.is_named_so(path):
+        if found.st_size > credentials.LARGEST and credentials.has_credential_name(path):
             self._notice("secret", path)
         if name == "pyvenv.cfg":
             self._notice("venv", path.removesuffix(name) or "./")
@@ -132,12 +132,13 @@ class Walk:
                             return True
                         if entry.is_dir(follow_symlinks=False):
                             folders.append(entry.path)
-            except OSError:
+            except OSError:  # It is left out anyway, and this is only for a warning.
                 continue
         return False
 
 
 def unreadable(error: OSError) -> TpiError:
+    """The error for a file of the project that cannot be read."""
     return TpiError(
         f"Cannot read {text.path(str(error.filename), 200)}: {error.strerror}. Fix that, or add it to `ignore`."
     )

@@ -6,7 +6,6 @@ from typing import Any
 from tpi.errors import BadInput, TpiError
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
-from tpi.formats.wire import Message
 from tpi.remote.s3 import Connection
 from tpi.remote.session import Conversation
 
@@ -84,7 +83,7 @@ class Backing:
         """Each time at which its size changed, with the bytes that it held from then on. None if that is not known."""
         return None
 
-    def start_beside(self, command: Callable[[str], list[str]], request: Message) -> Conversation:
+    def start_beside(self, command: Callable[[str], list[str]], request: Mapping[str, object]) -> Conversation:
         """Run a command as root on a machine that has the volume. `command` is given the volume's folder there."""
         raise TpiError(f"'{self.storage.id}' can be reached only through a running cluster that has it attached.")
 

@@ -1,6 +1,7 @@
 """Making a request of `tpi-node`: `ask` for one reply, and `begin` for a longer conversation."""
 
 import contextlib
+import logging
 import select
 import shlex
 import subprocess
@@ -16,6 +17,8 @@ from tpi.formats import layout, parsing
 from tpi.formats.wire import GREETING, Message, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL
 from tpi.remote import ssh
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -160,7 +163,9 @@ def call(route: ssh.Route, verb: str, *, on: str | None = None, **request: Any) 
 def retrying(action: Callable[[], T], attempts: int = 4) -> T:
     """Repeat an action that is safe to repeat, if the connection drops."""
     for attempt in range(attempts - 1):
-        with contextlib.suppress(Unreachable):
+        try:
             return action()
+        except Unreachable as error:
+            log.debug("Trying again: %s", error)
         time.sleep(attempt / 2)
     return action()

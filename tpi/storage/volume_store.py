@@ -1,22 +1,23 @@
-"""A mounted volume, through `node.volume` at the other end of a connection."""
+"""A mounted volume, through `tpi.node.rpc.volume_files` at the other end of a connection."""
 
 import base64
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from tpi.deploys import revision
 from tpi.files import CHUNK, hash_file
-from tpi.formats import layout
-from tpi.formats.wire import Message
+from tpi.formats import layout, volume_verbs
+from tpi.formats.volume_verbs import DigestsRequest, FilePart, GetRequest, ListRequest, PutRequest, StorageEntry
+from tpi.formats.wire import Empty, Reply, Request, Verb
 from tpi.node.rpc import volume_files
 from tpi.remote.session import Conversation
 from tpi.spec import names
-from tpi.storage.store import Advance, Changed, Entry
+from tpi.storage.store import Advance, Changed
 
-Start = Callable[[str, Message], Conversation]
+Start = Callable[[str, Mapping[str, object]], Conversation]  # Sends a request, given its verb's name.
 
 # Each imports only from those before it.
 _SENT = (
@@ -44,45 +45,51 @@ sys.modules["tpi.node.rpc.serving"].serve(module.HANDLERS[sys.argv[3]], "")
 
 
 def standalone_command(folder: str, verb: str) -> list[str]:
-    """For root to run on a machine that has the volume at `folder`, and no tpi."""
+    """The command for root to run on a machine that has the volume at `folder`, and no tpi."""
     sources = json.dumps([(path, revision.runtime()[path]) for path in _SENT])
     packed = base64.b64encode(zlib.compress(sources.encode())).decode()
     return ["python3", "-I", "-S", "-X", "utf8", "-c", _STANDALONE, packed, folder, verb]
 
 
 class VolumeStore:
+    """A `tpi.storage.store.Store`. `root` is where the other end has the volume."""
+
     def __init__(self, start: Start, root: str, keeps_links: bool = True) -> None:
         self._start, self._root, self.keeps_links = start, root, keeps_links
 
-    def _open(self, verb: str, **request: object) -> Conversation:
-        return self._start(f"volume-{verb}", {"root": self._root, **request})
+    def _begin(self, verb: Verb[Request, Reply], request: Request) -> Conversation:
+        return self._start(verb.name, request)
 
-    def entries(self, path: str, recursive: bool) -> list[Entry]:
-        with self._open("list", path=path, recursive=recursive) as stream:
-            return list(stream.receive()[0]["entries"])
+    def entries(self, path: str, recursive: bool) -> list[StorageEntry]:
+        with self._begin(volume_verbs.LIST, ListRequest(root=self._root, path=path, recursive=recursive)) as stream:
+            return stream.read(volume_verbs.ListReply)[0]["entries"]
 
-    def same(self, pairs: list[tuple[Path, Entry]]) -> list[bool]:
-        with self._open("digests", paths=[entry["path"] for _, entry in pairs]) as stream:
+    def same(self, pairs: list[tuple[Path, StorageEntry]]) -> list[bool]:
+        paths = [entry["path"] for _, entry in pairs]
+        with self._begin(volume_verbs.DIGESTS, DigestsRequest(root=self._root, paths=paths)) as stream:
             ours = [hash_file(path)[1] for path, _ in pairs]  # While the other end does the same.
-            return [mine == theirs for mine, theirs in zip(ours, stream.receive()[0]["digests"], strict=True)]
+            theirs = stream.read(volume_verbs.DigestsReply)[0]["digests"]
+        return [one == other for one, other in zip(ours, theirs, strict=True)]
 
-    def put(self, pairs: list[tuple[Path, Entry]], force: bool, advance: Advance) -> None:
-        with self._open("put", entries=[entry for _, entry in pairs], force=force) as stream:
-            for (path, entry), offset in zip(pairs, stream.receive()[0]["offsets"], strict=True):
+    def put(self, pairs: list[tuple[Path, StorageEntry]], force: bool, advance: Advance) -> None:
+        entries = [entry for _, entry in pairs]
+        with self._begin(volume_verbs.PUT, PutRequest(root=self._root, entries=entries, force=force)) as stream:
+            for (path, entry), offset in zip(pairs, stream.read(volume_verbs.PutOffsets)[0]["offsets"], strict=True):
                 if entry["kind"] == "file":
                     with path.open("rb", buffering=0) as file:
                         advance(file.seek(offset))
                         while data := file.read(CHUNK):
                             stream.send({}, data, flush=False)
                             advance(len(data))
-                        stream.send({"version": volume_files.version(os.fstat(file.fileno()))}, flush=False)
+                        stream.send(FilePart(version=volume_files.version(os.fstat(file.fileno()))), flush=False)
             stream.flush()
-            stream.receive()
+            stream.read(Empty)
 
-    def get(self, ranges: list[tuple[Entry, int]]) -> Iterator[bytes]:
-        with self._open("get", files=[[entry["path"], offset] for entry, offset in ranges]) as stream:
+    def get(self, ranges: list[tuple[StorageEntry, int]]) -> Iterator[bytes]:
+        files = [(entry["path"], offset) for entry, offset in ranges]
+        with self._begin(volume_verbs.GET, GetRequest(root=self._root, files=files)) as stream:
             for entry, _ in ranges:
-                while (part := stream.receive())[1]:
+                while (part := stream.read(FilePart))[1]:
                     yield part[1]
                 if part[0]["version"] != entry["version"]:
                     raise Changed

@@ -130,7 +130,8 @@ def test_a_change_after_packing_shows_in_the_fingerprint(folder, part, packed):
 def test_a_saved_output_is_no_part_of_the_rest_until_it_is_edited(state):
     record = write_files(state / f"jobs/ada/{JOB}", {"work/out": "1", "outputs/out": "1", "work/other": "1"})
     digest = "6b86b273ff34fce19d6b804eff5a3f5747ada4eaa22f1d49c01e52ddb7875b4b"
-    write_files(record, {"outputs.json": json.dumps({"entries": [{"path": "out", "size": 1, "sha256": digest}]})})
+    entry = {"path": "out", "size": 1, "sha256": digest, "executable": False}
+    write_files(record, {"outputs.json": json.dumps({"format": 1, "entries": [entry], "unmatched": []})})
     assert find(JOB).files().keys() == {"other"}
     write_files(record, {"work/out": "2"})
     assert find(JOB).files().keys() == {"other", "out"}

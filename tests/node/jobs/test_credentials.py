@@ -9,12 +9,12 @@ from tests.support.client import write_files
 from tests.support.keys import BODY, KEY, SERVICE_ACCOUNT, pem
 from tests.support.records import begin, new_record, served, unprivileged
 from tpi.errors import TpiError
-from tpi.files import read_json, write_json
-from tpi.formats import layout
+from tpi.files import write_json
+from tpi.formats import layout, manifest
 from tpi.node.jobs import credentials, extra_files, job_secrets, outputs, pack, reconcile, upload_cache
 from tpi.node.jobs.job_secrets import File
 from tpi.node.jobs.workdirs import Work
-from tpi.node.rpc import history, submit
+from tpi.node.rpc import submit
 from tpi.node.runner import workdir
 from tpi.node.runner.frameworks import Place
 
@@ -247,7 +247,7 @@ def old(folder, monkeypatch):
 
 
 def test_an_old_job_stays_whole_and_its_archive_and_rerun_are_clean(old, folder):
-    source, saved = history.listing(old, []), history.listing(old, [])
+    source, saved = outputs.snapshot_listing(old, []), outputs.snapshot_listing(old, [])
     assert [entry["path"] for entry in source["entries"]] == ["train.py", ".env", "deploy"]
     pack._leave_out_credentials(old, saved, source)
     assert [entry["path"] for entry in source["entries"] + saved["entries"]] == ["train.py"] * 2
@@ -255,11 +255,11 @@ def test_an_old_job_stays_whole_and_its_archive_and_rerun_are_clean(old, folder)
     request = {"rerun_of": old.id, "credential_files": job_secrets.encode({".env": File(b"new")})}
     files = submit._manifest(request, None, upload_cache.Cache("ada"), folder / "manifest")
     assert {path: file.content for path, file in files.items()} == {".env": b"new", "deploy": KEY.encode()}
-    assert [entry[0] for entry in upload_cache.read_manifest(folder / "manifest")] == ["train.py"]
+    assert [entry.path for entry in manifest.read(folder / "manifest")] == ["train.py"]
 
 
 def test_an_earlier_client_cannot_rerun_a_job_without_its_credentials(old, folder):
-    write_json(old.job_file, read_json(old.job_file) | {"credential_files": [".netrc"]})
+    write_json(old.job_file, old.job() | {"credential_files": [".netrc"]})
     with pytest.raises(TpiError, match=r"not kept: \.netrc"):
         submit._manifest({"rerun_of": old.id}, None, upload_cache.Cache("ada"), folder / "manifest")
 

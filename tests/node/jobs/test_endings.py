@@ -5,15 +5,16 @@ import json
 import pytest
 
 from tests.support.client import write_files
+from tests.support.records import job_record
 from tpi.files import locked
 from tpi.formats import layout
 from tpi.node import slurm
-from tpi.node.jobs import job_state, reconcile, records, status, sweeps
+from tpi.node.jobs import job_state, reconcile, records, slurm_recovery, status, sweeps
 from tpi.node.jobs.records import Record
-from tpi.node.slurm import ledger, recovery, whole_queue
-from tpi.spec.job import JobSpec
+from tpi.node.slurm import ledger, whole_queue
 
 A, B, SWEEP = "j-00000000000a", "j-00000000000b", "s-00000000000a"
+DELETED = "j-00000000000d"
 QUEUED, STARTED = {"submission.json": {"slurm_id": "1"}}, {"state.json": {"started": 10}}
 COMPLETED = {"state.json": {"status": "Completed", "started": 10, "ended": 20}}
 INTERRUPTED = {"state.json": {"status": "Failed", "cause": "node", "interrupted": True, "started": 10, "ended": 20}}
@@ -30,7 +31,7 @@ def queue(tmp_path, monkeypatch):
 
 
 def write(job, files, attempt=1, **spec):
-    pushed = {"format": 1, "spec": JobSpec(commands=["x"], **spec).model_dump(), "plan": {"nodes": [1, 1]}}
+    pushed = job_record(**spec)
     files = {f"attempts/{attempt}/{name}": value for name, value in files.items()} | {"job.json": pushed}
     return Record(write_files(Record.of(job).folder, {name: json.dumps(value) for name, value in files.items()}))
 
@@ -138,8 +139,8 @@ def test_only_a_run_that_has_ended_is_taken_from_a_controller_that_forgot(queue,
     monkeypatch.setattr(slurm, "call", lambda *command, **_: calls.append(command))
     end(A, noted)
     queue.append(in_slurm(A, "RUNNING")._replace(submitted=times[0], started=times[1]))
-    recovery.reconcile()
-    assert calls == [("scancel", "1")] * is_freed
+    slurm_recovery.complete_ledger()
+    assert calls == ([("scancel", "1")] if is_freed else [])
 
 
 @pytest.mark.parametrize(
@@ -156,13 +157,34 @@ def test_gpus_that_the_controller_has_lost_track_of_are_counted_anew(queue, monk
     calls = []
     monkeypatch.setattr(slurm, "call", lambda *command, **_: calls.append(command) or f"a-0|{row}|none|\n")
     queue.append(in_slurm(A, job))
-    recovery.mend()
-    assert calls[1:] == [("scontrol", "reconfigure")] * has_leaked
+    slurm_recovery.mend()
+    assert calls[1:] == ([("scontrol", "reconfigure")] if has_leaked else [])
 
 
 def test_a_sweep_of_which_only_part_was_queued_is_not_completed():
     write(A, QUEUED | COMPLETED)
-    sweeps.file(SWEEP).write_text(json.dumps({"jobs": [A, B]}))
+    sweeps.file(SWEEP).write_text(json.dumps({"format": 1, "spec": job_record()["spec"], "jobs": [A, B]}))
     with locked(sweeps.file(SWEEP)):
         assert sweeps.describe(SWEEP)["status"] == "Pending"
     assert sweeps.describe(SWEEP)["counts"] == {"Failed": 1, "Completed": 1}
+
+
+@pytest.mark.parametrize("damaged", ["job.json", "attempts/1/closed.json", f"../.open/{A}"])
+def test_a_damaged_job_holds_up_no_other(queue, monkeypatch, damaged):
+    calls = []
+    monkeypatch.setattr(slurm, "call", lambda *command: calls.append(command))
+    for job in (A, B):
+        write(job, QUEUED).mark_open([DELETED])
+        Record.of(job).had(DELETED).touch()
+        queue.append(in_slurm(job, "PENDING")._replace(reason="JobHeldUser"))
+    (Record.of(A).folder / damaged).write_text('{"after": 1}')
+    reconcile.advance()
+    assert (Record.of(B).awaited(), shown(A)) == ([], "Pending")
+    assert ("scontrol", "release", "1") in calls
+
+
+def test_a_bug_is_not_taken_for_a_damaged_record(monkeypatch):
+    write(A, QUEUED | COMPLETED)
+    monkeypatch.setattr(status, "_overall", lambda *_: None.status)
+    with pytest.raises(AttributeError):
+        shown(A)

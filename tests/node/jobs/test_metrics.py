@@ -12,7 +12,7 @@ from tpi.node.hardware import gpus, links
 from tpi.node.jobs import events, metrics
 from tpi.node.jobs.masking import Masker
 
-HARDWARE = {"gpus": [{"index": 3}]}
+HARDWARE = metrics.as_configured(None, False) | {"gpus": [{"index": 3}]}
 START = 1_800_000_000
 
 

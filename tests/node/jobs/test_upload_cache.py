@@ -14,9 +14,8 @@ from tpi.formats.wire import Wire
 from tpi.jobs import snapshot
 from tpi.jobs.credential_files import Withheld
 from tpi.jobs.walk import Walk
-from tpi.node.jobs import upload_cache
+from tpi.node.jobs import outputs, upload_cache
 from tpi.node.jobs.records import Record
-from tpi.node.rpc import history
 
 HOUR = 3600 * 10**9
 
@@ -59,7 +58,12 @@ def test_files_folders_and_links_keep_their_times(project):
     set_times(project, given := {"main.c": 0, "build/train": HOUR + 1, "odd]\n": 3, "build": 4, "latest": 5})
     record = pushed(project)
     assert times(record.work) == given
-    assert [entry.get("mtime_ns") for entry in history.listing(record, [])["entries"]] == [HOUR + 1, None, 0, 3]
+    assert [entry.get("mtime_ns") for entry in outputs.snapshot_listing(record, [])["entries"]] == [
+        HOUR + 1,
+        None,
+        0,
+        3,
+    ]
 
 
 def test_times_from_a_clock_that_is_ahead_keep_their_order_and_are_past(project):
@@ -73,4 +77,4 @@ def test_a_manifest_with_no_times_still_runs_and_lists(project):
     before, record = time.time_ns(), pushed(project, with_times=False)
     assert json.loads(record.manifest.read_text().splitlines()[0]) == ["build", "d"]
     assert min(times(record.work).values()) >= before
-    assert [entry.get("size") for entry in history.listing(record, [])["entries"]] == [1, None, 1, 1]
+    assert [entry.get("size") for entry in outputs.snapshot_listing(record, [])["entries"]] == [1, None, 1, 1]

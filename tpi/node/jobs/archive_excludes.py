@@ -24,7 +24,10 @@ _OF_AN_ENVIRONMENT = re.compile(
 
 
 def kind_of(name: str, place: str, is_folder: bool, detector: credentials.Detector = _BY_DEFAULT) -> str | None:
-    """Of this entry itself, whatever its parents are. `name` is from the top of the home or the working folder."""
+    """Why an archive leaves this entry out, whatever its parents are, or None if it does not.
+
+    `name` is from the top of the home or the working folder, and `place` is where it is.
+    """
     if not is_folder:
         return CREDENTIAL if detector.matches_file(name, place) else None
     for kind, rules in _FOLDER_RULES.items():
@@ -35,7 +38,7 @@ def kind_of(name: str, place: str, is_folder: bool, detector: credentials.Detect
             # After `python -m venv .`, the folder is a project too.
             return ENVIRONMENT if all(map(_OF_AN_ENVIRONMENT.fullmatch, os.listdir(place))) else None
         return CACHE if _is_tagged(f"{place}/CACHEDIR.TAG") else None
-    except OSError:
+    except OSError:  # What cannot be looked into is kept.
         return None
 
 

@@ -1,10 +1,9 @@
 """Root's note, for each finished job, of whether the archive has it. Anyone can read it."""
 
 from pathlib import Path
-from typing import Any
 
-from tpi.files import read_json
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.archive import ArchiveNote
 from tpi.formats.descriptor import Descriptor
 
 
@@ -12,10 +11,14 @@ def file(user: str, job: str) -> Path:
     return layout.ARCHIVED / user / f"{job}.json"
 
 
-def note(user: str, job: str) -> dict[str, Any]:
-    """`archive` is the UUID of the bucket that has it, or None. `error` is why the first try failed, or None."""
-    return read_json(file(user, job)) or {}
+def note(user: str, job: str) -> ArchiveNote | None:
+    """None until the first try to archive the job."""
+    return parsing.read(ArchiveNote, file(user, job))
 
 
 def has(cluster: Descriptor, user: str, job: str) -> bool:
-    return cluster.archive is not None and note(user, job).get("archive") == cluster.archive["uuid"]
+    """Whether the cluster's present archive has the job."""
+    if cluster.archive is None:
+        return False
+    found = note(user, job)
+    return found is not None and found["archive"] == cluster.archive["uuid"]

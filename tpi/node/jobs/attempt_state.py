@@ -1,13 +1,17 @@
-"""How an attempt stands, from its record, the ledger and Slurm's queue, and whether another follows it."""
+"""Deciding an attempt's status from its record, the ledger and Slurm's queue, and whether it is retried."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tpi.formats.job_record import AttemptState, Cancellation, Settings
+from tpi.formats.ledger import LedgerEntry
 from tpi.node import slurm
 from tpi.node.jobs.records import CANCELED, CANCELING, ERROR, FAILED, PENDING, RUNNING
 
 
 class Verdict(NamedTuple):
+    """A status, and why."""
+
     status: str
     reason: str | None = None
     cause: str | None = None  # Of an Error or a Failed, for programs. docs/jobs.md lists them.
@@ -43,18 +47,28 @@ _WAITING = {
 
 @dataclass
 class Evidence:
-    state: dict[str, Any]  # From the runner.
-    ended: dict[str, Any] | None = None  # From the ledger.
+    """All that is known of an attempt."""
+
+    state: AttemptState  # From the runner.
+    ended: LedgerEntry | None = None
     queued: slurm.Queued | None = None
     slurm_answered: bool = True
-    cancellation: dict[str, Any] | None = None
+    cancellation: Cancellation | None = None
     submitted: bool = True
     submitting: bool = False
 
+    @property
+    def slurm_end_state(self) -> str | None:
+        """How Slurm has ended it, if it has."""
+        if self.ended:
+            return self.ended["state"]
+        return self.queued.state if self.queued and self.queued.state in slurm.ENDED else None
+
 
 def decide(evidence: Evidence) -> Verdict:
+    """An attempt's status. The runner's word counts, unless it was interrupted, or came too late."""
     state, ended, queued, cancellation = evidence.state, evidence.ended, evidence.queued, evidence.cancellation
-    by_slurm = ended["state"] if ended else queued.state if queued and queued.state in slurm.ENDED else None
+    by_slurm = evidence.slurm_end_state
     by_runner = Verdict(state["status"], state.get("reason"), state.get("cause")) if "status" in state else None
 
     # A node that was cut off may finish after its job was declared Failed, and a final status never changes.
@@ -97,23 +111,26 @@ def decide(evidence: Evidence) -> Verdict:
 
 
 def _was_started_again(evidence: Evidence) -> bool:
-    """By a controller that crashed and forgot the first start. A node that has had the job then cancels it."""
-    by_slurm = evidence.ended["started"] if evidence.ended else evidence.queued.started if evidence.queued else 0
-    return bool(by_slurm > evidence.state.get("started", by_slurm) + _CLOCKS_DIFFER_BY)
+    """Whether a controller that crashed forgot the first start. A node that has had the job then cancels it."""
+    by_slurm = evidence.queued.started if evidence.queued else 0
+    if evidence.ended:
+        by_slurm = evidence.ended["started"]
+    return by_slurm > evidence.state.get("started", by_slurm) + _CLOCKS_DIFFER_BY
 
 
 def _why_waiting(reason: str) -> str:
     return next((ours for slurms, ours in _WAITING.items() if reason.startswith(slurms)), f"waiting: {reason}")
 
 
-def may_retry(spec: dict[str, Any]) -> bool:
+def may_retry(spec: Settings) -> bool:
     return bool(spec["retries"]) or spec["framework"] == "deployment"
 
 
-def is_retried(spec: dict[str, Any], attempt: int, verdict: Verdict) -> bool:
-    if verdict.status not in (ERROR, FAILED) or verdict.cause in ("not_queued", "record", "upload", "backup"):
+def is_retried(spec: Settings, attempt: int, outcome: Verdict) -> bool:
+    """Whether another attempt follows the one of this number."""
+    if outcome.status not in (ERROR, FAILED) or outcome.cause in ("not_queued", "record", "upload", "backup"):
         return False
-    if verdict.status == FAILED and spec["framework"] == "deployment":
+    if outcome.status == FAILED and spec["framework"] == "deployment":
         return True
-    kinds = {verdict.status.lower(), "preempted" if verdict.cause in ("preempted", "spot") else None}
+    kinds = {outcome.status.lower(), "preempted" if outcome.cause in ("preempted", "spot") else None}
     return attempt <= spec["retries"] and bool(kinds.intersection(spec["retry_on"]))

@@ -8,15 +8,17 @@ from tpi.files import parents
 from tpi.node.jobs import credentials, job_secrets, patterns
 from tpi.node.jobs.workdirs import Work
 
-WHY = "it holds credentials. Pull it by its path, or name it in `outputs`"
+REASON = "it holds credentials. Pull it by its path, or name it in `outputs`"
 
 
 def _lines(content: bytes) -> set[bytes]:
-    """Less the first and last of a key, which all keys have."""
+    """A file's lines, less the first and last of a key, which all keys have."""
     return {line for line in content.splitlines() if line.strip() and not line.startswith(b"-----")}
 
 
-class Screen:
+class CredentialFilter:
+    """Decides which of the files that a job's `outputs` match are kept from being saved."""
+
     def __init__(self, first: Work, wanted: list[str]) -> None:
         self._first, self._job = first, first.record.job()
         self._detector, self.sent = job_secrets.detector_of(self._job), set(self._job.get("credential_files", ()))
@@ -25,7 +27,7 @@ class Screen:
         self._narrow = [rule for rule in rules if rule.text.strip("*?./ ")]  # Not `**`, `/*` or `.*`.
 
     def withholds(self, work: Work, path: str, place: str) -> bool:
-        """A key that the job made is a result like any other, if a pattern such as `certs/` asks for it."""
+        """Whether to leave a file out. A key that the job made is kept, if a pattern such as `certs/` asks for it."""
         real = place.removeprefix(f"{work.folder}/")  # It differs from `path` behind a symlink.
         if real in work.credentials and not work.owns(real):
             return True
@@ -53,7 +55,7 @@ class Screen:
 
     @functools.cached_property
     def _given(self) -> set[bytes] | None:
-        """None if that has been forgotten."""
+        """The secret values that the job was given, or None if those have been forgotten."""
         record = self._first.record
         if (self.sent and not self._first.credentials) or (
             self._job["spec"].get("secrets") and not record.secrets.exists()

@@ -47,14 +47,17 @@ _GIT_LOGIN = re.compile(rb"https?://(?:[^/\s:@]*+:[^/\s@]++|[^/\s:@]{20,}+)@|ext
 
 @functools.cache
 def _rules() -> tuple[list[patterns.Rule], re.Pattern[bytes], re.Pattern[bytes]]:
-    """With all names, and all paths, as one expression each, since a push asks about every file."""
+    """The built-in rules. Also all their names, and all their paths, as one expression each,
+    since a push asks about every file.
+    """
     rules = patterns.parse([*(f"{folder}/**" for folder in FOLDERS.split()), *_FILES.split()])
     names = b"|".join(rule.regex.pattern for rule in rules if not rule.negated and not rule.anchored)
     paths = b"|".join(rule.regex.pattern for rule in rules if not rule.negated and rule.anchored)
     return rules, re.compile(names, re.S), re.compile(paths, re.S)
 
 
-def is_named_so(path: str) -> bool:
+def has_credential_name(path: str) -> bool:
+    """Whether files of this name usually hold credentials."""
     rules, names, paths = _rules()
     encoded = os.fsencode(path)
     has_hidden_part = path.startswith(".") or "/." in path  # As every path of the list has.
@@ -72,27 +75,32 @@ def holds_a_key(path: str, content: bytes) -> bool:
 
 
 class Detector:
-    """`wanted` are a job's `credential_files`, which have the last word. `known` are the paths of some."""
+    """Tells credential files from others.
+
+    `wanted` are a job's `credential_files`, which have the last word. `known` are the paths of some.
+    """
 
     def __init__(self, wanted: Sequence[str] = (), known: Collection[str] = ()) -> None:
         self._rules, self._known = patterns.parse(wanted), set(known)
 
-    def as_told(self, path: str) -> bool | None:
-        """None if the job says nothing about this file, or about a folder of it."""
+    def by_settings(self, path: str) -> bool | None:
+        """Whether the job says that this is one. None if it says nothing of the file, or of a folder of it."""
         if path in self._known:
             return True
-        for name in (path, *parents(path)) if self._rules else ():
+        if not self._rules:
+            return None
+        for name in (path, *parents(path)):
             if rule := patterns.last_match(self._rules, name, name != path):
                 return not rule.negated
         return None
 
     def at_a_glance(self, path: str, size: int) -> bool | None:
-        """None if it takes the file's content to tell."""
+        """Whether this is one, by its name and size. None if it takes the file's content to tell."""
         if not size:
             return False
-        if (told := self.as_told(path)) is not None:
-            return told
-        if size <= LARGEST and is_named_so(path):
+        if (declared := self.by_settings(path)) is not None:
+            return declared
+        if size <= LARGEST and has_credential_name(path):
             return True
         return None if size in _KEY_SIZES and not path.endswith(_NOT_KEYS) else False
 
@@ -101,16 +109,16 @@ class Detector:
         return holds_a_key(path, read()) if found is None else found
 
     def matches_file(self, path: str, place: str) -> bool:
-        """One that cannot be read goes by its name."""
+        """Whether the file at `place` is one. If it cannot be read, its name decides."""
         try:
             found = lstat(place)
             return stat.S_ISREG(found.st_mode) and self.matches(path, found.st_size, lambda: content_of(place))
         except OSError:
-            return is_named_so(path)
+            return has_credential_name(path)
 
 
 def content_of(place: str | Path) -> bytes:
-    """Of a file that may have grown since it was found to be small."""
+    """A small file's content. If it has grown meanwhile, one byte more than LARGEST."""
     with reachable(place) as short, open(short, "rb") as file:
         return file.read(LARGEST + 1)
 
@@ -141,7 +149,7 @@ _PRIVATE_PART = re.compile(rb"(?:%b|Private-Lines:)(.*?)(?:-----END |Private-MAC
 
 
 def values_in(content: bytes) -> set[bytes]:
-    """What is plainly secret. A `.env` also has settings such as EPOCHS=100000, which a log must still show."""
+    """The plainly secret values. A `.env` also has settings such as EPOCHS=100000, which a log must show."""
     values = set(_settings(content))
     for pattern in _OTHER_VALUES:
         values.update(re.findall(pattern, content, re.M))
@@ -153,12 +161,12 @@ def values_in(content: bytes) -> set[bytes]:
 def _settings(content: bytes) -> Iterator[bytes]:
     for match in _NAME.finditer(content):
         if _OF_A_SECRET.search(name := match[1]):
-            yield from _readings(content, match.end())
+            yield from _possible_values(content, match.end())
         elif _IN_DOUBT.search(name) and not _ABOUT_A_SECRET.search(name):
-            yield from (value for value in _readings(content, match.end()) if len(value) >= _SHORTEST_IN_DOUBT)
+            yield from (value for value in _possible_values(content, match.end()) if len(value) >= _SHORTEST_IN_DOUBT)
 
 
-def _readings(content: bytes, start: int) -> list[bytes]:
+def _possible_values(content: bytes, start: int) -> list[bytes]:
     """What programs may take the value at `start` to be."""
     match = _VALUE.match(content, start)
     assert match  # A bare value may be empty.

@@ -1,28 +1,32 @@
 """What a user has on the state volume beside their jobs' records and outputs. Runs as that user.
 
-A job's rest is all else that it wrote in its working folders. A home's is all that is in it.
+A job's extra files are all else that it wrote in its working folders. A home's are all that is in it.
+In an archive's keys and in `tpi-node pack-rest`, they are called its rest.
 """
 
-import contextlib
 import hashlib
 import itertools
+import logging
 import os
 import re
 import stat
 import time
 from pathlib import Path
-from typing import Any
 
 from tpi import text
 from tpi.errors import NotFound, TpiError
-from tpi.files import DAMAGED, hash_file, lstat, parents, reachable, read_json, walk
+from tpi.files import hash_file, lstat, parents, reachable, walk
 from tpi.formats import layout
+from tpi.formats.archive import ExtraFilesSummary, Labels
+from tpi.formats.job_files import Entry
 from tpi.node.jobs import archive_excludes, credentials, job_secrets, records, workdirs
 from tpi.node.jobs.records import Record
 from tpi.node.system import accounts
 
+log = logging.getLogger(__name__)
+
 HOME = "home"  # In the place of a job's id.
-_STRAYS = "tpi-jobs"  # In a home's rest, what jobs wrote above their working folders.
+_STRAYS = "tpi-jobs"  # Among a home's files, what jobs wrote above their working folders.
 # tpi's own in a user's folder of jobs. Whatever this misses is archived needlessly, and so is not lost.
 _OF_TPI = re.compile(
     r"\.?s-\w+\.json(\.\w+)?|\.open|\.deleted-j-\w+"
@@ -32,7 +36,9 @@ _OF_TPI = re.compile(
 _MOST_NAMED = 3
 
 
-class Rest:
+class ExtraFiles:
+    """The files of one home or one job that an archive takes, and those that it leaves out."""
+
     def __init__(self, unlock: bool) -> None:
         """With `unlock`, what its owner has closed with `chmod` counts as readable."""
         self.unlock = unlock
@@ -40,7 +46,7 @@ class Rest:
         self.left_out: dict[str, str] = {}  # With its kind.
         self.unreadable: list[str] = []
         self.is_whole = True
-        self.labels: dict[str, Any] = {}  # A job's title and tags, which can be edited after it has been archived.
+        self.labels: Labels = {}
         self._from_tpi: set[str] = set()
         self._detector = credentials.Detector()
 
@@ -92,12 +98,17 @@ class Rest:
             del self.entries[name]
 
     def add_job(self, record: Record) -> None:
-        with contextlib.suppress(TpiError, *DAMAGED):
-            self._detector = job_secrets.detector_of(job := record.job())
-            self.labels = {key: job["spec"][key] for key in ("title", "tags")}
+        try:
+            job = record.job()
+        except TpiError as error:  # Its files can be saved even so.
+            log.warning("%s", error)
+        else:
+            self._detector = job_secrets.detector_of(job)
+            self.labels = {"title": job["spec"]["title"], "tags": job["spec"]["tags"]}
         closed: list[str] = []
         places = workdirs.written(record, lambda path, _: closed.append(path), unlock=self.unlock)
-        outputs = {entry["path"]: entry for entry in (read_json(record.outputs_file) or {}).get("entries", ())}
+        saved = record.saved_outputs()
+        outputs = {entry["path"]: entry for entry in saved["entries"]} if saved else {}
         is_gone = {"": False}  # For each folder, whether it or one above it is left out.
         for name, place in places.items():
             if name in outputs and _is_saved(record, outputs[name], place):
@@ -116,8 +127,7 @@ class Rest:
         found = ((name, found) for name, (_, found) in self.entries.items() if name not in self._from_tpi)
         return {name: each.st_size for name, each in found if not stat.S_ISDIR(each.st_mode)}
 
-    def summary(self) -> dict[str, Any]:
-        """The fingerprint changes whenever a file does."""
+    def summary(self) -> ExtraFilesSummary:
         sizes, digest = self.files(), hashlib.sha256()
         for name, (_, found) in self.entries.items():
             version = () if stat.S_ISDIR(found.st_mode) else (found.st_ino, found.st_size, found.st_mtime_ns)
@@ -146,32 +156,33 @@ def is_as_made(name: str, place: str, found: os.stat_result) -> bool:
     return stat.S_ISREG(found.st_mode) and Path(place).read_bytes() == content
 
 
-def _is_saved(record: Record, output: dict[str, Any], place: str) -> bool:
+def _is_saved(record: Record, output: Entry, place: str) -> bool:
     """Whether the working folder has nothing newer than this output."""
     try:
         if stat.S_ISLNK((found := lstat(place)).st_mode):
             return True
-        if found.st_size != output.get("size"):
+        if "link" in output or found.st_size != output["size"]:
             return False
         is_linked = os.path.samestat(found, lstat(f"{record.outputs}/{output['path']}"))
         if is_linked and found.st_mtime_ns < record.outputs_file.stat().st_mtime_ns:
             return True
-        return bool(hash_file(place)[1] == output["sha256"])
+        return hash_file(place)[1] == output["sha256"]
     except OSError:
         return False
 
 
-def find(user: str, part: str, *, unlock: bool, deadline: float = float("inf")) -> Rest:
-    """Of the home or a job. Raises NotFound if the job has been deleted."""
-    rest = Rest(unlock)
+def find(user: str, part: str, *, unlock: bool, deadline: float = float("inf")) -> ExtraFiles:
+    """The extra files of HOME or of a job. Raises NotFound if the job has been deleted."""
+    files = ExtraFiles(unlock)
     if part == HOME:
-        rest.add_home(user, deadline)
-        return rest
+        files.add_home(user, deadline)
+        return files
     record = Record(layout.JOBS / user / records.check_job_id(part))
     try:
-        rest.add_job(record)
-    except (TpiError, OSError, *DAMAGED):
+        files.add_job(record)
+    except (TpiError, OSError) as error:
         if not record.folder.exists():
             raise NotFound(f"Job {part} has been deleted.") from None
-        rest.unreadable.append("its record")
-    return rest
+        log.warning("Cannot list the files of %s: %s", record.folder, error)
+        files.unreadable.append("its record")
+    return files

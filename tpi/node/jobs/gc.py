@@ -1,26 +1,35 @@
 """Freeing a user's space. Nothing goes that a job made, or that a record needs to give back what ran."""
 
 import contextlib
+import logging
 import os
 import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypedDict
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, remove_tree, walk
-from tpi.formats import layout
-from tpi.formats.wire import Message
+from tpi.files import locked, remove_tree, walk
+from tpi.formats import layout, parsing
+from tpi.formats.job_verbs import CollectReply, CollectRequest
 from tpi.node.jobs import records, save_outputs, status, sweeps, upload_cache
 from tpi.node.jobs.records import FINAL, Record
 from tpi.node.jobs.workdirs import Work
 from tpi.text import timestamp
 
+log = logging.getLogger(__name__)
+
 KEEP_FOR = 7 * 86_400
 TRASH = ".deleted-"
 
 
-def collect(request: Message) -> Message:
+class ImageNote(TypedDict):
+    image: str
+
+
+def collect(request: CollectRequest) -> CollectReply:
+    """Remove what the current user's jobs no longer need, and have not for a while."""
     cache, before = upload_cache.Cache(records.current_user()), time.time() - request.get("older_than", KEEP_FOR)
     jobs = status.describe(Record.all())
     ended = [job for job in jobs if job["status"] in FINAL and (job["ended"] or "") <= (timestamp(before) or "")]
@@ -35,7 +44,7 @@ def collect(request: Message) -> Message:
 
 
 def _remove(path: Path) -> int:
-    """Gives the bytes that this frees."""
+    """Remove a file or a folder, and give the bytes that this frees."""
     if not path.is_dir() or path.is_symlink():
         found = path.lstat()
         path.unlink()
@@ -49,7 +58,8 @@ def _remove(path: Path) -> int:
 def _remove_what_can_go(path: Path) -> int:
     try:
         return _remove(path)
-    except OSError:  # It has gone meanwhile, or holds what only root can remove.
+    except OSError as error:  # It has gone meanwhile, or holds what only root can remove.
+        log.info("%s was not removed: %s", path, error)
         return 0
 
 
@@ -64,33 +74,42 @@ def _abandoned(cache: upload_cache.Cache) -> Iterator[Path]:
 
 
 def _unlisted(cache: upload_cache.Cache, before: float) -> int:
+    """Remove the old contents of the cache that no job's snapshot has."""
     listed: set[str] = set()
     for record in Record.all():
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError):  # The job was deleted meanwhile.
             listed.update(digest for _, _, digest in upload_cache.contents(record.manifest))
     unlisted = (path for path in cache.folder.glob("[0-9a-f][0-9a-f]/*") if path.name not in listed)
     return sum(_remove(path) for path in unlisted if path.stat().st_mtime <= before)
 
 
 def _working_copies(record: Record, cache: upload_cache.Cache) -> int:
-    """The pushed files that the job left as they were. The cache still has them."""
-    done, freed = record.folder / "collected", 0
-    with contextlib.suppress(FileNotFoundError):  # The job was deleted meanwhile.
-        if done.exists():
-            return 0
+    """Remove the pushed files that the job left as they were. The cache still has them."""
+    if (done := record.folder / "collected").exists():
+        return 0
+    freed = 0
+    try:
         save_outputs.drop_unpublished(record)
         freed += sum(map(_remove_what_can_go, _half_made(record)))
-        if not read_json(record.outputs_file):  # Unsaved outputs are pulled from these folders.
-            return freed
-        for work in Work.all(record):
-            for path, size, digest in upload_cache.contents(record.manifest):
-                with contextlib.suppress(OSError):
-                    file = work.folder.resolve() / path
-                    if os.path.realpath(file) == str(file) and cache.has(size, digest) and work.is_as_pushed(path):
-                        freed += _remove(file)
-            with contextlib.suppress(PermissionError):
-                work.drop_borrowed()
-        done.touch()
+        if record.saved_outputs():  # Unsaved outputs are pulled from these folders.
+            freed += sum(_unchanged_copies(work, cache) for work in Work.all(record))
+            done.touch()
+    except FileNotFoundError:
+        log.info("Job %s was deleted while its space was being freed.", record.id)
+    return freed
+
+
+def _unchanged_copies(work: Work, cache: upload_cache.Cache) -> int:
+    freed = 0
+    for path, size, digest in upload_cache.contents(work.record.manifest):
+        try:
+            file = work.folder.resolve() / path
+            if os.path.realpath(file) == str(file) and cache.has(size, digest) and work.is_as_pushed(path):
+                freed += _remove(file)
+        except OSError as error:  # The job has removed it, or closed its folder.
+            log.debug("%s was not removed: %s", work.place(path), error)
+    with contextlib.suppress(PermissionError):  # The job has closed a folder.
+        work.drop_borrowed()
     return freed
 
 
@@ -103,21 +122,28 @@ def _half_made(record: Record) -> Iterator[Path]:
 
 
 def _downloads(before: float) -> int:
-    """pip's cache, which all of a user's jobs add to."""
+    """Remove the old files of pip's cache, which all of a user's jobs add to."""
     freed, cache = 0, layout.HOMES / records.current_user() / ".cache/pip"
     for path, entry in walk(cache):
-        with contextlib.suppress(OSError):
+        try:
             found = entry.stat(follow_symlinks=False)
-            if not entry.is_dir(follow_symlinks=False) and max(found.st_atime, found.st_mtime) <= before:
-                freed += _remove(cache / path)
+        except FileNotFoundError:  # pip has just removed it.
+            continue
+        if not entry.is_dir(follow_symlinks=False) and max(found.st_atime, found.st_mtime) <= before:
+            freed += _remove_what_can_go(cache / path)
     return freed
 
 
-def _images(cache: upload_cache.Cache, before: float, in_use: set[str]) -> int:
+def _images(cache: upload_cache.Cache, before: float, in_use: set[str | None]) -> int:
+    """Remove the unpacked images that no job has used for a while."""
     freed = 0
     for note in cache.images.glob("*.json"):
         with contextlib.suppress(BlockingIOError), locked(note.with_suffix(".lock"), wait=False):
-            if note.stat().st_mtime <= before and read_json(note)["image"] not in in_use:
-                freed += _remove(note.with_suffix("")) if note.with_suffix("").exists() else 0
+            if (
+                note.stat().st_mtime <= before
+                and parsing.loads(ImageNote, note.read_bytes(), note)["image"] not in in_use
+            ):
+                if note.with_suffix("").exists():
+                    freed += _remove(note.with_suffix(""))
                 note.unlink()
     return freed

@@ -12,10 +12,14 @@ import stat
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tpi.errors import TpiError
-from tpi.files import DAMAGED, is_inside, lstat, make_parents, parents, permit, reachable, read_json, write_atomic
+from tpi.files import is_inside, lstat, make_parents, parents, permit, reachable, write_atomic
+from tpi.formats import manifest, parsing
+from tpi.formats.job_files import CredentialFile
+from tpi.formats.job_record import JobRecord
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs import credentials, masking, upload_cache
 from tpi.node.jobs.records import Record
 
@@ -23,29 +27,35 @@ GONE = "its secrets are gone. `tpi job rerun` sends them again"
 
 
 class File(NamedTuple):
+    """A credential file, in memory."""
+
     content: bytes
     is_executable: bool = False
     mtime_ns: int | None = None
 
 
-def encode(files: Mapping[str, File]) -> dict[str, Any]:
-    """As they are sent and stored."""
+def encode(files: Mapping[str, File]) -> dict[str, CredentialFile]:
+    """Credential files as they are sent and stored."""
     return {
         path: {"base64": base64.b64encode(content).decode(), "executable": is_executable, "mtime_ns": mtime_ns}
         for path, (content, is_executable, mtime_ns) in files.items()
     }
 
 
-def decode(files: Mapping[str, Any]) -> dict[str, File]:
+def decode(files: Mapping[str, CredentialFile]) -> dict[str, File]:
     if outside := [path for path in files if not is_inside(path)]:
         raise TpiError(f"The upload lists an invalid entry: {outside[0]!r}.")
-    return {
-        path: File(base64.b64decode(file["base64"]), file["executable"], file["mtime_ns"])
-        for path, file in files.items()
-    }
+    try:
+        return {
+            path: File(base64.b64decode(file["base64"]), file["executable"], file["mtime_ns"])
+            for path, file in files.items()
+        }
+    except ValueError:
+        raise Damaged("A credential file of the job is damaged: it is not base64.") from None
 
 
 def stage(folder: Path, variables: Mapping[str, str], files: Mapping[str, File]) -> None:
+    """Write a push's secrets to its staging folder, from which each of its jobs gets a link."""
     for name, value in (("secrets", variables), ("credential-files", encode(files))):
         if value:
             write_atomic(folder / name, json.dumps(value), mode=0o600)
@@ -58,22 +68,21 @@ def staged(folder: Path, record: Record) -> dict[Path, Path]:
 
 
 def paths_of(record: Record) -> list[str] | None:
-    """None if the record does not tell. What a damaged one has saved can still be pulled."""
+    """The paths of a job's credential files, or None if its record does not tell."""
     try:
-        paths: list[str] | None = record.job().get("credential_files")
-    except DAMAGED:
+        return record.job().get("credential_files")
+    except Damaged:  # What it has saved can still be pulled.
         return None
-    return paths
 
 
 def files_of(record: Record) -> dict[str, File]:
-    """Empty once the job has ended."""
-    return decode(read_json(record.credential_files) or {})
+    """A job's credential files, until it has ended."""
+    return decode(parsing.read(dict[str, CredentialFile], record.credential_files) or {})
 
 
 def values_of(record: Record) -> set[bytes]:
     """All that is to be masked."""
-    values = {os.fsencode(value) for value in (read_json(record.secrets) or {}).values()}
+    values = {os.fsencode(value) for value in (parsing.read(dict[str, str], record.secrets) or {}).values()}
     for content in (*values, *(file.content for file in files_of(record).values())):
         values |= credentials.values_in(content)  # A variable may hold a URL with a password, or a whole file.
     return {spelling for value in values for spelling in masking.spellings(value)}
@@ -83,7 +92,7 @@ def masker_of(record: Record) -> masking.Masker:
     return masking.Masker(values_of(record))
 
 
-def detector_of(job: Mapping[str, Any]) -> credentials.Detector:
+def detector_of(job: JobRecord) -> credentials.Detector:
     return credentials.Detector(job["spec"].get("credential_files", ()), job.get("credential_files", ()))
 
 
@@ -95,7 +104,10 @@ def is_unchanged(place: str, file: File) -> bool:
 
 
 def put_in(folder: Path, record: Record) -> None:
-    """What an earlier attempt has put in a file's place stays. No file goes through a symlink, as to shared storage."""
+    """Write a job's credential files into a working folder.
+
+    What an earlier attempt has put in a file's place stays. No file goes through a symlink, as to shared storage.
+    """
     files, made = files_of(record), set[str]()
     if not files and paths_of(record):
         raise TpiError(GONE)
@@ -117,7 +129,7 @@ def _is_in_the_way(folder: str) -> bool:
 
 
 def take_out(record: Record) -> list[str]:
-    """From every working folder. Gives the paths of those that stay, since the job changed them or they are stuck."""
+    """Remove the credential files from every working folder. Gives those that stay, being changed or stuck."""
     left = set()
     for path, file in files_of(record).items():
         for folder in filter(Path.is_dir, record.folder.glob("work*")):  # Also the copies that a fence was making.
@@ -146,19 +158,16 @@ def _remove_if_unchanged(folder: Path, path: str, file: File) -> bool:
 
 
 def forget(record: Record) -> None:
+    """Remove all copies of a job's secrets and credential files."""
     take_out(record)
     record.credential_files.unlink(missing_ok=True)
     record.secrets.unlink(missing_ok=True)
 
 
-def in_old_snapshot(record: Record) -> dict[str, list[Any]]:
+def in_old_snapshot(record: Record) -> dict[str, manifest.Entry]:
     """The manifest's entry of each credential file that an earlier release pushed as any other."""
     if paths_of(record) is not None:
         return {}
     cache, detector = upload_cache.Cache(record.user), credentials.Detector()
-    files = (
-        entry
-        for entry in upload_cache.read_manifest(record.manifest)
-        if entry[1] in (upload_cache.FILE, upload_cache.PROGRAM)
-    )
-    return {entry[0]: entry for entry in files if detector.matches_file(entry[0], cache.path(entry[3]))}
+    files = (entry for entry in manifest.read(record.manifest) if entry.is_file)
+    return {entry.path: entry for entry in files if detector.matches_file(entry.path, cache.path(entry.digest))}

@@ -1,8 +1,9 @@
 """Root's side of the upkeep of jobs. Whatever touches a user's files is done as that user."""
 
-import contextlib
 import grp
+import io
 import json
+import logging
 import os
 import pwd
 import re
@@ -10,19 +11,25 @@ import subprocess
 import time
 from typing import Any
 
-from tpi.formats import layout
+from tpi.errors import TpiError
+from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.job_verbs import CollectRequest
+from tpi.formats.wire import GREETING, Empty, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL, slurm
-from tpi.node.jobs import records
+from tpi.node.jobs import records, slurm_recovery
 from tpi.node.metering import usage
-from tpi.node.slurm import ledger, priorities, recovery
+from tpi.node.slurm import ledger, priorities
 from tpi.node.system import people
+
+log = logging.getLogger(__name__)
 
 _TIMEOUTS = {"advance": 30, "info": 30, "tidy": 3600, "tags": 60, "collect": 6 * 3600}
 _FIRST = 0xFFFF0001  # Slurm counts down from one below this as jobs arrive.
 
 
 def job_ended(values: list[str]) -> None:
+    """Called by Slurm with `ledger.VARIABLES`: note the end, and move the owner's jobs on."""
     try:
         ledger.append(values, usage.share_of(values[0], values[-1]))
     finally:
@@ -31,66 +38,98 @@ def job_ended(values: list[str]) -> None:
 
 
 def usage_of_all() -> usage.Reading:
-    """With everyone's tags."""
-    replies = (as_user(user, "tags") for user in os.listdir(layout.JOBS))
-    return usage.read({job: tags for reply in replies for job, tags in reply.get("tags", {}).items()})
+    """The cluster's usage, with the tags of everyone's jobs."""
+    replies = (ask_as(user, job_verbs.TAGS, Empty()) for user in os.listdir(layout.JOBS))
+    return usage.read({job: tags for reply in replies if reply for job, tags in reply["tags"].items()})
 
 
 def for_everyone(arguments: list[str]) -> None:
+    """Called by a timer: `advance` every user's jobs, or else `collect` their space."""
     if arguments == ["advance"]:
-        recovery.mend()
+        slurm_recovery.mend()
         _renew_leases()
         for user in os.listdir(layout.JOBS):  # Leavers too, whose last jobs may still hold secrets.
             _advance(user)
     else:
         for user in grp.getgrnam(layout.USERS_GROUP).gr_mem:
-            as_user(user, "collect")
+            ask_as(user, job_verbs.COLLECT, CollectRequest())
 
 
 def _renew_leases() -> None:
+    """Extend Slurm's time limit for the jobs that have none of their own."""
     cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
     limits = cluster.scheduling.get("limits", {}) if cluster else {}
-    with contextlib.suppress(slurm.SlurmError):
+    try:
         rows = slurm.call("squeue", "--noheader", "--all", "--states=RUNNING", "--format=%i|%u|%S|%e|%k", timeout=10)
-        for slurm_id, user, start, end in re.findall(
-            rf"^(\d+)\|(.*?)\|(\d+)\|(\d+)\|{priorities.OPEN_ENDED}$", rows, re.M
-        ):
-            if int(end) < time.time() + priorities.LEASE * 60 - 86_400 and "time" not in limits.get(user, {}):
-                minutes = int(time.time() - int(start)) // 60 + priorities.LEASE
-                with contextlib.suppress(slurm.SlurmError):  # It has just ended.
-                    slurm.call("scontrol", "update", f"JobId={slurm_id}", f"TimeLimit={minutes}", timeout=10)
+    except slurm.SlurmError as error:
+        log.warning("Cannot renew the leases of jobs: %s", error)
+        return
+    for slurm_id, user, start, end in re.findall(rf"^(\d+)\|(.*?)\|(\d+)\|(\d+)\|{priorities.OPEN_ENDED}$", rows, re.M):
+        if int(end) < time.time() + priorities.LEASE * 60 - 86_400 and "time" not in limits.get(user, {}):
+            minutes = int(time.time() - int(start)) // 60 + priorities.LEASE
+            _update_job(slurm_id, f"TimeLimit={minutes}", timeout=10)
+
+
+def _update_job(slurm_id: str, setting: str, timeout: float) -> None:
+    try:
+        slurm.call("scontrol", "update", f"JobId={slurm_id}", setting, timeout=timeout)
+    except slurm.SlurmError as error:  # It has just begun or ended, say.
+        log.info("Slurm's job %s did not get %s: %s", slurm_id, setting, error)
+
+
+def _has_open_jobs(user: str) -> bool:
+    try:
+        folder = os.open(layout.JOBS / user / records.OPEN, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:  # They have never had one, or have put something else there.
+        return False
+    try:
+        return bool(os.listdir(folder))
+    finally:
+        os.close(folder)
 
 
 def _advance(user: str) -> None:
+    if _has_open_jobs(user) and (reply := ask_as(user, job_verbs.ADVANCE, Empty())):
+        # A job that has had its turn once does not go to the back of the queue.
+        for slurm_id in filter(str.isdecimal, reply["queued"]):
+            _update_job(slurm_id, f"Priority={_FIRST}", timeout=5)
+
+
+def _identity(user: str) -> tuple[int, int, list[int]]:
+    """A user's UID, GID and other groups. Raises KeyError if there is no such user."""
+    if people.has_left(user):
+        uid = people.uid_of(user)
+        return uid, uid, [layout.USERS_GID]
+    account = pwd.getpwnam(user)
+    return account.pw_uid, account.pw_gid, os.getgrouplist(user, account.pw_gid)
+
+
+def ask_as(user: str, verb: Verb[Request, Reply], request: Request) -> Reply | None:
+    """Make a request of `tpi-node` as a user. Gives None if that fails, since one user must not hold up the others.
+
+    The reply has the verb's shape, but its values are the user's to choose.
+    """
     try:
-        folder = os.open(layout.JOBS / user / records.OPEN, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except OSError:
-        return
-    has_work = bool(os.listdir(folder))
-    os.close(folder)
-    # A job that has had its turn once does not go to the back of the queue.
-    for slurm_id in filter(str.isdecimal, as_user(user, "advance").get("queued", ()) if has_work else ()):
-        with contextlib.suppress(slurm.SlurmError):
-            slurm.call("scontrol", "update", f"JobId={slurm_id}", f"Priority={_FIRST}", timeout=5)
-
-
-def as_user(user: str, verb: str, **request: Any) -> dict[str, Any]:
-    with contextlib.suppress(KeyError, subprocess.TimeoutExpired, ValueError, IndexError):
-        if people.has_left(user):
-            uid = gid = people.uid_of(user)
-            groups = [layout.USERS_GID]
-        else:
-            uid, gid = pwd.getpwnam(user)[2:4]
-            groups = os.getgrouplist(user, gid)
+        uid, gid, groups = _identity(user)
+    except KeyError:
+        log.debug("There is no account '%s' to ask '%s' as.", user, verb.name)
+        return None
+    try:
         done = subprocess.run(
-            [layout.COMMAND, str(PROTOCOL), verb],
+            [layout.COMMAND, str(PROTOCOL), verb.name],
             input=json.dumps(request).encode() + b"\n",
             stdout=subprocess.PIPE,
             user=uid,
             group=gid,
             extra_groups=groups,
             env=slurm.ENVIRONMENT,
-            timeout=_TIMEOUTS[verb],
+            timeout=_TIMEOUTS[verb.name],
         )
-        return dict(json.loads(done.stdout.splitlines()[-1]))
-    return {}
+        return Wire(io.BytesIO(done.stdout.partition(GREETING)[2]), io.BytesIO()).read(verb.reply)[0]
+    except (subprocess.TimeoutExpired, EOFError, TpiError) as error:
+        log.warning("'%s' as %s failed: %.300r", verb.name, user, error)
+        return None
+
+
+def as_user(user: str, verb: str, **request: Any) -> dict[str, Any]:
+    return dict(ask_as(user, Verb(verb, dict[str, object], Empty), request) or {})

@@ -6,8 +6,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import TypeVar, overload
 from urllib.parse import quote, quote_plus
+
+T = TypeVar("T")
 
 MASK = b"***"
 SHORTEST = 4  # To mask "1" would spoil the log, and the gaps would give the value away.
@@ -30,7 +32,7 @@ def spellings(value: bytes) -> set[bytes]:
 
 
 class Masker:
-    """Every byte of every occurrence goes. Occurrences that overlap become one mask."""
+    """Finds and masks a set of values. Every byte of every occurrence goes, and those that overlap become one mask."""
 
     def __init__(self, values: Iterable[bytes] = ()) -> None:
         self._values = sorted(set(values))
@@ -54,7 +56,13 @@ class Masker:
             return text
         return os.fsdecode(Stream(self).feed(os.fsencode(text), last=True))
 
-    def all_in(self, value: Any) -> Any:
+    @overload
+    def all_in(self, value: str) -> str: ...
+
+    @overload
+    def all_in(self, value: T) -> T: ...
+
+    def all_in(self, value: object) -> object:
         """A value of JSON, with its strings masked and its keys as they are."""
         if isinstance(value, dict):
             return {key: self.all_in(item) for key, item in value.items()}
@@ -93,14 +101,14 @@ def _starts(value: bytes, data: bytes, start: int = 0) -> Iterator[int]:
 
 
 class Stream:
-    """Holds bytes back only while they could be the beginning of a value, and so never more than the longest has."""
+    """Masks a stream. It holds bytes back only while they could be the beginning of a value."""
 
     def __init__(self, masker: Masker) -> None:
         self._masker, self._held = masker, b""
         self._covered = 0  # How many of the held bytes the last mask stands for.
 
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        """Gives what can be written now."""
+        """Take the next bytes, and give those that can be written now."""
         if not self._masker:
             return data
         data, position, pieces = self._held + data, self._covered, list[bytes]()

@@ -17,12 +17,14 @@ from typing import NamedTuple
 from tpi.files import lstat, reachable, readlink, walk
 from tpi.node.jobs import credential_outputs, patterns
 from tpi.node.jobs.records import Record
-from tpi.node.jobs.workdirs import Names, Work
+from tpi.node.jobs.workdirs import FileTree, Work
 
 
-class Found(NamedTuple):
+class Matches(NamedTuple):
+    """What a job's `outputs` choose, by the names that they are saved under."""
+
     files: dict[str, str]  # Where each is.
-    links: dict[str, str]  # What each says.
+    links: dict[str, str]  # Each one's target.
     folders: set[str]  # The empty ones.
     unmatched: list[str]
     left_out: dict[str, OSError | str]  # Why.
@@ -43,9 +45,10 @@ def find(
     siblings: Sequence[Path] = (),
     volumes: Mapping[str, str] = {},
     unlock: bool = False,
-) -> Found:
-    """A matched folder brings all that is in it, except what a `!` pattern takes out again.
+) -> Matches:
+    """What the patterns choose in one folder.
 
+    A matched folder brings all that is in it, except what a `!` pattern takes out again.
     `siblings` are the job's other folders, and `volumes` says where what the job saw at each path really is.
     """
     return _Search(wanted, [work, *siblings], is_borrowed, volumes, unlock).run()
@@ -64,6 +67,8 @@ def _ways_to(rule: patterns.Rule) -> list[patterns.Rule]:
 
 
 class _Search:
+    """One walk of a working folder, and then of what its chosen symlinks lead to."""
+
     def __init__(
         self,
         wanted: list[str],
@@ -77,12 +82,12 @@ class _Search:
         self._ways = [way for rule in self._unmatched for way in _ways_to(rule)]
         self._work, self._own = str(folders[0]), [os.path.realpath(folder) for folder in folders]
         self._is_borrowed, self._volumes, self._unlock = is_borrowed, volumes, unlock
-        self._found = Found({}, {}, set(), [], {})
+        self._found = Matches({}, {}, set(), [], {})
         self._names: dict[str, str] = {}  # Of the chosen files and folders, by their real paths.
         self._links = collections.deque[_Link]()
         self._passed: set[str] = set()
 
-    def run(self) -> Found:
+    def run(self) -> Matches:
         if self._rules:
             self._walk("", self._work, self._own[0], False)
         while self._links:
@@ -141,7 +146,7 @@ class _Search:
         return bool(patterns.last_match(self._ways, path, True))
 
     def _is_named(self, path: str) -> bool:
-        """By more than a pattern such as `*` or `out/*`, which takes whatever is there."""
+        """Whether it is named by more than a pattern such as `*` or `out/*`, which takes whatever is there."""
         naming = [rule for rule in self._rules if rule.text.strip().rstrip("/").rpartition("/")[2].strip("*")]
         return bool((rule := patterns.last_match(naming, path, True)) and not rule.negated)
 
@@ -165,21 +170,21 @@ class _Search:
             return False
 
     def _follow(self, link: _Link) -> None:
-        real, says = self._resolve(link.place), f"it is a symlink to {readlink(link.place)}"
+        real, reason = self._resolve(link.place), f"it is a symlink to {readlink(link.place)}"
         if link.chosen and real in self._names:
             self._found.links[link.path] = os.path.relpath(f"/{self._names[real]}", f"/{os.path.dirname(link.path)}")
             return
         try:
             mode = lstat(real).st_mode
         except FileNotFoundError:
-            self._leave_out(link, f"{says}, which does not exist")
+            self._leave_out(link, f"{reason}, which does not exist")
             return
         if stat.S_ISREG(mode):
             self._found.files[link.path] = real
         elif not stat.S_ISDIR(mode) or _is_within(link.place, real) or _is_within(self._own[0], real):
-            self._leave_out(link, says)
+            self._leave_out(link, reason)
         elif not link.named and not self._is_own(real):
-            self._leave_out(link, f"{says}, whose files stay there. Name it in `outputs` to save a copy")
+            self._leave_out(link, f"{reason}, whose files stay there. Name it in `outputs` to save a copy")
         elif link.chosen:
             self._names[real] = link.path
             self._walk(f"{link.path}/", real, real, True)
@@ -192,23 +197,23 @@ class _Search:
             self._found.left_out[link.path] = why
 
 
-def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Found:
+def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Matches:
     """The outputs of all workers. One whose name another has written to goes under `node-RANK/`."""
     first, *others = works = Work.all(record)
     mounted = record.job()["plan"]["volumes"]
     volumes = {volume["path"]: f"{volume['mount']}/{volume['folder']}" for volume in mounted}
-    screen = credential_outputs.Screen(first, wanted)
+    screen = credential_outputs.CredentialFilter(first, wanted)
 
-    def find_in(work: Work) -> Found:
+    def find_in(work: Work) -> Matches:
         siblings = [each.folder for each in works]
         found = find(work.folder, wanted, work.is_borrowed, siblings=siblings, volumes=volumes, unlock=unlock)
         for path in [path for path, place in found.files.items() if screen.withholds(work, path, place)]:
             del found.files[path]
             if path not in screen.sent:
-                found.left_out[path] = credential_outputs.WHY
+                found.left_out[path] = credential_outputs.REASON
         return found
 
-    whole, names = find_in(first), Names()
+    whole, names = find_in(first), FileTree()
     if not others:
         return whole
     for path, place in whole.files.items():

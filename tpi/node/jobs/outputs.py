@@ -1,72 +1,83 @@
-"""Saving and serving a job's outputs, and whatever else it wrote.
+"""Saving, listing and sending a job's files: its outputs, whatever else it wrote, and its snapshot."""
 
-An entry is `{"path", "size", "sha256", "executable", "mtime_ns"}` for a file, where earlier releases gave no time,
-and `{"path", "link"}` for a symlink. In a listing, a file is at `from`, or else at `path`, in the listing's `area`,
-and `folders` are the empty ones. One that is `screened` has no credentials but those that the job asked to have saved.
-"""
-
-import contextlib
 import errno
 import itertools
+import logging
 import os
 import re
 import stat
 from collections.abc import Callable, Container, Iterator
-from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.files import CHUNK, DAMAGED, is_inside, lstat, parents, permit, reachable, read_json, readlink
-from tpi.formats.wire import Message, Wire
+from tpi.files import CHUNK, is_inside, lstat, parents, permit, reachable, readlink
+from tpi.formats import manifest
+from tpi.formats.job_files import Entry, FileEntry, LinkEntry, Listing, OutputsSummary, Written
+from tpi.formats.job_status import Job
+from tpi.formats.job_verbs import Chunk, FetchRequest
+from tpi.formats.wire import Wire
 from tpi.node.jobs import job_secrets, output_matching, patterns, save_outputs, sweeps, upload_cache, workdirs
 from tpi.node.jobs.records import FINAL, Attempt, Record
 from tpi.node.jobs.save_outputs import withdraw as withdraw
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 _MOST_WARNINGS = 10
 _MOST_NAMED = 5
 
-Entry = dict[str, Any]
-LeftOut = dict[str, OSError | str]
+LeftOut = dict[str, OSError | str]  # Why, by path.
 
 
-def save(attempt: Attempt, wanted: list[str]) -> tuple[dict[str, Any], list[str]]:
+def save(attempt: Attempt, wanted: list[str]) -> tuple[OutputsSummary, list[str]]:
     """Put the outputs on disk for good, with their checksums. Gives a summary and warnings."""
     with save_outputs.Staging(attempt) as staging:
         found, entries = output_matching.gather(attempt.record, wanted, unlock=True), []
         for why in found.left_out.values():
-            if isinstance(why, OSError) and why.errno not in save_outputs.ODD:
+            if isinstance(why, OSError) and why.errno not in save_outputs.ENTRY_ERRORS:
                 raise why
         for name, source in found.files.items():
             try:
                 entries.append(staging.add(name, source))
             except OSError as error:
-                if error.errno not in save_outputs.ODD:
+                if error.errno not in save_outputs.ENTRY_ERRORS:
                     raise
                 found.left_out[name] = error
         warnings = _warnings(found.left_out, "Output {} was not saved: {}.")
-        links = [{"path": path, "link": target} for path, target in found.links.items()]
-        listed = {"entries": entries + links, "folders": sorted(found.folders), "unmatched": found.unmatched}
+        links = [LinkEntry(path=path, link=target) for path, target in found.links.items()]
         unwritten = _only_pushed(attempt.record, wanted, entries)
         warnings += [
             f"Output pattern '{each}' matched only pushed files, which the job never wrote." for each in unwritten
         ]
         warnings = job_secrets.masker_of(attempt.record).all_in(warnings)
-        staging.publish({"format": FORMAT, **listed, "warnings": warnings, "screened": True})
-    summary = {"files": len(entries), "size": sum(entry["size"] for entry in entries), "unmatched": found.unmatched}
+        staging.publish(
+            {
+                "format": FORMAT,
+                "entries": [*entries, *links],
+                "folders": sorted(found.folders),
+                "unmatched": found.unmatched,
+                "warnings": warnings,
+                "screened": True,
+            }
+        )
+    summary = OutputsSummary(
+        files=len(entries), size=sum(entry["size"] for entry in entries), unmatched=found.unmatched
+    )
     if not entries or found.unmatched or unwritten:
         summary["written"] = summary_of_written(attempt.record, besides={entry["path"] for entry in entries})
     return summary, warnings + [f"Output pattern '{pattern}' matched nothing." for pattern in found.unmatched]
 
 
-def _only_pushed(record: Record, wanted: list[str], entries: list[Entry]) -> list[str]:
+def _only_pushed(record: Record, wanted: list[str], entries: list[FileEntry]) -> list[str]:
     """The patterns whose files, which an earlier job's pull may have left in the project, would pass for results."""
     if not entries:
         return []
     pushed = workdirs.Work(record, 0).pushed
     old, new = dict[str, bool](), dict[str, bool]()  # For each path, whether it is a folder.
     for entry in entries:
-        paths = old if pushed.get(entry["path"], [])[2:] == [entry["sha256"], entry["mtime_ns"]] else new
+        before = pushed.get(entry["path"])
+        is_as_pushed = before and (before.digest, before.mtime_ns) == (entry["sha256"], entry["mtime_ns"])
+        paths = old if is_as_pushed else new
         paths[entry["path"]] = False
         for folder in parents(entry["path"]):
             if folder in paths:
@@ -94,22 +105,29 @@ def _is_bytecode(path: str) -> bool:
     return "/__pycache__/" in f"/{path}"
 
 
-def summary_of_written(record: Record, besides: Container[str] = (), has_ended: bool = True) -> dict[str, Any] | None:
+def summary_of_written(record: Record, besides: Container[str] = (), has_ended: bool = True) -> Written | None:
     """How much a job wrote, and the largest files."""
     sizes = {}
     for name, place in workdirs.written(record, unlock=has_ended).items():
-        with contextlib.suppress(OSError):
-            if name not in besides and not _is_bytecode(name) and stat.S_ISREG((found := lstat(place)).st_mode):
-                sizes[name] = found.st_size
+        if name in besides or _is_bytecode(name):
+            continue
+        try:
+            found = lstat(place)
+        except OSError:  # The job has removed it, or closed its folder. This is only a hint.
+            continue
+        if stat.S_ISREG(found.st_mode):
+            sizes[name] = found.st_size
     largest = [text.path(name) for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_NAMED]]
     return {"files": len(sizes), "size": sum(sizes.values()), "largest": largest} if sizes else None
 
 
-def with_written(job: Message) -> Message:
-    """For one job that has ended. If its node died, no runner was left to say what it wrote."""
+def with_written(job: Job) -> Job:
+    """A job's status, with what it wrote if its node died and no runner was left to say that."""
     if job["status"] in FINAL and job["started"] and not job["outputs"]:
-        with contextlib.suppress(TpiError, OSError, *DAMAGED):
+        try:
             return job | {"written": summary_of_written(Record.of(job["id"]))}
+        except (TpiError, OSError) as error:
+            log.warning("Cannot tell what job %s wrote: %s", job["id"], error)
     return job
 
 
@@ -135,14 +153,14 @@ def chooser(paths: list[str]) -> tuple[Callable[[str], bool], set[str]]:
     return asked_for if paths else lambda _: True, missing
 
 
-def listing(record: Record, paths: list[str], *, everything: bool = False, has_ended: bool = True) -> Message:
+def listing(record: Record, paths: list[str], *, everything: bool = False, has_ended: bool = True) -> Listing:
     """The saved outputs, or, while the job runs and after its node died, what the working folders have of them now.
 
     A path that is no output is looked for in all that the job wrote. `everything` adds all of that.
     """
     asked_for, missing = chooser(paths)
     reader = _Reader(record, has_ended)
-    if saved := read_json(record.outputs_file):
+    if saved := record.saved_outputs():
         names = [entry["path"] for entry in saved["entries"]]
         entries, unmatched = [entry for entry in saved["entries"] if asked_for(entry["path"])], saved["unmatched"]
         empty = list(filter(asked_for, saved.get("folders", ())))
@@ -150,7 +168,7 @@ def listing(record: Record, paths: list[str], *, everything: bool = False, has_e
         found = output_matching.gather(record, record.job()["spec"]["outputs"], unlock=has_ended)
         names, unmatched = [*found.links, *found.files], found.unmatched
         empty = sorted(filter(asked_for, found.folders))
-        entries = [{"path": path, "link": target} for path, target in found.links.items() if asked_for(path)]
+        entries = [LinkEntry(path=path, link=target) for path, target in found.links.items() if asked_for(path)]
         entries += reader.entries({path: place for path, place in found.files.items() if asked_for(path)})
         reader.left_out |= {path: why for path, why in found.left_out.items() if asked_for(path)}
 
@@ -164,7 +182,9 @@ def listing(record: Record, paths: list[str], *, everything: bool = False, has_e
         for entry in others:
             reader.left_out.pop(entry["path"], None)
     if saved and others:
-        entries = [entry if "link" in entry else entry | {"from": f"outputs/{entry['path']}"} for entry in entries]
+        for entry in entries:
+            if "link" not in entry:
+                entry["from"] = f"outputs/{entry['path']}"
     warnings = saved.get("warnings", []) if saved and not paths else []
     return {
         "area": "outputs" if saved and not others else "record",
@@ -181,8 +201,34 @@ def listing(record: Record, paths: list[str], *, everything: bool = False, has_e
     }
 
 
+def snapshot_listing(record: Record, paths: list[str]) -> Listing:
+    """What was pushed, listed as outputs are."""
+    asked_for, missing = chooser(paths)
+    entries, folders = list[Entry](), []
+    for pushed in manifest.read(record.manifest):
+        if not asked_for(pushed.path):
+            continue
+        if pushed.kind == manifest.FOLDER:
+            folders.append(pushed.path)
+        elif pushed.kind == manifest.LINK:
+            entries.append({"path": pushed.path, "link": pushed.target})
+        else:
+            entries.append(
+                {
+                    "path": pushed.path,
+                    "size": pushed.size,
+                    "sha256": pushed.digest,
+                    "executable": pushed.kind == manifest.PROGRAM,
+                    "from": f"{pushed.digest[:2]}/{pushed.digest}",
+                    "mtime_ns": pushed.mtime_ns,
+                }
+            )
+    return {"area": "uploads", "entries": entries, "folders": folders, "unmatched": [], "missing": sorted(missing)}
+
+
 def _besides(outputs: list[str], places: dict[str, str]) -> dict[str, str]:
-    names = workdirs.Names()
+    """Those of `places` whose names clash with no output's."""
+    names = workdirs.FileTree()
     for name in outputs:
         names.add(name, "")
     return {name: place for name, place in places.items() if names.is_free(name)}
@@ -215,26 +261,28 @@ class _Reader:
             return {"path": name, "link": target}
         if self._has_ended and place.startswith(self._record) and found.st_uid == os.geteuid():
             permit(place, stat.S_IRUSR)
-        return save_outputs.file_entry(name, place) | {"from": place.removeprefix(self._record)}
+        entry = save_outputs.file_entry(name, place)
+        entry["from"] = place.removeprefix(self._record)
+        return entry
 
 
-def fetch(request: Message, wire: Wire) -> None:
+def fetch(request: FetchRequest, wire: Wire) -> None:
     """Send bytes `offset` to `size` of each file of a listing. One that has shrunk, gone or been closed ends early."""
     record = sweeps.members(request["id"])[0]
     areas = {"outputs": record.outputs, "record": record.folder, "uploads": upload_cache.Cache(record.user).folder}
     folder = areas[request["area"]]
     for path, offset, size in request["files"]:
         # An output that is not saved yet may be behind a symlink, anywhere that its owner can read.
-        if not is_inside(path.removeprefix("/") if request["area"] == "record" else path):
+        if not isinstance(path, str) or not is_inside(path.removeprefix("/") if request["area"] == "record" else path):
             raise TpiError(f"{path!r} is not an output of job {record.id}.")
         try:
             with reachable(os.path.join(folder, path)) as short, open(short, "rb", buffering=0) as file:
                 file.seek(offset)
                 while offset < size and (data := file.read(min(CHUNK, size - offset))):
-                    wire.send({"more": True}, data, flush=False)
+                    wire.send(Chunk(more=True), data, flush=False)
                     offset += len(data)
         except OSError as error:
-            if error.errno not in (*save_outputs.ODD, errno.EISDIR):
+            if error.errno not in (*save_outputs.ENTRY_ERRORS, errno.EISDIR):
                 raise
         wire.send({}, flush=False)
     wire.writer.flush()

@@ -29,6 +29,8 @@ _LONGEST_MEMBER = 64  # Of a set, such as [:xdigit:].
 
 
 class Rule(NamedTuple):
+    """One pattern."""
+
     text: str
     regex: re.Pattern[bytes]
     negated: bool
@@ -49,7 +51,7 @@ def parse(lines: Iterable[str], base: str = "") -> list[Rule]:
         pattern = os.fsencode(line).decode("latin-1")
         trimmed = pattern.rstrip(" ")
         escaped_space = trimmed != pattern and (len(trimmed) - len(trimmed.rstrip("\\"))) % 2
-        pattern = trimmed + " " * escaped_space
+        pattern = trimmed + " " if escaped_space else trimmed
         if not pattern or pattern.startswith("#"):
             continue
         negated, folders_only = pattern.startswith("!"), pattern.endswith("/")
@@ -94,7 +96,7 @@ def _translate(pattern: str) -> str:
     for index, runs in enumerate(segments):
         last = index == len(segments) - 1
         if len(runs) > 2 and not any(runs):
-            stretches.append(".+" * last)
+            stretches.append(".+" if last else "")
         else:
             stretches[-1] += runs[0] + "".join(f"(?>[^/]*?{run})" for run in runs[1:-1])
             stretches[-1] += (f"[^/]*{runs[-1]}" if len(runs) > 1 else "") + ("" if last else "/")
@@ -109,17 +111,17 @@ def _bracket(pattern: str, position: int) -> tuple[str, int]:
     members: set[str] = set()
     previous = ""
     while position < len(pattern) and (pattern[position] != "]" or position == start):
-        rest = pattern[position : position + _LONGEST_MEMBER]
-        if match := re.match(r"\[:([^\]]*):\]", rest):
+        ahead = pattern[position : position + _LONGEST_MEMBER]
+        if match := re.match(r"\[:([^\]]*):\]", ahead):
             if match[1] not in _CLASSES:
                 return _NEVER, len(pattern)
             members.update(_CLASSES[match[1]])
             previous = ""
-        elif previous and (match := re.match(r"-(\\.|[^\]])", rest, re.S)):
+        elif previous and (match := re.match(r"-(\\.|[^\]])", ahead, re.S)):
             members.update(map(chr, range(ord(previous), ord(match[1][-1]) + 1)))
             previous = ""
         else:
-            match = re.match(r"\\.|.", rest, re.S)
+            match = re.match(r"\\.|.", ahead, re.S)
             assert match
             previous = match[0][-1]
             members.add(previous)

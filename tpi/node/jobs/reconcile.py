@@ -3,22 +3,25 @@
 It runs as that user whenever Slurm ends one of their jobs, and twice a minute besides. Every step can be repeated.
 """
 
-import contextlib
+import logging
 import os
 import time
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any
 
-from tpi.errors import NotFound
-from tpi.files import DAMAGED, locked, read_json, write_json
+from tpi.errors import NotFound, TpiError
+from tpi.files import locked, write_json
 from tpi.formats import layout
+from tpi.formats.job_record import AttemptState, AttemptSummary, Cancellation
+from tpi.formats.parsing import Damaged
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, job_secrets, job_state, records, status
 from tpi.node.jobs.job_state import Standing
 from tpi.node.jobs.records import COMPLETED, FAILED, FINAL, PENDING, Attempt, Record
 from tpi.node.slurm import sbatch
 from tpi.node.system import people
+
+log = logging.getLogger(__name__)
 
 _QUICK = 60  # Attempts that end sooner than this, one after another, are tried again ever more slowly.
 _LONGEST_PAUSE = 300
@@ -33,52 +36,65 @@ def _open() -> list[Record]:
 
 
 def advance() -> list[str]:
-    """Gives Slurm's ids of the attempts that it queued."""
+    """Take each of the current user's open jobs a step further. Gives Slurm's ids of the attempts that it queued."""
     queued, statuses = [], dict[str, str]()
     for found in job_state.examine(_open()):
-        # What goes wrong for one job, such as a full disk, is met again next time, and holds up no other.
-        with contextlib.suppress(slurm.SlurmError, OSError, *DAMAGED):
-            try:
-                if slurm_id := _step(found, statuses):
-                    queued.append(slurm_id)
-            except NotFound:
-                forget(found.record)
+        try:
+            if slurm_id := _step_or_forget(found, statuses):
+                queued.append(slurm_id)
+        except (TpiError, OSError) as error:  # A full disk, say. It is met again next time, and holds up no other job.
+            log.warning("Job %s cannot move on: %s", found.record.id, error)
     return queued
 
 
+def _step_or_forget(found: Standing, statuses: dict[str, str]) -> str | None:
+    try:
+        return _step(found, statuses)
+    except NotFound:  # It has been deleted.
+        forget(found.record)
+        return None
+
+
 def forget(record: Record) -> None:
+    """Remove a job's secrets, and stop looking after it."""
     job_secrets.forget(record)
     record.marker.unlink(missing_ok=True)
 
 
 def note_completed(jobs: Collection[str]) -> None:
-    """Before they are deleted, for the jobs that still wait for them. It needs neither Slurm nor room on the disk."""
+    """Tell the jobs that wait for these, which are about to be deleted. It needs neither Slurm nor room on the disk."""
     for record in _open():
-        with contextlib.suppress(OSError, *DAMAGED):
-            for name in set(jobs).intersection(read_json(record.marker)["after"]):
+        try:
+            for name in set(jobs).intersection(record.awaited()):
                 record.had(name).touch()
+        except (Damaged, OSError) as error:
+            log.warning("Job %s was not told of the jobs that it waits for: %s", record.id, error)
 
 
 def cancel(record: Record, grace: float, reason: str | None = None) -> None:
-    """The runner watches for the request, so that no time limit of Slurm's cuts short the saving of outputs."""
+    """Ask a job's runner to stop it. With `scancel`, a time limit of Slurm's could cut short the saving of outputs."""
     with locked(record.lock):
         try:
-            write_json(record.cancel_request, {"grace": grace, "requested": time.time(), "reason": reason})
+            write_json(record.cancel_request, Cancellation(grace=grace, requested=time.time(), reason=reason))
         except OSError:
             record.cancel_request.touch()  # An empty file needs no room.
 
 
 def dequeue(jobs: list[Record]) -> None:
-    with contextlib.suppress(slurm.SlurmError):  # If one starts after all, it sees the request and ends.
+    """Take those of these canceled jobs that have not begun out of Slurm's queue."""
+    try:
         names = {record.id for record in jobs}
         waiting = slurm.queue(f"--user={records.current_user()}", timeout=job_state.QUEUE_TIMEOUT)
         # One whose nodes are still waking has no runner either, but to scancel it is running.
         for state, only in (("PENDING", ["--state=PENDING"]), ("CONFIGURING", [])):
             if ids := [job.slurm_id for job in waiting if job.name in names and job.state == state]:
                 slurm.call("scancel", *only, *ids, timeout=30)
+    except slurm.SlurmError as error:  # If one starts after all, it sees the request and ends.
+        log.warning("Canceled jobs stay in the queue for now: %s", error)
 
 
 def _step(found: Standing, statuses: dict[str, str]) -> str | None:
+    """Do what is due for one job. `statuses` remembers those of the jobs that others wait for."""
     record, job, queued = found.record, status.summary(found), found.evidence.queued
     if job["status"] in FINAL:
         forget(record)
@@ -88,8 +104,8 @@ def _step(found: Standing, statuses: dict[str, str]) -> str | None:
         if queued and queued.state in ("PENDING", "CONFIGURING"):
             dequeue([record])
         elif not queued and not found.evidence.submitted and found.attempt.number > 1:
-            write_json(found.attempt.state_file, {"format": records.FORMAT, "status": records.CANCELED})
-    elif attempt_state.is_retried(record.job()["spec"], found.attempt.number, found.verdict()):
+            write_json(found.attempt.state_file, AttemptState(format=records.FORMAT, status=records.CANCELED))
+    elif attempt_state.is_retried(record.job()["spec"], found.attempt.number, found.outcome()):
         return _retry(found)
     elif found.attempt.number > 1 and not found.evidence.submitted:
         return _queue_again(found.attempt, found.earlier)
@@ -99,17 +115,17 @@ def _step(found: Standing, statuses: dict[str, str]) -> str | None:
 
 
 def _retry(found: Standing) -> str | None:
-    following, verdict = Attempt(found.record, found.attempt.number + 1), found.verdict()
+    following, outcome = Attempt(found.record, found.attempt.number + 1), found.outcome()
     with locked(found.record.lock):
         found.read_record()  # The runner may have completed after all.
-        if found.verdict() != verdict or found.record.cancel_request.exists() or following.folder.exists():
+        if found.outcome() != outcome or found.record.cancel_request.exists() or following.folder.exists():
             return None
         write_json(found.attempt.closing, closed := found.as_attempt())
         following.folder.mkdir()
     return _queue_again(following, [*found.earlier, closed])
 
 
-def _queue_again(attempt: Attempt, earlier: list[dict[str, Any]]) -> str | None:
+def _queue_again(attempt: Attempt, earlier: list[AttemptSummary]) -> str | None:
     record = attempt.record
     with locked(record.lock):
         if sbatch.submitted(attempt) or record.cancel_request.exists():
@@ -123,26 +139,35 @@ def _queue_again(attempt: Attempt, earlier: list[dict[str, Any]]) -> str | None:
         except slurm.SlurmError as error:
             if slurm_id := sbatch.submitted(attempt):  # This raises if the controller is only away.
                 return slurm_id
-            if any(passing in str(error) for passing in ("Unable to contact", "timed out", "not answering")):
+            if isinstance(error, slurm.ControllerUnavailable):
                 raise
             reason = f"it could not be queued again. {error}"
-            state = {"status": FAILED, "reason": reason, "cause": "not_queued", "ended": time.time()}
-            write_json(attempt.state_file, {"format": records.FORMAT, **state})
+            state = AttemptState(
+                format=records.FORMAT, status=FAILED, reason=reason, cause="not_queued", ended=time.time()
+            )
+            write_json(attempt.state_file, state)
             return None
 
 
-def pause_after(attempts: list[dict[str, Any]]) -> int:
+def pause_after(attempts: list[AttemptSummary]) -> int:
+    """The seconds to wait before the next attempt, which grow while attempts keep ending quickly."""
     quick = 0
     for attempt in reversed(attempts):
-        started, ended = (datetime.fromisoformat(attempt[key] or "1970-01-01T00:00Z") for key in ("started", "ended"))
-        if attempt["cause"] == "preempted" or (attempt["started"] and (ended - started).total_seconds() >= _QUICK):
+        if attempt["cause"] == "preempted" or _seconds_run(attempt) >= _QUICK:
             break
         quick += 1
     return min(_LONGEST_PAUSE, 1 << quick) if quick > 2 else 0
 
 
+def _seconds_run(attempt: AttemptSummary) -> float:
+    if not attempt["started"] or not attempt["ended"]:
+        return 0
+    return (datetime.fromisoformat(attempt["ended"]) - datetime.fromisoformat(attempt["started"])).total_seconds()
+
+
 def _release(record: Record, slurm_id: str, statuses: dict[str, str]) -> None:
-    if not (awaited := (read_json(record.marker) or {}).get("after")):
+    """Let a held job run once those that it waits for have completed, and cancel it if one of them cannot."""
+    if not (awaited := record.awaited()):
         return
     unknown = [Record.of(name) for name in awaited if name not in statuses]
     statuses |= {job["id"]: job["status"] for job in status.describe([r for r in unknown if r.folder.is_dir()])}
@@ -154,4 +179,4 @@ def _release(record: Record, slurm_id: str, statuses: dict[str, str]) -> None:
     if not left:
         slurm.call("scontrol", "release", slurm_id)
     if left != awaited:
-        write_json(record.marker, {"after": left})
+        record.mark_open(left)

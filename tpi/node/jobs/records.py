@@ -1,15 +1,33 @@
-"""A job's record: its folder on the state volume. This is a stored format: see docs/architecture.md."""
+"""A job's record: its folder on the state volume. `tpi.formats.job_record` has what its files hold."""
 
+import logging
 import os
 import re
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, TypeVar
 
 from tpi import __version__
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.files import DAMAGED, read_json
-from tpi.formats import layout
+from tpi.files import write_json
+from tpi.formats import layout, parsing
+from tpi.formats.job_files import SavedOutputs
+from tpi.formats.job_record import (
+    AttemptState,
+    AttemptSummary,
+    Cancellation,
+    JobRecord,
+    OpenMarker,
+    Submission,
+    WorkerState,
+)
+from tpi.formats.job_status import JobOrSweep
+from tpi.formats.parsing import Damaged
 from tpi.node.system import people
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 FORMAT = 1
 JOB_ID, SWEEP_ID = re.compile(r"j-[a-z0-9]{12}"), re.compile(r"s-[a-z0-9]{12}")
@@ -24,6 +42,7 @@ DEFAULT_GRACE = 30  # Seconds from SIGTERM to SIGKILL when a job is stopped.
 
 
 def check_job_id(job: str) -> str:
+    """`job` itself, if it has the form of a job's id."""
     if is_sweep(job):
         raise BadInput(f"{job} is a sweep, and this needs one job. See `tpi job info {job}`.")
     if not JOB_ID.fullmatch(job):
@@ -39,7 +58,7 @@ def is_sweep(job_or_sweep: str) -> bool:
     return bool(SWEEP_ID.fullmatch(job_or_sweep))
 
 
-def require_final(job: dict[str, Any]) -> None:
+def require_final(job: JobOrSweep) -> None:
     if job["status"] not in FINAL:
         raise TpiError(f"Job {job['id']} is {job['status']}. Run `tpi job cancel {job['id']} --wait` first.")
 
@@ -48,7 +67,15 @@ def current_user() -> str:
     return people.name_of(os.getuid()) or str(os.getuid())
 
 
+class _Header(TypedDict):
+    """What a record of any format has."""
+
+    format: int
+
+
 class Record:
+    """The places in one job's folder, and readers of its files."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.id = folder.name
@@ -61,6 +88,7 @@ class Record:
 
     @classmethod
     def find(cls, job: str) -> "Record":
+        """The current user's job of this id. Raises NotFound if there is none."""
         record = cls.of(job)
         if not record.folder.is_dir():
             raise NotFound(f"User '{record.user}' has no job {job} on this cluster. See `tpi job list`.")
@@ -68,6 +96,7 @@ class Record:
 
     @classmethod
     def all(cls) -> list["Record"]:
+        """Of the current user."""
         folder = layout.JOBS / current_user()
         return [cls(folder / name) for name in os.listdir(folder) if JOB_ID.fullmatch(name)]
 
@@ -113,12 +142,12 @@ class Record:
 
     @property
     def credential_files(self) -> Path:
-        """As `secrets`."""
+        """Outside the record too, and only until the job has ended."""
         return self.secrets.with_suffix(".files")
 
     @property
     def marker(self) -> Path:
-        """Exists while `advance` has something left to do for the job."""
+        """Exists while `reconcile` has something left to do for the job."""
         return self.folder.parent / OPEN / self.id
 
     def had(self, awaited: str) -> Path:
@@ -136,23 +165,36 @@ class Record:
     def attempts(self) -> list["Attempt"]:
         return [Attempt(self, number) for number in _numbered(self.folder / "attempts") or [1]]
 
-    def job(self) -> dict[str, Any]:
-        job: dict[str, Any] | None = read_json(self.job_file)
-        if job is None:
+    def job(self) -> JobRecord:
+        """Read job.json. Raises NotFound if the job has been deleted, and Damaged."""
+        header = parsing.read(_Header, self.job_file)
+        if header is None:
             raise NotFound(f"Job {self.id} has been deleted.")
-        if job["format"] > FORMAT:
+        if header["format"] > FORMAT:
             raise TpiError(f"Job {self.id} was made by a later tpi than this cluster's ({__version__}).")
-        return job
+        return parsing.checked(JobRecord, header, self.job_file)
 
-    def cancellation(self) -> dict[str, Any] | None:
+    def cancellation(self) -> Cancellation | None:
         # Listing the folder makes an NFS client forget that the file was absent.
         if self.cancel_request.name not in os.listdir(self.folder):
             return None
         try:
-            request: dict[str, Any] | None = read_json(self.cancel_request)
-        except ValueError:  # On a full disk it is left empty.
+            return parsing.read(Cancellation, self.cancel_request)
+        except Damaged:  # On a full disk it is left empty.
             return {"grace": DEFAULT_GRACE}
-        return request
+
+    def saved_outputs(self) -> SavedOutputs | None:
+        return parsing.read(SavedOutputs, self.outputs_file)
+
+    def awaited(self) -> list[str]:
+        """The jobs that this one still waits for."""
+        marker = parsing.read(OpenMarker, self.marker)
+        return marker["after"] if marker else []
+
+    def mark_open(self, awaited: list[str]) -> None:
+        """Have `reconcile` look after this job, which waits for these."""
+        self.marker.parent.mkdir(exist_ok=True)
+        write_json(self.marker, OpenMarker(after=awaited))
 
 
 class Attempt:
@@ -169,19 +211,31 @@ class Attempt:
         # How it ended, written before the next is queued or if Slurm lost it. A runner stops when it sees this.
         self.closing = self.folder / "closed.json"
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> AttemptState:
         """What the runner last wrote. It has `status` once the runner has finished."""
-        return read_json(self.state_file) or {}
+        return parsing.read(AttemptState, self.state_file) or {}
+
+    def closed(self) -> AttemptSummary | None:
+        """How it ended, or None if it has not been closed or that file is damaged."""
+        summary = _read_if_sound(AttemptSummary, self.closing)
+        if summary and _is_time(summary["started"]) and _is_time(summary["ended"]):
+            return summary
+        return None
+
+    def worker_state(self, rank: int) -> WorkerState:
+        """Empty until the worker has written it."""
+        return _read_if_sound(WorkerState, self.worker_file(rank)) or {}
 
     def is_closed(self) -> bool:
         # Listing the folder makes an NFS client forget that the file was absent.
         return self.closing.name in os.listdir(self.folder)
 
+    def read_submission(self) -> Submission | None:
+        return _read_if_sound(Submission, self.submission)
+
     def slurm_id(self) -> str | None:
-        try:
-            return str(read_json(self.submission)["slurm_id"])
-        except DAMAGED:  # It is missing, or a power cut has left it empty.
-            return None
+        submission = self.read_submission()
+        return submission["slurm_id"] if submission else None
 
     def ranks(self) -> list[int]:
         return _numbered(self.workers)
@@ -198,6 +252,22 @@ class Attempt:
 
     def worker_file(self, rank: int) -> Path:
         return self.workers / f"{rank}/state.json"
+
+
+def _read_if_sound(shape: type[T], path: Path) -> T | None:
+    """For a file that a power cut can leave empty, and that a status can do without."""
+    try:
+        return parsing.read(shape, path)
+    except Damaged as error:
+        log.debug("%s", error)
+        return None
+
+
+def _is_time(moment: str | None) -> bool:
+    try:
+        return moment is None or datetime.fromisoformat(moment).tzinfo is not None
+    except ValueError:
+        return False
 
 
 def _numbered(folder: Path) -> list[int]:

@@ -2,20 +2,30 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
-from tpi.files import read_json, write_json
-from tpi.formats import layout
+from tpi.files import write_json
+from tpi.formats import layout, parsing
+from tpi.formats.job_status import RestoredJob
 from tpi.node.jobs.records import FINAL, JOB_ID
 
 TIMES = ("created", "started", "ended")
 _TIME = re.compile(r"[\d:.TZ-]{24}")
 
 
-def add(user: str, jobs: dict[str, dict[str, Any]]) -> None:
-    """`jobs` comes from their owner's process, so nothing of it is passed on as it is."""
+def _time(moment: str | None) -> str | None:
+    return moment if moment and _TIME.fullmatch(moment) else None
+
+
+def add(user: str, jobs: dict[str, RestoredJob]) -> None:
+    """Note a user's restored jobs. `jobs` comes from their own process, so nothing of it is passed on as it is."""
     checked = {
-        name: {"status": job["status"]} | {key: job[key] if _TIME.fullmatch(str(job[key])) else None for key in TIMES}
+        name: RestoredJob(
+            status=job["status"],
+            created=_time(job["created"]),
+            started=_time(job["started"]),
+            ended=_time(job["ended"]),
+        )
         for name, job in jobs.items()
         if JOB_ID.fullmatch(name) and job["status"] in FINAL
     }
@@ -23,9 +33,15 @@ def add(user: str, jobs: dict[str, dict[str, Any]]) -> None:
         (layout.DELETED / f"{user}.{name}").unlink(missing_ok=True)
     if checked:
         layout.RESTORED.mkdir(exist_ok=True)
-        write_json(file := layout.RESTORED / f"{user}.json", (read_json(file) or {}) | checked)
+        file = layout.RESTORED / f"{user}.json"
+        write_json(file, _read(file) | checked)
 
 
-def jobs() -> Iterator[dict[str, Any]]:
+def _read(file: Path) -> dict[str, RestoredJob]:
+    return parsing.read(dict[str, RestoredJob], file) or {}
+
+
+def jobs() -> Iterator[tuple[str, str, RestoredJob]]:
+    """Every restored job, after its id and its owner."""
     for file in sorted(layout.RESTORED.glob("[!.]*.json")):
-        yield from ({"id": name, "user": file.stem, **job} for name, job in read_json(file).items())
+        yield from ((name, file.stem, job) for name, job in _read(file).items())

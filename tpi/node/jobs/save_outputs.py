@@ -10,24 +10,27 @@ import os
 import shutil
 import stat
 from pathlib import Path
-from typing import Any
 
 from tpi.errors import TpiError
 from tpi.files import hash_file, locked, lstat, make_parents, permit, reachable, remove_tree, sync, walk, write_json
+from tpi.formats.job_files import FileEntry, SavedOutputs
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs.records import Attempt, Record
 
 # What is wrong with one entry. Any other error, such as a full disk, means that the outputs cannot be saved.
-ODD = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+ENTRY_ERRORS = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _STAGING, _WITHDRAWN = "saving", "withdrawn"
 
 
-def file_entry(name: str, place: str) -> dict[str, Any]:
+def file_entry(name: str, place: str) -> FileEntry:
     (size, digest), found = hash_file(place), lstat(place)
     executable = bool(found.st_mode & stat.S_IXUSR)
     return {"path": name, "size": size, "sha256": digest, "executable": executable, "mtime_ns": found.st_mtime_ns}
 
 
 class Staging:
+    """The folder in which an attempt gathers its outputs before it publishes them."""
+
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._record = attempt, attempt.record
         self._folder = attempt.folder / _STAGING
@@ -37,7 +40,10 @@ class Staging:
 
     def _may_come_back(self, attempt: Attempt) -> bool:
         """Whether it had a worker that nobody saw end."""
-        state = attempt.state()
+        try:
+            state = attempt.state()
+        except Damaged:  # As a power cut leaves it.
+            return True
         was_cut_off = attempt.number < self._attempt.number and attempt.workers.exists() and "status" not in state
         return was_cut_off or bool(state.get("interrupted") or state.get("lost"))
 
@@ -55,7 +61,8 @@ class Staging:
         if self._attempt.is_closed():
             raise TpiError("the attempt was given up meanwhile")
 
-    def add(self, name: str, source: str) -> dict[str, Any]:
+    def add(self, name: str, source: str) -> FileEntry:
+        """Stage a file, read-only and synced."""
         make_parents(self._files, name, self._made)
         with reachable(source) as old, reachable(f"{self._files}/{name}") as new:
             found = os.lstat(old)
@@ -73,7 +80,7 @@ class Staging:
             return file_entry(name, new)
 
     def _renew(self, old: str, new: str, found: os.stat_result) -> None:
-        """Being read-only does not stop a process that has the file open, so a copy takes the file's place."""
+        """Put a copy in a file's place, since being read-only does not stop a process that has the file open."""
         _copy(old, new, found)
         os.chmod(new, stat.S_IMODE(found.st_mode) & ~stat.S_IWUSR | stat.S_IRUSR)
         sync(new)
@@ -83,7 +90,8 @@ class Staging:
             except PermissionError:
                 os.unlink(spare)
 
-    def publish(self, listing: dict[str, Any]) -> None:
+    def publish(self, listing: SavedOutputs) -> None:
+        """Make the staged files the job's outputs."""
         self._require_current()
         for folder in ("", *self._made):
             sync(f"{self._files}/{folder}")
@@ -103,7 +111,7 @@ def _copy(source: str, target: str, found: os.stat_result) -> None:
 def _hard_link(source: str, target: str) -> bool:
     try:
         os.link(source, target)
-    except OSError:
+    except OSError:  # The file system has none, say. The caller copies instead.
         return False
     return True
 
@@ -116,6 +124,7 @@ def withdraw(record: Record) -> None:
 
 
 def drop_unpublished(record: Record) -> None:
+    """Remove what attempts have staged. The rename first stops one that is still adding to it."""
     for attempt in record.attempts():
         with contextlib.suppress(FileNotFoundError):
             (attempt.folder / _STAGING).rename(attempt.folder / _WITHDRAWN)

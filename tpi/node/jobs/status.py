@@ -1,34 +1,21 @@
 """Jobs as `tpi job info --json` shows them."""
 
-from typing import Any
-
 from tpi import text
 from tpi.errors import NotFound
-from tpi.files import DAMAGED
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.job_record import JobRecord, Settings
+from tpi.formats.job_status import Job, without_record
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs import archive_status, attempt_state
 from tpi.node.jobs.attempt_state import Verdict
-from tpi.node.jobs.job_state import Standing, examine, read_table
+from tpi.node.jobs.job_state import Standing, examine
 from tpi.node.jobs.records import CANCELED, COMPLETED, FAILED, FINAL, PENDING, RUNNING, Record
 from tpi.text import timestamp
 
-_OF_THE_SPEC = ("title", "framework")
-_LISTS_OF_THE_SPEC = ("tags", "commands", "ports", "after")
-_OF_THE_PLAN = ("priority", "time_limit", "image")
-_OF_THE_JOB = ("cluster", "resources", "upload", "sweep", "rerun_of", "teardown", "restored")
-_OF_THE_RUNNER = ("failed_command", "failed_worker", "image_digest")
 
-# The fields of a job that only its record can fill.
-UNKNOWN_JOB: dict[str, Any] = {
-    **dict.fromkeys(("reason", "cause", "exit_code", "nodes", "restarts", "outputs", "written")),
-    **dict.fromkeys(_OF_THE_SPEC + _OF_THE_PLAN + _OF_THE_JOB + _OF_THE_RUNNER),
-    **{key: [] for key in (*_LISTS_OF_THE_SPEC, "warnings", "workers", "attempts")},
-    "placeholder_gpus": False,
-}
-
-
-def describe(records: list[Record], *, ask_slurm: bool = True) -> list[dict[str, Any]]:
+def describe(records: list[Record], *, ask_slurm: bool = True) -> list[Job]:
+    """The status of each of these jobs. Without `ask_slurm`, only of those whose runner has finished."""
     jobs = []
     for found in examine(records, ask_slurm=ask_slurm):
         try:
@@ -39,68 +26,100 @@ def describe(records: list[Record], *, ask_slurm: bool = True) -> list[dict[str,
     return jobs
 
 
-def _overall(found: Standing, spec: dict[str, Any]) -> Verdict:
-    verdict, record = found.verdict(), found.record
-    if spec and attempt_state.is_retried(spec, found.attempt.number, verdict):
+def _overall(found: Standing, spec: Settings) -> Verdict:
+    """The job's status, which is its last attempt's unless another follows."""
+    outcome, record = found.outcome(), found.record
+    if attempt_state.is_retried(spec, found.attempt.number, outcome):
         if record.cancel_request.exists():
             return Verdict(CANCELED)
-        return Verdict(PENDING, f"about to run again, since {verdict.reason}")
+        return Verdict(PENDING, f"about to run again, since {outcome.reason}")
     if found.is_being_stopped:
-        return Verdict(RUNNING, f"stopping, since {verdict.reason}")
-    if verdict.reason == "held" and (awaited := (read_table(record.marker) or {}).get("after")):
+        return Verdict(RUNNING, f"stopping, since {outcome.reason}")
+    if outcome.reason == "held" and (awaited := _awaited(record)):
         return Verdict(PENDING, f"waiting for {text.some(awaited)} to complete")
-    return verdict
+    return outcome
 
 
-def _once_archived(record: Record, verdict: Verdict, being_saved: bool) -> Verdict:
-    """A job whose cluster goes with it is complete only when the archive has it."""
+def _awaited(record: Record) -> list[str]:
+    try:
+        return record.awaited()
+    except Damaged:  # `reconcile` logs that.
+        return []
+
+
+def _once_archived(record: Record, outcome: Verdict, being_saved: bool) -> Verdict:
+    """The status of a job whose cluster goes with it, which is complete only when the archive has it."""
     note = archive_status.note(record.user, record.id)
     if note and note["error"]:
         where = "They have been saved since" if note["archive"] or being_saved else "They are on the cluster's disk"
         return Verdict(FAILED, f"its outputs could not be saved to the archive: {note['error']}. {where}", "archive")
     if note or being_saved or not Descriptor.read(layout.DESCRIPTOR).archive:
-        return verdict
+        return outcome
     return Verdict(RUNNING, "saving to the archive")
 
 
-def summary(found: Standing, *, being_saved: bool = False) -> dict[str, Any]:
+def summary(found: Standing, *, being_saved: bool = False) -> Job:
+    """One job's status. `being_saved` gives it as it will be once the archive has the job."""
     record = found.record
     try:
-        job = record.job()
-        verdict = _overall(found, job["spec"])
-        if job.get("teardown") and verdict.status == COMPLETED:
-            verdict = _once_archived(record, verdict, being_saved)
-        return _summary(found, job, verdict)
-    except DAMAGED:  # One damaged record must not hide the others, and must be possible to delete.
-        return _summary(found, {}, found.verdict()._replace(reason=f"its record is damaged: {record.job_file}"))
+        pushed = record.job()
+        outcome = _overall(found, pushed["spec"])
+        if pushed["teardown"] and outcome.status == COMPLETED:
+            outcome = _once_archived(record, outcome, being_saved)
+    except Damaged:  # One damaged record must not hide the others, and must be possible to delete.
+        return _from_attempts(found, found.outcome()._replace(reason=f"its record is damaged: {record.job_file}"))
+    return _with_record(_from_attempts(found, outcome), pushed)
 
 
-def _summary(found: Standing, job: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
-    record, state, last = found.record, found.evidence.state, found.as_attempt()
-    spec, plan, attempts = job.get("spec", {}), job.get("plan", {}), [*found.earlier, last]
-    saved = dict(state.get("outputs") or {})
+def _from_attempts(found: Standing, outcome: Verdict) -> Job:
+    state, last = found.evidence.state, found.as_attempt()
+    attempts = [*found.earlier, last]
+    saved = state["outputs"].copy() if "outputs" in state else None
+    written = saved.pop("written", None) if saved else None
     return {
-        "id": record.id,
-        **verdict._asdict(),
-        "user": record.user,
-        **{key: job.get(key) for key in _OF_THE_JOB},
-        **{key: spec.get(key) for key in _OF_THE_SPEC},
-        **{key: spec.get(key, []) for key in _LISTS_OF_THE_SPEC},
-        **{key: plan.get(key) for key in _OF_THE_PLAN},
-        **{key: state.get(key) for key in _OF_THE_RUNNER},
-        "written": saved.pop("written", None),
-        "outputs": saved or None,
-        "exit_code": last["exit_code"] if verdict.status == last["status"] else None,
-        "placeholder_gpus": job.get("placeholder_gpus", False),
-        "nodes": len(last["nodes"]) or plan.get("nodes", [None])[0],
+        **without_record(found.record.id, found.record.user, outcome.status),
+        "reason": outcome.reason,
+        "cause": outcome.cause,
+        "failed_command": state.get("failed_command"),
+        "failed_worker": state.get("failed_worker"),
+        "image_digest": state.get("image_digest"),
+        "written": written,
+        "outputs": saved,
+        "exit_code": last["exit_code"] if outcome.status == last["status"] else None,
+        "nodes": len(last["nodes"]) or None,
         "node": next(iter(last["nodes"]), None),
         "workers": last["nodes"],
         "restarts": state.get("restarts", 0),
         "slurm_id": last["slurm_id"],
-        "queue_position": found.place if verdict.status == PENDING else None,
-        "created": timestamp(job.get("created")),
+        "queue_position": found.place if outcome.status == PENDING else None,
         "started": next(filter(None, (attempt["started"] for attempt in attempts)), None),
-        "ended": last["ended"] if verdict.status in FINAL else None,
+        "ended": last["ended"] if outcome.status in FINAL else None,
         "attempts": attempts,
         "warnings": state.get("warnings", []),
+    }
+
+
+def _with_record(job: Job, pushed: JobRecord) -> Job:
+    spec, plan = pushed["spec"], pushed["plan"]
+    return {
+        **job,
+        "cluster": pushed["cluster"],
+        "resources": pushed["resources"],
+        "upload": pushed["upload"],
+        "sweep": pushed.get("sweep"),
+        "rerun_of": pushed["rerun_of"],
+        "teardown": pushed["teardown"],
+        "restored": pushed.get("restored"),
+        "title": spec["title"],
+        "framework": spec["framework"],
+        "tags": spec["tags"],
+        "commands": spec["commands"],
+        "ports": spec["ports"],
+        "after": spec["after"],
+        "priority": plan["priority"],
+        "time_limit": plan["time_limit"],
+        "image": plan["image"],
+        "placeholder_gpus": pushed["placeholder_gpus"],
+        "nodes": job["nodes"] or min(plan["nodes"], default=None),
+        "created": timestamp(pushed["created"]),
     }

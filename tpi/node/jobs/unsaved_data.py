@@ -1,23 +1,21 @@
 """What exists on the state volume and nowhere else. Root asks, and each owner's own process reads their files."""
 
 import contextlib
-import json
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.files import read_json
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.archive import ExtraFilesNote, ExtraFilesSummary, UnsavedData, UnsavedDataReport, UnsavedFiles
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.wire import Message
+from tpi.formats.wire import Empty
 from tpi.node import PROTOCOL, slurm
-from tpi.node.backup import status as backups
 from tpi.node.jobs import archive_status, records
 from tpi.node.jobs.extra_files import HOME
 
@@ -35,7 +33,7 @@ _OWN = (
     layout.BACKUP,
 )
 
-Summary = dict[str, Any]  # What `rest.Rest.summary` gives.
+Summary = ExtraFilesSummary
 
 
 def last_line(file: IO[bytes]) -> str:
@@ -45,13 +43,23 @@ def last_line(file: IO[bytes]) -> str:
 
 
 @contextlib.contextmanager
-def as_owner(user: str, *verb: str, **options: Any) -> Iterator[IO[bytes]]:
-    """The output of `tpi-node VERB`. The owner may no longer have an account."""
+def as_owner(
+    user: str, *verb: str, stdin: IO[bytes] | None = None, pass_fds: Collection[int] = ()
+) -> Iterator[IO[bytes]]:
+    """Run `tpi-node VERB` as a user, who may no longer have an account, and give its output."""
     uid, command = (layout.JOBS / user).lstat().st_uid, [layout.COMMAND, str(PROTOCOL), *verb]
     with tempfile.TemporaryFile() as errors:
-        account: dict[str, Any] = {"user": uid, "group": uid, "extra_groups": [layout.USERS_GID]}
         with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, env=slurm.ENVIRONMENT, cwd="/", **account, **options
+            command,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            pass_fds=pass_fds,
+            env=slurm.ENVIRONMENT,
+            cwd="/",
+            user=uid,
+            group=uid,
+            extra_groups=[layout.USERS_GID],
         ) as process:
             assert process.stdout
             yield process.stdout
@@ -79,38 +87,45 @@ def note_file(user: str, part: str) -> Path:
     return NOTES / f"{user}.{part}"
 
 
-def note(cluster: Descriptor, user: str, part: str) -> Summary | None:
-    """What this cluster's archive has of a home or a job's rest."""
-    found = read_json(note_file(user, part))
+def note(cluster: Descriptor, user: str, part: str) -> ExtraFilesNote | None:
+    """What this cluster's archive has of a home, or of a job's extra files."""
+    found = parsing.read(ExtraFilesNote, note_file(user, part))
     return found if found and cluster.archive and found["archive"] == cluster.archive["uuid"] else None
 
 
-def survey(user: str, parts: list[str], within: float | None = None) -> dict[str, Summary]:
-    """Of their home and the rest of these jobs, less any that has been deleted.
+def survey(user: str, parts: list[str], within: float | None = None) -> dict[str, ExtraFilesSummary]:
+    """A summary of a user's HOME and of the extra files of these jobs, less any that has been deleted.
 
     With `within`, this changes nothing, and leaves out what it has no time for.
     """
-    found: dict[str, Summary] = {}
+    found: dict[str, ExtraFilesSummary] = {}
     verb = ["survey"] if within is None else ["glance", str(time.time() + within)]
     for start in range(0, len(parts), _AT_ONCE):
         with as_owner(user, *verb, user, *parts[start : start + _AT_ONCE]) as lines:
-            found |= dict(map(json.loads, lines))
+            found |= dict(parsing.loads(tuple[str, ExtraFilesSummary], line, f"The survey of {user}") for line in lines)
     return {part: found[part] for part in parts if part in found}
 
 
-def is_archived(cluster: Descriptor, user: str, part: str, summary: Summary) -> bool:
-    return bool((note(cluster, user, part) or {}).get("fingerprint") == summary["fingerprint"])
+def is_archived(cluster: Descriptor, user: str, part: str, summary: ExtraFilesSummary) -> bool:
+    """Whether the archive has these files as they are now."""
+    archived = note(cluster, user, part)
+    return archived is not None and archived["fingerprint"] == summary["fingerprint"]
 
 
-def report(_: Message) -> Message:
+def report(_: Empty) -> UnsavedDataReport:
     """For each person, what a destroy would take."""
-    cluster, people, whole = Descriptor.read(layout.DESCRIPTOR), {}, True
+    cluster, people, whole = Descriptor.read(layout.DESCRIPTOR), dict[str, UnsavedData](), True
     for user in users():
         jobs = jobs_of(user)
         found = survey(user, [HOME], _COUNT_FOR) | survey(user, jobs, _COUNT_FOR)
         whole &= len(found) > len(jobs) and all(summary["whole"] for summary in found.values())
         lost = {
-            part: {key: summary[key] for key in ("files", "size", "largest", "unreadable")}
+            part: UnsavedFiles(
+                files=summary["files"],
+                size=summary["size"],
+                largest=summary["largest"],
+                unreadable=summary["unreadable"],
+            )
             for part, summary in found.items()
             if summary["unreadable"] or (summary["files"] and not is_archived(cluster, user, part, summary))
         }
@@ -123,15 +138,17 @@ def report(_: Message) -> Message:
             ),
             "written": lost,
         }
-    return {"people": people, "whole": whole, "strays": strays(), "backup": backups.summary(cluster)}
+    return {"people": people, "whole": whole, "strays": strays()}
 
 
 def _has_outputs(user: str, job: str) -> bool:
-    """Follows no symlink, since the folder is a user's."""
+    """Whether a job has saved any output. This follows no symlink, since the folder is a user's."""
     flags, parent = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, None
-    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         for name in (str(layout.JOBS / user), job, "outputs"):
-            parent = os.open(name, flags, dir_fd=parent)
+            try:
+                parent = os.open(name, flags, dir_fd=parent)
+            except OSError:  # It is missing, or is no folder.
+                return False
             stack.callback(os.close, parent)
         return bool(os.listdir(parent))
-    return False

@@ -1,14 +1,8 @@
-"""A user's upload cache, which holds files by their SHA-256, and the manifests that list a snapshot's files.
-
-A manifest has a line of JSON for each entry, parents first:
-`[path, "d"]`, `[path, "l", target]`, and `[path, "f" or "x", size, sha256]`, where "x" is executable.
-Each ends with its modification time in nanoseconds, unless an earlier release pushed it.
-"""
+"""A user's upload cache, which holds the contents of pushed files by their SHA-256."""
 
 import hashlib
 import json
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -16,23 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpi.errors import TpiError
-from tpi.files import DAMAGED, is_inside, locked, remove_tree, up_to_now
-from tpi.formats import layout
-from tpi.formats.wire import Message, Wire
-
-FOLDER, LINK, FILE, PROGRAM = "d", "l", "f", "x"
-
-_WITHOUT_TIME = {FOLDER: 2, LINK: 3, FILE: 4, PROGRAM: 4}  # The length of an entry.
-_DIGEST = re.compile(r"[0-9a-f]{64}")
-_AT_ONCE = 1 << 16  # Bytes of a manifest.
+from tpi.files import locked, remove_tree, up_to_now
+from tpi.formats import layout, manifest
+from tpi.formats.job_verbs import Chunk, ManifestPart
+from tpi.formats.wire import Wire
 
 
-def receive_manifest(wire: Wire, path: Path) -> Message:
-    """Gives the message that ends it.
-
-    The times come apart from the lines, with the first of those, so a cluster that knows none can pass over them.
-    """
-    message, data = wire.receive()
+def receive_manifest(wire: Wire, path: Path) -> ManifestPart:
+    """Write a push's manifest to `path`, with each line's time added. Gives the message that ends it."""
+    message, data = wire.read(ManifestPart)
     mtimes = iter(up_to_now(message["mtimes"])) if "mtimes" in message else None
     with path.open("wb") as file:
         while data:
@@ -40,47 +26,30 @@ def receive_manifest(wire: Wire, path: Path) -> Message:
                 lines = zip(data.splitlines(), mtimes, strict=False)
                 data = b"".join(b"%b, %d]\n" % (line[:-1], mtime) for line, mtime in lines)
             file.write(data)
-            message, data = wire.receive()
+            message, data = wire.read(ManifestPart)
     return message
 
 
-def mtime_of(entry: list[Any]) -> int | None:
-    return int(entry[-1]) if len(entry) > _WITHOUT_TIME[entry[1]] else None
-
-
 def read_manifest(path: Path) -> Iterator[list[Any]]:
-    with path.open("rb") as file:
-        while lines := file.readlines(_AT_ONCE):
-            try:
-                entries = json.loads(b"[%b]" % b",".join(lines))  # Several times quicker than line by line.
-                if len(entries) != len(lines):
-                    raise ValueError
-                invalid = next(filter(_is_invalid, entries), None)
-            except DAMAGED:
-                raise TpiError(f"The list of the job's files is damaged: {path}. Push it again.") from None
-            if invalid:
-                raise TpiError(f"The upload lists an invalid entry: {invalid[0]!r}.")
-            yield from entries
+    return (json.loads(entry.to_line()) for entry in manifest.read(path))
 
 
-def _is_invalid(entry: list[Any]) -> bool:
-    if entry[1] in (FILE, PROGRAM):
-        return not (is_inside(entry[0]) and entry[2] >= 0 and _DIGEST.fullmatch(entry[3]))
-    return not (is_inside(entry[0]) and (entry[1] == FOLDER or (entry[1] == LINK and isinstance(entry[2], str))))
-
-
-def contents(manifest: Path) -> Iterator[tuple[str, int, str]]:
-    """The path, size and digest of each file."""
-    return ((entry[0], entry[2], entry[3]) for entry in read_manifest(manifest) if entry[1] in (FILE, PROGRAM))
+def contents(manifest_file: Path) -> Iterator[tuple[str, int, str]]:
+    """The path, size and digest of each file of a snapshot."""
+    return ((entry.path, entry.size, entry.digest) for entry in manifest.read(manifest_file) if entry.is_file)
 
 
 class Survey(NamedTuple):
+    """How a manifest compares with the cache."""
+
     lacking: list[tuple[int, int, str]]  # The line number, size and digest of each content that has to be sent.
     size: int  # Of all files.
-    has_sought: bool
+    has_sought: bool  # Whether it lists the path that was sought.
 
 
 class Cache:
+    """One user's folder of `uploads/`."""
+
     def __init__(self, user: str) -> None:
         self.folder = layout.UPLOADS / user
         self._prefix = f"{self.folder}/"
@@ -100,16 +69,16 @@ class Cache:
         except FileNotFoundError:
             return False
 
-    def survey(self, manifest: Path, sought: str) -> Survey:
-        """In one pass, since reading the manifest is a good part of a warm push."""
+    def survey(self, manifest_file: Path, sought: str) -> Survey:
+        """Compare a manifest with the cache, in one pass, since reading it is a good part of a warm push."""
         lacking, seen, size, is_listed = [], set(), 0, False
-        for number, entry in enumerate(read_manifest(manifest)):
-            is_listed = is_listed or entry[0] == sought
-            if entry[1] in (FILE, PROGRAM):
-                size += entry[2]
-                if entry[3] not in seen and not self.has(entry[2], entry[3]):
-                    seen.add(entry[3])
-                    lacking.append((number, entry[2], entry[3]))
+        for number, entry in enumerate(manifest.read(manifest_file)):
+            is_listed = is_listed or entry.path == sought
+            if entry.is_file:
+                size += entry.size
+                if entry.digest not in seen and not self.has(entry.size, entry.digest):
+                    seen.add(entry.digest)
+                    lacking.append((number, entry.size, entry.digest))
         return Survey(lacking, size, is_listed)
 
     def receive(self, wire: Wire, size: int, digest: str, staging: Path) -> bool:
@@ -118,7 +87,7 @@ class Cache:
         with open(temporary, "wb") as file:
             more = True
             while more:
-                message, data = wire.receive()
+                message, data = wire.read(Chunk)
                 actual.update(data)
                 file.write(data)
                 more = message.get("more", False)
@@ -138,24 +107,25 @@ class Cache:
         folder.mkdir(parents=True)
         return folder
 
-    def check_out(self, manifest: Path, target: Path) -> None:
+    def check_out(self, manifest_file: Path, target: Path) -> None:
         """Make a working folder. Files are copies, not hard links, because jobs edit them in place."""
         partial = target.with_name(target.name + ".partial")
         remove_tree(partial)
         partial.mkdir()
         folders, links, now = [], [], time.time_ns()
-        for entry in read_manifest(manifest):
-            path, kind, mtime = entry[0], entry[1], mtime_of(entry)
-            destination, times = f"{partial}/{path}", (now, now if mtime is None else mtime)
-            if kind == FOLDER:
+        for entry in manifest.read(manifest_file):
+            destination, times = f"{partial}/{entry.path}", (now, now if entry.mtime_ns is None else entry.mtime_ns)
+            if entry.kind == manifest.FOLDER:
                 os.mkdir(destination)
                 folders.append((destination, times))
-            elif kind == LINK:
-                links.append((entry[2], destination, times))
-            elif not _copy(self.path(entry[3]), destination, entry[2], 0o755 if kind == PROGRAM else 0o644, times):
-                raise TpiError(f"the cluster's copy of {path} is missing or damaged. Push again")
-        for says, destination, times in links:  # After the files, so that nothing is written through one.
-            os.symlink(says, destination)
+            elif entry.kind == manifest.LINK:
+                links.append((entry.target, destination, times))
+            else:
+                mode = 0o755 if entry.kind == manifest.PROGRAM else 0o644
+                if not _copy(self.path(entry.digest), destination, entry.size, mode, times):
+                    raise TpiError(f"the cluster's copy of {entry.path} is missing or damaged. Push again")
+        for link, destination, times in links:  # After the files, so that nothing is written through one.
+            os.symlink(link, destination)
             os.utime(destination, ns=times, follow_symlinks=False)
         for destination, times in folders:
             os.utime(destination, ns=times)

@@ -14,22 +14,26 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from tpi.files import hash_file, lstat, make_parents, parents, permit, reachable, readlink, remove_tree, walk
+from tpi.formats import manifest, parsing
 from tpi.node.jobs import job_secrets, upload_cache
+from tpi.node.jobs.json_lines import whole_lines
 from tpi.node.jobs.records import Record
 
+T = TypeVar("T")
 OnError = Callable[[str, OSError], None]
 
 
-def _lines(journal: Path) -> list[Any]:
-    lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []  # The last may be cut short.
-    return list(map(json.loads, lines))
+def _lines(shape: type[T], journal: Path) -> list[T]:
+    return [parsing.loads(shape, line, journal) for line in whole_lines(journal)]
 
 
 class Work:
-    def __init__(self, record: Record, rank: int, pushed: dict[str, list[Any]] | None = None) -> None:
+    """One worker's working folder."""
+
+    def __init__(self, record: Record, rank: int, pushed: dict[str, manifest.Entry] | None = None) -> None:
         self.record, self.rank, self.folder = record, rank, record.work_of(rank)
         self._pushed = pushed
         self._borrowings = record.folder / f"borrowed-{rank}.jsonl"
@@ -42,8 +46,9 @@ class Work:
         return [first, *(cls(record, rank, first.pushed) for rank in record.work_folders() if rank)]
 
     @functools.cached_property
-    def pushed(self) -> dict[str, list[Any]]:
-        return self._pushed or {entry[0]: entry[1:] for entry in upload_cache.read_manifest(self.record.manifest)}
+    def pushed(self) -> dict[str, manifest.Entry]:
+        """The snapshot, by path."""
+        return self._pushed or {entry.path: entry for entry in manifest.read(self.record.manifest)}
 
     @functools.cached_property
     def credentials(self) -> dict[str, job_secrets.File]:
@@ -51,7 +56,8 @@ class Work:
 
     @functools.cached_property
     def _borrowed(self) -> dict[str, list[int]]:
-        return dict(_lines(self._borrowings))
+        """The inode, size and time of each file that this worker borrowed."""
+        return dict(_lines(tuple[str, list[int]], self._borrowings))
 
     @functools.cached_property
     def _untouched_before(self) -> int:
@@ -76,18 +82,18 @@ class Work:
     def is_as_pushed(self, path: str) -> bool:
         if path in self.credentials:
             return job_secrets.is_unchanged(self.place(path), self.credentials[path])
-        (kind, *detail), file = self.pushed.get(path, [None]), self.place(path)
-        if stat.S_ISLNK((found := lstat(file)).st_mode):
-            return bool(kind == upload_cache.LINK and readlink(file) == detail[0])
-        if (
-            kind not in (upload_cache.FILE, upload_cache.PROGRAM)
-            or not stat.S_ISREG(found.st_mode)
-            or found.st_size != detail[0]
-        ):
+        pushed, file = self.pushed.get(path), self.place(path)
+        found = lstat(file)
+        if pushed is None:
             return False
-        return found.st_ctime_ns < self._untouched_before or hash_file(file)[1] == detail[1]
+        if stat.S_ISLNK(found.st_mode):
+            return pushed.kind == manifest.LINK and readlink(file) == pushed.target
+        if not pushed.is_file or not stat.S_ISREG(found.st_mode) or found.st_size != pushed.size:
+            return False
+        return found.st_ctime_ns < self._untouched_before or hash_file(file)[1] == pushed.digest
 
     def owns(self, path: str) -> bool:
+        """Whether this worker wrote the file."""
         try:
             return not self.is_borrowed(path) and not self.is_as_pushed(path)
         except FileNotFoundError:
@@ -96,12 +102,12 @@ class Work:
             return True
 
     def files(self, on_error: OnError | None = None, *, unlock: bool = False) -> Iterator[str]:
-        """Symlinks too."""
+        """The paths of all files and symlinks."""
         entries = walk(self.folder, on_error, unlock=unlock)
         return (path for path, entry in entries if entry.is_symlink() or entry.is_file())
 
     def drop_borrowed(self) -> None:
-        """With the folders that were there only for them, which could pass for checkpoints."""
+        """Remove borrowed files, and the folders made only for them, which could pass for checkpoints."""
         for path in self._borrowed:
             if self.is_borrowed(path):
                 permit(os.path.dirname(self.place(path)), stat.S_IWUSR)
@@ -111,7 +117,7 @@ class Work:
                     os.rmdir(self.place(folder))
 
 
-class Names:
+class FileTree:
     """One tree made of several workers' files: where the file of each name is."""
 
     def __init__(self) -> None:
@@ -122,6 +128,7 @@ class Names:
         return list(itertools.takewhile(lambda parent: parent not in self._folders, parents(name)))
 
     def is_free(self, name: str) -> bool:
+        """Whether a file could have this name: nothing else has it, and no file has that of a parent."""
         return name not in self._folders and self.places.keys().isdisjoint([name, *self._new_folders(name)])
 
     def add(self, name: str, place: str) -> None:
@@ -153,7 +160,7 @@ def _are_equal(one: str, other: str) -> bool:
 
 def written(record: Record, on_error: OnError | None = None, *, unlock: bool = False) -> dict[str, str]:
     """Where each file or symlink is that a worker wrote, by the name that it would have as an output."""
-    (first, *others), names = Work.all(record), Names()
+    (first, *others), names = Work.all(record), FileTree()
     for path, entry in walk(first.folder, on_error, unlock=unlock):
         if entry.is_dir(follow_symlinks=False):
             names.add_folder(path)
@@ -172,7 +179,10 @@ def _move(source: str, folder: Path, name: str, made: set[str]) -> None:
 
 
 def move_to_first(record: Record) -> None:
-    """For the commands that run on the first node alone. What cannot be moved stays, and is still an output."""
+    """Move the other workers' files to the first's folder, for the commands that run there alone.
+
+    What cannot be moved stays, and is still an output.
+    """
     (first, *others), made = Work.all(record), set[str]()
     for other in others:
         for path in filter(other.owns, other.files()):
@@ -184,7 +194,7 @@ def move_to_first(record: Record) -> None:
 
 
 def _passes_a_link(work: Work, path: str, folders: set[str]) -> bool:
-    """One could lead to storage that all workers share."""
+    """Whether a parent is a symlink, which could lead to storage that all workers share."""
     for parent in itertools.takewhile(lambda parent: parent not in folders, parents(path)):
         with contextlib.suppress(FileNotFoundError):
             if stat.S_ISLNK(lstat(work.place(parent)).st_mode):
@@ -193,8 +203,8 @@ def _passes_a_link(work: Work, path: str, folders: set[str]) -> bool:
 
 
 def move_back(record: Record) -> None:
-    """Before another attempt, whose files the first worker's folder would otherwise have older versions of."""
-    for path, rank in _lines(journal := record.folder / "moved.jsonl"):
+    """Undo `move_to_first` before another attempt, or the first folder would have older versions of its files."""
+    for path, rank in _lines(tuple[str, int], journal := record.folder / "moved.jsonl"):
         with (
             contextlib.suppress(FileNotFoundError, PermissionError),
             reachable(f"{record.work}/{path}") as moved,
@@ -249,7 +259,7 @@ def _open_for_writing(work: Work, path: str) -> None:
 
 
 def _repoint_links(first: Work, own: dict[str, str]) -> None:
-    """Those that name a folder that is about to go."""
+    """Change the symlinks that name a working folder that is about to go."""
     names, draft = {place: name for name, place in own.items()}, first.record.folder / "link.new"
     in_another = re.compile(rf"{re.escape(str(first.folder))}-\d+(?:/|$)(.*)", re.S)
     for place in own.values():

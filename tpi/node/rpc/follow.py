@@ -7,8 +7,10 @@ from pathlib import Path
 
 from tpi import text
 from tpi.errors import BadInput
-from tpi.files import CHUNK, DAMAGED
-from tpi.formats.wire import Message, Wire
+from tpi.files import CHUNK
+from tpi.formats.job_verbs import FollowReply, FollowRequest
+from tpi.formats.parsing import Damaged
+from tpi.formats.wire import Wire
 from tpi.node.jobs import outputs, status, sweeps
 from tpi.node.jobs.records import FINAL, Attempt, Record, is_sweep
 
@@ -19,14 +21,14 @@ ASK_SLURM_EVERY = 2
 FINISH_LINE_WITHIN = 2  # Among merged logs, a line that has no end after this long is shown as it is.
 
 
-def follow(request: Message, wire: Wire) -> None:
-    """Sends `{"offsets"}` with logs' bytes up to there, and `{"job"}` now and then, and last of all."""
+def follow(request: FollowRequest, wire: Wire) -> None:
+    """Send the logs as they grow, and the job's status now and then, and last of all."""
     if is_sweep(request["id"]):
         _follow_sweep(request, wire)
         return
     record = Record.find(request["id"])
     logs = Logs(record, request, wire) if request["log"] else None
-    wire.send({"offsets": logs.offsets if logs else {}})
+    wire.send(FollowReply(offsets=logs.offsets if logs else {}))
 
     active_at = time.monotonic()
     ask_at = active_at + (ASK_SLURM_EVERY if request["follow"] else 0)
@@ -39,33 +41,38 @@ def follow(request: Message, wire: Wire) -> None:
             active_at = time.monotonic()
         if job and (last or ask):
             # This is also how this process learns that the client has gone.
-            wire.send({"job": outputs.with_written(job), "last": last})
+            wire.send(FollowReply(job=outputs.with_written(job), last=last))
             if last:
                 return
             ask_at = time.monotonic() + ASK_SLURM_EVERY
         time.sleep(POLL if time.monotonic() - active_at < BUSY_FOR else IDLE_POLL)
 
 
-def _follow_sweep(request: Message, wire: Wire) -> None:
-    wire.send({"offsets": {}})
+def _follow_sweep(request: FollowRequest, wire: Wire) -> None:
+    wire.send(FollowReply(offsets={}))
     while True:
         sweep = sweeps.describe(request["id"])
         last = sweep["status"] in FINAL or not request["follow"]
-        wire.send({"job": sweep if last else sweep | {"jobs": []}, "last": last})
+        if "jobs" in sweep and not last:
+            sweep["jobs"] = []
+        wire.send(FollowReply(job=sweep, last=last))
         if last:
             return
         time.sleep(1)
 
 
 class Logs:
-    """Each is known by ATTEMPT/RANK. Those of several workers are merged by the line, with the rank before each."""
+    """Sends what is new in a job's logs.
 
-    def __init__(self, record: Record, request: Message, wire: Wire) -> None:
+    Each is known by ATTEMPT/RANK. Those of several workers are merged by the line, with the rank before each.
+    """
+
+    def __init__(self, record: Record, request: FollowRequest, wire: Wire) -> None:
         self._record, self._wire = record, wire
         self._worker, self._attempt = request.get("worker"), request.get("attempt")
         try:
-            workers = record.job()["plan"]["nodes"][1]
-        except DAMAGED:
+            workers = max(record.job()["plan"]["nodes"], default=1)
+        except Damaged:
             workers = len(record.attempts()[-1].ranks())
         if (self._worker or 0) >= max(workers, 1):
             raise BadInput(f"--worker {self._worker}: job {record.id} has {text.count(workers, 'worker')}, from 0.")
@@ -75,27 +82,26 @@ class Logs:
         self._open_since: dict[str, float] = {}
         self._done: set[int] = set()
         self.offsets: dict[str, int] = request.get("offsets") or {}
-        if request.get("offsets") is None and request.get("tail") is not None:
+        if request.get("offsets") is None and (tail := request.get("tail")) is not None:
             begun = [attempt for attempt in self._attempts() if attempt.ranks()]
             for attempt in begun:
-                for name, _, log in self._of(attempt):
-                    self.offsets[name] = start_of_tail(
-                        log, request["tail"] * (attempt is begun[-1]), request.get("tail_bytes")
-                    )
+                lines = tail if attempt is begun[-1] else 0
+                for name, _, log in self._logs_of(attempt):
+                    self.offsets[name] = start_of_tail(log, lines, request.get("tail_bytes"))
 
     def _attempts(self) -> list[Attempt]:
         return [attempt for attempt in self._record.attempts() if self._attempt in (None, attempt.number)]
 
-    def _of(self, attempt: Attempt) -> list[tuple[str, int, Path]]:
+    def _logs_of(self, attempt: Attempt) -> list[tuple[str, int, Path]]:
         ranks = (rank for rank in attempt.ranks() if self._worker in (None, rank))
         return [(f"{attempt.number}/{rank}", rank, attempt.log(rank)) for rank in ranks]
 
     def send(self, last: bool) -> bool:
-        """Whether there was anything new."""
+        """Send what is new, and give whether there was anything. With `last`, also lines that have no end."""
         before, attempts = dict(self.offsets), self._attempts()
         begun = max((attempt.number for attempt in attempts[-2:] if attempt.workers.exists()), default=0)
         for attempt in (attempt for attempt in attempts if attempt.number not in self._done):
-            for name, rank, log in self._of(attempt):
+            for name, rank, log in self._logs_of(attempt):
                 self._send(name, rank, log, last or attempt.number < begun)
             if attempt.number < begun:
                 self._done.add(attempt.number)
@@ -112,7 +118,7 @@ class Logs:
                 if self._merged and not (data := self._lines(name, data, whole)):
                     return
                 offset = self.offsets[name] = offset + len(data)
-                self._wire.send({"offsets": {name: offset}}, _prefixed(data, rank) if self._merged else data)
+                self._wire.send(FollowReply(offsets={name: offset}), _prefixed(data, rank) if self._merged else data)
 
     def _lines(self, name: str, data: bytes, whole: bool) -> bytes:
         if not (end := data.rfind(b"\n") + 1):
@@ -124,7 +130,7 @@ class Logs:
 
 
 def _prefixed(lines: bytes, rank: int) -> bytes:
-    """A progress bar's carriage return starts a line too."""
+    """The lines, each with the rank before it. A progress bar's carriage return starts a line too."""
     prefix = b"[%d] " % rank
     return prefix + re.sub(rb"\r(?=[^\r\n])|\n", lambda end: end[0] + prefix, lines.removesuffix(b"\n")) + b"\n"
 

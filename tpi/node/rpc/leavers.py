@@ -8,9 +8,10 @@ from tpi.node.system import people
 
 
 def become(user: str) -> None:
-    """As `sudo -u` would, which refuses a UID that has no account.
+    """Go on as this user, as `sudo -u` would if it did not refuse a UID that has no account.
 
-    Root stays the saved UID, which no program that this starts inherits. `orders.ask_root` uses it in place of sudo.
+    Root stays the saved UID, which no program that this starts inherits. `stop_requests.ask_root` uses
+    it in place of sudo.
     """
     if os.getuid() or user not in os.listdir(layout.JOBS) or not people.has_left(user):
         raise TpiError(f"Cannot act for '{user}': that takes root, and someone whose account has been removed.")

@@ -14,10 +14,11 @@ DEAD_AFTER = 120
 
 
 def watched(handler: Handler) -> Handler:
-    """Watches the state volume, and the storage that the request names."""
+    """`handler`, with a watch on the state volume and on the storage that the request names."""
 
     def handle(request: Message, wire: Wire) -> None:
-        for path in filter(None, (str(layout.STATE), request.get("root"))):
+        root = request.get("root")
+        for path in [str(layout.STATE), root] if isinstance(root, str) else [str(layout.STATE)]:
             threading.Thread(target=_watch, args=(path, wire), daemon=True).start()
         handler(request, wire)
 
@@ -28,11 +29,12 @@ def _watch(path: str, wire: Wire) -> None:
     time.sleep(1)  # Most requests are over by then.
     limit = min(DEAD_AFTER, read_number(layout.BUCKET_PATIENCE) or DEAD_AFTER)
     while True:
-        (alarm := threading.Timer(limit, _give_up, (path, limit, wire))).daemon = True
+        alarm = threading.Timer(limit, _give_up, (path, limit, wire))
+        alarm.daemon = True
         alarm.start()
         try:
             os.statvfs(path)  # Never answered from a cache.
-        except OSError:
+        except OSError:  # It answers, if only with an error, which the request will meet itself.
             return
         finally:
             alarm.cancel()

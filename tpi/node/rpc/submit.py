@@ -1,19 +1,21 @@
 """Receiving a push and queueing its jobs. Pushing the same id again never makes a second job."""
 
+import concurrent.futures
 import contextlib
-import json
 import os
 import shutil
 import time
 from pathlib import Path
-from typing import Any
 
 from tpi import __version__, text
 from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
 from tpi.files import locked, remove_tree, sync, write_json
-from tpi.formats import image_reference, layout
+from tpi.formats import image_reference, layout, manifest
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.wire import Message, Wire
+from tpi.formats.job_record import JobRecord, Plan, Settings, SweepRecord, Upload
+from tpi.formats.job_status import SweepMember, jobs_in
+from tpi.formats.job_verbs import PushAccepted, PushRequest, PushResult
+from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
 from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sweeps, upload_cache
@@ -25,41 +27,42 @@ _SPARE = 1 << 20  # Bytes that a push leaves for the records of jobs that are ru
 _AT_ONCE = 4
 
 
-def push(request: Message, wire: Wire) -> None:
-    """Replies three times: the job fits; these files are lacking; the job is queued, or files had changed.
-
-    With `members` it is a sweep. With `rerun_of` it takes that job's snapshot, and gets only the first and last.
-    """
+def push(request: PushRequest, wire: Wire) -> None:
+    """Receive a job, a sweep or a rerun, and queue it. `job_verbs.PUSH` describes the conversation."""
     user, cluster, spec = records.current_user(), Descriptor.read(layout.DESCRIPTOR), request["spec"]
     # A client that lost the last reply pushes again. To refuse that would say that the job is not queued.
-    is_queued = all(Attempt(Record.of(job["id"]), 1).submission.exists() for job in request.get("members") or [request])
+    ids = [member["id"] for member in request.get("members", [])] or [request["id"]]
+    is_queued = all(Attempt(Record.of(job), 1).submission.exists() for job in ids)
     if not is_queued:
         stop_requests.require_open()
         if request.get("teardown"):
             stop_requests.ask_root("check-teardown", id=request["id"])
     placed = resources.place(spec, request["needs"], cluster, user)
     awaited = [] if is_queued else _awaited(spec["after"], cluster.id)
-    wire.send(placed | {"guards_secrets": True})
+    wire.send(PushAccepted(resources=placed["resources"], plan=placed["plan"], guards_secrets=True))
 
     cache = upload_cache.Cache(user)
     with cache.in_use():
         staging = cache.new_staging()
         try:
-            manifest = staging / "manifest"
-            files = _manifest(request, wire, cache, manifest)
-            if not (upload := _snapshot(request, wire, cache, manifest, None if is_queued else placed["plan"])):
+            manifest_file = staging / "manifest"
+            files = _manifest(request, wire, cache, manifest_file)
+            if not (upload := _snapshot(request, wire, cache, manifest_file, None if is_queued else placed["plan"])):
                 return
-            job = {
+            job: JobRecord = {
                 "format": records.FORMAT,
                 "tpi_version": __version__,
                 "cluster": cluster.id,
                 "spec": spec,
                 "needs": request["needs"],
-                **placed,
+                "resources": placed["resources"],
+                "plan": placed["plan"],
                 "placeholder_gpus": cluster.placeholder_gpus,
                 "upload": upload,
                 "rerun_of": request.get("rerun_of"),
-                "teardown": bool(request.get("teardown")),
+                "teardown": request.get("teardown", False),
+                "id": request["id"],
+                "created": time.time(),
             }
             if files is not None:
                 job["credential_files"] = sorted(files)
@@ -74,7 +77,7 @@ def push(request: Message, wire: Wire) -> None:
             raise TpiError(f"{request['id']} is queued, but the cluster will stay up after it. {error}") from None
     if awaited:  # They may have ended during the upload.
         reconcile.advance()
-    wire.send({"upload": upload})
+    wire.send(PushResult(upload=upload))
 
 
 def _awaited(after: list[str], cluster: str) -> list[str]:
@@ -83,17 +86,22 @@ def _awaited(after: list[str], cluster: str) -> list[str]:
         named = list(map(sweeps.describe, after))
     except NotFound as error:
         raise BadInput(f"after: {error} A job can wait only for your own jobs on '{cluster}'.") from None
-    jobs = [job for found in named for job in found.get("jobs", [found])]
-    for job in (*jobs, *named):
-        if job["status"] in FINAL and job["status"] != COMPLETED:
-            raise BadInput(f"after: {job['id']} ended as {job['status']}, so this one would never run.")
+    jobs = [job for found in named for job in jobs_in(found)]
+    for each in (*jobs, *named):
+        if each["status"] in FINAL and each["status"] != COMPLETED:
+            raise BadInput(f"after: {each['id']} ended as {each['status']}, so this one would never run.")
     return [job["id"] for job in jobs if job["status"] != COMPLETED]
 
 
-def _manifest(request: Message, wire: Wire, cache: upload_cache.Cache, manifest: Path) -> dict[str, File] | None:
+def _manifest(
+    request: PushRequest, wire: Wire, cache: upload_cache.Cache, manifest_file: Path
+) -> dict[str, File] | None:
     """Get the manifest. Gives the credential files, or None if the client is one that does not set them apart."""
     earlier = request.get("rerun_of")
-    sent = (request if earlier else upload_cache.receive_manifest(wire, manifest)).get("credential_files")
+    if earlier:
+        sent = request.get("credential_files")
+    else:
+        sent = upload_cache.receive_manifest(wire, manifest_file).get("credential_files")
     files = None if sent is None else job_secrets.decode(sent)
     if not earlier:
         return files
@@ -104,43 +112,44 @@ def _manifest(request: Message, wire: Wire, cache: upload_cache.Cache, manifest:
             f"Install tpi {__version__}, whose rerun sends them again, or push the job's folder."
         )
     if files is None or not (old := job_secrets.in_old_snapshot(record)):
-        shutil.copyfile(record.manifest, manifest)
+        shutil.copyfile(record.manifest, manifest_file)
         return files
     for path, entry in old.items():
-        if path not in files and cache.has(entry[2], entry[3]):
-            content = Path(cache.path(entry[3])).read_bytes()
-            files[path] = File(content, entry[1] == upload_cache.PROGRAM, upload_cache.mtime_of(entry))
-    with manifest.open("w") as file:
-        others = (entry for entry in upload_cache.read_manifest(record.manifest) if entry[0] not in files)
-        file.writelines(json.dumps(entry) + "\n" for entry in others)
+        if path not in files and cache.has(entry.size, entry.digest):
+            content = Path(cache.path(entry.digest)).read_bytes()
+            files[path] = File(content, entry.kind == manifest.PROGRAM, entry.mtime_ns)
+    with manifest_file.open("w") as file:
+        file.writelines(entry.to_line() for entry in manifest.read(record.manifest) if entry.path not in files)
     return files
 
 
 def _snapshot(
-    request: Message, wire: Wire, cache: upload_cache.Cache, manifest: Path, plan: Message | None
-) -> Message | None:
+    request: PushRequest, wire: Wire, cache: upload_cache.Cache, manifest_file: Path, plan: Plan | None
+) -> Upload | None:
     """Get all that the manifest lists. Gives what was uploaded, or None if the client has to start over."""
-    earlier, image = request.get("rerun_of"), (plan and plan["image"]) or ""
-    lacking, total, has_image = cache.survey(manifest, image)
-    upload = {"files": len(lacking), "size": sum(size for _, size, _ in lacking)}
+    earlier, image = request.get("rerun_of"), (plan["image"] if plan else None) or ""
+    lacking, total, has_image = cache.survey(manifest_file, image)
+    upload = Upload(files=len(lacking), size=sum(size for _, size, _ in lacking))
     if earlier and lacking:
         raise TpiError(f"The snapshot of {earlier} has lost {text.count(len(lacking), 'file')}. Push its folder again.")
     if image_reference.is_archive(image) and not image.startswith("/") and not has_image:
         raise BadInput(f"image: {image} is not among the project's files. Is it left out by `ignore`?")
     if plan:
-        _require_room(upload["size"] + total * _copies(request["spec"], plan["nodes"][0]), manifest)
+        _require_room(upload["size"] + total * _copies(request["spec"], plan["nodes"][0]), manifest_file)
     if not earlier:
         wire.send(upload, _bitmap([number for number, _, _ in lacking]))
-        changed = [number for number, size, digest in lacking if not cache.receive(wire, size, digest, manifest.parent)]
+        changed = [
+            number for number, size, digest in lacking if not cache.receive(wire, size, digest, manifest_file.parent)
+        ]
         if changed:
-            wire.send({"changed": changed[:100]})
+            wire.send(PushResult(changed=changed[:100]))
             return None
-    sync(manifest)
+    sync(manifest_file)
     return upload
 
 
-def _copies(spec: Message, nodes: int) -> int:
-    """Ranks that cooperate have one folder, and one tar file from which the other nodes prepare."""
+def _copies(spec: Settings, nodes: int) -> int:
+    """How many copies of its files a job needs. Ranks that cooperate have one folder, and a tar file of it."""
     return nodes if spec["framework"] in ("simple", "deployment") else min(nodes, 2)
 
 
@@ -157,19 +166,22 @@ def _bitmap(numbers: list[int]) -> bytes:
     return bytes(bits)
 
 
-def _queue(request: Message, job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+def _queue(request: PushRequest, job: JobRecord, staging: Path, awaited: list[str]) -> None:
     if not (members := request.get("members")):
-        _commit(job | {"id": request["id"], "created": time.time()}, staging, awaited)
+        _commit(job, staging, awaited)
         return
 
-    from concurrent.futures import ThreadPoolExecutor
+    def commit(member: SweepMember) -> None:
+        own: JobRecord = {
+            **job,
+            "id": member["id"],
+            "created": time.time(),
+            "spec": {**job["spec"], "sweep": {}, "env": job["spec"]["env"] | member["values"]},
+            "sweep": {"id": request["id"], "values": member["values"]},
+        }
+        _commit(own, staging, awaited)
 
-    def commit(member: Message) -> None:
-        spec = job["spec"] | {"sweep": {}, "env": job["spec"]["env"] | member["values"]}
-        sweep = {"id": request["id"], "values": member["values"]}
-        _commit(job | {"id": member["id"], "created": time.time(), "spec": spec, "sweep": sweep}, staging, awaited)
-
-    sweep = {"format": records.FORMAT, "spec": job["spec"], "jobs": [member["id"] for member in members]}
+    sweep = SweepRecord(format=records.FORMAT, spec=job["spec"], jobs=[member["id"] for member in members])
     write_json(sweeps.file(request["id"]), sweep)
     with locked(sweeps.file(request["id"])):
         try:
@@ -178,16 +190,17 @@ def _queue(request: Message, job: dict[str, Any], staging: Path, awaited: list[s
             sweeps.file(request["id"]).unlink()
             raise
         try:
-            with ThreadPoolExecutor(_AT_ONCE) as pool:
+            with concurrent.futures.ThreadPoolExecutor(_AT_ONCE) as pool:
                 list(pool.map(commit, members[1:]))
         except (TpiError, OSError) as error:
             raise TpiError(f"Only part of the sweep was queued: see `tpi job info {request['id']}`. {error}") from None
 
 
-def _commit(job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+def _commit(job: JobRecord, staging: Path, awaited: list[str]) -> None:
+    """Put a job's record in place and submit it, or finish what an earlier push of this id began."""
     draft, record = Record(staging / job["id"]), Record.of(job["id"])
     Attempt(draft, 1).folder.mkdir(parents=True)
-    _share(staging / "manifest", draft.manifest)
+    _link_once(staging / "manifest", draft.manifest)
     write_json(draft.job_file, job)
     with locked(draft.lock):  # Taken before the record can be seen, so that it never looks abandoned.
         try:
@@ -206,21 +219,21 @@ def _commit(job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
             _submit(record, record.job(), staging, awaited)
 
 
-def _share(source: Path, target: Path) -> None:
+def _link_once(source: Path, target: Path) -> None:
     with contextlib.suppress(FileExistsError):
         os.link(source, target)
 
 
-def _submit(record: Record, job: dict[str, Any], staging: Path, awaited: list[str]) -> None:
+def _submit(record: Record, job: JobRecord, staging: Path, awaited: list[str]) -> None:
     try:
         secrets = job_secrets.staged(staging, record)
         if awaited or secrets or attempt_state.may_retry(job["spec"]):
-            record.marker.parent.mkdir(exist_ok=True)
-            write_json(record.marker, {"after": awaited})
+            record.mark_open(awaited)
         for source, target in secrets.items():
             target.parent.mkdir(mode=0o700, exist_ok=True)
-            _share(source, target)
-        sbatch.submit(Attempt(record, 1), job, *["--hold"] * bool(awaited))
+            _link_once(source, target)
+        options = ["--hold"] if awaited else []
+        sbatch.submit(Attempt(record, 1), job, *options)
     except (slurm.SlurmError, OSError):
         # Slurm may have taken the job even so. Without its record it cannot run, so the error is true.
         reconcile.forget(record)

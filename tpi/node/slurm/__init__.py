@@ -1,4 +1,4 @@
-"""Calling Slurm."""
+"""Running Slurm's commands, and reading what they print."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import subprocess
 from typing import NamedTuple
 
 from tpi.errors import TpiError
+from tpi.formats.slurm_queue import JobSize
 from tpi.node.system import people
 
 # Variables such as SBATCH_PARTITION or SQUEUE_USERS in a user's shell must not change what these calls mean.
@@ -25,13 +26,20 @@ ENDED = frozenset(
         "TIMEOUT",
     }
 )
+_NO_CONTACT = ("Unable to contact", "timed out")
 
 
 class SlurmError(TpiError):
-    pass
+    """One of Slurm's commands failed, or printed what tpi cannot read."""
+
+
+class ControllerUnavailable(SlurmError):
+    """Slurm's controller did not answer, so the same command may work later."""
 
 
 class Queued(NamedTuple):
+    """A row of `squeue`."""
+
     slurm_id: str
     uid: int
     user: str
@@ -46,6 +54,7 @@ class Queued(NamedTuple):
 
 
 def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
+    """Run one of Slurm's commands, and give its output."""
     try:
         done = subprocess.run(
             command,
@@ -56,9 +65,10 @@ def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
             timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        raise SlurmError("Slurm's controller is not answering. Try again in a minute.") from None
+        raise ControllerUnavailable("Slurm's controller is not answering. Try again in a minute.") from None
     if done.returncode:
-        raise SlurmError(f"Slurm's {command[0]} failed: {done.stderr.strip()}")
+        kind = ControllerUnavailable if any(phrase in done.stderr for phrase in _NO_CONTACT) else SlurmError
+        raise kind(f"Slurm's {command[0]} failed: {done.stderr.strip()}")
     return done.stdout
 
 
@@ -114,7 +124,7 @@ def hosts(nodes: str) -> list[str]:
 
 
 def numbers(ranges: str) -> list[int]:
-    """Those in a list such as 0-3,7."""
+    """The numbers in a list such as 0-3,7."""
     parts = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part) for part in ranges.split(",")]
     spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
     if len(spans) < len(parts) or sum(map(len, spans)) > MAX_LISTED:
@@ -122,7 +132,7 @@ def numbers(ranges: str) -> list[int]:
     return [number for span in spans for number in span]
 
 
-def sizes(*filters: str) -> dict[str, dict[str, int]]:
+def sizes(*filters: str) -> dict[str, JobSize]:
     """The GPUs and cores of each job, over all its nodes. Without its database, Slurm keeps only what was asked for."""
     fields = ("JobID", "NumCPUs", "NumNodes", "NumTasks", "tres-per-node", "tres-per-task", "tres-per-job")
     columns = ",".join(f"{field}:|" for field in fields)
@@ -132,7 +142,7 @@ def sizes(*filters: str) -> dict[str, dict[str, int]]:
             raise _not_understood(row)
         slurm_id, cpus, nodes, tasks, *asked = (cell.strip() for cell in row.split("|"))
         gpus = max(_gpus(each) * _number(times) for each, times in zip(asked, (nodes, tasks, "1"), strict=False))
-        found[slurm_id] = {"gpus": gpus, "cpus": _number(cpus)}
+        found[slurm_id] = JobSize(gpus=gpus, cpus=_number(cpus))
     return found
 
 
@@ -142,4 +152,5 @@ def _gpus(asked: str) -> int:
 
 
 def active(*filters: str) -> list[Queued]:
+    """The jobs that have not ended."""
     return [job for job in queue(*filters) if job.state not in ENDED]

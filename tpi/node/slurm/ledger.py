@@ -3,30 +3,32 @@
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from tpi.files import CHUNK, DAMAGED, write_json
-from tpi.formats import layout
+from tpi.files import CHUNK, write_json
+from tpi.formats import layout, parsing
+from tpi.formats.ledger import LedgerEntry
+from tpi.formats.parsing import Damaged
 from tpi.node.system import people
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
 # The variables that Slurm's jobcomp/script plugin sets, in the order that `append` takes them.
 VARIABLES = ("JOBID", "JOBNAME", "UID", "USERNAME", "JOBSTATE", "EXITCODE", "SUBMIT", "START", "END", "NODES")
-_NEEDED: dict[str, type] = dict.fromkeys(("slurm_id", "name", "user", "state", "exit_code", "nodes"), str)
-_NEEDED |= dict.fromkeys(("submitted", "started", "ended"), int)
 _KEY = re.compile(rb'"slurm_id": "(\d+)", .*, "state": "(\w*)", .*, "submitted": (\d+), "started": (\d+), .*}$', re.M)
 _RECENT = 1 << 22  # Bytes that hold more lines than Slurm holds jobs.
 
 
 def append(values: list[str], share: float | None = None) -> None:
-    """`share` is the part of its nodes that the job had."""
+    """Add a job's end, given as VARIABLES. `share` is the part of its nodes that the job had."""
     slurm_id, name, uid, user, state, exit_code, submitted, started, ended, nodes = values
-    entry = {
+    entry: LedgerEntry = {
         "format": FORMAT,
         "slurm_id": slurm_id,
         "name": name,
@@ -42,26 +44,36 @@ def append(values: list[str], share: float | None = None) -> None:
     }
     try:
         _write(entry)
-    except OSError:
+    except OSError as error:
+        log.warning("The end of Slurm's job %s waits on this node for the ledger: %s", slurm_id, error)
         layout.UNWRITTEN.mkdir(exist_ok=True)
         write_json(layout.UNWRITTEN / f"{ended}-{slurm_id}", entry)
 
 
-def _unwritten() -> Iterator[tuple[Path, dict[str, Any]]]:
+def _unwritten() -> Iterator[tuple[Path, LedgerEntry]]:
     for path in sorted(layout.UNWRITTEN.glob("[0-9]*")):
-        with contextlib.suppress(OSError):
-            if entry := _parsed(path.read_bytes()):
-                yield path, entry
+        try:
+            entry = _parsed(path.read_bytes())
+        except FileNotFoundError:  # It has just reached the ledger.
+            continue
+        except OSError as error:
+            log.debug("Cannot read %s: %s", path, error)
+            continue
+        if entry:
+            yield path, entry
 
 
 def write_the_unwritten() -> None:
+    """Add the entries for which the state volume had no room."""
     for path, entry in _unwritten():
-        with contextlib.suppress(OSError):
+        try:
             _write(entry)
-            path.unlink()
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            log.warning("The end of Slurm's job %s still waits for the ledger: %s", entry["slurm_id"], error)
 
 
-def _key(entry: dict[str, Any]) -> tuple[str, int]:
+def _key(entry: LedgerEntry) -> tuple[str, int]:
     return entry["slurm_id"], entry["submitted"]
 
 
@@ -77,16 +89,20 @@ def recent() -> dict[tuple[str, int], tuple[str, int]]:
     return {}
 
 
-def _write(entry: dict[str, Any]) -> None:
-    """A controller that has crashed ends again the jobs whose end it had not saved. The first end is the true one."""
+def _write(entry: LedgerEntry) -> None:
+    """Append an entry, unless its job has one.
+
+    A controller that has crashed ends again the jobs whose end it had not saved. The first end is the true one.
+    """
     with open(os.open(layout.LEDGER, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if _key(entry) in _keys(file.fileno(), _RECENT // 16):
             return
         # After a crash or a full disk the last line may be cut short: it must not take this one with it.
         size = os.fstat(file.fileno()).st_size
-        torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
+        if size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            file.write(b"\n")
+        file.write(json.dumps(entry).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
 
@@ -95,22 +111,20 @@ def size() -> int:
     return layout.LEDGER.stat().st_size if layout.LEDGER.exists() else 0
 
 
-def _parsed(line: bytes) -> dict[str, Any] | None:
+def _parsed(line: bytes) -> LedgerEntry | None:
     """None for a line that a crash or a full disk has damaged."""
     try:
-        entry: dict[str, Any] = json.loads(line)
-        if not all(isinstance(entry[key], kind) for key, kind in _NEEDED.items()):
-            return None
-        if isinstance(entry.get("uid"), int):  # An earlier tpi wrote a leaver's name as Slurm gave it.
-            entry["user"] = people.named(entry["user"], entry["uid"])
-        return entry
-    except DAMAGED:
+        entry = parsing.loads(LedgerEntry, line)
+    except Damaged:
         return None
+    if "uid" in entry:  # An earlier tpi wrote a leaver's name as Slurm gave it.
+        entry["user"] = people.named(entry["user"], entry["uid"])
+    return entry
 
 
-def after(offset: int, most: int) -> list[tuple[dict[str, Any], int]]:
+def after(offset: int, most: int) -> list[tuple[LedgerEntry, int]]:
     """The next entries from this place in the file, each with the place after it."""
-    found: list[tuple[dict[str, Any], int]] = []
+    found: list[tuple[LedgerEntry, int]] = []
     with contextlib.suppress(FileNotFoundError), layout.LEDGER.open("rb") as file:
         file.seek(offset)
         while len(found) < most and (line := file.readline()).endswith(b"\n"):
@@ -119,8 +133,8 @@ def after(offset: int, most: int) -> list[tuple[dict[str, Any], int]]:
     return found
 
 
-def entries(*names: str, start: int = 0) -> Iterator[dict[str, Any]]:
-    """Oldest first, from this place in the file: all, or those of the Slurm jobs that have these names."""
+def entries(*names: str, start: int = 0) -> Iterator[LedgerEntry]:
+    """The entries from this place in the file, oldest first: all, or those of the Slurm jobs that have these names."""
     # These first, since one that is being written meanwhile is then in both, and not in neither.
     waiting = {_key(entry): entry for _, entry in _unwritten() if not names or entry["name"] in names}
     for entry in _written(names, start):
@@ -129,12 +143,14 @@ def entries(*names: str, start: int = 0) -> Iterator[dict[str, Any]]:
     yield from waiting.values()
 
 
-def _written(names: tuple[str, ...], start: int) -> Iterator[dict[str, Any]]:
+def _written(names: tuple[str, ...], start: int) -> Iterator[LedgerEntry]:
     wanted, needle = set(names), names[0].encode() if len(names) == 1 else b""
     with contextlib.suppress(FileNotFoundError), layout.LEDGER.open("rb") as file:
         file.seek(start if 0 <= start <= size() else 0)
         while block := file.read(CHUNK) + file.readline():
-            for line in block.split(b"\n") if needle in block else ():
+            if needle not in block:
+                continue
+            for line in block.split(b"\n"):
                 # Parsing is nearly all of the cost, so a line's name is found without.
                 name = line.partition(b'"name": "')[2].partition(b'"')[0].decode(errors="replace")
                 if (not wanted or name in wanted) and (entry := _parsed(line)):

@@ -1,9 +1,6 @@
 """Priorities as Slurm's partitions, and a job's place in the queue."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tpi.node.slurm import Queued
+from tpi.node.slurm import Queued
 
 PRIORITIES = range(1, 7)
 DEFAULT_PRIORITY = 3
@@ -16,7 +13,7 @@ OPEN_ENDED = "tpi:open-ended"  # Their comment.
 
 _MINUTES_TO_SAVE = 15
 # A job that waits for one of these holds up no other.
-_ASIDE = ("JobHeld", "Dependency", "Licenses", "BeginTime")
+_REASONS_OUTSIDE_THE_QUEUE = ("JobHeld", "Dependency", "Licenses", "BeginTime")
 
 
 def partition(priority: int, preemptible: bool) -> str:
@@ -31,6 +28,7 @@ def priority_of(name: str) -> int:
 
 
 def time_options(time_limit: int | None) -> list[str]:
+    """The options of sbatch for a job's time limit, or for its lease if it has none."""
     return [f"--time={minutes(time_limit)}"] if time_limit else [f"--time={LEASE}", f"--comment={OPEN_ENDED}"]
 
 
@@ -39,8 +37,8 @@ def minutes(time_limit: int) -> int:
     return -(-time_limit // 60) + _MINUTES_TO_SAVE
 
 
-def places(queue: list["Queued"]) -> dict[str, int]:
-    """From 1, by Slurm's id, for the jobs that wait for nothing but their turn."""
-    waiting = [job for job in queue if job.state == "PENDING" and not job.reason.startswith(_ASIDE)]
+def places(queue: list[Queued]) -> dict[str, int]:
+    """The place in the queue, from 1 and by Slurm's id, of each of the jobs that wait for nothing but their turn."""
+    waiting = [job for job in queue if job.state == "PENDING" and not job.reason.startswith(_REASONS_OUTSIDE_THE_QUEUE)]
     waiting.sort(key=lambda job: (-priority_of(job.partition), -job.precedence, job.submitted))
     return {job.slurm_id: place for place, job in enumerate(waiting, 1)}

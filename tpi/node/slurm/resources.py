@@ -1,24 +1,29 @@
 """What a job takes of a cluster, or why it can never run there."""
 
-import sys
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 from tpi import text
 from tpi.errors import BadInput
 from tpi.formats import image_reference
 from tpi.formats.descriptor import Descriptor, Limits, Node
-from tpi.node.runner import environment
+from tpi.formats.job_record import Needs, Placement, Plan, Rank, Resources, RoleNeeds, Settings, Volume
+from tpi.node import interpreters
 from tpi.node.slurm import priorities
 
-Table = dict[str, Any]
-_AMOUNTS = ("gpus", "cpus", "memory_mb")
+_Amount = Literal["gpus", "cpus", "memory_mb"]
+_AMOUNTS: tuple[_Amount, ...] = ("gpus", "cpus", "memory_mb")
 _ELSEWHERE = "Ask for less, or push to another cluster."
 
 
-def place(spec: Table, needs: Table, cluster: Descriptor, user: str) -> Table:
-    """`resources` is what the job has of each node, and `plan` is the rest of what its runner and Slurm need."""
+def place(spec: Settings, needs: Needs, cluster: Descriptor, user: str) -> Placement:
+    """Work out what a job gets of the cluster. Raises BadInput if it could never run there."""
     workers = cluster.workers
-    node = {key: min(getattr(worker, key) for worker in workers) for key in _AMOUNTS}
+    node = Resources(
+        gpus=min(worker.gpus for worker in workers),
+        cpus=min(worker.cpus for worker in workers),
+        memory_mb=min(worker.memory_mb for worker in workers),
+    )
     shape = f"cluster '{cluster.id}' ({cluster.instance_type})"
     _check_software(spec, needs, cluster, workers[0], shape)
 
@@ -28,7 +33,8 @@ def place(spec: Table, needs: Table, cluster: Descriptor, user: str) -> Table:
     ranks = None
     if needs["roles"]:
         ranks = _pack(needs["roles"], node, range(least, (most if needs["nodes"] else len(workers)) + 1), shape)
-        resources = {key: max(sum(rank[key] for rank in placed) for placed in ranks) for key in _AMOUNTS}
+        totals = [_total(on_node) for on_node in ranks]
+        resources = _from_amounts(lambda key: max(total[key] for total in totals))
         least = most = len(ranks)
     else:
         resources = _share(needs, node, shape)
@@ -36,37 +42,46 @@ def place(spec: Table, needs: Table, cluster: Descriptor, user: str) -> Table:
         has = text.size(resources["memory_mb"] << 20)
         raise BadInput(f"scratch: {text.size(scratch << 20)} would take all of the job's memory, which is {has}.")
 
-    plan = {
+    limits = cluster.scheduling.get("limits", {}).get(user, {})
+    plan: Plan = {
         "nodes": [least, min(most, len(workers))],
         "ranks": ranks,
-        "priority": spec["priority"],
+        "priority": spec["priority"] or min(priorities.DEFAULT_PRIORITY, _highest_priority(limits)),
         "time_limit": needs["time_limit"],
         "image": spec["image"] and image_reference.resolve(spec["image"], cluster.images),
         "volumes": [_volume(entry, cluster) for entry in spec["volumes"]],
         "scratch_mb": needs["scratch_mb"],
     }
-    limits = cluster.scheduling.get("limits", {}).get(user, {})
-    return {"resources": resources, "plan": plan | _within(limits, plan, resources["gpus"], cluster.id)}
+    _apply_limits(limits, plan, resources["gpus"], cluster.id)
+    return {"resources": resources, "plan": plan}
 
 
-def _check_software(spec: Table, needs: Table, cluster: Descriptor, worker: Node, shape: str) -> None:
+def _from_amounts(amount: Callable[[_Amount], int]) -> Resources:
+    return {"gpus": amount("gpus"), "cpus": amount("cpus"), "memory_mb": amount("memory_mb")}
+
+
+def _total(parts: Sequence[Resources]) -> Resources:
+    return _from_amounts(lambda key: sum(part[key] for part in parts))
+
+
+def _check_software(spec: Settings, needs: Needs, cluster: Descriptor, worker: Node, shape: str) -> None:
     if needs["gpu_model"] and needs["gpu_model"] != worker.gpu_model:
         raise BadInput(
             f"instance_type asks for {needs['gpu_model']} GPUs, which {shape} does not have. "
             "Change it, or push to another cluster."
         )
-    if not environment.interpreter(wanted := spec["python"]):
+    if not interpreters.find(wanted := spec["python"]):
         raise BadInput(
             f"python = \"{wanted}\": the nodes of cluster '{cluster.id}' have Python "
-            f"{sys.version_info.major}.{sys.version_info.minor} and no python{wanted}. Remove the key to use theirs."
+            f"{interpreters.OWN_VERSION} and no python{wanted}. Remove the key to use theirs."
         )
 
 
-def _share(needs: Table, node: Table, shape: str, under: str = "") -> dict[str, int]:
-    """GPUs default to all of a node's; cores and memory, to the same share of the node."""
+def _share(needs: Needs | RoleNeeds, node: Resources, shape: str, under: str = "") -> Resources:
+    """What is taken of a node. GPUs default to all of them; cores and memory, to the same share of the node."""
     for key in _AMOUNTS:
         if (needs[key] or 0) > node[key]:
-            asked, had = (text.size(n << 20) if key == "memory_mb" else n for n in (needs[key], node[key]))
+            asked, had = (text.size(n << 20) if key == "memory_mb" else n for n in (needs[key] or 0, node[key]))
             name = under + key.removesuffix("_mb")
             raise BadInput(f"{name} = {asked}: a node of {shape} has only {had}. {_ELSEWHERE}")
     gpus = node["gpus"] if needs["gpus"] is None else needs["gpus"]
@@ -74,36 +89,38 @@ def _share(needs: Table, node: Table, shape: str, under: str = "") -> dict[str, 
     return {"gpus": gpus, "cpus": cpus, "memory_mb": needs["memory_mb"] or node["memory_mb"] * cpus // node["cpus"]}
 
 
-def _pack(roles: list[Table], node: Table, counts: range, shape: str) -> list[list[Table]]:
+def _pack(roles: list[RoleNeeds], node: Resources, counts: range, shape: str) -> list[list[Rank]]:
     """Each node's ranks, on the fewest nodes that they fit. The largest go first, each to the emptiest node."""
-    ranks: list[Table] = []
+    ranks: list[Rank] = []
     for role in roles:
-        needs = role | {"cpus": role["cpus"] or (None if role["gpus"] else 1)}
+        needs = role.copy()
+        if not role["cpus"] and not role["gpus"]:
+            needs["cpus"] = 1
         size = _share(needs, node, shape, f"roles.{role['role']}.")
         ranks += [{"rank": len(ranks) + index, "role": role["role"], **size} for index in range(role["count"])]
     if len(ranks) < counts[0]:
         raise BadInput(f"nodes = {counts[0]}: the roles have only {text.count(len(ranks), 'rank')}.")
 
-    def fullness(amounts: Table) -> float:
-        return float(max(amounts[key] / (node[key] or 1) for key in _AMOUNTS))
+    def fullness(amounts: Resources) -> float:
+        return max(amounts[key] / (node[key] or 1) for key in _AMOUNTS)
 
-    needed = fullness({key: sum(rank[key] for rank in ranks) for key in _AMOUNTS})
+    needed = fullness(_total(ranks))
     for count in (count for count in counts if count >= needed):
-        placed: list[list[Table]] = [[] for _ in range(count)]
-        used = [dict.fromkeys(_AMOUNTS, 0) for _ in range(count)]
+        placed: list[list[Rank]] = [[] for _ in range(count)]
+        used = [_total([]) for _ in range(count)]
         for rank in [ranks[0], *sorted(ranks[1:], key=fullness, reverse=True)]:
             room = [i for i in range(count) if all(used[i][key] + rank[key] <= node[key] for key in _AMOUNTS)]
             if not room:
                 break
             index = min(room, key=lambda i: (fullness(used[i]), len(placed[i])))
             placed[index].append(rank)
-            used[index] = {key: used[index][key] + rank[key] for key in _AMOUNTS}
+            used[index] = _total([used[index], rank])
         else:
             return [sorted(on_node, key=lambda rank: rank["rank"]) for on_node in placed]
     raise BadInput(f"roles: {len(ranks)} ranks do not fit on {text.count(counts[-1], 'node')} of {shape}. {_ELSEWHERE}")
 
 
-def _volume(entry: str, cluster: Descriptor) -> Table:
+def _volume(entry: str, cluster: Descriptor) -> Volume:
     source, path, *mode = entry.split(":")
     storage, _, folder = source.partition("/")
     mounts = {mount["id"]: mount for mount in cluster.mounts}
@@ -113,22 +130,22 @@ def _volume(entry: str, cluster: Descriptor) -> Table:
     return {"mount": mounts[storage]["path"], "folder": folder, "path": path, "read_only": bool(mode)}
 
 
-def _within(limits: Limits, plan: Table, gpus: int, cluster: str) -> Table:
-    """What the job leaves open is set to suit the user's limits. Slurm enforces them too, in fewer words."""
+def _highest_priority(limits: Limits) -> int:
+    return limits.get("priority", priorities.PRIORITIES[-1])
+
+
+def _apply_limits(limits: Limits, plan: Plan, gpus: int, cluster: str) -> None:
+    """Refuse a plan beyond the user's limits, and fit to them what it leaves open. Slurm enforces them too."""
     yours, (least, most) = f"your limit on cluster '{cluster}' is", plan["nodes"]
-    highest, longest = limits.get("priority", priorities.PRIORITIES[-1]), limits.get("time")
-    if (plan["priority"] or 0) > highest:
+    highest, longest = _highest_priority(limits), limits.get("time")
+    if plan["priority"] > highest:
         raise BadInput(f"priority = {plan['priority']}: {yours} {highest}.")
-    if longest and (plan["time_limit"] or 0) > longest:
+    if longest and plan["time_limit"] and plan["time_limit"] > longest:
         raise BadInput(f"time_limit = {text.duration(plan['time_limit'])}: {yours} {text.duration(longest)}.")
     if gpus and "gpus" in limits:
         if gpus * least > limits["gpus"]:
             raise BadInput(
                 f"The job takes {text.count(gpus * least, 'GPU')}, and {yours} {limits['gpus']}. Set `gpus`."
             )
-        most = min(most, limits["gpus"] // gpus)
-    return {
-        "nodes": [least, most],
-        "priority": plan["priority"] or min(priorities.DEFAULT_PRIORITY, highest),
-        "time_limit": plan["time_limit"] or longest,
-    }
+        plan["nodes"] = [least, min(most, limits["gpus"] // gpus)]
+    plan["time_limit"] = plan["time_limit"] or longest

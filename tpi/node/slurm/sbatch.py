@@ -1,28 +1,21 @@
 """Handing an attempt to Slurm."""
 
 import shlex
-import sys
-from pathlib import Path
-from typing import Any
 
 from tpi.files import write_json
-from tpi.node import PROTOCOL, slurm
+from tpi.formats.job_record import JobRecord, Submission
+from tpi.node import slurm
+from tpi.node.interpreters import own_command as own_command
 from tpi.node.jobs.records import Attempt
 from tpi.node.slurm import ledger, priorities
 
 
-def own_command(*arguments: object) -> list[str]:
-    """Names this very runtime rather than the current one, so that a job keeps it through an upgrade."""
-    main = Path(__file__).resolve().parents[3] / "main.py"
-    return [sys.executable, "-I", "-S", "-X", "utf8", str(main), str(PROTOCOL), *map(str, arguments)]
-
-
-def partition(job: dict[str, Any]) -> str:
+def partition(job: JobRecord) -> str:
     return priorities.partition(job["plan"]["priority"], job["spec"]["preemptible"])
 
 
-def submit(attempt: Attempt, job: dict[str, Any], *options: str) -> str:
-    """Gives Slurm's id. Slurm never runs a job again by itself: `advance` decides that."""
+def submit(attempt: Attempt, job: JobRecord, *options: str) -> str:
+    """Queue an attempt, and give Slurm's id. Slurm never runs a job again by itself: `reconcile` decides that."""
     resources, plan, (least, most) = job["resources"], job["plan"], job["plan"]["nodes"]
     if attempt.number > 1 and job["spec"]["framework"] == "deployment":
         least = 1  # Fewer replicas serve better than none.
@@ -44,12 +37,12 @@ def submit(attempt: Attempt, job: dict[str, Any], *options: str) -> str:
     ]
     script = f"#!/bin/sh\ntrap '' USR1\nexec {shlex.join(own_command('run', job['id'], attempt.number))}\n"
     before = ledger.size()
-    return _note(attempt, slurm.call(*command, stdin=script).strip().partition(";")[0], before)
+    return _record_submission(attempt, slurm.call(*command, stdin=script).strip().partition(";")[0], before)
 
 
-def _note(attempt: Attempt, slurm_id: str, ledger_size: int = 0) -> str:
-    """The size spares a status the reading of all earlier jobs' lines. `submitted` can work the id out again."""
-    write_json(attempt.submission, {"slurm_id": slurm_id, "ledger": ledger_size}, durable=False)
+def _record_submission(attempt: Attempt, slurm_id: str, ledger_size: int = 0) -> str:
+    # Not durable, since `submitted` can work the id out again.
+    write_json(attempt.submission, Submission(slurm_id=slurm_id, ledger=ledger_size), durable=False)
     return slurm_id
 
 
@@ -61,4 +54,4 @@ def submitted(attempt: Attempt) -> str | None:
     known = {job.slurm_id for job in slurm.queue(f"--user={record.user}", f"--name={record.id}")}
     known |= {entry["slurm_id"] for entry in ledger.entries(record.id) if entry["user"] == record.user}
     known -= {earlier.slurm_id() for earlier in record.attempts()}
-    return _note(attempt, min(known)) if known else None
+    return _record_submission(attempt, min(known)) if known else None

@@ -3,32 +3,33 @@
 import json
 import os
 import sys
-from typing import Any
 
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.slurm_queue import JobSize, WholeQueue
 from tpi.node import PROTOCOL, slurm
-from tpi.node.jobs import records
 from tpi.node.system import people
 
 AS_ROOT = f"{layout.COMMAND} {PROTOCOL} whole-queue"  # sudo lets every user run this.
 TIMEOUT = 4
 
-Sizes = dict[str, dict[str, int]]
+Sizes = dict[str, JobSize]
 
 
-def _from_slurm(sized: bool) -> dict[str, Any]:
+def _from_slurm(sized: bool) -> WholeQueue:
     jobs = slurm.queue(timeout=TIMEOUT)
-    return {"jobs": jobs, "sizes": slurm.sizes() if sized and jobs else {}}
+    return {"jobs": list(jobs), "sizes": slurm.sizes() if sized and jobs else {}}
 
 
 def answer() -> None:
-    """Root's end."""
+    """Print the queue, as root. Any input asks for the jobs' sizes too."""
     print(json.dumps(_from_slurm(sized=bool(sys.stdin.read(1)))))
 
 
 def _ask(sized: bool) -> tuple[list[slurm.Queued], Sizes]:
-    if os.getuid() and not people.has_left(records.current_user()):  # sudo refuses a UID that has no account.
-        reply = json.loads(slurm.call("sudo", "-n", *AS_ROOT.split(), stdin="sizes" if sized else ""))
+    uid = os.getuid()
+    if uid and not people.has_left(people.name_of(uid) or str(uid)):  # sudo refuses a UID that has no account.
+        output = slurm.call("sudo", "-n", *AS_ROOT.split(), stdin="sizes" if sized else "")
+        reply = parsing.loads(WholeQueue, output, "The queue")
     else:
         reply = _from_slurm(sized)
     return [slurm.Queued(*job) for job in reply["jobs"]], reply["sizes"]
@@ -39,5 +40,5 @@ def read() -> list[slurm.Queued]:
 
 
 def with_sizes() -> tuple[list[slurm.Queued], Sizes]:
-    """Sizes are by Slurm's id, of the jobs that have not ended."""
+    """The queue, and by Slurm's id the sizes of the jobs that have not ended."""
     return _ask(sized=True)

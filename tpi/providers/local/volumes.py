@@ -1,12 +1,11 @@
 """A shared volume on `local`: a folder of the hub."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.storage_descriptor import ROOT_MODE
-from tpi.formats.wire import Message
 from tpi.providers.backings import Backing
 from tpi.providers.local import hub
 from tpi.providers.local.containers import Engine
@@ -61,7 +60,7 @@ class Volume(Backing):
         if not self.exists():
             raise TpiError(f"storage: the data of '{self.storage.id}' is gone from {self.site['engine']}'s volumes.")
 
-    def start_beside(self, command: Callable[[str], list[str]], request: Message) -> Conversation:
+    def start_beside(self, command: Callable[[str], list[str]], request: Mapping[str, object]) -> Conversation:
         storage, program = self.storage, self.hub.engine.program
         if not self.hub.exists():
             raise TpiError(f"The data of '{storage.id}' is not in this machine's {program}.")

@@ -1,6 +1,6 @@
 """A shared volume on `ssh`: a folder that tpi makes on a machine, and serves over NFS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tpi.deploys import apt, claim, nfs
@@ -8,7 +8,6 @@ from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Node
 from tpi.formats.storage_descriptor import ROOT_MODE
-from tpi.formats.wire import Message
 from tpi.providers.backings import Backing
 from tpi.providers.ssh.inventory import vouched_key
 from tpi.remote import hosts, session, ssh
@@ -86,7 +85,7 @@ rmdir /etc/exports.d 2>/dev/null || true
     def sweep(self) -> None:
         self._remove("")
 
-    def start_beside(self, command: Callable[[str], list[str]], request: Message) -> Conversation:
+    def start_beside(self, command: Callable[[str], list[str]], request: Mapping[str, object]) -> Conversation:
         route = self.route()
         sudo = [] if route.user == "root" else ["sudo", "-n"]
         return session.over_ssh(route, self.storage.id, [*sudo, *command(self.site["path"])], request)

@@ -1,40 +1,32 @@
-"""The cluster that a push goes to: one that is named, perhaps started first, or one that is made for the job."""
+"""Starting a cluster for a push, or making one for it. This module is a `tpi.jobs.push.ClusterControl`."""
 
-import os
-from collections.abc import Callable
-from typing import TypeVar
+import contextlib
+from collections.abc import Iterator
 
-from tpi.clusters import known
+from tpi.clusters import activity, pending_teardowns, stop_reason
 from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
 from tpi.jobs.progress import Reporter
-from tpi.jobs.submission import Order
+from tpi.jobs.push import Confirm
+from tpi.lifecycle import power, teardown
 from tpi.remote import keys
+from tpi.spec.job import JobSpec
 from tpi.workspace.folder import Workspace
 
-T = TypeVar("T")
-Confirm = Callable[[str], None]
+
+def prepare_teardown(cluster: Descriptor, confirm: Confirm, reporter: Reporter) -> Descriptor:
+    """Get a cluster ready for a job after which it goes."""
+    start_if_stopped(cluster, reporter)
+    return teardown.prepare(Workspace.current(), cluster, confirm, reporter.note)
 
 
-def push_to(
-    cluster_id: str | None, order: Order, push: Callable[[Descriptor], T], confirm: Confirm, reporter: Reporter
-) -> T:
+@contextlib.contextmanager
+def cluster_for(job: str, spec: JobSpec, confirm: Confirm, reporter: Reporter) -> Iterator[Descriptor]:
+    """Make a cluster for one job, and destroy it again if the push fails."""
     workspace = Workspace.current()
-    if cluster_id or os.environ.get("TPI_CLUSTER_ID") or not order.spec.instance_type:
-        cluster = known.choose(cluster_id)
-        if order.request["teardown"]:
-            from tpi.lifecycle import teardown
-
-            start_if_stopped(cluster, reporter)
-            cluster = teardown.prepare(workspace, cluster, confirm, reporter.note)
-        return push(cluster)
-
-    from tpi.lifecycle import teardown
-
-    order.request["teardown"] = True
-    cluster = teardown.make_for(workspace, order.id, order.spec, confirm, reporter.note)
+    cluster = teardown.make_for(workspace, job, spec, confirm, reporter.note)
     try:
-        return push(cluster)
+        yield cluster
     except Unreachable:  # The job may be queued. If it is not, the cluster stops by itself.
         raise
     except TpiError:
@@ -44,10 +36,7 @@ def push_to(
 
 
 def start_if_stopped(cluster: Descriptor, reporter: Reporter) -> bool:
-    """Whether this started it. Anyone but an operator is told who can."""
-    from tpi.clusters import activity, pending_teardowns, stop_reason
-    from tpi.lifecycle import power
-
+    """Start a cluster that is stopped, and give whether this did. Anyone but an operator is told who can."""
     try:
         if cluster.is_connected or activity.is_on(cluster, cluster.login.name):
             return False

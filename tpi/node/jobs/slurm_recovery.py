@@ -1,23 +1,28 @@
 """Mending what Slurm's controller gets wrong after a crash or a restart. Root does this twice a minute."""
 
-import contextlib
+import logging
 import re
 
-from tpi.files import DAMAGED, read_json
-from tpi.formats import layout
+from tpi.errors import TpiError
+from tpi.formats import layout, parsing
+from tpi.formats.health import Report
 from tpi.node import slurm
 from tpi.node.metering import usage
 from tpi.node.slurm import ledger
 
+log = logging.getLogger(__name__)
+
 
 def mend() -> None:
-    for step in (reconcile, _free_nodes):
-        with contextlib.suppress(slurm.SlurmError, OSError, *DAMAGED):
+    for step in (complete_ledger, _free_nodes):
+        try:
             step()
+        except (TpiError, OSError) as error:
+            log.warning("%s failed: %s", step.__name__, error)
 
 
-def reconcile() -> None:
-    """It may not have told the ledger of a job's end, or may have told it and then forgotten."""
+def complete_ledger() -> None:
+    """Make the ledger and the controller agree: it may not have told of a job's end, or told and then forgotten."""
     ledger.write_the_unwritten()
     known = ledger.recent()  # Before the queue, so that no job can have ended in between.
     for job in (job for job in slurm.queue(timeout=10) if job.slurm_id.isdecimal()):
@@ -30,12 +35,18 @@ def reconcile() -> None:
             ledger.append([*map(str, values), job.nodes], usage.share_of(job.slurm_id, job.nodes))
 
 
+def _has_faults(node: str) -> bool:
+    report = parsing.read(Report, layout.HEALTH / f"{node}.json")
+    return bool(report and report["faults"])
+
+
 def _free_nodes() -> None:
+    """Put back in use the nodes and GPUs that the controller holds for no reason."""
     columns = "--Format=NodeList:|,Available:|,StateCompact:|,GresUsed:|,Reason:|"
     rows = slurm.call("sinfo", "--noheader", "--all", "--Node", columns, timeout=10)
     # It may start a job that a node already has, and then drains the node for good.
     drained = set(re.findall(r"^([^|\n]+)\|\w+\|drain\|[^|]*\|Duplicate jobid\|", rows, re.M))
-    if names := [name for name in drained if not (read_json(layout.HEALTH / f"{name}.json") or {}).get("faults")]:
+    if names := [name for name in drained if not _has_faults(name)]:
         slurm.update_nodes(names, "State=RESUME")
     # It never gets back the GPUs of a job that it starts before the node has registered again. Reading the settings
     # anew has it count them, but would also end a pause in scheduling. A suspended job does hold an idle node's.

@@ -1,0 +1,17 @@
+"""What `tpi-node whole-queue` prints: everyone's jobs in Slurm's queue."""
+
+from typing import TypedDict
+
+QueueRow = tuple[str, int, str, str, str, str, str, int, int, str, int]  # The fields of `tpi.node.slurm.Queued`.
+
+
+class JobSize(TypedDict):
+    """Over all of a job's nodes."""
+
+    gpus: int
+    cpus: int
+
+
+class WholeQueue(TypedDict):
+    jobs: list[QueueRow]
+    sizes: dict[str, JobSize]  # By Slurm's id, of the jobs that have not ended, if they were asked for.
