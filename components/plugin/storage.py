@@ -68,7 +68,7 @@ class StorageIdentity(Kind):
         return {"site": chosen | inputs["location"]}
 
     def update(self, state: Values, inputs: Values) -> Values:
-        _backing(state).prepare(*(side["location"] | {"size_gb": side.get("size_gb")} for side in (state, inputs)))
+        _backing(state).prepare(state, inputs)
         return self.foresee(state, inputs)
 
     def delete(self, state: Values) -> None:

@@ -1,17 +1,23 @@
 """What holds a storage's data, at run time."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import cast
 
 from tpi.errors import BadInput, TpiError
+from tpi.formats.buckets import BucketKeys, BucketSettings, Key
 from tpi.formats.providers import Site
+from tpi.formats.resource_types import StorageInputs
 from tpi.formats.storage_descriptor import Storage
 from tpi.remote.s3 import Connection
 from tpi.remote.session import Conversation
 
 
+def as_bucket_keys(key: Key) -> BucketKeys:
+    return {"access_key_id": key["access_key_id"], "secret_access_key": key["secret_access_key"]}
+
+
 class Backing:
-    """As it stands, data that others look after. Every method is safe to call twice."""
+    """What holds one storage's data. The defaults suit data that others look after. All is safe to call twice."""
 
     # The stack file's table, and those of its keys that say which data this is. No edit may change them.
     fixed_keys: tuple[str, tuple[str, ...]] = ("", ())
@@ -21,20 +27,21 @@ class Backing:
     def __init__(self, storage: Storage) -> None:
         self.storage, self.site = storage, storage.site
 
-    def new_site(self) -> dict[str, Any]:
+    def new_site(self) -> Site:
         """Check that the storage can be made without taking anyone's data, and choose what stays fixed."""
         return {}
 
     def check_edit(self, location: Site, old_gb: int | None, new_gb: int | None, remedy: str) -> None:
         """Raise if it cannot go from its site to this location and size. `remedy` ends "changing it …"."""
 
-    def prepare(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-        """Raise if it cannot go from one location and `size_gb` to another."""
+    def prepare(self, old: StorageInputs, new: StorageInputs) -> None:
+        """The first step of an update. If it raises, nothing has been recorded."""
 
     def ensure(self) -> None:
         """Make it, or bring it in line with its site."""
 
     def exists(self) -> bool:
+        """Raises if that cannot be told."""
         return True
 
     def require_unused(self) -> None:
@@ -46,20 +53,20 @@ class Backing:
     def sweep(self) -> None:
         """Remove what an interrupted `ensure` left."""
 
-    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+    def attach(self, uuid: str, site: Site) -> None:
         """Let a cluster's nodes reach it."""
 
-    def detach(self, uuid: str, site: dict[str, Any]) -> None:
-        pass
+    def detach(self, uuid: str, site: Site) -> None:
+        """Undo `attach`."""
 
-    def keys(self) -> dict[str, str] | None:
+    def keys(self) -> BucketKeys | None:
         """A bucket's keys, if this person has them. Empty if it needs none."""
         return None
 
     def admit(self, cluster: str, users: Sequence[str]) -> None:
         """Where tpi makes the keys, give one to a cluster and to each of these users, and end those of its others."""
 
-    def keys_for(self, cluster: str) -> dict[str, Any] | None:
+    def keys_for(self, cluster: str) -> BucketKeys | None:
         """Like `keys`, what a cluster gets. `users` has each user's own, if there are such."""
         return self.keys()
 
@@ -71,7 +78,7 @@ class Backing:
         """Raise unless there are keys to change to."""
         raise BadInput(f"'{self.storage.id}' has no keys that could be changed.")
 
-    def new_keys_for(self, cluster: str) -> dict[str, Any] | None:
+    def new_keys_for(self, cluster: str) -> BucketKeys | None:
         """The old ones go on working."""
         return self.keys_for(cluster)
 
@@ -86,6 +93,13 @@ class Backing:
     def start_beside(self, command: Callable[[str], list[str]], request: Mapping[str, object]) -> Conversation:
         """Run a command as root on a machine that has the volume. `command` is given the volume's folder there."""
         raise TpiError(f"'{self.storage.id}' can be reached only through a running cluster that has it attached.")
+
+    def bucket_settings(self, keys: BucketKeys, endpoint: str | None = None) -> BucketSettings:
+        """For `connection`."""
+        place = BucketSettings(
+            id=self.storage.id, bucket=self.site["bucket"], region=self.site["region"], endpoint=endpoint
+        )
+        return cast(BucketSettings, place | keys)
 
     def connection(self) -> Connection:
         """To a bucket, from this machine."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site, Traits, traits_of
 from tpi.formats.pulumi import Resource
 from tpi.formats.resource_types import ClusterIdentity, ClusterInputs, MountedClaim, NodeShape, Software, StateVolume
@@ -24,7 +25,8 @@ from tpi.providers.machines import Census, Machines
 from tpi.providers.pricing import Pricing
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
-from tpi.spec.stack_file import Spec, StackFile, Values
+from tpi.spec.reading import Values
+from tpi.spec.stack_file import Spec, StackFile
 from tpi.text import Say
 from tpi.workspace.stacks import Stack
 
@@ -225,8 +227,11 @@ class Provider(abc.ABC):
         """All that is labelled with this stack's id, where its file says to look."""
         return []
 
-    def examine(self, stack: str, spec: Spec, uuid: str) -> Found:
-        """What `tpi state adopt` has to know of one thing that `find` gave."""
+    def examine(self, stack: str, spec: Spec, uuid: str, cached: Descriptor | None = None) -> Found:
+        """What `tpi state adopt` has to know of one thing that `find` gave.
+
+        `cached` is the cluster's descriptor, if this machine still has one.
+        """
         return Found(uuid)
 
     def unadopted(self, found: Found, adopted: list[Resource]) -> list[str]:

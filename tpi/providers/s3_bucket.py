@@ -2,11 +2,12 @@
 
 import os
 import re
-from typing import Any
 
 from tpi.deploys.mount_units import variable_part
 from tpi.errors import BadInput, TpiError
-from tpi.providers.backings import Backing
+from tpi.formats.buckets import BucketKeys
+from tpi.formats.providers import Site
+from tpi.providers.backings import Backing, as_bucket_keys
 from tpi.providers.discovery import Label
 from tpi.remote import s3
 from tpi.spec.storage import StorageSpec
@@ -25,17 +26,18 @@ class Bucket(Backing):
         prefix = f"TPI_STORAGE_{variable_part(self.storage.id)}"
         return {name: f"{prefix}_{name.upper()}" for name in ("access_key_id", "secret_access_key")}
 
-    def keys(self) -> dict[str, str] | None:
+    def keys(self) -> BucketKeys | None:
         """Never the default AWS credentials: these keys are handed to a cluster's users."""
         if self.site["anonymous"]:
             return {}
         keys = {name: os.environ.get(variable, "").strip() for name, variable in self._variables.items()}
         if not all(keys.values()):
-            return s3.profile_keys(self.site["profile"]) if self.site.get("profile") else None
+            key = s3.profile_keys(self.site["profile"]) if self.site.get("profile") else None
+            return as_bucket_keys(key) if key else None
         for name, value in keys.items():
             if not re.fullmatch(r"[!-~]+", value):
                 raise BadInput(f"{self._variables[name]} has a space or another character that no key has.")
-        return keys
+        return {"access_key_id": keys["access_key_id"], "secret_access_key": keys["secret_access_key"]}
 
     def connection(self) -> s3.Connection:
         if (keys := self.keys()) is None:
@@ -44,7 +46,7 @@ class Bucket(Backing):
                 f"Storage '{self.storage.id}' needs its keys: set {' and '.join(self._variables.values())}, "
                 f"or set up {profile}."
             )
-        return s3.Connection({"id": self.storage.id, **self.site, **keys})
+        return s3.Connection(self.bucket_settings(keys, self.site.get("endpoint")))
 
     def require_new_keys(self) -> None:
         if self.site["anonymous"]:
@@ -52,7 +54,7 @@ class Bucket(Backing):
         if not self.exists():  # Which tries the keys.
             raise TpiError(f"With these keys, the server has no bucket '{self.site['bucket']}'.")
 
-    def new_site(self) -> dict[str, Any]:
+    def new_site(self) -> Site:
         name, found = self.site["bucket"], self.exists()
         if self.site["existing"] and not found:
             raise TpiError(f"s3.bucket: the server has no bucket '{name}'.")
@@ -75,6 +77,6 @@ class Bucket(Backing):
         if not self.site["existing"] and self.exists() and self.connection().is_empty():
             self.connection().delete()
 
-    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+    def attach(self, uuid: str, site: Site) -> None:
         if not self.exists():
             raise TpiError(f"storage: the bucket '{self.site['bucket']}' of '{self.storage.id}' no longer exists.")

@@ -4,19 +4,19 @@ import itertools
 import math
 import re
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from tpi.errors import BadInput
+from tpi.formats.job_record import Needs
 from tpi.node.runner import command_sources
 from tpi.node.runner.frameworks import launched
 from tpi.node.runner.launch_scope import FRAMEWORKS, LAUNCHER
 from tpi.spec import job_parts as parts
 from tpi.spec.catalog import InstanceType
-from tpi.spec.reading import Model, read_text, require_short, too_deep, validate
+from tpi.spec.reading import Model, Values, read_text, require_short, too_deep, validate
 from tpi.spec.values import (
     FORMAT,
     Count,
@@ -83,7 +83,7 @@ class JobSpec(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _not_empty(cls, data: Any) -> Any:
+    def _not_empty(cls, data: object) -> object:
         if data == {}:
             raise ValueError("it has no keys. `tpi job init` writes a job file to fill in.")
         if isinstance(data, dict) and isinstance(data.get("secrets"), dict):  # Said here, so as not to show them.
@@ -128,8 +128,8 @@ class JobSpec(Model):
             raise ValueError("commands: a deployment needs the command that serves.")
         index = launched(self.commands, self.launch)
         started = [role.command for role in self.roles.values()] or self.commands[index : index + 1]
-        for command in started if self.framework == "mpi" else ():
-            if match := re.match(r"\s*(mpirun|mpiexec|srun)\s", command):
+        for command in started:
+            if self.framework == "mpi" and (match := re.match(r"\s*(mpirun|mpiexec|srun)\s", command)):
                 raise ValueError(f"`{command}`: tpi starts the ranks. Leave out {match[1]}, and set `processes`.")
         if self.framework == "pytorch" and self.launch is None and parts.node_range(self.nodes or 1)[1] > 1:
             self._check_launchers()
@@ -158,7 +158,7 @@ class JobSpec(Model):
         if isinstance(self.nodes, str):
             raise ValueError("nodes: `roles` need one number, or none for as few nodes as they fit on.")
 
-    def needs(self) -> dict[str, Any]:
+    def needs(self) -> Needs:
         """What the job asks of the cluster, in plain numbers. None leaves the amount to the cluster."""
         gpus, cpus, model = self.gpus, self.cpus, None
         if self.instance_type:
@@ -173,7 +173,7 @@ class JobSpec(Model):
             "cpus": cpus,
             "memory_mb": self.memory,
             "scratch_mb": self.scratch,
-            "nodes": self.nodes and parts.node_range(self.nodes),
+            "nodes": list(parts.node_range(self.nodes)) if self.nodes else None,
             "time_limit": self.time_limit,
             "roles": [
                 {"role": name, "count": role.count, "gpus": role.gpus, "cpus": role.cpus, "memory_mb": role.memory}
@@ -185,11 +185,11 @@ class JobSpec(Model):
         """The variables of each job of the sweep."""
         return [dict(zip(self.sweep, values, strict=True)) for values in itertools.product(*self.sweep.values())]
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Values:
         """As a job file would have it."""
         return {"commands": []} | self.model_dump(exclude_defaults=True)
 
-    def overridden(self, values: Mapping[str, Any]) -> "JobSpec":
+    def overridden(self, values: Values) -> "JobSpec":
         """`env` and `secrets` are added to, and a variable that is given a value is no longer swept."""
         if not values:
             return self

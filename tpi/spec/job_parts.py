@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -40,11 +40,11 @@ def _patterns(patterns: list[str]) -> list[str]:
     return [re.sub(r"^(!?)\./", r"\1/", line) for line in lines]
 
 
-def _boolean_as_text(value: Any) -> Any:
+def _boolean_as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-def _python(value: Any) -> str:
+def _python(value: object) -> str:
     if isinstance(value, float):
         raise ValueError("put the version in quotes: without them, 3.10 and 3.1 are the same number.")
     if not (match := re.fullmatch(r"(?:python ?)?(3\.\d{1,2})", str(value).strip(), re.I)):
@@ -52,7 +52,7 @@ def _python(value: Any) -> str:
     return match[1]
 
 
-def node_range(value: Any) -> tuple[int, int]:
+def node_range(value: object) -> tuple[int, int]:
     text = "-".join(map(str, value)) if isinstance(value, list) and len(value) == 2 else str(value)
     match = re.fullmatch(r"(\d{1,9})(?: *(?:[-:\u2013]|\.\.) *(\d{1,9}))?", text.strip(), re.A)
     if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_NODES:
@@ -60,7 +60,7 @@ def node_range(value: Any) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
-def _nodes(value: Any) -> int | str:
+def _nodes(value: object) -> int | str:
     least, most = node_range(value)
     return least if least == most else f"{least}-{most}"
 
@@ -91,7 +91,7 @@ def _mount_point(text: str) -> str:
     return path
 
 
-def _volumes_as_list(value: Any) -> Any:
+def _volumes_as_list(value: object) -> object:
     if not isinstance(value, dict):
         return listed(value)
     return [
@@ -112,7 +112,7 @@ def _volume(text: str) -> str:
     return f"{source}:{_mount_point(path)}{':ro' * (mode == ['ro'])}"
 
 
-def _scratch_as_table(value: Any) -> Any:
+def _scratch_as_table(value: object) -> object:
     if not isinstance(value, dict):
         return {"/scratch": value}
     if len({_mount_point(str(path)) for path in value}) < len(value):

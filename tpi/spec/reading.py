@@ -35,6 +35,7 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
+Values = dict[str, Any]  # A table as a file was parsed, or as a command gave it, before it is validated.
 M = TypeVar("M", bound=Model)
 
 
@@ -65,9 +66,10 @@ def require_short(source: str, place: object) -> None:
         raise BadInput(f"{place}: has more than {MAX_VALUES:,} lines and values. Is this the right file?")
 
 
-def require_bounded(data: Any, place: object) -> None:
+def require_bounded(data: object, place: object) -> None:
     """A few lines of YAML's aliases can stand for a billion values."""
-    level, count = [data], 0
+    level: list[object] = [data]
+    count = 0
     for _ in range(MAX_DEPTH + 1):
         if any(isinstance(each, int) and each.bit_length() > 1000 for each in level):
             raise BadInput(f"{place}: has a number that is too large.")
@@ -89,7 +91,7 @@ def is_as_stored(info: ValidationInfo) -> bool:
 
 
 def validate(
-    model: type[M], data: Any, place: str, *, source: str = "", under: Sequence[str] = (), as_stored: bool = False
+    model: type[M], data: object, place: str, *, source: str = "", under: Sequence[str] = (), as_stored: bool = False
 ) -> M:
     """Check `data`, which is at the key path `under` of `place`, whose text is `source`.
 
@@ -118,7 +120,7 @@ def validate(
     raise BadInput("\n".join(lines))
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     shown = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
     if re.search(r"PRIVATE KEY|://[^/\s]*@", shown):
         return "(not shown)"
@@ -163,7 +165,7 @@ def _table_at(model: type[Model], keys: Sequence[str | int]) -> type[Model]:
     return model
 
 
-def _model_in(annotation: Any) -> type[Model] | None:
+def _model_in(annotation: object) -> type[Model] | None:
     if typing.get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, Model):
         return annotation
     return next(filter(None, map(_model_in, typing.get_args(annotation))), None)

@@ -1,9 +1,7 @@
 """Stack files, read and edited with their comments kept."""
 
 import io
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
@@ -14,14 +12,13 @@ from tpi.errors import BadInput
 from tpi.files import write_atomic
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
-from tpi.spec.reading import MAX_DEPTH, M, Model, read_text, require_bounded, require_short, too_deep, validate
+from tpi.spec.reading import MAX_DEPTH, M, Model, Values, read_text, require_bounded, require_short, too_deep, validate
 from tpi.spec.storage import StorageSpec
 from tpi.text import suggest
 
 CLUSTER, STORAGE, NETWORK = KINDS = "tpi:cluster", "tpi:storage", "tpi:network"
 
 Spec = ClusterSpec | StorageSpec | NetworkSpec
-Values = dict[str, Any]  # A table as its YAML was parsed, or as a command gave it, before it is validated.
 
 MODELS: dict[str, type[Model]] = {CLUSTER: ClusterSpec, STORAGE: StorageSpec, NETWORK: NetworkSpec}
 
@@ -37,19 +34,20 @@ def _yaml() -> YAML:
     return yaml
 
 
-def overlaid(table: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+def overlaid(table: Values, values: Values) -> Values:
     """A provider's table keeps the keys that `values` does not give."""
     both = [key for key, value in values.items() if isinstance(value, dict) and isinstance(table.get(key), dict)]
     return {**table, **values, **{key: {**table[key], **values[key]} for key in both}}
 
 
-def parse_yaml(source: str, path: Path) -> Any:
+def parse_yaml(source: str, path: Path) -> Values:
     """The file's top-level table."""
     require_short(source, path)
     try:
         data = _yaml().load(source)
     except (RecursionError, MaxDepthExceededError):
         raise too_deep(path) from None
+    # ruamel.yaml lets the errors of its constructors through, as for a date such as 2026-13-45 or a bad tag.
     except (YAMLError, OverflowError, ValueError, LookupError, TypeError, AttributeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or error
@@ -62,7 +60,7 @@ def parse_yaml(source: str, path: Path) -> Any:
     return CommentedMap() if data is None else data
 
 
-def kind_of(data: Mapping[Any, Any], place: str) -> str:
+def kind_of(data: Values, place: str) -> str:
     """Which of KINDS a stack file's top-level table holds."""
     # Pulumi passes over what it does not know up here, so a `deletion_protection` would be off without a word.
     for key in map(str, data):
@@ -71,7 +69,8 @@ def kind_of(data: Mapping[Any, Any], place: str) -> str:
         if key in _SETTINGS or key in KINDS:
             under = "`config`" if key in KINDS else f"{' or '.join(KINDS)}, in `config`"
             raise BadInput(f"{place}: {key}: has no effect here. Indent it, so that it is under {under}.")
-    keys = config if isinstance(config := data.get("config"), dict) else ()
+    config = data.get("config")
+    keys = list(config) if isinstance(config, dict) else []
     ours = [key for key in map(str, keys) if key.lower().startswith("tpi") or ":" not in key]
     for key in ours:
         if key not in KINDS:
@@ -84,13 +83,12 @@ def kind_of(data: Mapping[Any, Any], place: str) -> str:
     return ours[0]
 
 
-def parse_spec(source: str, place: Path, *, as_stored: bool = False) -> ClusterSpec | StorageSpec | NetworkSpec:
+def parse_spec(source: str, place: Path, *, as_stored: bool = False) -> Spec:
     data = parse_yaml(source, place)
     kind = kind_of(data, str(place))
-    spec: Any = validate(
-        MODELS[kind], data["config"][kind], str(place), source=source, under=[kind], as_stored=as_stored
-    )
-    return spec  # type: ignore[no-any-return]
+    spec = validate(MODELS[kind], data["config"][kind], str(place), source=source, under=[kind], as_stored=as_stored)
+    assert isinstance(spec, Spec)
+    return spec
 
 
 class YamlFile:
@@ -139,12 +137,12 @@ class StackFile(YamlFile):
     def has(self, kind: str) -> bool:
         return isinstance(config := self.data.get("config"), dict) and kind in config
 
-    def table(self, kind: str) -> dict[str, Any]:
+    def table(self, kind: str) -> Values:
         """The values as written, unchecked."""
         table = self.data["config"][kind] if self.has(kind) else None
         return table if isinstance(table, dict) else {}
 
-    def update(self, kind: str, values: Mapping[str, Any]) -> None:
+    def update(self, kind: str, values: Values) -> None:
         """Set these keys in memory, remove those that are None, and leave the others alone."""
         table = self.table(kind) or CommentedMap()
         for key, value in values.items():

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
@@ -25,13 +25,13 @@ def _format(value: int) -> int:
     return value
 
 
-def _not_a_boolean(value: Any) -> Any:
+def _not_a_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a whole number.")
     return value
 
 
-def _text(value: Any) -> Any:
+def _text(value: object) -> object:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value)
     if isinstance(value, str) and "\0" in value:
@@ -39,7 +39,7 @@ def _text(value: Any) -> Any:
     return value
 
 
-def listed(value: Any) -> Any:
+def listed(value: object) -> object:
     """One value where a list is expected is a list of one."""
     return [value] if isinstance(value, str | int | float) else value
 
@@ -49,11 +49,11 @@ def repeated(values: Iterable[str]) -> str | None:
     return next((value for value, times in Counter(values).items() if times > 1), None)
 
 
-def lowered(value: Any) -> Any:
+def lowered(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def mebibytes(value: Any) -> int:
+def mebibytes(value: object) -> int:
     """A size in MiB. Units are binary however they are spelled, as in Slurm; a bare number is GiB."""
     match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?(?:([mgt])i?b?)?", str(value).strip(), re.I | re.A)
     if not match or not float(match[1]):
@@ -61,14 +61,14 @@ def mebibytes(value: Any) -> int:
     return math.ceil(float(match[1]) * {"m": 1, "g": 1 << 10, "t": 1 << 20}[(match[2] or "g").lower()])
 
 
-def _gibibytes(value: Any) -> int:
+def _gibibytes(value: object) -> int:
     try:
         return math.ceil(mebibytes(value) / 1024)
     except ValueError:
         raise ValueError("expected a size such as 500, 500GB or 2TB.") from None
 
 
-def dollars(value: Any) -> float:
+def dollars(value: object) -> float:
     match = re.fullmatch(
         r"\$? ?((?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?:\.\d+)?)(?: ?usd)?", str(value).strip(), re.I | re.A
     )

@@ -172,8 +172,8 @@ def test_pulumi_is_not_left_to_delete_a_worker_that_was_given_up(
     workspace, engine = Workspace.create(tmp_path / "gpu"), mock.Mock()
     workspace.stack_file("c").parent.mkdir(exist_ok=True)
     workspace.stack_file("c").write_text(json.dumps({"config": {"tpi:cluster": values | edit}}))
-    monkeypatch.setattr(stacks, "read", lambda *_: {"c": stack})
-    monkeypatch.setattr(updates, "Engine", lambda *_: engine)
+    monkeypatch.setattr(stacks, "read", lambda *_, **__: {"c": stack})
+    monkeypatch.setattr(updates, "Engine", lambda *_, **__: engine)
     getattr(updates, verb)(workspace, "c", print, variables={activity.MAY_START: "c"} if starting else {})
     *refreshes, last = engine.method_calls
     targets = [word for call in refreshes for word in call.args if word.startswith("--target=")]

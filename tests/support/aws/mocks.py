@@ -8,7 +8,7 @@ import pulumi
 from pulumi.runtime import mocks, stack
 
 from tpi.components.plugin.kind import plain
-from tpi.spec.providers import ec2
+from tpi.providers.aws.hardware import of_type
 
 ACCOUNT, IMAGE = "123456789012", "ami-0123456789abcdef0"
 NETWORK = {
@@ -68,7 +68,7 @@ class _Mocks(pulumi.runtime.Mocks):
 
     def _of_tpi(self, kind, inputs):
         if kind == "Placement":
-            machine = ec2.machine(self._describe(inputs["ec2_type"]))
+            machine = of_type(self._describe(inputs["ec2_type"]))
             zone = inputs.get("wanted_zone", inputs["zones"][0])
             images = {"pinned_images": {machine["architecture"]: IMAGE}, "image_gb": 75}
             return {"machine": machine, "zone": zone, "controller_token": "token", **images}

@@ -1,10 +1,10 @@
 """Storage on AWS, at run time. pulumi-aws makes and deletes it."""
 
 import math
-from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import storage_descriptor
+from tpi.formats.buckets import BucketKeys
 from tpi.formats.providers import Site
 from tpi.providers.aws import leftovers, sizes
 from tpi.providers.backings import Backing
@@ -25,8 +25,8 @@ class FileSystem(Backing):
 
     fixed_keys = ("aws", ("region", "network", "zone"))
 
-    def new_site(self) -> dict[str, Any]:
-        Api(self.site).client  # noqa: B018
+    def new_site(self) -> Site:
+        Api(self.site).client  # noqa: B018  # Raises unless the credentials are for its network's account.
         return {}
 
     def exists(self) -> bool:
@@ -39,7 +39,7 @@ class FileSystem(Backing):
     def sweep(self) -> None:
         leftovers.recover(self.storage.id, self.storage.uuid, self.site)
 
-    def _change_access(self, operation: str, uuid: str) -> None:
+    def _change_access(self, operation: str, uuid: str, *harmless: str) -> None:
         ec2, wanted = Api(self.site), aws_api.tagged(uuid) + aws_api.filters({f"tag:{ROLE_TAG}": NODES})
         for group in ec2.all("describe_security_groups", "SecurityGroups[].GroupId", Filters=wanted):
             rule = {
@@ -48,14 +48,14 @@ class FileSystem(Backing):
                 "ToPort": NFS_PORT,
                 "UserIdGroupPairs": [{"GroupId": group}],
             }
-            with unless_code("InvalidPermission.", *["InvalidGroup.NotFound"] * operation.startswith("revoke")):
+            with unless_code("InvalidPermission.", *harmless):
                 ec2(operation, GroupId=self.site["security_group"], IpPermissions=[rule])
 
-    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+    def attach(self, uuid: str, site: Site) -> None:
         self._change_access("authorize_security_group_ingress", uuid)
 
-    def detach(self, uuid: str, site: dict[str, Any]) -> None:
-        self._change_access("revoke_security_group_ingress", uuid)
+    def detach(self, uuid: str, site: Site) -> None:
+        self._change_access("revoke_security_group_ingress", uuid, "InvalidGroup.NotFound")
 
 
 class Efs(FileSystem):
@@ -75,20 +75,20 @@ class Bucket(Backing):
     def size_history(self, since: float, now: float) -> list[tuple[float, float]] | None:
         return sizes.history(self.storage, since, now)
 
-    def new_site(self) -> dict[str, Any]:
-        account = {"account": aws_api.account(self.site["region"])}
+    def new_site(self) -> Site:
+        account: Site = {"account": aws_api.account(self.site["region"])}
         if not self.site.get("existing"):
             return account | {"bucket": bucket_name(self.storage.id, self.storage.uuid)}
         if not self.exists():
             raise TpiError(f"s3.bucket: there is no bucket '{self.site['bucket']}'.")
         return account
 
-    def keys(self) -> dict[str, str]:
+    def keys(self) -> BucketKeys:
         return {"role": "instance"}
 
     def connection(self) -> s3.Connection:
         """With this person's own credentials."""
-        return s3.Connection({"id": self.storage.id, **self.site, "role": "own"}, Api(self.site, "s3").client)
+        return s3.Connection(self.bucket_settings({"role": "own"}), Api(self.site, "s3").client)
 
     def exists(self) -> bool:
         return self.connection().exists()

@@ -1,21 +1,21 @@
 """Finding an `aws` cluster, storage or network by its tags, and comparing it with its stack file."""
 
-import json
 import re
 
 from tpi import text
-from tpi.clusters import known
-from tpi.components.aws.resources import console_key
 from tpi.errors import TpiError
 from tpi.formats import layout, storage_descriptor
-from tpi.formats.descriptor import Node
+from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.providers import Site
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers.aws.backings import bucket_name
-from tpi.providers.aws.inventory import Inventory, Thing
+from tpi.providers.aws.boot import console_key
+from tpi.providers.aws.described import Described
+from tpi.providers.aws.inventory import Inventory
 from tpi.providers.aws.machines import powered
 from tpi.providers.discovery import Found, Label
 from tpi.remote import aws_api, hosts
-from tpi.remote.aws_api import Api, Site, unless_code
+from tpi.remote.aws_api import Api, unless_code
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import ADMIN_USER
 from tpi.spec.network import NetworkSpec
@@ -27,7 +27,7 @@ from tpi.spec.storage import StorageSpec
 def labels(stack: str, spec: Spec) -> list[Label]:
     """From what a stack makes first and deletes last: a VPC, a file system or a bucket."""
     assert spec.aws
-    site = {"region": spec.aws.region}
+    site: Site = {"region": spec.aws.region}
     if isinstance(spec, NetworkSpec):
         things = Api(site).all("describe_vpcs", "Vpcs", Filters=aws_api.filters({f"tag:{aws_api.STACK_TAG}": stack}))
     elif isinstance(spec, ClusterSpec):
@@ -44,14 +44,14 @@ def labels(stack: str, spec: Spec) -> list[Label]:
     ]
 
 
-def _file_systems(site: Site, services: list[str], name: str) -> list[Thing]:
+def _file_systems(site: Site, services: list[str], name: str) -> list[Described]:
     found = [each for service in services for each in Api(site, service).all("describe_file_systems", "FileSystems")]
     states = ((each, each.get("LifeCycleState") or each.get("Lifecycle") or "") for each in found)
     alive = (each for each, state in states if state.lower() not in ("deleting", "deleted"))
     return [each for each in alive if aws_api.tag(each, "Name") == name]
 
 
-def _buckets(site: Site, stack: str) -> list[Thing]:
+def _buckets(site: Site, stack: str) -> list[Described]:
     s3, found = Api(site, "s3"), []
     for name in s3.all("list_buckets", "Buckets[].Name"):
         if re.fullmatch(re.escape(bucket_name(stack, "")) + "[0-9a-f]{8}", name):
@@ -60,13 +60,14 @@ def _buckets(site: Site, stack: str) -> list[Thing]:
     return found
 
 
-def examine(stack: str, spec: Spec, uuid: str) -> Found:
+def examine(stack: str, spec: Spec, uuid: str, cached: Descriptor | None) -> Found:
     assert spec.aws
-    site = {"region": spec.aws.region, "account": aws_api.account(spec.aws.region)}
+    site: Site = {"region": spec.aws.region, "account": aws_api.account(spec.aws.region)}
     things = Inventory(stack, Found(uuid), site)
     if isinstance(spec, NetworkSpec):
         _network(things, spec)
     elif isinstance(spec, ClusterSpec):
+        things.found.host_keys = {node.name: node.host_key for node in cached.nodes} if cached else {}
         _cluster(things, spec)
     elif spec.type == "shared":
         _volume(things, spec)
@@ -139,16 +140,16 @@ def _cluster(things: Inventory, spec: ClusterSpec) -> None:
                 ("aws.purchase", bought, "spot" if table.is_spot else "no spot"),
                 ("aws.reservation", target.get("CapacityReservationId"), table.reservation),
             ]
-    found.differences += sorted({f"{key}: it has {real or 'none'}." for key, real, said in compared if real != said})
+    found.differences += sorted(
+        {f"{key}: it has {real or 'none'}." for key, real, in_file in compared if real != in_file}
+    )
     if not found.differences:
         _host_keys(things, instances, login)
 
 
-def _host_keys(things: Inventory, instances: dict[str, Thing], login: str) -> None:
+def _host_keys(things: Inventory, instances: dict[str, Described], login: str) -> None:
     """A stopped node shows its key again as it starts. A console keeps only its last 64 KB."""
     found, address = things.found, things.address
-    cached = known.by_uuid(found.uuid)
-    found.host_keys = {node.name: node.host_key for node in (cached.nodes if cached else ())}
     for name, each in instances.items():
         if key := console_key(things.site, each["InstanceId"]):
             found.host_keys[name] = key
@@ -166,5 +167,4 @@ def _host_keys(things: Inventory, instances: dict[str, Thing], login: str) -> No
     except TpiError as error:  # It can still be adopted, and so be stopped.
         found.unread = str(error)
         return
-    found.descriptor = json.loads(content or "null")
-    found.host_keys = {n["name"]: n["host_key"] for n in (found.descriptor or {}).get("nodes", ())} | found.host_keys
+    found.add_descriptor(content)

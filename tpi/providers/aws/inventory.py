@@ -2,14 +2,13 @@
 
 import json
 import re
-from typing import Any
 
+from tpi.formats.providers import Site
 from tpi.providers.aws import leftovers
+from tpi.providers.aws.described import Described
 from tpi.providers.discovery import Found
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, Site, unless_code
-
-Thing = dict[str, Any]  # As AWS describes it.
+from tpi.remote.aws_api import Api, unless_code
 
 # For each part of a bucket, the call that reads it.
 _OF_A_BUCKET = {
@@ -26,7 +25,7 @@ def token(module: str, kind: str) -> str:
     return f"aws:{module}/{kind[0].lower()}{kind[1:]}:{kind}"
 
 
-def _name(thing: Thing) -> str:
+def _name(thing: Described) -> str:
     return aws_api.tag(thing, "Name") or ""
 
 
@@ -43,13 +42,13 @@ class Inventory:
         if ids.setdefault(name, its_id) != its_id:
             self.found.differences.append(f"{ids[name]} and {its_id} are both its {name}. Delete the one not in use.")
 
-    def _of_ec2(self, kind: str, describe: str, path: str, key: str, filters: str = "Filters") -> list[Thing]:
+    def _of_ec2(self, kind: str, describe: str, path: str, key: str, filters: str = "Filters") -> list[Described]:
         things = self._ec2.all(describe, path, **{filters: self._tagged})
         for each in things:
             self._add("ec2", kind, _name(each), each[key])
         return things
 
-    def network(self) -> tuple[Thing, list[Thing], list[Thing]]:
+    def network(self) -> tuple[Described, list[Described], list[Described]]:
         """Gives the VPC, its subnets and its NAT gateways."""
         vpcs = self._of_ec2("Vpc", "describe_vpcs", "Vpcs", "VpcId")
         subnets = self._of_ec2("Subnet", "describe_subnets", "Subnets", "SubnetId")
@@ -109,7 +108,7 @@ class Inventory:
         for profile in iam.all("list_instance_profiles", profiles, PathPrefix=path):
             self._add("iam", "InstanceProfile", f"{self.stack}-node", profile)
 
-    def machines(self, login: str) -> dict[str, Thing]:
+    def machines(self, login: str) -> dict[str, Described]:
         """Gives each node's instance."""
         self._of_ec2("LaunchTemplate", "describe_launch_templates", "LaunchTemplates", "LaunchTemplateId")
         self._of_ec2("PlacementGroup", "describe_placement_groups", "PlacementGroups", "GroupName")
@@ -122,7 +121,7 @@ class Inventory:
             self._add("ec2", "Instance", str(aws_api.tag(each, aws_api.NODE_TAG)), each["InstanceId"])
         return {str(aws_api.tag(each, aws_api.NODE_TAG)): each for each in instances}
 
-    def efs(self, *, by_zone: bool) -> list[Thing]:
+    def efs(self, *, by_zone: bool) -> list[Described]:
         """A volume has a mount target in each zone, and a cluster's state has one."""
         efs, volumes = Api(self.site, "efs"), leftovers.file_systems(self.site, "efs", self.found.uuid)
         for volume in volumes:
@@ -136,7 +135,7 @@ class Inventory:
                     self._add("efs", "BackupPolicy", self.stack, its_id)
         return volumes
 
-    def fsx(self) -> list[Thing]:
+    def fsx(self) -> list[Described]:
         volumes = leftovers.file_systems(self.site, "fsx", self.found.uuid)
         for volume in volumes:
             self._add("fsx", "OpenZfsFileSystem", _name(volume), volume["FileSystemId"])

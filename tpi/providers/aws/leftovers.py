@@ -5,12 +5,14 @@ pulumi-aws cannot adopt it, and it would bill, or stand in the way of the next c
 
 import time
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
 
 from tpi.errors import TpiError
+from tpi.formats.providers import Site
+from tpi.formats.pulumi import Resource
 from tpi.node.providers.aws.spot_requests import LIVE
+from tpi.providers.aws.described import Described
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, Site, unless_code
+from tpi.remote.aws_api import Api, unless_code
 from tpi.workspace import recorded
 
 GONE_WITHIN = 1800
@@ -22,7 +24,7 @@ MOUNT_TARGET = "aws:efs/mountTarget:MountTarget"
 Remover = Callable[[Site, str, Collection[str]], None]
 
 
-def terminate(site: Site, instances: list[dict[str, Any]]) -> None:
+def terminate(site: Site, instances: list[Described]) -> None:
     """A lasting spot request goes first, since it would launch another."""
     ec2 = Api(site)
     for instance in instances:
@@ -85,7 +87,7 @@ def _of_ec2(describe: str, path: str, delete: str, argument: str, filter_name: s
     return remove
 
 
-def file_systems(site: Site, service: str, uuid: str) -> list[dict[str, Any]]:
+def file_systems(site: Site, service: str, uuid: str) -> list[Described]:
     found = Api(site, service).all("describe_file_systems", "FileSystems")
     return [each for each in found if aws_api.tag(each, aws_api.UUID_TAG) == uuid]
 
@@ -202,7 +204,7 @@ OF_A_CLUSTER = [
 ]
 
 
-def unrecorded(found: dict[str, dict[str, str]], resources: list[dict[str, Any]]) -> list[str]:
+def unrecorded(found: dict[str, dict[str, str]], resources: list[Resource]) -> list[str]:
     """Of the ids that carry a stack's UUID, by type, those that `remove` would take for leftovers of this state."""
     in_state = {(item["type"], item.get("id")) for item in resources}
     every = ((kind, its_id.partition("@")[0]) for kind, ids in found.items() for its_id in ids.values())

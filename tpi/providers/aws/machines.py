@@ -3,21 +3,22 @@
 import secrets
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.providers import Site
 from tpi.formats.resource_types import Software
 from tpi.node.providers.aws import spot_requests
 from tpi.node.providers.aws.ec2 import WORDS_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers import reboot
 from tpi.providers.aws import boot, leftovers, preflight
+from tpi.providers.aws.described import Described
 from tpi.providers.aws.spot import SpotWorkers
 from tpi.providers.machines import Census, Machines
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, AwsError, Site
+from tpi.remote.aws_api import Api, AwsError
 from tpi.text import Say
 
 STOPPED_WITHIN = 1800  # The largest machines take many minutes.
@@ -25,7 +26,7 @@ REFUSED_FOR = 300
 LOOK_EVERY = 3
 
 
-def powered(instances: list[dict[str, Any]], uuid: str, nodes: Sequence[str] = ()) -> dict[str, bool]:
+def powered(instances: list[Described], uuid: str, nodes: Sequence[str] = ()) -> dict[str, bool]:
     """Spot workers that a stop has given up are not lost: those among `nodes` count as off."""
     ours = [each for each in instances if aws_api.tag(each, aws_api.UUID_TAG) == uuid]
     found = {str(aws_api.tag(each, aws_api.NODE_TAG)): each["State"]["Name"] in ("pending", "running") for each in ours}
@@ -37,7 +38,7 @@ class AwsCensus(Census):
 
     def __init__(self) -> None:
         super().__init__(AwsMachines)
-        self._instances: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        self._instances: dict[tuple[str, str], list[Described]] = {}
 
     def running(self, uuid: str, site: Site, nodes: Sequence[str]) -> dict[str, bool]:
         if (place := (site["account"], site["region"])) not in self._instances:
@@ -51,7 +52,7 @@ class AwsMachines(Machines):
     def __init__(self, uuid: str, site: Site) -> None:
         self._uuid, self._site, self._ec2 = uuid, site, Api(site)
 
-    def _instances(self, nodes: Sequence[str], *states: str) -> list[dict[str, Any]]:
+    def _instances(self, nodes: Sequence[str], *states: str) -> list[Described]:
         named = (
             each for each in aws_api.instances(self._site, self._uuid) if aws_api.tag(each, aws_api.NODE_TAG) in nodes
         )

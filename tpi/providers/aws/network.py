@@ -1,18 +1,26 @@
 """What a network's identity holds, and which edits of it are refused."""
 
-from typing import Any
-
 from tpi import __version__
 from tpi.errors import TpiError
+from tpi.formats.resource_types import NetworkInputs
 from tpi.spec.network import NetworkSpec
 
 
-def inputs(network: str, spec: NetworkSpec) -> dict[str, Any]:
-    table = spec.aws.model_dump(exclude={"tags"})
-    return {"network": network, "provider": spec.provider, **table, "tpi_version": __version__}
+def inputs(network: str, spec: NetworkSpec) -> NetworkInputs:
+    table = spec.aws
+    return {
+        "network": network,
+        "provider": spec.provider,
+        "region": table.region,
+        "zones": table.zones,
+        "cidr": table.cidr,
+        "vpc": table.vpc,
+        "subnets": {zone: {"public": ids.public, "private": ids.private} for zone, ids in table.subnets.items()},
+        "tpi_version": __version__,
+    }
 
 
-def check_edit(old: dict[str, Any], new: dict[str, Any]) -> None:
+def check_edit(old: NetworkInputs, new: NetworkInputs) -> None:
     instead = f"would cut off all that is in '{old['network']}'. Make another network."
     for key in ("region", "cidr", "vpc"):
         if old.get(key) != new.get(key):

@@ -1,11 +1,12 @@
 """Choosing a cluster's zone and image, and checking that its machines can be had. This only reads."""
 
 from collections.abc import Iterable
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from tpi.errors import TpiError
 from tpi.formats.providers import Site
 from tpi.providers.aws import preflight
+from tpi.providers.aws.hardware import InstanceHardware
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.providers import ec2
 
@@ -26,7 +27,7 @@ class Request(TypedDict):
 
 
 class Placed(TypedDict, total=False):
-    machine: dict[str, Any]
+    machine: InstanceHardware
     zone: str
     pinned_images: dict[str, str]  # By architecture.
     image_gb: int

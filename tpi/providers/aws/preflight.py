@@ -1,12 +1,14 @@
 """What can be known before a machine is rented: its hardware, its zone, the quota, the reservation and the image."""
 
 import re
-from typing import Any
+from typing import TypedDict
 
 from tpi import text
-from tpi.errors import TRY_ANOTHER_TYPE, TpiError
-from tpi.remote.aws_api import Api, Site, filters, unless_code
-from tpi.spec.providers import ec2
+from tpi.errors import TRY_ANOTHER_TYPE, InstanceTypeUnavailable, TpiError
+from tpi.formats.providers import Site
+from tpi.providers.aws import hardware
+from tpi.providers.aws.hardware import InstanceHardware
+from tpi.remote.aws_api import Api, filters, unless_code
 
 IMAGE = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 JUMPHOST_CPUS = 2
@@ -19,17 +21,22 @@ _QUOTAS = {
 }
 
 
-def machine(site: Site, ec2_type: str) -> dict[str, Any]:
+class Image(TypedDict):
+    architecture: str
+    disk_gb: int  # The least that a disk with it can have.
+
+
+def machine(site: Site, ec2_type: str) -> InstanceHardware:
     found = []
     with unless_code("InvalidInstanceType"):
         found = Api(site).all("describe_instance_types", "InstanceTypes", InstanceTypes=[ec2_type])
     if not found:
         offered = Api(site).all("describe_instance_type_offerings", "InstanceTypeOfferings[].InstanceType")
         hint = text.suggest(ec2_type, offered)
-        raise TpiError(
+        raise InstanceTypeUnavailable(
             f"instance_type: {site['region']} has no {ec2_type}.{hint} Try another region. {TRY_ANOTHER_TYPE}"
         )
-    return ec2.machine(found[0])
+    return hardware.of_type(found[0])
 
 
 def zone(site: Site, ec2_types: list[str], ours: list[str], wanted: str | None, current: str | None) -> str:
@@ -44,7 +51,7 @@ def zone(site: Site, ec2_types: list[str], ours: list[str], wanted: str | None, 
         return current if current and current in usable else usable[0]
     place = wanted or f"the zones of network '{site['network']}'"
     remedy = f"It is in {', '.join(offering)}: set `aws.zone`." if offering else "Try another region."
-    raise TpiError(f"{' with '.join(ec2_types)} is not offered in {place}. {remedy} {TRY_ANOTHER_TYPE}")
+    raise InstanceTypeUnavailable(f"{' with '.join(ec2_types)} is not offered in {place}. {remedy} {TRY_ANOTHER_TYPE}")
 
 
 def require_quota(site: Site, machines: list[tuple[str, int, bool]]) -> None:
@@ -58,7 +65,7 @@ def require_quota(site: Site, machines: list[tuple[str, int, bool]]) -> None:
         with unless_code("AccessDenied", "NoSuchResource"):  # Not being allowed to look is no reason to refuse.
             allowed = Api(site, "service-quotas")("get_service_quota", ServiceCode="ec2", QuotaCode=code)
             if cpus > allowed["Quota"]["Value"]:
-                raise TpiError(
+                raise InstanceTypeUnavailable(
                     f"This needs {cpus} vCPUs of {name} instances, and the account's quota in {site['region']} is "
                     f"{allowed['Quota']['Value']:.0f}. Ask for more, which can take days:\n  aws service-quotas "
                     f"request-service-quota-increase --region {site['region']} --service-code ec2 --quota-code {code} "
@@ -92,8 +99,7 @@ def latest_image(site: Site, architecture: str) -> str:
     raise TpiError(f"{site['region']} has no Deep Learning base image for {architecture}. Name an AMI in `image`.")
 
 
-def image(site: Site, ami: str) -> dict[str, Any]:
-    """Its architecture, and the least that a disk with it can have."""
+def image(site: Site, ami: str) -> Image:
     found = []
     with unless_code("InvalidAMIID"):
         found = Api(site).all("describe_images", "Images", ImageIds=[ami], IncludeDeprecated=True)

@@ -4,12 +4,13 @@ import functools
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
 
 from tpi.errors import TpiError
+from tpi.formats.providers import Site
 from tpi.node.metering import charges
+from tpi.providers.aws.described import Described
 from tpi.providers.aws.quote import Market, Quote
-from tpi.remote.aws_api import Api, Site, unless_code
+from tpi.remote.aws_api import Api, unless_code
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.providers import ec2
 
@@ -46,7 +47,7 @@ def on_demand(region: str, ec2_type: str) -> float | None:
 
 def spot(region: str, ec2_type: str, zone: str) -> float | None:
     """Now, in this zone or else in the dearest."""
-    request: dict[str, Any] = {"InstanceTypes": [ec2_type], "ProductDescriptions": ["Linux/UNIX"]}
+    request: Described = {"InstanceTypes": [ec2_type], "ProductDescriptions": ["Linux/UNIX"]}
     if zone:
         request["AvailabilityZone"] = zone
     history = Api({"region": region}).all(

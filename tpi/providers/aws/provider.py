@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tpi import text
-from tpi.errors import TRY_ANOTHER_TYPE, BadInput, TpiError
+from tpi.errors import BadInput, InstanceTypeUnavailable, TpiError
 from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.pulumi import Resource
 from tpi.formats.resource_types import ClusterInputs, NodeShape
@@ -24,8 +25,8 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.providers import aws as tables
 from tpi.spec.providers import ec2
-from tpi.spec.reading import validate
-from tpi.spec.stack_file import Spec, Values
+from tpi.spec.reading import Values, validate
+from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.tools import extras
 from tpi.workspace.stacks import Stack
@@ -115,8 +116,8 @@ class AwsProvider(Provider):
             try:
                 placement.choose(placement.request(spec, spec.table.location, new_network.table.zone_names), {})
                 return
-            except TpiError as error:
-                if spec is choices[-1] or TRY_ANOTHER_TYPE not in str(error):
+            except InstanceTypeUnavailable:
+                if spec is choices[-1]:
                     raise
 
     def check_edit(self, old: ClusterInputs, new: ClusterInputs) -> None:
@@ -154,7 +155,7 @@ class AwsProvider(Provider):
     def vanished_resources(self, stack: Stack, only_if_deleted_by: Path | None = None) -> list[str]:
         if only_if_deleted_by:
             return terminated.in_the_way(stack, only_if_deleted_by, self.node_shapes)
-        return list(terminated.of(stack).values())
+        return list(terminated.urns(stack).values())
 
     def machines(self, uuid: str, site: Site) -> Machines:
         return AwsMachines(uuid, site)
@@ -170,8 +171,8 @@ class AwsProvider(Provider):
     def find(self, stack: str, spec: Spec) -> list[Label]:
         return discovery.labels(stack, spec)
 
-    def examine(self, stack: str, spec: Spec, uuid: str) -> Found:
-        return discovery.examine(stack, spec, uuid)
+    def examine(self, stack: str, spec: Spec, uuid: str, cached: Descriptor | None = None) -> Found:
+        return discovery.examine(stack, spec, uuid, cached)
 
     def unadopted(self, found: Found, adopted: list[Resource]) -> list[str]:
         return leftovers.unrecorded(found.imports, adopted)

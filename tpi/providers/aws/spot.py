@@ -3,11 +3,12 @@
 import secrets
 import time
 
+from tpi.formats.providers import Site
 from tpi.node.providers.aws import spot_requests
 from tpi.node.providers.aws.spot_requests import LIVE, RELEASED_TAG, Instance, Request
 from tpi.providers.aws import boot, leftovers
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, Site
+from tpi.remote.aws_api import Api
 
 _STATUS_LAGS = 180  # Seconds for which a request may still be active after its instance has stopped.
 

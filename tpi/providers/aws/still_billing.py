@@ -5,16 +5,17 @@ from collections import Counter
 from tpi import text
 from tpi.errors import TpiError
 from tpi.formats import storage_descriptor
+from tpi.formats.providers import Site
 from tpi.providers.aws import leftovers
 from tpi.providers.aws.price_list import ADDRESS, DISK_GB, EFS_GB, NAT_COST
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, Site
+from tpi.remote.aws_api import Api
 from tpi.spec.providers import ec2
 from tpi.workspace.stacks import Stack
 
 
 def _items(site: Site, uuid: str) -> list[str]:
-    api_of, items = Api(site), []
+    client, items = Api(site), []
     instances = aws_api.instances(site, uuid)
     on = [each["InstanceType"] for each in instances if each["State"]["Name"] in ("pending", "running")]
     if on:
@@ -28,9 +29,9 @@ def _items(site: Site, uuid: str) -> list[str]:
         {target["CapacityReservationId"] for target in targets if "CapacityReservationId" in target}
     ):
         items.append(f"reservation {reservation}, used or not")
-    if sizes := api_of.all("describe_volumes", "Volumes[?State!='deleting'].Size", Filters=aws_api.tagged(uuid)):
+    if sizes := client.all("describe_volumes", "Volumes[?State!='deleting'].Size", Filters=aws_api.tagged(uuid)):
         items.append(f"{text.count(len(sizes), 'disk')}, about ${sum(sizes) * DISK_GB:,.0f} a month")
-    if addresses := api_of.all("describe_addresses", "Addresses", Filters=aws_api.tagged(uuid)):
+    if addresses := client.all("describe_addresses", "Addresses", Filters=aws_api.tagged(uuid)):
         items.append(f"{text.count(len(addresses), 'public IP')}, about ${len(addresses) * ADDRESS:.0f} a month")
     for found in leftovers.file_systems(site, "efs", uuid):
         items.append(f"{text.size(found['SizeInBytes']['Value'])} on EFS, at ${EFS_GB:.2f} a GB-month")

@@ -16,7 +16,7 @@ from tpi.workspace.stacks import Stack
 _INSTANCE = "aws:ec2/instance:Instance"
 
 
-def of(stack: Stack) -> dict[str, str]:
+def urns(stack: Stack) -> dict[str, str]:
     """The URN of each, by node."""
     if not (recorded := [item for item in stack.resources if item["type"] == _INSTANCE]) or not stack.identity:
         return {}
@@ -26,12 +26,11 @@ def of(stack: Stack) -> dict[str, str]:
 
 def in_the_way(stack: Stack, path: Path, shapes: Callable[[str, ClusterSpec], dict[str, NodeShape]]) -> list[str]:
     """The URNs of those that an update would delete. To forget any other would have it launched again."""
-    if not (gone := of(stack)):
+    if not (gone := urns(stack)):
         return []
     spec = parse_spec(StackFile(path).source, path)
     before, after = stack.identity["nodes"], shapes(stack.name, spec) if isinstance(spec, ClusterSpec) else {}
     site, uuid = stack.identity["site"], stack.identity["uuid"]
-    is_on = any(
-        each["State"]["Name"] == "running" for each in aws_api.instances(site, uuid)
-    )  # Or none may be replaced.
+    # Unless a node is on, no edit replaces any.
+    is_on = any(each["State"]["Name"] == "running" for each in aws_api.instances(site, uuid))
     return [urn for node, urn in gone.items() if node not in after or (is_on and after[node] != before.get(node))]

@@ -4,20 +4,21 @@ pulumi-kubernetes makes them, and is told to leave them when it is done with the
 delete one, so that neither `--replace` nor `--target` can.
 """
 
-import contextlib
+import logging
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from tpi import text
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
+from tpi.formats.resource_types import StateVolume, StorageInputs
 from tpi.formats.storage_descriptor import place_of
 from tpi.providers.backings import Backing
 from tpi.providers.kubernetes import access, naming, pod_errors, waiting
 from tpi.providers.kubernetes.pod_errors import Trouble
 from tpi.remote.kubectl import Kubectl, Object
+
+log = logging.getLogger(__name__)
 
 KIND = "persistentvolumeclaim"
 _PATIENCE = 30
@@ -33,19 +34,23 @@ def _is_bound(claim: Object | None) -> bool:
     return bool(claim and claim["spec"].get("volumeName"))
 
 
-def may_hold_data(site: Mapping[str, Any], name: str) -> bool:
-    with contextlib.suppress(TpiError):
+def may_hold_data(site: Site, name: str) -> bool:
+    try:
         return _is_bound(Kubectl(site).find(KIND, name))
-    return True
+    except TpiError as error:
+        log.debug("Taking %s to hold data: %s", name, error)
+        return True
 
 
-def is_larger(site: Mapping[str, Any], name: str, size_gb: int) -> bool:
+def is_larger(site: Site, name: str, size_gb: int) -> bool:
     """An update that failed may have recorded a size that the claim never got."""
-    with contextlib.suppress(TpiError):
+    try:
         claim = Kubectl(site).find(KIND, name)
-        size = re.fullmatch(r"(\d+)([GT])i", claim["spec"]["resources"]["requests"]["storage"] if claim else "0Gi")
-        return not size or int(size[1]) << 10 * (size[2] == "T") > size_gb
-    return True
+    except TpiError as error:
+        log.debug("Taking %s to have its recorded size: %s", name, error)
+        return True
+    size = re.fullmatch(r"(\d+)([GT])i", claim["spec"]["resources"]["requests"]["storage"] if claim else "0Gi")
+    return not size or int(size[1]) * {"G": 1, "T": 1024}[size[2]] > size_gb
 
 
 def require_state_of(cluster: Descriptor) -> None:
@@ -57,9 +62,9 @@ def require_state_of(cluster: Descriptor) -> None:
         )
 
 
-def prepare(site: Mapping[str, Any], name: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+def prepare(site: Site, name: str, old: StateVolume, new: StateVolume) -> None:
     """Before an edit of `storage_class` or `size_gb` is recorded, since a larger size can never be taken back."""
-    kubectl, same_class = Kubectl(site), old.get("storage_class") == new.get("storage_class")
+    kubectl, same_class = Kubectl(site), old["storage_class"] == new["storage_class"]
     if (same_class and old["size_gb"] == new["size_gb"]) or not (claim := kubectl.find(KIND, name)):
         return
     if not same_class:
@@ -85,6 +90,10 @@ def remove(kubectl: Kubectl, uuid: str) -> None:
     waiting.until(kubectl, pending, 0, _GONE_WITHIN)
 
 
+def _settings(volume: StorageInputs) -> StateVolume:
+    return {"storage_class": volume["location"].get("storage_class", ""), "size_gb": volume.get("size_gb") or 0}
+
+
 class Claim(Backing):
     fixed_keys = ("kubernetes", ("context", "namespace", "claim"))
 
@@ -107,7 +116,7 @@ class Claim(Backing):
         ours = found and (self.storage.is_borrowed or naming.label(found, naming.UUID) == self.storage.uuid)
         return found if ours else None
 
-    def new_site(self) -> dict[str, Any]:
+    def new_site(self) -> Site:
         name, borrowed = self.site["claim"], self.storage.is_borrowed
         access.require(self._kubectl, access.FOR_EXISTING_CLAIMS if borrowed else access.FOR_CLAIMS)
         claim = self._kubectl.find(KIND, name)
@@ -121,9 +130,9 @@ class Claim(Backing):
             raise TpiError(f"kubernetes.claim: {name} is {', '.join(modes)}. Several nodes need ReadWriteMany.")
         return {}
 
-    def prepare(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    def prepare(self, old: StorageInputs, new: StorageInputs) -> None:
         if not self.storage.is_borrowed:
-            prepare(self.site, self.site["claim"], old, new)
+            prepare(self.site, self.site["claim"], _settings(old), _settings(new))
 
     def ensure(self) -> None:
         def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
@@ -160,6 +169,6 @@ class Claim(Backing):
     def sweep(self) -> None:
         self.delete()
 
-    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+    def attach(self, uuid: str, site: Site) -> None:
         if not self.exists():
             raise TpiError(f"storage: the claim {self.site['claim']} of '{self.storage.id}' no longer exists.")

@@ -1,7 +1,5 @@
 """Finding a `kubernetes` cluster or volume by the label of its claim."""
 
-import json
-
 from tpi.formats import layout
 from tpi.providers.discovery import Found, Label
 from tpi.providers.kubernetes import claims, naming
@@ -26,6 +24,5 @@ def examine(stack: str, spec: ClusterSpec | StorageSpec, uuid: str) -> Found:
     found, kubectl = Found(uuid, running=machines.running()), machines.kubectl
     if on := [name for name, is_on in found.running.items() if is_on]:
         read = f"[ ! -e {layout.DESCRIPTOR} ] || cat {layout.DESCRIPTOR}"
-        found.descriptor = json.loads(kubectl(*kubectl.inside(on[0], "sh", "-c", read)) or "null")
-    found.host_keys = {node["name"]: node["host_key"] for node in (found.descriptor or {}).get("nodes", ())}
+        found.add_descriptor(kubectl(*kubectl.inside(on[0], "sh", "-c", read)))
     return found

@@ -1,7 +1,6 @@
 """Asking Kubernetes for a model of GPU."""
 
-from typing import Any
-
+from tpi.remote.kubectl import Object
 from tpi.spec.catalog import InstanceType
 from tpi.spec.providers.kubernetes import ANY_PRODUCT
 
@@ -43,7 +42,7 @@ def products(kind: InstanceType) -> list[str]:
     return plain + _VARIANTS.get(model, "").split()
 
 
-def affinity(kind: InstanceType, own: list[str]) -> dict[str, Any] | None:
+def affinity(kind: InstanceType, own: list[str]) -> Object | None:
     """`own` is the stack's `gpu_product`."""
     if ANY_PRODUCT in map(str.lower, own):
         return None

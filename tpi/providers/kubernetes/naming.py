@@ -3,7 +3,7 @@
 A node's StatefulSet and Service have the node's name. The others have dots, which no id has.
 """
 
-from typing import Any
+from tpi.remote.kubectl import Object
 
 UUID, CLUSTER, NODE, PROBE = "tpi.uuid", "tpi.cluster", "tpi.node", "tpi.probe"
 SETTINGS, PATIENCE = "tpi.settings", "tpi.patience"  # Annotations, of a pod and of its StatefulSet.
@@ -24,11 +24,11 @@ def door(login: str) -> str:
     return f"{login}-ssh"
 
 
-def label(item: dict[str, Any], key: str) -> str | None:
+def label(item: Object, key: str) -> str | None:
     value: str | None = item["metadata"].get("labels", {}).get(key)
     return value
 
 
-def annotation(item: dict[str, Any], key: str) -> str | None:
+def annotation(item: Object, key: str) -> str | None:
     value: str | None = item["metadata"].get("annotations", {}).get(key)
     return value

@@ -86,12 +86,12 @@ def of_set(kubectl: Kubectl, nodes: Object, events: list[Object]) -> Trouble | N
 def of_claim(claim: Object, events: list[Object]) -> Trouble | None:
     if claim.get("status", {}).get("phase") == "Bound":
         return None
-    said = _events(events, claim, "ProvisioningFailed", "FailedBinding", "ExternalProvisioning", "Provisioning")
-    failures = [each for each in said if "Failed" in each["reason"] and not re.search(_AT_WORK, each["message"])]
-    if not failures and (not said or _events(events, claim, "Provisioning")):  # A file system can take minutes.
+    reported = _events(events, claim, "ProvisioningFailed", "FailedBinding", "ExternalProvisioning", "Provisioning")
+    failures = [each for each in reported if "Failed" in each["reason"] and not re.search(_AT_WORK, each["message"])]
+    if not failures and (not reported or _events(events, claim, "Provisioning")):  # A file system can take minutes.
         return None
     return Trouble(
-        f"the claim {claim['metadata']['name']} does not bind: {_tidy((failures or said)[-1]['message'])}. "
+        f"the claim {claim['metadata']['name']} does not bind: {_tidy((failures or reported)[-1]['message'])}. "
         "Set `kubernetes.storage_class` to one that offers ReadWriteMany: `kubectl get storageclass` lists them."
     )
 
@@ -114,9 +114,9 @@ def _unscheduled(message: str) -> Trouble:
     if "taint" in message:
         remedies.append("If it should run on a tainted machine, add to `kubernetes.tolerations`.")
     remedies.append("`kubernetes.patience` waits longer.")
-    return Trouble(
-        " ".join([f"it cannot be scheduled: {message}.", *remedies, *[TRY_ANOTHER_TYPE] * ("gpu" in message)])
-    )
+    if "gpu" in message:
+        remedies.append(TRY_ANOTHER_TYPE)
+    return Trouble(" ".join([f"it cannot be scheduled: {message}.", *remedies]))
 
 
 def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble | None:
@@ -170,8 +170,8 @@ def of_ending(kubectl: Kubectl, pod: Object, events: list[Object]) -> Trouble | 
 
 def of_balancer(service: Object, events: list[Object]) -> Trouble | None:
     """Whatever makes load balancers says so in an event, even while it takes minutes."""
-    said = _events(events, service)
-    if said and said[-1]["type"] != "Warning":
+    reported = _events(events, service)
+    if reported and reported[-1]["type"] != "Warning":
         return None
-    cause = _tidy(said[-1]["message"]) if said else "nothing has begun to make one"
+    cause = _tidy(reported[-1]["message"]) if reported else "nothing has begun to make one"
     return Trouble(f"{cause}. Use `expose: NodePort`, or leave `expose` out and go through kubectl.")

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tpi.deploys import claim, revision
 from tpi.deploys.providers.kubernetes_units import PARKED_WITHIN
 from tpi.formats import layout
+from tpi.formats.providers import Site
+from tpi.formats.resource_types import MountedClaim, Software
 from tpi.node.providers.kubernetes import pod
 from tpi.node.providers.kubernetes.scaling import state_map
 from tpi.providers.kubernetes import gpus, naming
@@ -72,13 +72,15 @@ def _without_empty(table: Object) -> Object:
     return {key: value for key, value in table.items() if value not in (None, [], {})}
 
 
-def table_of(site: Mapping[str, str], software: Mapping[str, Any]) -> KubernetesCluster:
+def table_of(site: Site, software: Software) -> KubernetesCluster:
     """The settings that a node has now, which are the stack's earlier ones while it is busy."""
     return KubernetesCluster.model_validate({**site, **software["pod"]})
 
 
 @dataclass(frozen=True)
 class Pod:
+    """All that decides a node's pod."""
+
     cluster: str
     uuid: str
     node: str
@@ -87,7 +89,7 @@ class Pod:
     size: tuple[float, int]
     table: KubernetesCluster
     image: str
-    claims: list[dict[str, Any]]
+    claims: list[MountedClaim]
 
     def labels(self) -> dict[str, str]:
         return {naming.UUID: self.uuid, naming.NODE: self.node}
@@ -138,19 +140,24 @@ class Pod:
         (cpus, memory_mb), kind = self.size, self._gpus
         rdma = self.table.rdma if self.instance_type else None
         limits = {"memory": mebibytes(memory_mb)}
-        limits |= {gpus.RESOURCES[gpus.vendor(kind)]: str(kind.gpus)} if kind else {}
-        limits |= {rdma.resource: str(rdma.count)} if rdma else {}
-        limits |= {self.table.fuse_resource: "1"} if self.table.fuse_resource else {}
         requests = {"cpu": f"{round(cpus * 1000)}m"}
-        limits |= requests if self.table.limit_cpus else {}  # It would throttle a job on a machine with cores to spare.
-        requests |= (
-            {"ephemeral-storage": f"{self.table.disk_gb}Gi"} if self.table.disk_gb and self.instance_type else {}
-        )
         variables = {"TPI_POD_NODE": self.node, "TPI_POD_IMAGE": self.image}
-        # With a CUDA image, NVIDIA's runtime would otherwise give a pod that asked for none all of the machine's.
-        variables |= (
-            {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility,video"} if kind else {"NVIDIA_VISIBLE_DEVICES": "void"}
-        )
+        capabilities = CAPABILITIES.split()
+        if kind:
+            limits[gpus.RESOURCES[gpus.vendor(kind)]] = str(kind.gpus)
+            variables["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility,video"
+        else:  # With a CUDA image, NVIDIA's runtime would give a pod that asked for no GPU all of the machine's.
+            variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+        if rdma:
+            limits[rdma.resource] = str(rdma.count)
+            if rdma.raise_memlock:
+                capabilities.append("SYS_RESOURCE")
+        if self.table.fuse_resource:
+            limits[self.table.fuse_resource] = "1"
+        if self.table.limit_cpus:  # By default there is none: it would throttle a job on a machine with cores to spare.
+            limits |= requests
+        if self.table.disk_gb and self.instance_type:
+            requests["ephemeral-storage"] = f"{self.table.disk_gb}Gi"
         address = {"name": "TPI_POD_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
         return {
             "name": CONTAINER,
@@ -164,7 +171,7 @@ class Pod:
                 "runAsUser": 0,
                 "capabilities": {
                     "drop": ["ALL"],
-                    "add": CAPABILITIES.split() + ["SYS_RESOURCE"] * bool(rdma and rdma.raise_memlock),
+                    "add": capabilities,
                 },
                 "appArmorProfile": {"type": "Unconfined"},
                 "seccompProfile": {"type": "Unconfined"},

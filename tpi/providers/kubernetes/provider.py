@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.resource_types import ClusterIdentity, ClusterInputs, MountedClaim, NodeShape, Software, StateVolume
 from tpi.formats.storage_descriptor import Mount, Storage, place_of
@@ -20,7 +21,8 @@ from tpi.remote import kubectl
 from tpi.remote.kubectl import Kubectl
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
-from tpi.spec.stack_file import Spec, Values
+from tpi.spec.reading import Values
+from tpi.spec.stack_file import Spec
 from tpi.text import Say
 from tpi.tools import extras, kubernetes_plugin
 from tpi.workspace.stacks import Stack
@@ -94,7 +96,7 @@ class KubernetesProvider(Provider):
 
         def is_mountable(mount: Mount) -> bool:
             if mount["type"] == "shared":
-                return self.built_in_volumes([mount])[0] in software["claims"]
+                return self.built_in_volumes([mount])[0] in (software["claims"] or [])
             return "fuse_resource" in software["pod"]
 
         return list(filter(is_mountable, mounts))
@@ -160,7 +162,7 @@ class KubernetesProvider(Provider):
         assert not isinstance(spec, NetworkSpec)
         return discovery.labels(stack, spec)
 
-    def examine(self, stack: str, spec: Spec, uuid: str) -> Found:
+    def examine(self, stack: str, spec: Spec, uuid: str, cached: Descriptor | None = None) -> Found:
         assert not isinstance(spec, NetworkSpec)
         return discovery.examine(stack, spec, uuid)
 

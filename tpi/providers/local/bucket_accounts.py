@@ -1,11 +1,12 @@
 """Who has a key to a `local` bucket. This is a stored format, kept in the volume of the bucket's server."""
 
+import json
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-Key = dict[str, str]
+from tpi.formats.buckets import BucketKeys, Key
+from tpi.providers.backings import as_bucket_keys
 
 _NODES = "(nodes)"  # The holder of the key for a cluster's mounts and archive. No user can have this name.
 _OF_THE_BUCKET = [
@@ -42,30 +43,32 @@ class Accounts:
         for keys in self.clusters.get(cluster, {}).values():
             del keys[1:]
 
-    def of_cluster(self, cluster: str) -> dict[str, Any]:
+    def of_cluster(self, cluster: str) -> BucketKeys:
         users = {holder: keys[0] for holder, keys in self.clusters[cluster].items()}
-        return {**users.pop(_NODES), "users": users}
+        keys = as_bucket_keys(users.pop(_NODES))
+        keys["users"] = users
+        return keys
 
     def _clusters_keys(self) -> Iterator[Key]:
         return (key for holders in self.clusters.values() for keys in holders.values() for key in keys)
 
-    def for_the_gateway(self) -> dict[str, Any]:
-        """Versity's `users.json`."""
+    def users_json(self) -> str:
+        """The gateway's own list."""
         roles = [(key, "user") for key in self._clusters_keys()]
         if self.owner:
             roles.append((self.owner, "admin"))
         accounts = (
             {"access": key["access_key_id"], "secret": key["secret_access_key"], "role": role} for key, role in roles
         )
-        return {"accessAccounts": {account["access"]: account for account in accounts}}
+        return json.dumps({"accessAccounts": {account["access"]: account for account in accounts}})
 
-    def policy(self, bucket: str) -> dict[str, Any] | None:
+    def policy_json(self, bucket: str) -> str:
         """Clusters get the objects, and not the bucket's settings, with which a user could leave a way back in."""
         if not (holders := [key["access_key_id"] for key in self._clusters_keys()]):
-            return None
+            return "null"
         allow, arn = {"Effect": "Allow", "Principal": {"AWS": holders}}, f"arn:aws:s3:::{bucket}"
         statements = [
             allow | {"Action": _OF_THE_BUCKET, "Resource": arn},
             allow | {"Action": "s3:*", "Resource": f"{arn}/*"},
         ]
-        return {"Version": "2012-10-17", "Statement": statements}
+        return json.dumps({"Version": "2012-10-17", "Statement": statements})

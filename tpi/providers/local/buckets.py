@@ -6,14 +6,15 @@ import http.client
 import json
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from tpi import paths, text
 from tpi.deploys.mount_units import server_alias
 from tpi.errors import TpiError
 from tpi.files import locked
+from tpi.formats.buckets import BucketKeys
+from tpi.formats.providers import Site
 from tpi.node.storage import bucket_settings
-from tpi.providers.backings import Backing
+from tpi.providers.backings import Backing, as_bucket_keys
 from tpi.providers.local import boot, gateway, image
 from tpi.providers.local.bucket_accounts import Accounts, new_key
 from tpi.providers.local.containers import Engine
@@ -29,9 +30,14 @@ def bucket_name(storage: str) -> str:
 
 
 class Server(Backing):
-    def new_site(self) -> dict[str, Any]:
+    def new_site(self) -> Site:
         bucket = bucket_name(self.storage.id)
-        where = {"engine": Engine.default().program, "s3_port": free_port(), "bucket": bucket, "region": "us-east-1"}
+        where: Site = {
+            "engine": Engine.default().program,
+            "s3_port": free_port(),
+            "bucket": bucket,
+            "region": "us-east-1",
+        }
         return where | {"accounts": True}  # From the start, so users have never shared a key.
 
     @property
@@ -107,22 +113,22 @@ class Server(Backing):
             if accounts != before:
                 self._gateway.write(accounts)
 
-    def keys(self) -> dict[str, str]:
+    def keys(self) -> BucketKeys:
         with self._accounts() as accounts:
-            return accounts.owner or self._gateway.root_key()
+            return as_bucket_keys(accounts.owner or self._gateway.root_key())
 
     def admit(self, cluster: str, users: Sequence[str]) -> None:
         with self._accounts() as accounts:
             accounts.admit(cluster, [] if self.storage.read_only else users)
 
-    def keys_for(self, cluster: str) -> dict[str, Any] | None:
+    def keys_for(self, cluster: str) -> BucketKeys | None:
         with self._accounts() as accounts:
             return accounts.of_cluster(cluster) if cluster in accounts.clusters else None
 
     def require_new_keys(self) -> None:
         self._wake()
 
-    def new_keys_for(self, cluster: str) -> dict[str, Any]:
+    def new_keys_for(self, cluster: str) -> BucketKeys:
         with self._accounts() as accounts:
             if cluster not in accounts.clusters:
                 raise TpiError("An earlier tpi configured it. Update it with `tpi apply`.")
@@ -174,7 +180,7 @@ class Server(Backing):
 
     def connection(self) -> s3.Connection:
         endpoint = f"http://127.0.0.1:{self.site['s3_port']}"
-        return s3.Connection({"id": self.storage.id, **self.site, "endpoint": endpoint, **self.keys()})
+        return s3.Connection(self.bucket_settings(self.keys(), endpoint))
 
     def delete(self) -> None:
         self._engine.remove(*self._engine.labelled("container", self._label))
@@ -189,14 +195,14 @@ class Server(Backing):
         listed = self._engine.call("container", "inspect", "--format={{json .NetworkSettings.Networks}}", self._name)
         return list(json.loads(listed) or ())
 
-    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+    def attach(self, uuid: str, site: Site) -> None:
         if site["engine"] != self.site["engine"]:
             raise TpiError(f"storage: '{self.storage.id}' is in {self.site['engine']}, and this cluster is not.")
         self._wake()
         for network in set(LocalMachines(uuid, site).existing("network")) - set(self._networks()):
             self._engine.call("network", "connect", f"--alias={server_alias(self.storage)}", network, self._name)
 
-    def detach(self, uuid: str, site: dict[str, Any]) -> None:
+    def detach(self, uuid: str, site: Site) -> None:
         if self._engine.labelled("container", self._label):
             with self._accounts() as accounts:
                 accounts.clusters.pop(uuid, None)

@@ -18,6 +18,8 @@ from tpi import paths
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked
 
+Inspected = dict[str, Any]  # A container, as the engine describes it.
+
 PROGRAMS = ("podman", "docker")
 MISSING = "The `local` provider needs Podman or Docker. Install one, start it, and run `tpi setup`."
 
@@ -118,8 +120,8 @@ class Engine:
             file = archive.extractfile(path.name)
             return file.read() if file else b""
 
-    def inspect(self, container: str) -> dict[str, Any]:
-        details: dict[str, Any] = json.loads(self.call("container", "inspect", container))[0]
+    def inspect(self, container: str) -> Inspected:
+        details: Inspected = json.loads(self.call("container", "inspect", container))[0]
         return details
 
     def check_supported(self) -> None:

@@ -2,13 +2,13 @@
 
 import json
 import re
-from typing import Any
 
 from tpi.formats import layout, storage_descriptor
+from tpi.formats.providers import Site
 from tpi.providers.discovery import Found, Label
 from tpi.providers.local import containers, gateway, volumes
 from tpi.providers.local.buckets import bucket_name
-from tpi.providers.local.containers import Engine
+from tpi.providers.local.containers import Engine, Inspected
 from tpi.providers.local.hub import PREFIX
 from tpi.providers.local.machines import CLUSTER_LABEL, UUID_LABEL, LocalMachines, free_port
 from tpi.spec.cluster import ClusterSpec
@@ -22,11 +22,8 @@ def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:
     if isinstance(spec, ClusterSpec):
         kind, wanted, key = "volume", f"{CLUSTER_LABEL}={stack}", UUID_LABEL
     else:  # A shared volume has a container that never runs, and a bucket has a volume too.
-        kind, wanted, key = (
-            "volume" if spec.backing == storage_descriptor.SERVER else "container",
-            volumes.LABEL,
-            volumes.LABEL,
-        )
+        kind = "volume" if spec.backing == storage_descriptor.SERVER else "container"
+        wanted = key = volumes.LABEL
     names = [name for name in engine.labelled(kind, wanted) if re.fullmatch(rf"tpi-[0-9a-f]{{8}}-{stack}", name)]
     details = json.loads(engine.call(kind, "inspect", *names)) if names else []
     return [Label(each.get("Config", each)["Labels"][key]) for each in details]
@@ -39,8 +36,8 @@ def examine(stack: str, spec: ClusterSpec | StorageSpec, uuid: str) -> Found:
     found = Found(uuid, {"engine": engine.program})
     details = [engine.inspect(name) for name in engine.labelled("container", f"{volumes.LABEL}={uuid}")]
     if spec.backing == storage_descriptor.SERVER:
-        port = _port(details[0], gateway.HOSTS_PORT) if details else free_port()
-        found.site |= {"s3_port": port, "bucket": bucket_name(stack), "region": "us-east-1"}
+        port = _port(details[0], gateway.HOSTS_PORT) if details else None
+        found.site |= {"s3_port": port or free_port(), "bucket": bucket_name(stack), "region": "us-east-1"}
     elif hub := _hub(details[0]):
         found.site["hub"] = hub
     else:
@@ -49,24 +46,24 @@ def examine(stack: str, spec: ClusterSpec | StorageSpec, uuid: str) -> Found:
 
 
 def _cluster(engine: Engine, login: str, uuid: str) -> Found:
-    site = {"engine": engine.program}
+    site: Site = {"engine": engine.program}
     machines = LocalMachines(uuid, site)
-    found = Found(uuid, {**site}, machines.running())
+    found = Found(uuid, site.copy(), machines.running())
     if found.running:  # Any node will do, since each has the state volume.
         node = machines.name(min(found.running))
-        found.site["hub"] = _hub(engine.inspect(node))
-        found.descriptor = json.loads(engine.get(node, layout.DESCRIPTOR) or "null")
+        if hub := _hub(engine.inspect(node)):
+            found.site["hub"] = hub
+        found.add_descriptor(engine.get(node, layout.DESCRIPTOR))
     if login in found.running and (port := _port(engine.inspect(machines.name(login)), 22)):
         found.site["ssh_port"] = port
-    found.host_keys = {node["name"]: node["host_key"] for node in (found.descriptor or {}).get("nodes", ())}
     return found
 
 
-def _hub(container: dict[str, Any]) -> str | None:
+def _hub(container: Inspected) -> str | None:
     names = (mount.get("Name", "") for mount in container["Mounts"])
     return next((name.removeprefix(PREFIX) for name in names if name.startswith(PREFIX)), None)
 
 
-def _port(container: dict[str, Any], inside: int) -> int | None:
+def _port(container: Inspected, inside: int) -> int | None:
     published = (container["HostConfig"]["PortBindings"] or {}).get(f"{inside}/tcp")
     return int(published[0]["HostPort"]) if published else None

@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 
 from tpi.deploys.mount_units import S3_PORT
-from tpi.formats.parsing import known_fields
-from tpi.providers.local.bucket_accounts import Accounts, Key
+from tpi.formats import parsing
+from tpi.formats.buckets import Key
+from tpi.providers.local.bucket_accounts import Accounts
 from tpi.providers.local.containers import Engine
 from tpi.tools import s3_server
 
@@ -58,8 +59,8 @@ class Gateway:
     def __init__(self, engine: Engine, container: str, bucket: str) -> None:
         self._engine, self._container, self._bucket = engine, container, bucket
 
-    def _run(self, script: str, *lines: object) -> str:
-        stdin = "".join(f"{json.dumps(line)}\n" for line in lines).encode()
+    def _run(self, script: str, *lines: str) -> str:
+        stdin = "".join(f"{line}\n" for line in lines).encode()
         return self._engine.call(
             "exec", "--interactive", self._container, "sh", "-ec", script, self._bucket, stdin=stdin
         )
@@ -79,7 +80,8 @@ class Gateway:
         self._engine.call("exec", "--detach", self._container, "sh", "-ec", second)
 
     def root_key(self) -> Key:
-        return dict(zip(("access_key_id", "secret_access_key"), self._run("cat /data/keys").split(), strict=True))
+        key_id, secret = self._run("cat /data/keys").split()
+        return {"access_key_id": key_id, "secret_access_key": secret}
 
     def change_root_key(self) -> None:
         """The entry makes another."""
@@ -89,8 +91,13 @@ class Gateway:
 
     def read(self) -> Accounts:
         found = self._run("[ ! -e /data/accounts/tpi.json ] || cat /data/accounts/tpi.json")
-        return Accounts(**known_fields(Accounts, json.loads(found or "{}")))
+        source = f"The list of who has a key to '{self._bucket}'"
+        data = parsing.loads(object, found or "{}", source)
+        parsing.require(Accounts, data, source)
+        return Accounts(**parsing.known_fields(Accounts, data))
 
     def write(self, accounts: Accounts) -> None:
         self._serve_accounts()
-        self._run(_WRITE, accounts.for_the_gateway(), accounts.policy(self._bucket), dataclasses.asdict(accounts))
+        self._run(
+            _WRITE, accounts.users_json(), accounts.policy_json(self._bucket), json.dumps(dataclasses.asdict(accounts))
+        )

@@ -7,10 +7,9 @@ sight, and attaching is a bind mount of one folder.
 import hashlib
 import os
 from pathlib import Path
-from typing import Any
 
 from tpi.errors import TpiError
-from tpi.formats import resource_types
+from tpi.formats.providers import Site
 from tpi.providers.local import image
 from tpi.providers.local.containers import Engine
 from tpi.workspace import backend, stacks
@@ -19,7 +18,6 @@ from tpi.workspace.folder import Workspace
 LABEL = "tpi.hub"
 PREFIX = "tpi-shared-"
 INSIDE = "/volumes"
-_USERS = (resource_types.STORAGE_IDENTITY, resource_types.IDENTITY)
 
 
 def choose(engine: Engine) -> str:
@@ -30,15 +28,15 @@ def choose(engine: Engine) -> str:
         seed = backend.url(workspace)
         # A hub outlasts the URL that it was named for. Volumes come first, since a cluster has to have theirs.
         found = stacks.read(workspace).values()
-        sites = [each["site"] for kind in _USERS for stack in found for each in stack.outputs(kind)]
+        sites = [stack.identity["site"] for kind in ("storage", "cluster") for stack in found if stack.kind == kind]
         for site in (site for site in sites if "hub" in site and site["engine"] == engine.program):
             if Hub(site).exists():
-                return str(site["hub"])
+                return site["hub"]
     return hashlib.sha256(seed.encode()).hexdigest()[:12]
 
 
 class Hub:
-    def __init__(self, site: dict[str, Any]) -> None:
+    def __init__(self, site: Site) -> None:
         self.engine, self._id = Engine(site["engine"]), site["hub"]
         self.name = PREFIX + self._id
 

@@ -135,8 +135,9 @@ class LocalMachines(Machines):
         for name in self.existing(kind):
             with contextlib.suppress(TpiError):  # The other of the two may be removing them too.
                 self.engine.remove(*self.existing("container"))
-            for server in self.engine.using("network", name) if kind == "network" else ():
-                self.engine.succeeds("network", "disconnect", "--force", name, server)
+            if kind == "network":
+                for server in self.engine.using("network", name):
+                    self.engine.succeeds("network", "disconnect", "--force", name, server)
             self.engine.call(kind, "rm", name)
 
     def sweep(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.prices import NodePrices, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
@@ -92,7 +93,7 @@ class LocalProvider(Provider):
         assert not isinstance(spec, NetworkSpec)
         return discovery.labels(stack, spec)
 
-    def examine(self, stack: str, spec: Spec, uuid: str) -> Found:
+    def examine(self, stack: str, spec: Spec, uuid: str, cached: Descriptor | None = None) -> Found:
         assert not isinstance(spec, NetworkSpec)
         return discovery.examine(stack, spec, uuid)
 

@@ -1,10 +1,10 @@
 """A shared volume on `local`: a folder of the hub."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
+from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import ROOT_MODE
 from tpi.providers.backings import Backing
 from tpi.providers.local import hub
@@ -17,7 +17,7 @@ LABEL = "tpi.storage"
 class Volume(Backing):
     has_direct_access = True
 
-    def new_site(self) -> dict[str, Any]:
+    def new_site(self) -> Site:
         engine = Engine.default()
         return {"engine": engine.program, "hub": hub.choose(engine)}
 
@@ -51,7 +51,7 @@ class Volume(Backing):
         self._remove(f"rmdir {self.storage.uuid} 2>/dev/null || true")
         self.hub.remove_if_unused()
 
-    def attach(self, uuid: str, site: dict[str, Any]) -> None:
+    def attach(self, uuid: str, site: Site) -> None:
         if any(site[key] != self.site[key] for key in ("engine", "hub")):
             raise TpiError(
                 f"storage: '{self.storage.id}' was made with another workspace or container engine than this "

@@ -1,11 +1,11 @@
 """Finding an `ssh` cluster by its login node's claim, and a volume by its mark."""
 
-import json
 import os
 import re
 
 from tpi.deploys import claim
 from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.providers.discovery import Found, Label
 from tpi.providers.ssh import inventory
@@ -19,10 +19,8 @@ _UNKNOWN = "finding"  # Stands for the UUID until that is known.
 
 
 def _read_on_login(stack: str, spec: ClusterSpec, path: object) -> str:
-    assert spec.ssh
-    name, host = next(iter(inventory.endpoints(stack, spec).items()))
-    key = inventory.vouched_key(host.host, host.port, host.host_key)
-    login = {"name": name, "address": host.host, "port": host.port, "user": host.user or spec.ssh.user, "host_key": key}
+    login = inventory.listed_hosts(stack, spec)[0]
+    login["host_key"] = inventory.vouched_key(login["address"], login["port"], login.get("host_key"))
     return inventory.run({"cluster": stack, "uuid": _UNKNOWN}, [login], f"[ ! -e {path} ] || cat {path}", claimed=False)
 
 
@@ -44,15 +42,17 @@ def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:
 def examine(stack: str, spec: ClusterSpec | StorageSpec, uuid: str) -> Found:
     if isinstance(spec, StorageSpec):
         return Found(uuid, {"host_key": _export(stack, spec).site["host_key"]})
-    if not (descriptor := json.loads(_read_on_login(stack, spec, layout.DESCRIPTOR) or "null")):
-        return Found(uuid, running=dict.fromkeys(spec.node_names(stack), True))  # Its create was cut off.
+    found = Found(uuid, running=dict.fromkeys(spec.node_names(stack), True))
+    found.add_descriptor(_read_on_login(stack, spec, layout.DESCRIPTOR))
+    if not found.descriptor:  # Its create was cut off.
+        return found
     listed, abandoned = inventory.endpoints(stack, spec), os.environ.get(ABANDON, "").split(",")
-    nodes = [node for node in descriptor["nodes"] if node["name"] in listed or node["address"] not in abandoned]
-    found = Found(uuid, running={node["name"]: True for node in nodes}, descriptor=descriptor)
+    nodes = [n for n in Descriptor.from_json(found.descriptor).nodes if n.name in listed or n.address not in abandoned]
+    found.running = {node.name: True for node in nodes}
     for node in nodes[1:]:
-        name, address = node["name"], node["address"]
+        name, address = node.name, node.address
         if name not in listed:
             found.differences.append(f"ssh.hosts: {name} is {address}. If that is down, set {ABANDON}={address}.")
-        elif (listed[name].host, listed[name].port) != (address, node["port"]):
-            found.differences.append(f"ssh.hosts: {name} is {address}, on port {node['port']}.")
+        elif (listed[name].host, listed[name].port) != (address, node.port):
+            found.differences.append(f"ssh.hosts: {name} is {address}, on port {node.port}.")
     return found

@@ -1,12 +1,12 @@
 """A shared volume on `ssh`: a folder that tpi makes on a machine, and serves over NFS."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from tpi.deploys import apt, claim, nfs
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Node
+from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import ROOT_MODE
 from tpi.providers.backings import Backing
 from tpi.providers.ssh.inventory import vouched_key
@@ -36,7 +36,7 @@ class Export(Backing):
         """While this file exists, the folder is this storage's. It is written first, and removed last."""
         return f"/etc/exports.d/tpi-{self.storage.uuid}.folder"
 
-    def new_site(self) -> dict[str, Any]:
+    def new_site(self) -> Site:
         host, path = self.site["host"], self.site["path"]
         if path in _SYSTEM_FOLDERS or f"{path}/".startswith(f"{layout.STATE}/"):
             raise TpiError(f"ssh.path: {path} cannot be a volume's own folder. Try /srv/tpi/{self.storage.id}.")

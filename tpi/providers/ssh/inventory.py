@@ -1,10 +1,10 @@
 """The machines that an `ssh` stack file lists, and reaching them."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Required, TypedDict
 
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Node
+from tpi.providers.ssh.survey import Surveyed
 from tpi.remote import hosts, keys, ssh
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import ADMIN_USER
@@ -12,12 +12,32 @@ from tpi.spec.providers.ssh import Endpoint
 
 ABANDON = "TPI_ABANDON_HOSTS"  # Addresses of machines that are out of reach for good, to go on without.
 
-Record = dict[str, Any]  # A node's `name`, `address`, `port`, `user` and `host_key`, and what was found there.
+
+class Owner(TypedDict):
+    """The cluster on whose behalf a machine is reached."""
+
+    cluster: str
+    uuid: str
 
 
-def run(owner: Mapping[str, str], path: list[Record], script: str, *, claimed: bool = True) -> str:
+class Record(Surveyed, total=False):
+    """A machine as `tpi:ssh:Inventory` keeps it: how the stack file reaches it, and what was found there."""
+
+    name: Required[str]  # The node's.
+    address: Required[str]
+    port: Required[int]
+    user: Required[str]
+    host_key: str
+    worker: bool
+
+
+def as_node(host: Record) -> Node:
+    return Node(host["name"], host["address"], host["port"], host["host_key"])
+
+
+def run(owner: Owner, path: list[Record], script: str, *, claimed: bool = True) -> str:
     """As the cluster's admin on a machine that is its own already, and else as the stack file's user."""
-    nodes = [Node(*(step[key] for key in ("name", "address", "port", "host_key"))) for step in path]
+    nodes = [as_node(step) for step in path]
     users = [[ADMIN_USER, step["user"]] for step in path]
     if not claimed:
         users[-1].reverse()
@@ -49,7 +69,7 @@ def listed_hosts(cluster: str, spec: ClusterSpec) -> list[Record]:
     workers, records = spec.workers(cluster), []
     for name, host in endpoints(cluster, spec).items():
         user = host.user or spec.ssh.user
-        record = {"name": name, "address": host.host, "port": host.port, "user": user, "worker": name in workers}
+        record = Record(name=name, address=host.host, port=host.port, user=user, worker=name in workers)
         if host.host_key:
             record["host_key"] = host.host_key
         records.append(record)

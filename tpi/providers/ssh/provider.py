@@ -2,6 +2,7 @@
 
 from tpi.errors import TpiError
 from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.resource_types import ClusterInputs, NodeShape
 from tpi.formats.storage_descriptor import Storage
@@ -69,7 +70,7 @@ class SshProvider(Provider):
         assert not isinstance(spec, NetworkSpec)
         return discovery.labels(stack, spec)
 
-    def examine(self, stack: str, spec: Spec, uuid: str) -> Found:
+    def examine(self, stack: str, spec: Spec, uuid: str, cached: Descriptor | None = None) -> Found:
         assert not isinstance(spec, NetworkSpec)
         return discovery.examine(stack, spec, uuid)
 

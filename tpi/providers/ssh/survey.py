@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from tpi.deploys.claim import CLAIM
-from tpi.errors import TRY_ANOTHER_TYPE, TpiError
+from tpi.errors import TRY_ANOTHER_TYPE, InstanceTypeUnavailable, TpiError
 from tpi.formats import layout
+from tpi.formats.descriptor import RdmaPort
 from tpi.spec.catalog import InstanceType
 from tpi.spec.names import ADMIN_USER
 
@@ -63,8 +64,30 @@ getent group {layout.USERS_GID} {accounts} | awk -F: '{{print "group", $1, $3}}'
 """
 
 
+class Surveyed(TypedDict, total=False):
+    """What was found on a machine."""
+
+    hostname: str
+    system: str  # Its distribution and release.
+    ip: str  # As the other nodes reach it.
+    ssh_port: int
+    login_ip: str  # The login node's address, as this machine sees it.
+    interfaces: dict[str, str]  # By address.
+    # Of a worker:
+    cpus: int
+    memory_mb: int
+    gpus: int
+    gpu_model: str | None
+    gpu_vendor: str | None
+    gpu_name: str | None
+    nvswitch: bool
+    rdma: list[RdmaPort]
+
+
 @dataclass
 class Survey:
+    """The facts that `script` has printed on a machine: for each name, the words of each of its lines."""
+
     host: str
     facts: dict[str, list[list[str]]]
 
@@ -92,12 +115,13 @@ class Survey:
         if self.facts["state"]:
             raise TpiError(f"{self.host} has files in {layout.STATE}, which a destroy would delete. Move them.")
         for kind in ("user", "group"):
-            for name, number in self.facts[kind]:
+            if self.facts[kind]:
+                name, number = self.facts[kind][0]
                 ours = next((user for user, uid in uids.items() if user == name or uid == int(number)), None)
                 remedy = f"Give users.{ours} another {'name' if ours == name else '`uid`'}" if ours else "Remove it"
                 raise TpiError(f"{self.host} already has a {kind} '{name}' with id {number}. {remedy}.")
 
-    def machine(self) -> dict[str, Any]:
+    def machine(self) -> Surveyed:
         """What is recorded of any node."""
         client, _, server, port = self._one("connection")
         return {
@@ -109,7 +133,7 @@ class Survey:
             "interfaces": dict(self.facts["address"]),
         }
 
-    def worker(self, declared: InstanceType) -> dict[str, Any]:
+    def worker(self, declared: InstanceType) -> Surveyed:
         """What is recorded of a worker, if it is what the stack file says."""
         cpus, devices = int(self._one("cpus")[0]), [(_VENDORS[v], d[2:], c[:6]) for v, d, c in self.facts["pci"]]
         gpus = [(vendor, device) for vendor, device, kind in devices if kind in _GPU_CLASSES]
@@ -126,8 +150,12 @@ class Survey:
             fits = cpus >= declared.count
         if not fits:
             found = f"{len(ids)} x {' and '.join(sorted(names)) or f'{vendor} GPU'}" if ids else "no GPU"
-            raise TpiError(f"{self.host} is not {declared}: it has {found}, and {cpus} CPUs. {TRY_ANOTHER_TYPE}")
-        ports = [dict(zip(("port", "link", "state"), words, strict=True)) for words in self.facts["rdma"]]
+            raise InstanceTypeUnavailable(
+                f"{self.host} is not {declared}: it has {found}, and {cpus} CPUs. {TRY_ANOTHER_TYPE}"
+            )
+        ports = [RdmaPort(port=port, link=link, state=state) for port, link, state in self.facts["rdma"]]
+        if not ports and self.facts["infiniband_card"]:
+            ports = [RdmaPort(port="no driver yet", link="InfiniBand", state="DOWN")]
         return {
             "cpus": cpus,
             "memory_mb": int(int(self._one("memory_kb")[0]) * MEMORY_FOR_JOBS) >> 10,
@@ -138,8 +166,7 @@ class Survey:
             # From B200 on, the switches are behind a bridge that is not NVIDIA's on the bus.
             "nvswitch": ("nvidia", _NVSWITCH_CLASS) in {(v, c) for v, _, c in devices}
             or str(declared) in ("8xB200", "8xB300"),
-            "rdma": ports
-            or [{"port": "no driver yet", "link": "InfiniBand", "state": "DOWN"}] * bool(self.facts["infiniband_card"]),
+            "rdma": ports,
         }
 
 

@@ -1,7 +1,7 @@
-"""EC2's instance types: which of the catalog's it has, what they cost, and what EC2 says of any."""
+"""EC2's instance types: which of the catalog's it has, and what they cost."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tpi.spec.catalog import InstanceType
 
@@ -67,37 +67,3 @@ def type_of(instance_type: str) -> str:
 def price(*ec2_types: str) -> float | None:
     """Of these machines together, unless one's is unknown."""
     return round(sum(_PRICES[name] for name in ec2_types), 4) if _PRICES.keys() >= set(ec2_types) else None
-
-
-def machine(described: dict[str, Any]) -> dict[str, Any]:
-    """What tpi needs of an entry of DescribeInstanceTypes."""
-    gpus = [gpu for gpu in described.get("GpuInfo", {}).get("Gpus", []) if gpu["Manufacturer"] == "NVIDIA"]
-    count, family = sum(gpu["Count"] or 1 for gpu in gpus), described["InstanceType"]  # Part of a GPU counts as 0.
-    return {
-        "architecture": "arm64" if "arm64" in described["ProcessorInfo"]["SupportedArchitectures"] else "x86_64",
-        "cpus": described["VCpuInfo"]["DefaultVCpus"],
-        "memory_mb": int(described["MemoryInfo"]["SizeInMiB"] * MEMORY_FOR_JOBS),
-        "gpus": count,
-        "gpu_model": re.sub(r"\W", "", gpus[0]["Name"]).upper() if gpus else None,
-        "nvswitch": count == 8 and family.startswith("p") and not family.startswith("p3"),
-        "clusters": "cluster" in described.get("PlacementGroupInfo", {}).get("SupportedStrategies", ()),
-        "nvme": bool(described.get("InstanceStorageInfo")),
-        "interfaces": _interfaces(described["NetworkInfo"]),
-    }
-
-
-def _interfaces(network: dict[str, Any]) -> list[dict[str, Any]]:
-    """The primary, and then every EFA that the type takes. Those take no address, so Linux sees one interface."""
-    primary = {"card": 0, "device": 0, "type": "interface"}
-    if not network.get("EfaSupported"):
-        return [primary]
-    cards = [
-        c["NetworkCardIndex"] for c in network["NetworkCards"] if "efa-only" in c.get("InterfaceTypes", ["efa-only"])
-    ]
-    if not cards:
-        return [primary | {"type": "efa"}]
-    most = network["EfaInfo"]["MaximumEfaInterfaces"]
-    efas = [{"card": card, "device": int(card == 0), "type": "efa-only"} for card in cards[:most]]
-    if cards[0] == 0 and network["NetworkCards"][0]["MaximumNetworkInterfaces"] == 1:  # No room beside the primary.
-        return [primary | {"type": "efa"}, *efas[1:]]
-    return [primary, *efas]
