@@ -1,6 +1,6 @@
 """What holds a storage's data, at run time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from tpi.errors import BadInput, TpiError
