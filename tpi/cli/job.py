@@ -57,12 +57,10 @@ def push(
     **overrides: Any,
 ) -> None:
     """Queue a job or a sweep, and print its id. Flags override the file."""
-    from tpi.jobs import push as library
+    from tpi import api
 
     reporter = terminal.TerminalReporter()
-    job = library.push(
-        file, cluster, overrides=overrides, teardown=teardown, confirm=terminal.confirm, reporter=reporter
-    )
+    job = api.push(file, cluster, overrides=overrides, teardown=teardown, confirm=terminal.confirm, reporter=reporter)
     announce(job, listen, json)
 
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import tomli_w
 from nicegui import ui
 
-from tpi import text
+from tpi import api, text
 from tpi.clusters import known
 from tpi.dashboard import widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.picker import Picker
 from tpi.dashboard.widgets import div
-from tpi.jobs import credential_files, descriptions, push, submission
+from tpi.jobs import credential_files, descriptions, submission
 from tpi.jobs.progress import Collector
 from tpi.jobs.walk import Walk
 from tpi.node.jobs.job_secrets import File
@@ -75,7 +75,7 @@ def instead_of(editing: ui.element, place: ui.element, planned: Plan, picker: Pi
 
         def queue() -> object:
             with picker.draft.held():
-                return push.push_temporary(
+                return api.push_temporary(
                     planned.spec, planned.folder, planned.cluster, job_id=planned.id, held=planned.held, reporter=said
                 )
 
