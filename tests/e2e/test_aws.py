@@ -10,7 +10,7 @@ import threading
 import pytest
 from moto.ec2.exceptions import EC2ClientError
 
-from tests.support import litter, nvml
+from tests.support import conformance, litter, nvml
 from tests.support.aws.cloud import REGION, Cloud
 from tests.support.aws.hosts import CIDR, Hosts
 from tests.support.client import REPOSITORY, gate, in_a_workspace, job_file, new_key, until, write_files
@@ -125,6 +125,10 @@ def test_a_job_runs_and_a_second_preview_is_empty(tpi, cloud, project):
     cloud.publish_image()
     for stack in ("train", "data", "models", f"aws-{REGION}"):
         tpi.pulumi("preview", "--stack", stack, "--expect-no-changes")
+
+
+def test_the_provider_conforms(tpi):
+    conformance.check(tpi, "train")
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import bare, litter, privacy
+from tests.support import bare, conformance, litter, privacy
 from tests.support.client import gate, new_key, public_key, until
 
 FOOTPRINT = """
@@ -52,6 +52,7 @@ def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, rele
             "running",
         ]
         assert "cannot switch" in owner("cluster", "stop", "m", status=1).err
+        conformance.check(owner, "m")
 
         owner.edit_stack("second", provider="ssh", instance_type="1xCPU", ssh={"hosts": [machine.host]})
         assert (

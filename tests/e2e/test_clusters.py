@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.support import conformance
 from tests.support.client import job_file, new_key, until
 
 
@@ -22,6 +23,7 @@ def test_a_single_node_cluster_from_create_to_destroy(operator, project):
     assert "placeholder GPUs" in tpi("cluster", "info", name).out
     assert "exists" in tpi("cluster", "create", "--no-input", "1xH100", "--name", name, status=1).err
     assert "names a node" in tpi("cluster", "create", "--no-input", "1xH100", "--name", f"{name}-0", status=2).err
+    conformance.check(tpi, name)
 
     ada = tpi.but(TPI_SSH_KEY=project / "key")
     job = ada.push(project, ["echo $USER $CUDA_VISIBLE_DEVICES", "sleep 600"])

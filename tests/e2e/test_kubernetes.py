@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from tests.support import litter, privacy
+from tests.support import conformance, litter, privacy
 from tests.support.client import Client, gate, job_file, new_key, until, write_files
 from tests.support.kubernetes import cluster, devices
 from tests.support.kubernetes.cluster import ADDRESS, CONTEXT, IMAGE, NAMESPACE, NOT_A_NODE
@@ -232,6 +232,10 @@ def test_no_pod_is_privileged_none_is_evicted_and_the_cluster_can_only_scale_its
     assert not may("patch", "statefulset/other-0", "--subresource=scale")
     for what in ("patch statefulset/dev-1", "patch configmap/tpi.dev", "delete pvc/tpi.dev.state", "get secrets"):
         assert not may(*what.split())
+
+
+def test_the_provider_conforms(tpi):
+    conformance.check(tpi, "dev")
 
 
 @pytest.mark.slow
