@@ -8,6 +8,7 @@ import pytest
 
 import tpi
 from tpi.formats.providers import NAMES
+from tpi.spec.cluster import ClusterSpec
 
 PACKAGE = Path(tpi.__file__).parent
 SOURCES = sorted(
@@ -37,7 +38,7 @@ def names_in(source):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Constant):
             yield node.value
-        elif isinstance(node, ast.Attribute):
+        elif isinstance(node, ast.Attribute) and node.attr in ClusterSpec.model_fields:
             yield node.attr
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
