@@ -23,9 +23,9 @@ from tpi.tools import s3_server
 _SERVE = """
 import os, sys
 from pathlib import Path
-from tpi.node import layout
-from tpi.node.bucket_mount import caller, service, uploader
-from tpi.node.bucket_uploads import Mount
+from tpi.formats import layout
+from tpi.node.storage.bucket_mount import caller, service, uploader
+from tpi.node.storage.bucket_uploads import Mount
 home, settle = Path(sys.argv[1]), float(sys.argv[2])
 caller.spans_nodes = lambda: sys.argv[3] == "True"
 layout.BUCKET_PATIENCE, uploader.SETTLE, uploader.LONGEST_PAUSE = home / "patience", settle, 0.2

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from tpi import providers
 from tpi.clusters import activity, stop_reason
 from tpi.errors import Refused, TpiError, Unreachable
+from tpi.formats.bucket_uploads import UnsentByNode
 from tpi.formats.descriptor import Descriptor
 from tpi.node.storage import mount_users, unsent_notes
-from tpi.node.storage.unsent_notes import Notes
 
 MAY_LOSE = "TPI_LOSE_UPLOADS"  # Set to a cluster's UUID, this tells its guard that the user has agreed to that.
 WAIT = 20  # Seconds before a refusal, in which what a job has just written is sent.
@@ -42,7 +42,7 @@ def unsent(cluster: Descriptor, nodes: Sequence[str] | None = None) -> str | Non
     return unsent_notes.describe({name: paths for name in suspects if (paths := noted.get(name) or live.get(name))})
 
 
-def _notes(cluster: Descriptor) -> Notes:
+def _notes(cluster: Descriptor) -> UnsentByNode:
     try:
         return dict(activity.ask(cluster, "unsent-uploads")["unsent"])
     except TpiError as error:

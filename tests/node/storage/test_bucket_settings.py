@@ -1,6 +1,8 @@
 """Replacing a bucket's key on the state volume."""
 
-from tpi.files import read_json, write_json
+import json
+
+from tpi.files import write_json
 from tpi.formats import layout
 from tpi.node.storage import bucket_settings
 
@@ -16,4 +18,5 @@ def test_only_that_buckets_keys_are_replaced_and_the_same_key_is_no_change(tmp_p
         write_json(tmp_path / name, settings | OLD)
     assert bucket_settings.replace_keys({"uuid": "u", "keys": OLD}) == {"changed": False}
     assert bucket_settings.replace_keys({"uuid": "u", "keys": NEW}) == {"changed": True}
-    assert [read_json(tmp_path / name) for name in files] == [NEW, {"uuid": "u"} | NEW, {"uuid": "other"} | OLD]
+    stored = [json.loads((tmp_path / name).read_text()) for name in files]
+    assert stored == [NEW, {"uuid": "u"} | NEW, {"uuid": "other"} | OLD]

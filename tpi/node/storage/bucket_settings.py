@@ -11,13 +11,22 @@ import pwd
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, read_or_nothing, write_atomic, write_if_changed
-from tpi.formats import layout
-from tpi.node.storage import s3_settings
-from tpi.node.storage.s3_settings import Bucket
+from tpi.files import locked, read_or_nothing, write_atomic, write_if_changed
+from tpi.formats import layout, parsing
+from tpi.formats.buckets import (
+    BucketKeys,
+    ClusterBucket,
+    Key,
+    KeyedMountReply,
+    KeyedMountRequest,
+    ProcessCredentials,
+    ReplaceKeysReply,
+    ReplaceKeysRequest,
+)
+from tpi.node.storage import bucket_uploads, s3_settings
 
 FOR_MOUNTS = layout.S3 / "mounts"
 FOR_PEOPLE = layout.S3 / "users"
@@ -31,8 +40,17 @@ KEPT_FOR = 10  # Seconds for which a client goes on with the key that it has.
 _BOTO_RENEWS_EARLY_BY = 900
 
 
+class _KeysFile(TypedDict, total=False):
+    """Any JSON file in `layout.KEYS`. Those of the archive and the backups name their bucket."""
+
+    uuid: str
+
+
 def _script() -> str:
-    """Bash alone, since a job's image may have nothing else. In a user namespace, $UID is not the user's."""
+    """The script that prints the caller's key to bucket $1, to expire in $2 seconds.
+
+    It is bash alone, since a job's image may have nothing else. In a user namespace, $UID is not the user's.
+    """
     return f"""\
 export TZ=UTC0
 for file in "{KEYS}/$1.$UID" "{KEYS}/$1".*; do
@@ -47,49 +65,52 @@ exit 1
 """
 
 
-def _process(bucket: Bucket, seconds: int) -> str:
-    """With -p, bash reads no $BASH_ENV, which may print things."""
+def _credential_process(bucket: ClusterBucket, seconds: int) -> str:
+    """The command that runs the script. With -p, bash reads no $BASH_ENV, which may print things."""
     return f"bash -p {SCRIPT} {bucket['id']} {seconds}"
 
 
-def _for_clients(key: dict[str, str], **more: str) -> str:
-    """What a `credential_process` prints."""
-    return json.dumps(
-        {"Version": 1, "AccessKeyId": key["access_key_id"], "SecretAccessKey": key["secret_access_key"], **more}
-    )
+def _credentials(key: Key) -> ProcessCredentials:
+    return {"Version": 1, "AccessKeyId": key["access_key_id"], "SecretAccessKey": key["secret_access_key"]}
 
 
 def private_key(use: str) -> str:
-    """For root's rclone, to the archive or the backups."""
-    expires = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + KEPT_FOR))
-    return _for_clients(read_json(layout.KEYS / f"{use}.json"), Expiration=expires)
+    """What the `credential_process` of root's rclone prints. `use` is "archive" or "backup"."""
+    file = layout.KEYS / f"{use}.json"
+    credentials = _credentials(parsing.loads(Key, file.read_bytes(), file))
+    credentials["Expiration"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + KEPT_FOR))
+    return json.dumps(credentials)
 
 
-def _holders(bucket: Bucket, keys: dict[str, Any]) -> Iterator[tuple[int, int, dict[str, str]]]:
-    """The UID, GID and key of each. Users share the nodes' key only if the server has none of their own."""
-    yield 0, 0, keys
+def _key_holders(bucket: ClusterBucket, keys: BucketKeys) -> Iterator[tuple[int, int, Key]]:
+    """The UID, GID and key of each who gets one. Users share the nodes' key if the server has none for them."""
+    nodes_key = parsing.checked(Key, keys, f"The key to '{bucket['id']}'")
+    yield 0, 0, nodes_key
     if bucket["read_only"]:  # With a key, anyone could write to it.
         return
     members = grp.getgrgid(layout.USERS_GID).gr_mem
     for account in pwd.getpwall():
-        key = keys["users"].get(account.pw_name) if "users" in keys else keys
+        key = keys["users"].get(account.pw_name) if "users" in keys else nodes_key
         if key and account.pw_name in members:
             yield account.pw_uid, account.pw_gid, key
 
 
-def _hand_out(bucket: Bucket, keys: dict[str, Any]) -> Iterator[Path]:
-    for uid, gid, key in _holders(bucket, keys):
+def _write_key_files(bucket: ClusterBucket, keys: BucketKeys) -> list[Path]:
+    """Give each holder a file in KEYS, and return their paths."""
+    paths = []
+    for uid, gid, key in _key_holders(bucket, keys):
         path, draft = KEYS / f"{bucket['id']}.{uid}", KEYS / ".new"
-        line = _for_clients(key)
-        if read_or_nothing(path) != f"{line}\n":
-            write_atomic(draft, f"{line}\n", mode=0o440 if uid else 0o400)
+        line = json.dumps(_credentials(key)) + "\n"
+        if read_or_nothing(path) != line:
+            write_atomic(draft, line, mode=0o440 if uid else 0o400)
             os.chown(draft, 0, gid)
             draft.replace(path)
-        yield path
+        paths.append(path)
+    return paths
 
 
-def _configure_mount(bucket: Bucket) -> Path:
-    path: Path = FOR_MOUNTS / bucket["id"]
+def _write_mount_config(bucket: ClusterBucket) -> Path:
+    path = FOR_MOUNTS / bucket["id"]
     if "secret_access_key" in read_or_nothing(path):
         KEYED_MOUNTS.mkdir(exist_ok=True)
         (KEYED_MOUNTS / bucket["uuid"]).touch()
@@ -97,64 +118,90 @@ def _configure_mount(bucket: Bucket) -> Path:
     return path
 
 
+def _write_rclone_profiles(buckets: list[ClusterBucket]) -> None:
+    """rclone takes a `credential_process` only from an AWS config file. Unlike boto3, it does not renew early."""
+    profiles = []
+    for bucket in buckets:
+        if "process" in bucket:
+            for_rclone = bucket.copy()
+            for_rclone["process"] = _credential_process(bucket, KEPT_FOR)
+            profiles.append(s3_settings.aws_profile(for_rclone, bucket["id"]))
+    write_if_changed(RCLONE_PROFILES, "".join(profiles))
+
+
+def _write_user_configs(buckets: list[ClusterBucket]) -> None:
+    """For users' own boto3 and rclone. They get no key to a read-only bucket."""
+    usable = [bucket for bucket in buckets if not (bucket["read_only"] and "process" in bucket)]
+    profiles = {"default": usable[0]} if usable else {}
+    profiles |= {bucket["id"]: bucket for bucket in usable}
+    write_if_changed(FOR_PEOPLE / "aws", "".join(s3_settings.aws_profile(b, name) for name, b in profiles.items()))
+    write_if_changed(FOR_PEOPLE / "rclone", "".join(map(s3_settings.rclone_remote, usable)))
+
+
 def apply() -> None:
+    """Bring this node's settings and key files in line with its list of buckets and their keys."""
     FOR_MOUNTS.mkdir(mode=0o700, exist_ok=True)
     for folder in (FOR_PEOPLE, KEYS):
         folder.mkdir(mode=0o750, exist_ok=True)
         os.chown(folder, 0, layout.USERS_GID)
-    with locked(FOR_MOUNTS / ".lock"):  # The steward does this too.
-        _apply(read_json(layout.BUCKETS))
+    with locked(FOR_MOUNTS / ".lock"):  # Both the deploys and the node daemon do this.
+        _apply(parsing.loads(list[ClusterBucket], layout.BUCKETS.read_bytes(), layout.BUCKETS))
 
 
-def _apply(wanted: list[Bucket]) -> None:
-    buckets, written = [], list[Path]()
+def _apply(wanted: list[ClusterBucket]) -> None:
+    buckets: list[ClusterBucket] = []
+    written: list[Path] = []
     for bucket in wanted:
-        keys = read_json(layout.STORAGE_KEYS / f"{bucket['uuid']}.json")
+        keys = parsing.read(BucketKeys, layout.STORAGE_KEYS / f"{bucket['uuid']}.json")
         if keys is None:
             raise TpiError(f"This cluster has no keys for storage '{bucket['id']}'. Detach it, and attach it again.")
         if "access_key_id" in keys:
-            written += _hand_out(bucket, keys)
-            keys = {"process": _process(bucket, KEPT_FOR + _BOTO_RENEWS_EARLY_BY), "profiles": RCLONE_PROFILES}
-        buckets.append(bucket | keys)
+            written += _write_key_files(bucket, keys)
+            process = _credential_process(bucket, KEPT_FOR + _BOTO_RENEWS_EARLY_BY)
+            buckets.append({**bucket, "process": process, "profiles": str(RCLONE_PROFILES)})
+        else:
+            buckets.append({**bucket, **keys})
 
     write_if_changed(SCRIPT, _script())
-    keyed = (each | {"process": _process(each, KEPT_FOR)} for each in buckets if "process" in each)
-    write_if_changed(RCLONE_PROFILES, "".join(s3_settings.aws_profile(each, each["id"]) for each in keyed))
-    written += map(_configure_mount, buckets)
+    _write_rclone_profiles(buckets)
+    written += map(_write_mount_config, buckets)
     for path in {*FOR_MOUNTS.glob("[!.]*"), *KEYS.iterdir()} - {*written}:
         path.unlink()
-
-    shared = [each for each in buckets if not (each["read_only"] and "process" in each)]
-    profiles = ({"default": shared[0]} if shared else {}) | {bucket["id"]: bucket for bucket in shared}
-    write_if_changed(FOR_PEOPLE / "aws", "".join(s3_settings.aws_profile(b, name) for name, b in profiles.items()))
-    write_if_changed(FOR_PEOPLE / "rclone", "".join(map(s3_settings.rclone_remote, shared)))
+    _write_user_configs(buckets)
 
 
-def replace_keys(request: dict[str, Any]) -> dict[str, Any]:
-    """On the login node, for `tpi storage rekey`. Each node's steward takes them from the state volume."""
-    uuid, keys, changed = request["uuid"], request["keys"], False
-    private = (path for path in layout.KEYS.glob("*.json") if read_json(path).get("uuid") == uuid)  # As the archive's.
+def replace_keys(request: ReplaceKeysRequest) -> ReplaceKeysReply:
+    """Store a bucket's new keys on the state volume, from which each node's daemon takes them."""
+    uuid, changed = request["uuid"], False
+    private = [path for path in layout.KEYS.glob("*.json") if _bucket_named_in(path) == uuid]
     for path in (*layout.STORAGE_KEYS.glob(f"{uuid}.json"), *private):
-        if (found := read_json(path)) | keys != found:
-            write_atomic(path, json.dumps(found | keys, sort_keys=True), mode=0o600)
+        old = parsing.loads(BucketKeys, path.read_bytes(), path)
+        if (new := old | request["keys"]) != old:
+            write_atomic(path, json.dumps(new, sort_keys=True), mode=0o600)
             changed = True
     return {"changed": changed}
 
 
-def has_a_keyed_mount(request: dict[str, Any]) -> dict[str, Any]:
+def _bucket_named_in(path: Path) -> str | None:
+    return parsing.loads(_KeysFile, path.read_bytes(), path).get("uuid")
+
+
+def has_a_keyed_mount(request: KeyedMountRequest) -> KeyedMountReply:
+    """Whether this bucket's mount is one of KEYED_MOUNTS, and so cannot take a new key."""
     return {"found": (KEYED_MOUNTS / request["uuid"]).exists()}
 
 
 class Watch:
-    """The steward's duty of taking over keys that have changed, also while its node was off."""
+    """The node daemon's duty of taking over keys that have changed, also while its node was off."""
 
     def __init__(self) -> None:
-        self._seen: list[str] = []
+        self._applied: list[str] = []
 
     def attend(self, _: object) -> float:
-        uuids = [bucket["uuid"] for bucket in read_json(layout.BUCKETS) or ()]
-        found = [read_or_nothing(layout.STORAGE_KEYS / f"{uuid}.json") for uuid in uuids]
-        if found != self._seen:
+        """Gives the seconds until this should be called again."""
+        files = [layout.STORAGE_KEYS / f"{bucket['uuid']}.json" for bucket in bucket_uploads.attached_buckets()]
+        keys = list(map(read_or_nothing, files))
+        if keys != self._applied:
             apply()
-            self._seen = found
+            self._applied = keys
         return 2

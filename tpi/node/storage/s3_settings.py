@@ -1,17 +1,15 @@
-"""The text of settings for boto3, the AWS CLI and rclone. A bucket is a table of `id`, `bucket`, `region`, and
-perhaps `endpoint`, `access_key_id` and `secret_access_key`, or `role` if AWS's own credentials reach it.
-On a node, a `process` prints the key, and rclone finds that process in the file `profiles`."""
+"""The text of a bucket's settings for boto3, the AWS CLI and rclone."""
 
-from typing import Any
+from collections.abc import Mapping
 
-Bucket = dict[str, Any]
+from tpi.formats.buckets import BucketSettings
 
 
-def _section(title: str, values: dict[str, Any]) -> str:
+def _section(title: str, values: Mapping[str, str | None]) -> str:
     return f"[{title}]\n" + "".join(f"{key} = {value}\n" for key, value in values.items() if value) + "\n"
 
 
-def aws_profile(bucket: Bucket, name: str) -> str:
+def aws_profile(bucket: BucketSettings, name: str) -> str:
     """A section of an AWS config file."""
     values = {
         "region": bucket["region"],
@@ -25,7 +23,8 @@ def aws_profile(bucket: Bucket, name: str) -> str:
     return _section(name if name == "default" else f"profile {name}", values)
 
 
-def rclone_remote(bucket: Bucket) -> str:
+def rclone_remote(bucket: BucketSettings) -> str:
+    """A section of an rclone.conf, which is named after the storage."""
     values = {
         "type": "s3",
         "provider": "Other" if bucket.get("endpoint") else "AWS",
@@ -33,6 +32,9 @@ def rclone_remote(bucket: Bucket) -> str:
         "shared_credentials_file": bucket.get("profiles"),
         "profile": bucket["id"] if bucket.get("profiles") else None,
         "no_check_bucket": "true",
-        **{key: bucket.get(key) for key in ("endpoint", "region", "access_key_id", "secret_access_key")},
+        "endpoint": bucket.get("endpoint"),
+        "region": bucket.get("region"),
+        "access_key_id": bucket.get("access_key_id"),
+        "secret_access_key": bucket.get("secret_access_key"),
     }
     return _section(bucket["id"], values)

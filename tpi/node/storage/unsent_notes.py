@@ -3,34 +3,35 @@
 import itertools
 import json
 import time
-from typing import Any
 
 from tpi import text
-from tpi.files import read_json, write_if_changed
-from tpi.formats import layout
+from tpi.files import write_if_changed
+from tpi.formats import layout, parsing
+from tpi.formats.bucket_uploads import UnsentByNode, UnsentPaths, UnsentUploadsReply
 from tpi.formats.descriptor import Descriptor
 from tpi.node.metering import uptime
 from tpi.node.storage import bucket_uploads
 
-_NAMED = 3
-
-Notes = dict[str, list[str]]  # For each node that has any, the first of its unsent paths.
+_NAMED = 3  # Paths. A note has one more, to show that there are others.
 
 
 def write(node: str) -> None:
+    """Renew the note of this node, which is the one that the caller runs on."""
     if paths := sorted(itertools.islice(bucket_uploads.each_unsent(), _NAMED + 1)):
         write_if_changed(layout.UNSENT / node, json.dumps(paths), mode=0o600)
     else:
         (layout.UNSENT / node).unlink(missing_ok=True)
 
 
-def read(cluster: Descriptor) -> Notes:
-    """For root on the login node. The note of a worker that is on may be a second old."""
+def read(cluster: Descriptor) -> UnsentByNode:
+    """All nodes' notes, for root on the login node. That of a worker that is on may be a second old."""
     write(cluster.login.name)
-    return {node.name: paths for node in cluster.nodes if (paths := read_json(layout.UNSENT / node.name))}
+    notes = {node.name: parsing.read(UnsentPaths, layout.UNSENT / node.name) for node in cluster.nodes}
+    return {node: paths for node, paths in notes.items() if paths}
 
 
-def describe(notes: Notes) -> str | None:
+def describe(notes: UnsentByNode) -> str | None:
+    """The notes in words, or None if there are none."""
     parts = (
         f"{node} has yet to upload {', '.join(paths[:_NAMED])}{' and more' if paths[_NAMED:] else ''}"
         for node, paths in notes.items()
@@ -39,7 +40,7 @@ def describe(notes: Notes) -> str | None:
 
 
 def await_uploads(cluster: Descriptor) -> None:
-    """Give the nodes that are on a bounded time, before they are stopped."""
+    """Give the nodes that are on a bounded time to upload, before they are stopped."""
     if any(mount["type"] == "object" for mount in cluster.mounts):
         deadline = time.monotonic() + bucket_uploads.patience()
         time.sleep(1.5)  # For the notes to be of now.
@@ -47,5 +48,6 @@ def await_uploads(cluster: Descriptor) -> None:
             time.sleep(0.5)
 
 
-def answer(_: dict[str, Any]) -> dict[str, Any]:
+def answer(_: object) -> UnsentUploadsReply:
+    """Answer the request `unsent-uploads`."""
     return {"unsent": read(Descriptor.read(layout.DESCRIPTOR))}

@@ -1,6 +1,7 @@
-"""The process whose request this thread serves."""
+"""The process whose FUSE request the current thread serves."""
 
 import functools
+import logging
 import os
 import re
 import signal
@@ -9,28 +10,34 @@ import threading
 from tpi.files import read_or_nothing
 from tpi.node import slurm
 
+log = logging.getLogger(__name__)
+
 _EXITING = 4  # The kernel's PF_EXITING.
+_FLAGS, _PENDING_SIGNALS = 6, 28  # Fields of /proc/PID/stat, counted from the one after the name.
 
 _current = threading.local()
 
 
-def note(thread: int) -> None:
+def set_thread(thread: int) -> None:
+    """Record the id of the caller's thread, as a request begins."""
     _current.thread = thread
 
 
 def thread() -> int:
+    """The id of the caller's thread, or 0 if this thread serves no request."""
     return getattr(_current, "thread", 0)
 
 
 def has_thread(other: int) -> bool:
-    """One that has ended may have been its own."""
+    """Whether that thread is one of the caller's. One that has ended may have been, and so counts."""
     return os.path.exists(f"/proc/{thread()}/task/{other}") or not os.path.exists(f"/proc/{other}")
 
 
 def is_dying() -> bool:
-    """It cannot end until it has its answer."""
+    """Whether the caller has been killed or is exiting. It cannot end until it has its answer."""
     if fields := read_or_nothing(f"/proc/{thread()}/stat").rpartition(")")[2].split():
-        return bool(int(fields[6]) & _EXITING or int(fields[28]) >> signal.SIGKILL - 1 & 1)
+        is_killed = int(fields[_PENDING_SIGNALS]) & (1 << (signal.SIGKILL - 1))
+        return bool(is_killed or int(fields[_FLAGS]) & _EXITING)
     return False
 
 
@@ -45,5 +52,6 @@ def spans_nodes() -> bool:
 def _spans_nodes(job: str) -> bool:
     try:
         return slurm.call("squeue", "--noheader", f"--jobs={job}", "--format=%D", timeout=10).split() != ["1"]
-    except slurm.SlurmError:
+    except slurm.SlurmError as error:
+        log.warning("Slurm's job %s is taken to span nodes: %s", job, error)
         return True

@@ -24,6 +24,7 @@ _BLOCK, _BLOCKS = 4096, 1 << 38
 
 
 def _names(body: memoryview, start: int = 0) -> list[str]:
+    """The file names that end a request."""
     return bytes(body[start:]).decode(errors="surrogateescape").split("\0")
 
 
@@ -32,25 +33,31 @@ def _no_links(_: Request) -> None:
 
 
 class Operations:
+    """A handler for each FUSE operation, and the numbers by which the kernel knows inodes and open files.
+
+    The formats of `struct` here are the request and reply structures of <linux/fuse.h>.
+    """
+
     def __init__(self, tree: Tree, uploader: Uploader) -> None:
         self._tree, self._uploader = tree, uploader
         self._numbers = itertools.count(fuse.ROOT + 1)
-        self._inodes, self._number_of, self._lookups = {fuse.ROOT: tree.root}, {tree.root: fuse.ROOT}, {fuse.ROOT: 1}
+        self._inodes, self._number_of = {fuse.ROOT: tree.root}, {tree.root: fuse.ROOT}
+        self._lookups = {fuse.ROOT: 1}  # For each inode, how many references the kernel has yet to forget.
         self._files: dict[int, Handle] = {}
         self._folders: dict[int, list[str]] = {}
-        self._admitted = {0}
+        self._admitted = {0}  # The users who have been found to be in the users' group.
         self.handlers: dict[int, fuse.Handler] = {
             fuse.LOOKUP: self._lookup,
             fuse.MKDIR: self._mkdir,
-            fuse.UNLINK: lambda request: tree.unlink(self._of(request), _names(request.body)[0], request.user),
-            fuse.RMDIR: lambda request: tree.rmdir(self._of(request), _names(request.body)[0], request.user),
+            fuse.UNLINK: self._unlink,
+            fuse.RMDIR: self._rmdir,
             fuse.RENAME: self._rename,
             fuse.FORGET: lambda request: self._forget(request.inode, *struct.unpack_from("<Q", request.body)),
             fuse.BATCH_FORGET: self._forget_many,
             fuse.GETATTR: self._getattr,
             fuse.SETATTR: self._setattr,
             fuse.CREATE: self._create,
-            fuse.OPEN: lambda request: self._open(self._of(request), request),
+            fuse.OPEN: lambda request: self._open(self._authorized_inode(request), request),
             fuse.READ: self._read,
             fuse.WRITE: self._write,
             fuse.FLUSH: self._flush,
@@ -65,8 +72,8 @@ class Operations:
             fuse.LINK: _no_links,
         }
 
-    def _of(self, request: Request) -> Inode:
-        """Who may use the mount is checked here, since the kernel would go by the owner."""
+    def _authorized_inode(self, request: Request) -> Inode:
+        """The request's inode, if its user may use the mount. The kernel would go by the owner."""
         if request.user not in self._admitted and request.group != layout.USERS_GID:
             try:
                 groups = os.getgrouplist(pwd.getpwuid(request.user).pw_name, request.group)
@@ -84,17 +91,29 @@ class Operations:
     def _attributes(self, number: int, inode: Inode, user: int) -> bytes:
         """It belongs to whoever asks, since the kernel lets only an owner try to set an ACL, as `cp -a` does."""
         mode, size, modified = self._tree.attributes(inode)
-        seconds, rest = divmod(max(modified, 0), 10**9)
-        times, owners = [seconds] * 3 + [rest] * 3, (user, layout.USERS_GID)
+        seconds, nanoseconds = divmod(max(modified, 0), 10**9)
+        times, owners = [seconds] * 3 + [nanoseconds] * 3, (user, layout.USERS_GID)
         return struct.pack("<6Q10I", number, size, -(-size // 512), *times, mode, 1, *owners, 0, 1 << 17, 0)
 
     def _lookup(self, request: Request) -> bytes:
-        return self._entry(self._tree.lookup(self._of(request), _names(request.body)[0]), request.user)
+        parent, name = self._authorized_inode(request), _names(request.body)[0]
+        while True:
+            inode = self._tree.lookup(parent, name)
+            with self._tree.lock:
+                if self._tree.is_named(inode):  # Or a FORGET has dropped it meanwhile, and no rename would move it.
+                    return self._entry(inode, request.user)
 
     def _mkdir(self, request: Request) -> bytes:
-        return self._entry(self._tree.mkdir(self._of(request), _names(request.body, 8)[0]), request.user)
+        return self._entry(self._tree.mkdir(self._authorized_inode(request), _names(request.body, 8)[0]), request.user)
+
+    def _unlink(self, request: Request) -> None:
+        self._tree.unlink(self._authorized_inode(request), _names(request.body)[0], request.user)
+
+    def _rmdir(self, request: Request) -> None:
+        self._tree.rmdir(self._authorized_inode(request), _names(request.body)[0], request.user)
 
     def _entry(self, inode: Inode, user: int) -> bytes:
+        """The reply that gives the kernel a reference to an inode."""
         with self._tree.lock:
             number = self._number_of.get(inode) or next(self._numbers)
             attributes = self._attributes(number, inode, user)
@@ -125,7 +144,7 @@ class Operations:
         if sets & _SETS_SIZE and sets & _HAS_HANDLE:
             self._files[number].truncate(size)
         elif sets & _SETS_SIZE:
-            handle = Handle(self._tree, self._of(request), os.O_WRONLY, request.user)
+            handle = Handle(self._tree, self._authorized_inode(request), os.O_WRONLY, request.user)
             try:
                 handle.truncate(size)
             finally:
@@ -134,12 +153,14 @@ class Operations:
 
     def _rename(self, request: Request) -> None:
         name, new_name, *_ = _names(request.body, 8)
-        self._tree.rename(self._of(request), name, self._inodes[self._handle(request)], new_name, request.user)
+        parent, (new_parent,) = self._authorized_inode(request), struct.unpack_from("<Q", request.body)
+        self._tree.rename(parent, name, self._inodes[new_parent], new_name, request.user)
 
     def _create(self, request: Request) -> bytes:
         self._uploader.await_room()
         caller.spans_nodes()  # The first time, this asks Slurm, which must not happen under the lock.
-        with self._tree.changing(parent := self._of(request), name := _names(request.body, 16)[0]):
+        parent, name = self._authorized_inode(request), _names(request.body, 16)[0]
+        with self._tree.changing(parent, name):
             inode = self._tree.create(parent, name, request.user)
             opened = self._open(inode, request)
             return self._entry(inode, request.user) + opened
@@ -147,12 +168,12 @@ class Operations:
     def _open(self, inode: Inode, request: Request) -> bytes:
         (flags,), number = struct.unpack_from("<I", request.body), next(self._numbers)
         self._files[number] = handle = Handle(self._tree, inode, flags, request.user)
-        return struct.pack("<QI4x", number, 0 if handle.is_handed_over else _NO_FLUSH)
+        return struct.pack("<QI4x", number, 0 if handle.uploads_on_close else _NO_FLUSH)
 
     def _flush(self, request: Request) -> None:
         """Each close of a descriptor asks this, even that of a child which has only inherited it."""
         handle = self._files[self._handle(request)]
-        if handle.is_handed_over and handle.writer is not None and caller.has_thread(handle.writer):
+        if handle.uploads_on_close and handle.writer is not None and caller.has_thread(handle.writer):
             self._uploader.send_now(self._inodes[request.inode])
 
     def _read(self, request: Request) -> bytes:
@@ -164,8 +185,9 @@ class Operations:
         return struct.pack("<I4x", self._files[number].write(offset, request.body[40 : 40 + size]))
 
     def _opendir(self, request: Request) -> bytes:
-        self._of(request)
-        self._folders[number := next(self._numbers)] = []
+        self._authorized_inode(request)
+        number = next(self._numbers)
+        self._folders[number] = []
         return struct.pack("<Q8x", number)
 
     def _readdir(self, request: Request) -> bytes:
@@ -174,10 +196,8 @@ class Operations:
             self._folders[number] = ["./", "../", *sorted(self._tree.entries(self._inodes[request.inode].key))]
         names, reply = self._folders[number], bytearray()
         for index in range(offset, len(names)):
-            name, kind = (
-                names[index].removesuffix("/").encode(),
-                stat.S_IFDIR if names[index][-1] == "/" else stat.S_IFREG,
-            )
+            name = names[index].removesuffix("/").encode()
+            kind = stat.S_IFDIR if names[index].endswith("/") else stat.S_IFREG
             entry = struct.pack("<QQII", 0xFFFFFFFF, index + 1, len(name), kind >> 12) + name + bytes(-len(name) % 8)
             if len(reply) + len(entry) > size:
                 break
@@ -188,6 +208,7 @@ class Operations:
         del self._folders[self._handle(request)]
 
     def _report(self, request: Request) -> bytes:
+        """Answer the ioctl of `bucket_uploads.flush`."""
         if struct.unpack_from("<I", request.body, 12)[0] != REPORT:
             raise failure(errno.ENOTTY)
         report = self._uploader.report(request.user, *QUESTION.unpack_from(request.body, 32))

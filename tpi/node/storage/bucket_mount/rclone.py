@@ -5,22 +5,26 @@ import contextlib
 import errno
 import http.client
 import json
+import logging
 import os
 import re
 import secrets
 import select
 import subprocess
-import sys
 import threading
 import time
 import urllib.parse
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
+from tpi.errors import TpiError
+from tpi.formats import parsing
 from tpi.node.storage import bucket_uploads
 from tpi.node.storage.bucket_mount import caller, fuse
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -41,13 +45,41 @@ _FLAGS = (
 _DENIED = re.compile(r"AccessDenied|Forbidden|InvalidAccessKeyId|SignatureDoesNotMatch|InvalidObjectState")
 
 
-class Object(NamedTuple):
-    size: int
-    modified: int
+class _Item(TypedDict):
+    """An object or a folder, as rclone describes it."""
 
-    @classmethod
-    def of(cls, item: dict[str, Any]) -> "Object":
-        return cls(item["Size"], int(datetime.fromisoformat(item["ModTime"]).timestamp()))
+    Path: str
+    Size: int
+    ModTime: str
+    IsDir: bool
+    Metadata: NotRequired[dict[str, str] | None]
+
+
+class _ListReply(TypedDict):
+    list: list[_Item]
+
+
+class _StatReply(TypedDict):
+    item: _Item | None
+
+
+class _StatsReply(TypedDict):
+    bytes: int
+
+
+class _ErrorReply(TypedDict):
+    error: str
+
+
+class Object(NamedTuple):
+    """One version of an object, as far as versions can be told apart."""
+
+    size: int
+    modified: int  # In whole seconds.
+
+
+def _object(size: int, modified: str) -> Object:
+    return Object(size, int(datetime.fromisoformat(modified).timestamp()))
 
 
 class Unavailable(OSError):
@@ -58,6 +90,8 @@ class Unavailable(OSError):
 
 
 class Download:
+    """One request for an object, from an offset to its end."""
+
     def __init__(self, rclone: "Rclone", key: str, offset: int) -> None:
         self._rclone, self.offset = rclone, offset
         path = urllib.parse.quote(f"/[{rclone.remote}]/{key}")
@@ -86,9 +120,11 @@ class Download:
 
 
 class Rclone:
+    """Runs `rclone rcd` for one bucket, and starts it again if it ends. Any thread may call its methods."""
+
     def __init__(self, remote: str, config: Path) -> None:
         self.remote, self._config = remote, config
-        self.idle: list[http.client.HTTPConnection] = []
+        self.idle: list[http.client.HTTPConnection] = []  # Those that can take another request.
         self._failing: tuple[float, float] | None = None  # When the server first failed, and when last.
         self._is_stopped = False
         self._start()
@@ -102,72 +138,74 @@ class Rclone:
         for line in process.stderr:
             if address := re.search(rb"http://127\.0\.0\.1:(\d+)", line):
                 break
-            sys.stderr.buffer.write(line)
+            log.warning("rclone: %s", line.decode(errors="replace").rstrip())
         else:
-            os._exit(1)
+            raise TpiError(f"rclone ended with code {process.wait()} before it listened.")
         self._port = int(address[1])
         self._login = {"Authorization": f"Basic {base64.b64encode(f'tpi:{password}'.encode()).decode()}"}
         threading.Thread(target=self._restart_after, args=(process,), daemon=True).start()
 
     def _restart_after(self, process: "subprocess.Popen[bytes]") -> None:
-        """It logs as an error each key that does not exist. What matters is in its replies."""
+        # Its log is dropped: it has an error for each key that does not exist, and what matters is in its replies.
         for _ in process.stderr or ():
             pass
         process.wait()
         time.sleep(1)
-        if not self._is_stopped:
+        if self._is_stopped:
+            return
+        log.warning("rclone ended with code %d, and is started again.", process.returncode)
+        try:
             self._start()
+        except (OSError, TpiError) as error:  # systemd starts the whole service again.
+            log.error("rclone could not be started again: %s", error)
+            os._exit(1)
 
     def stop(self) -> None:
         self._is_stopped = True
         self._process.kill()
 
     def _connection(self) -> http.client.HTTPConnection:
-        with contextlib.suppress(IndexError):
-            while True:
-                if (connection := self.idle.pop()).sock and not _is_readable(connection, 0):  # Or it has been closed.
-                    return connection
-                connection.close()
-        return http.client.HTTPConnection("127.0.0.1", self._port, timeout=bucket_uploads.patience())
+        while True:
+            try:
+                connection = self.idle.pop()  # Another thread may take the last one at any moment.
+            except IndexError:
+                return http.client.HTTPConnection("127.0.0.1", self._port, timeout=bucket_uploads.patience())
+            if connection.sock and not _is_readable(connection, 0):  # Or it has been closed.
+                return connection
+            connection.close()
 
     def request(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str], *, lengthy: bool = False
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str], *, mutates: bool = False
     ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
-        """One that is `lengthy` changes the bucket, so it is never given up while rclone is at it."""
+        """Make one request, and give its unread reply. One that `mutates` the bucket is never given up."""
         connection, began = self._connection(), time.monotonic()
         try:
             connection.request(method, path, body, self._login | headers)
             while not _is_readable(connection, 500):
-                if not lengthy and (caller.is_dying() or time.monotonic() > began + bucket_uploads.patience()):
+                if not mutates and (caller.is_dying() or time.monotonic() > began + bucket_uploads.patience()):
                     raise TimeoutError("the server does not answer")
             if (reply := connection.getresponse()).status < 300:
                 return connection, reply
-            said = reply.read().decode(errors="replace")
+            error_body = reply.read().decode(errors="replace")
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             raise Unavailable(error) from None
         self.idle.append(connection)
-        with contextlib.suppress(ValueError, KeyError):
-            said = json.loads(said)["error"]
-        if reply.status == 404 and "not found" in said:
-            raise FileNotFoundError(errno.ENOENT, said)
-        if reply.status == 416:
-            raise OSError(errno.ESTALE, "the object has shrunk")
-        raise PermissionError(errno.EACCES, said) if _DENIED.search(said) else Unavailable(said)
+        raise _error_for(reply.status, error_body)
 
-    def _call(self, verb: str, *, lengthy: bool = False, **arguments: object) -> Any:
+    def _call(self, shape: type[T], verb: str, *, mutates: bool = False, **arguments: object) -> T:
         body, headers = json.dumps(arguments).encode(), {"Content-Type": "application/json"}
-        connection, reply = self.request("POST", f"/{verb}", body, headers, lengthy=lengthy)
+        connection, reply = self.request("POST", f"/{verb}", body, headers, mutates=mutates)
         try:
-            answer = json.load(reply)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+            answer = parsing.loads(shape, reply.read(), "rclone's reply")
+        except (OSError, parsing.Damaged, http.client.HTTPException) as error:
             connection.close()
             raise Unavailable(error) from None
         self.idle.append(connection)
         return answer
 
     def patiently(self, action: Callable[[], T]) -> T:
-        """Waits out an outage. Once that has outlasted our patience, each caller has one try."""
+        """Repeat `action` through an outage. Once that has outlasted our patience, each caller has one try."""
         began = time.monotonic()
         while True:
             tried = time.monotonic()
@@ -175,7 +213,8 @@ class Rclone:
                 result = action()
             except Unavailable:
                 first, last = self._failing or (tried, tried)
-                first = first if tried < last + 10 else tried  # Nobody has looked in between.
+                if tried >= last + 10:  # Nobody has looked in between, so this may be a new outage.
+                    first = tried
                 self._failing = first, time.monotonic()
                 if caller.is_dying() or time.monotonic() > min(first, began) + bucket_uploads.patience():
                     raise
@@ -185,28 +224,35 @@ class Rclone:
                 return result
 
     def entries(self, folder: str) -> dict[str, Object | None]:
-        """By name. That of a folder ends in a slash."""
+        """What a folder holds, by name. A subfolder's name ends in a slash, and its value is None."""
         try:
-            items = self._call("operations/list", fs=self.remote, remote=folder, opt={"noMimeType": True})["list"]
+            reply = self._call(_ListReply, "operations/list", fs=self.remote, remote=folder, opt={"noMimeType": True})
         except FileNotFoundError:
             if not folder:
                 raise Unavailable("the bucket does not exist") from None
             return {}
-        named = ((item["Path"].removeprefix(folder and f"{folder}/"), item) for item in items)
-        return {
-            name + "/" * item["IsDir"]: None if item["IsDir"] else Object.of(item)
-            for name, item in named
-            if name not in ("", ".", "..") and "/" not in name and len(name.encode()) <= fuse.LONGEST_NAME
-        }
+        entries: dict[str, Object | None] = {}
+        prefix = f"{folder}/" if folder else ""
+        for item in reply["list"]:
+            name = item["Path"].removeprefix(prefix)
+            if name in ("", ".", "..") or "/" in name or len(name.encode()) > fuse.LONGEST_NAME:
+                continue
+            if item["IsDir"]:
+                entries[f"{name}/"] = None
+            else:
+                entries[name] = _object(item["Size"], item["ModTime"])
+        return entries
 
     def stat(self, key: str, *, as_written: bool = False) -> Object | None:
-        """`as_written` gives the time of the file that rclone uploaded, if it did, and not that of the upload."""
+        """An object, if it exists. `as_written` gives the time of the file that rclone uploaded, not the upload's."""
         options = {"filesOnly": True, "noMimeType": True, "metadata": as_written}
-        if not (item := self._call("operations/stat", fs=self.remote, remote=key, opt=options)["item"]):
+        item = self._call(_StatReply, "operations/stat", fs=self.remote, remote=key, opt=options)["item"]
+        if not item:
             return None
-        with contextlib.suppress(KeyError, ValueError):
-            return Object.of(item | {"ModTime": item["Metadata"]["mtime"]})
-        return Object.of(item)
+        if written := (item.get("Metadata") or {}).get("mtime"):
+            with contextlib.suppress(ValueError):  # Another program has stored something else under that name.
+                return _object(item["Size"], written)
+        return _object(item["Size"], item["ModTime"])
 
     def upload(self, file: Path, key: str) -> None:
         self._copy(str(file.parent), file.name, key)
@@ -215,16 +261,35 @@ class Rclone:
         self._copy(self.remote, source, key)
 
     def _copy(self, place: str, name: str, key: str) -> None:
-        self._call("operations/copyfile", lengthy=True, srcFs=place, srcRemote=name, dstFs=self.remote, dstRemote=key)
+        paths = {"srcFs": place, "srcRemote": name, "dstFs": self.remote, "dstRemote": key}
+        self._call(object, "operations/copyfile", mutates=True, **paths)
 
     def delete(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._call("operations/deletefile", lengthy=True, fs=self.remote, remote=key)
+            self._call(object, "operations/deletefile", mutates=True, fs=self.remote, remote=key)
 
     def bytes_sent(self) -> int:
-        with contextlib.suppress(OSError):
-            return int(self._call("core/stats")["bytes"])
-        return 0
+        """A count that changes for as long as uploads get on."""
+        try:
+            return self._call(_StatsReply, "core/stats")["bytes"]
+        except OSError as error:
+            log.warning("rclone does not tell its progress: %s", error)
+            return 0
+
+
+def _error_for(status: int, body: str) -> OSError:
+    """What a failed request means. rclone tells the server's refusals from its failures only in its text."""
+    try:
+        message = parsing.loads(_ErrorReply, body)["error"]
+    except parsing.Damaged:  # A download's error is plain text.
+        message = body
+    if status == 404 and "not found" in message:
+        return FileNotFoundError(errno.ENOENT, message)
+    if status == 416:
+        return OSError(errno.ESTALE, "the object has shrunk")
+    if _DENIED.search(message):
+        return PermissionError(errno.EACCES, message)
+    return Unavailable(message)
 
 
 def _is_readable(connection: http.client.HTTPConnection, milliseconds: int) -> bool:

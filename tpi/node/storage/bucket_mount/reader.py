@@ -6,12 +6,12 @@ import threading
 from tpi.node.storage.bucket_mount.rclone import Download, Rclone
 from tpi.node.storage.bucket_mount.tree import Inode
 
-_KEPT = 4
+_KEPT = 4  # Downloads that wait for a read to go on with them.
 _SMALL = 1 << 20  # Reading this much is quicker than another request, so it is skipped over, or read whole.
 
 
 class Reader:
-    """Raises ESTALE rather than mix two versions of an object. Threads may share one."""
+    """Reads one version of an object, and raises ESTALE rather than mix in another. Threads may share one."""
 
     def __init__(self, rclone: Rclone, inode: Inode) -> None:
         assert inode.stored
@@ -25,8 +25,9 @@ class Reader:
             self._whole = rclone.patiently(lambda: self._read(0, self._size))
 
     def _begin(self, offset: int) -> Download:
+        key = self._inode.key
         try:
-            download = Download(self._rclone, key := self._inode.key, offset)
+            download = Download(self._rclone, key, offset)
         except FileNotFoundError:
             raise OSError(errno.ESTALE, "the object has gone") from None
         try:
@@ -38,6 +39,7 @@ class Reader:
         return download
 
     def _take(self, offset: int) -> Download:
+        """A download that is at this offset or shortly before it, for the caller alone."""
         with self._lock:
             for download in self._waiting:
                 if 0 <= offset - download.offset <= _SMALL:

@@ -3,9 +3,10 @@
 `unsent/KEY` is a file to upload, and a file in `deleted/` names a key to delete. Where both exist, the first holds.
 """
 
-import contextlib
+import errno
 import itertools
 import json
+import logging
 import os
 import posixpath
 import shutil
@@ -13,30 +14,36 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpi.files import DAMAGED, read_json, write_atomic
+from tpi.files import write_atomic
+from tpi.formats import parsing
 from tpi.node.storage.bucket_mount.rclone import Object
-from tpi.node.storage.bucket_uploads import Mount
+from tpi.node.storage.bucket_uploads import Mount, read_delete_note
+
+log = logging.getLogger(__name__)
 
 _numbers = itertools.count()
 
 
 @dataclass(eq=False)
 class Change:
-    """To one key. Its times are of the clock, like those of jobs."""
+    """A pending upload or delete of one key. Its times are of the wall clock, like those of jobs."""
 
-    users: set[int]
-    first: float = field(default_factory=time.time)
+    users: set[int]  # Who made it. Root stands for anyone.
+    first: float = field(default_factory=time.time)  # 0 if it is from before the service started.
     last: float = field(default_factory=time.time)
     order: int = field(default_factory=lambda: next(_numbers))
     is_new: bool = False  # The bucket cannot have any version of it.
-    doomed: Object | None = None  # The version to delete, if that is known.
+    version: Object | None = None  # The version to delete, if that is known.
     rewritten: float | None = None  # When it first changed after its upload had begun.
     failing_since: float | None = None
     not_before: float = 0
 
 
 class Spool:
-    """Keys of folders end in a slash. One in `deletes` hides the folder until what was in it has been deleted."""
+    """The pending uploads and deletes, in memory and on the disk. Hold the tree's lock to use it.
+
+    Keys of folders end in a slash. One in `deletes` hides the folder until what was in it has been deleted.
+    """
 
     def __init__(self, mount: Mount) -> None:
         self._mount, self._temporary = mount, mount.cache / "temporary"
@@ -48,57 +55,66 @@ class Spool:
         for key, file in mount.spooled():
             self.uploads[key] = Change({0}, first=0, last=file.stat().st_mtime)
         for note in list(mount.deleted.iterdir()):
-            try:
-                key, doomed = read_json(note)
-            except DAMAGED:  # The power failed as it was written.
-                key = ""
-            if not key or key in self.uploads or note != mount.delete_note(key):
-                note.unlink()
-            else:
-                self.deletes[key] = Change({0}, first=0, last=note.stat().st_mtime, doomed=doomed and Object(*doomed))
+            self._load_delete(note)
         for key in [key for key in self.deletes if key.endswith("/")]:
             self.postpone(key)
+
+    def _load_delete(self, note: Path) -> None:
+        try:
+            key, version = read_delete_note(note)
+        except parsing.Damaged as error:  # The power failed as it was written.
+            log.warning("A pending delete is dropped: %s", error)
+            note.unlink()
+            return
+        if not key or key in self.uploads or note != self._mount.delete_note(key):
+            note.unlink()
+        else:
+            stored = Object(*version) if version else None
+            self.deletes[key] = Change({0}, first=0, last=note.stat().st_mtime, version=stored)
 
     def path(self, key: str) -> Path:
         return self._mount.spool / key
 
     def temporary(self) -> Path:
+        """A new path on the spool's disk, whose file does not outlast the service."""
         return self._temporary / str(next(_numbers))
 
     def make_folder(self, key: str) -> None:
         self.path(key).mkdir(parents=True, exist_ok=True)
         while key:
-            self.keep(f"{key}/")
+            self.cancel_delete(f"{key}/")
             key = posixpath.dirname(key)
 
     def add(self, file: Path, key: str, user: int, is_new: bool = False) -> None:
+        """Move a temporary file into the spool, to be uploaded as `key`."""
         self.make_folder(posixpath.dirname(key))
         file.replace(self.path(key))
         if key not in self.uploads:
             self.uploads[key] = Change({user}, is_new=is_new and key not in self.deletes)
-        self.keep(key)
+        self.cancel_delete(key)
         self.touch(key, user)
 
     def touch(self, key: str, user: int) -> None:
+        """Record that an unsent file is being changed."""
         change = self.uploads[key]
         change.users.add(user)
         change.last = time.time()
         change.rewritten = change.rewritten or change.last
 
-    def follow(self, old: str, new: str, user: int) -> None:
-        """The file has been moved in `unsent/`."""
+    def renamed(self, old: str, new: str, user: int) -> None:
+        """Record that an unsent file has been renamed in `unsent/`."""
         before = self.uploads.pop(old)
         self.uploads.pop(new, None)
         self.uploads[new] = Change(before.users | {user}, first=before.first)
-        self.keep(new)
+        self.cancel_delete(new)
 
-    def delete(self, key: str, user: int, doomed: Object | None) -> None:
-        """Call this before the file in `unsent/`, if there is one, is removed or moved."""
+    def delete(self, key: str, user: int, version: Object | None) -> None:
+        """Have a key deleted from the bucket. Call this before its file in `unsent/`, if any, is removed or moved."""
         if not (key in self.uploads and self.uploads[key].is_new):
-            doomed = None if key in self.uploads else doomed
-            write_atomic(self._mount.delete_note(key), json.dumps([key, doomed]), durable=False)
+            version = None if key in self.uploads else version
+            write_atomic(self._mount.delete_note(key), json.dumps([key, version]), durable=False)
             self.deletes.pop(key, None)
-            self.deletes[key] = Change({user}, doomed=doomed)
+            self.deletes[key] = Change({user}, version=version)
 
     def postpone(self, key: str) -> None:
         """If it is to be deleted, that comes after all other changes."""
@@ -106,17 +122,22 @@ class Spool:
             change.order = next(_numbers)
             self.deletes[key] = change
 
-    def keep(self, key: str) -> None:
-        """It is not to be deleted, or has been."""
+    def cancel_delete(self, key: str) -> None:
+        """Forget a pending delete, since the key is in use again or the delete is done."""
         if self.deletes.pop(key, None):
             self._mount.delete_note(key).unlink(missing_ok=True)
 
     def drop(self, key: str) -> None:
+        """Remove a pending upload with its file."""
         if self.uploads.pop(key, None):
             self.path(key).unlink(missing_ok=True)
 
     def prune(self, key: str) -> None:
-        """The bucket has this key, and so its folders. Only those that are empty have to be remembered here."""
-        with contextlib.suppress(OSError):
-            while key := posixpath.dirname(key):
+        """Remove the spool's empty folders above a key that the bucket has. The bucket now shows those folders."""
+        while key := posixpath.dirname(key):
+            try:
                 os.rmdir(self.path(key))
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT):
+                    log.warning("A folder stays in the spool: %s", error)
+                return

@@ -23,12 +23,14 @@ _NOT_IN_KEYS = re.compile(r"[\x00-\x1f\ud800-\udfff]")  # The last are bytes tha
 
 @dataclass(eq=False)
 class Inode:
+    """A file or folder that the kernel knows. It keeps its identity through renames."""
+
     key: str
     is_folder: bool = False
     stored: Object | None = None  # Its content, unless that is in `fd` or the spool.
     fd: int | None = None  # While it is open: its content, if that has been on this node's disk.
     handles: int = 0
-    writers: int = 0
+    writers: int = 0  # Those of its handles that may write.
     is_awaited: bool = False  # Its writers wait for its upload.
     writing: threading.Lock = field(default_factory=threading.Lock)
 
@@ -38,7 +40,7 @@ def is_within(key: str, top: str) -> bool:
 
 
 def _require_valid(key: str) -> None:
-    """Or it could never be uploaded."""
+    """Refuse a name that could never be uploaded."""
     if _NOT_IN_KEYS.search(key):
         raise failure(errno.EILSEQ)
     if len(key.encode()) > _LONGEST_KEY or len(posixpath.basename(key).encode()) > LONGEST_NAME:
@@ -46,8 +48,9 @@ def _require_valid(key: str) -> None:
 
 
 class Tree:
-    """`lock` guards all state, the spool's included, and is never held while the server is asked.
+    """Looks up and changes the mount's files and folders.
 
+    `lock` guards all state, the spool's included, and is never held while the server is asked.
     The kernel looks each name up first, and checks that an operation suits what it found.
     """
 
@@ -63,6 +66,7 @@ class Tree:
         return any(is_within(key, top) for top in self._moving)
 
     def is_named(self, inode: Inode) -> bool:
+        """Whether its key still leads to it: it has been neither deleted nor replaced."""
         return self.inodes.get(inode.key) is inode
 
     def is_unsent(self, inode: Inode) -> bool:
@@ -77,11 +81,12 @@ class Tree:
 
     def lookup(self, parent: Inode, name: str) -> Inode:
         while True:
-            _require_valid(key := posixpath.join(parent.key, name))
+            key = posixpath.join(parent.key, name)
+            _require_valid(key)
             with self.lock:
                 if found := self._local(key):
                     return found
-            listing = self.listings.about(key)
+            listing = self.listings.covering(key)
             if not listing.has(name) and caller.spans_nodes():
                 self.listings.probe(key, folder_too=True)
             with self.lock:
@@ -113,7 +118,7 @@ class Tree:
         return self.inodes[key]
 
     def entries(self, folder: str) -> dict[str, Object | None]:
-        """As Rclone.entries. A file in the spool is None."""
+        """What a folder holds, as `Rclone.entries` gives it. A file in the spool has None."""
         listing = self.listings.fresh(folder, anew=caller.spans_nodes())
         with self.lock:
             found = {
@@ -121,10 +126,14 @@ class Tree:
                 for name, stored in listing.entries.items()
                 if posixpath.join(folder, name) not in self.spool.deletes
             }
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.spool.path(folder)) as own:
-                for entry in own:
-                    found.pop(entry.name + "/" * entry.is_file(), None)
-                    found[entry.name + "/" * entry.is_dir()] = None
+            try:
+                spooled = list(os.scandir(self.spool.path(folder)))
+            except (FileNotFoundError, NotADirectoryError):
+                spooled = []
+            for entry in spooled:  # Each hides the bucket's entry of its name, be that a file or a folder.
+                found.pop(entry.name, None)
+                found.pop(f"{entry.name}/", None)
+                found[f"{entry.name}/" if entry.is_dir() else entry.name] = None
         return found
 
     def attributes(self, inode: Inode) -> tuple[int, int, int]:
@@ -142,7 +151,8 @@ class Tree:
     def create(self, parent: Inode, name: str, user: int) -> Inode:
         with self.changing(parent, name) as key:
             _require_valid(key)
-            (file := self.spool.temporary()).touch()
+            file = self.spool.temporary()
+            file.touch()
             self.spool.add(file, key, user, is_new=key not in self.busy)
             self.inodes[key] = Inode(key)
             return self.inodes[key]
@@ -151,7 +161,7 @@ class Tree:
         with self.changing(parent, name) as key:
             _require_valid(key)
             self.spool.make_folder(key)
-            self.listings.made(key)
+            self.listings.set_empty(key)
             return self._inode(key, True)
 
     def unlink(self, parent: Inode, name: str, user: int) -> None:
@@ -188,6 +198,8 @@ class Tree:
 
     @contextlib.contextmanager
     def _reserved(self, *places: tuple[Inode, str]) -> Iterator[list[str]]:
+        """Keep all other changes away from these names and what is below them, and give their keys."""
+
         def keys() -> list[str]:
             return [posixpath.join(parent.key, name) for parent, name in places]
 
@@ -196,7 +208,8 @@ class Tree:
 
         with self.lock:
             self.lock.wait_for(lambda: not overlaps())
-            self._moving += (reserved := keys())
+            reserved = keys()
+            self._moving += reserved
         try:
             yield reserved
         finally:
@@ -205,7 +218,7 @@ class Tree:
                 self.lock.notify_all()
 
     def _walk(self, folder: str) -> Iterator[tuple[str, Object | None]]:
-        """Each folder comes after what is in it."""
+        """The keys below a folder, and its own. Each folder comes after what is in it."""
         for name, stored in self.entries(folder).items():
             if name.endswith("/"):
                 yield from self._walk(f"{folder}/{name[:-1]}")
@@ -214,7 +227,7 @@ class Tree:
         yield f"{folder}/", None
 
     def _copy(self, moves: dict[str, str], user: int, is_folder: bool) -> dict[str, Object]:
-        """Gives each copy, by its key. A folder is copied whole or not at all."""
+        """Copy objects within the bucket, and give each copy by its key. A folder is copied whole or not at all."""
 
         def copy(old: str) -> Object:
             with self.lock:
@@ -233,7 +246,7 @@ class Tree:
             raise
 
     def store(self, key: str, send: Callable[[], None]) -> Object:
-        """Gives the object that `send` has made."""
+        """Call `send` to upload or copy to a key, and give the object that it has made."""
         try:
             send()
         except Unavailable:
@@ -244,38 +257,49 @@ class Tree:
         return found
 
     def _make_way(self, key: str) -> None:
-        """A server that keeps objects as files cannot have both `a` and `a/b`, so that delete cannot wait its turn."""
+        """Carry out now the pending deletes above and below a key.
+
+        A server that keeps objects as files cannot have both `a` and `a/b`, so those cannot wait their turn.
+        """
         with self.lock:
             waiting = (each for each in self.spool.deletes if each not in self.busy and not each.endswith("/"))
-            doomed = [each for each in waiting if each != key and (is_within(each, key) or is_within(key, each))]
-            self.busy.update(doomed)
+            blocking = [each for each in waiting if each != key and (is_within(each, key) or is_within(key, each))]
+            self.busy.update(blocking)
         try:
-            for each in doomed:
+            for each in blocking:
                 self.rclone.delete(each)
         finally:
             with self.lock:
-                self.busy.difference_update(doomed)
+                self.busy.difference_update(blocking)
                 self.lock.notify_all()
 
     def _move(
         self, below: dict[str, Object | None], moves: dict[str, str], copies: dict[str, Object], user: int
     ) -> None:
-        spool, (old, new) = self.spool, (key.removesuffix("/") for key in next(reversed(moves.items())))
-        unsent, folders = [key for key in moves if key in spool.uploads], [key for key in moves if key.endswith("/")]
+        """The local part of a rename, once the bucket has its `copies`. `moves` has the new key for each of `below`."""
+        spool = self.spool
+        old, new = (key.removesuffix("/") for key in next(reversed(moves.items())))  # The last is the top.
+        unsent = [key for key in moves if key in spool.uploads]
+        folders = [key for key in moves if key.endswith("/")]
         for key in (old if folders else posixpath.dirname(old), posixpath.dirname(new)):
             spool.make_folder(key)
         for key in copies:
             spool.drop(key)
-            spool.keep(key)
-        for key, stored in below.items():
-            spool.delete(key, user, stored)
-        if folders or unsent:
-            spool.path(old).replace(spool.path(new))
+            spool.cancel_delete(key)
+        try:
+            for key, stored in below.items():
+                spool.delete(key, user, stored)
+            if folders or unsent:
+                spool.path(old).replace(spool.path(new))
+        except OSError:  # As on a full disk. The unsent files keep their old names, so those must not be deleted.
+            for key in below:
+                spool.cancel_delete(key)
+            raise
         for key in unsent:
-            spool.follow(key, moves[key], user)
+            spool.renamed(key, moves[key], user)
         for key in folders:
             spool.make_folder(moves[key][:-1])
-            self.listings.made(moves[key][:-1])
+            self.listings.set_empty(moves[key][:-1])
         for key, found in copies.items():
             self.listings.learn(key, found)
             spool.prune(key)

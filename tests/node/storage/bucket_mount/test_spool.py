@@ -26,7 +26,7 @@ def test_changes_outlast_a_restart_and_a_folder_is_forgotten_after_its_files(mou
     spool.delete("old/file", 1000, Object(3, 4))
     again = Spool(mount)
     assert list(again.uploads) == ["run/new"]
-    assert [(key, change.doomed) for key, change in again.deletes.items()] == [("old/file", (3, 4)), ("old/", None)]
+    assert [(key, change.version) for key, change in again.deletes.items()] == [("old/file", (3, 4)), ("old/", None)]
 
 
 def test_a_crash_in_the_middle_of_a_rename_deletes_nothing(mount):
