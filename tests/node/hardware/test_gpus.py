@@ -3,6 +3,7 @@ import pytest
 from tests.support import nvml
 from tests.support.client import write_files
 from tpi.errors import TpiError
+from tpi.formats.gpus import READINGS
 from tpi.node.hardware import gpus
 from tpi.node.hardware.health import checks
 
@@ -23,7 +24,7 @@ def nvidia(built):
 
 
 def test_nvidia_readings_are_in_our_units_and_what_is_not_supported_is_none(nvidia):
-    assert dict(zip(gpus.READINGS, nvidia().read(2), strict=True)) == {
+    assert dict(zip(READINGS, nvidia().read(2), strict=True)) == {
         "utilization_percent": 92,
         "temperature_celsius": 62,
         "memory_used_bytes": 32 << 30,
@@ -34,7 +35,7 @@ def test_nvidia_readings_are_in_our_units_and_what_is_not_supported_is_none(nvid
     }
     described = {"model": "Stand-in", "uuid": "GPU-2", "pci": "0000:1c:00.0", "memory_bytes": 80 << 30}
     assert nvidia().describe(2) == described | {"driver": "595.71.05"}
-    assert nvidia("lost 2").read(2) == nvidia().read(8) == (None,) * len(gpus.READINGS)
+    assert nvidia("lost 2").read(2) == nvidia().read(8) == (None,) * len(READINGS)
 
 
 @pytest.mark.parametrize(

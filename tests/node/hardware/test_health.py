@@ -27,7 +27,7 @@ def test_only_xids_of_the_hardware_count_and_only_from_now_on(tmp_path):
     assert list(log.xids()) == []
     with file.open("a") as more:
         more.write(KERNEL)
-    faults = [checks.xid(*found, {"0000:1c:00.0": 2}) for found in log.xids()]
+    faults = [checks.xid(found, {"0000:1c:00.0": 2}) for found in log.xids()]
     assert [(each["message"], each["gpu"], each["fatal"]) for each in faults] == [
         ("GPU 2 had Xid 79, it has fallen off the bus", 2, True),
         ("GPU 0000:90:00 had Xid 74, an NVLink error", None, False),
@@ -64,7 +64,7 @@ def test_a_disk_in_mebibytes(monkeypatch, blocks, free, files, message):
         os, "statvfs", lambda _: os.statvfs_result((0, 1 << 20, blocks, 0, free, 10**6, 0, files, 0, 0))
     )
     found = [each["message"] for each in checks.disks(Path("/"), Path("/"), Path("/missing"))]
-    assert [message in each for each in found] == [True] * bool(message)
+    assert [message in each for each in found] == ([True] if message else [])
 
 
 def test_a_disk_that_fails_or_has_become_read_only(monkeypatch):
@@ -83,7 +83,7 @@ def test_a_fault_touches_only_the_jobs_that_use_what_is_bad():
     faults = [health.fault(check, check, gpu=1 if check == health.ECC else None) for check in health.CHECKS]
 
     def touched(gpus, nodes):
-        return " ".join(each["check"] for each in health.touching(faults, gpus, nodes))
+        return " ".join(each["check"] for each in health.affecting(faults, gpus, nodes))
 
     assert touched([], 1) == "mounts disk"
     assert touched([0], 1) == "gpus xid mounts disk"
@@ -98,10 +98,9 @@ def test_every_check_has_a_remedy_and_can_be_skipped():
 def test_bandwidth_is_measured_around_a_ring_and_read_from_perftests_row():
     assert (ring.pairs(["a"]), ring.pairs(["a", "b", "c"])) == ([], [("a", "b"), ("b", "c"), ("c", "a")])
     report = " #bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]\n"
-    assert bandwidth.average_of(report) is None
-    assert (
-        bandwidth.average_of(report + " 65536      1489200          0.00               390.41 \t\t   0.744\n") == 390.41
-    )
+    assert bandwidth.parse_average(report) is None
+    row = " 65536      1489200          0.00               390.41 \t\t   0.744\n"
+    assert bandwidth.parse_average(report + row) == 390.41
 
 
 def test_a_reason_cannot_mention_a_channel():

@@ -10,7 +10,7 @@ from tpi.node.runner.channel import Channel
 def test_a_report_fits_the_line_that_srun_keeps_whole(key, letter):
     reader, writer = os.pipe()
     channel = Channel(reader, writer)
-    channel.report(**{"rank": 1, "event": "failed", "text": "", key: f"first {letter * 5000} last"})
+    channel.send_report({"rank": 1, "event": "failed", "text": "", key: f"first {letter * 5000} last"})
     (line,) = channel.read()
     os.close(reader)
     os.close(writer)

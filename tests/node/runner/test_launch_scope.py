@@ -56,20 +56,20 @@ def spec(*commands, **keys):
     ],
 )
 def test_a_command_runs_as_often_as_its_scripts_expect(tmp_path, command, files, per):
-    assert launch_scope.of_launch(spec(command), command, write_files(tmp_path, files)).per == per
+    assert launch_scope.detect(spec(command), command, write_files(tmp_path, files)).per == per
 
 
 def test_the_reason_names_the_file_and_the_job_file_overrules_it(tmp_path):
     write_files(tmp_path, {"train.py": "import lab.setup", "lab/setup.py": INIT})
     command = "python train.py"
-    assert launch_scope.of_launch(spec(command), command, tmp_path).why == "lab/setup.py uses `init_process_group`"
-    assert launch_scope.of_launch(spec(command, launch_per="Node"), command, tmp_path).per == "node"
-    assert launch_scope.of_launch(spec(command, framework="simple"), command, tmp_path).per == "node"
+    assert launch_scope.detect(spec(command), command, tmp_path).why == "lab/setup.py uses `init_process_group`"
+    assert launch_scope.detect(spec(command, launch_per="Node"), command, tmp_path).per == "node"
+    assert launch_scope.detect(spec(command, framework="simple"), command, tmp_path).per == "node"
 
 
 def test_a_batch_script_keeps_the_tasks_of_its_directives(tmp_path):
     write_files(tmp_path, {"run.sh": "#SBATCH --ntasks-per-node=4\n#SBATCH -c 2\n#SBATCH --time=10\nsrun hostname"})
-    found = launch_scope.of_launch(spec("bash run.sh"), "bash run.sh", tmp_path)
+    found = launch_scope.detect(spec("bash run.sh"), "bash run.sh", tmp_path)
     assert found.directives == {"SLURM_NTASKS_PER_NODE": "4", "SLURM_CPUS_PER_TASK": "2"}
 
 
@@ -84,7 +84,7 @@ def test_a_batch_script_keeps_the_tasks_of_its_directives(tmp_path):
     ],
 )
 def test_ranks_that_cooperate_share_a_folder(tmp_path, commands, framework, launch, shared):
-    course = launch_scope.course(
+    plan = launch_scope.plan_launch(
         spec(*commands, framework=framework), 2, write_files(tmp_path, {"run.sh": "srun hostname"})
     )
-    assert (course.launch, course.shared) == (launch, shared)
+    assert (plan.command, plan.shared) == (launch, shared)

@@ -11,10 +11,11 @@ from collections.abc import Callable
 
 from tpi.errors import TpiError
 from tpi.files import locked, write_json
-from tpi.formats import layout
+from tpi.formats import job_verbs, layout, wire
 from tpi.formats.descriptor import Descriptor
 from tpi.node.daemon import activity, power_control, rates
 from tpi.node.hardware.health.monitor import Keeper
+from tpi.node.jobs import maintenance
 from tpi.node.metering import charges, uptime
 from tpi.node.storage import bucket_settings, unsent_notes
 from tpi.node.system import missed_updates
@@ -27,7 +28,8 @@ Duty = Callable[[Descriptor], float | None]  # Gives the seconds until it is due
 
 def main(node: str) -> None:
     steward = _Node(node, Descriptor.read(layout.DESCRIPTOR))
-    duties: list[Duty] = [steward.measure, steward.obey, steward.catch_up, steward.sense, Keeper(node).attend]
+    duties: list[Duty] = [steward.measure, steward.obey, steward.catch_up, steward.sense]
+    duties += [Keeper(node, lambda user: maintenance.ask_as(user, job_verbs.TIDY, wire.Empty())).attend]
     duties += [lambda _: unsent_notes.write(node), tables.keep, bucket_settings.Watch().attend]
     if steward.is_login:
         from tpi.node.daemon.auto_stop import Login

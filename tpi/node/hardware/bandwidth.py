@@ -1,92 +1,116 @@
 """Measuring the bandwidth between two nodes: one is asked to receive, and then the other to send to it."""
 
-import contextlib
 import os
 import re
 import shutil
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from tpi.errors import TpiError
 from tpi.files import CHUNK
-from tpi.formats.wire import Message, Wire
+from tpi.formats.bandwidth import Listening, Measurement, ReceiveRequest, SendRequest
 
 SECONDS = 2
 STREAMS = 8  # One is bound by a core, and by a cloud's limit for a flow.
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
-def _perftest(request: Message, port: int) -> list[str]:
+class _Stream(NamedTuple):
+    """What arrived on one TCP connection, and when."""
+
+    size: int
+    start: float
+    end: float
+
+
+def receive(
+    request: ReceiveRequest, reply: Callable[[Listening | Measurement], None], await_client: Callable[[], object]
+) -> None:
+    """Be the receiving end, and first reply with the port on which it listens.
+
+    Over TCP it then replies with what arrived. Over RDMA it listens until `await_client` returns or raises.
+    """
+    with socket.create_server(("", 0), backlog=STREAMS) as server:
+        port = server.getsockname()[1]
+        if not request.get("device"):
+            token = os.urandom(16)
+            reply(Listening(port=port, token=token.hex()))
+            reply(Measurement(gbits=_receive_by_tcp(server, token)))
+            return
+    with subprocess.Popen(_perftest(request, port), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            reply(Listening(port=port))
+            await_client()
+        finally:
+            process.kill()
+
+
+def send(request: SendRequest) -> Measurement:
+    """Be the sending end. Only over RDMA does this end learn the rate."""
+    if request.get("device"):
+        return {"gbits": _send_by_rdma(request)}
+    with ThreadPoolExecutor(STREAMS) as pool:
+        list(pool.map(_send_stream, [request] * STREAMS))
+    return {}
+
+
+def _receive_by_tcp(server: socket.socket, token: bytes) -> float:
+    server.settimeout(_TIMEOUT)
+    with ThreadPoolExecutor(STREAMS) as pool:
+        streams = list(pool.map(lambda _: _receive_stream(server, token), range(STREAMS)))
+    seconds = max(stream.end for stream in streams) - min(stream.start for stream in streams)
+    return sum(stream.size for stream in streams) * 8 / 1e9 / seconds
+
+
+def _receive_stream(server: socket.socket, token: bytes) -> _Stream:
+    with server.accept()[0] as connection:
+        connection.settimeout(_TIMEOUT)
+        start, size, buffer = time.monotonic(), 0, bytearray(CHUNK)
+        if connection.recv(len(token), socket.MSG_WAITALL) != token:
+            raise TpiError("Something else connected to the port of the measurement. Try again.")
+        while received := connection.recv_into(buffer):
+            size += received
+        return _Stream(size, start, time.monotonic())
+
+
+def _send_stream(request: SendRequest) -> None:
+    with socket.create_connection((request["to"], request["port"]), timeout=10) as connection:
+        connection.sendall(bytes.fromhex(request["token"]))
+        end, block = time.monotonic() + SECONDS, bytes(CHUNK)
+        while time.monotonic() < end:
+            connection.sendall(block)
+
+
+def _perftest(request: ReceiveRequest, port: int) -> list[str]:
+    """The command line that both ends of an RDMA measurement share."""
     if not shutil.which("ib_write_bw"):
         raise TpiError("It has no ib_write_bw. Add `perftest` to the stack's `packages`.")
     device = [f"--ib-dev={request['device']}", f"--ib-port={int(request['number'])}", f"--port={port}"]
     return ["ib_write_bw", *device, f"--duration={SECONDS * 2}", "--report_gbits", "--CPU-freq"]
 
 
-def receive(request: Message, wire: Wire) -> None:
-    """Replies with its port. Over TCP it then replies with what arrived; over RDMA it waits for the client to go."""
-    with socket.create_server(("", 0), backlog=STREAMS) as server:
-        port, token = server.getsockname()[1], os.urandom(16)
-        if not request.get("device"):
-            wire.send({"port": port, "token": token.hex()})
-            server.settimeout(_PATIENCE)
-            with ThreadPoolExecutor(STREAMS) as pool:
-                streams = list(pool.map(lambda _: _drain(server, token), range(STREAMS)))
-            took = max(end for _, _, end in streams) - min(start for _, start, _ in streams)
-            wire.send({"gbits": sum(size for size, _, _ in streams) * 8 / 1e9 / took})
-            return
-    with subprocess.Popen(_perftest(request, port), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+def _send_by_rdma(request: SendRequest) -> float:
+    command = [*_perftest(request, int(request["port"])), request["to"]]
+    problem = "it did not end"
+    for _attempt in range(20):  # The other end takes a moment to listen.
         try:
-            wire.send({"port": port})
-            wire.receive()
-        finally:
-            process.kill()
+            done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            break
+        if (average := parse_average(done.stdout)) is not None:
+            return average
+        problem = " ".join(done.stderr.split())
+        if "Couldn't connect" not in problem:
+            break
+        time.sleep(0.5)
+    raise TpiError(f"ib_write_bw failed: {problem[-300:]}")
 
 
-def _drain(server: socket.socket, token: bytes) -> tuple[int, float, float]:
-    with server.accept()[0] as stream:
-        stream.settimeout(_PATIENCE)
-        start, size, buffer = time.monotonic(), 0, bytearray(CHUNK)
-        if stream.recv(len(token), socket.MSG_WAITALL) != token:
-            raise TpiError("Something else connected to the port of the measurement. Try again.")
-        while received := stream.recv_into(buffer):
-            size += received
-        return size, start, time.monotonic()
-
-
-def send(request: Message) -> Message:
-    if request.get("device"):
-        return {"gbits": _send_by_rdma(request)}
-
-    def fill(_: int) -> None:
-        with socket.create_connection((request["to"], request["port"]), timeout=10) as stream:
-            stream.sendall(bytes.fromhex(request["token"]))
-            end, block = time.monotonic() + SECONDS, bytes(CHUNK)
-            while time.monotonic() < end:
-                stream.sendall(block)
-
-    with ThreadPoolExecutor(STREAMS) as pool:
-        list(pool.map(fill, range(STREAMS)))
-    return {}
-
-
-def _send_by_rdma(request: Message) -> float:
-    """The other end takes a moment to listen."""
-    command, said = [*_perftest(request, int(request["port"])), request["to"]], "it did not end"
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        for _attempt in range(20):
-            done = subprocess.run(command, capture_output=True, text=True, timeout=_PATIENCE)
-            if (average := average_of(done.stdout)) is not None:
-                return average
-            if "Couldn't connect" not in (said := " ".join(done.stderr.split())):
-                break
-            time.sleep(0.5)
-    raise TpiError(f"ib_write_bw failed: {said[-300:]}")
-
-
-def average_of(report: str) -> float | None:
-    """Its row has the size, the iterations, the peak, the average and the rate of messages."""
+def parse_average(report: str) -> float | None:
+    """The average rate in a report of perftest's, whose row has size, iterations, peak, average and message rate."""
     row = re.search(r"^ *\d+ +\d+ +[\d.]+ +([\d.]+)\s+[\d.]+", report, re.M)
     return float(row[1]) if row else None

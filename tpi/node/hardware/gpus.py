@@ -3,53 +3,64 @@
 A driver can hang or crash its caller, so only a process that nothing waits for may use these.
 """
 
-import contextlib
 import ctypes
+import logging
 import re
 from ctypes import byref, c_uint, c_ulonglong, c_void_p
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from tpi.errors import TpiError
 from tpi.files import read_number, read_or_nothing
+from tpi.formats.gpus import Condition, Description, Reading, Survey, SurveyedGpu
 
-READINGS = (
-    "utilization_percent",
-    "temperature_celsius",
-    "memory_used_bytes",
-    "memory_free_bytes",
-    "power_watts",
-    "encoder_percent",
-    "decoder_percent",
-)
-
-Reading = tuple[float | None, ...]  # In the order of READINGS. None where the GPU does not say.
+log = logging.getLogger(__name__)
 
 
-class Gpus(Protocol):
+class Reader(Protocol):
+    """Reads the GPUs of one vendor, each by its index on the node."""
+
     def count(self) -> int: ...
 
-    def describe(self, index: int) -> dict[str, Any]: ...
+    def describe(self, index: int) -> Description: ...
 
     def read(self, index: int) -> Reading: ...
 
-    def condition(self, index: int) -> dict[str, Any]:
-        """`lost`, `uncorrected` (memory errors since its last reset) and `out_of_spares` (rows of memory)."""
+    def condition(self, index: int) -> Condition: ...
 
 
-def of(vendor: str | None) -> Gpus | None:
-    """None if this machine has no way to read them. Raises TpiError if it has, and the driver is broken."""
-    with contextlib.suppress(OSError):
-        return Amd() if vendor == "amd" else Nvidia() if vendor == "nvidia" else None
+def reader_for(vendor: str | None) -> Reader | None:
+    """None if this machine has no way to read such GPUs. Raises TpiError if it has, and the driver is broken."""
+    try:
+        if vendor == "amd":
+            return Amd()
+        if vendor == "nvidia":
+            return Nvidia()
+    except OSError as error:  # The daemon asks every minute, and its report already shows what is unchecked.
+        log.debug("The GPUs cannot be read: %s", error)
     return None
 
 
+def survey(vendor: str) -> Survey:
+    """Describe each GPU and its condition, for the health checks."""
+    try:
+        reader = reader_for(vendor)
+        if not reader:
+            return {"gpus": None, "error": None}
+        gpus: list[SurveyedGpu] = [{**reader.describe(n), **reader.condition(n)} for n in range(reader.count())]
+    except TpiError as error:
+        return {"gpus": None, "error": str(error)}
+    return {"gpus": gpus, "error": None}
+
+
 class _Memory(ctypes.Structure):
+    """nvmlMemory_v2_t."""
+
     _fields_ = (("version", c_uint), *((name, c_ulonglong) for name in ("total", "reserved", "free", "used")))
 
 
 class Nvidia:
-    """NVML numbers the GPUs by their PCI address, as CUDA does those of one model."""
+    """Reads NVIDIA's GPUs. NVML numbers them by their PCI address, as CUDA does those of one model."""
 
     _BROKEN = {9: "is not loaded", 18: "does not match its library, as after an upgrade"}
     _GPU_IS_LOST, _RESET_REQUIRED = 15, 16
@@ -59,44 +70,52 @@ class Nvidia:
         self._nvml = ctypes.CDLL(library)
         self._require("Init_v2")
 
-    def _require(self, function: str, *arguments: Any) -> None:
+    def _require(self, function: str, *arguments: object) -> None:
         if code := self._call(function, *arguments):
             raise TpiError(f"NVIDIA's driver {self._BROKEN.get(code, f'fails with NVML error {code}')}")
 
-    def _call(self, function: str, *arguments: Any) -> int:
+    def _call(self, function: str, *arguments: object) -> int:
         """0, or NVML's error."""
         found = getattr(self._nvml, f"nvml{function}", None)
         return int(found(*arguments)) if found else -1
 
-    def _ask(self, index: int, function: str, *arguments: Any) -> int:
+    def _get(self, index: int, function: str, *arguments: object) -> int:
+        """Call one of the nvmlDeviceGet functions on a GPU. Gives 0, or NVML's error."""
         handle = c_void_p()
         failed = self._call("DeviceGetHandleByIndex_v2", index, byref(handle))
         return failed or self._call(f"DeviceGet{function}", handle, *arguments)
 
-    def _number(self, index: int, function: str, *before: int, further: int = 0) -> int | None:
-        """The first that the function gives. There is room for a structure of two."""
+    def _number(self, index: int, function: str, *inputs: int, extra_outputs: int = 0) -> int | None:
+        """The first number that the function gives. There is room for a structure of two."""
         values = (c_uint * 2)()
-        return None if self._ask(index, function, *before, values, *[byref(c_uint())] * further) else int(values[0])
+        ignored = [byref(c_uint()) for _ in range(extra_outputs)]
+        if self._get(index, function, *inputs, values, *ignored):
+            return None
+        return int(values[0])
 
     def _text(self, index: int, function: str) -> str | None:
         buffer = ctypes.create_string_buffer(96)
-        return None if self._ask(index, function, buffer, len(buffer)) else buffer.value.decode(errors="replace")
+        return None if self._get(index, function, buffer, len(buffer)) else buffer.value.decode(errors="replace")
 
     def _memory(self, index: int) -> tuple[int | None, int | None, int | None]:
         """Total, used and free. The first version counts what the driver has reserved as used."""
         memory, older = _Memory(ctypes.sizeof(_Memory) | 2 << 24), (c_ulonglong * 3)()
-        if not self._ask(index, "MemoryInfo_v2", byref(memory)):
+        if not self._get(index, "MemoryInfo_v2", byref(memory)):
             return memory.total, memory.used, memory.free
-        return (None, None, None) if self._ask(index, "MemoryInfo", older) else (older[0], older[2], older[1])
+        if self._get(index, "MemoryInfo", older):
+            return None, None, None
+        total, free, used = older
+        return total, used, free
 
     def count(self) -> int:
-        self._require("DeviceGetCount_v2", byref(count := c_uint()))
+        count = c_uint()
+        self._require("DeviceGetCount_v2", byref(count))
         return count.value
 
-    def describe(self, index: int) -> dict[str, Any]:
+    def describe(self, index: int) -> Description:
         driver, pci = ctypes.create_string_buffer(80), ctypes.create_string_buffer(68)  # It starts with the address.
         self._call("SystemGetDriverVersion", driver, len(driver))
-        self._ask(index, "PciInfo_v3", pci)
+        self._get(index, "PciInfo_v3", pci)
         return {
             "model": self._text(index, "Name"),
             "uuid": self._text(index, "UUID"),
@@ -107,73 +126,74 @@ class Nvidia:
 
     def read(self, index: int) -> Reading:
         milliwatts = self._number(index, "PowerUsage")
-        return (
-            self._number(index, "UtilizationRates"),
-            self._number(index, "Temperature", 0),
-            *self._memory(index)[1:],
-            milliwatts and milliwatts / 1000,
-            self._number(index, "EncoderUtilization", further=1),
-            self._number(index, "DecoderUtilization", further=1),
+        _, used, free = self._memory(index)
+        return Reading(
+            utilization_percent=self._number(index, "UtilizationRates"),
+            temperature_celsius=self._number(index, "Temperature", 0),
+            memory_used_bytes=used,
+            memory_free_bytes=free,
+            power_watts=milliwatts and milliwatts / 1000,
+            encoder_percent=self._number(index, "EncoderUtilization", extra_outputs=1),
+            decoder_percent=self._number(index, "DecoderUtilization", extra_outputs=1),
         )
 
-    def condition(self, index: int) -> dict[str, Any]:
+    def condition(self, index: int) -> Condition:
         errors, failure = c_ulonglong(), c_uint()
-        code = self._ask(index, "TotalEccErrors", self._UNCORRECTED, self._SINCE_RESET, byref(errors))
-        self._ask(index, "RemappedRows", *[byref(c_uint())] * 3, byref(failure))
+        code = self._get(index, "TotalEccErrors", self._UNCORRECTED, self._SINCE_RESET, byref(errors))
+        self._get(index, "RemappedRows", *[byref(c_uint())] * 3, byref(failure))
         lost = code in (self._GPU_IS_LOST, self._RESET_REQUIRED)
         return {"lost": lost, "uncorrected": errors.value, "out_of_spares": bool(failure.value)}
 
 
 class Amd:
-    """ROCm numbers the GPUs in the order in which the driver found them, which is that of their render nodes."""
+    """Reads AMD's GPUs. ROCm numbers them in the order of their render nodes, in which the driver found them."""
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
         nodes = root.glob("sys/bus/pci/drivers/amdgpu/*/drm/renderD*")
-        ours = [node for node in nodes if (root / "dev/dri" / node.name).exists()]  # A pod has only some.
-        self._devices = [node.parents[1] for node in sorted(ours, key=lambda node: int(node.name[7:]))]
+        usable = [node for node in nodes if (root / "dev/dri" / node.name).exists()]  # A pod has only some.
+        usable.sort(key=lambda node: int(node.name.removeprefix("renderD")))
+        self._devices = [node.parents[1] for node in usable]
 
-    def _first(self, index: int, *patterns: str, per_unit: int = 1) -> float | None:
-        files = (file for pattern in patterns for device in self._devices[index:][:1] for file in device.glob(pattern))
-        found = next((value for file in files if (value := read_number(file)) is not None), None)
-        return found if per_unit == 1 or found is None else found / per_unit
+    def _number(self, index: int, *patterns: str, per_unit: int = 1) -> float | None:
+        """The number in the first of a GPU's files that matches one of the patterns."""
+        if index >= self.count():
+            return None
+        for pattern in patterns:
+            for file in self._devices[index].glob(pattern):
+                if (value := read_number(file)) is not None:
+                    return value if per_unit == 1 else value / per_unit
+        return None
 
     def count(self) -> int:
         return len(self._devices)
 
-    def describe(self, index: int) -> dict[str, Any]:
-        device = self._devices[index] if index < self.count() else None
+    def describe(self, index: int) -> Description:
+        driver = read_or_nothing(self._root / "sys/module/amdgpu/version").strip() or None
+        if index >= self.count():
+            return {"model": None, "uuid": None, "pci": None, "memory_bytes": None, "driver": driver}
+        device = self._devices[index]
         return {
-            "model": device and (read_or_nothing(device / "product_name").strip() or None),
-            "uuid": device and (read_or_nothing(device / "unique_id").strip() or None),
-            "pci": device and device.name,
-            "memory_bytes": self._first(index, "mem_info_vram_total"),
-            "driver": read_or_nothing(self._root / "sys/module/amdgpu/version").strip() or None,
+            "model": read_or_nothing(device / "product_name").strip() or None,
+            "uuid": read_or_nothing(device / "unique_id").strip() or None,
+            "pci": device.name,
+            "memory_bytes": read_number(device / "mem_info_vram_total"),
+            "driver": driver,
         }
 
     def read(self, index: int) -> Reading:
         """Some have only the junction's sensor, and only momentary power. Instinct's video engine only decodes."""
-        used, total = self._first(index, "mem_info_vram_used"), self._first(index, "mem_info_vram_total")
-        return (
-            self._first(index, "gpu_busy_percent"),
-            self._first(index, "hwmon/*/temp1_input", "hwmon/*/temp2_input", per_unit=1000),
-            used,
-            None if used is None or total is None else total - used,
-            self._first(index, "hwmon/*/power1_average", "hwmon/*/power1_input", per_unit=1_000_000),
-            None,
-            self._first(index, "vcn_busy_percent"),
+        used, total = self._number(index, "mem_info_vram_used"), self._number(index, "mem_info_vram_total")
+        return Reading(
+            utilization_percent=self._number(index, "gpu_busy_percent"),
+            temperature_celsius=self._number(index, "hwmon/*/temp1_input", "hwmon/*/temp2_input", per_unit=1000),
+            memory_used_bytes=used,
+            memory_free_bytes=None if used is None or total is None else total - used,
+            power_watts=self._number(index, "hwmon/*/power1_average", "hwmon/*/power1_input", per_unit=1_000_000),
+            decoder_percent=self._number(index, "vcn_busy_percent"),
         )
 
-    def condition(self, index: int) -> dict[str, Any]:
+    def condition(self, index: int) -> Condition:
         counts = "\n".join(map(read_or_nothing, self._devices[index].glob("ras/*_err_count")))
         uncorrected = sum(map(int, re.findall(r"^ue: (\d+)$", counts, re.M)))
         return {"lost": False, "uncorrected": uncorrected, "out_of_spares": False}
-
-
-def survey(vendor: str) -> dict[str, Any]:
-    """`gpus` is None if they cannot be read, and `error` says if that is the driver's fault."""
-    try:
-        gpus = of(vendor)
-        return {"gpus": gpus and [gpus.describe(n) | gpus.condition(n) for n in range(gpus.count())], "error": None}
-    except TpiError as error:
-        return {"gpus": None, "error": str(error)}

@@ -7,8 +7,12 @@ from tpi.files import read_number, read_or_nothing
 
 SYS = Path("/sys/class")
 
+_Counter = tuple[Path, int]  # A file, and the bytes that each of its units stands for.
+
 
 class Port(NamedTuple):
+    """An RDMA port."""
+
     device: str
     number: int
     active: bool
@@ -20,7 +24,7 @@ class Port(NamedTuple):
 
 
 def ports(root: Path = SYS, devices: Path = Path("/dev/infiniband")) -> list[Port]:
-    """Those that a program here can use. A pod sees all of its machine's."""
+    """The RDMA ports that a program here can use. A pod sees all of its machine's."""
     own = [
         read_or_nothing(verbs / "ibdev").strip()
         for verbs in root.glob("infiniband_verbs/uverbs*")
@@ -34,26 +38,36 @@ def ports(root: Path = SYS, devices: Path = Path("/dev/infiniband")) -> list[Por
 
 
 class Traffic:
-    """Bytes since the node started. RDMA goes around the kernel, and so is counted apart."""
+    """Counts the bytes since the node started. RDMA goes around the kernel, and so is counted apart."""
 
     def __init__(self, root: Path = SYS) -> None:
         interfaces = [each for each in root.glob("net/*") if each.name != "lo" and each.is_dir()]
         # A bond's or a bridge's bytes are also its members'. A container has only interfaces with no device.
         interfaces = [each for each in interfaces if (each / "device").exists()] or interfaces
-        self._counters = [[(each / f"statistics/{way}_bytes", 1) for each in interfaces] for way in ("rx", "tx")]
-        for words, way in (("rcv", "rx"), ("xmit", "tx")):
-            self._counters.append([])
-            for port in root.glob("infiniband/*/ports/*"):
-                # InfiniBand counts words of four bytes. EFA has counters of its own.
-                kinds = ((port / f"counters/port_{words}_data", 4), (port / f"hw_counters/{way}_bytes", 1))
-                self._counters[-1] += [kind for kind in kinds if kind[0].exists()][:1]
+        self._counters = [
+            [(each / "statistics/rx_bytes", 1) for each in interfaces],
+            [(each / "statistics/tx_bytes", 1) for each in interfaces],
+            _fabric_counters(root, "port_rcv_data", "rx_bytes"),
+            _fabric_counters(root, "port_xmit_data", "tx_bytes"),
+        ]
 
     def read(self) -> list[int | None]:
         """In and out of the network, and then of the fabric."""
         return list(map(_total, self._counters))
 
 
-def _total(counters: list[tuple[Path, int]]) -> int | None:
-    """Without one of them, the next total would look like a burst."""
+def _fabric_counters(root: Path, infiniband_name: str, efa_name: str) -> list[_Counter]:
+    """One for each port. InfiniBand counts words of four bytes, and EFA has counters of its own."""
+    counters = []
+    for port in root.glob("infiniband/*/ports/*"):
+        if (port / "counters" / infiniband_name).exists():
+            counters.append((port / "counters" / infiniband_name, 4))
+        elif (port / "hw_counters" / efa_name).exists():
+            counters.append((port / "hw_counters" / efa_name, 1))
+    return counters
+
+
+def _total(counters: list[_Counter]) -> int | None:
+    """None if one cannot be read, since the next total would then look like a burst."""
     known = [value * unit for file, unit in counters if (value := read_number(file)) is not None]
     return sum(known) if known and len(known) == len(counters) else None

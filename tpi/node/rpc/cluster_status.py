@@ -98,6 +98,6 @@ def _check(_: Message) -> Message:
 HANDLERS: dict[str, Handler] = {
     "overview": replying(_overview),
     "check": replying(_check),
-    "bandwidth-receive": bandwidth.receive,
+    "bandwidth-receive": lambda request, wire: bandwidth.receive(request, wire.send, wire.read_data),
     "bandwidth-send": replying(bandwidth.send),
 }

@@ -22,13 +22,18 @@ _PYTHON_PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|(?:^|(?<=\s))#[^\n]*', re
 
 
 class Source(NamedTuple):
+    """A command, or a script that it runs."""
+
     name: str
     text: str  # Without its comments.
     is_python: bool
 
 
 def read(commands: list[str], folder: Path, *, python: bool = True) -> list[Source]:
-    """`commands` are run by bash in `folder`. Of each but the last, only where it changes folder to matters."""
+    """The last command and all that it runs, if bash runs `commands` in `folder`.
+
+    Of the earlier commands, only their changes of folder matter. Without `python`, only shell scripts are read.
+    """
     folders = [folder]
     for command in commands[:-1]:
         folders += _entered(command, folders)
@@ -41,21 +46,25 @@ def read(commands: list[str], folder: Path, *, python: bool = True) -> list[Sour
             folders += _entered(source.text, folders)
             named = _named(source.text, [*reversed(folders), path.parent])
         for file in named:
-            if file not in seen and len(found) < _MOST_FILES:
-                seen.add(file)
-                if (script := _script(file, folder)) and (python or not script.is_python):
-                    found.append(script)
-                    paths.append(file)
-                    if script.is_python and not source.is_python:
-                        folders.append(file.parent)
+            if file in seen or len(found) >= _MOST_FILES:
+                continue
+            seen.add(file)
+            script = _script(file, folder)
+            if script and (python or not script.is_python):
+                found.append(script)
+                paths.append(file)
+                if script.is_python and not source.is_python:  # Python imports from the folder of its script.
+                    folders.append(file.parent)
     return found
 
 
 def without_prose(shell: str) -> str:
+    """Shell code without its comments, and without the commands that only print or install."""
     return _SHELL_PROSE.sub("", shell)
 
 
 def _entered(shell: str, folders: list[Path]) -> list[Path]:
+    """The folders that this shell code changes to."""
     entered = [folders[-1]]
     for name in _FOLDER_CHANGE.findall(shell):
         entered.append(entered[-1] / os.path.expanduser(name))
@@ -63,6 +72,7 @@ def _entered(shell: str, folders: list[Path]) -> list[Path]:
 
 
 def _named(shell: str, folders: list[Path]) -> Iterator[Path]:
+    """The files that this shell code mentions."""
     for word in dict.fromkeys(_WORD.findall(shell)):
         # Of "$ROOT/tools/train.py" and "$(dirname $0)/train.py", only the end can be known.
         names = (os.path.expanduser(word), word.partition("/")[2])
@@ -85,7 +95,8 @@ def _modules(name: str, folders: list[Path]) -> Iterator[Path]:
     roots = [root for folder in dict.fromkeys(folders) for root in (folder, folder / "src")]
     for depth in range(1, len(parts) + 1):
         stem = "/".join(parts[:depth])
-        yield from (files := _first_file(root / f"{stem}{end}" for root in roots for end in (".py", "/__init__.py")))
+        files = _first_file(root / f"{stem}{end}" for root in roots for end in (".py", "/__init__.py"))
+        yield from files
         if not files and not any(os.path.isdir(root / stem) for root in roots):
             return
 

@@ -4,8 +4,8 @@ Its processes hold the old folders and open files. So each folder is rebuilt fro
 folder that is gone, and each file that may be open is replaced by a copy. Paths stay, since checkpoints name them.
 """
 
-import contextlib
 import errno
+import logging
 import os
 import shutil
 import stat
@@ -14,9 +14,11 @@ from pathlib import Path
 from tpi.files import lstat, permit, reachable, remove_tree, walk
 from tpi.node.jobs.records import Attempt, Record
 
+log = logging.getLogger(__name__)
+
 # To copy every old checkpoint would keep the GPUs waiting. A large file is copied if it was among the last written.
 _SMALL = 16 << 20
-_LATELY = 300
+_LATELY = 300  # Seconds before the last write.
 
 
 def is_needed(attempt: Attempt) -> bool:
@@ -26,7 +28,7 @@ def is_needed(attempt: Attempt) -> bool:
 
 
 def raise_around(record: Record) -> None:
-    """This can be repeated after a crash at any point."""
+    """Rebuild the job's working folders. This can be repeated after a crash at any point."""
     for old in record.folder.glob("work*.old"):
         if old.with_suffix("").exists():
             remove_tree(old)
@@ -38,8 +40,10 @@ def raise_around(record: Record) -> None:
         _link_tree(folder, new)
         folder.rename(old)
         new.rename(folder)
-        with contextlib.suppress(OSError):  # NFS keeps a file that is still open.
+        try:
             remove_tree(old)
+        except OSError as error:  # NFS keeps a file that is still open.
+            log.warning("An old working folder stays for now: %s", error)
         _renew_files(folder, record.folder / "renewing")
 
 
@@ -63,6 +67,7 @@ def _link_tree(source: Path, target: Path) -> None:
 
 
 def _renew_files(folder: Path, draft: Path) -> None:
+    """Replace each file that may be open by a copy, which is first made as `draft`."""
     files = [(path, entry.stat()) for path, entry in walk(folder) if entry.is_file(follow_symlinks=False)]
     last_write = max((found.st_mtime for _, found in files), default=0)
     for path, found in files:
@@ -83,3 +88,4 @@ def _renew(file: str, draft: Path) -> None:
     except OSError as error:  # The job goes on with the file as it is.
         if error.errno not in (errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT):
             raise
+        log.warning("A file stays within reach of an earlier attempt: %s", error.strerror)

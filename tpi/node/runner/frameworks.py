@@ -3,41 +3,54 @@
 import json
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Job = dict[str, Any]
+from tpi.formats.job_record import JobRecord, Rank, Resources, Settings
 
-# Where a worker's shell waits. All workers pass these together:
-PREPARED, HEAD_UP, JOINED = "prepared", "head-up", "joined"
+# The barriers at which a worker's shell waits. All workers pass these together:
+PREPARED = "prepared"  # The commands before the launch have run.
+HEAD_UP, JOINED = "head-up", "joined"  # Ray's head has started, and then its other nodes have.
 LAUNCH_ENDED, ALL_ENDED = "launch-ended", "all-ended"
 # At these it waits for its own worker alone:
-BEGUN, PROCESSES, HOLD = "begun", "processes", "hold"
+BEGUN = "begun"  # For it to take hold of the sandbox's folders in memory.
+PROCESSES = "processes"  # For it to run the ranks or replicas.
+HOLD = "hold"  # For ever, in a job that has no commands.
 # The launched command runs once for each of these:
 JOB, NODE, PROCESS = "job", "node", "process"
 
 
-class Course(NamedTuple):
+class LaunchPlan(NamedTuple):
     """What all workers of an attempt agree on before they begin."""
 
-    launch: int  # The index of the launched command.
+    command: int  # The index of the launched command.
     shared: bool  # Whether it runs in one folder.
     uses_slurm: bool  # Whether a command starts tasks of its own on the other nodes.
 
-    def prepares(self, spec: dict[str, Any]) -> bool:
-        return bool(spec["commands"]) if spec["roles"] else self.launch > 0
+    def prepares(self, spec: Settings) -> bool:
+        """Whether any command comes before the launch."""
+        return bool(spec["commands"]) if spec["roles"] else self.command > 0
 
 
 class Run(NamedTuple):
+    """A step that runs a command."""
+
     command: str
     index_in_file: int | None = None  # None for one of tpi's own.
 
 
+Step = Run | str  # A command or a barrier.
+
+
 class Place(NamedTuple):
-    """A worker's, in an attempt."""
+    """Where a worker stands among those of its attempt."""
 
     rank: int
     nodes: list[str]
     port: int  # Free on the first node.
+
+    @property
+    def node(self) -> str:
+        return self.nodes[self.rank]
 
 
 class Process(NamedTuple):
@@ -64,23 +77,24 @@ def launched(commands: list[str], launch: str | None) -> int:
     return matches[0]
 
 
-def preparation(job: Job, place: Place, course: Course) -> list[Run | str]:
-    """What the worker's shell runs first, and where it waits. If that ends at PREPARED, `from_the_launch` follows."""
+def steps_before_launch(job: JobRecord, place: Place, plan: LaunchPlan) -> list[Step]:
+    """The first steps of a worker's shell. If they end at PREPARED, `steps_from_launch` follow."""
     spec, runs = job["spec"], _runs(job)
     if spec["roles"]:
         return [*runs, PREPARED]
     if not runs:
         return [HOLD]
-    if len(place.nodes) == 1 and spec["framework"] == "simple" and not course.uses_slurm:
+    if len(place.nodes) == 1 and spec["framework"] == "simple" and not plan.uses_slurm:
         return [*runs]
-    return [*runs[: course.launch], PREPARED]
+    return [*runs[: plan.command], PREPARED]
 
 
-def from_the_launch(job: Job, place: Place, course: Course, per: str, ray_folder: str) -> list[Run | str]:
+def steps_from_launch(job: JobRecord, place: Place, plan: LaunchPlan, per: str, ray_folder: str) -> list[Step]:
+    """The launch, which runs once `per` job, node or process, and all that follows it."""
     spec, first, runs = job["spec"], place.rank == 0, _runs(job)
     if spec["roles"]:
         return [PROCESSES]
-    steps: list[Run | str] = [runs[course.launch]]
+    steps: list[Step] = [runs[plan.command]]
     if spec["framework"] in ("mpi", "deployment") or per == PROCESS:
         steps = [PROCESSES]
     elif spec["framework"] == "ray":
@@ -88,19 +102,26 @@ def from_the_launch(job: Job, place: Place, course: Course, per: str, ray_folder
         steps = [start, HEAD_UP, JOINED, *steps] if first else [HEAD_UP, start, JOINED]
     elif per == JOB and not first:
         steps = []
-    if later := runs[course.launch + 1 :]:
+    if later := runs[plan.command + 1 :]:
         steps += [LAUNCH_ENDED, *later] if first else [LAUNCH_ENDED]
     # The first node's commands use what the others have prepared, so those stay.
-    if not first and (spec["framework"] == "ray" or per == JOB or course.uses_slurm):
+    if not first and (spec["framework"] == "ray" or per == JOB or plan.uses_slurm):
         steps.append(ALL_ENDED)
     return steps
 
 
-def _runs(job: Job) -> list[Run]:
+def name_of(step: Step) -> str:
+    """What a message calls a step that has failed."""
+    if not isinstance(step, Run):
+        return "bash"
+    return "ray start" if step.index_in_file is None else step.command
+
+
+def _runs(job: JobRecord) -> list[Run]:
     return [Run(command, index) for index, command in enumerate(job["spec"]["commands"])]
 
 
-def _ray_start(resources: dict[str, int], place: Place, folder: str) -> str:
+def _ray_start(resources: Resources, place: Place, folder: str) -> str:
     """Ray would take the whole machine's cores and memory, and ports that another job's Ray may have."""
     command = ["ray", "start", "--disable-usage-stats", "--min-worker-port=0", "--max-worker-port=0"]
     command += ["--dashboard-agent-listen-port=0", f"--num-cpus={resources['cpus']}", f"--num-gpus={resources['gpus']}"]
@@ -109,18 +130,18 @@ def _ray_start(resources: dict[str, int], place: Place, folder: str) -> str:
     else:
         command += ["--head", f"--port={place.port}", "--include-dashboard=false", f"--temp-dir={folder}"]
     room = "$(($(stat -fc '%a * %S' /dev/shm) * 9 / 10))"
-    store = (
-        f"__tpi_store={room}; ((__tpi_store < {(share := resources['memory_mb'] * 300_000)})) || __tpi_store={share}"
-    )
+    share = resources["memory_mb"] * 300_000  # Ray's own 30%, but of the job's memory.
+    store = f"__tpi_store={room}; ((__tpi_store < {share})) || __tpi_store={share}"
     start = f'{shlex.join(command)} --node-ip-address="$TPI_NODE_IP" --object-store-memory=$__tpi_store'
     return f'{store}; __tpi_said=$({start} 2>&1) || {{ __tpi_code=$?; echo "$__tpi_said"; (exit $__tpi_code); }}'
 
 
-def per_node(job: Job) -> int:
-    return int(job["spec"]["processes"] or job["resources"]["gpus"] or 1)
+def per_node(job: JobRecord) -> int:
+    """How many ranks each node has."""
+    return job["spec"]["processes"] or job["resources"]["gpus"] or 1
 
 
-def lasting_variables(job: Job, place: Place, token: str) -> dict[str, str]:
+def common_variables(job: JobRecord, place: Place, token: str) -> dict[str, str]:
     """For all of a worker's commands. torchrun takes the default of each flag from PET_*."""
     variables = {"MASTER_ADDR": place.nodes[0], "MASTER_PORT": str(place.port)}
     if job["spec"]["framework"] == "pytorch":
@@ -133,12 +154,12 @@ def lasting_variables(job: Job, place: Place, token: str) -> dict[str, str]:
     return variables
 
 
-def launch_variables(job: Job, place: Place, ports: list[int]) -> dict[str, str]:
+def launch_variables(job: JobRecord, place: Place, ports: list[int]) -> dict[str, str]:
     """For the launched command alone: they would have any other wait for its peers. Each node has a free port."""
     rank, count = str(place.rank), str(len(place.nodes))
     if job["spec"]["framework"] == "pytorch":
         rendezvous = {"PET_NNODES": count, "PET_NODE_RANK": rank, "PET_MASTER_ADDR": place.nodes[0]}
-        return rendezvous | for_lightning(place) | {"NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": count}
+        return rendezvous | lightning_variables(place) | {"NODE_RANK": rank, "RANK": rank, "WORLD_SIZE": count}
     if job["spec"]["framework"] == "tensorflow":
         workers = [f"{node}:{port}" for node, port in zip(place.nodes, ports, strict=True)]
         task = {"type": "worker", "index": place.rank}
@@ -146,7 +167,7 @@ def launch_variables(job: Job, place: Place, ports: list[int]) -> dict[str, str]
     return {}
 
 
-def batch_variables(job: Job, place: Place, directives: Mapping[str, str]) -> dict[str, str]:
+def batch_variables(job: JobRecord, place: Place, directives: Mapping[str, str]) -> dict[str, str]:
     """What sbatch would make of a script's `#SBATCH` lines, with the nodes and GPUs that the job really has."""
     variables = dict(directives)
     if each := variables.get("SLURM_NTASKS_PER_NODE"):
@@ -156,61 +177,86 @@ def batch_variables(job: Job, place: Place, directives: Mapping[str, str]) -> di
     return variables
 
 
-def for_lightning(place: Place) -> dict[str, str]:
+def lightning_variables(place: Place) -> dict[str, str]:
     """The default of `num_nodes`, for its Trainer and for Fabric."""
     return dict.fromkeys(("PL_TRAINER_NUM_NODES", "LT_NUM_NODES"), str(len(place.nodes)))
 
 
-def ranks(job: Job, nodes: int) -> list[list[dict[str, Any]]]:
-    """Each node's MPI ranks."""
-    each = per_node(job)
-    return job["plan"]["ranks"] or [[{"rank": node * each + index} for index in range(each)] for node in range(nodes)]
+def rank_hosts(job: JobRecord, nodes: list[str]) -> list[str]:
+    """The node of each MPI rank."""
+    if not job["plan"]["ranks"]:
+        return [node for node in nodes for _ in range(per_node(job))]
+    placed = zip(nodes, job["plan"]["ranks"], strict=True)
+    hosts = {rank["rank"]: node for node, ranks in placed for rank in ranks}
+    return [hosts[rank] for rank in sorted(hosts)]
 
 
-def replicas(job: Job, nodes: int) -> list[int]:
-    """How many each node has. One that comes back on fewer nodes has no more on each than it was pushed with."""
+def replicas(job: JobRecord, nodes: int) -> list[int]:
+    """How many replicas each node has. A job that comes back on fewer nodes has no more on each than before."""
     total, least = job["spec"]["replicas"] or nodes, job["plan"]["nodes"][0]
     each, extra = divmod(total, max(nodes, least))
     return [max(1, each + (node < extra)) for node in range(nodes)]
 
 
 def processes(
-    job: Job, place: Place, command: str, devices: dict[str, str], shifts: Sequence[int] = ()
+    job: JobRecord, place: Place, command: str, devices: dict[str, str], shifts: Sequence[int] = ()
 ) -> list[Process]:
-    """`devices` are the variables that list the worker's GPUs. Each replica adds one of `shifts` to its ports."""
-    spec, found, taken = job["spec"], [], 0
+    """The ranks or replicas that this worker starts side by side.
 
-    def gpus(count: int) -> dict[str, str]:
-        nonlocal taken
-        taken += count
-        return {name: ",".join(value.split(",")[taken - count : taken]) for name, value in devices.items()}
-
-    if spec["framework"] == "deployment":
-        spread = replicas(job, len(place.nodes))
-        for index in range(spread[place.rank]):
-            number, share = sum(spread[: place.rank]) + index, job["resources"]["gpus"] // spread[place.rank]
-            variables = {"TPI_REPLICA": str(number), "TPI_REPLICAS": str(sum(spread)), **(gpus(share) if share else {})}
-            if ports := [str(port + shifts[index]) for port in spec["ports"]]:
-                variables |= {"PORT": ports[0], "TPI_PORTS": ",".join(ports)}
-            found.append(Process(number, f"replica {number}", command, variables))
-        return found
-
-    placed = ranks(job, len(place.nodes))
-    for index, rank in enumerate(placed[place.rank]):
-        number, size = rank["rank"], sum(map(len, placed))
-        variables = {"TPI_RANK": str(number), "TPI_LOCAL_RANK": str(index), "TPI_WORLD_SIZE": str(size)}
-        if role := rank.get("role"):
-            variables |= {"TPI_ROLE": role, "TPI_GPUS": str(rank["gpus"]), "OMP_NUM_THREADS": str(rank["cpus"])}
-            label, command = f"rank {number} ({role})", spec["roles"][role]["command"]
-            found.append(Process(number, label, command, variables | gpus(rank["gpus"]), rank["memory_mb"]))
-        else:
-            if spec["framework"] == "pytorch":
-                variables |= _of_a_torch_rank(job, place, index)
-            found.append(Process(number, f"rank {number}", command, variables))
+    `devices` are the variables that list the worker's GPUs. Each replica adds one of `shifts` to its ports.
+    """
+    if job["spec"]["framework"] == "deployment":
+        return _replica_processes(job, place, command, devices, shifts)
+    if job["plan"]["ranks"]:
+        return _role_processes(job["spec"], job["plan"]["ranks"], place, devices)
+    found, each = [], per_node(job)
+    for index in range(each):
+        number = place.rank * each + index
+        variables = _rank_variables(number, index, len(place.nodes) * each)
+        if job["spec"]["framework"] == "pytorch":
+            variables |= _torch_rank_variables(job, place, index)
+        found.append(Process(number, f"rank {number}", command, variables))
     return found
 
 
-def _of_a_torch_rank(job: Job, place: Place, local_rank: int) -> dict[str, str]:
+def _replica_processes(
+    job: JobRecord, place: Place, command: str, devices: dict[str, str], shifts: Sequence[int]
+) -> list[Process]:
+    found, spread = [], replicas(job, len(place.nodes))
+    gpus_each = job["resources"]["gpus"] // spread[place.rank]
+    for index in range(spread[place.rank]):
+        number = sum(spread[: place.rank]) + index
+        variables = {"TPI_REPLICA": str(number), "TPI_REPLICAS": str(sum(spread))}
+        if gpus_each:
+            variables |= _some_gpus(devices, index * gpus_each, gpus_each)
+        if ports := [str(port + shifts[index]) for port in job["spec"]["ports"]]:
+            variables |= {"PORT": ports[0], "TPI_PORTS": ",".join(ports)}
+        found.append(Process(number, f"replica {number}", command, variables))
+    return found
+
+
+def _role_processes(spec: Settings, ranks: list[list[Rank]], place: Place, devices: dict[str, str]) -> list[Process]:
+    found, gpus_taken = [], 0
+    for index, rank in enumerate(ranks[place.rank]):
+        number, role = rank["rank"], rank["role"]
+        variables = _rank_variables(number, index, sum(map(len, ranks)))
+        variables |= {"TPI_ROLE": role, "TPI_GPUS": str(rank["gpus"]), "OMP_NUM_THREADS": str(rank["cpus"])}
+        variables |= _some_gpus(devices, gpus_taken, rank["gpus"])
+        gpus_taken += rank["gpus"]
+        command = spec["roles"][role]["command"]
+        found.append(Process(number, f"rank {number} ({role})", command, variables, rank["memory_mb"]))
+    return found
+
+
+def _some_gpus(devices: dict[str, str], first: int, count: int) -> dict[str, str]:
+    return {name: ",".join(value.split(",")[first : first + count]) for name, value in devices.items()}
+
+
+def _rank_variables(rank: int, local_rank: int, world_size: int) -> dict[str, str]:
+    return {"TPI_RANK": str(rank), "TPI_LOCAL_RANK": str(local_rank), "TPI_WORLD_SIZE": str(world_size)}
+
+
+def _torch_rank_variables(job: JobRecord, place: Place, local_rank: int) -> dict[str, str]:
     """What torchrun would tell it, and what srun would, for the scripts that look there first."""
     each = per_node(job)
     rank, size = place.rank * each + local_rank, len(place.nodes) * each

@@ -9,41 +9,76 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 from tpi.errors import BadInput, TpiError
-from tpi.files import locked, read_json, remove_tree, write_json
-from tpi.formats import image_reference
+from tpi.files import locked, remove_tree, write_json
+from tpi.formats import image_reference, parsing
 from tpi.node.jobs import upload_cache
 from tpi.node.jobs.records import Record
 from tpi.node.runner import local_disk
 from tpi.node.runner.shell import TICK
 
+T = TypeVar("T")
+
 _NAME = "org.opencontainers.image.ref.name"
-_NOT_ANSWERING = ("dial tcp", "timeout", "connection re", "no space left", "toomanyrequests", "HTTP status: 5")
+# skopeo tells only in its text that a registry has failed for now, rather than refused the image.
+_TRANSIENT = ("dial tcp", "timeout", "connection re", "no space left", "toomanyrequests", "HTTP status: 5")
+
+
+# The parts of an OCI image layout that are read here.
+
+
+class _Reference(TypedDict):
+    digest: str
+    annotations: NotRequired[dict[str, str]]
+
+
+class _Index(TypedDict, total=False):
+    manifests: list[_Reference] | None
+
+
+class _Manifest(TypedDict):
+    config: _Reference
+
+
+class _RunSettings(TypedDict, total=False):
+    Env: list[str] | None
+
+
+class _Config(TypedDict, total=False):
+    config: _RunSettings | None
 
 
 class Image(NamedTuple):
+    """An image that is ready on this node."""
+
     root: Path  # The job's own.
     digest: str
     variables: dict[str, str]
 
 
 class Fetcher:
-    """`goes_on` is told what takes the time, and raises if the job has been told to stop."""
+    """Gets one job its image. `check_stop` is told what takes the time, and raises if the job has to stop."""
 
-    def __init__(self, record: Record, image: str, goes_on: Callable[[str], None], warn: Callable[[str], None]) -> None:
-        self._record, self._image, self._goes_on, self._warn = record, image, goes_on, warn
+    def __init__(
+        self, record: Record, image: str, check_stop: Callable[[str], None], warn: Callable[[str], None]
+    ) -> None:
+        self._record, self._image, self._check_stop, self._warn = record, image, check_stop, warn
         self._layout = upload_cache.Cache(record.user).images / hashlib.sha256(image.encode()).hexdigest()[:16]
 
     def fetch(self, work: Path, root: Path, variables: dict[str, str]) -> Image:
-        """Every worker and attempt gets what the name meant when the first of them asked."""
+        """Put the image's files in `root`. `work` has an image that is an archive, and `variables` are for skopeo.
+
+        Every worker and attempt gets what the name meant when the first of them asked.
+        """
         self._layout.parent.mkdir(exist_ok=True)
         with self._locked(self._layout, "pulling its image"):
             write_json(self._layout.with_suffix(".json"), {"image": self._image}, durable=False)
             tag = self._record.id if self._record.id in self._tags() else self._pull(work, variables)
             digest = self._tags()[tag]
-            config = self._blob(self._blob(digest)["config"]["digest"]).get("config") or {}
+            manifest = self._blob(_Manifest, digest)
+            config = self._blob(_Config, manifest["config"]["digest"]).get("config") or {}
         unpacked = local_disk.images() / digest.partition(":")[2]
         with self._locked(unpacked, "unpacking its image"):
             if unpacked.exists() and _was_changed(unpacked):
@@ -57,35 +92,37 @@ class Fetcher:
         return Image(root, digest, dict(item.split("=", 1) for item in config.get("Env") or () if "=" in item))
 
     def _tags(self) -> dict[str, str]:
-        manifests = (read_json(self._layout / "index.json") or {}).get("manifests") or ()
+        """The digest of each version that has been pulled, by the id of the job that pulled it."""
+        index = parsing.read(_Index, self._layout / "index.json") or {}
+        manifests = index.get("manifests") or []
         return {name: entry["digest"] for entry in manifests if (name := entry.get("annotations", {}).get(_NAME))}
 
-    def _blob(self, digest: str) -> Any:
-        return read_json(self._layout / "blobs" / digest.replace(":", "/"))
+    def _blob(self, shape: type[T], digest: str) -> T:
+        file = self._layout / "blobs" / digest.replace(":", "/")
+        return parsing.loads(shape, file.read_bytes(), file)
 
     def _pull(self, work: Path, variables: dict[str, str]) -> str:
+        """Gives the tag to use."""
         is_archive = image_reference.is_archive(self._image)
         try:
             source = _archive(work / self._image) if is_archive else f"docker://{self._image}"
-            copy = [
-                "skopeo",
-                f"--tmpdir={local_disk.local()}",
-                "copy",
-                "--quiet",
-                "--remove-signatures",
-                "--retry-times=2",
-            ]
+            copy = ["skopeo", f"--tmpdir={local_disk.local()}", "copy"]
+            copy += ["--quiet", "--remove-signatures", "--retry-times=2"]
             self._call("pulling its image", *copy, source, f"oci:{self._layout}:{self._record.id}", variables=variables)
         except TpiError as error:
-            passing = any(sign in str(error) for sign in _NOT_ANSWERING)
-            if passing and not is_archive and self._tags():
+            is_transient = any(sign in str(error) for sign in _TRANSIENT)
+            if is_transient and not is_archive and self._tags():
                 self._warn(f"{self._image} could not be pulled, so the cluster's last copy of it ran.")
                 return list(self._tags())[-1]
-            raise (TpiError if passing else BadInput)(f"image {self._image}: {error}") from None
+            message = f"image {self._image}: {error}"
+            if is_transient:
+                raise TpiError(message) from None
+            raise BadInput(message) from None
         return self._record.id
 
     def _unpack(self, tag: str, target: Path) -> None:
-        remove_tree(draft := target.with_suffix(".new"))
+        draft = target.with_suffix(".new")
+        remove_tree(draft)
         draft.mkdir()
         doing, root = "unpacking its image", draft / "root"
         self._call(doing, "umoci", "raw", "unpack", "--rootless", f"--image={self._layout}:{tag}", root)
@@ -99,27 +136,29 @@ class Fetcher:
     def _locked(self, folder: Path, doing: str, *, shared: bool = False) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             while True:
-                with contextlib.suppress(BlockingIOError):
+                try:
                     stack.enter_context(locked(folder.with_suffix(".lock"), shared=shared, wait=False))
                     break
-                self._goes_on(doing)
-                time.sleep(TICK)
+                except BlockingIOError:
+                    self._check_stop(doing)
+                    time.sleep(TICK)
             yield
 
     def _call(self, doing: str, *command: str | Path, variables: dict[str, str] | None = None) -> None:
-        with tempfile.TemporaryFile() as said:
-            process = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
+        """Run a program, which is killed if the job has to stop. Its last line becomes the error."""
+        with tempfile.TemporaryFile() as output:
+            process = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
             try:
                 while process.poll() is None:
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(TICK)
-                    self._goes_on(doing)
+                    self._check_stop(doing)
             finally:
                 process.kill()
                 process.wait()
             if process.returncode:
-                said.seek(0)
-                last = (said.read().decode(errors="replace").strip().splitlines() or [f"{command[0]} failed"])[-1]
+                output.seek(0)
+                last = (output.read().decode(errors="replace").strip().splitlines() or [f"{command[0]} failed"])[-1]
                 raise TpiError(last.partition(" msg=")[2].strip('"').replace('\\"', "'") or last)
 
 
@@ -131,7 +170,7 @@ def _was_changed(unpacked: Path) -> bool:
 
 
 def _archive(path: Path) -> str:
-    """What `docker save` writes has a manifest.json, and what `podman save --format oci-archive` does has none."""
+    """skopeo's name for an archive. That of `docker save` has a manifest.json, and an OCI archive has none."""
     try:
         with tarfile.open(path) as archive:
             is_dockers = any(member.name.removeprefix("./") == "manifest.json" for member in archive)

@@ -6,8 +6,9 @@ this goes by what their text calls. The job file's `launch_per` overrules it.
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tpi.formats.job_record import Settings
 from tpi.node.runner import command_sources, frameworks
 from tpi.node.runner.command_sources import Source
 from tpi.node.runner.frameworks import JOB, NODE, PROCESS
@@ -50,36 +51,38 @@ _SPANS_GPUS = re.compile(r"\b(device_map)[\"']?[ \t]*[=:][ \t]*[\"'](?:auto|bala
 
 
 class Scope(NamedTuple):
-    per: str
-    why: str | None = None
+    """How often the launched command runs."""
+
+    per: str  # JOB, NODE or PROCESS.
+    why: str | None = None  # For the job's timeline.
     directives: dict[str, str] = {}  # The variables through which sbatch would tell srun of `#SBATCH` lines.
 
 
-def course(spec: dict[str, Any], nodes: int, folder: Path) -> frameworks.Course:
-    """From the pushed files, in `folder`."""
+def plan_launch(spec: Settings, nodes: int, folder: Path) -> frameworks.LaunchPlan:
+    """Decide from the pushed files, in `folder`, which command is launched and whether the nodes share a folder."""
     commands, framework = spec["commands"], spec["framework"]
     index = frameworks.launched(commands, spec["launch"])
     if framework not in FRAMEWORKS or not commands:
-        return frameworks.Course(index, shared=framework not in ("simple", "deployment"), uses_slurm=False)
-    read = [command_sources.read(commands[: number + 1], folder, python=False) for number in range(len(commands))]
-    reaching = [number for number, each in enumerate(read) if _reaches_all_nodes(spec, each)]
+        return frameworks.LaunchPlan(index, shared=framework not in ("simple", "deployment"), uses_slurm=False)
+    sources = [command_sources.read(commands[: number + 1], folder, python=False) for number in range(len(commands))]
+    reaching = [number for number, each in enumerate(sources) if _reaches_all_nodes(spec, each)]
     if reaching and spec["launch"] is None:
         index = reaching[0]
     uses_slurm = bool(reaching) or spec.get("launch_per") == JOB
-    joined = nodes > 1 and any(_JOINS_NODES.search(source.text) for source in read[index])
-    return frameworks.Course(index, shared=framework != "simple" or uses_slurm or joined, uses_slurm=uses_slurm)
+    joined = nodes > 1 and any(_JOINS_NODES.search(source.text) for source in sources[index])
+    return frameworks.LaunchPlan(index, shared=framework != "simple" or uses_slurm or joined, uses_slurm=uses_slurm)
 
 
-def of_launch(spec: dict[str, Any], command: str, folder: Path) -> Scope:
-    """`folder` is where the command is about to run."""
-    read = command_sources.read([command], folder, python=spec["framework"] == "pytorch")
-    if spec.get("launch_per"):
-        return Scope(spec["launch_per"], "the job file says so", _directives(read))
-    if why := _reaches_all_nodes(spec, read):
-        return Scope(JOB, why, _directives(read))
+def detect(spec: Settings, command: str, folder: Path) -> Scope:
+    """Decide how often a command runs. `folder` is where it is about to."""
+    sources = command_sources.read([command], folder, python=spec["framework"] == "pytorch")
+    if per := spec.get("launch_per"):
+        return Scope(per, "the job file says so", _directives(sources))
+    if why := _reaches_all_nodes(spec, sources):
+        return Scope(JOB, why, _directives(sources))
     if spec["framework"] != "pytorch":
         return Scope(NODE)
-    shell, python = _shell(read), [source for source in read if source.is_python]
+    shell, python = _shell(sources), [source for source in sources if source.is_python]
     if why := _find(LAUNCHER, shell) or _find(_SETS_A_RANK, shell) or _starts_processes(python):
         return Scope(NODE, why)
     if why := _find(_IS_A_RANK, python):
@@ -91,29 +94,33 @@ def of_launch(spec: dict[str, Any], command: str, folder: Path) -> Scope:
     return Scope(NODE, 'nothing shows that it is one rank of several. If it is, set `launch_per = "process"`')
 
 
-def _reaches_all_nodes(spec: dict[str, Any], read: list[Source]) -> str | None:
+def _reaches_all_nodes(spec: Settings, sources: list[Source]) -> str | None:
     """Why the command starts its own tasks on every node, as a batch script does. An image has no Slurm."""
-    may = spec["framework"] in FRAMEWORKS and not spec["image"] and spec.get("launch_per") in (None, JOB)
-    return _find(_REACHES_ALL_NODES, _shell(read)) if may else None
+    if spec["framework"] not in FRAMEWORKS or spec["image"] or spec.get("launch_per") not in (None, JOB):
+        return None
+    return _find(_REACHES_ALL_NODES, _shell(sources))
 
 
-def _directives(read: list[Source]) -> dict[str, str]:
-    found = (match for source in _shell(read) for match in _DIRECTIVE.findall(source.text))
+def _directives(sources: list[Source]) -> dict[str, str]:
+    found = (match for source in _shell(sources) for match in _DIRECTIVE.findall(source.text))
     return {_DIRECTIVES[option]: value for option, value in found if option in _DIRECTIVES}
 
 
-def _shell(read: list[Source]) -> list[Source]:
-    return [source for source in read if not source.is_python]
+def _shell(sources: list[Source]) -> list[Source]:
+    return [source for source in sources if not source.is_python]
 
 
 def _starts_processes(python: list[Source]) -> str | None:
     """Ranks fork too, to load data or save. One that forks other ranks also has to number them."""
     why = _find(_SPAWNS, python) or _find(LAUNCHER, [each for each in python if _RUNS_PROGRAMS.search(each.text)])
-    return why or (_find(_FORKS, python) if _find(_PICKS_ITS_RANK, python) else None)
+    if not why and _find(_PICKS_ITS_RANK, python):
+        return _find(_FORKS, python)
+    return why
 
 
-def _find(pattern: re.Pattern[str], read: list[Source]) -> str | None:
-    for source in read:
+def _find(pattern: re.Pattern[str], sources: list[Source]) -> str | None:
+    """The first match, in words."""
+    for source in sources:
         if match := pattern.search(source.text):
             return f"{source.name} uses `{next(filter(None, match.groups()))}`"
     return None

@@ -31,7 +31,7 @@ done
 
 
 def install(folder: Path, place: Place, per_node: int, gpus: list[int]) -> str:
-    """Gives the bash that puts them in front of the real programs, even in a script that activates an environment."""
+    """Write the wrappers, and give the bash that puts them first, even in a script that activates an environment."""
     folder.mkdir()
     wrappers = {"accelerate": _accelerate(place, per_node)}
     if len(place.nodes) > 1:

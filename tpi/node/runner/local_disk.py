@@ -1,6 +1,7 @@
 """A job's folders on the node's own disk."""
 
 import contextlib
+import logging
 import os
 import stat
 import time
@@ -11,11 +12,14 @@ from tpi.errors import TpiError
 from tpi.files import locked, remove_tree
 from tpi.formats import layout
 
+log = logging.getLogger(__name__)
+
 FALLBACK = Path("/var/tmp")
 KEEP_IMAGES_FOR = 7 * 86_400  # Less than systemd lets a file in /var/tmp age, so that none goes missing from one.
 
 
 def local() -> Path:
+    """The node's fast disk, if it has one."""
     return layout.SCRATCH if layout.SCRATCH.is_dir() else FALLBACK
 
 
@@ -35,19 +39,22 @@ def _is_own_folder(path: Path) -> bool:
 
 @contextlib.contextmanager
 def scratch(name: str) -> Iterator[Path]:
+    """A private folder that is removed afterwards. Its lock shows `tidy` that it is in use."""
     folder = local() / name
     folder.mkdir(mode=0o700)
     try:
         with locked(folder / "lock"):
             yield folder
     finally:
-        with contextlib.suppress(OSError):
+        try:
             remove_tree(folder)
+        except OSError as error:  # Slurm's epilog tries again, as root.
+            log.warning("A job's scratch folder stays for now: %s", error)
         tidy(KEEP_IMAGES_FOR)
 
 
 def tidy(keep_images_for: float = 0) -> None:
-    """Of this user's, what killed jobs left, and the images that none has used for so long."""
+    """Remove what this user's killed jobs left, and their images that no job has used for so many seconds."""
     for other in local().glob("tpi-j-*"):
         _remove_if_unused(other, other / "lock", 60)
     for image in local().glob(f"tpi-images-{os.getuid()}/*"):
@@ -55,7 +62,11 @@ def tidy(keep_images_for: float = 0) -> None:
 
 
 def _remove_if_unused(folder: Path, lock: Path, seconds: float) -> None:
-    with contextlib.suppress(OSError):
+    try:
         if _is_own_folder(folder) and time.time() - folder.stat().st_mtime > seconds:
             with locked(lock, wait=False):
                 remove_tree(folder.rename(folder.with_suffix(".old")))  # Half of an image must not look whole.
+    except (BlockingIOError, FileNotFoundError):  # It is in use, or another job has just removed it.
+        pass
+    except OSError as error:
+        log.warning("%s could not be removed: %s", folder, error)

@@ -8,10 +8,10 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from tpi.files import make_parents, parents, reachable, remove_tree, walk
 from tpi.formats import layout
+from tpi.formats.job_record import JobRecord, Plan
 from tpi.node.jobs import output_matching
 from tpi.node.jobs.records import Attempt
 from tpi.node.runner import local_disk
@@ -19,36 +19,37 @@ from tpi.node.runner import local_disk
 _TEMPORARY = (Path("/tmp"), Path("/dev/shm"))
 
 
-def hold(shell: int, plan: dict[str, Any]) -> dict[str, int]:
+def hold(shell: int, plan: Plan) -> dict[str, int]:
     """A descriptor for each of the job's folders in memory, which would go with the last process of its sandbox."""
     return {path: os.open(f"/proc/{shell}/root{path}", os.O_RDONLY) for path in plan["scratch_mb"]}
 
 
-def rescue(job: dict[str, Any], work: Path, scratch: Path, held: dict[str, int], kept: Path) -> None:
+def rescue(job: JobRecord, work: Path, scratch: Path, held: dict[str, int], kept: Path) -> None:
+    """Copy to `kept` the outputs that links in `work` lead to, and that would go with the job. `held` is `hold`'s."""
     if not job["spec"]["outputs"]:
         return
     links = {path: os.path.realpath(f"{work}/{path}") for path, entry in walk(work) if entry.is_symlink()}
-    places = _places(job["plan"], scratch)
+    places = _real_places(job["plan"], scratch)
     for path, descriptor in held.items():
         places[path] = str(scratch / f"memory-{descriptor}")
         if any(Path(target).is_relative_to(path) for target in links.values()):
             subprocess.run(["cp", "--archive", f"/proc/{os.getpid()}/fd/{descriptor}/.", places[path]], check=True)
     roots = [root.resolve() for root in (scratch, *_TEMPORARY)]
-    doomed = {path for path, target in links.items() if any(map(_outside(target, places).is_relative_to, roots))}
-    if not doomed:
+    local_links = {
+        path for path, target in links.items() if any(map(_outside_sandbox(target, places).is_relative_to, roots))
+    }
+    if not local_links:
         return
 
-    def is_stranded(name: str) -> bool:
-        return not doomed.isdisjoint([name, *parents(name)])
+    def is_local(name: str) -> bool:
+        return not local_links.isdisjoint([name, *parents(name)])
 
-    found, made = (
-        output_matching.find(work, job["spec"]["outputs"], siblings=roots, volumes=places, unlock=True),
-        set[str](),
-    )
+    found = output_matching.find(work, job["spec"]["outputs"], siblings=roots, volumes=places, unlock=True)
+    made: set[str] = set()
     kept.mkdir()
-    for empty in filter(is_stranded, found.folders):
+    for empty in filter(is_local, found.folders):
         make_parents(kept, f"{empty}/", made)
-    for name in filter(is_stranded, [*found.files, *found.links]):
+    for name in filter(is_local, [*found.files, *found.links]):
         make_parents(kept, name, made)
         with reachable(f"{kept}/{name}") as copy:
             if name in found.links:
@@ -57,7 +58,7 @@ def rescue(job: dict[str, Any], work: Path, scratch: Path, held: dict[str, int],
                 shutil.copy2(found.files[name], copy)
 
 
-def _places(plan: dict[str, Any], scratch: Path) -> dict[str, str]:
+def _real_places(plan: Plan, scratch: Path) -> dict[str, str]:
     """Where the paths that the job saw really are."""
     places = {volume["path"]: f"{volume['mount']}/{volume['folder']}" for volume in plan["volumes"]}
     if plan["image"]:
@@ -66,13 +67,16 @@ def _places(plan: dict[str, Any], scratch: Path) -> dict[str, str]:
     return places
 
 
-def _outside(path: str, places: dict[str, str]) -> Path:
+def _outside_sandbox(path: str, places: dict[str, str]) -> Path:
     point = max((point for point in places if Path(path).is_relative_to(point)), default=None)
     return Path(places[point], Path(path).relative_to(point)).resolve() if point else Path(path)
 
 
 def put_in_place(attempt: Attempt, rank: int, work: Path) -> None:
-    """Where two nodes of one folder wrote different files of one name, the later goes under `node-RANK/` beside it."""
+    """Replace the links in `work` by the files that a worker has rescued.
+
+    Where two nodes of one folder wrote different files of one name, the later goes under `node-RANK/` beside it.
+    """
     kept, made = attempt.kept(rank), set[str]()
     for name, entry in list(walk(kept)):
         with reachable(f"{work}/{name}") as place, reachable(f"{kept}/{name}") as copy:
@@ -83,6 +87,7 @@ def put_in_place(attempt: Attempt, rank: int, work: Path) -> None:
             elif not os.path.exists(place):
                 os.rename(copy, place)
             elif not entry.is_symlink() and not filecmp.cmp(copy, place, shallow=False):
-                make_parents(work, aside := str(Path(name).parent / f"node-{rank}" / entry.name), made)
+                aside = str(Path(name).parent / f"node-{rank}" / entry.name)
+                make_parents(work, aside, made)
                 os.rename(copy, work / aside)
     remove_tree(kept)

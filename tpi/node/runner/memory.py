@@ -1,6 +1,5 @@
 """What a job uses of its node, and holding it to its memory: by the kernel where Slurm could, and else by looking."""
 
-import contextlib
 import os
 import re
 import time
@@ -10,8 +9,9 @@ from pathlib import Path
 from tpi.files import read_or_nothing
 from tpi.node.system import processes
 
-EVERY = 0.5
+EVERY = 0.5  # Seconds between checks, unless that would take more than its share.
 _SHARE_OF_A_CORE = 0.02
+WHOLE_JOB = 0  # In place of a process id.
 
 
 def _job_groups() -> dict[str, Path]:
@@ -21,6 +21,7 @@ def _job_groups() -> dict[str, Path]:
 
 
 def resident(pid: int) -> int:
+    """A process's resident bytes, which are quick to get but count shared pages in full."""
     fields = read_or_nothing(f"/proc/{pid}/statm").split()
     return int(fields[1]) * os.sysconf("SC_PAGESIZE") if fields else 0
 
@@ -31,46 +32,52 @@ def _unshared(pid: int) -> int:
     return sum(map(int, sizes)) << 10
 
 
-def exceed(pids: Iterable[int], limit_mb: int) -> bool:
+def _exceed(pids: Iterable[int], limit_mb: int) -> bool:
     pids = list(pids)  # The exact figure is slow to get, so the upper bound goes first.
     return all(sum(map(measure, pids)) > limit_mb << 20 for measure in (resident, _unshared))
 
 
-class Watch:
+def _is_own(pid: int) -> bool:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid == os.getuid()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):  # It has ended, or is hidden.
+        return False
+
+
+class Monitor:
+    """Measures the memory and CPU time of the job that this process is a worker of."""
+
     def __init__(self, limit_mb: int) -> None:
         groups = _job_groups()
         self._limit_mb, self._next = limit_mb, time.monotonic() + EVERY
         self._group = groups.get("freezer") or groups.get("")
-        self._unified, self._worker, self._spared = groups.get(""), os.getpid(), {os.getpid(), os.getppid()}
-        self._limited = groups.get("memory")
+        self._unified, self._worker, self._excluded = groups.get(""), os.getpid(), {os.getpid(), os.getppid()}
+        self._limited = groups.get("memory")  # The cgroup in which the kernel enforces the limit, if any.
         if "" in groups and read_or_nothing(groups[""] / "memory.max").strip().isdecimal():
             self._limited = groups[""]
 
-    def spare(self, pid: int) -> None:
-        """It is one of the runner's own."""
-        self._spared.add(pid)
+    def exclude(self, pid: int) -> None:
+        """Do not count this process, which is one of the runner's own."""
+        self._excluded.add(pid)
 
     def pids(self) -> list[int]:
         """The job's processes on this node, those of `tpi job exec` too."""
         if not self._group:
             return processes.descendants(self._worker)
-        found = []
+        found: list[int] = []
         for folder, _, _ in os.walk(self._group):
-            for pid in map(int, read_or_nothing(f"{folder}/cgroup.procs").split()):
-                with contextlib.suppress(OSError):
-                    found += [pid] * (os.stat(f"/proc/{pid}").st_uid == os.getuid())
-        return [pid for pid in found if pid not in self._spared]
+            found += filter(_is_own, map(int, read_or_nothing(f"{folder}/cgroup.procs").split()))
+        return [pid for pid in found if pid not in self._excluded]
 
     def bytes_used(self) -> int:
-        """Without the cache of files, which gives way."""
+        """The job's memory, without the cache of files, which gives way."""
         stat = read_or_nothing(self._limited / "memory.stat") if self._limited else ""
-        sizes = re.findall(r"^total_(?:rss|shmem) (\d+)$", stat, re.M) or re.findall(
-            r"^(?:anon|shmem) (\d+)$", stat, re.M
-        )
+        sizes = re.findall(r"^total_(?:rss|shmem) (\d+)$", stat, re.M)  # In version 1.
+        sizes = sizes or re.findall(r"^(?:anon|shmem) (\d+)$", stat, re.M)
         return sum(map(int, sizes)) if sizes else sum(map(_unshared, self.pids()))
 
     def cpu_seconds(self) -> float:
-        """So far. Without a cgroup to count them, a process's go to its parent as it ends."""
+        """The job's CPU time so far. Without a cgroup to count them, a process's go to its parent as it ends."""
         if self._unified and (used := re.match(r"usage_usec (\d+)", read_or_nothing(self._unified / "cpu.stat"))):
             return int(used[1]) / 1e6
         stats = (
@@ -81,16 +88,17 @@ class Watch:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next
 
-    def overdrawn(self, parts: dict[int, int]) -> int | None:
-        """Who has too much: one of `parts`, which gives the limit of the tree below each process, or 0 for the job."""
+    def over_limit(self, limits_mb: dict[int, int]) -> int | None:
+        """Who has too much: WHOLE_JOB, or a process in `limits_mb`, which has a limit for the tree below each."""
         began = time.monotonic()
-        found = next((root for root, limit in parts.items() if exceed(processes.descendants(root), limit)), None)
-        if found is None and not self._limited and exceed(self.pids(), self._limit_mb):
-            found = 0
+        found = next((root for root, limit in limits_mb.items() if _exceed(processes.descendants(root), limit)), None)
+        if found is None and not self._limited and _exceed(self.pids(), self._limit_mb):
+            found = WHOLE_JOB
         self._next = began + max(EVERY, (time.monotonic() - began) / _SHARE_OF_A_CORE)
         return found
 
     def kernel_has_killed(self) -> bool:
+        """Whether the kernel has killed one of the job's processes for lack of memory."""
         folders = [folder for folder, _, _ in os.walk(self._limited)] if self._limited else []
         events = "".join(
             read_or_nothing(f"{folder}/{name}")

@@ -13,15 +13,16 @@ from pathlib import Path
 from tpi.formats import layout
 from tpi.node.runner import local_disk, spawn
 
-_OURS = ("PMIX_", "PMI_", "SLURM_", "OMPI_")
+_PREFIXES = ("PMIX_", "PMI_", "SLURM_", "OMPI_")
 
 
 def start(hosts: list[str], scratch: str) -> "subprocess.Popen[bytes]":
-    """`hosts` has the node of each rank."""
+    """Start the step of stand-ins. `hosts` has the node of each rank."""
     folder = f"$([ -d {layout.SCRATCH} ] && echo {layout.SCRATCH} || echo {local_disk.FALLBACK})/{shlex.quote(scratch)}"
     leave = "f=rank-$SLURM_PROCID; env -0 > $f.new && mv $f.new $f"
     stand_in = f"trap '' TERM; cd {folder} || exit 0; {leave} && exec flock --shared lock true"
-    (hostfile := local_disk.local() / scratch / "hosts").write_text("\n".join(hosts) + "\n")
+    hostfile = local_disk.local() / scratch / "hosts"
+    hostfile.write_text("\n".join(hosts) + "\n")
     options = ["--mpi=pmix", f"--ntasks={len(hosts)}", "--distribution=arbitrary", "--kill-on-bad-exit=1"]
     options += ["--overcommit", "--cpus-per-task=1", "--gres=none", "--input=none"]
     variables = spawn.step_variables() | {"SLURM_HOSTFILE": str(hostfile)}
@@ -29,10 +30,10 @@ def start(hosts: list[str], scratch: str) -> "subprocess.Popen[bytes]":
 
 
 def variables(scratch: Path, rank: int) -> dict[str, str] | None:
-    """None until the rank's stand-in has started."""
+    """The variables that lead a rank to the PMIx server, or None until its stand-in has started."""
     try:
         items = (scratch / f"rank-{rank}").read_bytes().split(b"\0")
     except FileNotFoundError:
         return None
     pairs = (os.fsdecode(item).partition("=") for item in items)
-    return {name: value for name, _, value in pairs if name.startswith(_OURS) and not name.startswith("PMIX_MCA_")}
+    return {name: value for name, _, value in pairs if name.startswith(_PREFIXES) and not name.startswith("PMIX_MCA_")}

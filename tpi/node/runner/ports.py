@@ -1,6 +1,7 @@
 """Ports on a node whose network all jobs share."""
 
 import contextlib
+import errno
 import os
 import random
 import re
@@ -18,14 +19,22 @@ _OURS = range(20_000, 32_000)  # Below those that the kernel hands out, and abov
 _LISTENING = "0A"
 _CAP_NET_ADMIN = 12
 
+UNGUARDED = (
+    "Every user can reach this job's ports, since {node} was made without the right to filter packets. "
+    "An operator gives it that with `tpi cluster replace {node}`."
+)
+
 
 def _is_free(port: int) -> bool:
-    with contextlib.suppress(OSError), socket.create_server(("", port)):
-        return True
-    return False
+    try:
+        socket.create_server(("", port)).close()
+    except OSError:  # It is taken, or not for users.
+        return False
+    return True
 
 
 def free() -> int:
+    """A port on which nothing listens now."""
     while not _is_free(port := random.choice(_OURS)):
         pass
     return port
@@ -34,17 +43,27 @@ def free() -> int:
 def claim(ports: list[int], held: contextlib.ExitStack) -> int:
     """The least that can be added to all these ports for them to be free. No other job's replica then gets them."""
     for shift in range(65_536 - max(ports, default=0)):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as claims:
-            for port in set(ports):
-                claims.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0tpi-port-{port + shift}")
-            if all(_is_free(port + shift) for port in ports):
+        with contextlib.ExitStack() as claims:
+            shifted = {port + shift for port in ports}
+            if all(_lock(port, claims) for port in shifted) and all(map(_is_free, shifted)):
                 held.push(claims.pop_all())
                 return shift
     return 0
 
 
+def _lock(port: int, held: contextlib.ExitStack) -> bool:
+    """Claim a port among tpi's workers, by binding an abstract socket. False if another has it."""
+    try:
+        held.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0tpi-port-{port}")
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    return True
+
+
 def can_be_guarded() -> bool:
-    """Not in a container that an earlier tpi made."""
+    """Whether this node may filter packets. A container that an earlier tpi made may not."""
     bounding = re.findall(r"CapBnd:\s*(\w+)", read_or_nothing("/proc/self/status"))
     return bool(int(bounding[0], 16) >> _CAP_NET_ADMIN & 1)
 
@@ -58,23 +77,44 @@ def guard(ports: Iterable[int]) -> None:
 
 
 def is_served_by(port: int, slurm_id: str) -> bool:
+    """Whether that job, and nothing else, has this port."""
     return not _is_free(port) and not is_anothers(port, slurm_id)
 
 
 def is_anothers(port: int, slurm_id: str) -> bool:
     """Whether something listens on this port that is not part of that job."""
+    listeners = _listeners(port)
+    if not listeners:
+        return False
+    if set(listeners.values()) != {os.getuid()}:
+        return True
+    unexplained = set(listeners)
+    for process in Path("/proc").glob("[0-9]*"):
+        if f"/job_{slurm_id}/" in read_or_nothing(process / "cgroup"):
+            unexplained -= _open_files(process)
+            if not unexplained:
+                return False
+    return True
+
+
+def _listeners(port: int) -> dict[str, int]:
+    """The owner of each socket that listens on a port, by the name that /proc/PID/fd gives the socket."""
     tables = (Path("/proc/net", name) for name in ("tcp", "tcp6"))
     rows = (line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:])
-    owners = {f"socket:[{r[9]}]": int(r[7]) for r in rows if r[3] == _LISTENING and r[1].endswith(f":{port:04X}")}
-    if set(owners.values()) - {os.getuid()}:
-        return True
-    for process in Path("/proc").glob("[0-9]*") if owners else ():
-        with contextlib.suppress(OSError):
-            if not re.search(rf"/job_{slurm_id}/", (process / "cgroup").read_text()):
-                continue
-            for descriptor in (process / "fd").iterdir():
-                with contextlib.suppress(OSError):
-                    owners.pop(os.readlink(descriptor), None)
-        if not owners:
-            break
-    return bool(owners)
+    return {
+        f"socket:[{inode}]": int(uid)
+        for _, address, _, state, _, _, _, uid, _, inode, *_ in rows
+        if state == _LISTENING and address.endswith(f":{port:04X}")
+    }
+
+
+def _open_files(process: Path) -> set[str]:
+    try:
+        descriptors = list((process / "fd").iterdir())
+    except (FileNotFoundError, ProcessLookupError, PermissionError):  # It has ended, or is another user's.
+        return set()
+    names = set()
+    for descriptor in descriptors:
+        with contextlib.suppress(OSError):  # It has been closed, or its name cannot be shown. A socket's can.
+            names.add(os.readlink(descriptor))
+    return names

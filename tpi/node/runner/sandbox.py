@@ -10,18 +10,20 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.job_record import Plan, Volume
 from tpi.node.runner import local_disk
 from tpi.node.runner.images import Image
 
 _ADDED = "/run/tpi"  # In an image: what comes from the node.
-_OF_THE_NODE = ("/dev", "/proc", "/sys", "/tmp", "/var/lib/slurm/slurmd", layout.STATE, layout.S3)
+_FROM_THE_NODE = ("/dev", "/proc", "/sys", "/tmp", "/var/lib/slurm/slurmd", layout.STATE, layout.S3)
 _DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-(?!container)[\w-]+)\.so")
 _VERBS = re.compile(r"lib(ibverbs|rdmacm|mlx5|efa|nl-3|nl-route-3)\.so")
+_VERBS_SETTINGS = "/etc/libibverbs.d"
 _DRIVER_PROGRAMS = ("nvidia-smi", "nvidia-debugdump", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
 _EFA = Path("/opt/amazon")
 _CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
@@ -32,8 +34,8 @@ class Sandbox(NamedTuple):
     bash: str
 
 
-def build(plan: dict[str, Any], image: Image | None, variables: dict[str, str]) -> Sandbox:
-    """Adds to `variables` what the image needs to find the node's drivers."""
+def build(plan: Plan, image: Image | None, variables: dict[str, str]) -> Sandbox:
+    """Make the sandbox's command line, and try it. `variables` gains what an image needs to find the node's drivers."""
     mounts = {volume["path"]: _volume(volume) for volume in plan["volumes"]}
     mounts |= {path: ["--size", str(size << 20), "--tmpfs"] for path, size in plan["scratch_mb"].items()}
     if image:
@@ -45,11 +47,14 @@ def build(plan: dict[str, Any], image: Image | None, variables: dict[str, str]) 
     command = ["/usr/bin/bwrap", "--unshare-user", *options, "--chdir", "/", "--"]
     tried = subprocess.run([*command, bash, "-c", ":"], capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
     if tried.returncode:
-        raise (TpiError if "namespace" in tried.stderr or "uid map" in tried.stderr else BadInput)(tried.stderr.strip())
+        if "namespace" in tried.stderr or "uid map" in tried.stderr:  # The node's fault, and not the job's.
+            raise TpiError(tried.stderr.strip())
+        raise BadInput(tried.stderr.strip())
     return Sandbox(command, bash)
 
 
-def _volume(volume: dict[str, Any]) -> list[str]:
+def _volume(volume: Volume) -> list[str]:
+    """The options that bind a volume, but for where to. Its folder is made if need be."""
     if volume["mount"] not in Path("/proc/self/mounts").read_text().split():
         raise TpiError(f"{volume['mount']} is not mounted")
     source = Path(volume["mount"], volume["folder"])
@@ -82,37 +87,46 @@ def _mirror(folder: Path, missing: list[Path]) -> list[str]:
 
 
 def _in_image(root: Path, variables: dict[str, str]) -> tuple[list[str], str]:
-    _settle_in(root)
+    """The options that make an image the root, and the path of its bash."""
+    _add_account_and_hosts(root)
     storage = [mount["path"] for mount in Descriptor.read(layout.DESCRIPTOR).mounts]
     options = ["--bind", str(root), "/"]
-    for path in (*_OF_THE_NODE, local_disk.local(), *storage):
+    for path in (*_FROM_THE_NODE, local_disk.local(), *storage):
         options += ["--dev-bind-try", str(path), str(path)]
 
     added = _drivers(root)
     for inside, source in added.items():
         options += ["--ro-bind", source, inside]
-    libraries = [f"{_ADDED}/lib"] * any(path.startswith(f"{_ADDED}/lib/") for path in added)
-    libraries += map(str, sorted(_EFA.glob("*/lib"))) if str(_EFA) in added else ()
+    libraries = []
+    if any(path.startswith(f"{_ADDED}/lib/") for path in added):
+        libraries.append(f"{_ADDED}/lib")
+    if str(_EFA) in added:
+        libraries += map(str, sorted(_EFA.glob("*/lib")))
     if libraries:
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [variables.get("LD_LIBRARY_PATH"), *libraries]))
     variables["PATH"] += f":{_ADDED}/bin"
-    for name in (name for name in _CERTIFICATES if os.path.isfile(variables.get(name, ""))):
-        options += ["--ro-bind", variables[name], f"{_ADDED}/{name}"]
-        variables[name] = f"{_ADDED}/{name}"
+    for name in _CERTIFICATES:
+        if os.path.isfile(variables.get(name, "")):
+            options += ["--ro-bind", variables[name], f"{_ADDED}/{name}"]
+            variables[name] = f"{_ADDED}/{name}"
 
     if not os.path.lexists(root / "bin/sh"):  # rclone asks for a bucket's key through `sh`.
         options += ["--ro-bind", "/bin/bash-static", f"{_ADDED}/bin/sh"]
-    own = next((path for path in ("/usr/bin/bash", "/bin/bash") if _has(root, path)), None)
-    variables["SHELL"] = own or f"{_ADDED}/bin/bash"
-    return options + ([] if own else ["--ro-bind", "/bin/bash-static", variables["SHELL"]]), variables["SHELL"]
+    bash = next((path for path in ("/usr/bin/bash", "/bin/bash") if _has(root, path)), None)
+    if not bash:
+        bash = f"{_ADDED}/bin/bash"
+        options += ["--ro-bind", "/bin/bash-static", bash]
+    variables["SHELL"] = bash
+    return options, bash
 
 
 def _has(root: Path, path: str) -> bool:
-    """A symlink that leads out of the image does not count."""
-    return (file := root / path.lstrip("/")).exists() and file.resolve().is_relative_to(root.resolve())
+    """Whether the image has this file. A symlink that leads out of it does not count."""
+    file = root / path.lstrip("/")
+    return file.exists() and file.resolve().is_relative_to(root.resolve())
 
 
-def _settle_in(root: Path) -> None:
+def _add_account_and_hosts(root: Path) -> None:
     """Give the image the node's names, and the user an account. Its files are shared, so they are replaced."""
     account = pwd.getpwuid(os.getuid())
     groups = [group for group in grp.getgrall() if group.gr_gid in (account.pw_gid, *os.getgroups())]
@@ -140,12 +154,12 @@ def _drivers(root: Path) -> dict[str, str]:
     chosen = {name: path for name, path in libraries.items() if _DRIVER.match(name)}
     added = {f"{_ADDED}/bin/{name}": path for name in _DRIVER_PROGRAMS if (path := shutil.which(name))}
     # Without verbs, NCCL falls back to TCP and says nothing. An image that has its own keeps them.
-    if (verbs := "libibverbs.so.1") in libraries and not any(
-        [*root.glob(f"usr/lib*/{verbs}"), *root.glob(f"usr/lib/*/{verbs}")]
-    ):
+    verbs = "libibverbs.so.1"
+    if verbs in libraries and not (any(root.glob(f"usr/lib*/{verbs}")) or any(root.glob(f"usr/lib/*/{verbs}"))):
         chosen |= {name: path for name, path in libraries.items() if _VERBS.match(name)}
         chosen |= {path.name: str(path) for path in Path(libraries[verbs]).parent.glob("libibverbs/*.so")}
-        added |= {path: path for path in ["/etc/libibverbs.d"] if os.path.isdir(path)}
+        if os.path.isdir(_VERBS_SETTINGS):
+            added[_VERBS_SETTINGS] = _VERBS_SETTINGS
     if _EFA.is_dir() and not _has(root, str(_EFA)):
         added[str(_EFA)] = str(_EFA)
     return added | {f"{_ADDED}/lib/{name}": path for name, path in chosen.items() if os.path.exists(path)}

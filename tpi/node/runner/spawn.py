@@ -1,6 +1,6 @@
 """Starting an attempt's workers: one as a child of the coordinator, or several as a step of Slurm's."""
 
-import contextlib
+import logging
 import os
 import shlex
 import signal
@@ -8,10 +8,11 @@ import time
 import traceback
 from collections.abc import Callable
 
-from tpi.node import slurm
+from tpi.node import interpreters, slurm
 from tpi.node.jobs.records import Attempt
 from tpi.node.runner.channel import Channel
-from tpi.node.slurm import sbatch
+
+log = logging.getLogger(__name__)
 
 # With --overlap the job's own srun, and `tpi job exec`, find all of its resources free.
 SRUN = ["srun", "--overlap", "--quiet", "--wait=0", "--chdir=/"]
@@ -19,42 +20,45 @@ _STEP = "tpi-workers"
 
 
 def step_variables() -> dict[str, str]:
-    """A step gets the fabric's settings and its GPUs from its own node, not from the coordinator's."""
+    """The environment for srun. A step gets the fabric's settings and its GPUs from its own node, not from this one."""
     kept = ("PATH", "LANG", "SLURM_CONF", "SLURM_JOB_ID", "SLURM_JOB_NAME", "SLURM_JOB_NODELIST", "SLURM_MEM_PER_NODE")
     return {name: os.environ[name] for name in kept if name in os.environ}
 
 
-class Crew:
-    def __init__(self, attempt: Attempt, nodes: int, cpus: int, work: Callable[[Channel], None]) -> None:
+class Workers:
+    """An attempt's running workers, and the channel to them. `work` is run as the only worker of a single node."""
+
+    def __init__(self, attempt: Attempt, nodes: int, cpus: int, work: Callable[[Attempt, int, Channel], None]) -> None:
         (orders, orders_end), (reports, reports_end) = os.pipe(), os.pipe()
         self.channel = Channel(reports, orders_end)
         if nodes > 1:
-            self._pid = _step(attempt, nodes, cpus, orders, reports_end)
+            self._pid = _start_step(attempt, nodes, cpus, orders, reports_end)
         elif pid := os.fork():
             self._pid = pid
         else:
             try:
                 os.close(orders_end)
-                work(Channel(orders, reports_end))
-            except BaseException:
+                work(attempt, 0, Channel(orders, reports_end))
+            except BaseException:  # The child must never return into the coordinator's code.
                 traceback.print_exc()
             finally:
                 os._exit(0)
         os.close(orders)
         os.close(reports_end)
 
-    def warn_other_steps(self) -> None:
+    def terminate_other_steps(self) -> None:
         """Send SIGTERM to the tasks that the job started with srun, which are below no worker."""
-        with contextlib.suppress(slurm.SlurmError):  # They are killed with the job all the same.
-            listed = slurm.call(
-                "squeue", "--noheader", "--steps", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%i %j", timeout=5
-            )
+        job = os.environ["SLURM_JOB_ID"]
+        try:
+            listed = slurm.call("squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i %j", timeout=5)
             steps = [line.split(" ", 1) for line in listed.splitlines()]
             if others := [step for step, name in steps if name not in ("batch", _STEP)]:
                 slurm.call("scancel", "--signal=TERM", *others, timeout=5)
+        except slurm.SlurmError as error:  # They are killed with the job all the same.
+            log.warning("The steps of Slurm's job %s got no SIGTERM: %s", job, error)
 
     def wait(self, seconds: float) -> None:
-        """For the workers to clear their nodes' disks."""
+        """Give the workers so long to clear their nodes' disks, and then send them SIGTERM."""
         deadline = time.monotonic() + seconds
         while not os.waitpid(self._pid, os.WNOHANG)[0]:
             if time.monotonic() >= deadline:
@@ -63,8 +67,8 @@ class Crew:
             time.sleep(0.005)
 
 
-def _step(attempt: Attempt, nodes: int, cpus: int, stdin: int, stdout: int) -> int:
-    work = shlex.join(sbatch.own_command("work", attempt.record.id, attempt.number))
+def _start_step(attempt: Attempt, nodes: int, cpus: int, stdin: int, stdout: int) -> int:
+    work = shlex.join(interpreters.own_command("work", attempt.record.id, attempt.number))
     # srun would say nothing of a worker that is killed, and the rest would wait for it.
     task = f"""trap : TERM; {work} || echo '{{"rank": '$SLURM_PROCID', "event": "lost"}}'"""
     options = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]

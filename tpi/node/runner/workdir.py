@@ -13,7 +13,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import make_parents, reachable, read_json, walk, write_json
+from tpi.files import make_parents, reachable, walk, write_json
+from tpi.formats import parsing
 from tpi.node.jobs import job_secrets, output_matching, upload_cache, workdirs
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.runner import local_disk
@@ -34,6 +35,8 @@ def _tar(*arguments: str) -> None:
 
 
 class Workdir:
+    """A worker's folders: the `current` one, and the `lasting` one on the state volume, which may be the same."""
+
     def __init__(self, attempt: Attempt, place: Place, scratch: Path, *, shared: bool, prepares: bool) -> None:
         self._attempt, self._record, self._rank, self._copy = attempt, attempt.record, place.rank, scratch / "work"
         self._has_copies = shared and prepares and len(place.nodes) > 1
@@ -45,6 +48,7 @@ class Workdir:
         return self.current != self.lasting
 
     def make(self) -> None:
+        """Fill the current folder with the pushed files and the job's credential files."""
         if self.is_throwaway:
             self._copy.mkdir()
             _tar("--extract", "--warning=no-timestamp", f"--file={self._record.packed}", f"--directory={self._copy}")
@@ -74,8 +78,9 @@ class Workdir:
             write_json(self._attempt.prepared, names, durable=False)
 
     def _bring_along(self) -> None:
-        """What this node made and the first did not, such as its shard of the data."""
-        is_folder, pushed, made = read_json(self._attempt.prepared), self._pushed(), set[str]()
+        """Copy to the shared folder what this node made and the first did not, such as its shard of the data."""
+        is_folder = parsing.loads(dict[str, bool], self._attempt.prepared.read_bytes(), self._attempt.prepared)
+        pushed, made = self._pushed(), set[str]()
 
         def enter(name: str) -> bool:
             return is_folder.get(name, True) and not name.endswith("__pycache__")
@@ -88,7 +93,7 @@ class Workdir:
                     self._copy_over(name, made)
 
     def keep_outputs(self, outputs: list[str]) -> None:
-        """Of a worker that never reached the launch, such as the log of why not."""
+        """Save the outputs of a worker that never reached the launch, such as the log of why not."""
         if self.is_throwaway:
             pushed, made = self._pushed(), set[str]()
             for name, place in output_matching.find(self._copy, outputs).files.items():

@@ -1,399 +1,393 @@
-"""A worker: prepares its node, runs the job's commands there, and reports to the coordinator."""
+"""A worker: prepares its node, runs the job's commands there, and reports to the coordinator.
+
+`Worker.run` is its whole life. While the job's bash runs, all that the worker does begins in `Worker._tick`.
+"""
 
 import contextlib
+import logging
 import os
 import resource
-import select
 import signal
-import threading
 import time
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
 from tpi import text
 from tpi.errors import BadInput, TpiError
 from tpi.files import write_json
-from tpi.formats import layout
+from tpi.formats.health import Fault
+from tpi.formats.job_record import WorkerState
+from tpi.formats.runner import Begin, Failure, Pass
 from tpi.node.hardware import health
-from tpi.node.jobs import job_secrets, masking, records
+from tpi.node.jobs import job_secrets, records
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.runner import environment, frameworks, local_disk, local_outputs, memory, ports, sampler
-from tpi.node.runner.channel import Channel, Message
-from tpi.node.runner.launch_steps import Launching
-from tpi.node.runner.rank_group import Group
+from tpi.node.runner.channel import Channel
+from tpi.node.runner.coordinator_link import CoordinatorLink, Stopped
+from tpi.node.runner.launch_steps import LaunchSteps
+from tpi.node.runner.rank_group import RankGroup
 from tpi.node.runner.shell import TICK, Shell
 from tpi.node.runner.workdir import Workdir
 from tpi.node.storage import bucket_uploads
 from tpi.node.system import processes
+from tpi.node.tolerated import Tolerated
 
-_ASK_EVERY = 3  # Seconds between looks at whether the attempt was given up, so a node that was paused looks at once.
-_BUSY_EVERY = 5
+log = logging.getLogger(__name__)
+
+_CHECK_CLOSED_EVERY = 3  # Seconds of the wall clock, so that a node that was paused checks at once.
 _UNWAITED = (
     "A command that was started with `&` was still running after the last, and was stopped, so what it wrote may be "
     "incomplete. End with `wait` to let it finish, or with `kill $!; wait`."
 )
-_UNGUARDED = (
-    "Every user can reach this job's ports, since {node} was made without the right to filter packets. "
-    "An operator gives it that with `tpi cluster replace {node}`."
-)
 
 
 def main(job: str, number: str) -> None:
-    Worker(Attempt(Record.find(job), int(number)), int(os.environ["SLURM_PROCID"]), Channel(0, 1)).run()
+    """`tpi-node work`, which srun starts on each node of an attempt that has several."""
+    work(Attempt(Record.find(job), int(number)), int(os.environ["SLURM_PROCID"]), Channel(0, 1))
 
 
-class _Stopped(Exception):
-    """Before the commands had begun."""
+def work(attempt: Attempt, rank: int, channel: Channel) -> None:
+    """Be the worker of this rank, from the coordinator's first order to the end of the attempt."""
+    started, link = time.time(), CoordinatorLink(rank, channel)
+    signal.signal(signal.SIGTERM, lambda *_: setattr(link, "terminated", True))
+    # Slurm lifts this limit, and a trainer's core would fill the shared disk. `ulimit -c` lifts it again.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    health_check = health.Question()  # It goes on while the node is prepared.
+    if begin := link.await_begin():
+        Worker(attempt, link, begin, started).run(health_check)
 
 
 class Worker:
+    # These exist once `run` has prepared the node.
+    _scratch: Path
     _shell: Shell
+    _memory: memory.Monitor
+    _workdir: Workdir
+    _environment: environment.Environment
+    _launch: LaunchSteps
 
-    def __init__(self, attempt: Attempt, rank: int, channel: Channel) -> None:
-        self._attempt, self._record, self._rank, self._channel = attempt, attempt.record, rank, channel
-        self._since, self._asked = time.time(), time.time()
-        self._terminated = self._failed = False
-        self._is_suspect = False  # The job has failed, which it seldom does on its bad node first.
-        self._told: set[str] = set()
-        self._stop_by: float | None = None
-        self._orders: list[Message] = []
-        self._step = -1
-        self._waits_at: str | None = None
-        self._group: Group | None = None
-        self._in_memory: dict[str, int] = {}
-        self._state: dict[str, Any] = {"format": records.FORMAT}
-        self._masker = masking.Masker()
-
-    def run(self) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
-        # Slurm lifts this limit, and a trainer's core would fill the shared disk. `ulimit -c` lifts it again.
-        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-        self._checked = health.Question()
-        while not self._orders and not self._channel.closed:
-            select.select([self._channel.reader], [], [])
-            self._take_orders()
-        if not self._orders:
-            return
-        begin, stopped = self._orders.pop(0), False
-        self._job, self._token, self._course = begin["job"], begin["token"], frameworks.Course(*begin["course"])
+    def __init__(self, attempt: Attempt, link: CoordinatorLink, begin: Begin, started: float) -> None:
+        self._attempt, self._link, self._begin, self._rank = attempt, link, begin, link.rank
+        self._job, self._spec = begin["job"], begin["job"]["spec"]
+        self._plan = frameworks.LaunchPlan(*begin["course"])
         self._place = frameworks.Place(self._rank, begin["nodes"], begin["port"])
-        devices = next(filter(None, map(os.environ.get, environment.DEVICES)), "")
-        self._gpus = [int(index) for index in devices.split(",") if index.isdecimal()]
-        with contextlib.ExitStack() as self._stack:
+        self._gpus = environment.visible_gpus()
+        self._started = self._closed_checked_at = started
+        self._cleanup = contextlib.ExitStack()
+        self._step = -1  # The index of the shell's current step.
+        self._waits_at: str | None = None
+        self._passed: set[str] = set()  # Barriers.
+        self._has_seen_exit = False
+        self._group: RankGroup | None = None  # While the ranks or replicas run.
+        self._in_memory: dict[str, int] = {}  # As `local_outputs.hold` gives them.
+        self._state: WorkerState = {"format": records.FORMAT}
+        self._publishing = Tolerated(log, f"The state of a worker of {attempt.record.id} was not written", OSError)
+
+    def run(self, health_check: health.Question) -> None:
+        link, stopped = self._link, False
+        with self._cleanup:
             try:
-                self._scratch = self._stack.enter_context(local_disk.scratch(begin["scratch"]))
-                self._run_commands()
+                self._scratch = self._cleanup.enter_context(local_disk.scratch(self._begin["scratch"]))
+                self._prepare()
+                self._require_healthy(health_check)
+                link.raise_if_stopped()
+                self._run_shell()
+                if not self._attempt.is_closed():
+                    self._save_files()
                 stopped = self._shell.stopped
-            except _Stopped:
+            except Stopped:
                 stopped = True
-            except Exception as error:
-                if not isinstance(error, TpiError | OSError):
-                    traceback.print_exc()
-                doing = "it could not be started" if self._step < 0 else "its runner failed"
-                self._fail("setup" if isinstance(error, BadInput) else "tpi", f"{doing}: {error}")
-            if self._is_suspect and self._step >= 0 and not self._terminated:
-                self._is_fit((health.Question().answer() or {}).get("faults", []))
-            self._report("ended", stopped=stopped or self._terminated)
+            except Exception as error:  # Whatever it is, the coordinator has to know.
+                self._report_error(error)
+            if link.suspects_node and self._step >= 0 and not link.terminated:
+                report = health.Question().answer()
+                self._report_faults(report["faults"] if report else [])
+            link.report_end(stopped or link.terminated)
 
-    def _report(self, event: str, **details: Any) -> None:
-        for key in details.keys() & {"text", "command_text"}:  # Before the channel cuts one short, amid a secret.
-            details[key] = self._masker.text(details[key])
-        self._channel.report(rank=self._rank, event=event, **details)
+    # Before and after the shell.
 
-    def _report_once(self, event: str, what: str = "") -> None:
-        if event + what not in self._told:
-            self._told.add(event + what)
-            self._report(event, text=what)
-
-    def _fail(self, cause: str, why: str, **details: Any) -> None:
-        if not self._failed:
-            self._failed, self._is_suspect = True, cause not in ("memory", "upload")
-            self._report("failed", cause=cause, text=why, **details)
-
-    def _is_fit(self, faults: list[health.Fault]) -> bool:
-        if faults := health.touching(faults, self._gpus, len(self._place.nodes)):
-            self._report_once("unfit", "; ".join(fault["message"] for fault in faults))
-        return not faults
-
-    def _await_checks(self) -> None:
-        report = self._checked.answer(self._goes_on)
-        if report and not self._is_fit(report["faults"]):
-            raise _Stopped
-        self._report("checked" if report else "unchecked")
-
-    def _take_orders(self) -> None:
-        graces = [float(records.DEFAULT_GRACE)] * self._terminated
-        for order in self._channel.receive():
-            graces += [order["stop"]] if "stop" in order else []
-            self._is_suspect |= order.get("check", False)
-            self._orders += [order] * ("stop" not in order)
-        if graces := graces + [0.0] * self._channel.closed:
-            self._stop_by = min(time.monotonic() + min(graces), self._stop_by or float("inf"))
-        if self._terminated:
-            self._report_once("terminated")
-        if layout.INTERRUPTION.exists():
-            self._report_once("spot")
-
-    def _goes_on(self, doing: str | None = None) -> None:
-        if doing:
-            self._report_once("doing", doing)
-        self._take_orders()
-        if self._stop_by is not None:
-            raise _Stopped
-
-    def _run_commands(self) -> None:
-        self._attempt.log(self._rank).parent.mkdir()
-        self._masker = job_secrets.masker_of(self._record)
-        self._shell = Shell(self._scratch, self._attempt.log(self._rank), self._masker)
-        self._memory = memory.Watch(self._job["resources"]["memory_mb"])
-        prepares = self._course.prepares(self._job["spec"])
-        self._workdir = Workdir(
-            self._attempt, self._place, self._scratch, shared=self._course.shared, prepares=prepares
-        )
+    def _prepare(self) -> None:
+        """Make the log, the working folder, the environment and the shell's script."""
+        attempt, link = self._attempt, self._link
+        attempt.log(self._rank).parent.mkdir()
+        link.masker = job_secrets.masker_of(attempt.record)
+        self._shell = Shell(self._scratch, attempt.log(self._rank), link.masker)
+        self._memory = memory.Monitor(self._job["resources"]["memory_mb"])
+        prepares = self._plan.prepares(self._spec)
+        self._workdir = Workdir(attempt, self._place, self._scratch, shared=self._plan.shared, prepares=prepares)
         self._workdir.make()
-        self._report("unpacked")
-        self._environment = environment.prepare(
-            self._job, self._attempt, self._place, self._scratch, self._token, self._goes_on, self._report
-        )
-        self._launching = Launching(self._job, self._place, self._course, self._scratch, self._gpus)
-        self._launching.begin(self._workdir.current, self._stack)
-        self._guard_ports(self._job["spec"]["ports"])
-        self._await_checks()
-        self._goes_on()
-        history = self._attempt.metrics(self._rank)
-        self._stack.enter_context(sampler.running(history, self._place.nodes, self._rank, self._gpus, self._memory))
-        command = [*self._environment.sandbox, self._environment.bash, str(self._launching.script)]
-        self._shell.run(command, self._environment.variables, self._channel, self._attend)
+        link.notify("unpacked")
+        token = self._begin["token"]
+        self._environment = environment.prepare(self._job, attempt, self._place, self._scratch, token, link)
+        self._launch = LaunchSteps(self._job, self._place, self._plan, self._scratch, self._gpus)
+        self._launch.write_script(self._workdir.current, self._cleanup)
+        self._guard_ports(self._spec["ports"])
 
+    def _require_healthy(self, health_check: health.Question) -> None:
+        report = health_check.answer(self._link.raise_if_stopped)
+        if report and self._report_faults(report["faults"]):
+            raise Stopped
+        self._link.notify("checked" if report else "unchecked")
+
+    def _run_shell(self) -> None:
+        """Until none of the job's processes is left."""
+        metrics = self._attempt.metrics(self._rank)
+        self._cleanup.enter_context(sampler.running(metrics, self._place, self._gpus, self._memory))
+        command = [*self._environment.sandbox, self._environment.bash, str(self._launch.script)]
+        self._shell.run(command, self._environment.variables, self._link.channel, self._tick)
         if self._shell.log_error:
-            self._report("warning", text=f"Part of the log was lost: {self._shell.log_error}.")
+            self._link.warn(f"Part of the log was lost: {self._shell.log_error}.")
         if survivors := processes.descendants():
-            self._report("warning", text=f"Processes {survivors} could not be killed, and were left to Slurm.")
-        if not self._attempt.is_closed():
-            self._put_away()
+            self._link.warn(f"Processes {survivors} could not be killed, and were left to Slurm.")
 
-    def _put_away(self) -> None:
+    def _save_files(self) -> None:
         """What the job wrote must not stay on this node alone."""
-        with self._busy():
-            self._workdir.keep_outputs(self._job["spec"]["outputs"])
+        with self._link.busy():
+            self._workdir.keep_outputs(self._spec["outputs"])
             kept = self._attempt.kept(self._rank)
             local_outputs.rescue(self._job, self._workdir.lasting, self._scratch, self._in_memory, kept)
         self._await_uploads()
 
     def _await_uploads(self) -> None:
+        """Wait for the job's files to reach their buckets. Only SIGTERM cuts that short, and no order to stop."""
+        link = self._link
+
         def keep_waiting() -> bool:
-            self._take_orders()
-            return not self._terminated or time.monotonic() < (self._stop_by or 0)
+            link.take_orders()
+            return not link.terminated or time.monotonic() < (link.stop_by or 0)
 
-        with self._busy():
-            unsent = bucket_uploads.flush(self._since, keep_waiting)
+        with link.busy():
+            unsent = bucket_uploads.flush(self._started, keep_waiting)
         if unsent:
-            node = self._place.nodes[self._rank]
+            node = self._place.node
             why = f"{text.some(unsent)} could not be uploaded. {node} keeps what is unsent, and goes on trying"
-            self._report("warning", text=f"{why}.")
-            self._fail("upload", why)
+            link.warn(f"{why}.")
+            link.report_failure({"cause": "upload", "text": why})
 
-    @contextlib.contextmanager
-    def _busy(self) -> Iterator[None]:
-        """Keeps the coordinator from taking this worker for lost."""
-        done = threading.Event()
+    # While the shell runs.
 
-        def tell() -> None:
-            while not done.wait(_BUSY_EVERY):
-                self._report("busy")
-
-        threading.Thread(target=tell, daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
-
-    def _attend(self) -> None:
-        self._end_if_given_up()
-        vanished = self._group.vanished() if self._group else []
-        for words in self._shell.said():
-            self._hear(*words)
-        self._take_orders()
-        if self._stop_by is not None:
-            # The first node's commands need the others while they checkpoint.
-            serving = self._rank and self._launching.serves_the_first(self._told)
-            if not serving or self._terminated or time.monotonic() >= self._stop_by:
-                self._shell.stop(self._stop_by - time.monotonic())
-        while self._orders:
-            self._pass(self._orders.pop(0))
+    def _tick(self) -> None:
+        """Act on all that has happened since the last call."""
+        link = self._link
+        self._kill_if_closed()
+        vanished = self._group.vanished() if self._group else []  # Before their last messages are read.
+        for message in self._shell.messages():
+            self._on_shell_message(message)
+        link.take_orders()
+        if link.stop_by is not None:
+            self._stop_shell(link.stop_by)
+        while link.passes:
+            self._pass_barrier(link.passes.pop(0))
         if self._shell.exit_code is not None:
-            self._conclude(self._shell.exit_code)
-        elif self._group and self._stop_by is None and not self._failed:
-            for number in set(vanished) & self._group.running.keys():
-                self._member_ended(number, 128 + signal.SIGKILL)
-            self._group.start_those_due()
-            if self._group.has_finished:
-                self._group = None
-                self._shell.go()
+            self._on_shell_exit(self._shell.exit_code)
+        elif self._group and link.stop_by is None and not link.has_failed:
+            self._advance_group(self._group, vanished)
         if self._memory.is_due():
-            self._check_memory()
-            if self._stop_by is None:
-                self._is_fit([fault for fault in health.current_faults() if fault["fatal"]])
+            self._enforce_memory_limits()
+            if link.stop_by is None:
+                self._report_faults([fault for fault in health.current_faults() if fault["fatal"]])
 
-    def _end_if_given_up(self) -> None:
-        """With no grace: a checkpoint of this attempt's would now overwrite a later one."""
-        if self._terminated or abs(time.time() - self._asked) > _ASK_EVERY:
-            self._asked = time.time()
+    def _kill_if_closed(self) -> None:
+        """If the attempt has been given up, there is no grace: its checkpoint would now overwrite a later one's."""
+        if self._link.terminated or abs(time.time() - self._closed_checked_at) > _CHECK_CLOSED_EVERY:
+            self._closed_checked_at = time.time()
             if self._attempt.is_closed():
                 processes.send(processes.descendants(), signal.SIGKILL)
                 self._shell.stop(0)
 
-    def _hear(self, what: str = "", *values: str) -> None:
-        if what == "shell":
-            self._publish(shell=int(values[0]), bash=self._environment.bash, folder=str(self._workdir.current))
-        elif what == "step":
-            self._step = int(values[0])
-            if isinstance(step := self._launching.steps[self._step], frameworks.Run):
-                self._began(step.index_in_file)
-        elif what == "at" and values[0] == frameworks.BEGUN:
-            self._in_memory = local_outputs.hold(self._state["shell"], self._job["plan"])
-            self._shell.go()
-        elif what == "at" and values[0] == frameworks.PROCESSES:
-            self._start_group()
-        elif what == "at" and values[0] != frameworks.HOLD:
-            self._arrive(values[0])
-        elif what == "unwaited":
-            self._report("warning", text=_UNWAITED)
-        elif what == "started" and self._group:
-            self._group.started(*map(int, values))
-        elif what == "ended" and self._group and self._stop_by is None:
-            self._member_ended(*map(int, values))
+    def _stop_shell(self, deadline: float) -> None:
+        """A worker that only serves the first node's commands stays up for as long as those may checkpoint."""
+        is_serving = self._rank > 0 and self._launch.serves_the_first(self._passed)
+        if not is_serving or self._link.terminated or time.monotonic() >= deadline:
+            self._shell.stop(deadline - time.monotonic())
 
-    def _arrive(self, barrier: str) -> None:
-        self._waits_at, details = barrier, {}
-        if len(self._place.nodes) > 1 and barrier in (frameworks.PREPARED, frameworks.LAUNCH_ENDED):
-            self._await_uploads()  # The next command may read them on another node.
-        if barrier == frameworks.PREPARED and not self._rank:
-            self._workdir.list_prepared()
-            details = self._launching.scope(self._state["shell"])._asdict()
-        self._report("arrived", at=barrier, port=ports.free(), **details)
+    def _on_shell_message(self, message: list[str]) -> None:
+        """`script` writes the bash that sends these."""
+        match message:
+            case ["shell", pid]:
+                self._publish({"shell": int(pid), "bash": self._environment.bash, "folder": str(self._workdir.current)})
+            case ["step", index]:
+                self._step = int(index)
+                step = self._launch.steps[self._step]
+                if isinstance(step, frameworks.Run) and step.index_in_file is not None:
+                    self._on_command(step.index_in_file)
+            case ["at", frameworks.BEGUN]:
+                self._in_memory = local_outputs.hold(self._state["shell"], self._job["plan"])
+                self._shell.go()
+            case ["at", frameworks.PROCESSES]:
+                self._start_group()
+            case ["at", barrier] if barrier != frameworks.HOLD:
+                self._arrive_at(barrier)
+            case ["unwaited"]:
+                self._link.warn(_UNWAITED)
+            case ["started", number, pid] if self._group:
+                self._group.started(int(number), int(pid))
+            case ["ended", number, code] if self._group and self._link.stop_by is None:
+                self._on_member_exit(self._group, int(number), int(code))
 
-    def _began(self, command: int | None) -> None:
-        if command is not None:
-            self._report("command", index=command)
-            self._publish(command=self._masker.text(self._job["spec"]["commands"][command]))
+    def _on_command(self, index: int) -> None:
+        self._link.report_command(index)
+        self._publish({"command": self._link.masker.text(self._spec["commands"][index])})
 
-    def _publish(self, **values: Any) -> None:
-        self._state |= values
-        with contextlib.suppress(OSError):  # A full disk costs the job only `tpi job exec` and `forward`.
+    def _publish(self, changes: WorkerState) -> None:
+        self._state |= changes
+        with self._publishing:  # A full disk costs the job only `tpi job exec` and `forward`.
             write_json(self._attempt.worker_file(self._rank), self._state, durable=False)
 
+    # Barriers.
+
+    def _arrive_at(self, barrier: str) -> None:
+        self._waits_at, scope = barrier, None
+        if len(self._place.nodes) > 1 and barrier in (frameworks.PREPARED, frameworks.LAUNCH_ENDED):
+            self._await_uploads()  # The next command may read them on another node.
+        if barrier == frameworks.PREPARED and self._rank == 0:
+            self._workdir.list_prepared()
+            scope = self._launch.scope(self._state["shell"])
+        self._link.report_arrival(barrier, ports.free(), scope)
+
+    def _pass_barrier(self, order: Pass) -> None:
+        barrier = order["pass"]
+        if barrier != self._waits_at:
+            return
+        self._passed.add(barrier)
+        if barrier == frameworks.PREPARED:
+            with self._link.busy():
+                self._shell.source(self._workdir.join())
+            self._publish({"folder": str(self._workdir.current)})
+            self._shell.source(self._launch.begin_launch(order["per"], order["directives"], order["ports"]))
+        elif barrier == frameworks.JOINED:
+            self._shell.services = set(processes.children(os.getpid())) - {self._shell.pid}
+        elif barrier == frameworks.LAUNCH_ENDED:
+            self._shell.source(self._launch.end_launch(self._environment.variables))
+        self._waits_at = None
+        self._shell.go()
+
+    # Ranks and replicas.
+
     def _start_group(self) -> None:
-        spec, variables = self._job["spec"], self._environment.variables
-        if spec["roles"]:
-            self._report_once("roles")
+        command, variables = "", self._environment.variables
+        if self._spec["roles"]:  # Each has a command of its own.
+            self._link.notify_once("roles")
         else:
-            self._began(self._course.launch)
-        command = "" if spec["roles"] else spec["commands"][self._course.launch]
+            self._on_command(self._plan.command)
+            command = self._spec["commands"][self._plan.command]
+        is_deployment = self._spec["framework"] == "deployment"
         devices = {name: variables[name] for name in environment.DEVICES if name in variables}
-        shifts = self._claim_ports() if spec["framework"] == "deployment" else []
+        shifts = self._claim_ports() if is_deployment else []
         members = frameworks.processes(self._job, self._place, command, devices, shifts)
-        pmix_folder = self._scratch if spec["framework"] == "mpi" else None
-        self._group = Group(self._shell, members, pmix_folder, serves=spec["framework"] == "deployment")
+        pmix_folder = self._scratch if self._spec["framework"] == "mpi" else None
+        self._group = RankGroup(self._shell, members, pmix_folder, restarts_members=is_deployment)
+
+    def _advance_group(self, group: RankGroup, vanished: list[int]) -> None:
+        for number in set(vanished) & group.running.keys():
+            self._on_member_exit(group, number, 128 + signal.SIGKILL)
+        group.start_those_due()
+        if group.has_finished:
+            self._group = None
+            self._shell.go()
+
+    def _on_member_exit(self, group: RankGroup, number: int, code: int) -> None:
+        if self._is_being_terminated(code):
+            return
+        member = group.members[number]
+        group.ended(number, code)
+        if group.restarts_members:
+            self._link.report("restarted", f"{member.label} exited with code {code}, and is started again")
+        elif code:
+            self._report_exit_code(member.command, code, member.label)
 
     def _guard_ports(self, numbers: list[int]) -> None:
-        if not numbers or self._job["spec"].get("share_ports"):
+        if not numbers or self._spec.get("share_ports"):
             return
         if ports.can_be_guarded():
             ports.guard(numbers)
         else:
-            node = self._place.nodes[self._rank]
-            self._report("warning", text=_UNGUARDED.format(node=node))
+            self._link.warn(ports.UNGUARDED.format(node=self._place.node))
 
     def _claim_ports(self) -> list[int]:
-        wanted, count = self._job["spec"]["ports"], frameworks.replicas(self._job, len(self._place.nodes))[self._rank]
-        shifts = [ports.claim(wanted, self._stack) for _ in range(count)]
+        """Find free ports for each replica. Gives what each has to add to the job's port numbers."""
+        wanted = self._spec["ports"]
+        replicas = frameworks.replicas(self._job, len(self._place.nodes))[self._rank]
+        shifts = [ports.claim(wanted, self._cleanup) for _ in range(replicas)]
         served = [port for port in wanted if ports.is_served_by(port, os.environ["SLURM_JOB_ID"])]
         self._guard_ports([*served, *(port + shift for port in wanted for shift in shifts)])
-        self._publish(shifts=shifts)
+        self._publish({"shifts": shifts})
         if shifts[0]:
-            taken = f"Port {text.some(map(str, wanted))} is taken on {self._place.nodes[self._rank]}"
-            self._report("warning", text=f"{taken}, so the service must listen on $PORT, {wanted[0] + shifts[0]}.")
+            taken = f"Port {text.some(map(str, wanted))} is taken on {self._place.node}"
+            self._link.warn(f"{taken}, so the service must listen on $PORT, {wanted[0] + shifts[0]}.")
         return shifts
 
-    def _pass(self, order: Message) -> None:
-        if order["pass"] != self._waits_at:
-            return
-        self._told.add(order["pass"])
-        if self._waits_at == frameworks.PREPARED:
-            with self._busy():
-                self._shell.source(self._workdir.join())
-            self._publish(folder=str(self._workdir.current))
-            self._shell.source(self._launching.launch(order["per"], order["directives"], order["ports"]))
-        elif self._waits_at == frameworks.JOINED:
-            self._shell.services = set(processes.children(os.getpid())) - {self._shell.pid}
-        elif self._waits_at == frameworks.LAUNCH_ENDED:
-            self._shell.source(self._launching.end(self._environment.variables))
-        self._waits_at = None
-        self._shell.go()
+    # Endings.
 
-    def _member_ended(self, number: int, code: int) -> None:
-        assert self._group
-        member, restarts = self._group.members[number], self._group.restarts
-        if self._is_ours_to_judge(code) and self._group.ended(number, code):
-            self._command_failed(member.command, code, member.label)
-        elif self._group.restarts > restarts:
-            self._report("restarted", text=f"{member.label} exited with code {code}, and is started again")
-
-    def _is_ours_to_judge(self, code: int) -> bool:
-        if code == 128 + signal.SIGTERM and not self._terminated:
+    def _is_being_terminated(self, code: int) -> bool:
+        """Whether a process has ended because the whole worker is being stopped, which is no failure of its own."""
+        if code == 128 + signal.SIGTERM and not self._link.terminated:
             time.sleep(TICK)  # Slurm and systemd signal one process at a time: ours may be on its way.
-        return not self._terminated
+        return self._link.terminated
 
-    def _conclude(self, code: int) -> None:
-        if "concluded" in self._told or self._shell.stopped:
+    def _on_shell_exit(self, code: int) -> None:
+        if self._has_seen_exit or self._shell.stopped:
             return
-        self._told.add("concluded")
-        step, *later = self._launching.steps[max(self._step, 0) :]
-        if not self._is_ours_to_judge(code):
-            self._report_once("terminated")
+        self._has_seen_exit = True
+        step, *later = self._launch.steps[max(self._step, 0) :]
+        if self._is_being_terminated(code):
+            self._link.notify_once("terminated")
         elif code:
-            own = isinstance(step, frameworks.Run) and step.index_in_file is None
-            self._command_failed(
-                "ray start" if own else step.command if isinstance(step, frameworks.Run) else "bash", code
-            )
+            self._report_exit_code(frameworks.name_of(step), code)
         elif isinstance(step, frameworks.Run) and self._is_needed_for_the_launch():
-            self._fail("command", f"`{step.command}` ended the shell before the launch, which needs every node")
+            why = f"`{step.command}` ended the shell before the launch, which needs every node"
+            self._link.report_failure({"cause": "command", "text": why})
         else:
-            self._report("finished")
+            self._link.notify("finished")
             if len(self._place.nodes) > 1 and self._state.get("shell"):
-                self._publish(finished=True)
-            if isinstance(step, frameworks.Run) and any(
-                isinstance(s, frameworks.Run) or s == frameworks.PREPARED for s in later
-            ):
-                self._report("warning", text=f"`{step.command}` ended the shell, so later commands did not run.")
+                self._publish({"finished": True})
+            has_skipped = any(isinstance(each, frameworks.Run) or each == frameworks.PREPARED for each in later)
+            if isinstance(step, frameworks.Run) and has_skipped:
+                self._link.warn(f"`{step.command}` ended the shell, so later commands did not run.")
 
     def _is_needed_for_the_launch(self) -> bool:
-        together = len(self._place.nodes) > 1 and (self._course.shared or self._job["spec"]["framework"] != "simple")
-        return together and frameworks.PREPARED not in self._told
+        cooperates = self._plan.shared or self._spec["framework"] != "simple"
+        return len(self._place.nodes) > 1 and cooperates and frameworks.PREPARED not in self._passed
 
-    def _command_failed(self, command: str, code: int, who: str | None = None) -> None:
-        commands = self._job["spec"]["commands"]
-        which = {"command": commands.index(command)} if command in commands else {"command_text": command}
+    def _report_exit_code(self, command: str, code: int, who: str | None = None) -> None:
+        failure: Failure = {"cause": "command", "text": "", "exit_code": code, "who": who}
         if self._memory.kernel_has_killed():
-            self._fail("memory", self._out_of_memory(None), exit_code=code, **which)
+            failure = {"cause": "memory", "text": self._out_of_memory(None), "exit_code": code}
+        if command in self._spec["commands"]:
+            failure["command"] = self._spec["commands"].index(command)
         else:
-            self._fail("command", "", exit_code=code, who=who, **which)
+            failure["command_text"] = command
+        self._link.report_failure(failure)
+
+    def _report_error(self, error: Exception) -> None:
+        if not isinstance(error, TpiError | OSError):
+            traceback.print_exc()
+        cause = "setup" if isinstance(error, BadInput) else "tpi"
+        what = "it could not be started" if self._step < 0 else "its runner failed"
+        self._link.report_failure({"cause": cause, "text": f"{what}: {error}"})
+
+    def _report_faults(self, faults: list[Fault]) -> bool:
+        """Report those of the node's faults that affect this job, and give whether there are any."""
+        faults = health.affecting(faults, self._gpus, len(self._place.nodes))
+        if faults:
+            self._link.report_once("unfit", "; ".join(fault["message"] for fault in faults))
+        return bool(faults)
+
+    def _enforce_memory_limits(self) -> None:
+        """Kill the largest process of a rank or a job that has too much, as the kernel would."""
+        members = self._group.members_by_pid() if self._group else {}
+        limits = {pid: member.memory_mb for pid, member in members.items() if member.memory_mb}
+        culprit = self._memory.over_limit(limits)
+        if culprit is None:
+            return
+        pids = self._memory.pids() if culprit == memory.WHOLE_JOB else processes.descendants(culprit)
+        if members and self._spec["framework"] == "deployment":  # The replica is started again.
+            self._shell.write(f"tpi: {self._out_of_memory(None)}.\n".encode())
+        else:
+            why = self._out_of_memory(members.get(culprit))
+            self._link.report_failure({"cause": "memory", "text": why, "exit_code": 128 + signal.SIGKILL})
+        processes.send(sorted(pids, key=memory.resident)[-1:], signal.SIGKILL)
 
     def _out_of_memory(self, member: frameworks.Process | None) -> str:
         limit = (member and member.memory_mb) or self._job["resources"]["memory_mb"]
         return f"{member.label if member else 'it'} ran out of memory, of which it had {text.size(limit << 20)}"
-
-    def _check_memory(self) -> None:
-        running = self._group.running if self._group else {}
-        members = {pid: self._group.members[number] for number, pid in running.items() if self._group}
-        limits = {pid: member.memory_mb for pid, member in members.items() if member.memory_mb}
-        if (root := self._memory.overdrawn(limits)) is None:
-            return
-        pids = processes.descendants(root) if root else self._memory.pids()
-        if running and self._job["spec"]["framework"] == "deployment":
-            self._shell.write(f"tpi: {self._out_of_memory(None)}.\n".encode())
-        else:
-            self._fail("memory", self._out_of_memory(members.get(root)), exit_code=128 + signal.SIGKILL)
-        processes.send(sorted(pids, key=memory.resident)[-1:], signal.SIGKILL)  # As the kernel would.

@@ -1,17 +1,17 @@
-"""Whether a node is fit for jobs. Its steward checks that, and answers anyone on the node who asks."""
+"""Whether a node is fit for jobs. The node daemon checks that, and answers anyone on the node who asks."""
 
-import contextlib
-import json
+import logging
 import select
 import socket
 import time
 from collections.abc import Callable, Collection
-from typing import Any
 
-from tpi.files import read_json
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.health import Fault, Report
+from tpi.node.tolerated import Tolerated
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+
 GPUS, XID, ECC, FABRIC, MOUNTS, DISK = CHECKS = ("gpus", "xid", "ecc", "fabric", "mounts", "disk")
 REASON = "health: "  # Starts Slurm's reason for a node that was drained by its checks.
 ANSWER_WITHIN = 40
@@ -19,55 +19,63 @@ ANSWER_WITHIN = 40
 SOCKET = layout.HEALTH_NOW / "socket"
 FAULTS = layout.HEALTH_NOW / "faults.json"  # Exists only while there are any.
 
-Fault = dict[str, Any]
-Report = dict[str, Any]
+_reading_faults = Tolerated(log, "The node's current faults cannot be read", OSError, parsing.Damaged)
 
 
 def is_ours(reason: str | None) -> bool:
-    """Of a drain."""
+    """Whether Slurm's reason for a drain says that the health checks made it."""
     return bool(reason and reason.startswith(REASON))
 
 
-def fault(check: str, message: str, *, gpu: int | None = None, fatal: bool = False, **rest: Any) -> Fault:
-    """A `fatal` one stops the running jobs that it touches."""
-    return {"check": check, "message": message, "gpu": gpu, "fatal": fatal, **rest}
+def fault(check: str, message: str, *, gpu: int | None = None, fatal: bool = False) -> Fault:
+    return {"check": check, "message": message, "gpu": gpu, "fatal": fatal}
 
 
-def touching(faults: list[Fault], gpus: Collection[int], nodes: int) -> list[Fault]:
-    """Those that matter to a job with these of the node's GPUs, on so many nodes."""
+def affecting(faults: list[Fault], gpus: Collection[int], nodes: int) -> list[Fault]:
+    """The faults that matter to a job with these of the node's GPUs, on so many nodes."""
 
-    def touches(found: Fault) -> bool:
+    def affects(found: Fault) -> bool:
         if found["check"] in (GPUS, XID, ECC):
             return bool(gpus) and found["gpu"] in (None, *gpus)
         return found["check"] != FABRIC or nodes > 1
 
-    return list(filter(touches, faults))
+    return list(filter(affects, faults))
 
 
 def current_faults() -> list[Fault]:
-    with contextlib.suppress(OSError, ValueError):
-        return list(read_json(FAULTS) or ())
+    """What the daemon's latest check found. This does not wait for the daemon."""
+    with _reading_faults:
+        return parsing.read(list[Fault], FAULTS) or []
     return []
 
 
 class Question:
-    """Has the steward check the node now, while the caller does other things."""
+    """Has the daemon check the node now, while the caller does other things."""
 
     def __init__(self) -> None:
-        self._socket, self._deadline = socket.socket(socket.AF_UNIX), time.monotonic() + ANSWER_WITHIN
+        self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(2)
+        self._deadline = time.monotonic() + ANSWER_WITHIN
+        self._is_connected = True
         try:
             self._socket.connect(str(SOCKET))
-        except OSError:
-            self._deadline = 0
+        except OSError as error:
+            log.warning("The node daemon cannot be asked for a health check: %s", error)
+            self._is_connected = False
 
     def answer(self, meanwhile: Callable[[], object] = lambda: None) -> Report | None:
-        """None if the steward is not running, or takes too long."""
-        with self._socket, contextlib.suppress(OSError, ValueError):
-            while self._deadline and not select.select([self._socket], [], [], 0.2)[0]:
+        """Wait for the report, and call `meanwhile` often. None if the daemon is not running, or takes too long."""
+        with self._socket:
+            if not self._is_connected:
+                return None
+            while not select.select([self._socket], [], [], 0.2)[0]:
                 if time.monotonic() > self._deadline:
+                    log.warning("The node daemon made no health check within %d seconds.", ANSWER_WITHIN)
                     return None
                 meanwhile()
-            with self._socket.makefile("rb") as file:
-                return dict(json.loads(file.readline()))
-        return None
+            try:
+                with self._socket.makefile("rb") as file:
+                    return parsing.loads(Report, file.readline(), "The health report")
+            except (OSError, parsing.Damaged) as error:
+                log.warning("The node daemon did not answer a health check: %s", error)
+                return None

@@ -1,25 +1,26 @@
 """The checks of a node. Each gives its faults. They run as root."""
 
-import json
 import os
 import re
 import subprocess
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tpi import text
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.gpus import Survey
+from tpi.formats.health import Fault
 from tpi.formats.storage_descriptor import Mount
+from tpi.node import interpreters
 from tpi.node.hardware import links
-from tpi.node.hardware.health import DISK, ECC, FABRIC, GPUS, MOUNTS, XID, Fault, fault
-from tpi.node.slurm import sbatch
+from tpi.node.hardware.health import DISK, ECC, FABRIC, GPUS, MOUNTS, XID, fault
 
 LEAST_FREE, LEAST_SHARE = 1 << 30, 0.05  # The smaller of the two.
 _DRIVER_ANSWERS_WITHIN, _MOUNT_ANSWERS_WITHIN = 20, 3
 
-# Those that NVIDIA lays to the hardware or its firmware, and whether the GPU is of no use until it is reset.
+# The Xid errors that NVIDIA blames on the hardware or firmware, and whether the GPU is of no use until it is reset.
 # Others, such as 13, 31, 43 and 45, are a program's own.
 XIDS = {
     48: ("a double-bit memory error", True),
@@ -34,11 +35,17 @@ XIDS = {
 }
 _XID = re.compile(rb"\d+,(\d+),[^;]*;NVRM: Xid \((?:PCI:)?([0-9a-f:]+)[^)]*\): (\d+),", re.I)
 
-Survey = dict[str, Any]
+
+class XidEvent(NamedTuple):
+    """An error that NVIDIA's driver has written to the kernel's log."""
+
+    sequence: int  # The number of its record in that log.
+    address: str  # The GPU's, on the PCI bus.
+    code: int
 
 
 class Surveyor:
-    """Asks the driver through another process, which may never end."""
+    """Asks the GPUs' driver for a survey. It does so through another process, since that may never end."""
 
     def __init__(self, vendor: str) -> None:
         self._vendor = vendor
@@ -46,18 +53,21 @@ class Surveyor:
 
     def survey(self) -> Survey:
         if not self._process or self._process.poll() is not None:
-            self._process = subprocess.Popen(sbatch.own_command("gpus", self._vendor), stdout=subprocess.PIPE)
+            self._process = subprocess.Popen(interpreters.own_command("gpus", self._vendor), stdout=subprocess.PIPE)
             try:
-                return dict(json.loads(self._process.communicate(timeout=_DRIVER_ANSWERS_WITHIN)[0]))
+                return parsing.loads(Survey, self._process.communicate(timeout=_DRIVER_ANSWERS_WITHIN)[0])
             except subprocess.TimeoutExpired:
                 self._process.kill()
-            except ValueError:
+            except parsing.Damaged:
                 return {"gpus": None, "error": "the GPUs' driver crashes what asks it"}
         return {"gpus": None, "error": "the GPUs' driver does not answer"}
 
 
 def gpus(wanted: int, device: str, survey: Survey) -> Iterator[Fault]:
-    """A driver that cannot be asked anew may still serve the jobs that run."""
+    """Check that the node has its `wanted` GPUs, and that they are sound. `device` and an index is each one's file.
+
+    A driver that cannot be asked anew may still serve the jobs that run, so that is not fatal.
+    """
     found = sum(os.path.exists(f"{device}{index}") for index in range(wanted))
     if survey["gpus"] is not None:
         found = min(found, len(survey["gpus"]))
@@ -70,21 +80,22 @@ def gpus(wanted: int, device: str, survey: Survey) -> Iterator[Fault]:
             yield fault(GPUS, f"GPU {index} does not answer", gpu=index, fatal=True)
         if errors := gpu["uncorrected"]:
             message = f"GPU {index} has had {text.count(errors, 'uncorrected memory error')}"
-            yield fault(ECC, message, gpu=index, key=f"errors {index}", level=errors)
+            yield {**fault(ECC, message, gpu=index), "key": f"errors {index}", "level": errors}
         if gpu["out_of_spares"]:
-            yield fault(ECC, f"GPU {index} has no spare memory rows left", gpu=index, key=f"spares {index}", level=1)
+            message = f"GPU {index} has no spare memory rows left"
+            yield {**fault(ECC, message, gpu=index), "key": f"spares {index}", "level": 1}
 
 
 class KernelLog:
-    """From now on. What came before may have been mended since, by a reset that the log does not show."""
+    """Reads the kernel's log from now on. What came before may have been mended by a reset, which it does not show."""
 
     def __init__(self, path: str = "/dev/kmsg") -> None:
         """Raises OSError where it cannot be read, as in a pod."""
         self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         os.lseek(self._descriptor, 0, os.SEEK_END)
 
-    def xids(self) -> Iterator[tuple[int, str, int]]:
-        """The record's number, the GPU's address and the code, of those since the last call."""
+    def xids(self) -> Iterator[XidEvent]:
+        """The errors of the hardware since the last call."""
         while True:
             try:
                 records = os.read(self._descriptor, 1 << 16)
@@ -96,37 +107,43 @@ class KernelLog:
                 return
             for match in filter(None, map(_XID.match, records.splitlines())):
                 if int(match[3]) in XIDS:
-                    yield int(match[1]), match[2].decode().lower(), int(match[3])
+                    yield XidEvent(int(match[1]), match[2].decode().lower(), int(match[3]))
 
 
-def xid(number: int, address: str, code: int, addresses: dict[str, int]) -> Fault:
-    """`addresses` gives the index of each GPU that the driver has ever shown."""
-    index = next((index for known, index in addresses.items() if address in known), None)
-    message = f"GPU {address if index is None else index} had Xid {code}, {XIDS[code][0]}"
-    return fault(XID, message, gpu=index, fatal=XIDS[code][1], key=f"xid {address} {code}", level=number)
+def xid(event: XidEvent, addresses: dict[str, int]) -> Fault:
+    """The fault that an Xid error stands for. `addresses` gives the index of each GPU that the driver has shown."""
+    index = next((index for known, index in addresses.items() if event.address in known), None)
+    meaning, fatal = XIDS[event.code]
+    message = f"GPU {event.address if index is None else index} had Xid {event.code}, {meaning}"
+    key = f"xid {event.address} {event.code}"
+    return {**fault(XID, message, gpu=index, fatal=fatal), "key": key, "level": event.sequence}
 
 
 def fabric(known: list[str], ports: list[links.Port]) -> tuple[list[Fault], list[str]]:
-    """Also gives the ports to expect from now on. Many machines have some that were never cabled.
+    """Check that the `known` ports are still up. Also gives the ports to expect from now on.
 
+    A port counts only once it has been up, since many machines have some that were never cabled.
     A job may not use the port that has gone down, so none is stopped for it.
     """
     active = [port.name for port in ports if port.active]
     if len(active) >= len(known):
         return [], active
     down = [name for name in known if name not in active]
-    message = (
-        f"the fabric's port {down[0]} is down" if len(down) == 1 else f"the fabric's ports {text.some(down)} are down"
-    )
-    return [fault(FABRIC, message, ports=down)], known
+    if len(down) == 1:
+        message = f"the fabric's port {down[0]} is down"
+    else:
+        message = f"the fabric's ports {text.some(down)} are down"
+    return [{**fault(FABRIC, message), "ports": down}], known
 
 
 class Mounts:
+    """Checks that storage is mounted and answers. Each mount is probed in a thread, since a dead one never returns."""
+
     def __init__(self) -> None:
-        self._asking: dict[str, threading.Thread] = {}
+        self._probes: dict[str, threading.Thread] = {}
         self._errors: dict[str, str] = {}
 
-    def _ask(self, path: str) -> None:
+    def _probe(self, path: str) -> None:
         try:
             os.statvfs(path)
             self._errors.pop(path, None)
@@ -134,7 +151,7 @@ class Mounts:
             self._errors[path] = str(error.strerror).lower()
 
     def check(self, mounts: list[Mount]) -> Iterator[Fault]:
-        """While storage is being attached or detached, either the descriptor or the node does not list it."""
+        """Storage that is being attached or detached is left out: the descriptor or the node does not list it."""
         wanted = [
             mount["path"] for mount in mounts if (layout.MOUNT_SCRIPTS / f"{mount['type']}-{mount['id']}").exists()
         ]
@@ -143,22 +160,27 @@ class Mounts:
             if f" {path} " not in table:
                 yield fault(MOUNTS, f"{path} is not mounted")
                 continue
-            if not (asking := self._asking.get(path)) or not asking.is_alive():
-                asking = self._asking[path] = threading.Thread(target=self._ask, args=(path,), daemon=True)
-                asking.start()
-                asking.join(_MOUNT_ANSWERS_WITHIN)
-            if asking.is_alive() or path in self._errors:
-                yield fault(MOUNTS, f"{path} does not answer" if asking.is_alive() else f"{path}: {self._errors[path]}")
+            probe = self._probes.get(path)
+            if not probe or not probe.is_alive():
+                probe = self._probes[path] = threading.Thread(target=self._probe, args=(path,), daemon=True)
+                probe.start()
+                probe.join(_MOUNT_ANSWERS_WITHIN)
+            if probe.is_alive():
+                yield fault(MOUNTS, f"{path} does not answer")
+            elif path in self._errors:
+                yield fault(MOUNTS, f"{path}: {self._errors[path]}")
 
 
 def disks(*folders: Path) -> Iterator[Fault]:
+    """Check that the disks of those of these folders that exist can be written to, and have room."""
     seen = set()
     for folder in folders:
         try:
             device, disk = folder.stat().st_dev, os.statvfs(folder)
+        except FileNotFoundError:
+            continue
         except OSError as error:
-            if not isinstance(error, FileNotFoundError):
-                yield fault(DISK, f"the disk of {folder} fails: {str(error.strerror).lower()}")
+            yield fault(DISK, f"the disk of {folder} fails: {str(error.strerror).lower()}")
             continue
         least = min(LEAST_FREE, disk.f_blocks * disk.f_frsize * LEAST_SHARE)
         if device in seen:

@@ -1,7 +1,8 @@
-"""The steward's duty on a worker: checking it, draining it while it is bad, and putting it back once it is not."""
+"""The node daemon's duty on a worker: checking it, draining it while it is bad, and resuming it once it is not."""
 
 import contextlib
 import json
+import logging
 import pwd
 import re
 import select
@@ -9,207 +10,266 @@ import socket
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from tpi.files import read_json, write_if_changed, write_json
-from tpi.formats import layout
+from tpi.files import write_if_changed, write_json
+from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.gpus import Survey
+from tpi.formats.health import FORMAT, Fault, MonitorNotes, Report
 from tpi.node import slurm
 from tpi.node.hardware import health, links
-from tpi.node.hardware.health import Fault, Report, checks
-from tpi.node.jobs import maintenance
+from tpi.node.hardware.health import checks
 from tpi.node.runner import local_disk
+from tpi.node.tolerated import Tolerated
+
+log = logging.getLogger(__name__)
 
 EVERY = 5
 SURVEY_EVERY = 60  # The driver is slow to ask. A question always has it asked.
-PATIENCE = 15  # For a mount or a port to come back, before it counts.
-CALM = 10  # Seconds without a fault before the node is put back, doubled for each recent drain.
-_LONGEST_CALM = 3600
+RECONNECT_WITHIN = 15  # Seconds for a mount or a port to come back, before it counts as a fault.
+RESUME_AFTER = 10  # Seconds without a fault before the node is resumed, doubled for each recent drain.
+_LONGEST_RESUME_AFTER = 3600
 _PUBLISH_EVERY, _TIDY_EVERY = 60, 120
+_MOST_CLIENTS = 100
 
-_TPIS_OWN = "tpi:"  # Starts the reason of a drain for an update or a repair.
-_NOTES = layout.HEALTH_NOW / "notes.json"  # They outlive the steward, but not the boot.
-_PORTS = layout.STAMPS / "ports.json"
+_MAINTENANCE = "tpi:"  # Starts the reason of a drain for an update or a repair.
+_NOTES = layout.HEALTH_NOW / "notes.json"
+_PORTS = layout.STAMPS / "ports.json"  # The names of the fabric's ports that have been up.
 
 
 class Keeper:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    """Monitors one node. `tidy_as_user` removes what tpi keeps on the node's disk for the user of that name."""
+
+    def __init__(self, name: str, tidy_as_user: Callable[[str], object]) -> None:
+        self._name, self._tidy_as_user = name, tidy_as_user
         self._server: socket.socket | None = None
         self._mounts = checks.Mounts()
         self._surveyor: checks.Surveyor | None = None
-        self._survey: checks.Survey = {"gpus": None, "error": None}
+        self._survey: Survey = {"gpus": None, "error": None}
         self._kernel: checks.KernelLog | None = None
-        self._survey_due = self._publish_due = self._tidy_due = self._bad_at = 0.0
-        self._published: Report = {}
+        self._survey_due = self._publish_due = self._tidy_due = self._last_fault_at = 0.0
+        self._published: Report | None = None
         self._may_be_drained = True
-        self._notes: dict[str, Any] = {"drained_for": [], "drains": 0, "accepted": {}, "xids": {}, "addresses": {}}
-        with contextlib.suppress(ValueError):
-            self._notes |= read_json(_NOTES) or {}
+        self._notes = _read_notes()
+        # The next check tries each of these again.
+        self._asking_slurm = Tolerated(log, "Slurm did not say whether the node is drained", slurm.SlurmError)
+        self._updating_slurm = Tolerated(log, "Slurm could not be told of the node's health", slurm.SlurmError)
+        self._saving = Tolerated(log, "The results of the health checks could not be saved", OSError)
+        self._reading_ports = Tolerated(log, "The fabric's known ports are forgotten", parsing.Damaged)
+        self._saving_ports = Tolerated(log, "The fabric's known ports could not be saved", OSError)
 
     def attend(self, cluster: Descriptor) -> float:
-        """Those who ask while a check is under way share the next."""
-        node = next((node for node in cluster.nodes if node.name == self._name and node.worker), None)
-        if not node:
+        """Wait until a check is due or asked for, and make it. Gives the seconds until this should be called again.
+
+        Those who ask while a check is under way share the next.
+        """
+        node = cluster.find_node(self._name)
+        if not node or not node.worker:
             return EVERY
-        self._server = self._server or self._listen()
+        self._server = self._server or _listen()
         select.select([self._server], [], [], EVERY)
         with contextlib.ExitStack() as stack:
-            askers: list[socket.socket] = []
-            with contextlib.suppress(BlockingIOError):
-                while len(askers) < 100:
-                    askers.append(stack.enter_context(self._server.accept()[0]))
-            report = self.check(cluster, node, asked=bool(askers))
-            for asker in askers:
-                with contextlib.suppress(OSError):
-                    asker.sendall(json.dumps(report).encode() + b"\n", socket.MSG_DONTWAIT)
+            clients: list[socket.socket] = []
+            while len(clients) < _MOST_CLIENTS:
+                try:
+                    clients.append(stack.enter_context(self._server.accept()[0]))
+                except BlockingIOError:
+                    break
+            report = self.check(cluster, node, asked=bool(clients))
+            for client in clients:
+                with contextlib.suppress(ConnectionError, BlockingIOError):  # It has stopped waiting.
+                    client.sendall(json.dumps(report).encode() + b"\n", socket.MSG_DONTWAIT)
         self._publish(report)
         return 0.01
 
-    @staticmethod
-    def _listen() -> socket.socket:
-        layout.HEALTH_NOW.mkdir(exist_ok=True)
-        health.SOCKET.unlink(missing_ok=True)
-        server = socket.socket(socket.AF_UNIX)
-        server.bind(str(health.SOCKET))
-        health.SOCKET.chmod(0o666)
-        server.listen()
-        server.setblocking(False)
-        return server
-
     def check(self, cluster: Descriptor, node: Node, *, asked: bool) -> Report:
-        skipped = cluster.skip_checks
+        """Make all checks, and drain or resume the node accordingly. If it was `asked` for, no survey is reused."""
         if self._notes["drained_for"]:
-            with contextlib.suppress(slurm.SlurmError):
+            with self._asking_slurm:
                 if self._drain_reason() is None:
-                    self._accept()
-        faults = self._of_gpus(cluster, node, asked) if node.gpus else []
+                    self._accept_past_faults()
+        faults = self._check_gpus(cluster, node, asked) if node.gpus else []
         faults += checks.disks(Path("/"), local_disk.FALLBACK, layout.SCRATCH)
-        faults += self._of_connections(cluster, skipped)
-        # A reset of the GPU starts its counts anew.
-        levels = {found.get("key"): found.get("level", 0) for found in faults}
-        accepted = self._notes["accepted"]
-        if self._survey["gpus"]:
-            accepted = self._notes["accepted"] = {key: n for key, n in accepted.items() if n <= levels.get(key, 0)}
-        faults = [f for f in faults if f["check"] not in skipped and f.get("level", 1) > accepted.get(f.get("key"), 0)]
-        if any(found["check"] == health.DISK for found in faults):
+        faults += self._check_connections(cluster)
+        faults = [fault for fault in self._unaccepted(faults) if fault["check"] not in cluster.skip_checks]
+        if any(fault["check"] == health.DISK for fault in faults):
             self._make_room()
-        with contextlib.suppress(slurm.SlurmError):  # The next check tries again.
-            self._tell_slurm(faults)
-        with contextlib.suppress(OSError):
+        with self._updating_slurm:
+            if faults:
+                self._drain(faults)
+            elif self._may_be_drained:
+                self._resume_if_due()
+        with self._saving:
             write_if_changed(_NOTES, json.dumps(self._notes))
             if faults:
                 write_if_changed(health.FAULTS, json.dumps(faults))
             else:
                 health.FAULTS.unlink(missing_ok=True)
-        unread = [health.ECC] * (self._survey["gpus"] is None) + [health.XID] * (self._kernel is None)
-        unread = [] if cluster.placeholder_gpus or not node.gpus else unread
-        if node.hardware.get("gpu_vendor") == "amd":
-            unread = [check for check in unread if check != health.XID]
-        return {"format": health.FORMAT, "faults": faults, "unchecked": sorted({*skipped, *unread})}
+        return {"format": FORMAT, "faults": faults, "unchecked": sorted(self._unchecked(cluster, node))}
 
-    def _of_gpus(self, cluster: Descriptor, node: Node, asked: bool) -> list[Fault]:
+    def _unaccepted(self, faults: list[Fault]) -> list[Fault]:
+        """Without the faults that an operator has accepted, unless they have happened again since."""
+        if self._survey["gpus"]:  # A reset of the GPU starts its counts anew, which ends their acceptance.
+            levels = {fault["key"]: fault["level"] for fault in faults if "key" in fault}
+            self._notes["accepted"] = {key: n for key, n in self._notes["accepted"].items() if n <= levels.get(key, 0)}
+        accepted = self._notes["accepted"]
+        return [fault for fault in faults if "key" not in fault or fault["level"] > accepted.get(fault["key"], 0)]
+
+    def _unchecked(self, cluster: Descriptor, node: Node) -> set[str]:
+        unchecked = set(cluster.skip_checks)
+        if node.gpus and not cluster.placeholder_gpus:
+            if self._survey["gpus"] is None:
+                unchecked.add(health.ECC)
+            if self._kernel is None and node.hardware.get("gpu_vendor") != "amd":
+                unchecked.add(health.XID)
+        return unchecked
+
+    def _check_gpus(self, cluster: Descriptor, node: Node, asked: bool) -> list[Fault]:
         if cluster.placeholder_gpus:
             return list(checks.gpus(node.gpus, layout.PLACEHOLDER_DEVICE, self._survey))
-        vendor, notes = node.hardware["gpu_vendor"] or "", self._notes
         if not self._surveyor:
+            vendor = node.hardware["gpu_vendor"] or ""
             self._surveyor = checks.Surveyor(vendor)
-            with contextlib.suppress(OSError):
-                self._kernel = checks.KernelLog() if vendor == "nvidia" else None
+            if vendor == "nvidia":
+                self._kernel = _open_kernel_log()
         if asked or time.monotonic() >= self._survey_due:
-            self._survey, self._survey_due = self._surveyor.survey(), time.monotonic() + SURVEY_EVERY
-            found_gpus = self._survey["gpus"] or []
-            if len(found_gpus) >= node.gpus:
-                notes["addresses"] |= {gpu["pci"]: n for n, gpu in enumerate(found_gpus) if gpu["pci"]}
-            elif found_gpus or self._survey["error"]:  # The driver may still be loading.
-                self._survey_due = 0
-        for number, address, code in self._kernel.xids() if self._kernel else ():
-            found = checks.xid(number, address, code, notes["addresses"])
-            notes["xids"][found["key"]] = found
-        return [*checks.gpus(node.gpus, layout.DEVICE, self._survey), *notes["xids"].values()]
+            self._take_survey(self._surveyor, node)
+        if self._kernel:
+            for event in self._kernel.xids():
+                fault = checks.xid(event, self._notes["addresses"])
+                self._notes["xids"][fault["key"]] = fault
+        return [*checks.gpus(node.gpus, layout.DEVICE, self._survey), *self._notes["xids"].values()]
 
-    def _of_connections(self, cluster: Descriptor, skipped: list[str]) -> list[Fault]:
-        deadline, known = time.monotonic() + PATIENCE, health.current_faults()
+    def _take_survey(self, surveyor: checks.Surveyor, node: Node) -> None:
+        self._survey = surveyor.survey()
+        self._survey_due = time.monotonic() + SURVEY_EVERY
+        found = self._survey["gpus"] or []
+        if len(found) >= node.gpus:
+            self._notes["addresses"] |= {gpu["pci"]: index for index, gpu in enumerate(found) if gpu["pci"]}
+        elif found or self._survey["error"]:  # The driver may still be loading.
+            self._survey_due = 0
+
+    def _check_connections(self, cluster: Descriptor) -> list[Fault]:
+        """Check the mounts and the fabric. A new fault gets some time to go away."""
+        deadline, known = time.monotonic() + RECONNECT_WITHIN, health.current_faults()
         while True:
-            faults = [] if health.MOUNTS in skipped else list(self._mounts.check(cluster.mounts))
-            if not cluster.placeholder_gpus and health.FABRIC not in skipped:
-                down, expected = checks.fabric(self._ports(cluster), links.ports())
-                faults += down
-                self._expect(cluster, expected)
-            if all(found in known for found in faults) or time.monotonic() > deadline:
+            faults: list[Fault] = []
+            if health.MOUNTS not in cluster.skip_checks:
+                faults += self._mounts.check(cluster.mounts)
+            if not cluster.placeholder_gpus and health.FABRIC not in cluster.skip_checks:
+                faults += self._check_fabric(cluster)
+            if all(fault in known for fault in faults) or time.monotonic() > deadline:
                 return faults
             time.sleep(0.5)
 
-    @staticmethod
-    def _ports_file(cluster: Descriptor) -> Path:
-        """An ephemeral node may come back on another machine."""
-        return layout.HEALTH_NOW / _PORTS.name if cluster.traits.ephemeral_nodes else _PORTS
-
-    def _ports(self, cluster: Descriptor) -> list[str]:
-        given_up = self._notes.pop("given_up", ())
-        with contextlib.suppress(ValueError):
-            return [port for port in read_json(self._ports_file(cluster)) or () if port not in given_up]
-        return []
-
-    def _expect(self, cluster: Descriptor, ports: list[str]) -> None:
-        with contextlib.suppress(OSError):
-            write_if_changed(self._ports_file(cluster), json.dumps(ports))
+    def _check_fabric(self, cluster: Descriptor) -> list[Fault]:
+        # An ephemeral node may come back on another machine, so it forgets its ports as it stops.
+        file = layout.HEALTH_NOW / _PORTS.name if cluster.traits.ephemeral_nodes else _PORTS
+        given_up = self._notes.pop("given_up", [])
+        known: list[str] = []
+        with self._reading_ports:
+            known = [port for port in parsing.read(list[str], file) or () if port not in given_up]
+        faults, expected = checks.fabric(known, links.ports())
+        with self._saving_ports:
+            write_if_changed(file, json.dumps(expected))
+        return faults
 
     def _make_room(self) -> None:
-        """What tpi keeps on the disk is otherwise removed by later jobs, and a drained node has none."""
-
-        def tidy() -> None:
-            with contextlib.suppress(OSError):
-                for uid in {folder.lstat().st_uid for folder in local_disk.local().glob("tpi-*")} - {0}:
-                    with contextlib.suppress(KeyError):
-                        maintenance.as_user(pwd.getpwuid(uid).pw_name, "tidy")
-
+        """Remove what tpi keeps on the disk. Later jobs otherwise do that, and a drained node has none."""
         if time.monotonic() >= self._tidy_due:
             self._tidy_due = time.monotonic() + _TIDY_EVERY
-            threading.Thread(target=tidy, daemon=True).start()
+            threading.Thread(target=self._tidy_for_all_users, daemon=True).start()
 
-    def _accept(self) -> None:
+    def _tidy_for_all_users(self) -> None:
+        try:
+            for uid in {folder.lstat().st_uid for folder in local_disk.local().glob("tpi-*")} - {0}:
+                try:
+                    user = pwd.getpwuid(uid).pw_name
+                except KeyError:  # They have left.
+                    continue
+                self._tidy_as_user(user)
+        except OSError as error:
+            log.warning("The node's disk could not be tidied: %s", error)
+
+    def _accept_past_faults(self) -> None:
         """An operator has resumed the node. What is past no longer counts, and nor do the ports that are down."""
         faults, self._notes["drained_for"] = self._notes["drained_for"], []
-        self._notes["accepted"] |= {found["key"]: found["level"] for found in faults if "key" in found}
-        self._notes["given_up"] = [port for found in faults for port in found.get("ports", ())]
+        self._notes["accepted"] |= {fault["key"]: fault["level"] for fault in faults if "key" in fault}
+        self._notes["given_up"] = [port for fault in faults for port in fault.get("ports", ())]
 
     def _drain_reason(self) -> str | None:
         """None unless the node is drained."""
         shown = slurm.call("scontrol", "show", "node", self._name, "--oneliner", timeout=5)
         if re.search(r" State=\S*POWER(ING|ED)?_DOWN", shown):  # Slurm lifts a drain as it powers a node down.
-            return f"{_TPIS_OWN}asleep"
+            return f"{_MAINTENANCE}asleep"
+        if not re.search(r" State=\S*DRAIN", shown):
+            return None
         reason = re.search(r" Reason=(.*?) \[\w", shown)
-        return (reason[1] if reason else "") if re.search(r" State=\S*DRAIN", shown) else None
+        return reason[1] if reason else ""
 
-    def _tell_slurm(self, faults: list[Fault]) -> None:
+    def _drain(self, faults: list[Fault]) -> None:
         """Another's drain is left as it is. So is a node that is still starting, and has no slurmd yet."""
-        notes = self._notes
-        if faults:
-            if self._bad_at and time.monotonic() > self._bad_at + 2 * _LONGEST_CALM:
-                notes["drains"] = 0
-            self._bad_at = time.monotonic()
-            reason = self._drain_reason()
-            if reason is None and subprocess.run(["systemctl", "is-active", "--quiet", "slurmd"]).returncode:
+        if self._last_fault_at and time.monotonic() > self._last_fault_at + 2 * _LONGEST_RESUME_AFTER:
+            self._notes["drains"] = 0
+        self._last_fault_at = time.monotonic()
+        reason = self._drain_reason()
+        if reason is None and subprocess.run(["systemctl", "is-active", "--quiet", "slurmd"]).returncode:
+            return
+        wanted = health.REASON + "; ".join(fault["message"] for fault in faults)[:400]
+        if reason is None or (health.is_ours(reason) and reason != wanted):
+            slurm.update_nodes([self._name], "State=DRAIN", f"Reason={wanted}", timeout=5)
+        if reason is None:
+            self._notes["drains"] += 1
+        # When tpi ends a drain for maintenance, nobody has accepted anything.
+        in_maintenance = reason is not None and reason.startswith(_MAINTENANCE)
+        self._notes["drained_for"] = [] if in_maintenance else list(faults)
+        self._may_be_drained = True
+
+    def _resume_if_due(self) -> None:
+        """End a drain that the checks made, once the node has had no fault for long enough."""
+        if health.is_ours(self._drain_reason()):
+            self._last_fault_at = self._last_fault_at or time.monotonic()
+            doublings = min(9, max(0, self._notes["drains"] - 1))
+            if time.monotonic() < self._last_fault_at + min(_LONGEST_RESUME_AFTER, RESUME_AFTER * 2**doublings):
                 return
-            wanted = health.REASON + "; ".join(found["message"] for found in faults)[:400]
-            if reason is None or (health.is_ours(reason) and reason != wanted):
-                slurm.update_nodes([self._name], "State=DRAIN", f"Reason={wanted}", timeout=5)
-            notes["drains"] += reason is None
-            # When tpi ends a drain of its own, nobody has accepted anything.
-            notes["drained_for"], self._may_be_drained = faults * (not (reason or "").startswith(_TPIS_OWN)), True
-        elif self._may_be_drained:
-            if health.is_ours(self._drain_reason()):
-                self._bad_at = self._bad_at or time.monotonic()
-                if time.monotonic() < self._bad_at + min(_LONGEST_CALM, CALM << min(9, max(0, notes["drains"] - 1))):
-                    return
-                slurm.update_nodes([self._name], "State=RESUME", timeout=5)
-            notes["drained_for"], self._may_be_drained = [], False
+            slurm.update_nodes([self._name], "State=RESUME", timeout=5)
+        self._notes["drained_for"] = []
+        self._may_be_drained = False
 
     def _publish(self, report: Report) -> None:
-        """For those who look at the whole cluster."""
+        """Put the report on the state volume, for those who look at the whole cluster."""
         if report != self._published or time.monotonic() >= self._publish_due:
             layout.HEALTH.mkdir(exist_ok=True)
-            write_json(layout.HEALTH / f"{self._name}.json", report | {"at": time.time()}, durable=False)
+            dated: Report = {**report, "at": time.time()}
+            write_json(layout.HEALTH / f"{self._name}.json", dated, durable=False)
             self._published, self._publish_due = report, time.monotonic() + _PUBLISH_EVERY
+
+
+def _read_notes() -> MonitorNotes:
+    try:
+        if notes := parsing.read(MonitorNotes, _NOTES):
+            return notes
+    except parsing.Damaged as error:
+        log.warning("The health checks start afresh: %s", error)
+    return {"drained_for": [], "drains": 0, "accepted": {}, "xids": {}, "addresses": {}}
+
+
+def _listen() -> socket.socket:
+    layout.HEALTH_NOW.mkdir(exist_ok=True)
+    health.SOCKET.unlink(missing_ok=True)
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(str(health.SOCKET))
+    health.SOCKET.chmod(0o666)
+    server.listen()
+    server.setblocking(False)
+    return server
+
+
+def _open_kernel_log() -> checks.KernelLog | None:
+    try:
+        return checks.KernelLog()
+    except OSError as error:
+        log.info("Xid errors are not checked, since the kernel's log cannot be read: %s", error)
+        return None
