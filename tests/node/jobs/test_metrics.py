@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.support.client import write_files
 from tpi.cli import plots
 from tpi.errors import TpiError
-from tpi.node.hardware import gpus, links
+from tpi.formats import gpus
+from tpi.node.hardware import links
 from tpi.node.jobs import events, metrics
 from tpi.node.jobs.masking import Masker
 
