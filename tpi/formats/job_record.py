@@ -7,6 +7,8 @@ from typing import NotRequired, TypedDict
 
 from tpi.formats.job_files import OutputsSummary
 
+DEFAULT_GRACE = 30  # Seconds from SIGTERM to SIGKILL when a job is stopped.
+
 
 class Role(TypedDict):
     """Ranks of an MPI job that are alike."""

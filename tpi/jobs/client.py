@@ -10,12 +10,13 @@ from tpi.clusters import known, pending_teardowns, permissions, stop_reason
 from tpi.errors import BadInput, NotFound, NotYours, TpiError, Unreachable
 from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.job_status import Job, JobOrSweep, jobs_in
 from tpi.formats.job_verbs import CancelReply, CancelRequest, CollectRequest, InfoRequest, JobRequest, ListRequest
 from tpi.formats.wire import Reply, Request, Verb
 from tpi.jobs import archives, index
 from tpi.jobs.progress import Reporter
-from tpi.node.jobs.records import CANCELING, DEFAULT_GRACE, FINAL, PENDING, RUNNING, is_sweep
+from tpi.node.jobs.records import CANCELING, FINAL, PENDING, RUNNING, is_sweep
 from tpi.remote import keys, session, ssh
 from tpi.text import suggest
 from tpi.workspace.folder import Workspace

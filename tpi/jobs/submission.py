@@ -1,7 +1,6 @@
 """What a client asks a cluster to queue: a job, or the jobs of a sweep, under ids that it makes itself."""
 
 import hashlib
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +9,7 @@ from tpi import text
 from tpi.errors import BadInput, Unreachable
 from tpi.formats import parsing
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_record import Needs, Settings, Upload
+from tpi.formats.job_record import Settings, Upload
 from tpi.formats.job_status import QueuedJob, SweepMember
 from tpi.formats.job_verbs import PushAccepted, PushRequest
 from tpi.jobs import index
@@ -42,7 +41,7 @@ class Order:
         self.request: PushRequest = {
             "id": self.id,
             "spec": parsing.checked(Settings, spec.model_dump(), "The job"),
-            "needs": parsing.loads(Needs, json.dumps(spec.needs()), "The job"),
+            "needs": spec.needs(),
             "members": self._members,
             "secrets": {name: os.environ[name] for name in spec.secrets},
             "rerun_of": rerun_of,

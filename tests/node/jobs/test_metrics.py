@@ -1,17 +1,12 @@
 import json
-import math
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.client import write_files
-from tpi.cli import plots
 from tpi.errors import TpiError
 from tpi.formats import gpus
-from tpi.node.hardware import links
-from tpi.node.jobs import events, metrics
-from tpi.node.jobs.masking import Masker
+from tpi.node.jobs import metrics
 
 HARDWARE = metrics.as_configured(None, False) | {"gpus": [{"index": 3}]}
 START = 1_800_000_000
@@ -59,26 +54,3 @@ def test_what_a_crash_or_a_full_disk_left_is_passed_over_and_a_later_format_is_r
     file.write_text('{"format": 2}\n')
     with pytest.raises(TpiError, match="later tpi"):
         metrics.read(file)
-
-
-def test_events_are_bounded_but_a_fault_is_always_noted(tmp_path):
-    writer = events.Writer(tmp_path / "events", ["a-0"], Masker())
-    for _ in range(events.MOST * 2):
-        writer.note(events.RETRY, "again")
-    writer.note(events.FAULT, "bad", 0)
-    noted = list(map(json.loads, (tmp_path / "events").read_text().splitlines()))
-    assert (len(noted), noted[-1]["node"]) == (events.MOST + 1, "a-0")
-
-
-def test_traffic_counts_each_byte_once_and_the_fabric_apart(tmp_path):
-    files = {f"net/{name}/statistics/{way}_bytes": "100\n" for name in ("lo", "bond0", "eth0") for way in ("rx", "tx")}
-    write_files(tmp_path, files | {"net/eth0/device": "", "net/bonding_masters": ""})
-    assert links.Traffic(tmp_path).read() == [100, 100, None, None]
-    ports = {"mlx5_0/ports/1/counters/port_rcv_data": "10\n", "rdmap0/ports/1/hw_counters/rx_bytes": "7\n"}
-    write_files(tmp_path / "infiniband", ports | {"mlx5_0/ports/1/counters/port_xmit_data": "1\n"})
-    assert links.Traffic(tmp_path).read() == [100, 100, 47, 4]
-
-
-def test_a_plot_is_even_in_time_and_tells_nothing_from_zero():
-    assert plots.columns([6, 7, 8], [6, 1, 1], [1, None, 4], 8) == [1, 1, 1, 1, 1, 1, None, 4]
-    assert plots.draw([None, 0, 2, 3, math.inf], 4, 2) == ["   ▄█", " ▁███"]

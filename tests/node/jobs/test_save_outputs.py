@@ -198,3 +198,10 @@ def test_a_coordinator_paused_while_saving_harms_no_later_attempt(record, monkey
     assert outputs.listing(record, [])["saved"]
     assert not os.access(record.work / "out/a", os.W_OK, effective_ids=True)
     assert sorted(os.listdir(paused.folder)) == ["closed.json", "state.json", "workers"]
+
+
+def test_an_earlier_attempts_state_that_a_power_cut_emptied_costs_no_output(record, monkeypatch):
+    write_files(begin(record).folder, {"state.json": ""})
+    write_files(record.work, {"out/model": "w"})
+    outputs.save(begin(record, 2), ["out/"])
+    assert (record.saved_outputs() is not None, served(record, monkeypatch)) == (True, {"out/model": "w"})

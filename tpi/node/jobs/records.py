@@ -12,6 +12,7 @@ from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import write_json
 from tpi.formats import layout, parsing
 from tpi.formats.job_files import SavedOutputs
+from tpi.formats.job_record import DEFAULT_GRACE as DEFAULT_GRACE
 from tpi.formats.job_record import (
     AttemptState,
     AttemptSummary,
@@ -37,8 +38,6 @@ PENDING, RUNNING, CANCELING = "Pending", "Running", "Canceling"
 COMPLETED, ERROR, FAILED, CANCELED = "Completed", "Error", "Failed", "Canceled"
 # The final statuses, each with the exit status of `tpi job wait`, and of the runner as Slurm sees it.
 FINAL = {COMPLETED: 0, ERROR: 10, FAILED: 11, CANCELED: 12}
-
-DEFAULT_GRACE = 30  # Seconds from SIGTERM to SIGKILL when a job is stopped.
 
 
 def check_job_id(job: str) -> str:

@@ -1,4 +1,4 @@
-"""A leaver's jobs keep their name, and a node that missed an update stays drained."""
+"""A leaver's jobs keep their name."""
 
 import json
 import pwd
