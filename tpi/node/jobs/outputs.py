@@ -18,7 +18,6 @@ from tpi.formats.job_verbs import Chunk, FetchRequest
 from tpi.formats.wire import Wire
 from tpi.node.jobs import job_secrets, output_matching, patterns, save_outputs, sweeps, upload_cache, workdirs
 from tpi.node.jobs.records import FINAL, Attempt, Record
-from tpi.node.jobs.save_outputs import withdraw as withdraw
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,9 @@ from tpi.formats import layout
 from tpi.formats.job_record import AttemptState, AttemptSummary, Cancellation
 from tpi.formats.parsing import Damaged
 from tpi.node import slurm
-from tpi.node.jobs import attempt_state, job_secrets, job_state, records, status
+from tpi.node.jobs import attempt_state, job_secrets, job_state, records, sbatch, status
 from tpi.node.jobs.job_state import Standing
 from tpi.node.jobs.records import COMPLETED, FAILED, FINAL, PENDING, Attempt, Record
-from tpi.node.slurm import sbatch
 from tpi.node.system import people
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import SettingsChanges
 from tpi.formats.job_verbs import EditRequest, JobReply, ListingReply, ListingRequest, SettingsReply, SettingsRequest
 from tpi.node import slurm
-from tpi.node.jobs import attempt_state, job_secrets, outputs, records, status, sweeps
+from tpi.node.jobs import attempt_state, job_secrets, outputs, records, sbatch, status, sweeps
 from tpi.node.jobs.records import PENDING, Record
-from tpi.node.slurm import resources, sbatch
+from tpi.node.slurm import resources
 
 _ONLY_WHILE_PENDING = {"framework", "priority"}
 

@@ -5,7 +5,6 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_status import Job
 from tpi.formats.job_verbs import EventsReply, JobRequest, MetricsReply, MetricsRequest, WorkersReply
 from tpi.node.jobs import events, status, workers
-from tpi.node.jobs.metrics import as_configured as as_configured
 from tpi.node.jobs.records import Record
 from tpi.node.rpc import serving
 from tpi.node.rpc.jobs import owners_only

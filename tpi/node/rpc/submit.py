@@ -18,10 +18,10 @@ from tpi.formats.job_verbs import PushAccepted, PushRequest, PushResult
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
-from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sweeps, upload_cache
+from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
 from tpi.node.jobs.job_secrets import File
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
-from tpi.node.slurm import resources, sbatch
+from tpi.node.slurm import resources
 
 _SPARE = 1 << 20  # Bytes that a push leaves for the records of jobs that are running.
 _AT_ONCE = 4

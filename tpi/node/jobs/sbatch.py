@@ -5,7 +5,7 @@ import shlex
 from tpi.files import write_json
 from tpi.formats.job_record import JobRecord, Submission
 from tpi.node import slurm
-from tpi.node.interpreters import own_command as own_command
+from tpi.node.interpreters import own_command
 from tpi.node.jobs.records import Attempt
 from tpi.node.slurm import ledger, priorities
 
