@@ -6,7 +6,6 @@ import stat
 import tarfile
 from pathlib import Path
 
-from tests.support.client import until
 from tpi import __version__
 
 # As tpi's own units and tpi-node might log them. Only redaction can remove these.
@@ -37,16 +36,12 @@ def test_an_admin_gets_every_nodes_versions_and_journal_and_no_secret(tpi, ada, 
     ada.ssh("main", "srun --job-name=planted-name true")
     script = [f"logger --tag tpi-node {shlex.quote(line)}; echo {shlex.quote(line)}" for line in LOGGED]
     # sudo logs its command line in the unit that runs it.
-    script += ["sudo true planted-for-sudo", "logger --tag tpi-node the last line", "sleep 0.5"]
+    script += ["sudo true planted-for-sudo", "logger --tag tpi-node the last line"]
     plant = f"printf '%s\\n' {shlex.join(script)} > /run/plant"
     plant += "; systemd-run --quiet --wait --collect --unit=tpi-planted sh /run/plant; rm /run/plant"
     tpi("ssh", "main-0", "--", f"sudo sh -c {shlex.quote(plant)}")
-
-    def journal():
-        return tpi("ssh", "main-0", "--", "sudo journalctl --lines=300 --unit=tpi-planted").out
-
-    until(lambda: "the last line" in journal())
-    assert all(secret in journal() for secret in (*LOGGED.values(), "planted-for-sudo"))
+    journal = tpi.ssh("main-0", "sudo journalctl --sync; sudo journalctl --lines=1000")
+    assert all(secret in journal for secret in (*LOGGED.values(), "planted-for-sudo"))
 
     files, shown = bundle(tpi.but(MY_PASSWORD="planted in the shell", OTHER="planted-variable"), tmp_path, "main")
     assert not shown["notes"]

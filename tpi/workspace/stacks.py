@@ -7,21 +7,17 @@ from functools import cached_property
 from typing import TypeVar
 
 from tpi import text
-from tpi.clusters.known import only_connected
 from tpi.errors import NotFound, TpiError
 from tpi.formats import parsing, pulumi
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.resource_types import (  # noqa: F401
+from tpi.formats.resource_types import (
     ATTACHMENT,
     CLUSTER_CONFIG,
     GUARD,
     IDENTITY,
-    KIND,
     NETWORK_GUARD,
     NETWORK_IDENTITY,
     NODE_CONFIG,
-    PROTECTION,
-    STORAGE_DATA,
     STORAGE_GUARD,
     STORAGE_IDENTITY,
     Attachment,
@@ -63,8 +59,6 @@ class Stack:
 
     def outputs(self, resource_type: ResourceType[T]) -> list[T]:
         """The outputs of each resource of this type."""
-        if not isinstance(resource_type, ResourceType):
-            return self._outputs(resource_type)
         return [self._checked(resource_type.shape, each, resource_type) for each in self._outputs(resource_type)]
 
     def output(self, resource_type: ResourceType[T]) -> T:
@@ -262,8 +256,6 @@ def find(workspace: Workspace, name: str, kind: str, found: dict[str, Stack] | N
         return require_unambiguous(workspace, found.get(name, Stack(name)))
     if name in kinds:
         raise NotFound(f"'{name}' is no {kind}: see `tpi {kinds[name]} list`.")
-    if why := only_connected(name, kind):
-        raise NotFound(why)
     known = sorted(other for other in kinds if kinds[other] == kind)
     hint = text.suggest(name, known) or f" See `tpi {kind} list`."
     raise NoSuchStack(f"There is no {kind} '{name}' in {workspace.root}.{hint}")
