@@ -33,3 +33,11 @@ def test_no_message_raises_or_reaches_standard_error(log, sent, capfd):
     assert sent[0] == (syslog.LOG_WARNING, r"a\0\udcff")
     assert "could not be formatted" in sent[1][1]
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_warning_is_not_repeated_for_a_while_even_if_it_names_another_temporary_file(log, sent, monkeypatch):
+    for now, name in ((0, ".a"), (5, ".b"), (journal.QUIET_FOR + 1, ".c")):
+        monkeypatch.setattr("time.monotonic", lambda now=now: now)
+        log.warning("It failed: %s", OSError(28, "Full", name))
+    log.warning("It failed: %s", "otherwise")
+    assert [message.rpartition(" ")[2] for _, message in sent] == ["'.a'", "'.c'", "otherwise"]

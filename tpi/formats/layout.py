@@ -1,4 +1,4 @@
-"""The state volume, which every node mounts. These paths are a stored format: see docs/architecture.md."""
+"""Where things are on a node. These paths are a stored format: see docs/architecture.md."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ USERS_GROUP = "tpi-users"
 USERS_GID = 60_000  # The same on every cluster, like the UIDs, for the sake of shared volumes.
 USERS_UMASK = 0o002
 
+# On the state volume, which every node mounts.
 STATE = Path("/var/lib/tpi")
 HOMES = STATE / "home"
 JOBS = STATE / "jobs"
@@ -20,12 +21,13 @@ LEDGER = CLUSTER / "ledger.jsonl"
 UPTIME = CLUSTER / "uptime"
 CHARGES = CLUSTER / "charges.json"
 SPOT_PRICE = CLUSTER / "spot-price.json"
-ORDERS = CLUSTER / "orders.json"
+STOP_REQUESTS = CLUSTER / "orders.json"
 ARCHIVED = CLUSTER / "archived"  # For each job, whether the archive has it.
 DELETED = CLUSTER / "deleted"  # An empty USER.ID for each job that the ledger has, and its owner no longer.
 MISSED = CLUSTER / "missed"  # For each worker that an update could not reach, why.
 POWER = CLUSTER / "power"
-SENSED = POWER / "sensed"
+NODE_ACTIVITY = POWER / "sensed"  # For each node, when it was last used.
+STOPPED = POWER / "stopped"  # Exists from when the cluster stops itself until its login node is back.
 STORAGE_KEYS = KEYS / "storage"
 ARCHIVE_KEYS = KEYS / "archive.json"
 BACKUP_KEYS = KEYS / "backup.json"
@@ -33,7 +35,7 @@ BACKUP = STATE / "backup"  # Root's: what has been read back from the bucket, an
 RESTORED = CLUSTER / "restored"  # For each user, the jobs that came from a backup.
 BACKUP_STATUS = CLUSTER / "backup.json"
 WEBHOOK = KEYS / "webhook.json"
-ANNOUNCED = CLUSTER / "announced.json"  # How far the webhook has been told.
+WEBHOOK_STATE = CLUSTER / "announced.json"  # How far the webhook has been told.
 HEALTH = CLUSTER / "health"  # Each worker's latest checks.
 UNSENT = CLUSTER / "unsent"  # For each node that has yet to upload files to a bucket, the first of them.
 PARKED = KEYS / "unsent"  # For each stopped pod, those files.
@@ -49,8 +51,8 @@ SCRATCH = Path("/var/lib/tpi-scratch")  # A link to the fast local disk, if the 
 CONTROLLER = Path("/etc/tpi/controller.json")  # For root on the login node: what lets it stop and start nodes.
 LAST_WORDS = STAMPS / "stopped.json"  # On the login node: why the cluster stopped itself.
 UNWRITTEN = STAMPS / "ledger"  # On the login node: lines for which the state volume had no room.
-CLOSING = Path("/run/tpi-closing")  # Exists while it is doing so.
-ACTIVITY = Path("/run/tpi-activity")  # Touched by each transfer, which may be over before the steward looks.
+CLOSING = Path("/run/tpi-closing")  # On the login node: exists while the cluster is stopping itself.
+ACTIVITY = Path("/run/tpi-activity")  # Touched by each transfer, which may be over before the node daemon looks.
 CATCH_UP_LOCK = Path("/run/tpi-catch-up")
 HEALTH_NOW = Path("/run/tpi-health")
 DEVICE, PLACEHOLDER_DEVICE = "/dev/tpi-gpu", "/dev/tpi-placeholder-gpu"  # With a number, Slurm's names for the GPUs.
@@ -61,7 +63,7 @@ WAS_INTERRUPTED = STAMPS / "interrupted"  # The same, until the login node has b
 VARIABLES = "/usr/local/lib/tpi/variables"  # Prints what storage, the fabric and Slurm add to an environment.
 VARIABLE_PARTS = Path("/etc/tpi/variables.d")
 S3 = Path("/etc/tpi/s3")
-BUCKETS = S3 / "buckets.json"  # A list of s3_settings.Bucket, with `uuid` and `read_only` in place of keys.
+BUCKETS = S3 / "buckets.json"  # A list of `buckets.ClusterBucket`.
 BUCKET_PATIENCE = S3 / "patience"  # Seconds for which a bucket's server is waited for, if not the default.
 BUCKET_CACHE = Path("/var/cache/tpi-buckets")
 BACKUP_CACHE = Path("/var/cache/tpi-backup")  # restic's.

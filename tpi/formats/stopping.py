@@ -23,7 +23,7 @@ class ScheduledTeardown(TypedDict):
 
 
 class StopRequests(TypedDict):
-    """`layout.ORDERS`: what the cluster has been asked to do, and has yet to."""
+    """`layout.STOP_REQUESTS`: what the cluster has been asked to do, and has yet to."""
 
     format: int
     stop: ScheduledStop | None
@@ -33,7 +33,7 @@ class StopRequests(TypedDict):
 
 
 class NodeActivity(TypedDict):
-    """`layout.SENSED`/NODE, from which the login node tells what is idle."""
+    """`layout.NODE_ACTIVITY`/NODE, from which the login node tells what is idle."""
 
     at: float  # When this was written.
     active: float  # When someone last used the node apart from Slurm.

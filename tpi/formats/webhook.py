@@ -14,7 +14,7 @@ class Webhook(TypedDict):
 
 
 class WebhookState(TypedDict):
-    """`layout.ANNOUNCED`."""
+    """`layout.WEBHOOK_STATE`."""
 
     format: int
     ledger: int  # The offset up to which its entries have been looked at.

@@ -1,147 +1,63 @@
-"""`tpi-node PROTOCOL VERB …`: the one command that clients, Slurm and the deploys call on a node."""
+"""`tpi-node PROTOCOL VERB [ARGUMENT…]`: the one command that clients, Slurm, systemd and the deploys call on a node.
+
+A verb is looked for in three places, in this order:
+
+1. `COMMANDS` below. To add one, write a function under `@command("its-name")`. It gets the arguments as strings, and
+   may give an exit status. It imports its module itself, because start-up is a good part of a push.
+2. The providers' own commands: see `tpi.node.providers.base`.
+3. The requests of clients, which come as JSON on standard input: see `tpi.node.rpc.handlers`.
+
+Running jobs, installed units and older clients call verbs by name, so none is ever renamed.
+"""
 
 import contextlib
+import json
 import os
 import sys
+from collections.abc import Callable
+from typing import TypeVar
 
 from tpi import __version__
 from tpi.errors import MAKE_ROOM, TpiError
-from tpi.formats import layout, wire
+from tpi.formats import layout
 from tpi.node import PROTOCOL, journal
-from tpi.node.rpc import serving
+from tpi.node.providers import registry
+
+Command = TypeVar("Command", bound=Callable[..., int | None])
+
+COMMANDS: dict[str, Callable[..., int | None]] = {}
 
 
 def main(arguments: list[str]) -> int:
     if len(arguments) < 2:
         sys.exit(f"tpi-node {__version__} is called by tpi. Use `tpi job …` on your own machine.")
-    protocol, verb, *rest = arguments
+    protocol, verb, *values = arguments
     journal.install()
     try:
-        # Each verb imports only what it needs: start-up is a good part of a push.
-        if verb == "run":
-            from tpi.node.runner import coordinator
-
-            return coordinator.main(*rest)
-        if verb == "work":
-            from tpi.node.runner import worker
-
-            worker.main(*rest)
-        elif verb in ("exec", "enter"):
-            from tpi.node.rpc import job_exec
-
-            (job_exec.execute if verb == "exec" else job_exec.enter)(*rest)
-        elif verb in ("record-end", "for-everyone"):
-            from tpi.node.jobs import maintenance
-
-            (maintenance.job_ended if verb == "record-end" else maintenance.for_everyone)(rest)
-        elif verb == "watch-spot":
-            from tpi.node.providers.aws import spot_notice
-
-            spot_notice.watch(*rest)
-        elif verb == "metadata":
-            from tpi.node.providers.aws import metadata
-
-            metadata.main(*rest)
-        elif verb == "gpus":
-            import json
-
-            from tpi.node.hardware import gpus
-
-            print(json.dumps(gpus.survey(*rest)))
-        elif verb == "accounts":
-            from tpi.node.system import accounts
-
-            accounts.apply()
-        elif verb == "accounts-match":
-            from tpi.node.system import accounts
-
-            print(*(differences := accounts.differences()), sep="\n", end="")
-            return bool(differences)
-        elif verb == "drift":
-            from tpi.node.system.drift import commands
-
-            commands.main(*rest)
-        elif verb == "whole-queue":
-            from tpi.node.slurm import whole_queue
-
-            whole_queue.answer()
-        elif verb in ("firewall", "firewall-match", "guard-ports"):
-            from tpi.node.system.firewall import tables
-
-            if verb == "firewall-match":
-                return not tables.match()
-            (tables.apply if verb == "firewall" else tables.guard_ports)()
-        elif verb in ("finished", "survey", "glance", "pack", "pack-rest"):
-            from tpi.node.jobs import pack
-
-            pack.VERBS[verb](*rest)
-        elif verb in ("backup", "backup-survey", "backup-compare", "backup-adopt"):
-            from tpi.node.backup import tasks
-
-            tasks.main(verb, rest)
-        elif verb == "shell":
-            from tpi.node.daemon import stop_requests
-
-            print(stop_requests.from_a_shell(rest))
-        elif verb in ("steward", "power", "wakes", "controller-keys"):
-            _steward(verb, rest)
-        elif verb == "buckets":
-            from tpi.node.storage import bucket_settings
-
-            bucket_settings.apply()
-        elif verb == "bucket-key":
-            from tpi.node.storage import bucket_settings
-
-            print(bucket_settings.private_key(*rest))
-        elif verb in ("mount-bucket", "renew-mount", "await-uploads"):
-            _bucket_mount(verb, rest)
-        elif verb == "for-leaver":
+        function = COMMANDS.get(verb) or registry.find_verb(verb)
+        is_request = verb == "await-uploads" and not values  # A command and a request share this name.
+        if function and not is_request:
+            return function(*values) or 0
+        if verb == "for-leaver":  # USER VERB: a request that root makes as someone who no longer has an account.
             from tpi.node.rpc import leavers
 
-            leavers.become(rest[0])
-            _serve(protocol, rest[1])
-        else:
-            _serve(protocol, verb)
+            user, verb = values
+            leavers.become(user)
+        _serve(protocol, verb)
     except TpiError as error:
         print(error, file=sys.stderr)
         return error.exit_status
     return 0
 
 
-def _steward(verb: str, arguments: list[str]) -> None:
-    import json
-
-    from tpi.node.daemon import power_control, service
-    from tpi.node.providers.aws import ec2
-
-    if verb == "steward":
-        service.main(*arguments)
-    elif verb == "power":
-        power_control.for_slurm(*arguments)
-    elif verb == "wakes":
-        power_control.tell_wakes()
-    else:  # As AWS's credential_process.
-        print(json.dumps({"Version": 1, **ec2.keys()}))
-
-
-def _bucket_mount(verb: str, arguments: list[str]) -> None:
-    from tpi.node.storage import bucket_uploads
-    from tpi.node.storage.bucket_mount import renewal, service
-
-    if verb == "mount-bucket":
-        service.main(*arguments)
-    elif verb == "renew-mount":
-        renewal.main(*arguments)
-    else:
-        bucket_uploads.await_all(float(*arguments))
-
-
 def _serve(protocol: str, verb: str) -> None:
+    from tpi.formats import wire
+    from tpi.node.rpc import serving
     from tpi.node.rpc.handlers import handler_of
     from tpi.node.rpc.mount_timeout import watched
 
     def not_understood(*_: object) -> None:
-        raise TpiError(
+        raise wire.NotUnderstood(
             f"This cluster runs tpi {__version__}, which does not understand your client. "
             f"Install tpi {__version__}, or have an operator update the cluster with `pulumi up`."
         )
@@ -149,7 +65,264 @@ def _serve(protocol: str, verb: str) -> None:
     os.umask(0o022)
     os.chdir("/")  # Under sudo, the folder is another user's home.
     if wire.is_transfer(verb):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # The node daemon has yet to open it to all.
             os.utime(layout.ACTIVITY)
     handler = handler_of(verb) if protocol == str(PROTOCOL) else None
     serving.serve(watched(handler or not_understood), MAKE_ROOM)
+
+
+def command(verb: str) -> Callable[[Command], Command]:
+    """Enter a function in `COMMANDS`."""
+
+    def enter(function: Command) -> Command:
+        COMMANDS[verb] = function
+        return function
+
+    return enter
+
+
+# Running a job.
+
+
+@command("run")
+def _run(*arguments: str) -> int:
+    from tpi.node.runner import coordinator
+
+    return coordinator.main(*arguments)
+
+
+@command("work")
+def _work(*arguments: str) -> None:
+    from tpi.node.runner import worker
+
+    worker.main(*arguments)
+
+
+@command("exec")
+def _exec(*arguments: str) -> None:
+    from tpi.node.rpc import job_exec
+
+    job_exec.execute(*arguments)
+
+
+@command("enter")
+def _enter(*arguments: str) -> None:
+    from tpi.node.rpc import job_exec
+
+    job_exec.enter(*arguments)
+
+
+@command("guard-ports")
+def _guard_ports() -> None:
+    from tpi.node.system.firewall import tables
+
+    tables.guard_ports()
+
+
+@command("whole-queue")
+def _whole_queue() -> None:
+    from tpi.node.slurm import whole_queue
+
+    whole_queue.answer()
+
+
+@command("record-end")
+def _record_end(*values: str) -> None:
+    from tpi.node.jobs import maintenance
+
+    maintenance.job_ended(list(values))
+
+
+@command("for-everyone")
+def _for_everyone(*arguments: str) -> None:
+    from tpi.node.jobs import maintenance
+
+    maintenance.for_everyone(list(arguments))
+
+
+# The node daemon, and power.
+
+
+@command("steward")
+def _daemon(node: str) -> None:
+    from tpi.node.daemon import service
+
+    service.main(node)
+
+
+@command("gpus")
+def _gpus(vendor: str) -> None:
+    from tpi.node.hardware import gpus
+
+    print(json.dumps(gpus.survey(vendor)))
+
+
+@command("power")
+def _power(state: str, nodes: str) -> None:
+    from tpi.node.daemon import power_control
+
+    power_control.switch_for_slurm(state, nodes)
+
+
+@command("wakes")
+def _wakes() -> None:
+    from tpi.node.providers import power_files
+
+    power_files.print_wanted()
+
+
+@command("shell")
+def _shell(*arguments: str) -> None:
+    from tpi.node.daemon import stop_requests
+
+    print(stop_requests.from_a_shell(list(arguments)))
+
+
+# For the deploys. A verb that ends in `-match` fails if there is something to apply.
+
+
+@command("accounts")
+def _accounts() -> None:
+    from tpi.node.system import accounts
+
+    accounts.apply()
+
+
+@command("accounts-match")
+def _accounts_match() -> int:
+    from tpi.node.system import accounts
+
+    differences = accounts.differences()
+    print(*differences, sep="\n", end="")
+    return 1 if differences else 0
+
+
+@command("firewall")
+def _firewall() -> None:
+    from tpi.node.system.firewall import tables
+
+    tables.apply()
+
+
+@command("firewall-match")
+def _firewall_match() -> int:
+    from tpi.node.system.firewall import tables
+
+    return 0 if tables.match() else 1
+
+
+@command("drift")
+def _drift(step: str) -> None:
+    from tpi.node.drift import commands
+
+    commands.STEPS[step]()
+
+
+# Buckets.
+
+
+@command("buckets")
+def _buckets() -> None:
+    from tpi.node.storage import bucket_settings
+
+    bucket_settings.apply()
+
+
+@command("bucket-key")
+def _bucket_key(name: str) -> None:
+    from tpi.node.storage import bucket_settings
+
+    print(bucket_settings.private_key(name))
+
+
+@command("mount-bucket")
+def _mount_bucket(*arguments: str) -> None:
+    from tpi.node.storage.bucket_mount import service
+
+    service.main(*arguments)
+
+
+@command("renew-mount")
+def _renew_mount(*arguments: str) -> None:
+    from tpi.node.storage.bucket_mount import renewal
+
+    renewal.main(*arguments)
+
+
+@command("await-uploads")
+def _await_uploads(seconds: str) -> None:
+    from tpi.node.storage import bucket_uploads
+
+    bucket_uploads.await_all(float(seconds))
+
+
+# For the archive. Root runs these as the owner of the files.
+
+
+@command("finished")
+def _finished(*arguments: str) -> None:
+    from tpi.node.jobs import pack
+
+    pack.finished(*arguments)
+
+
+@command("survey")
+def _survey(*arguments: str) -> None:
+    from tpi.node.jobs import pack
+
+    pack.survey(*arguments)
+
+
+@command("glance")
+def _glance(*arguments: str) -> None:
+    from tpi.node.jobs import pack
+
+    pack.glance(*arguments)
+
+
+@command("pack")
+def _pack(*arguments: str) -> None:
+    from tpi.node.jobs import pack
+
+    pack.pack(*arguments)
+
+
+@command("pack-rest")
+def _pack_rest(*arguments: str) -> None:
+    from tpi.node.jobs import pack
+
+    pack.pack_rest(*arguments)
+
+
+# Backups. Root runs all but the first as the owner of the files.
+
+
+@command("backup")
+def _backup(task: str | None = None) -> None:
+    from tpi.node.backup import tasks
+
+    if task:
+        tasks.run(task)
+    else:
+        tasks.run_if_due()
+
+
+@command("backup-survey")
+def _backup_survey(user: str) -> None:
+    from tpi.node.backup import survey
+
+    print(json.dumps(survey.survey(user)))
+
+
+@command("backup-compare")
+def _backup_compare(user: str, source: str) -> None:
+    from tpi.node.backup import compare
+
+    compare.main(user, source)
+
+
+@command("backup-adopt")
+def _backup_adopt(jobs_descriptor: str, notes_descriptor: str, source: str) -> None:
+    from tpi.node.backup import adopt
+
+    adopt.main(jobs_descriptor, notes_descriptor, source)

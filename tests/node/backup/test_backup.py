@@ -17,8 +17,9 @@ from tests.support.records import bucket, descriptor, dig, new_record
 from tpi.errors import TpiError
 from tpi.files import walk
 from tpi.formats import layout
+from tpi.formats.backup import OVERWRITE, REFUSE
 from tpi.node import slurm
-from tpi.node.backup import OVERWRITE, REFUSE, adopt, compare, placing, restore, save, survey
+from tpi.node.backup import adopt, compare, placing, restore, save, survey
 from tpi.node.backup import status as backups
 from tpi.node.daemon import webhook
 from tpi.node.jobs import restored_jobs, status, upload_cache
@@ -104,25 +105,25 @@ def test_only_what_has_expired_or_was_cut_off_is_deleted_even_if_the_index_is_lo
     ],
 )
 def test_when_a_backup_is_due(last, began, error, now, is_due):
-    standing = {"last": last, "began": began, "error": error}
-    assert backups.is_due(standing, DAY, now) == is_due
-    assert not backups.is_due(standing, None, now)
+    stored = {"last": last, "began": began, "error": error}
+    assert backups.is_due(stored, DAY, now) == is_due
+    assert not backups.is_due(stored, None, now)
 
 
 def test_the_webhook_hears_once_of_a_late_backup_but_not_while_a_cluster_catches_up(monkeypatch):
-    assert webhook._of_backups(CLUSTER, None) == (None, None)
-    backups.note(CLUSTER, last=time.time() - 2 * DAY)
+    assert webhook._backup_news(CLUSTER, None) == (None, None)
+    backups.note(CLUSTER, {"last": time.time() - 2 * DAY})
     monkeypatch.setattr(webhook.activity, "booted", time.time)
-    assert webhook._of_backups(CLUSTER, None) == (None, None)
+    assert webhook._backup_news(CLUSTER, None) == (None, None)
     monkeypatch.setattr(webhook.activity, "booted", lambda: 0)
-    assert webhook._of_backups(CLUSTER, None) == ("The backup of new is overdue.", "overdue")
-    assert webhook._of_backups(CLUSTER, "overdue") == (None, "overdue")
+    assert webhook._backup_news(CLUSTER, None) == ("The backup of new is overdue.", "overdue")
+    assert webhook._backup_news(CLUSTER, "overdue") == (None, "overdue")
     assert backups.summary(replace(CLUSTER, backup=bucket("another bucket")))["last"] is None
 
 
 def record_of(pushed, **keys):
     record = new_record(layout.JOBS, pushed)
-    spec = {"outputs": [], "retries": 2, "retry_on": ["failed"], "framework": "simple"}
+    spec = record.job()["spec"] | {"retries": 2, "retry_on": ["failed"]}
     record.job_file.write_text(json.dumps(record.job() | {"spec": spec, "cluster": "old"} | keys))
     write_files(record.folder, {"attempts/1/submission.json": '{"slurm_id": "7"}'})
     return record
@@ -173,14 +174,15 @@ def test_a_restored_job_keeps_the_status_that_only_the_old_ledger_knew_whatever_
     (job,) = status.describe([record])
     assert (job["status"], job["cause"], job["slurm_id"], job["cluster"]) == ("Error", "time_limit", None, "new")
     assert (job["teardown"], job["restored"]) == (False, SOURCE | {"unfinished": False})
-    assert [(each["id"], each["user"], each["status"]) for each in restored_jobs.jobs()] == [(JOB, "ada", "Error")]
+    assert [(name, user, each["status"]) for name, user, each in restored_jobs.jobs()] == [(JOB, "ada", "Error")]
 
 
 def test_an_unfinished_job_is_closed_and_not_retried_and_a_damaged_one_keeps_no_other_out():
     record = record_of({})
     write_files(record.folder, {"attempts/1/state.json": '{"started": 5, "nodes": ["old-0"]}'})
     write_files(record.folder.parent, {"j-damaged00000/job.json": "{"})
-    notes = {name: {"status": "Running", "attempt": {}, "withheld": []} for name in (JOB, "j-damaged00000")}
+    attempt = status.describe([record])[0]["attempts"][-1]
+    notes = {name: {"status": "Running", "attempt": attempt, "withheld": []} for name in (JOB, "j-damaged00000")}
     assert adopt.adopt(record.folder.parent, notes, SOURCE)["damaged"] == ["j-damaged00000"]
     (job,) = status.describe([record])
     assert (job["status"], job["cause"], job["node"], job["ended"]) == ("Failed", "backup", "old-0", SOURCE["time"])

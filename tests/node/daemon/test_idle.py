@@ -5,17 +5,18 @@ from tests.support.client import write_files
 from tests.support.records import descriptor
 from tpi.formats import layout
 from tpi.node.daemon import idle
+from tpi.node.slurm import nodes
 from tpi.node.storage import bucket_uploads
 
 
 def test_a_worker_that_is_uploading_stays_on_for_a_bounded_time_longer(tmp_path, monkeypatch):
-    for name in ("SENSED", "UNSENT", "BUCKET_PATIENCE"):
+    for name in ("NODE_ACTIVITY", "UNSENT", "BUCKET_PATIENCE"):
         monkeypatch.setattr(layout, name, tmp_path / name)
     now, cluster = time.time(), descriptor(nodes=["login"], spending={"idle_stop": 60})
     write_files(
         tmp_path,
-        {"SENSED/login": json.dumps({"at": now, "active": 0, "gpus_busy": []}), "UNSENT/b": "", "UNSENT/c": ""},
+        {"NODE_ACTIVITY/login": json.dumps({"at": now, "active": 0, "gpus_busy": []}), "UNSENT/b": "", "UNSENT/c": ""},
     )
     idle_for = {"a": 70, "b": 70, "c": 70 + bucket_uploads.PATIENCE}
-    workers = {name: idle.Worker({"IDLE"}, now - seconds, "") for name, seconds in idle_for.items()}
+    workers = {name: nodes.Details({"IDLE"}, now - seconds, "") for name, seconds in idle_for.items()}
     assert idle.overdue(cluster, workers) == ["a", "c"]

@@ -7,7 +7,9 @@ import pytest
 from tests.support.records import descriptor
 from tpi.formats import layout
 from tpi.node import slurm
+from tpi.node.daemon import scheduling
 from tpi.node.rpc import operators
+from tpi.node.slurm import nodes
 from tpi.node.system import missed_updates
 
 CLUSTER = descriptor(nodes=["c-jumphost", "c-0", "c-1"])
@@ -29,12 +31,10 @@ def drains(monkeypatch):
         reasons.update(dict.fromkeys(names, reason.removeprefix("Reason=") or None))
 
     def states():
-        return {
-            "nodes": {name: {"state": "idle", "drained": bool(why), "reason": why} for name, why in reasons.items()}
-        }
+        return {name: {"state": "idle", "drained": bool(why), "reason": why} for name, why in reasons.items()}
 
     monkeypatch.setattr(slurm, "update_nodes", update)
-    monkeypatch.setattr(operators, "node_states", states)
+    monkeypatch.setattr(nodes, "states", states)
     return reasons
 
 
@@ -44,7 +44,7 @@ def test_a_node_is_drained_for_as_long_as_it_has_a_note(drains):
     assert operators._resume({"nodes": ["c-1"]}) == {"resumed": []}
     assert drains == {"c-0": None, "c-1": missed_updates.REASON}
     missed_updates.note("c-1").unlink()
-    assert (operators.keep_out_missed(CLUSTER), drains["c-1"]) == ([], None)
+    assert (scheduling.drain_missed(CLUSTER), drains["c-1"]) == ([], None)
 
 
 def test_an_operators_drain_outlasts_the_note_and_the_note_outlasts_that_drain(drains):
@@ -52,5 +52,5 @@ def test_an_operators_drain_outlasts_the_note_and_the_note_outlasts_that_drain(d
     operators._missed({"nodes": {"c-0": "Off.", "c-1": "Off."}})
     operators._resume({"nodes": ["c-1"], "reason": "tpi:repair"})
     missed_updates.note("c-0").unlink()
-    operators.keep_out_missed(CLUSTER)
+    scheduling.drain_missed(CLUSTER)
     assert drains == {"c-0": "bad GPU", "c-1": missed_updates.REASON}

@@ -39,7 +39,7 @@ def test_the_meter_counts_each_boot_once_and_stops_at_a_crash(tmp_path, monkeypa
 
     def at(now):
         monkeypatch.setattr("time.time", lambda: now)
-        return uptime.spans(now).get("a")
+        return list(map(list, uptime.spans(now).get("a", ())))
 
     for now, booted, price, on in ((110, 100, 5, False), (120, 100, 5, True), (160, 100, 7, True)):
         at(now)

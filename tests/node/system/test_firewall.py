@@ -12,6 +12,11 @@ from tpi.formats import layout
 from tpi.node.system import accounts
 from tpi.node.system.firewall import tables
 
+ACCOUNTS = {
+    "login": True,
+    "admin": {"name": "tpi-admin", "keys": []},
+    "users": {"ada": {"uid": 22152, "keys": [], "sudo": False}},
+}
 STATE = "/var/lib/tpi\t10.0.0.2(rw,sync,no_root_squash)\n"
 
 
@@ -29,7 +34,7 @@ def loaded(tmp_path, monkeypatch):
 
     def load(nodes=None, **files):
         peers = {"peers": json.dumps({"node": "lab-0", "nodes": nodes})} if nodes else {}
-        write_files(tmp_path, {"accounts": '{"users": {"ada": {"uid": 22152}}}'} | peers | files)
+        write_files(tmp_path, {"accounts": json.dumps(ACCOUNTS)} | peers | files)
         tables.apply()
         return tables.RULES.read_text()
 

@@ -19,9 +19,11 @@ from tpi.files import write_json
 from tpi.formats import layout, resource_types
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.storage_descriptor import Storage
-from tpi.node.daemon import auto_stop, power_control, rates
+from tpi.node.daemon import rates
+from tpi.node.daemon import stop_reason as node_stop_reason
+from tpi.node.daemon.updates import PendingUpdate
 from tpi.node.metering import charges, uptime, usage
-from tpi.node.providers.aws import reservation
+from tpi.node.providers.aws import ec2, reservation
 from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.reading import validate
@@ -43,6 +45,10 @@ def was_on(clock, node, start, end, price, **keys):
     meter = uptime.Meter(node, clock(start))
     clock(end)
     meter.note(price, on=False, **keys)
+
+
+def charge_meter(booted=0):
+    return rates.ChargeMeter(PendingUpdate(booted))
 
 
 def note(clock, hour, **items):
@@ -103,17 +109,17 @@ def test_storage_counts_in_the_budget_and_not_as_the_clusters_own_cost(state, cl
 
 def test_what_went_or_shrank_during_a_stop_is_not_charged_for_it(state, clock, monkeypatch):
     monkeypatch.setattr(layout, "HOLD", state / "hold")
-    monkeypatch.setattr(rates, "_used", lambda _: 0)
+    monkeypatch.setattr(rates, "_used_bytes", lambda _: 0)
     after = replace(CLUSTER, charges={"disks": 1, "state": {"per_tb_month": 300}})
     before = replace(after, charges=after.charges | {"disks": 4, "storage": {"s": {"per_hour": 2}}})
-    auto_stop.Login(clock(0))._note_charges(before)
+    charge_meter(clock(0)).note(before)
     last = usage.meters(before, clock(0)) | {"at": clock(0)}
-    steward = auto_stop.Login(clock(720))
+    meter = charge_meter(clock(720))
     assert standing_charges.cost(last, {}, standing_charges.so_far(after, last, {}, {}, [])) == 720
     layout.HOLD.touch()
-    steward._note_charges(before)  # It boots with the descriptor that it stopped with.
+    meter.note(before)  # It boots with the descriptor that it stopped with.
     layout.HOLD.unlink()
-    steward._note_charges(after)
+    meter.note(after)
     assert usage.against_budget(after, 0, clock(720)) == 720
 
 
@@ -141,7 +147,7 @@ def reported(last, cluster=RESERVED, counted=None):
 def test_a_reservation_that_ended_during_a_stop_is_not_charged_for_the_rest_of_it(cloud, status, hours, has_left):
     last, cluster = stop_for_ten_hours(cloud, status), replace(CLUSTER, charges={}) if has_left else RESERVED
     assert usage.against_budget(cluster, 0, time.time()) == 0  # Not before AWS has been asked.
-    rates.Rates().look(cluster)
+    charge_meter().note(cluster)
     assert usage.against_budget(cluster, 0, time.time()) == pytest.approx(hours, abs=0.1)
     assert reported(last, cluster) == (0 if has_left else hours)
 
@@ -149,11 +155,11 @@ def test_a_reservation_that_ended_during_a_stop_is_not_charged_for_the_rest_of_i
 @pytest.mark.parametrize("question", ["describe", "free_places"])
 def test_a_stop_is_not_charged_for_a_reservation_until_aws_has_answered(cloud, question):
     stop_for_ten_hours(cloud, "expired")
-    watch = rates.Rates()
+    watch = charge_meter()
     with mock.patch.object(reservation, question, side_effect=TpiError("Throttled")):
-        watch.look(RESERVED)
+        watch.note(RESERVED)
     assert usage.against_budget(RESERVED, 0, time.time()) == 0
-    watch.look(replace(RESERVED))
+    watch.note(replace(RESERVED))
     assert usage.against_budget(RESERVED, 0, time.time()) == pytest.approx(4, abs=0.1)
 
 
@@ -166,7 +172,7 @@ def test_a_place_that_another_cluster_has_is_not_charged(cloud):
     for days_ago, free in ((0.3, 0), (0.2, 0), (0.1, 2), (0.05, 0)):
         metric = "AWS/EC2CapacityReservations", "AvailableInstanceCount", {"CapacityReservationId": name}
         publish_size(cloud, *metric, days_ago, free)
-    rates.Rates().look(cluster)
+    charge_meter().note(cluster)
     assert usage.against_budget(cluster, 0, time.time()) == pytest.approx(2.5, abs=0.1)
     assert charges.rate(charges.read(0), charges.RESERVATION) == 0.5  # One of its two places is free now.
     counted = {}
@@ -194,9 +200,9 @@ def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, mo
     market = {"type": "p5.48xlarge", "zone": "us-east-1a"}
     table = {"disks": 1, "state": {"per_tb_month": 300}, "spot": market, "storage": storage}
     cluster = replace(CLUSTER, prices={"worker": 20, "jumphost": 0.1}, charges=table)
-    assert rates.price_of(cluster, worker=True) == 20
-    rates.Rates().look(cluster)
-    assert [rates.price_of(cluster, worker) for worker in (True, False)] == [21.5, 0.1]
+    assert rates.node_price(cluster, worker=True) == 20
+    charge_meter().note(cluster)
+    assert [rates.node_price(cluster, worker) for worker in (True, False)] == [21.5, 0.1]
     assert {item: spans[-1][2] for item, spans in charges.read(0)["spans"].items()} == {
         "disks": 1,
         "state": 3,
@@ -205,18 +211,18 @@ def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, mo
         "storage:fsx": 0.18,
     }
     table["spot"] = market | {"type": "g5.xlarge"}
-    assert rates.price_of(cluster, worker=True) == 20
+    assert rates.node_price(cluster, worker=True) == 20
 
 
 def test_a_cluster_that_stopped_itself_says_what_goes_on_billing(state, clock, monkeypatch):
     left = []
-    monkeypatch.setattr(
-        power_control, "leave_words", lambda _, words: left.append(json.loads(power_control._fitted(words)))
-    )
+    monkeypatch.setattr(ec2, "tag", lambda *arguments: left.append(json.loads(arguments[-1])))
+    for name in ("LAST_WORDS", "STOPPED"):
+        monkeypatch.setattr(layout, name, state / name)
     note(clock, 0, disks=1, state=0.5)
     early = usage.meters(CLUSTER, clock(0)) | {"at": clock(0)}
     note(clock, 10, disks=1, state=0.5)
-    auto_stop._leave_words(CLUSTER, {"why": "teardown", "kept": "long " * 99})
+    node_stop_reason.publish(CLUSTER, "teardown", "long " * 99)
     ends = standing_charges.Ends(clock(30), clock(30))
     assert standing_charges.cost(meter_readings.empty(CLUSTER), left[0], ends) == 45
     assert standing_charges.cost(early, left[0], ends, since=clock(4)) == 39

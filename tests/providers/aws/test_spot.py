@@ -12,6 +12,7 @@ from tests.support.aws import programs
 from tests.support.aws.cloud import ACCOUNT, REGION
 from tests.support.aws.programs import KEY
 from tests.support.client import REPOSITORY
+from tests.support.records import descriptor
 from tpi import providers
 from tpi.clusters import activity
 from tpi.components.aws import resources
@@ -22,7 +23,9 @@ from tpi.formats.descriptor import Descriptor, Node
 from tpi.lifecycle import power, updates
 from tpi.node import slurm
 from tpi.node.daemon import auto_stop, power_control, stop_requests
+from tpi.node.daemon.updates import PendingUpdate
 from tpi.node.metering import uptime
+from tpi.node.providers import registry
 from tpi.providers.aws import boot
 from tpi.remote import aws_api
 from tpi.spec.cluster import ClusterSpec
@@ -78,14 +81,13 @@ def by_operator(cluster, keep=()):
 
 
 def by_itself(cluster, keep=()):
-    power_control.off(cluster, [node.name for node in cluster.workers])
-    power_control.keep_off(cluster, keep)
+    registry.for_cluster(cluster).switch_off([node.name for node in cluster.workers])
+    registry.for_cluster(cluster).keep_workers_off(keep)
 
 
 @pytest.fixture(params=[by_operator, by_itself])
 def stop(request, state, monkeypatch):
-    for name in ("_OFF", "_ON"):
-        monkeypatch.setattr(power_control, name, state / name)
+    monkeypatch.setattr(layout, "POWER", state / "power")
     return request.param
 
 
@@ -135,14 +137,14 @@ def test_a_worker_that_an_update_launches_for_a_stopped_cluster_is_stopped_too(c
 
 @pytest.mark.parametrize("interrupted", [True, False])
 def test_an_order_to_stop_that_fell_due_while_ec2_had_the_only_node_still_holds(state, monkeypatch, interrupted):
-    for name in ("ORDERS", "WAS_INTERRUPTED"):
+    for name in ("STOP_REQUESTS", "WAS_INTERRUPTED"):
         monkeypatch.setattr(layout, name, state / name)
     monkeypatch.setattr(layout, "KEYS", state)
-    monkeypatch.setattr(auto_stop, "_BEGUN", state / "begun")
-    write_json(layout.ORDERS, {"stop": {"at": 50, "user": "ada"}})
+    monkeypatch.setattr(auto_stop, "_BOOT_HANDLED", state / "begun")
+    write_json(layout.STOP_REQUESTS, stop_requests.read() | {"stop": {"at": 50, "user": "ada"}})
     if interrupted:
         layout.WAS_INTERRUPTED.touch()
-    auto_stop.Login(booted=100)._begin({})
+    auto_stop.AutoStop(100, PendingUpdate(100), print)._handle_boot(descriptor())
     assert (bool(stop_requests.read()["stop"]), layout.WAS_INTERRUPTED.exists()) == (interrupted, False)
 
 
@@ -228,15 +230,15 @@ def test_a_worker_that_boots_in_a_stopped_cluster_halts(
             raise slurm.SlurmError("no answer")
 
     monkeypatch.setattr(slurm, "call", sinfo)
-    for name in ("_OFF", "_STOPPED"):
-        monkeypatch.setattr(power_control, name, state / name)
-    booted = clock(2)
+    for name in ("POWER", "STOPPED"):
+        monkeypatch.setattr(layout, name, state / name)
+    watch = power_control.HaltWatch("c-0", booted=clock(2))
     if login_last_on:
         meter = uptime.Meter("c-jumphost", clock(0))
         clock(login_last_on)
         meter.note(0.1, on=False)
     clock(hour)
-    assert power_control.is_to_halt("c-0", "c-jumphost", booted, booted) == halts
+    assert watch.is_due("c-jumphost") == halts
 
 
 def allowed(action, context):

@@ -16,7 +16,7 @@ _IN_THE_WAY = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.ELOOP, errno.
 
 
 def hand_over(folder: Path, uid: int) -> None:
-    """While only root can reach it. All becomes the user's, and loses any setuid bit or capability by that."""
+    """Give all in a folder to a user, while only root can reach it. That clears any setuid bit or capability."""
     for path, entry in walk(folder):
         found = entry.stat(follow_symlinks=False)
         with approached(f"{folder}/{path}") as (parent, name):
@@ -29,6 +29,7 @@ def hand_over(folder: Path, uid: int) -> None:
 
 @contextlib.contextmanager
 def opened(top: Path, folder: str) -> Iterator[int]:
+    """A descriptor of a folder below `top`, reached through no symlink."""
     here = os.open(top, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in folder.split("/"):
@@ -40,7 +41,7 @@ def opened(top: Path, folder: str) -> Iterator[int]:
 
 
 def move(source: Path, target: Path, path: str, *, replace: bool) -> bool:
-    """Gives False, and changes nothing, if something that it may not replace is in the way."""
+    """Move `path` from one tree to the other. Gives False, and changes nothing, if something is in the way."""
     folder, _, name = path.rpartition("/")
     try:
         with opened(source, folder) as old, opened(target, folder) as new:
@@ -59,7 +60,7 @@ def move(source: Path, target: Path, path: str, *, replace: bool) -> bool:
 
 
 def _make_way(folder: int, name: str, for_a_folder: bool) -> None:
-    """A folder is only set aside. An earlier copy of a job is left to `collect`."""
+    """Clear the place for what is restored. A folder is only set aside, and an old job left to `collect`."""
     try:
         is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
     except FileNotFoundError:

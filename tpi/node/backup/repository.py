@@ -3,22 +3,27 @@
 import contextlib
 import io
 import json
+import logging
 import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TypedDict, TypeVar
 
 from tpi import __version__
 from tpi.errors import TpiError
-from tpi.files import DAMAGED
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.backup import FOLDER, FORMAT, INDEX, PASSWORD, REPOSITORY, Backup, BackupIndex
 from tpi.formats.descriptor import Descriptor
-from tpi.node.backup import FOLDER, FORMAT, INDEX, PASSWORD, REPOSITORY, UNDECODABLE, Backup
-from tpi.node.daemon.private_bucket import Bucket
-from tpi.node.jobs import unsaved_data
+from tpi.node.backup import UNDECODABLE
+from tpi.node.storage.private_bucket import Bucket
+from tpi.node.system import stderr
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # restic sees the state volume here, in a mount of its own in which the kernel follows no symlink. Otherwise a user
 # could swap a folder for a link while restic is in it, and get anyone's files in their own backup.
@@ -36,6 +41,25 @@ _PATTERNS_AT_ONCE = 400  # restic takes those to restore only as arguments.
 _NAMED_BY_CONTENT = re.compile(r"(data/\w\w|index|snapshots|keys)/[0-9a-f]{64}")
 
 
+class _Header(TypedDict):
+    """What the index keeps in every later format."""
+
+    format: int
+
+
+class _UnreadMessage(TypedDict):
+    """What `restic backup --json` says of a file that it cannot read."""
+
+    item: str
+
+
+class _SummaryMessage(TypedDict):
+    """What it says last."""
+
+    snapshot_id: str
+    data_added: int
+
+
 def pattern(path: str) -> str:
     """restic's pattern for this path alone. A file of patterns has its spaces trimmed and its variables expanded."""
     special = {"\n": "[\t-\v]", "\r": "[\f-\x0e]", "$": "[$]", UNDECODABLE: "?"}
@@ -43,6 +67,8 @@ def pattern(path: str) -> str:
 
 
 class Repository:
+    """The repository of the cluster with this UUID, which may be another than this one."""
+
     def __init__(self, bucket: Bucket, uuid: str, password: str) -> None:
         self._bucket, self._folder = bucket, f"{FOLDER}/{uuid}"
         self._environment = bucket.environment | {
@@ -53,7 +79,7 @@ class Repository:
 
     @classmethod
     def own(cls, cluster: Descriptor) -> "Repository":
-        """Made if it is new. The password is in the bucket before anything depends on it."""
+        """The cluster's own, made if it is new. The password is in the bucket before anything depends on it."""
         bucket, folder = Bucket(cluster, "backup"), f"{FOLDER}/{cluster.uuid}"
         there = _names(bucket, folder, "--max-depth=2")
         exists = f"{REPOSITORY}/config" in there
@@ -66,21 +92,21 @@ class Repository:
         return repository
 
     def index(self) -> list[Backup]:
-        """Oldest first."""
+        """The backups that are listed, oldest first."""
         if INDEX not in _names(self._bucket, self._folder, "--max-depth=1"):
             return []
+        content = _content(self._bucket, f"{self._folder}/{INDEX}")
         try:
-            index = json.loads(_content(self._bucket, f"{self._folder}/{INDEX}"))
-            if index["format"] > FORMAT:
+            if parsing.loads(_Header, content, INDEX)["format"] > FORMAT:
                 raise TpiError(f"its bucket has backups of a later tpi than {__version__}")
-            return list(index["backups"])
-        except DAMAGED:
-            raise TpiError(
-                f"{self._folder}/{INDEX} is damaged. Put it back, or remove it to begin a new list"
-            ) from None
+            return parsing.loads(BackupIndex, content, INDEX)["backups"]
+        except parsing.Damaged as error:
+            log.error("%s", error)
+            advice = "Put it back, or remove it to begin a new list"
+            raise parsing.Damaged(f"{self._folder}/{INDEX} is damaged. {advice}") from None
 
     def publish(self, cluster: Descriptor, backups: list[Backup]) -> None:
-        index = {"format": FORMAT, "cluster": cluster.id, "provider": cluster.provider, "backups": backups}
+        index = BackupIndex(format=FORMAT, cluster=cluster.id, provider=cluster.provider, backups=backups)
         self._bucket.put(f"{self._folder}/{INDEX}", io.BytesIO(json.dumps(index).encode()))
 
     def _run(self, arguments: Sequence[str], output: IO[bytes], errors: IO[bytes], in_the_view: bool = False) -> int:
@@ -103,11 +129,11 @@ class Repository:
             return output.read()
 
     def snapshots(self) -> set[str]:
-        """Their short ids, which is all that restic 0.14 gives of a new one."""
+        """The snapshots' short ids, which is all that restic 0.14 gives of a new one."""
         return {name[:8] for name in self._call("list", "snapshots", "--no-lock", "--quiet").decode().split()}
 
     def save(self, paths: list[str], left_out: list[str], *options: str) -> tuple[str, int, list[str]]:
-        """Paths are from the top of the state volume. Gives the snapshot, its new bytes and what could not be read."""
+        """Make a snapshot of paths on the state volume. Gives its id, its new bytes and what could not be read."""
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
             wanted, unwanted = Path(folder, "wanted"), Path(folder, "unwanted")
             wanted.write_bytes(b"".join(os.fsencode(path) + b"\0" for path in paths))
@@ -118,8 +144,11 @@ class Repository:
                 if code not in (0, _SOME_UNREAD):
                     raise _failure("backup", errors)
                 errors.seek(0)
-                unread = [each["item"].removeprefix(f"{_VIEW}/") for each in _messages(errors, "error")]
-            (summary,) = _messages(output, "summary")
+                unread = [each["item"].removeprefix(f"{_VIEW}/") for each in _messages(_UnreadMessage, errors, "error")]
+            summaries = _messages(_SummaryMessage, output, "summary")
+        if len(summaries) != 1:
+            raise TpiError("restic backup: it did not name one snapshot")
+        summary = summaries[0]
         # What was deleted while restic was on its way to it is no loss.
         return summary["snapshot_id"][:8], summary["data_added"], list(filter(_is_there, dict.fromkeys(unread)))
 
@@ -135,7 +164,7 @@ class Repository:
         return sound, files.keys() - sound
 
     def check(self) -> None:
-        """That the bucket has every part of every snapshot."""
+        """Raise unless the bucket has every part of every snapshot."""
         self._call("check", "--with-cache", "--quiet")
 
     def forget(self, snapshots: set[str]) -> None:
@@ -148,7 +177,7 @@ class Repository:
         return self._output("ls", "--json", "--no-lock", "--", snapshot)
 
     def restore(self, snapshot: str, paths: list[str], target: Path) -> None:
-        """Each file is read again afterwards, and compared."""
+        """Fetch these paths of a snapshot. Each file is read again afterwards, and compared."""
         options = ["--no-lock", "--verify", "--quiet", f"--target={target.relative_to(layout.STATE)}"]
         for start in range(0, len(paths), _PATTERNS_AT_ONCE):
             wanted = (f"--include=/{pattern(path)}" for path in paths[start : start + _PATTERNS_AT_ONCE])
@@ -165,9 +194,9 @@ def _content(bucket: Bucket, key: str) -> bytes:
         return process.communicate()[0]
 
 
-def _messages(lines: IO[bytes], kind: str) -> list[dict[str, Any]]:
+def _messages(shape: type[T], lines: IO[bytes], kind: str) -> list[T]:
     start = b'{"message_type":"%b"' % kind.encode()
-    return [json.loads(line[line.index(start) :]) for line in lines if start in line]
+    return [parsing.loads(shape, line[line.index(start) :], "A message of restic's") for line in lines if start in line]
 
 
 def _is_there(path: str) -> bool:
@@ -179,8 +208,9 @@ def _is_there(path: str) -> bool:
 
 
 def _failure(verb: str, errors: IO[bytes]) -> TpiError:
-    """All that restic said goes to the journal."""
+    """An error with restic's last word. All that it said goes to the journal."""
     errors.seek(0)
-    print(said := errors.read().decode(errors="replace"), flush=True)
-    fatal = re.findall(r"^Fatal: (.*)", said, re.M)
-    return TpiError(f"restic {verb}: {fatal[-1] if fatal else unsaved_data.last_line(errors) or 'it was killed'}")
+    output = errors.read().decode(errors="replace")
+    log.error("restic %s failed:\n%s", verb, output)
+    fatal = re.findall(r"^Fatal: (.*)", output, re.M)
+    return TpiError(f"restic {verb}: {fatal[-1] if fatal else stderr.last_line(errors) or 'it was killed'}")

@@ -1,15 +1,15 @@
 """Making a backup: a snapshot for each user, which is read back before it is listed. Then old ones are deleted."""
 
-import json
 import time
-from typing import Any
+from pathlib import Path
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.files import DAMAGED, is_inside, read_json, write_json
-from tpi.formats import layout
+from tpi.files import is_inside, write_json
+from tpi.formats import layout, parsing
+from tpi.formats.backup import JOB_NOTES, Backup, Survey, UserBackup
 from tpi.formats.descriptor import Descriptor
-from tpi.node.backup import JOB_NOTES, Backup, Say, status
+from tpi.node.backup import Say, status
 from tpi.node.backup.repository import Repository
 from tpi.node.backup.survey import BYTECODE, TOO_LONG
 from tpi.node.jobs import archive_excludes, unsaved_data
@@ -22,60 +22,61 @@ _DAY = 86_400
 
 
 def save(cluster: Descriptor, name: str, say: Say, *, verify_all: bool = False) -> Backup:
-    """Notes how it went in the cluster's status."""
+    """Make a backup with this id, and note how that went in the cluster's status."""
     began = time.time()
-    status.note(cluster, began=began, running=True)
+    status.note(cluster, {"began": began, "running": True})
     try:
         repository = Repository.own(cluster)
         earlier = repository.index()
-        backup: Backup = {"id": name, "time": began} | _save_users(cluster, repository, name, earlier, say)
+        backup = Backup(id=name, time=began, users={}, troubles={})
+        _save_users(cluster, repository, backup, earlier, say)
         say("Reading it back.")
         _read_back(repository, verify_all)
         repository.check()
         kept = retained([*earlier, backup], cluster.backup_schedule["keep"], began)
         repository.publish(cluster, kept)
-        write_json(_UNLISTED, sorted({*read_json(_UNLISTED), *_snapshots(earlier)} - _snapshots(kept)))
-        status.note(cluster, last=began)
+        write_json(_UNLISTED, sorted({*_read_list(_UNLISTED), *_snapshots(earlier)} - _snapshots(kept)))
+        status.note(cluster, {"last": began})
         _delete_unlisted(repository, say)
     except (TpiError, OSError) as error:
-        status.note(cluster, running=False, error=str(error))
+        status.note(cluster, {"running": False, "error": str(error)})
         raise TpiError(f"The backup of '{cluster.id}' failed: {str(error).rstrip('.')}.") from None
     lacking = f"it lacks files of {text.some(backup['troubles'])}" if backup["troubles"] else None
-    status.note(cluster, running=False, error=lacking)
+    status.note(cluster, {"running": False, "error": lacking})
     return backup
 
 
-def _save_users(cluster: Descriptor, repository: Repository, name: str, earlier: list[Backup], say: Say) -> Backup:
-    """One person's trouble keeps nobody else out."""
-    users, troubles, there = {}, {}, repository.snapshots()
-    parents = {user: its["snapshot"] for backup in earlier for user, its in backup["users"].items()}
+def _save_users(cluster: Descriptor, repository: Repository, backup: Backup, earlier: list[Backup], say: Say) -> None:
+    """Add each user to the backup. One whose files cannot be saved keeps nobody else out."""
+    users, failures, there = backup["users"], backup["troubles"], repository.snapshots()
+    parents = {user: saved["snapshot"] for each in earlier for user, saved in each["users"].items()}
     for user in unsaved_data.users():
-        options = [f"--host={cluster.id}", f"--tag={name}", f"--tag={user}", f"--exclude={BYTECODE}"]
+        options = [f"--host={cluster.id}", f"--tag={backup['id']}", f"--tag={user}", f"--exclude={BYTECODE}"]
         options.append(f"--parent={parents[user]}" if parents.get(user) in there else "--force")
         try:
             users[user], unread = _save_user(repository, user, options, say)
             if unread:
-                troubles[user] = f"could not read {text.some(map(text.path, unread), 3)}"
-        except (TpiError, *DAMAGED) as error:
-            troubles[user] = str(error)
+                failures[user] = f"could not read {text.some(map(text.path, unread), 3)}"
+        except TpiError as error:
+            failures[user] = str(error)
             repository.index()  # If this fails too, it is the bucket.
     if not users:
-        raise TpiError(f"nobody's files could be saved: {next(iter(troubles.values()))}")
-    return {"users": users, "troubles": troubles}
+        raise TpiError(f"nobody's files could be saved: {next(iter(failures.values()))}")
 
 
-def _save_user(repository: Repository, user: str, options: list[str], say: Say) -> tuple[dict[str, Any], list[str]]:
+def _save_user(repository: Repository, user: str, options: list[str], say: Say) -> tuple[UserBackup, list[str]]:
+    """Make one user's snapshot. Also gives the paths that it lacks."""
     with unsaved_data.as_owner(user, "backup-survey", user) as output:
         reply = output.read()
-    found = json.loads(reply)
+    found = parsing.loads(Survey, reply, "The list of their files")
     own = tuple(f"{area}/{user}/" for area in ("home", "jobs", "uploads"))
     if not all(is_inside(path) and f"{path}/".startswith(own) for path in found["paths"]):
         raise TpiError("the list of their files has what is not theirs")
-    size, jobs = int(found["size"]), len(found["jobs"])
+    size, jobs = found["size"], len(found["jobs"])
     say(f"Backing up {user}: {text.size(size)}, {text.count(jobs, 'job')}.")
     write_json(layout.STATE / JOB_NOTES, found["jobs"], durable=False)
     snapshot, added, unread = repository.save([*found["paths"], JOB_NOTES], list(found["left_out"]), *options)
-    write_json(_UNLISTED, [*(read_json(_UNLISTED) or ()), snapshot])
+    write_json(_UNLISTED, [*_read_list(_UNLISTED), snapshot])
     unread += [path for path, kind in found["left_out"].items() if kind == TOO_LONG]
     home = f"home/{user}/"
     credentials = (path for path, kind in found["left_out"].items() if kind == archive_excludes.CREDENTIAL)
@@ -83,24 +84,29 @@ def _save_user(repository: Repository, user: str, options: list[str], say: Say) 
         "uid": (layout.JOBS / user).lstat().st_uid,
         "snapshot": snapshot,
         "size": size,
-        "room": int(found["room"]),
+        "room": found["room"],
         "added": added,
         "jobs": jobs,
         "left_out": [text.path(path.removeprefix(home)) for path in credentials if path.startswith(home)][:_MOST_NAMED],
     }, unread
 
 
+def _read_list(path: Path) -> list[str]:
+    return parsing.read(list[str], path) or []
+
+
 def _read_back(repository: Repository, everything: bool = False) -> None:
-    """A damaged file fails each later backup too, since that may have the same content and so rely on it."""
-    sound, damaged = repository.read_back(set() if everything else set(read_json(_READ_BACK) or ()))
+    """Verify what is new in the bucket. A damaged file fails each later backup too, which may rely on it."""
+    sound, damaged = repository.read_back(set() if everything else set(_read_list(_READ_BACK)))
     write_json(_READ_BACK, sorted(sound))
     if damaged:
         raise TpiError(f"what was read back differs from what was sent: {text.some(sorted(damaged), 1)}")
 
 
 def retained(backups: list[Backup], days: int, now: float) -> list[Backup]:
-    """Those of the last 24 hours, the last of each of `days` days that had one, and each user's last whole one.
+    """The backups to keep.
 
+    They are those of the last 24 hours, the last of each of `days` days that had one, and each user's last whole one.
     So nothing expires while a cluster is off, or while someone's files cannot be saved.
     """
     daily = list({backup["time"] // _DAY: backup["id"] for backup in backups}.values())[-days:]
@@ -109,11 +115,11 @@ def retained(backups: list[Backup], days: int, now: float) -> list[Backup]:
 
 
 def _snapshots(backups: list[Backup]) -> set[str]:
-    return {its["snapshot"] for backup in backups for its in backup["users"].values()}
+    return {saved["snapshot"] for backup in backups for saved in backup["users"].values()}
 
 
 def _delete_unlisted(repository: Repository, say: Say) -> None:
-    if unlisted := set(read_json(_UNLISTED)):
+    if unlisted := set(_read_list(_UNLISTED)):
         say("Deleting old backups.")
         if there := unlisted & repository.snapshots():
             repository.forget(there)

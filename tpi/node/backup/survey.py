@@ -1,19 +1,23 @@
 """What of a user's goes into a backup, and how their jobs stand. Runs as that user."""
 
 import contextlib
+import logging
 import os
 import re
 import stat
-from typing import Any
 
 from tpi.errors import NotFound, TpiError
-from tpi.files import DAMAGED, reachable, walk
+from tpi.files import reachable, walk
 from tpi.formats import layout
+from tpi.formats.backup import JobNote, Survey
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs import archive_excludes, gc, job_secrets, job_state, records, status, upload_cache
 from tpi.node.jobs.archive_excludes import CACHE, CREDENTIAL, ENVIRONMENT
 from tpi.node.jobs.credentials import Detector
 from tpi.node.jobs.records import FINAL, Record
 from tpi.node.system import accounts
+
+log = logging.getLogger(__name__)
 
 BYTECODE = "__pycache__"  # restic leaves these out by their name, since each pattern slows it down.
 _CONTENTS = re.compile(r"[0-9a-f]{2}")  # Of a user's uploads, only these folders. Jobs' secrets lie beside them.
@@ -23,16 +27,14 @@ _BLOCK = 4096
 _LONGEST_PATH = 4000  # Bytes. restic would save a little more than it could restore in a folder aside.
 TOO_LONG = "too long"
 
-Note = dict[str, Any]  # A job's `status`, its last `attempt`, and the files of its snapshot that are `withheld`.
-
 
 def room_for(size: int) -> int:
     """What an entry takes on a disk."""
     return max(1, -(-size // _BLOCK)) * _BLOCK
 
 
-class _Survey:
-    """Paths are from the top of the state volume."""
+class _Tally:
+    """Counts what goes into a backup, and notes what is left out. Paths are from the top of the state volume."""
 
     def __init__(self) -> None:
         self.left_out: dict[str, str] = {}  # With its kind.
@@ -49,7 +51,7 @@ class _Survey:
         self.room += room_for(size)
 
     def add(self, top: str, detector: Detector | None) -> None:
-        """With a detector, less its caches and credentials. An environment is kept as it is."""
+        """Count a folder: with a detector, less its caches and credentials. An environment is kept as it is."""
         entered, environments = set[str](), set[str]()
         for name, entry in walk(layout.STATE / top, enter=entered.__contains__):
             if entry.name == BYTECODE or f"{top}/{name}" in self.left_out:
@@ -72,14 +74,15 @@ class _Survey:
                 if kind:
                     environments.add(name)
 
-    def add_job(self, record: Record, note: Note) -> list[str]:
-        """Gives the paths to save. A working folder that is yet to be made, with its credentials, is in none."""
+    def add_job(self, record: Record, note: JobNote) -> list[str]:
+        """Count a job, and give its paths. None has a working folder that is yet to be made, with its credentials."""
         top, parts, has_ended = f"jobs/{record.user}/{record.id}", [], note["status"] in FINAL
         try:
             job = record.job()
-            detector, sent = job_secrets.detector_of(job), job.get("credential_files", ())
-        except DAMAGED:
-            detector, sent = Detector(), ()
+            detector, sent = job_secrets.detector_of(job), job.get("credential_files", [])
+        except Damaged as error:
+            log.warning("%s It is backed up as it is.", error)
+            detector, sent = Detector(), []
         for name in os.listdir(record.folder):
             if _HALF_MADE.fullmatch(name):
                 self.left_out[f"{top}/{name}"] = CACHE
@@ -94,34 +97,41 @@ class _Survey:
         return [top] if has_ended else parts
 
 
-def _standings(user: str) -> dict[str, Note]:
-    folder, notes = layout.JOBS / user, {}
+def _job_notes(user: str) -> dict[str, JobNote]:
+    folder, notes = layout.JOBS / user, dict[str, JobNote]()
     jobs = [Record(folder / name) for name in os.listdir(folder) if records.JOB_ID.fullmatch(name)]
     for found in job_state.examine([record for record in jobs if record.folder.is_dir()]):
-        with contextlib.suppress(NotFound):  # Deleted meanwhile.
+        try:
             job = status.summary(found, being_saved=True)
-            notes[job["id"]] = {"status": job["status"], "attempt": job["attempts"][-1], "withheld": []}
+        except NotFound:  # Deleted meanwhile.
+            continue
+        notes[job["id"]] = {"status": job["status"], "attempt": job["attempts"][-1], "withheld": []}
     return notes
 
 
-def _withhold_old_credentials(user: str, notes: dict[str, Note]) -> set[str]:
-    """Notes those that an earlier release kept in snapshots. Gives their digests, unless another file has the same."""
+def _withhold_old_credentials(user: str, notes: dict[str, JobNote]) -> set[str]:
+    """Note the credentials that an earlier release kept in snapshots. Gives the digests that no other file has."""
     jobs, digests = [Record(layout.JOBS / user / job) for job in notes], set[str]()
     for record in jobs:
-        with contextlib.suppress(TpiError, FileNotFoundError, *DAMAGED):  # A damaged record is saved as it is.
+        try:
             old = job_secrets.in_old_snapshot(record)
-            notes[record.id]["withheld"] = list(old)
-            digests.update(entry[3] for entry in old.values())
-    for record in jobs if digests else ():
-        with contextlib.suppress(TpiError, FileNotFoundError):
-            withheld = notes[record.id]["withheld"]
+        except (TpiError, FileNotFoundError) as error:
+            log.warning("The snapshot of %s is backed up as it is: %s", record.id, error)
+            continue
+        notes[record.id]["withheld"] = list(old)
+        digests.update(entry.digest for entry in old.values())
+    if not digests:
+        return digests
+    for record in jobs:
+        withheld = notes[record.id]["withheld"]
+        with contextlib.suppress(TpiError, FileNotFoundError):  # Deleted meanwhile, or damaged and so of no use.
             digests -= {digest for path, _, digest in upload_cache.contents(record.manifest) if path not in withheld}
     return digests
 
 
-def survey(user: str) -> dict[str, Any]:
-    """The statuses come first, so that all the files of a job that counts as ended are there to be read."""
-    jobs, found, home = _standings(user), _Survey(), f"home/{user}"
+def survey(user: str) -> Survey:
+    """List what to back up. Statuses come first, so that all files of a job that counts as ended are there to read."""
+    jobs, found, home = _job_notes(user), _Tally(), f"home/{user}"
     for suffix in ("", ".pub"):  # The next cluster makes its own.
         found.left_out[f"{home}/{accounts.OWN_KEY}{suffix}"] = CACHE
     for digest in _withhold_old_credentials(user, jobs):

@@ -1,1 +1,1 @@
-"""Root's service on every node: it meters the time that the node is on, and stops what should not be running."""
+"""The node daemon: root's service on every node. Its unit is `tpi-steward`, and `service` lists its duties."""

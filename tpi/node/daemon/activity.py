@@ -1,6 +1,7 @@
 """Whether anyone is using this node apart from Slurm, and whether its GPUs are working."""
 
 import contextlib
+import logging
 import os
 import re
 import shutil
@@ -10,7 +11,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from tpi.files import write_json
 from tpi.formats import layout, wire
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.stopping import NodeActivity
+from tpi.node.system import processes
+
+log = logging.getLogger(__name__)
 
 _SESSION = re.compile(r"sshd[\w-]*: \S+@")
 _REQUEST = re.compile(r"(?:/tpi-node|/runtime/\w+/main\.py) \d+ ([\w-]+)")
@@ -27,25 +34,29 @@ class _Process(NamedTuple):
 
 
 def _processes() -> dict[int, _Process]:
+    """By their ids, less the kernel's own."""
     found = {}
-    for folder in (Path("/proc", name) for name in os.listdir("/proc") if name.isdecimal()):
-        with contextlib.suppress(OSError):
-            head, _, rest = (folder / "stat").read_text(errors="replace").rpartition(")")
-            fields, command = rest.split(), (folder / "cmdline").read_text(errors="replace").replace("\0", " ")
-            ticks = sum(map(int, fields[11:15]))  # Its own time, and that of the children that it has waited for.
-            if command:
-                name = head.partition("(")[2]
-                found[int(folder.name)] = _Process(int(fields[1]), folder.stat().st_uid, ticks, name, command)
-    return found
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        with contextlib.suppress(*processes.GONE):
+            found[pid] = _process(Path(f"/proc/{pid}"))
+    return {pid: process for pid, process in found.items() if process.command}
+
+
+def _process(folder: Path) -> _Process:
+    head, _, tail = (folder / "stat").read_text(errors="replace").rpartition(")")
+    fields, command = tail.split(), (folder / "cmdline").read_text(errors="replace").replace("\0", " ")
+    ticks = sum(map(int, fields[11:15]))  # Its own time, and that of the children that it has waited for.
+    return _Process(int(fields[1]), folder.stat().st_uid, ticks, head.partition("(")[2], command)
 
 
 def booted() -> float:
-    """When the first process began, which in a container is long after the kernel did."""
+    """When this node booted: when its first process began, which in a container is long after the kernel did."""
     ticks = int(Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19])
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
 def is_transferring() -> bool:
+    """Whether a client is pushing, pulling or copying files."""
     requests = (_REQUEST.search(process.command) for process in _processes().values())
     return any(wire.is_transfer(request[1]) for request in requests if request)
 
@@ -54,7 +65,7 @@ def end_sessions(grace: float) -> None:
     """End what people have running, as a shutdown would, so that what it writes on its way out has been written."""
 
     def send(number: int) -> bool:
-        """Gives whether there was any."""
+        """Signal them all, and give whether there was any."""
         theirs = [pid for pid, process in _processes().items() if _is_a_persons(process)]
         for pid in theirs:
             with contextlib.suppress(ProcessLookupError):
@@ -74,8 +85,8 @@ def _is_a_persons(process: _Process) -> bool:
     return process.uid in _PEOPLE and not process.name.startswith("sshd") and not _REQUEST.search(process.command)
 
 
-class Activity:
-    """SSH sessions, transfers, apt, and whatever people have left computing. Asking for a status or a log is none."""
+class _PeopleWatch:
+    """Sees SSH sessions, transfers, apt, and what people have left computing, but no request for a status or a log."""
 
     def __init__(self) -> None:
         self._last = time.time()
@@ -83,17 +94,16 @@ class Activity:
         layout.ACTIVITY.touch()
         layout.ACTIVITY.chmod(0o666)
 
-    def look(self) -> float:
-        """When it was last seen."""
+    def last_active(self) -> float:
         now = _processes()
-        if any(self._counts(pid, now) for pid in now):
+        if any(self._is_activity(pid, now) for pid in now):
             self._last = time.time()
         self._before = now
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(FileNotFoundError):
             self._last = max(self._last, layout.ACTIVITY.stat().st_mtime)
         return self._last
 
-    def _counts(self, pid: int, now: dict[int, _Process]) -> bool:
+    def _is_activity(self, pid: int, now: dict[int, _Process]) -> bool:
         process = now[pid]
         if request := _REQUEST.search(process.command):
             return wire.is_transfer(request[1])
@@ -104,12 +114,35 @@ class Activity:
         return process.uid in _PEOPLE and process.ticks > self._before.get(pid, process).ticks + 1
 
 
-def busy_gpus() -> list[bool] | None:
-    """For each GPU, whether it is working. None if that cannot be told."""
+def _busy_gpus() -> list[bool]:
+    """For each GPU, whether it is working. Empty if that cannot be told."""
     if not shutil.which("nvidia-smi"):
-        return None
-    with contextlib.suppress(subprocess.SubprocessError):
-        query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+        return []
+    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+    try:
         lines = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
-        return [line.strip() != "0" for line in lines]
-    return None
+    except subprocess.SubprocessError as error:
+        log.warning("Cannot tell whether the GPUs are working: %s", error)
+        return []
+    return [line.strip() != "0" for line in lines]
+
+
+class Reporter:
+    """Tells the login node when this node and each of its GPUs were last used."""
+
+    def __init__(self, node: str) -> None:
+        self._node, self._people = node, _PeopleWatch()
+        self._gpus_busy: dict[int, float] = {}
+
+    def report(self, cluster: Descriptor) -> float | None:
+        """It does so only for a cluster that has a limit on idling, and often enough for the shortest."""
+        node_limit, gpu_limit = cluster.spending.get("idle_stop"), cluster.spending.get("gpu_idle_limit")
+        limits = [limit for limit in (node_limit, gpu_limit) if limit]
+        if not limits:
+            return None
+        now, gpus = time.time(), _busy_gpus() if gpu_limit else []
+        self._gpus_busy = {n: now if busy else self._gpus_busy.get(n, now) for n, busy in enumerate(gpus)}
+        layout.NODE_ACTIVITY.mkdir(parents=True, exist_ok=True)
+        report = NodeActivity(at=now, active=self._people.last_active(), gpus_busy=list(self._gpus_busy.values()))
+        write_json(layout.NODE_ACTIVITY / self._node, report, durable=False)
+        return min(5, max(1, min(limits) / 20))

@@ -1,115 +1,129 @@
-"""Finding workers and GPUs that have been idle for too long."""
+"""Finding the workers and GPUs that have been idle for too long, and ending what they cost."""
 
+import logging
 import re
 import time
-from typing import Any, NamedTuple
 
-from tpi.files import read_json
-from tpi.formats import layout
+from tpi import text
+from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.stopping import NodeActivity
 from tpi.node import slurm
-from tpi.node.daemon import power_control
+from tpi.node.daemon import scheduling
 from tpi.node.hardware import health
 from tpi.node.metering import uptime
+from tpi.node.providers import registry
+from tpi.node.slurm import nodes
 from tpi.node.storage import bucket_uploads
 
-_STALE = 60  # Seconds after which what a node has sensed says nothing of now.
-_TRY_EVERY = 3600  # A fault that outlasts a boot fails one job each time.
+log = logging.getLogger(__name__)
+
+_STALE = 60  # Seconds after which a node's report says nothing of now.
+_RETRY_UNFIT_EVERY = 3600  # A fault that outlasts a boot fails one job each time.
 _UNDER_WAY = {"POWER_DOWN", "POWERING_DOWN", "POWER_UP", "POWERING_UP", "COMPLETING"}
 
 
-class Worker(NamedTuple):
-    flags: set[str]
-    last_busy: int
-    reason: str
+def _activity(node: str) -> NodeActivity:
+    return parsing.read(NodeActivity, layout.NODE_ACTIVITY / node) or {"at": 0, "active": 0, "gpus_busy": []}
 
 
-def workers() -> dict[str, Worker]:
-    found = {}
-    for text in slurm.call("scontrol", "show", "nodes", "--oneliner", timeout=10).splitlines():
-        if node := re.match(r"NodeName=(\S+) .*? State=(\S+)", text):
-            busy, reason = re.search(r" LastBusyTime=(\d+)", text), re.search(r" Reason=(.*?) \[\w", text)
-            found[node[1]] = Worker(set(node[2].split("+")), int(busy[1]) if busy else 0, reason[1] if reason else "")
-    return found
+def overdue(cluster: Descriptor, workers: dict[str, nodes.Details]) -> list[str]:
+    """The workers that have been idle for longer than `idle_stop`.
 
-
-def _sensed(node: str) -> dict[str, Any]:
-    return read_json(layout.SENSED / node) or {"at": 0, "active": 0, "gpus_busy": []}
-
-
-def overdue(cluster: Descriptor, states: dict[str, Worker]) -> list[str]:
-    """Work on the login node keeps every worker on, and work on a worker only that one."""
-    login = _sensed(cluster.login.name)
+    Work on the login node keeps every worker on, and work on a worker only that one.
+    """
+    login = _activity(cluster.login.name)
     if login["at"] < time.time() - _STALE:
         return []
 
     def limit(node: str) -> float:
         is_uploading = node != cluster.login.name and (layout.UNSENT / node).exists()
-        return float(cluster.spending["idle_stop"] + (bucket_uploads.patience() if is_uploading else 0))
+        return cluster.spending["idle_stop"] + (bucket_uploads.patience() if is_uploading else 0)
 
     return [
         name
-        for name, (flags, last_busy, _) in states.items()
+        for name, (flags, last_busy, _) in workers.items()
         if flags & {"IDLE", "DOWN"} and not flags & {*_UNDER_WAY, "POWERED_DOWN"}
-        if max(last_busy, login["active"], _sensed(name)["active"]) < login["at"] - limit(name)
+        if max(last_busy, login["active"], _activity(name)["active"]) < login["at"] - limit(name)
     ]
 
 
 class Sleeper:
-    """Slurm does the powering down and the waking. It knows nothing of logins, so it is told when."""
+    """Tells Slurm when to power workers down. Slurm does that and the waking, but knows nothing of logins."""
 
     def __init__(self) -> None:
-        self._still_on: dict[str, float] = {}
-        self._tried_at: dict[str, float] = {}
+        self._on_since: dict[str, float] = {}  # Of those that Slurm takes to be asleep.
+        self._retried_at: dict[str, float] = {}
 
-    def look(self, cluster: Descriptor) -> None:
-        states = workers()
-        if due := overdue(cluster, states):
+    def power_down_idle(self, cluster: Descriptor) -> None:
+        workers = nodes.details()
+        if due := overdue(cluster, workers):
+            log.info("Powering down what is idle: %s.", ", ".join(due))
             slurm.update_nodes(due, "State=POWER_DOWN")
-            self._keep_drained([name for name in due if "DRAIN" in states[name].flags], states)
-        asleep = [name for name, worker in states.items() if "POWERED_DOWN" in worker.flags]
+            _keep_drained([name for name in due if "DRAIN" in workers[name].flags], workers)
+        asleep = {name: worker for name, worker in workers.items() if "POWERED_DOWN" in worker.flags}
+        self._let_wake_again(asleep)
+        self._switch_off_strays(cluster, list(asleep))
+
+    def _let_wake_again(self, asleep: dict[str, nodes.Details]) -> None:
         # One that did not wake, for lack of capacity say, is tried again for the next job.
-        if lost := [name for name in asleep if states[name].flags & {"DOWN", "DRAIN"} == {"DOWN"}]:
+        if lost := [name for name, worker in asleep.items() if worker.flags & {"DOWN", "DRAIN"} == {"DOWN"}]:
             slurm.update_nodes(lost, "State=RESUME")
+        # Only its own daemon puts back a node that failed its checks, and Slurm wakes none that is drained.
         now = time.monotonic()
-        # Only its own steward puts back a node that failed its checks, and Slurm wakes none that is drained.
-        unfit = [name for name in asleep if health.is_ours(states[name].reason)]
-        if unfit := [name for name in unfit if self._tried_at.get(name, -_TRY_EVERY) <= now - _TRY_EVERY]:
+        recent = {name for name, at in self._retried_at.items() if at > now - _RETRY_UNFIT_EVERY}
+        if unfit := [name for name, worker in asleep.items() if health.is_ours(worker.reason) and name not in recent]:
             slurm.update_nodes(unfit, "State=RESUME")
-            self._tried_at |= dict.fromkeys(unfit, now)
-        self._still_on = {name: self._still_on.get(name, now) for name in asleep if uptime.is_on(name)}
-        # It bills unseen by Slurm: the stop failed, or it was started by hand and never joined.
-        patience = power_control.WAKE_WITHIN[cluster.provider]  # `tpi cluster start` may be on its way to configure it.
-        stray = [name for name, since in self._still_on.items() if since < now - patience]
-        if stray := [name for name in stray if _sensed(name)["active"] < time.time() - patience]:
-            power_control.off(cluster, stray)
-            self._still_on = {}
+            self._retried_at |= dict.fromkeys(unfit, now)
 
-    @staticmethod
-    def _keep_drained(nodes: list[str], before: dict[str, Worker]) -> None:
-        """Slurm lifts a drain as it powers a node down."""
-        deadline = time.monotonic() + 30
-        while nodes and time.monotonic() < deadline:
-            time.sleep(0.3)
-            now = workers()
-            for name in [name for name in nodes if "POWER_DOWN" not in now[name].flags]:
-                slurm.update_nodes([name], "State=DRAIN", f"Reason={before[name].reason or 'drained'}")
-                nodes.remove(name)
+    def _switch_off_strays(self, cluster: Descriptor, asleep: list[str]) -> None:
+        """A stray bills unseen by Slurm: its stop failed, or it was started by hand and never joined."""
+        now, patience = time.monotonic(), cluster.traits.start_within  # `tpi cluster start` may be on its way to it.
+        self._on_since = {name: self._on_since.get(name, now) for name in asleep if uptime.is_on(name)}
+        strays = [
+            name
+            for name, since in self._on_since.items()
+            if since < now - patience and _activity(name)["active"] < time.time() - patience
+        ]
+        if strays:
+            log.info("Switching off what Slurm takes to be off already: %s.", ", ".join(strays))
+            registry.for_cluster(cluster).switch_off(strays)
+            self._on_since = {}
 
 
-def with_idle_gpus(limit: float) -> list[str]:
-    """Slurm's ids of the jobs none of whose GPUs has worked for this long. One that is not seen is working."""
-    found, now = [], time.time()
-    for job in slurm.queue("--states=RUNNING", timeout=10):
-        if job.state == "RUNNING" and job.started < now - limit:
-            details = slurm.call("scontrol", "show", "job", "--details", job.slurm_id, timeout=10)
-            moments = [
-                sensed["gpus_busy"][index] if sensed["at"] > now - _STALE and index < len(sensed["gpus_busy"]) else now
-                for nodes, indexes in re.findall(
-                    r"^ +Nodes=(\S+) CPU_IDs=.* GRES=gpu\S*\(IDX:([\d,-]+)\)", details, re.M
-                )
-                for sensed in map(_sensed, slurm.hosts(nodes))
-                for index in slurm.numbers(indexes)
-            ]
-            found += [job.slurm_id] * bool(moments and max(moments) < now - limit)
-    return found
+def _keep_drained(names: list[str], before: dict[str, nodes.Details]) -> None:
+    """Drain these again, since Slurm lifts a drain as it powers a node down."""
+    deadline = time.monotonic() + 30
+    while names and time.monotonic() < deadline:
+        time.sleep(0.3)
+        now = nodes.details()
+        for name in [name for name in names if "POWER_DOWN" not in now[name].flags]:
+            slurm.update_nodes([name], "State=DRAIN", f"Reason={before[name].reason or 'drained'}")
+            names.remove(name)
+
+
+def cancel_jobs_with_idle_gpus(cluster: Descriptor) -> float | None:
+    """Cancel each job none of whose GPUs has worked for `gpu_idle_limit`."""
+    limit = cluster.spending.get("gpu_idle_limit")
+    if not limit:
+        return None
+    now = time.time()
+    idle = [
+        job.slurm_id
+        for job in slurm.queue("--states=RUNNING", timeout=10)
+        if job.state == "RUNNING" and job.started < now - limit and _gpus_last_busy(job.slurm_id, now) < now - limit
+    ]
+    if idle:
+        log.info("Canceling Slurm's jobs %s, whose GPUs are idle.", ", ".join(idle))
+        scheduling.cancel_running(idle, f"its GPUs were idle for {text.duration(limit)}, the cluster's limit")
+    return min(60, max(1, limit / 10))
+
+
+def _gpus_last_busy(slurm_id: str, now: float) -> float:
+    """When any of a job's GPUs last worked. That is now if it has none, or one is not reported."""
+    details, moments = slurm.call("scontrol", "show", "job", "--details", slurm_id, timeout=10), []
+    for names, indexes in re.findall(r"^ +Nodes=(\S+) CPU_IDs=.* GRES=gpu\S*\(IDX:([\d,-]+)\)", details, re.M):
+        for report in map(_activity, slurm.hosts(names)):
+            busy = report["gpus_busy"] if report["at"] > now - _STALE else []
+            moments += [busy[index] if index < len(busy) else now for index in slurm.numbers(indexes)]
+    return max(moments, default=now)

@@ -1,136 +1,166 @@
-"""The login node's watch on what the cluster is charged: its disks, storage and reservation, and the spot price."""
+"""Feeding the meters: each node's own time, and on the login node the disks, storage, reservation and spot price."""
 
+import logging
 import math
 import os
 import shutil
+import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
-from tpi import text
 from tpi.errors import TpiError
-from tpi.files import read_json, write_json
-from tpi.formats import layout
+from tpi.files import write_json
+from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.prices import StorageRate
-from tpi.node.daemon import power_control
-from tpi.node.metering import charges
-from tpi.node.metering.uptime import Span
-from tpi.node.providers.aws import ec2, reservation
+from tpi.formats.usage import MeteredReservation, Span, SpotPrice
+from tpi.node.daemon.updates import PendingUpdate
+from tpi.node.metering import charges, uptime
+from tpi.node.providers import registry
+from tpi.node.providers.base import NodeProvider, ReservationState
+
+log = logging.getLogger(__name__)
 
 ASK_EVERY = 900
 
 Answer = TypeVar("Answer")
 
 
-def price_of(cluster: Descriptor, worker: bool) -> float | None:
-    """Dollars an hour of a node now. The descriptor has the spot price as it was at some update."""
-    if worker and (market := cluster.charges.get("spot")):
-        latest = read_json(layout.SPOT_PRICE)
+def node_price(cluster: Descriptor, worker: bool) -> float | None:
+    """The dollars that an hour of a node costs now. The descriptor has the spot price only as of some update."""
+    if not worker:
+        return cluster.prices.get("jumphost")
+    if market := cluster.charges.get("spot"):
+        latest = parsing.read(SpotPrice, layout.SPOT_PRICE)
         if latest and latest["market"] == market:
-            return float(latest["price"])
-    return cluster.prices.get("worker") if worker else cluster.prices.get("jumphost")
+            return latest["price"]
+    return cluster.prices.get("worker")
 
 
-class Rates:
-    def __init__(self) -> None:
-        self._answers: dict[tuple[Any, ...], tuple[float, Any]] = {}
-        self._noted: tuple[Descriptor | None, float] = (None, 0)
+class NodeMeter:
+    """Counts this node's time, at the price that it has at each moment."""
 
-    def look(self, cluster: Descriptor) -> None:
-        if cluster is self._noted[0] and time.monotonic() < self._noted[1] + charges.EVERY:
-            return
-        billed, rates = cluster.charges, dict[str, float | None]()
-        if "disks" in billed:
-            rates[charges.DISKS] = billed["disks"]
-            rates[charges.STATE] = self._of_storage(billed["state"] | {"path": str(layout.STATE)})
-        for uuid, storage in billed.get("storage", {}).items():
-            rates[charges.STORAGE + uuid] = self._of_storage(storage)
-        workers = tuple(node.name for node in cluster.nodes if node.worker)
-        meanwhile, reserved = {}, None
-        if earlier := charges.open_reservation():  # The descriptor may have another by now, or none.
-            item, last, reserved = earlier
-            meanwhile[item] = self._meanwhile(reserved, last, workers)
-        if None not in meanwhile.values() and (current := billed.get("reservation")):
-            standing = self._ask(reservation.describe, current["id"], workers)
-            if standing and standing.until == math.inf:
-                reserved = current | {"workers": len(workers)}
-                item = charges.PREPAID if current["prepaid"] else charges.RESERVATION
-                rates[item] = charges.for_places(current.get("per_hour"), len(workers), standing.places)
-        charges.note(rates, reserved, meanwhile)
-        if (market := billed.get("spot")) and (price := self._ask(_spot_price, market["type"], market["zone"])):
-            write_json(layout.SPOT_PRICE, {"market": market, "price": price})
-        self._noted = cluster, time.monotonic()
+    def __init__(self, name: str, cluster: Descriptor, booted: float) -> None:
+        self._name = name
+        if cluster.traits.borrowed_machines and not uptime.spans(0).get(name):
+            booted = time.time()  # It may have been on for months before it joined.
+        self._meter, self._lock, self._is_closed = uptime.Meter(name, booted), threading.Lock(), False
 
-    def _meanwhile(self, reserved: dict[str, Any], last: Span, workers: tuple[str, ...]) -> charges.Meanwhile | None:
-        """What a reservation has billed since its last span. None until AWS has answered."""
-        if not (standing := self._ask(reservation.describe, reserved["id"], workers)):
-            return None
-        rate = last[2]
-        if charges.is_gap(last[1], min(standing.until, time.time())):
-            try:
-                free = reservation.free_places(reserved["id"], last[1], standing.until)
-            except (TpiError, OSError) as error:
-                power_control.log(error)
-                return None
-            if free is not None:
-                rate = charges.for_places(reserved.get("per_hour"), reserved["workers"], free)
-        return charges.Meanwhile(standing.until, rate)
+    def note(self, cluster: Descriptor, *, on: bool = True) -> None:
+        """The call in which the node is no longer `on` is the last that counts."""
+        worker = self._name != cluster.login.name or cluster.login.worker
+        prepaid = None  # An earlier tpi's descriptor has no charges.
+        if cluster.charges:
+            prepaid = worker and charges.is_prepaid(cluster.charges)
+        with self._lock:
+            if not self._is_closed:
+                self._is_closed = not on
+                self._meter.note(node_price(cluster, worker), on=on, prepaid=prepaid)
 
-    def _of_storage(self, storage: StorageRate) -> float | None:
-        if "per_hour" in storage:
-            return float(storage["per_hour"])
-        if "bucket" in storage:
-            size = self._ask(_bucket_size, storage["bucket"], storage["region"])
-        else:
-            size = self._ask(_used, storage["path"]) if "path" in storage else None
-        return None if size is None else charges.for_size(storage["per_tb_month"], size)
 
-    def _ask(self, question: Callable[..., Answer], *arguments: Any) -> Answer | None:
-        """The last answer holds until there is another. With none yet, a question that failed is put again soon."""
-        answer: Answer | None
-        asked_at, answer = self._answers.get((question, *arguments), (-math.inf, None))
+class _Answers(Generic[Answer]):
+    """The latest answer to each question of one kind. It holds until there is another."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._latest: dict[str, tuple[float, Answer | None]] = {}
+
+    def get(self, about: str, ask: Callable[[], Answer | None]) -> Answer | None:
+        """Ask again if the answer is old. With none yet, a question that failed is put again at the next call."""
+        asked_at, answer = self._latest.get(about, (-math.inf, None))
         if time.monotonic() > asked_at + ASK_EVERY:
             try:
-                answer = question(*arguments)
+                answer = ask()
             except (TpiError, OSError) as error:
-                power_control.log(error)
+                log.warning("Cannot find out the %s of %s: %s", self._subject, about, error)
                 if answer is None:
                     return None
-            self._answers[question, *arguments] = time.monotonic(), answer
+            self._latest[about] = time.monotonic(), answer
         return answer
 
 
-def _used(path: str | Path) -> float:
-    """EFS reports the size that it bills for."""
+class ChargeMeter:
+    """Notes the cluster's standing charges, and its spot price."""
+
+    def __init__(self, update: PendingUpdate) -> None:
+        self._update = update
+        self._sizes, self._prices = _Answers[float]("size"), _Answers[float]("spot price")
+        self._reservations = _Answers[ReservationState]("state")
+        self._noted_for: Descriptor | None = None
+        self._noted_at = 0.0
+
+    def note(self, cluster: Descriptor) -> None:
+        """It does so once a minute, and at once for a new descriptor."""
+        if self._update.will_replace(cluster):
+            return
+        if cluster is self._noted_for and time.monotonic() < self._noted_at + charges.EVERY:
+            return
+        provider = registry.for_cluster(cluster)
+        self._note_charges(provider)
+        if market := cluster.charges.get("spot"):
+            price = self._prices.get(f"{market['type']} in {market['zone']}", lambda: provider.spot_price(market))
+            if price:
+                write_json(layout.SPOT_PRICE, SpotPrice(market=market, price=price))
+        self._noted_for, self._noted_at = cluster, time.monotonic()
+
+    def _note_charges(self, provider: NodeProvider) -> None:
+        billed, workers = provider.cluster.charges, len(provider.cluster.workers)
+        rates: dict[str, float | None] = {}
+        if "disks" in billed:
+            rates[charges.DISKS] = billed["disks"]
+            rates[charges.STATE] = self._storage_rate(provider, billed["state"] | {"path": str(layout.STATE)})
+        for uuid, storage in billed.get("storage", {}).items():
+            rates[charges.STORAGE + uuid] = self._storage_rate(provider, storage)
+
+        interims: dict[str, charges.Interim | None] = {}
+        reserved: MeteredReservation | None = None
+        if earlier := charges.open_reservation():  # The descriptor may have another by now, or none.
+            item, last, reserved = earlier
+            interims[item] = self._interim(provider, reserved, last)
+        if None not in interims.values() and (current := billed.get("reservation")):
+            state = self._reservation(provider, current["id"])
+            if state and state.until == math.inf:
+                reserved = {**current, "workers": workers}
+                item = charges.PREPAID if current["prepaid"] else charges.RESERVATION
+                rates[item] = charges.for_places(current.get("per_hour"), workers, state.places)
+        charges.note(rates, reserved, interims)
+
+    def _reservation(self, provider: NodeProvider, reservation_id: str) -> ReservationState | None:
+        about = f"{reservation_id} for {len(provider.cluster.workers)} workers"
+        return self._reservations.get(about, lambda: provider.reservation(reservation_id))
+
+    def _interim(self, provider: NodeProvider, reserved: MeteredReservation, last: Span) -> charges.Interim | None:
+        """What a reservation has billed since its last span. None until the cloud has answered."""
+        state = self._reservation(provider, reserved["id"])
+        if not state:
+            return None
+        _, noted_until, rate = last
+        if charges.is_gap(noted_until, min(state.until, time.time())):
+            try:
+                free = provider.free_places(reserved["id"], noted_until, state.until)
+            except (TpiError, OSError) as error:
+                log.warning("Cannot find out how much of %s was free: %s", reserved["id"], error)
+                return None
+            if free is not None:
+                rate = charges.for_places(reserved.get("per_hour"), reserved["workers"], free)
+        return charges.Interim(state.until, rate)
+
+    def _storage_rate(self, provider: NodeProvider, storage: StorageRate) -> float | None:
+        if "per_hour" in storage:
+            return storage["per_hour"]
+        size = None
+        if "bucket" in storage:
+            size = self._sizes.get(
+                storage["bucket"], lambda: provider.bucket_size(storage["bucket"], storage["region"])
+            )
+        elif "path" in storage:
+            size = self._sizes.get(storage["path"], lambda: _used_bytes(storage["path"]))
+        return None if size is None else charges.for_size(storage["per_tb_month"], size)
+
+
+def _used_bytes(path: str) -> float:
+    """A file system that bills for what it holds reports that size."""
     if not os.path.ismount(path):
-        raise TpiError(f"{path} is not mounted, so its size is not known.")
+        raise TpiError("it is not mounted")
     return shutil.disk_usage(path).used
-
-
-def _bucket_size(bucket: str, region: str) -> float | None:
-    request = {
-        "Namespace": "AWS/S3",
-        "MetricName": "BucketSizeBytes",
-        "Dimensions.member.1.Name": "BucketName",
-        "Dimensions.member.1.Value": bucket,
-        "Dimensions.member.2.Name": "StorageType",
-        "Dimensions.member.2.Value": "StandardStorage",
-        "StartTime": str(text.timestamp(time.time() - charges.SIZES_LAG)),
-        "EndTime": str(text.timestamp(time.time())),
-        "Period": str(charges.DAY),
-        "Statistics.member.1": "Average",
-    }
-    reply = ec2.call("monitoring", "GetMetricStatistics", request, region)
-    return _latest(reply.findall(".//{*}Datapoints/{*}member"), "{*}Timestamp", "{*}Average")
-
-
-def _spot_price(ec2_type: str, zone: str) -> float | None:
-    request = {"InstanceType.1": ec2_type, "AvailabilityZone": zone, "ProductDescription.1": "Linux/UNIX"}
-    reply = ec2.call("ec2", "DescribeSpotPriceHistory", request | {"StartTime": str(text.timestamp(time.time()))})
-    return _latest(reply.findall("{*}spotPriceHistorySet/{*}item"), "{*}timestamp", "{*}spotPrice")
-
-
-def _latest(items: list[Any], moment: str, value: str) -> float | None:
-    return float(max(items, key=lambda item: item.findtext(moment)).findtext(value)) if items else None

@@ -1,118 +1,113 @@
-"""The steward's loop. One duty that fails keeps no other from being done."""
+"""The node daemon's main loop. Each duty is repeated in a thread of its own, so one that fails or hangs stops no other.
 
-import contextlib
+To add a duty, write a function of the cluster's descriptor and list it in `_duties` or `_login_duties`. It need catch
+nothing: what it raises goes to the journal, and it is called again.
+"""
+
+import logging
 import signal
-import subprocess
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 
 from tpi.errors import TpiError
-from tpi.files import locked, write_json
-from tpi.formats import job_verbs, layout, wire
+from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
-from tpi.node.daemon import activity, power_control, rates
+from tpi.formats.wire import Empty
+from tpi.node.daemon import activity, archive, auto_stop, idle, power_control, rates, scheduling, updates, webhook
 from tpi.node.hardware.health.monitor import Keeper
 from tpi.node.jobs import maintenance
-from tpi.node.metering import charges, uptime
+from tpi.node.providers import power_files
 from tpi.node.storage import bucket_settings, unsent_notes
-from tpi.node.system import missed_updates
 from tpi.node.system.firewall import tables
 
-TICK = 1
+log = logging.getLogger(__name__)
 
-Duty = Callable[[Descriptor], float | None]  # Gives the seconds until it is due again, if more than a tick.
+TICK = 1
+_RETRY_AFTER = 5
+
+Duty = Callable[[Descriptor], float | None]  # Gives the seconds until it is due again, or None for a tick.
+
+
+class _CurrentDescriptor:
+    """Follows the descriptor's file. Duties tell that an update has come by `cluster` being another object."""
+
+    def __init__(self) -> None:
+        self.cluster, self._version = Descriptor.read(layout.DESCRIPTOR), 0
+
+    def reload(self) -> None:
+        try:
+            if (version := layout.DESCRIPTOR.stat().st_mtime_ns) != self._version:
+                self.cluster, self._version = Descriptor.read(layout.DESCRIPTOR), version
+        except (TpiError, OSError) as error:
+            log.warning("Going on with the last descriptor that could be read: %s", error)
 
 
 def main(node: str) -> None:
-    steward = _Node(node, Descriptor.read(layout.DESCRIPTOR))
-    duties: list[Duty] = [steward.measure, steward.obey, steward.catch_up, steward.sense]
-    duties += [Keeper(node, lambda user: maintenance.ask_as(user, job_verbs.TIDY, wire.Empty())).attend]
-    duties += [lambda _: unsent_notes.write(node), tables.keep, bucket_settings.Watch().attend]
-    if steward.is_login:
-        from tpi.node.daemon.auto_stop import Login
-
-        duties += Login(steward.booted).duties()
-    for duty in duties:
-        threading.Thread(target=_repeat, args=(duty, steward), daemon=True).start()
+    """Do this node's duties until SIGTERM."""
+    current, booted = _CurrentDescriptor(), activity.booted()
+    meter = rates.NodeMeter(node, current.cluster, booted)
+    power_files.clear(node)
+    duties = {"meter": meter.note, **_duties(node, booted)}
+    if current.cluster.login.name == node:
+        duties |= _login_duties(booted)
+    for name, duty in duties.items():
+        threading.Thread(target=_repeat, args=(name, duty, current), name=name, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    log.info("The node daemon has started on %s.", node)
     try:
         while True:
-            with contextlib.suppress(OSError, TpiError):
-                steward.reload()
+            current.reload()
             time.sleep(TICK)
     finally:
-        with contextlib.suppress(OSError):
-            unsent_notes.write(node)
-        steward.measure(steward.cluster, on=False)
+        _run_once("unsent uploads", lambda _: unsent_notes.write(node), current.cluster)
+        meter.note(current.cluster, on=False)
 
 
-def _repeat(duty: Duty, steward: "_Node") -> None:
-    said = None
+def _duties(node: str, booted: float) -> dict[str, Duty]:
+    """Those of every node, besides its meter, by the names that the journal shows."""
+    return {
+        "halt": power_control.HaltWatch(node, booted).halt_if_due,
+        "catch up": lambda _: updates.catch_up(node),
+        "activity": activity.Reporter(node).report,
+        "health": Keeper(node, _tidy_as).attend,
+        "unsent uploads": lambda _: unsent_notes.write(node),
+        "firewall": tables.keep_loaded,
+        "bucket keys": bucket_settings.Watch().attend,
+    }
+
+
+def _login_duties(booted: float) -> dict[str, Duty]:
+    update, notifier = updates.PendingUpdate(booted), webhook.Notifier()
+    stopper = auto_stop.AutoStop(booted, update, last_call=notifier.flush)
+    return {
+        "stop requests": stopper.follow_requests,
+        "budget": stopper.enforce_budget,
+        "idle stop": stopper.stop_what_is_idle,
+        "idle GPUs": idle.cancel_jobs_with_idle_gpus,
+        "missed updates": scheduling.MissedUpdateWatch().keep_drained,
+        "archive": archive.Archiver().save_new_jobs,
+        "webhook": notifier.send_news,
+        "charges": rates.ChargeMeter(update).note,
+    }
+
+
+def _tidy_as(user: str) -> None:
+    maintenance.ask_as(user, job_verbs.TIDY, Empty())
+
+
+def _repeat(name: str, duty: Duty, current: _CurrentDescriptor) -> None:
     while True:
-        pause: float | None = 5
-        try:
-            pause, said = duty(steward.cluster), None
-        except Exception as error:
-            message = str(error) if isinstance(error, TpiError | OSError) else traceback.format_exc()
-            if message != said:
-                power_control.log(said := message)
-        time.sleep(pause or TICK)
+        time.sleep(_run_once(name, duty, current.cluster))
 
 
-class _Node:
-    def __init__(self, name: str, cluster: Descriptor) -> None:
-        self.name, self.cluster, self._version = name, cluster, 0
-        self.is_login = cluster.login.name == name
-        self._activity, self.booted = activity.Activity(), activity.booted()
-        # A machine that the team has may have been on for months before it joined.
-        joined = time.time() if cluster.traits.borrowed_machines and not uptime.spans(0).get(name) else 0
-        self._meter, self._metering = uptime.Meter(name, max(self.booted, joined)), threading.Lock()
-        self._gpus_busy: dict[int, float] = {}
-        self._started, self._stopping = time.time(), False
-        power_control.has_booted(name)
-
-    def reload(self) -> None:
-        if (version := layout.DESCRIPTOR.stat().st_mtime_ns) != self._version:
-            self.cluster, self._version = Descriptor.read(layout.DESCRIPTOR), version
-
-    def measure(self, cluster: Descriptor, *, on: bool = True) -> None:
-        worker = any(node.worker for node in cluster.nodes if node.name == self.name) or not self.is_login
-        prepaid = (worker and charges.is_prepaid(cluster.charges)) if cluster.charges else None
-        with self._metering:
-            if not self._stopping:
-                self._stopping = not on
-                self._meter.note(rates.price_of(cluster, worker), on=on, prepaid=prepaid)
-
-    def obey(self, cluster: Descriptor) -> None:
-        if (
-            not self.is_login
-            and not cluster.spending.get("unstoppable")
-            and power_control.is_to_halt(self.name, cluster.login.name, self.booted, self._started)
-        ):
-            power_control.halt(cluster)
-
-    def catch_up(self, _: Descriptor) -> float | None:
-        """Run what an update has left for a worker that was asleep, or that it could not reach."""
-        is_behind = layout.HOLD.exists() or missed_updates.note(self.name).exists()
-        if is_behind and (script := layout.CATCH_UP / self.name).exists():
-            with locked(layout.CATCH_UP_LOCK):
-                if script.exists():
-                    if subprocess.run(["sh", script], stdin=subprocess.DEVNULL).returncode:
-                        return 20
-                    script.unlink()
-        return None
-
-    def sense(self, cluster: Descriptor) -> float | None:
-        """Tell the login node."""
-        spending, now = cluster.spending, time.time()
-        if not (limits := list(filter(None, (spending.get("idle_stop"), spending.get("gpu_idle_limit"))))):
-            return None
-        gpus = activity.busy_gpus() if spending.get("gpu_idle_limit") else None
-        self._gpus_busy = {n: now if busy else self._gpus_busy.get(n, now) for n, busy in enumerate(gpus or ())}
-        layout.SENSED.mkdir(parents=True, exist_ok=True)
-        sensed = {"at": now, "active": self._activity.look(), "gpus_busy": list(self._gpus_busy.values())}
-        write_json(layout.SENSED / self.name, sensed, durable=False)
-        return float(min(5, max(1, min(limits) / 20)))
+def _run_once(name: str, duty: Duty, cluster: Descriptor) -> float:
+    """Do a duty, log any error, and give the seconds until it is due again."""
+    try:
+        return duty(cluster) or TICK
+    except (TpiError, OSError) as error:
+        log.warning("The duty '%s' failed: %s", name, error)
+    except Exception:
+        log.exception("The duty '%s' has a bug.", name)
+    return _RETRY_AFTER

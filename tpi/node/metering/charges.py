@@ -1,38 +1,41 @@
 """Standing charges: what bills whether nodes are on or off. The login node notes them, from its first note on."""
 
+import logging
 import math
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tpi.files import read_json, write_json
-from tpi.formats import layout
-from tpi.node.metering.uptime import Span
+from tpi.files import write_json
+from tpi.formats import layout, parsing
+from tpi.formats.prices import Charges
+from tpi.formats.usage import FORMAT, ChargeHistory, MeteredReservation, Span
+from tpi.node.metering.uptime import extend_last
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+
 EVERY = 60
 HOURS_A_MONTH = 730
 DAY = 86_400
-TB = 1000 * 2**30  # AWS prices storage by the GB of 2^30 bytes.
+TB = 1000 * 2**30  # Clouds price storage by the GB of 2^30 bytes.
 SIZES_LAG = 3 * DAY  # S3 reports a bucket's size once a day, and late.
 
+# The items of `ChargeHistory`.
 DISKS, STATE, RESERVATION = "disks", "state", "reservation"
 PREPAID = "prepaid"  # A reservation that was paid for in advance, which no budget counts.
 STORAGE = "storage:"  # With a UUID. It counts against the budget, but is no part of the cluster's own cost.
 
-# `spans` has those of each item. The last of an item that is `open` goes on, also while the login node is off.
-# `reservation` is the open one as the descriptor had it, with the number of `workers`.
-Charges = dict[str, Any]
 
+class Interim(NamedTuple):
+    """What an item has billed since the last note."""
 
-class Meanwhile(NamedTuple):
     until: float
     rate: float | None
 
 
-def is_prepaid(table: Mapping[str, Any]) -> bool:
-    """Of a descriptor's `charges`."""
-    return bool(table.get("reservation", {}).get("prepaid"))
+def is_prepaid(charges: Charges) -> bool:
+    """Whether a cluster's workers are in a reservation that was paid for in advance."""
+    return "reservation" in charges and charges["reservation"]["prepaid"]
 
 
 def for_size(per_tb_month: float, size: float) -> float:
@@ -41,7 +44,7 @@ def for_size(per_tb_month: float, size: float) -> float:
 
 
 def reserved_until(state: str, end_date: float | None) -> float:
-    """When a reservation stopped billing. AWS does not say when one was cancelled, so that gives 0."""
+    """When a reservation stopped billing. A cloud may not say when one was cancelled, so that gives 0."""
     if state == "active":
         return math.inf
     return end_date if end_date and state == "expired" else 0
@@ -53,22 +56,26 @@ def for_places(per_hour: float | None, workers: int, places: float) -> float | N
 
 
 def one_period(since: float, until: float) -> int:
-    """Seconds, in the whole hours that CloudWatch takes, for it to give one average. It may round the start down."""
+    """Seconds, in the whole hours that a metrics API takes, for it to give one average. It may round the start."""
     return (math.ceil((until - since) / 3600) + 1) * 3600
 
 
-def _stored() -> Charges:
+def _stored() -> ChargeHistory:
     try:
-        return read_json(layout.CHARGES) or {"spans": {}, "open": []}
-    except ValueError:
-        return {"spans": {}, "open": []}
+        stored = parsing.read(ChargeHistory, layout.CHARGES)
+    except parsing.Damaged as error:
+        log.warning("%s Standing charges are counted anew.", error)
+        stored = None
+    return stored or {"spans": {}, "open": []}
 
 
-def open_reservation() -> tuple[str, Span, dict[str, Any]] | None:
-    """The one that billed at the last note: its item, its last span, and what that note said of it."""
-    found = _stored()
-    items = [item for item in found["open"] if item in (RESERVATION, PREPAID)]
-    return (items[0], found["spans"][items[0]][-1], found["reservation"]) if items else None
+def open_reservation() -> tuple[str, Span, MeteredReservation] | None:
+    """The reservation that billed at the last note: its item, its last span, and what that note said of it."""
+    history = _stored()
+    items = [item for item in history["open"] if item in (RESERVATION, PREPAID)]
+    if items and (reservation := history.get("reservation")):
+        return items[0], history["spans"][items[0]][-1], reservation
+    return None
 
 
 def is_gap(since: float, now: float) -> bool:
@@ -78,52 +85,59 @@ def is_gap(since: float, now: float) -> bool:
 
 def note(
     rates: Mapping[str, float | None],
-    reservation: Mapping[str, Any] | None = None,
-    meanwhile: Mapping[str, Meanwhile | None] = {},
+    reservation: MeteredReservation | None = None,
+    interims: Mapping[str, Interim | None] = {},
 ) -> None:
-    """`rates` are the dollars an hour of all that bills now, and `reservation` is the one among them.
+    """Record the dollars an hour of all that bills now. `reservation` is the one among them.
 
-    `meanwhile` has what AWS says of an item's time since the last note. One that is None stays as it is until AWS does.
+    `interims` has what the cloud says of an item's time since the last note. One that is None stays as it is until
+    the cloud has answered.
     """
-    found, now = _stored(), round(time.time(), 1)
-    if not rates and not found["open"]:
+    history, now = _stored(), round(time.time(), 1)
+    if not rates and not history["open"]:
         return
-    spans: dict[str, list[Span]] = found["spans"]
-    waiting = {item for item, told in meanwhile.items() if told is None}
-    for item in set(found["open"]) - waiting:
-        last = spans[item][-1]
-        until, rate = meanwhile.get(item) or _at_the_least(item, last, rates, now)
-        if (end := min(now, until)) > last[1] and rate != last[2]:
-            spans[item].append([last[1], end, rate])
+    spans = history["spans"]
+    waiting = {item for item, interim in interims.items() if interim is None}
+    for item in set(history["open"]) - waiting:
+        _, noted_until, noted_rate = spans[item][-1]
+        until, rate = interims.get(item) or _least_interim(item, spans[item][-1], rates, now)
+        end = min(now, until)
+        if end > noted_until and rate != noted_rate:
+            spans[item].append((noted_until, end, rate))
         else:
-            last[1] = max(last[1], end)
+            extend_last(spans[item], end)
     for item, rate in rates.items():
-        if item not in found["open"] or spans[item][-1][1:] != [now, rate]:
-            spans.setdefault(item, []).append([now, now, rate])
-    noted = {"spans": spans, "open": sorted({*rates, *waiting}), "reservation": reservation}
-    write_json(layout.CHARGES, {"format": FORMAT, **noted})
+        goes_on = item in history["open"] and spans[item][-1][1] == now and spans[item][-1][2] == rate
+        if not goes_on:
+            spans.setdefault(item, []).append((now, now, rate))
+    still_open = sorted({*rates, *waiting})
+    write_json(layout.CHARGES, ChargeHistory(format=FORMAT, spans=spans, open=still_open, reservation=reservation))
 
 
-def _at_the_least(item: str, last: Span, rates: Mapping[str, float | None], now: float) -> Meanwhile:
-    """Nobody noted when in a stop an item shrank or went, and a budget must not be charged for what never billed."""
-    if not is_gap(last[1], now):
-        return Meanwhile(now, last[2])
+def _least_interim(item: str, last: Span, rates: Mapping[str, float | None], now: float) -> Interim:
+    """The least that an item can have billed since its last span.
+
+    Nobody noted when in a stop it shrank or went, and a budget must not be charged for what never billed.
+    """
+    _, noted_until, noted_rate = last
+    if not is_gap(noted_until, now):
+        return Interim(now, noted_rate)
     if item not in rates:
-        return Meanwhile(0, last[2])
+        return Interim(0, noted_rate)
     rate = rates[item]
-    return Meanwhile(now, last[2] if rate is None or last[2] is None else min(rate, last[2]))
+    return Interim(now, noted_rate if rate is None or noted_rate is None else min(rate, noted_rate))
 
 
-def read(now: float) -> Charges:
-    """Up to `now`, unless the login node has just booted, and has yet to see what ended while it was off."""
-    found = _stored()
-    for last in (found["spans"][item][-1] for item in found["open"]):
-        if last[1] < now and not is_gap(last[1], now):
-            last[1] = now
-    return {"spans": found["spans"], "open": found["open"], "reservation": found.get("reservation")}
+def read(now: float) -> ChargeHistory:
+    """The charges up to `now`, unless the login node has just booted and has yet to see what ended while it was off."""
+    history = _stored()
+    for item in history["open"]:
+        if not is_gap(history["spans"][item][-1][1], now):
+            extend_last(history["spans"][item], now)
+    return {"spans": history["spans"], "open": history["open"], "reservation": history.get("reservation")}
 
 
-def rate(found: Charges, *items: str) -> float | None:
-    """Dollars an hour that these go on billing."""
-    rates = [found["spans"][item][-1][2] for item in items if item in found["open"]]
-    return None if None in rates else sum(rates)
+def rate(history: ChargeHistory, *items: str) -> float | None:
+    """The dollars an hour that these items go on billing, or None if that is not known of one."""
+    rates = [history["spans"][item][-1][2] for item in items if item in history["open"]]
+    return None if None in rates else sum(filter(None, rates))

@@ -1,78 +1,105 @@
 """When each node was on, and at what price. Each node writes its own file."""
 
-import contextlib
+import logging
 import time
-from typing import Any
 
-from tpi.files import read_json, write_json
-from tpi.formats import layout
+from tpi.files import write_json
+from tpi.formats import layout, parsing
+from tpi.formats.usage import FORMAT, Span, Uptime
 
-FORMAT = 1
-EVERY = 30  # Seconds between notes, and so the most that a crash leaves uncounted.
+log = logging.getLogger(__name__)
 
-Span = list[Any]  # Start, end, and dollars an hour or None.
+EVERY = 30  # Seconds between writes, and so the most that a crash leaves uncounted.
+
+
+def extend_last(spans: list[Span], until: float) -> None:
+    """Let the last of these spans end no earlier than `until`."""
+    start, end, rate = spans[-1]
+    spans[-1] = start, max(end, until), rate
 
 
 class Meter:
+    """Records one node's time since it booted, after what its file has of earlier boots."""
+
     def __init__(self, node: str, booted: float) -> None:
         self._file = layout.UPTIME / f"{node}.json"
-        found = _read(node) or {}
-        self._spans: list[Span] = found.get("spans", [])
-        self._prepaid: set[float] = set(found.get("prepaid", ()))  # The starts of the spans that no budget counts.
-        self._is_marked = "prepaid" in found or not self._spans  # An earlier tpi did not mark them.
-        self._booted, self._noted = booted, 0.0
+        stored = _read(node)
+        self._spans = stored["spans"] if stored else []
+        self._prepaid = set(stored.get("prepaid", ())) if stored else set()
+        self._marks_prepaid = not stored or "prepaid" in stored  # An earlier tpi did not mark them.
+        self._booted, self._written_at = booted, 0.0
         self._is_open = bool(self._spans) and self._spans[-1][1] >= booted  # Only the service was restarted.
 
     def note(self, price: float | None, *, on: bool = True, prepaid: bool | None = False) -> None:
-        """`prepaid` is None while the descriptor is an earlier tpi's, which does not say."""
+        """Count the time up to now. `prepaid` is None while the descriptor does not say, as an earlier tpi's."""
         now = round(time.time(), 1)
         if not self._is_open:
-            self._spans.append([round(self._booted, 1), now, price])
-        self._spans[-1][1], self._is_open = now, True
-        if repriced := self._spans[-1][2] != price:
-            self._spans.append([now, now, price])
-        if newly_prepaid := prepaid and self._spans[-1][0] not in self._prepaid:
-            self._prepaid.update(span[0] for span in (self._spans[-1:] if self._is_marked else self._spans))
-        self._is_marked = self._is_marked or prepaid is not None
-        if repriced or newly_prepaid or not on or now >= self._noted + EVERY:
-            layout.UPTIME.mkdir(exist_ok=True)
-            marks = {"prepaid": sorted(self._prepaid)} if self._is_marked else {}
-            write_json(self._file, {"format": FORMAT, "on": on, "spans": self._spans, **marks})
-            self._noted = now
+            self._spans.append((round(self._booted, 1), now, price))
+            self._is_open = True
+        start, _, last_price = self._spans[-1]
+        self._spans[-1] = start, now, last_price
+        is_repriced = last_price != price
+        if is_repriced:
+            self._spans.append((now, now, price))
+        is_newly_prepaid = prepaid and self._spans[-1][0] not in self._prepaid
+        if is_newly_prepaid:
+            unmarked = self._spans[-1:] if self._marks_prepaid else self._spans
+            self._prepaid.update(began for began, _, _ in unmarked)
+        if prepaid is not None:
+            self._marks_prepaid = True
+        if is_repriced or is_newly_prepaid or not on or now >= self._written_at + EVERY:
+            self._write(on)
+            self._written_at = now
+
+    def _write(self, on: bool) -> None:
+        record = Uptime(format=FORMAT, on=on, spans=self._spans)
+        if self._marks_prepaid:
+            record["prepaid"] = sorted(self._prepaid)
+        layout.UPTIME.mkdir(exist_ok=True)
+        write_json(self._file, record)
 
 
-def _read(node: str) -> dict[str, Any] | None:
-    with contextlib.suppress(ValueError):
-        found: dict[str, Any] | None = read_json(layout.UPTIME / f"{node}.json")
-        return found
-    return None
+def _read(node: str) -> Uptime | None:
+    """None unless the node has some time on record. One node's damaged file must not hide the others'."""
+    try:
+        stored = parsing.read(Uptime, layout.UPTIME / f"{node}.json")
+    except parsing.Damaged as error:
+        log.warning("%s That node's time is not counted.", error)
+        return None
+    return stored if stored and stored["spans"] else None
+
+
+def _nodes() -> list[str]:
+    return [path.stem for path in sorted(layout.UPTIME.glob("[!.]*.json"))]
 
 
 def unmarked() -> list[str]:
     """The nodes whose files do not say which spans were prepaid, since only an earlier tpi has written them."""
-    return [path.stem for path in layout.UPTIME.glob("[!.]*.json") if "prepaid" not in (_read(path.stem) or {})]
+    return [node for node in _nodes() if "prepaid" not in (_read(node) or ())]
 
 
 def is_on(node: str) -> bool:
-    return _is_on(_read(node))
+    stored = _read(node)
+    return stored is not None and _is_on(stored)
 
 
 def is_off_since(node: str, moment: float) -> bool:
-    found = _read(node)
-    return bool(found and found["spans"][-1][1] < moment)
+    """Whether the node was last on before this moment."""
+    stored = _read(node)
+    return stored is not None and stored["spans"][-1][1] < moment
 
 
-def _is_on(found: dict[str, Any] | None) -> bool:
-    return bool(found and found["on"] and found["spans"][-1][1] > time.time() - 3 * EVERY)
+def _is_on(stored: Uptime) -> bool:
+    return stored["on"] and stored["spans"][-1][1] > time.time() - 3 * EVERY
 
 
 def spans(now: float, *, with_prepaid: bool = True) -> dict[str, list[Span]]:
-    """Of every node that the cluster has had. Those that are on count up to `now`."""
-    everyones = {}
-    for path in sorted(layout.UPTIME.glob("[!.]*.json")):
-        if found := _read(path.stem):
-            if _is_on(found):
-                found["spans"][-1][1] = max(now, found["spans"][-1][1])
-            left_out = () if with_prepaid else set(found.get("prepaid", ()))
-            everyones[path.stem] = [span for span in found["spans"] if span[0] not in left_out]
-    return everyones
+    """The spans of every node that the cluster has had. Those that are on count up to `now`."""
+    by_node = {}
+    for node in _nodes():
+        if stored := _read(node):
+            if _is_on(stored):
+                extend_last(stored["spans"], now)
+            left_out = () if with_prepaid else set(stored.get("prepaid", ()))
+            by_node[node] = [span for span in stored["spans"] if span[0] not in left_out]
+    return by_node

@@ -1,62 +1,73 @@
 """What a cluster has used, and how its cost divides among jobs. The client works on saved readings too."""
 
 import calendar
-import contextlib
+import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.job_status import Job
+from tpi.formats.usage import FORMAT, ChargeHistory, Meters, Reading, Run, Span
 from tpi.node import slurm
 from tpi.node.metering import charges, uptime
-from tpi.node.metering.uptime import Span
 from tpi.node.slurm import ledger, whole_queue
 
-FORMAT = 1
-
-Reading = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
 class Amount(NamedTuple):
+    """Time and its cost. The cost is None if any part of it is not known."""
+
     seconds: float = 0  # Of whole nodes.
     dollars: float | None = 0
 
     def plus(self, other: "Amount") -> "Amount":
-        known = self.dollars is not None and other.dollars is not None
-        return Amount(self.seconds + other.seconds, (self.dollars or 0) + (other.dollars or 0) if known else None)
+        if self.dollars is None or other.dollars is None:
+            return Amount(self.seconds + other.seconds, None)
+        return Amount(self.seconds + other.seconds, self.dollars + other.dollars)
 
 
-def read(tags: dict[str, list[str]] = {}, around: Collection[str] = ()) -> Reading:  # noqa: B006
-    """Each run is a Slurm job, with the share that it had of each of its nodes. `tags` are by job.
+class _SlurmJob(NamedTuple):
+    """From Slurm's queue or from the ledger."""
 
-    With `around`, only the runs from the first start of these jobs to their last end.
+    slurm_id: str
+    name: str
+    user: str
+    started: float
+    ended: float
+    nodes: str  # As Slurm lists them.
+    share: float
+
+
+def read(tags: Mapping[str, list[str]] = {}, around: Collection[str] = ()) -> Reading:
+    """Read the cluster's meters and its runs. `tags` are by job.
+
+    With `around`, it has only the runs from the first start of these jobs to their last end.
     """
-    cluster, now, running = Descriptor.read(layout.DESCRIPTOR), time.time(), []
-    with contextlib.suppress(slurm.SlurmError):  # The queue first, so that no job slips between the two.
-        jobs, sizes = whole_queue.with_sizes()
-        running = [
-            job._asdict() | sizes[job.slurm_id] | {"ended": now}
-            for job in jobs
-            if job.state == "RUNNING" and job.slurm_id in sizes
-        ]
-    shapes, runs = {node.name: node for node in cluster.nodes}, {}
-    entries = [*running, *ledger.entries()]
+    cluster, now = Descriptor.read(layout.DESCRIPTOR), time.time()
+    jobs = _running(cluster, now) + _ended()  # The queue first, so that no job slips between the two.
     if around:
-        own = [entry for entry in entries if entry["name"] in around and entry["started"]]
-        start, end = min((run["started"] for run in own), default=now), max((run["ended"] for run in own), default=0)
-        entries = [entry for entry in entries if entry["ended"] >= start and entry["started"] <= end]
-    for entry in entries:
-        if entry["nodes"] not in ("", "(null)") and 0 < entry["started"] <= entry["ended"]:
-            nodes = slurm.hosts(entry["nodes"])
-            runs[entry["slurm_id"], entry["started"]] = {
-                **{key: entry[key] for key in ("slurm_id", "name", "user", "started", "ended")},
-                "nodes": nodes,
-                "share": entry.get("share") or share(entry, [shapes[node] for node in nodes if node in shapes]),
-                "tags": tags.get(entry["name"], []),
-            }
+        own = [job for job in jobs if job.name in around and job.started]
+        start, end = min((job.started for job in own), default=now), max((job.ended for job in own), default=0)
+        jobs = [job for job in jobs if job.ended >= start and job.started <= end]
+    runs = {
+        (job.slurm_id, job.started): Run(
+            slurm_id=job.slurm_id,
+            name=job.name,
+            user=job.user,
+            started=job.started,
+            ended=job.ended,
+            nodes=slurm.hosts(job.nodes),
+            share=job.share,
+            tags=tags.get(job.name, []),
+        )
+        for job in jobs
+        if job.nodes not in ("", "(null)") and 0 < job.started <= job.ended
+    }
     return {
         "format": FORMAT,
         "cluster": cluster.id,
@@ -67,14 +78,60 @@ def read(tags: dict[str, list[str]] = {}, around: Collection[str] = ()) -> Readi
     }
 
 
-def share(size: dict[str, Any], nodes: list[Node]) -> float:
-    """Of the GPUs, or of the cores for a job that has no GPU."""
-    kind = "gpus" if size.get("gpus") else "cpus"
-    whole = sum(node.gpus if kind == "gpus" else node.cpus for node in nodes)
-    return float(min(1, size[kind] / whole)) if whole and size.get(kind) else 1.0
+def _running(cluster: Descriptor, now: float) -> list[_SlurmJob]:
+    try:
+        queue, sizes = whole_queue.with_sizes()
+    except slurm.SlurmError as error:
+        log.warning("The jobs that run now are not counted: %s", error)
+        return []
+    nodes, jobs = {node.name: node for node in cluster.nodes}, []
+    for job in queue:
+        if job.state == "RUNNING" and (size := sizes.get(job.slurm_id)):
+            its_nodes = [nodes[name] for name in slurm.hosts(job.nodes) if name in nodes]
+            share = _share(size["gpus"], size["cpus"], its_nodes)
+            jobs.append(_SlurmJob(job.slurm_id, job.name, job.user, job.started, now, job.nodes, share))
+    return jobs
+
+
+def _ended() -> list[_SlurmJob]:
+    """A job whose share was not noted counts as having had its nodes to itself."""
+    return [
+        _SlurmJob(
+            entry["slurm_id"],
+            entry["name"],
+            entry["user"],
+            entry["started"],
+            entry["ended"],
+            entry["nodes"],
+            entry.get("share") or 1.0,
+        )
+        for entry in ledger.entries()
+    ]
+
+
+def _share(gpus: int, cpus: int, nodes: Sequence[Node]) -> float:
+    """The part that a job has of its nodes' GPUs, or of their cores if it has no GPU."""
+    if gpus:
+        had, whole = gpus, sum(node.gpus for node in nodes)
+    else:
+        had, whole = cpus, sum(node.cpus for node in nodes)
+    return min(1.0, had / whole) if had and whole else 1.0
+
+
+def share_of(slurm_id: str, nodes: str) -> float | None:
+    """The part of its nodes that a job had, or None if Slurm no longer knows."""
+    try:
+        names, cluster = slurm.hosts(nodes), Descriptor.read(layout.DESCRIPTOR)
+        its_nodes = [node for node in cluster.nodes if node.name in names]
+        if its_nodes and (size := slurm.sizes("--states=all", f"--jobs={slurm_id}").get(slurm_id)):
+            return _share(size["gpus"], size["cpus"], its_nodes)
+    except (TpiError, OSError) as error:  # The job's end must reach the ledger all the same.
+        log.warning("The share that Slurm's job %s had of its nodes is not known: %s", slurm_id, error)
+    return None
 
 
 def within(spans: Iterable[Span], start: float = 0, end: float = float("inf"), part: float = 1) -> Amount:
+    """What a `part` of these spans comes to between two moments."""
     total = Amount()
     for began, ended, price in spans:
         if (seconds := (min(ended, end) - max(began, start)) * part) > 0:
@@ -86,8 +143,8 @@ def total(spans: dict[str, list[Span]], since: float = 0) -> Amount:
     return within((span for each in spans.values() for span in each), since)
 
 
-def _unused(reserved: list[Span], reading: Reading, since: float) -> Amount:
-    """Of a reservation, the part that no worker was on for. The rest is the workers' own cost."""
+def _unused(reserved: list[Span], reading: Meters, since: float) -> Amount:
+    """The cost of the part of a reservation that no worker was on for. The rest is the workers' own cost."""
     workers = [span for node, spans in reading["spans"].items() if node not in reading["jumphosts"] for span in spans]
     unused = Amount()
     for span in reserved:
@@ -96,23 +153,23 @@ def _unused(reserved: list[Span], reading: Reading, since: float) -> Amount:
     return unused
 
 
-def standing(reading: Reading, since: float = 0) -> Amount:
+def standing(reading: Meters, since: float = 0) -> Amount:
     """What the cluster's disks, state volume and unused reservation have cost. An older reading has none."""
-    spans = reading.get("charges", {}).get("spans", {})
+    spans = reading["charges"]["spans"] if "charges" in reading else {}
     disks = total({item: spans.get(item, []) for item in (charges.DISKS, charges.STATE)}, since)
     reserved = [span for item in (charges.RESERVATION, charges.PREPAID) for span in spans.get(item, [])]
     return disks.plus(_unused(reserved, reading, since))
 
 
-def standing_rates(found: charges.Charges) -> list[float | None]:
-    """Dollars an hour while all nodes are off: for the disks, and for the reservation."""
+def standing_rates(history: ChargeHistory) -> list[float | None]:
+    """The dollars an hour while all nodes are off: for the disks, and for the reservation."""
     return [
-        charges.rate(found, charges.DISKS, charges.STATE),
-        charges.rate(found, charges.RESERVATION, charges.PREPAID),
+        charges.rate(history, charges.DISKS, charges.STATE),
+        charges.rate(history, charges.RESERVATION, charges.PREPAID),
     ]
 
 
-def meters(cluster: Descriptor, now: float, *, with_prepaid: bool = True) -> Reading:
+def meters(cluster: Descriptor, now: float, *, with_prepaid: bool = True) -> Meters:
     """A reading without its runs."""
     return {
         "jumphosts": [node.name for node in cluster.nodes if not node.worker],
@@ -122,7 +179,7 @@ def meters(cluster: Descriptor, now: float, *, with_prepaid: bool = True) -> Rea
 
 
 def against_budget(cluster: Descriptor, since: float, now: float) -> float:
-    """All that has a known price and was not paid for in advance."""
+    """The dollars that count against a budget: all that has a known price and was not paid for in advance."""
 
     def priced(spans: dict[str, list[Span]]) -> dict[str, list[Span]]:
         return {name: [span for span in each if span[2]] for name, each in spans.items()}
@@ -134,26 +191,17 @@ def against_budget(cluster: Descriptor, since: float, now: float) -> float:
     reading["spans"], billed = priced(reading["spans"]), priced(reading["charges"]["spans"])
     reserved = billed.pop(charges.RESERVATION, [])
     billed.pop(charges.PREPAID, None)
-    return (
-        total(reading["spans"], since).plus(total(billed, since)).plus(_unused(reserved, reading, since)).dollars or 0
-    )
+    spent = total(reading["spans"], since).plus(total(billed, since)).plus(_unused(reserved, reading, since))
+    return spent.dollars or 0
 
 
 def period_start(period: str, now: float) -> float:
+    """When the period of a budget began."""
     return calendar.timegm((*time.gmtime(now)[:2], 1, 0, 0, 0)) if period == "month" else 0
 
 
-def share_of(slurm_id: str, nodes: str) -> float | None:
-    """Of a job that Slurm still knows."""
-    with contextlib.suppress(TpiError, OSError, ValueError, KeyError):
-        names = slurm.hosts(nodes)
-        if shapes := [node for node in Descriptor.read(layout.DESCRIPTOR).nodes if node.name in names]:
-            return share(slurm.sizes("--states=all", f"--jobs={slurm_id}")[slurm_id], shapes)
-    return None
-
-
 def divide(reading: Reading, since: float = 0) -> list[Amount]:
-    """What each run used. Runs whose shares of a node add up to more than all of it divide it in proportion."""
+    """What each run used. Runs whose shares of a node add up to more than all of it share it in proportion."""
     runs, events = reading["runs"], defaultdict[str, list[tuple[float, int]]](list)
     for index, run in enumerate(runs):
         for node in run["nodes"]:
@@ -174,7 +222,7 @@ def divide(reading: Reading, since: float = 0) -> list[Amount]:
     return amounts
 
 
-def add_costs(jobs: list[dict[str, Any]]) -> None:
+def add_costs(jobs: Sequence[Job]) -> None:
     """Give each job its `cost` so far in dollars, over all attempts, or None if its nodes have no price."""
     prices = {span[2] for spans in uptime.spans(0).values() for span in spans}
     costs: dict[tuple[str, str], Amount] = defaultdict(Amount)

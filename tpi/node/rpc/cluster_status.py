@@ -1,46 +1,66 @@
-"""The requests that show how a cluster is doing. Any user may make them."""
+"""The handlers of `tpi.formats.status_verbs`, which show how a cluster is doing. Any user may ask."""
 
-import contextlib
+import logging
 import os
 import re
 import time
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeVar
 
-from tpi.files import read_json
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats import status_verbs as verbs
+from tpi.formats.bandwidth import FabricPort, ReceiveRequest
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.wire import Message
+from tpi.formats.health import Report
+from tpi.formats.webhook import WebhookState
+from tpi.formats.wire import Empty, Wire
 from tpi.node import slurm
 from tpi.node.backup import status as backups
+from tpi.node.daemon import stop_requests
 from tpi.node.hardware import bandwidth, health, links
 from tpi.node.jobs.records import JOB_ID
-from tpi.node.rpc import operators
-from tpi.node.rpc.serving import Handler, replying
-from tpi.node.slurm import priorities, whole_queue
+from tpi.node.rpc.serving import answer, converse, table
+from tpi.node.slurm import nodes, priorities, whole_queue
 from tpi.text import timestamp
 
+log = logging.getLogger(__name__)
 
-def _read(path: Path) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, OSError):
-        return dict(read_json(path) or {})
-    return {}
+T = TypeVar("T")
 
 
-def _in_use() -> dict[str, dict[str, int]]:
+class _InUse(NamedTuple):
+    cpus: int = 0
+    gpus: int = 0
+
+
+def _nodes(_: Empty) -> verbs.NodesReply:
+    return {
+        "nodes": nodes.states(),
+        "orders": stop_requests.read(),
+        "closing": layout.CLOSING.exists(),
+        "backup": backups.summary(Descriptor.read(layout.DESCRIPTOR)),
+    }
+
+
+def _read_if_sound(shape: type[T], path: Path) -> T | None:
+    """One file that cannot be read must not keep the rest of the overview from being shown."""
+    try:
+        return parsing.read(shape, path)
+    except (parsing.Damaged, OSError) as error:
+        log.warning("The overview lacks a part: %s", error)
+        return None
+
+
+def _in_use() -> dict[str, _InUse]:
     columns = "--Format=NodeList:|,CPUsState:|,GresUsed:|"
     rows = slurm.call("sinfo", "--noheader", "--Node", f"--partition={priorities.PLAIN}", columns, timeout=8)
     return {
-        name: {
-            "cpus_in_use": int(cpus),
-            "gpus_in_use": sum(map(int, re.findall(r"gpu(?::[^:]+)?:(\d+)(?=[(,]|$)", gres))),
-        }
+        name: _InUse(int(cpus), sum(map(int, re.findall(r"gpu(?::[^:]+)?:(\d+)(?=[(,]|$)", gres))))
         for name, cpus, gres in re.findall(r"^(\S+?) *\| *(\d+)/.*?\| *(.*?) *\|", rows, re.M)
     }
 
 
-def _queue() -> list[dict[str, Any]]:
-    """What runs, and then what waits, in its order."""
+def _queue() -> list[verbs.QueueEntry]:
     known, sizes = whole_queue.with_sizes()
     jobs = [job for job in known if job.state not in slurm.ENDED]
     places = priorities.places(jobs)
@@ -50,7 +70,7 @@ def _queue() -> list[dict[str, Any]]:
             "status": "Pending" if job.state in ("PENDING", "CONFIGURING") else "Running",
             "user": job.user,
             "nodes": slurm.hosts(job.nodes),
-            "gpus": sizes.get(job.slurm_id, {}).get("gpus"),
+            "gpus": sizes[job.slurm_id]["gpus"] if job.slurm_id in sizes else None,
             "queue_position": places.get(job.slurm_id),
             "created": timestamp(job.submitted),
         }
@@ -58,46 +78,55 @@ def _queue() -> list[dict[str, Any]]:
     ]
 
 
-def _overview(_: Message) -> Message:
+def _overview(_: Empty) -> verbs.Overview:
     cluster, disk = Descriptor.read(layout.DESCRIPTOR), os.statvfs(layout.STATE)
-    states: dict[str, Any] = {}
     try:
-        states, used, queue, trouble = operators.node_states()["nodes"], _in_use(), _queue(), None
+        states, in_use, queue, slurm_error = nodes.states(), _in_use(), _queue(), None
     except slurm.SlurmError as error:
-        used, queue, trouble = {}, [], str(error)
-    nodes = [
-        {
-            "name": node.name,
-            "gpus": node.gpus,
-            "gpu_model": node.gpu_model,
-            "cpus": node.cpus,
-            **used.get(node.name, {"cpus_in_use": 0, "gpus_in_use": 0}),
-            "slurm": states.get(node.name),
-            "health": _read(layout.HEALTH / f"{node.name}.json") or None,
-        }
+        states, in_use, queue, slurm_error = {}, {}, [], str(error)
+    workers = [
+        verbs.WorkerOverview(
+            name=node.name,
+            gpus=node.gpus,
+            gpu_model=node.gpu_model,
+            cpus=node.cpus,
+            cpus_in_use=in_use.get(node.name, _InUse()).cpus,
+            gpus_in_use=in_use.get(node.name, _InUse()).gpus,
+            slurm=states.get(node.name),
+            health=_read_if_sound(Report, layout.HEALTH / f"{node.name}.json"),
+        )
         for node in cluster.workers
     ]
+    webhook = _read_if_sound(WebhookState, layout.WEBHOOK_STATE)
     return {
-        "nodes": nodes,
+        "nodes": workers,
         "queue": queue,
-        "slurm_error": trouble,
+        "slurm_error": slurm_error,
         "state_volume": {"size": disk.f_blocks * disk.f_frsize, "free": disk.f_bavail * disk.f_frsize},
-        "webhook": {"error": told.get("error")} if (told := _read(layout.ANNOUNCED)) else None,
+        "webhook": {"error": webhook["error"]} if webhook else None,
         "backup": backups.summary(cluster),
         "tpi_version": cluster.tpi_version,
         "time": time.time(),
     }
 
 
-def _check(_: Message) -> Message:
-    """Asked on a worker."""
-    ports = [port._asdict() for port in links.ports() if port.active]
+def _check(_: Empty) -> verbs.CheckReply:
+    ports = [
+        FabricPort(device=port.device, number=port.number, active=port.active, gbits=port.gbits)
+        for port in links.ports()
+        if port.active
+    ]
     return {"health": health.Question().answer(), "ports": ports, "time": time.time()}
 
 
-HANDLERS: dict[str, Handler] = {
-    "overview": replying(_overview),
-    "check": replying(_check),
-    "bandwidth-receive": lambda request, wire: bandwidth.receive(request, wire.send, wire.read_data),
-    "bandwidth-send": replying(bandwidth.send),
-}
+def _receive(request: ReceiveRequest, wire: Wire) -> None:
+    bandwidth.receive(request, wire.send, wire.read_data)
+
+
+HANDLERS = table(
+    answer(verbs.NODES, _nodes),
+    answer(verbs.OVERVIEW, _overview),
+    answer(verbs.CHECK, _check),
+    converse(verbs.BANDWIDTH_RECEIVE, _receive),
+    answer(verbs.BANDWIDTH_SEND, bandwidth.send),
+)

@@ -6,14 +6,13 @@ import tempfile
 
 from tpi.errors import TpiError
 from tpi.formats import layout
-from tpi.formats.wire import Message
+from tpi.formats.operator_verbs import VET, VetReply, VetRequest
 from tpi.node import slurm
-from tpi.node.rpc.serving import Handler, replying
+from tpi.node.rpc.serving import answer, table
 from tpi.node.system import accounts
 
 
-def _vet(request: Message) -> Message:
-    """Gives why it is `refused`, or None."""
+def _vet(request: VetRequest) -> VetReply:
     try:
         for name, uid in request["uids"].items():
             accounts.check_free(name, uid, set(request["leaving"]))
@@ -25,7 +24,7 @@ def _vet(request: Message) -> Message:
 
 
 def _require_readable(settings: dict[str, list[str]], earlier_keys: list[str]) -> None:
-    """By this version of Slurm, beside tpi's own."""
+    """Raise unless this version of Slurm takes these settings beside tpi's own."""
     replaced = {key.lower() for key in (*settings, *earlier_keys)}
     current = (layout.CLUSTER / "slurm.conf").read_text().splitlines()
     lines = [line for line in current if line.partition("=")[0].lower() not in replaced]
@@ -40,12 +39,13 @@ def _require_readable(settings: dict[str, list[str]], earlier_keys: list[str]) -
 
 
 def _complaint(lines: list[str]) -> str | None:
+    """What Slurm has against a slurm.conf of these lines, if anything."""
     with tempfile.NamedTemporaryFile("w", suffix=".conf") as file:
         print(*lines, sep="\n", file=file, flush=True)
         environment = slurm.ENVIRONMENT | {"SLURM_CONF": file.name}
         done = subprocess.run(["scontrol", "show", "hostnames", "x"], env=environment, capture_output=True, text=True)
-    said = [re.sub(r"^(\w+: )+", "", line) for line in done.stderr.splitlines() if file.name not in line]
-    return next(iter(said), "It cannot be parsed.") if done.returncode else None
+    errors = [re.sub(r"^(\w+: )+", "", line) for line in done.stderr.splitlines() if file.name not in line]
+    return next(iter(errors), "It cannot be parsed.") if done.returncode else None
 
 
-HANDLERS: dict[str, Handler] = {"vet": replying(_vet)}
+HANDLERS = table(answer(VET, _vet))

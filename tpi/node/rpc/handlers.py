@@ -13,8 +13,7 @@ _MODULES = (
     "tpi.node.rpc.operators",
     "tpi.node.rpc.cluster_status",
     "tpi.node.rpc.edit_checks",
-    "tpi.node.system.drift.commands",
-    "tpi.node.backup.tasks",
+    "tpi.node.rpc.backups",
 )
 
 

@@ -1,27 +1,26 @@
 """Making a node's accounts match the cluster's list. Runs as root, and never writes inside a user's folder."""
 
-import contextlib
 import functools
 import grp
+import logging
 import os
 import pwd
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, read_or_nothing, write_atomic, write_if_changed
-from tpi.formats import layout
-from tpi.node import slurm
-from tpi.node.daemon import stop_requests
-from tpi.node.slurm import whole_queue
-from tpi.node.system import firewall, logins
-from tpi.node.system.drift import descriptions
+from tpi.files import locked, read_or_nothing, write_atomic, write_if_changed
+from tpi.formats import layout, parsing
+from tpi.formats.accounts import Accounts
+from tpi.formats.descriptor import Account
+from tpi.node import PROTOCOL
+from tpi.node.system import access_files, logins
 
-# {"login": whether this node faces outward, "admin": {"name", "keys"}, "users": {name: {"uid", "keys", "sudo"}}}
-WANTED = Path("/etc/tpi/accounts.json")
+log = logging.getLogger(__name__)
+
+WANTED = Path("/etc/tpi/accounts.json")  # The deploys write it.
 SUDOERS = Path("/etc/sudoers.d/tpi-users")
 OWN_KEY = ".ssh/id_tpi"  # In each home, for going from node to node.
 _SKELETON = Path("/etc/skel")
@@ -36,19 +35,27 @@ _BASHRC = f"""\
 eval "$({layout.VARIABLES})"
 
 """
+# What every user may run as root. Each of these verbs decides for itself what its caller may do.
+_NODE = f"{layout.COMMAND} {PROTOCOL}"
 _FOR_EVERYONE = f"""\
-Cmnd_Alias TPI_ROUTINE = {whole_queue.AS_ROOT}, {firewall.GUARD_PORTS}
+Cmnd_Alias TPI_ROUTINE = {_NODE} whole-queue, {_NODE} guard-ports
 Defaults!TPI_ROUTINE !log_allowed, !pam_session
-%{layout.USERS_GROUP} ALL=(root) NOPASSWD: {stop_requests.AS_ROOT}, TPI_ROUTINE
+%{layout.USERS_GROUP} ALL=(root) NOPASSWD: {_NODE} on-behalf, TPI_ROUTINE
 """
 DEVICE_GROUPS = ("render", "video")  # AMD's GPUs are open only to these.
 
 
+def read_wanted() -> Accounts:
+    """The accounts that this node should have. Raises FileNotFoundError before its first update."""
+    return parsing.loads(Accounts, WANTED.read_bytes(), WANTED)
+
+
 def apply() -> None:
-    wanted = read_json(WANTED)
-    users: dict[str, dict[str, Any]] = wanted["users"]
+    """Add and remove accounts, and give each its keys and its sudo."""
+    wanted = read_wanted()
+    users = wanted["users"]
     _run("groupadd", "--force", f"--gid={layout.USERS_GID}", layout.USERS_GROUP)
-    if (ours := _made()) != set(grp.getgrnam(layout.USERS_GROUP).gr_mem):
+    if (ours := _own_accounts()) != set(grp.getgrnam(layout.USERS_GROUP).gr_mem):
         _run("gpasswd", f"--members={','.join(sorted(ours))}", layout.USERS_GROUP)
     for name, user in users.items():
         check_free(name, user["uid"], ours - users.keys())
@@ -68,55 +75,65 @@ def apply() -> None:
     logins.end_revoked()
 
 
-def _sudoers(users: dict[str, dict[str, Any]]) -> str:
+def _sudoers(users: dict[str, Account]) -> str:
     lines = [f'"{name}" ALL=(ALL) NOPASSWD:ALL\n' for name, user in users.items() if user["sudo"]]
     return _FOR_EVERYONE + "".join(lines)
 
 
 def differences() -> list[str]:
     """What has been changed by hand of the accounts, their keys and their sudo."""
-    wanted = read_json(WANTED)
+    wanted = read_wanted()
     users, keys = wanted["users"], {wanted["admin"]["name"]: wanted["admin"]["keys"]}
     members = {name for group in grp.getgrall() if group.gr_name == layout.USERS_GROUP for name in group.gr_mem}
     found = [f"{name} was added to the group {layout.USERS_GROUP}" for name in sorted(members - users.keys())]
     for name in sorted(users.keys() - members):
-        found.append(f"{name} was taken out of {layout.USERS_GROUP}" if name in _made() else f"{name} was deleted")
+        found.append(
+            f"{name} was taken out of {layout.USERS_GROUP}" if name in _own_accounts() else f"{name} was deleted"
+        )
     if (sudoers := read_or_nothing(SUDOERS)) != _sudoers(users):
-        found.append(f"{SUDOERS} was changed{descriptions.of_sudoers(_sudoers(users), sudoers)}")
+        found.append(f"{SUDOERS} was changed{access_files.describe_sudoers_change(_sudoers(users), sudoers)}")
     for name, user in users.items():
         internal = "" if wanted["login"] else read_or_nothing(layout.KEYS / "users" / f"{name}.pub")
-        keys[name] = user["keys"] + descriptions.key_lines(internal)
-    for name, its in keys.items():
-        listed = descriptions.key_lines(read_or_nothing(path := layout.AUTHORIZED_KEYS / name))
-        found += [f"{name} was given {descriptions.key(key)}, in {path}" for key in listed if key not in its]
-        found += [f"{name} has lost {descriptions.key(key)}, in {path}" for key in its if key not in listed]
+        keys[name] = user["keys"] + access_files.key_lines(internal)
+    for name, expected in keys.items():
+        listed = access_files.key_lines(read_or_nothing(path := layout.AUTHORIZED_KEYS / name))
+        found += [
+            f"{name} was given {access_files.describe_key(key)}, in {path}" for key in listed if key not in expected
+        ]
+        found += [
+            f"{name} has lost {access_files.describe_key(key)}, in {path}" for key in expected if key not in listed
+        ]
     return found
 
 
-def _made() -> set[str]:
+def _own_accounts() -> set[str]:
     """tpi's accounts, whatever has been done to their group."""
     return {account.pw_name for account in pwd.getpwall() if Path(account.pw_dir) == layout.HOMES / account.pw_name}
 
 
-def _run(*command: str | Path) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+def _run(*command: str | Path, timeout: float | None = None) -> None:
+    done = subprocess.run(command, capture_output=True, errors="replace", stdin=subprocess.DEVNULL, timeout=timeout)
     if done.returncode:
         raise TpiError(f"{command[0]} failed: {done.stderr.strip()}")
 
 
 def check_free(name: str, uid: int, leaving: set[str]) -> None:
+    """Raise if another account, or a home that someone has left behind, has this name or this UID."""
     for account in pwd.getpwall():
         if account.pw_name == name and (account.pw_uid, account.pw_dir) != (uid, str(layout.HOMES / name)):
             raise TpiError(f"users.{name}: this node already has that account, with UID {account.pw_uid}.")
         if account.pw_uid == uid and account.pw_name not in {name, *leaving}:
             raise TpiError(f"users.{name}: UID {uid} belongs to '{account.pw_name}'. Give '{name}' a `uid`.")
     for home in layout.HOMES.iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if not home.name.startswith(".") and ((owner := home.lstat().st_uid) == uid) != (home.name == name):
-                raise TpiError(
-                    f"users.{name}: UID {uid} does not fit the files in {home}, which belong to UID {owner}. "
-                    "A name keeps its UID, and nobody else gets it."
-                )
+        try:
+            owner = home.lstat().st_uid
+        except FileNotFoundError:  # Another node's draft of a home, which it has just renamed.
+            continue
+        if not home.name.startswith(".") and (owner == uid) != (home.name == name):
+            raise TpiError(
+                f"users.{name}: UID {uid} does not fit the files in {home}, which belong to UID {owner}. "
+                "A name keeps its UID, and nobody else gets it."
+            )
 
 
 def _authorize(name: str, keys: list[str]) -> None:
@@ -145,8 +162,10 @@ def _remove(name: str, login: bool) -> None:
     (layout.AUTHORIZED_KEYS / name).unlink(missing_ok=True)
     # A worker may get here first, and a job that it only killed would count as Failed.
     if login or not subprocess.run(["pgrep", f"--uid={name}"], capture_output=True).returncode:
-        with contextlib.suppress(slurm.SlurmError):  # Without the account, their jobs cannot start anyway.
-            slurm.call("scancel", f"--user={name}", timeout=15 if login else 3)
+        try:
+            _run("scancel", f"--user={name}", timeout=15 if login else 3)
+        except (TpiError, subprocess.TimeoutExpired) as error:  # Without the account, they cannot start anyway.
+            log.warning("The jobs of %s were not canceled: %s", name, error)
     subprocess.run(["pkill", "--signal=KILL", f"--uid={name}"], check=False)
     _run("userdel", "--force", name)
 
@@ -158,7 +177,7 @@ def _own_files() -> dict[str, str]:
 
 @functools.cache
 def first_files() -> dict[str, bytes]:
-    """Those that a new home has, but for its key."""
+    """The files that a new home has, but for its key."""
     skeleton = (path for path in _SKELETON.rglob("*") if path.is_file() and os.access(path, os.R_OK))
     own = {name: content.encode() for name, content in _own_files().items()}
     return {str(path.relative_to(_SKELETON)): path.read_bytes() for path in skeleton} | own
@@ -180,18 +199,7 @@ def _make_folders(name: str, uid: int) -> str:
         for path, content in _own_files().items():
             write_if_changed(draft / path, content)
         (draft / ".ssh").mkdir(mode=0o700, exist_ok=True)
-        _run(
-            "ssh-keygen",
-            "-q",
-            "-t",
-            "ed25519",
-            "-N",
-            "",
-            "-C",
-            f"{name}@cluster",
-            "-f",
-            draft / OWN_KEY,
-        )
+        _run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", f"{name}@cluster", "-f", draft / OWN_KEY)
         public_key.parent.mkdir(exist_ok=True)
         write_atomic(public_key, (draft / f"{OWN_KEY}.pub").read_text())
         _run("chown", "--recursive", "--no-dereference", f"{uid}:{uid}", draft)

@@ -17,9 +17,9 @@ _ACCEPTED = re.compile(r"^Accepted publickey for .* ssh2: \S+ (SHA256:\S+)$", re
 
 
 def end_revoked() -> None:
-    """Of tpi's accounts only. The login that this runs under stays, since the update goes on through it."""
+    """End them, for tpi's accounts only. The login that this runs under stays: the update goes on through it."""
     listed = layout.AUTHORIZED_KEYS
-    logins = {pid: (account, _key_of(pid)) for pid, account in _connections() if (listed / account).exists()}
+    logins = {pid: (account, _accepted_key(pid)) for pid, account in _connections() if (listed / account).exists()}
     ours = [logins[pid] for pid in processes.ancestors() if pid in logins]
     for pid, (account, key) in logins.items():
         if not key or (account, key) in ours:
@@ -35,13 +35,13 @@ def _output(*command: str) -> str:
 def _connections() -> list[tuple[int, str]]:
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*processes.GONE):
             if (match := _MONITOR.match((folder / "cmdline").read_bytes())) and folder.stat().st_uid == 0:
                 found.append((int(folder.name), match[1].decode(errors="replace")))
     return found
 
 
-def _key_of(pid: int) -> str | None:
-    """Only sshd's log says which key it took."""
+def _accepted_key(pid: int) -> str | None:
+    """The fingerprint of a connection's key, which only sshd's log has."""
     accepted = _ACCEPTED.findall(_output("journalctl", "--boot", "--output=cat", "_UID=0", f"_PID={pid}"))
     return accepted[-1] if accepted else None

@@ -3,9 +3,7 @@
 While a node has one, the login node keeps it drained, its sshd admits only admins, and its slurmd does not start.
 """
 
-import contextlib
 import os
-from collections.abc import Collection
 from pathlib import Path
 
 from tpi.files import write_atomic
@@ -16,6 +14,7 @@ REASON = "tpi:missed an update"  # Slurm's, for the drain.
 
 
 def note(node: str) -> Path:
+    """The file that says why a node was not reached."""
     return layout.MISSED / node
 
 
@@ -25,8 +24,9 @@ def add(node: str, why: str) -> None:
 
 
 def nodes(cluster: Descriptor) -> list[str]:
-    """A node that has left the cluster keeps its note, for the next of its name."""
-    noted: Collection[str] = ()
-    with contextlib.suppress(FileNotFoundError):
+    """The cluster's nodes that have a note. One that has left the cluster keeps its note, for the next of its name."""
+    try:
         noted = set(os.listdir(layout.MISSED))
+    except FileNotFoundError:
+        return []
     return [node.name for node in cluster.nodes if node.name in noted]

@@ -18,7 +18,7 @@ def has_sudo(users: Users, name: str) -> bool:
 
 
 def admins(keys: list[str], users: Users) -> list[str]:
-    """By their accounts, or else by their keys' comments, or the keys' last characters."""
+    """Names for the holders of these keys: their accounts, or else the keys' comments or last characters."""
     accounts = {key.split()[1]: name for name, user in users.items() for key in user["keys"]}
     named = (accounts.get(data) or " ".join(comment) or f"…{data[-12:]}" for _, data, *comment in map(str.split, keys))
     return list(dict.fromkeys(map(text.printable, named)))
@@ -30,22 +30,24 @@ def has_an_admins_key(keys: list[str], users: Users, name: str) -> bool:
 
 
 def uid_of(name: str) -> int:
-    """Only root can make or give away these folders."""
+    """The UID of a user or a leaver, from their folder of jobs. Only root can make or give away those."""
     return (layout.JOBS / name).lstat().st_uid
 
 
 def name_of(uid: int) -> str | None:
-    with contextlib.suppress(KeyError):
+    """The user or leaver who has this UID."""
+    with contextlib.suppress(KeyError):  # No account has it.
         return pwd.getpwuid(uid).pw_name
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError):  # This machine has no state volume.
         return next((name for name in os.listdir(layout.JOBS) if uid_of(name) == uid), None)
     return None
 
 
 def named(by_slurm: str, uid: int) -> str:
-    """Slurm calls a leaver nobody, or gives their UID."""
-    is_unknown = by_slurm == "nobody" or by_slurm.isdecimal()
-    return (name_of(uid) if is_unknown else None) or by_slurm
+    """The name of a job's owner. Slurm calls a leaver nobody, or gives their UID."""
+    if by_slurm == "nobody" or by_slurm.isdecimal():
+        return name_of(uid) or by_slurm
+    return by_slurm
 
 
 def has_left(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The processes that a job started, however they have detached themselves."""
+"""Finding and signaling the processes that a job started, however they have detached themselves."""
 
 import contextlib
 import ctypes
@@ -8,6 +8,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tpi.files import read_or_nothing
+
+# What reading a process's files in /proc raises if it has just ended, or is hidden from this user.
+GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SHELLS = frozenset({"bash", "sh", "dash", "zsh", "bwrap"})
@@ -28,15 +31,19 @@ def adopt_orphans() -> None:
 def _children() -> dict[int, list[Process]]:
     children = defaultdict(list)
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
-            parent = int(file.read().rpartition(b")")[2].split()[1])
-            program = ""
-            with contextlib.suppress(OSError):
-                program = os.path.basename(os.readlink(f"/proc/{name}/exe"))
-            children[parent].append(Process(int(name), program))
+        if fields := read_or_nothing(f"/proc/{name}/stat").rpartition(")")[2].split():
+            children[int(fields[1])].append(Process(int(name), os.path.basename(_link(f"/proc/{name}/exe"))))
     if os.getuid():
         _add_hidden(children)
     return children
+
+
+def _link(path: str) -> str:
+    """The target of one of a process's links in /proc, or nothing if that cannot be had."""
+    try:
+        return os.readlink(path)
+    except OSError:  # Besides `GONE`, its target may be too long or on a mount that has failed.
+        return ""
 
 
 def _add_hidden(children: dict[int, list[Process]]) -> None:
@@ -48,7 +55,7 @@ def _add_hidden(children: dict[int, list[Process]]) -> None:
 
 
 def _is_shown(pid: int) -> bool:
-    """As one is that has begun since /proc was listed."""
+    """Whether /proc has it, as it has one that has begun since that was listed."""
     return os.path.exists(f"/proc/{pid}/stat")
 
 
@@ -91,13 +98,11 @@ def to_warn(services: Collection[int] = ()) -> list[int]:
 
 
 def _reads_a_pipe(pid: int) -> bool:
-    try:
-        return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
-    except OSError:
-        return False
+    return _link(f"/proc/{pid}/fd/0").startswith("pipe:")
 
 
 def send(pids: list[int], signal: int) -> None:
+    """Signal those of these processes that still exist, and that this user may."""
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal)

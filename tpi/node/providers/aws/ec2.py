@@ -1,48 +1,75 @@
-"""EC2, as the controller's role. curl signs the requests, and gets the keys on its standard input."""
+"""Calling EC2 as the controller's role. curl signs the requests, and gets the keys on its standard input."""
 
 import json
 import subprocess
 import time
 import urllib.parse
 from collections.abc import Sequence
+from typing import TypedDict
 from xml.etree import ElementTree
 
 from tpi.errors import TpiError
-from tpi.files import read_json
-from tpi.formats import layout
+from tpi.formats import layout, parsing
+from tpi.formats.aws_controller import Controller
 from tpi.node import slurm
-from tpi.node.providers.aws import spot_notice
+from tpi.node.providers.aws import imds
 from tpi.node.system import machine_env
 
-WORDS_TAG = "tpi:stopped"
+WORDS_TAG = "tpi:stopped"  # On the login node, with why the cluster stopped.
 
-Keys = dict[str, str]  # AccessKeyId, SecretAccessKey, and perhaps SessionToken and Expiration.
 _VERSIONS = {"sts": "2011-06-15", "ec2": "2016-11-15", "monitoring": "2010-08-01"}
 
+Keys = dict[str, str]  # AccessKeyId, SecretAccessKey, and perhaps SessionToken and Expiration.
 
-def _nodes_keys() -> Keys:
-    if key := (settings := machine_env.variables()).get("AWS_ACCESS_KEY_ID"):
+
+class AwsError(TpiError):
+    """AWS has answered with an error code, such as `IncorrectInstanceState`."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class _InstanceKeys(TypedDict):
+    """As the metadata service gives them."""
+
+    AccessKeyId: str
+    SecretAccessKey: str
+    Token: str
+
+
+def _controller() -> Controller:
+    if controller := parsing.read(Controller, layout.CONTROLLER):
+        return controller
+    raise TpiError(f"this node has no {layout.CONTROLLER}")
+
+
+def _instance_keys() -> Keys:
+    settings = machine_env.variables()
+    if key := settings.get("AWS_ACCESS_KEY_ID"):
         return {"AccessKeyId": key, "SecretAccessKey": settings.get("AWS_SECRET_ACCESS_KEY", "")}
     if settings.get("AWS_EC2_METADATA_DISABLED") == "true":
         raise TpiError("/etc/environment turns EC2's metadata service off")
     try:
-        role = spot_notice.metadata("iam/security-credentials/").strip()
-        found = json.loads(spot_notice.metadata(f"iam/security-credentials/{role}"))
+        role = imds.get("meta-data/iam/security-credentials/").strip()
+        reply = imds.get(f"meta-data/iam/security-credentials/{role}")
     except OSError as error:
         raise TpiError(f"EC2's metadata service gave no keys: {error}") from None
-    return found | {"SessionToken": found["Token"]}  # type: ignore[no-any-return]
+    own = parsing.loads(_InstanceKeys, reply, "The reply of EC2's metadata service")
+    return {"AccessKeyId": own["AccessKeyId"], "SecretAccessKey": own["SecretAccessKey"], "SessionToken": own["Token"]}
 
 
 def _call(service: str, keys: Keys, action: str, values: dict[str, str], region: str = "") -> ElementTree.Element:
-    region, settings = region or read_json(layout.CONTROLLER)["region"], machine_env.variables()
+    region, settings = region or _controller()["region"], machine_env.variables()
     domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
     options = {
         "url": (settings.get("AWS_ENDPOINT_URL") or f"https://{service}.{region}.{domain}").rstrip("/") + "/",
         "aws-sigv4": f"aws:amz:{region}:{service}",
         "user": f"{keys['AccessKeyId']}:{keys['SecretAccessKey']}",
         "data": urllib.parse.urlencode({"Action": action, "Version": _VERSIONS[service], **values}),
-        **({"header": f"X-Amz-Security-Token: {keys['SessionToken']}"} if "SessionToken" in keys else {}),
     }
+    if "SessionToken" in keys:
+        options["header"] = f"X-Amz-Security-Token: {keys['SessionToken']}"
     done = subprocess.run(
         ["curl", "--disable", "--silent", "--show-error", "--max-time", "120", "--config", "-"],
         input="".join(f'{name} = "{value}"\n' for name, value in options.items()),
@@ -55,20 +82,25 @@ def _call(service: str, keys: Keys, action: str, values: dict[str, str], region:
     except ElementTree.ParseError:
         raise TpiError(f"{service}:{action} got no answer: {done.stderr.strip()}") from None
     if code := reply.findtext(".//{*}Error/{*}Code"):
-        raise TpiError(f"{service}:{action}: {reply.findtext('.//{*}Error/{*}Message')} ({code})")
+        raise AwsError(f"{service}:{action}: {reply.findtext('.//{*}Error/{*}Message')} ({code})", code)
     return reply
 
 
-def assume(region: str, **request: str) -> Keys:
-    """With the instance's own keys, which only root can get."""
-    reply = _call("sts", _nodes_keys(), "AssumeRole", request, region)
+def assume_role(region: str, **request: str) -> Keys:
+    """Take a role with the instance's own keys, which only root can get."""
+    reply = _call("sts", _instance_keys(), "AssumeRole", request, region)
     return {item.tag.rpartition("}")[2]: item.text or "" for item in reply.iterfind(".//{*}Credentials/*")}
 
 
-def keys() -> Keys:
-    controller = read_json(layout.CONTROLLER)
+def _controller_keys() -> Keys:
+    controller = _controller()
     role, token = controller["role"], controller["token"]
-    return assume(controller["region"], RoleArn=role, ExternalId=token, RoleSessionName="tpi-controller")
+    return assume_role(controller["region"], RoleArn=role, ExternalId=token, RoleSessionName="tpi-controller")
+
+
+def print_controller_keys() -> None:
+    """Act as an AWS `credential_process`, for the buckets that only root reaches."""
+    print(json.dumps({"Version": 1, **_controller_keys()}))
 
 
 def _instances(role: Keys, uuid: str, nodes: Sequence[str], states: Sequence[str]) -> list[str]:
@@ -83,7 +115,8 @@ def _instances(role: Keys, uuid: str, nodes: Sequence[str], states: Sequence[str
 
 
 def call(service: str, action: str, values: dict[str, str], region: str = "") -> ElementTree.Element:
-    return _call(service, keys(), action, values, region)
+    """Call an action of one of AWS's query APIs, by default in the cluster's region."""
+    return _call(service, _controller_keys(), action, values, region)
 
 
 def _numbered(name: str, values: Sequence[str]) -> dict[str, str]:
@@ -91,8 +124,8 @@ def _numbered(name: str, values: Sequence[str]) -> dict[str, str]:
 
 
 def stop(uuid: str, nodes: Sequence[str]) -> None:
-    """EC2 refuses a whole request if one of them is still starting."""
-    role, deadline = keys(), time.monotonic() + 300
+    """Stop these nodes. One that is still starting is waited for, since EC2 would refuse the whole request."""
+    role, deadline = _controller_keys(), time.monotonic() + 300
     while True:
         late = _instances(role, uuid, nodes, ["pending"])
         if ids := _instances(role, uuid, nodes, ["running"]):
@@ -103,13 +136,15 @@ def stop(uuid: str, nodes: Sequence[str]) -> None:
 
 
 def start(uuid: str, nodes: Sequence[str]) -> bool:
-    """Whether all are on their way. One that is still stopping has to be asked for again."""
-    late = _instances(role := keys(), uuid, nodes, ["stopping"])
+    """Start these nodes, and give whether all are on their way. One that is still stopping has to be asked again."""
+    role = _controller_keys()
+    late = _instances(role, uuid, nodes, ["stopping"])
     if ids := _instances(role, uuid, nodes, ["stopped"]):
         _call("ec2", role, "StartInstances", _numbered("InstanceId", ids))
     return not late
 
 
-def tag(uuid: str, node: str, value: str) -> None:
-    ids = _instances(role := keys(), uuid, [node], ["pending", "running"])
-    _call("ec2", role, "CreateTags", {**_numbered("ResourceId", ids), "Tag.1.Key": WORDS_TAG, "Tag.1.Value": value})
+def tag(uuid: str, node: str, key: str, value: str) -> None:
+    role = _controller_keys()
+    ids = _instances(role, uuid, [node], ["pending", "running"])
+    _call("ec2", role, "CreateTags", {**_numbered("ResourceId", ids), "Tag.1.Key": key, "Tag.1.Value": value})

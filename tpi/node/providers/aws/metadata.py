@@ -6,13 +6,13 @@ own name instead. IAM refuses that session the controller's role, and everything
 
 import grp
 import json
+import logging
 import pwd
 import re
 import secrets
 import socket
 import struct
 import subprocess
-import sys
 import threading
 import time
 import urllib.error
@@ -23,8 +23,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tpi.errors import TpiError
 from tpi.files import read_or_nothing
 from tpi.formats import layout
-from tpi.node.providers.aws import ec2, spot_notice
+from tpi.node.providers.aws import ec2, imds
 from tpi.node.system.firewall import NFT
+
+log = logging.getLogger(__name__)
 
 SESSION_PREFIX = "user."  # An instance's own session has its id for a name.
 TABLE, RULES = "inet tpi-metadata", "/etc/tpi/metadata.nft"
@@ -42,20 +44,22 @@ def _users() -> list[str]:
 
 
 class Sessions:
+    """Each user's own session of the nodes' role."""
+
     def __init__(self, region: str, role: str) -> None:
         self.role_name, self._region, self._role = role.rpartition("/")[2], region, role
         self._keys: dict[str, ec2.Keys] = {}
 
-    def _left(self, user: str) -> float:
+    def _seconds_left(self, user: str) -> float:
         keys = self._keys.get(user)
         return datetime.fromisoformat(keys["Expiration"]).timestamp() - time.time() if keys else 0
 
     def renew(self, user: str) -> None:
-        self._keys[user] = ec2.assume(self._region, RoleArn=self._role, RoleSessionName=SESSION_PREFIX + user)
+        self._keys[user] = ec2.assume_role(self._region, RoleArn=self._role, RoleSessionName=SESSION_PREFIX + user)
 
-    def of(self, user: str) -> dict[str, str]:
-        """In the form of the metadata service."""
-        if self._left(user) <= 0:
+    def credentials(self, user: str) -> dict[str, str]:
+        """A user's keys, in the form of the metadata service."""
+        if self._seconds_left(user) <= 0:
             self.renew(user)
         keys = self._keys[user]
         expires = datetime.fromisoformat(keys["Expiration"])
@@ -69,14 +73,14 @@ class Sessions:
         }
 
     def keep_fresh(self) -> None:
-        """Ahead of any request, since boto3 waits only a second for an answer."""
+        """Renew sessions ahead of any request, since boto3 waits only a second for an answer."""
         while True:
             try:
                 for user in _users():
-                    if self._left(user) < _RENEWED_WITH:
+                    if self._seconds_left(user) < _RENEWED_WITH:
                         self.renew(user)
             except (TpiError, OSError) as error:
-                print(error, file=sys.stderr, flush=True)
+                log.warning("Cannot renew the users' sessions: %s", error)
             time.sleep(10)
 
 
@@ -84,12 +88,12 @@ def _as_in_proc(address: bytes, port: int) -> str:
     return "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", address)) + f":{port:04X}"
 
 
-def uid_behind(connection: socket.socket) -> int | None:
+def _peer_uid(connection: socket.socket) -> int | None:
     """Whose socket is at the other end, as the kernel knows it outside any user namespace."""
     host, port = connection.getpeername()
     wanted_port, wanted_host = struct.unpack("!2xH4s8x", connection.getsockopt(socket.SOL_IP, _SO_ORIGINAL_DST, 16))
     mapped = bytes(10) + b"\xff\xff"  # Java speaks IPv4 through sockets of IPv6.
-    for table, prefix in [("tcp", b""), ("tcp6", mapped)] * 3:  # A table that changes as it is read can skip a row.
+    for table, prefix in 3 * [("tcp", b""), ("tcp6", mapped)]:  # A table that changes as it is read can skip a row.
         ends = [_as_in_proc(prefix + socket.inet_aton(host), port), _as_in_proc(prefix + wanted_host, wanted_port)]
         for row in map(str.split, read_or_nothing(f"/proc/net/{table}").splitlines()):
             if row[1:4] == [*ends, _ESTABLISHED]:
@@ -97,8 +101,8 @@ def uid_behind(connection: socket.socket) -> int | None:
     return None
 
 
-def user_of(uid: int | None) -> str | None:
-    """A rootless container's processes may have one of their user's subordinate UIDs."""
+def _user_with_uid(uid: int | None) -> str | None:
+    """The cluster's user who has this UID, also as a subordinate one, as a rootless container's processes may."""
     names = [account.pw_name for account in pwd.getpwall() if account.pw_uid == uid]
     for name, first, count in re.findall(r"^([^:\n]+):(\d+):(\d+)$", read_or_nothing("/etc/subuid"), re.MULTILINE):
         if not names and uid is not None and 0 <= uid - int(first) < int(count):
@@ -141,9 +145,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, path: str) -> str | None:
         if _PASSED_ON.fullmatch(path):
-            return spot_notice.ask(path)
-        if (asked := _KEYS.fullmatch(path)) and (user := user_of(uid_behind(self.connection))):
-            return json.dumps(self.server.sessions.of(user)) if asked[1] else self.server.sessions.role_name
+            return imds.get(path)
+        if (asked := _KEYS.fullmatch(path)) and (user := _user_with_uid(_peer_uid(self.connection))):
+            return json.dumps(self.server.sessions.credentials(user)) if asked[1] else self.server.sessions.role_name
         return None
 
     def _reply(self, status: int, body: str = "", headers: dict[str, str] | None = None) -> None:
@@ -174,7 +178,7 @@ def await_sessions(region: str, role: str) -> None:
 
 
 def _keep_the_rules() -> None:
-    """`nft flush ruleset` removes everyone's tables."""
+    """Load the firewall's rules again whenever they have gone: `nft flush ruleset` removes everyone's tables."""
     while True:
         if subprocess.run([NFT, "list", "table", TABLE], capture_output=True).returncode:
             subprocess.run([NFT, "--file", RULES], check=False)
@@ -182,6 +186,7 @@ def _keep_the_rules() -> None:
 
 
 def main(action: str, region: str, role: str) -> None:
+    """`tpi-node metadata`: serve, or wait until IAM would let it."""
     if action == "serve":
         threading.Thread(target=_keep_the_rules, daemon=True).start()
         serve(socket.socket(fileno=3), region, role)  # From systemd, which holds it open across a restart.

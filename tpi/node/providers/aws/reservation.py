@@ -2,26 +2,21 @@
 
 import math
 import time
+from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 from tpi import text
-from tpi.errors import TpiError
 from tpi.node.metering import charges, uptime
 from tpi.node.providers.aws import ec2
+from tpi.node.providers.base import ReservationState
 
 
-class Standing(NamedTuple):
-    until: float
-    places: float = 0  # Those that these workers are in, and those that are free.
-
-
-def describe(reservation: str, workers: tuple[str, ...]) -> Standing:
+def describe(reservation: str, workers: Sequence[str]) -> ReservationState:
     try:
         reply = ec2.call("ec2", "DescribeCapacityReservations", {"CapacityReservationId.1": reservation})
-    except TpiError as error:
-        if "NotFound" in str(error):
-            return Standing(0)
+    except ec2.AwsError as error:
+        if "NotFound" in error.code:
+            return ReservationState(0)
         raise
     state, end, free = (
         reply.findtext("{*}capacityReservationSet/{*}item/{*}" + key, "")
@@ -29,7 +24,7 @@ def describe(reservation: str, workers: tuple[str, ...]) -> Standing:
     )
     end_date = datetime.fromisoformat(end.replace("Z", "+00:00")).timestamp() if end else None
     places = float(free or math.inf) + sum(map(uptime.is_on, workers))
-    return Standing(charges.reserved_until(state, end_date), places)
+    return ReservationState(charges.reserved_until(state, end_date), places)
 
 
 def free_places(reservation: str, since: float, until: float) -> float | None:

@@ -18,13 +18,15 @@ LOOK_EVERY = 5
 
 
 class Request(NamedTuple):
+    """A persistent spot request."""
+
     id: str
     state: str
     status: str
 
     @property
     def will_restart(self) -> bool:
-        """Of one that is not `active`."""
+        """Whether EC2 would start its instance again. Ask only of one that is not `active`."""
         return (self.state, self.status) != ("disabled", "instance-stopped-by-user")
 
 
@@ -36,7 +38,7 @@ class Instance(NamedTuple):
 
 
 class Ec2(Protocol):
-    """What carries one cluster's UUID."""
+    """The calls that `release` needs, on what carries one cluster's UUID. Client and node each implement them."""
 
     def requests(self) -> list[Request]:
         """Those that are persistent and live."""
@@ -92,5 +94,5 @@ def _try_to_stop(ec2: Ec2, instance: Instance) -> None:
         if instance.state == "running":
             ec2.stop(instance.id)
     except TpiError as error:
-        if "Incorrect" not in str(error):
+        if not getattr(error, "code", "").startswith("Incorrect"):  # The client's AwsError and the node's have one.
             raise

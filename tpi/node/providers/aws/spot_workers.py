@@ -8,12 +8,14 @@ from tpi.node.providers.aws.spot_requests import LIVE, RELEASED_TAG, Instance, R
 _REQUESTS = "{*}spotInstanceRequestSet/{*}item"
 
 
-def _node_of(instance: Element) -> str:
+def _node_name(instance: Element) -> str:
     tags = {tag.findtext("{*}key"): tag.findtext("{*}value", "") for tag in instance.iterfind("{*}tagSet/{*}item")}
     return tags.get("tpi:node", "")
 
 
 class SpotWorkers:
+    """Implements `spot_requests.Ec2`."""
+
     def __init__(self, uuid: str) -> None:
         self._ours = {"Filter.1.Name": "tag:tpi:uuid", "Filter.1.Value.1": uuid}
 
@@ -31,7 +33,7 @@ class SpotWorkers:
         found = (
             Instance(
                 item.findtext("{*}instanceId", ""),
-                _node_of(item),
+                _node_name(item),
                 item.findtext("{*}instanceState/{*}name", ""),
                 item.findtext("{*}spotInstanceRequestId"),
             )

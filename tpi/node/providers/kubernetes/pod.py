@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tarfile
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 FORMAT = 1
 
@@ -32,23 +32,40 @@ _GKE_DRIVER = Path("/usr/local/nvidia")
 Listing = dict[str, str]  # For each path, what differs once it has been changed.
 
 
+class Identity(TypedDict):
+    """A saved system is of one image, and of one machine under this node's name."""
+
+    image: str
+    generation: str
+
+
+class Notes(TypedDict, total=False):
+    """What a saved system says of itself. It is not in `tpi.formats`, which this script cannot import."""
+
+    format: int
+    being: Identity
+    hold: str  # The mark of the last hold that the node has acted on.
+    removed: list[str]  # The image's paths that the system no longer has.
+
+
 def _mount_points() -> list[str]:
     points = (line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines())
     return [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point).lstrip("/") for point in points]
 
 
 def listing(root: Path, mounted: list[str]) -> Listing:
+    """The system's files, less what is mounted or is of no use to the next pod."""
     skipped = [re.sub(r"[][*?\\]", r"\\\g<0>", path) for path in (*_LEFT_OUT, *mounted) if path.startswith(_SYSTEM)]
-    prune = [word for path in skipped for word in ("-path", path, "-o")]
+    prune = [argument for path in skipped for argument in ("-path", path, "-o")]
     tops = [name for name in _SYSTEM if (root / name).exists()]
     command = ["find", *tops, "-ignore_readdir_race", "(", *prune, "-type", "s", ")", "-prune", "-o"]
     done = subprocess.run([*command, "-printf", r"%p\0%y %C@ %s\0"], cwd=root, stdout=subprocess.PIPE, check=True)
-    words = os.fsdecode(done.stdout).split("\0")
-    return dict(zip(words[::2], words[1::2], strict=False))
+    fields = os.fsdecode(done.stdout).split("\0")
+    return dict(zip(fields[::2], fields[1::2], strict=False))
 
 
-def save(root: Path, file: Path, image: Listing, now: Listing, notes: dict[str, Any]) -> None:
-    """Replaces the earlier one in one step."""
+def save(root: Path, file: Path, image: Listing, now: Listing, notes: Notes) -> None:
+    """Save how `now` differs from `image`. It replaces the earlier file in one step."""
     removed = [path for path, mark in image.items() if now.get(path, " ")[0] != mark[0]]
     new = file.with_suffix(".new")
     with tarfile.open(new, "w", format=tarfile.PAX_FORMAT) as archive:
@@ -66,18 +83,19 @@ def save(root: Path, file: Path, image: Listing, now: Listing, notes: dict[str, 
     new.rename(file)
 
 
-def notes_of(file: Path) -> dict[str, Any]:
+def notes_of(file: Path) -> Notes:
+    """The notes of a saved system. Empty if there is none that this tpi can restore."""
     try:
         with tarfile.open(file, "r:") as archive:
             first = archive.next()
-            notes: dict[str, Any] = json.loads(first.pax_headers["comment"]) if first else {}
+            notes: Notes = json.loads(first.pax_headers["comment"]) if first else {}
     except FileNotFoundError:
         return {}
     return notes if notes.get("format") == FORMAT else {}
 
 
 def restore(root: Path, file: Path, mounted: list[str]) -> None:
-    """What is mounted now stays, such as the files of a newer driver."""
+    """Put a saved system back. What is mounted now stays, such as the files of a newer driver."""
     for name in notes_of(file)["removed"]:
         if not any(f"{point}/".startswith(f"{name}/") or name.startswith(f"{point}/") for point in mounted if point):
             if (path := root / name).is_dir() and not path.is_symlink():
@@ -119,7 +137,7 @@ def _take_name(node: str, address: str) -> None:
 
 
 def _install_host_key(node: str) -> None:
-    """It is made here, and stays on the state volume for whatever replaces the node."""
+    """The key is made here, and stays on the state volume for whatever replaces the node."""
     key, installed = _SAVED.parent / "hosts" / node, "/etc/ssh/ssh_host_ed25519_key"
     if not (public := key.with_suffix(".pub")).exists() or not public.stat().st_size:
         key.unlink(missing_ok=True)
@@ -129,7 +147,7 @@ def _install_host_key(node: str) -> None:
 
 
 def _find_drivers() -> None:
-    """On GKE they are mounted in a folder that nothing looks in."""
+    """On GKE the GPUs' drivers are mounted in a folder that nothing looks in."""
     if (_GKE_DRIVER / "lib64").is_dir():
         Path("/etc/ld.so.conf.d/tpi-gke.conf").write_text(f"{_GKE_DRIVER}/lib64\n")
         for program in _GKE_DRIVER.glob("bin/nvidia-*"):
@@ -139,7 +157,10 @@ def _find_drivers() -> None:
 
 
 def _open_devices(mounted: list[str]) -> None:
-    """They come with the groups of the machine, which mean nothing here. Only the pod's own copies are changed."""
+    """Open GPUs and RDMA devices to all.
+
+    They come with the groups of the machine, which mean nothing here. Only the pod's own copies are changed.
+    """
     for pattern in ("kfd", "dri/renderD*", "infiniband/uverbs*", "infiniband/rdma_cm"):
         for device in Path("/dev").glob(pattern):
             if not any(f"{device}/".startswith(f"/{point}/") for point in mounted if point.startswith("dev/")):
@@ -147,14 +168,14 @@ def _open_devices(mounted: list[str]) -> None:
 
 
 def boot() -> None:
+    """Make this pod the node that it was, and become systemd."""
     node, mounted, root = os.environ["TPI_POD_NODE"], _mount_points(), Path("/")
     _require_a_fit_state_volume(node)
-    # A saved system is of one image, and of one machine under this node's name.
-    being = {"image": os.environ["TPI_POD_IMAGE"], "generation": _given(f"generation.{node}")}
+    identity = Identity(image=os.environ["TPI_POD_IMAGE"], generation=_given(f"generation.{node}"))
     _BEGUN.parent.mkdir(mode=0o700, exist_ok=True)
-    _BEGUN.write_text(json.dumps({"node": node, "being": being, "image": listing(root, mounted)}))
+    _BEGUN.write_text(json.dumps({"node": node, "being": identity, "image": listing(root, mounted)}))
 
-    if (notes := notes_of(_SAVED / f"{node}.tar")).get("being") == being:
+    if (notes := notes_of(_SAVED / f"{node}.tar")).get("being") == identity:
         restore(root, _SAVED / f"{node}.tar", mounted)
         if notes["hold"] != _given(f"hold.{node}"):
             subprocess.run(["sh", "-e", GIVEN / "hold.sh"], check=True, capture_output=True)
@@ -171,6 +192,7 @@ def boot() -> None:
 
 
 def keep() -> None:
+    """Save this pod's system, at the end of its deploys."""
     begun, root = json.loads(_BEGUN.read_text()), Path("/")
     node, now = begun["node"], listing(root, _mount_points())
     save(root, _SAVED / f"{node}.tar", begun["image"], now, {"being": begun["being"], "hold": _given(f"hold.{node}")})

@@ -1,4 +1,4 @@
-"""Kubernetes, as the login node's service account. Its Role reaches this cluster's own objects, by name."""
+"""Calling Kubernetes as the login node's service account. Its Role reaches this cluster's own objects, by name."""
 
 import json
 import ssl
@@ -7,23 +7,22 @@ import urllib.error
 import urllib.request
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
 from tpi.node.providers.kubernetes import pod
 
-WORDS_KEY = "stopped"
+WORDS_KEY = "stopped"  # In the state map, with why the cluster stopped.
 _ATTEMPTS = 5
 
 
 def state_map(cluster: str) -> str:
-    """The ConfigMap with what is no input of an update."""
+    """The name of the ConfigMap that has what is no input of an update."""
     return f"tpi.{cluster}.state"
 
 
-def _patch(cluster: Descriptor, group: str, path: str, change: dict[str, Any]) -> None:
+def _patch(cluster: Descriptor, group: str, path: str, change: object) -> None:
     url = f"{pod.API_ADDRESS.read_text()}/{group}/namespaces/{cluster.site['namespace']}/{path}?fieldManager=tpi"
     trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=layout.POD_ACCOUNT / "ca.crt"))
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
@@ -41,12 +40,14 @@ def _patch(cluster: Descriptor, group: str, path: str, change: dict[str, Any]) -
 
 
 def scale(cluster: Descriptor, nodes: Sequence[str], replicas: int) -> None:
-    def one(node: str) -> None:
+    """Each node is a StatefulSet of one pod, or of none while it is off."""
+
+    def scale_one(node: str) -> None:
         _patch(cluster, "apis/apps/v1", f"statefulsets/{node}/scale", {"spec": {"replicas": replicas}})
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(one, nodes))
+        list(pool.map(scale_one, nodes))
 
 
-def leave_words(cluster: Descriptor, words: str) -> None:
-    _patch(cluster, "api/v1", f"configmaps/{state_map(cluster.id)}", {"data": {WORDS_KEY: words or None}})
+def set_stop_reason(cluster: Descriptor, reason: str) -> None:
+    _patch(cluster, "api/v1", f"configmaps/{state_map(cluster.id)}", {"data": {WORDS_KEY: reason or None}})

@@ -9,7 +9,7 @@ NFT = "/usr/sbin/nft"
 TABLE, JOB_TABLE = "inet tpi", "inet tpi-job-"  # Slurm's id of the job follows, and its owner's UID.
 
 RULES = Path("/etc/tpi/firewall.nft")  # The node's table as it was last loaded, for the next boot.
-PEERS = Path("/etc/tpi/peers.json")  # Only where no provider keeps others out: {"node", "nodes": {name: address}}
+PEERS = Path("/etc/tpi/peers.json")  # Only where no provider keeps others out.
 ADDRESSES = layout.CLUSTER / "addresses"  # For each of those nodes, all that it has now.
 LOADED = Path("/run/tpi-firewall")
 JOBS = LOADED / "jobs"  # The table of each job that has private ports.

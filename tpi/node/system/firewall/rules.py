@@ -36,10 +36,10 @@ def _set(elements: Iterable[object]) -> str:
 
 
 def _matching(side: str, networks: Iterable[Network], action: str) -> list[str]:
-    """`side` is saddr or daddr."""
-    of_4 = ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv4Network))
-    of_6 = ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv6Network))
-    families = {"ip": list(map(str, of_4)), "ip6": list(map(str, of_6))}
+    """A rule for each IP version of these networks. `side` is saddr or daddr."""
+    ipv4 = ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv4Network))
+    ipv6 = ipaddress.collapse_addresses(each for each in networks if isinstance(each, ipaddress.IPv6Network))
+    families = {"ip": list(map(str, ipv4)), "ip6": list(map(str, ipv6))}
     return [f"{family} {side} {_set(found)} {action}" for family, found in families.items() if found]
 
 
@@ -48,14 +48,15 @@ def _hook(name: str) -> str:
 
 
 def _table(name: str, parts: dict[str, list[str]]) -> str:
-    """It takes the place of an earlier one in one step."""
+    """The text of a table, which takes the place of an earlier one in one step."""
     body = "".join(
         f"  {part} {{\n" + "".join(f"    {line}\n" for line in lines) + "  }\n" for part, lines in parts.items()
     )
     return f"table {name}\ndelete table {name}\ntable {name} {{\n{body}}}\n"
 
 
-def of_node(uids: Collection[int], perimeter: Perimeter | None) -> str:
+def node_table(uids: Collection[int], perimeter: Perimeter | None) -> str:
+    """The table that signs these users' connections, keeps them off NFS, and guards the perimeter if there is one."""
     nodes = perimeter.nodes if perimeter else [ipaddress.ip_network(each) for each in _PRIVATE.split()]
     chains = {
         "chain signing": [
@@ -96,9 +97,9 @@ def _keeping_out(uids: Collection[int], perimeter: Perimeter) -> dict[str, list[
     return {"chain input": incoming, "chain answering": answering}
 
 
-def of_job(job: str, uid: int, ports: Collection[int]) -> str:
-    """What `uid` serves on these ports answers only to `uid` and root."""
-    its = _set(sorted(ports))
+def job_table(job: str, uid: int, ports: Collection[int]) -> str:
+    """The table by which what `uid` serves on these ports answers only to `uid` and root."""
+    guarded = _set(sorted(ports))
     sets, noting, admitting = {}, [], []
     for family in ("ip", "ip6"):
         call, name = f"{family} saddr . tcp sport . tcp dport", f"admitted_{family}"
@@ -118,7 +119,7 @@ def of_job(job: str, uid: int, ports: Collection[int]) -> str:
             f"meta skuid {uid} update @refusing {{ tcp sport }}",
             "reject with tcp reset",
         ],
-        "chain input": [_hook("input"), f"tcp dport {its} {_CALL} goto noting"],
-        "chain output": [_hook("output"), f"tcp sport {its} tcp sport != {NFS_PORT} {_ANSWER} goto answering"],
+        "chain input": [_hook("input"), f"tcp dport {guarded} {_CALL} goto noting"],
+        "chain output": [_hook("output"), f"tcp sport {guarded} tcp sport != {NFS_PORT} {_ANSWER} goto answering"],
     }
     return _table(JOB_TABLE + job, sets | chains)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import logging
 import os
 import re
 import subprocess
@@ -9,10 +10,13 @@ import sys
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_json, read_or_nothing, write_atomic, write_if_changed
-from tpi.formats import layout
+from tpi.files import locked, read_or_nothing, write_atomic, write_if_changed
+from tpi.formats import layout, parsing
+from tpi.formats.accounts import Peers
 from tpi.node.system import accounts
 from tpi.node.system.firewall import ADDRESSES, JOB_TABLE, JOBS, LOADED, NFT, PEERS, RULES, TABLE, rules
+
+log = logging.getLogger(__name__)
 
 LOOK_EVERY = 10
 
@@ -42,7 +46,7 @@ def slurm_ports(conf: str) -> list[str]:
 
 
 def nfs_clients(exported: str) -> list[rules.Network] | None:
-    """Of all of the machine's exports, since they share one port. None if one is a name or a pattern."""
+    """The clients of all of the machine's exports, since they share one port. None if one is a name or a pattern."""
     try:
         return [ipaddress.ip_network(client, strict=False) for client in re.findall(r"(?m)^\S+\s+(\S*?)\(", exported)]
     except ValueError:
@@ -54,11 +58,11 @@ def _own_addresses() -> list[str]:
 
 
 def _perimeter() -> rules.Perimeter | None:
-    if not (peers := read_json(PEERS)):
+    if not (peers := parsing.read(Peers, PEERS)):
         return None
     addresses = list(peers["nodes"].values())
     for node in peers["nodes"]:
-        addresses += read_json(ADDRESSES / node) or []
+        addresses += parsing.read(list[str], ADDRESSES / node) or []
     serves = any(_EXPORTS.glob("tpi-*.exports"))
     return rules.Perimeter(
         [ipaddress.ip_network(address.partition("%")[0]) for address in addresses],
@@ -68,7 +72,7 @@ def _perimeter() -> rules.Perimeter | None:
 
 
 def _wanted() -> str:
-    return rules.of_node([user["uid"] for user in read_json(accounts.WANTED)["users"].values()], _perimeter())
+    return rules.node_table([user["uid"] for user in accounts.read_wanted()["users"].values()], _perimeter())
 
 
 def _is_loaded(text: str) -> bool:
@@ -76,16 +80,20 @@ def _is_loaded(text: str) -> bool:
 
 
 def match() -> bool:
-    peers = read_json(PEERS)
-    return _is_loaded(_wanted()) and (not peers or read_json(ADDRESSES / peers["node"]) == _own_addresses())
+    """Whether `apply` would have nothing to do."""
+    peers = parsing.read(Peers, PEERS)
+    return _is_loaded(_wanted()) and (
+        not peers or parsing.read(list[str], ADDRESSES / peers["node"]) == _own_addresses()
+    )
 
 
 def apply() -> None:
-    if peers := read_json(PEERS):
+    """Load the node's table if it differs, and tell the other nodes this one's addresses."""
+    if peers := parsing.read(Peers, PEERS):
         try:
             write_if_changed(ADDRESSES / peers["node"], json.dumps(_own_addresses()))
         except OSError as error:  # A full volume must not keep the rules from being loaded.
-            print(f"The other nodes cannot be told this node's addresses: {error}", file=sys.stderr)
+            log.warning("The other nodes cannot be told this node's addresses: %s", error)
     text = _wanted()
     JOBS.mkdir(parents=True, exist_ok=True)
     with locked(LOADED / "lock"):
@@ -95,8 +103,8 @@ def apply() -> None:
             write_atomic(_LISTING, _listing(), durable=False)
 
 
-def keep(_: object) -> float:
-    """The steward's duty. Addresses change, and `nft flush ruleset` removes everyone's tables."""
+def keep_loaded(_: object) -> float:
+    """A duty of the node daemon. Addresses change, and `nft flush ruleset` removes everyone's tables."""
     if jobs := list(JOBS.glob("[0-9]*")):
         present = _nft("list", "tables").stdout.splitlines()
         for job in jobs:
@@ -107,16 +115,16 @@ def keep(_: object) -> float:
 
 
 def guard_ports() -> None:
-    """Through sudo, for the caller and the job that it runs in. Slurm's epilog removes the table."""
+    """Make the ports on standard input private to the job that calls this through sudo. Slurm's epilog ends that."""
     # Below user.slice, users name their own cgroups.
     if not (found := re.search(r"(?m)^(?!.*/user\.slice/).*?/job_(\d+)(/|$)", read_or_nothing("/proc/self/cgroup"))):
         raise TpiError("Only a job can have private ports.")
-    words = sys.stdin.read(1 << 20).split()
-    if not words or not all(re.fullmatch(r"[0-9]{4,5}", word) and 1024 <= int(word) <= 65_535 for word in words):
+    ports = sys.stdin.read(1 << 20).split()
+    if not ports or not all(re.fullmatch(r"[0-9]{4,5}", port) and 1024 <= int(port) <= 65_535 for port in ports):
         raise TpiError("Expected ports from 1024 to 65535.")
     uid = int(os.environ["SUDO_UID"])
     job = f"{found[1]}-{uid}"  # So nobody can ever replace another's table.
-    text = rules.of_job(job, uid, set(map(int, words)))
+    text = rules.job_table(job, uid, set(map(int, ports)))
     _load(text)
     JOBS.mkdir(parents=True, exist_ok=True)
     write_atomic(JOBS / job, text, durable=False)

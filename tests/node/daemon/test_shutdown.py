@@ -4,7 +4,7 @@ from tests.support.client import write_files
 from tests.support.records import bucket, descriptor
 from tpi.formats import layout
 from tpi.node import slurm
-from tpi.node.daemon import auto_stop
+from tpi.node.daemon import shutdown
 
 CLUSTER, JOB = descriptor(archive=bucket("u")), "j-aaaaaaaaaaaa"
 
@@ -32,4 +32,4 @@ def state(tmp_path, monkeypatch):
 )
 def test_a_job_that_the_archive_lacks_keeps_the_disk(state, files, kept):
     write_files(state, files)
-    assert auto_stop._unfinished(CLUSTER) == kept
+    assert shutdown._describe_unfinished(CLUSTER) == kept

@@ -7,20 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tpi.files import read_json
-from tpi.formats import layout
-from tpi.node.system import accounts
-from tpi.node.system.drift import descriptions
+from tpi.formats import layout, parsing
+from tpi.formats.accounts import Accounts
+from tpi.node.system import access_files, accounts
 
-ACCOUNT, ROOT_UID, PASSWORD, GROUP, MAIN_GROUP, KEY, FILE = (
-    "account",
-    "uid-0",
-    "password",
-    "group",
-    "gid",
-    "key",
-    "file",
-)
+# The kinds of grant.
+ACCOUNT, ROOT_UID, PASSWORD = "account", "uid-0", "password"
+GROUP, MAIN_GROUP, KEY, FILE = "group", "gid", "key", "file"
 
 _ETC = Path("/etc")
 _FILES = ("sudoers", "sudoers.d/*", "ssh/sshd_config", "ssh/sshd_config.d/*.conf")
@@ -33,6 +26,8 @@ _MOST_BYTES = 1 << 20
 
 
 class Grant(NamedTuple):
+    """One way to get in, or to become root."""
+
     kind: str
     subject: str  # An account, or a file's path.
     detail: str = ""  # A group, a key's line, or the file's content.
@@ -49,7 +44,7 @@ class Account(NamedTuple):
     has_expired: bool
 
     def run(self, *command: str, stdin: str = "") -> "subprocess.CompletedProcess[str]":
-        """Root never opens a file in a home itself."""
+        """Run a command as this account. Root never opens a file in a home itself."""
         return subprocess.run(
             ["timeout", "--signal=KILL", "10", *command],
             input=stdin,
@@ -84,13 +79,15 @@ def local_accounts() -> dict[str, Account]:
     return found
 
 
-def of_the_stack() -> set[str]:
-    wanted = read_json(accounts.WANTED)
+def stack_accounts() -> set[str]:
+    """The accounts that the stack file asks for."""
+    wanted = parsing.read(Accounts, accounts.WANTED)
     return {wanted["admin"]["name"], *wanted["users"]} if wanted else set()
 
 
 def survey() -> set[Grant]:
-    ours, key_files, groups, found = of_the_stack(), _key_files(), _table("group", 4), set(_files())
+    """All that this node grants now."""
+    ours, key_files, groups, found = stack_accounts(), _key_files(), _table("group", 4), set(_files())
     for account in local_accounts().values():
         name = account.name
         own = set() if account.has_expired else set(_ways_in(account, key_files, name in ours))
@@ -122,9 +119,9 @@ def _ways_in(account: Account, key_files: list[str], is_ours: bool) -> Iterator[
 
 
 def _key_files() -> list[str]:
-    """sshd's usual ones, and those that its settings name."""
-    said = subprocess.run(["/usr/sbin/sshd", "-T"], capture_output=True, errors="replace").stdout
-    named = " ".join(re.findall(r"^authorizedkeysfile (.*)", said, re.M)).split()
+    """Where keys may be listed: sshd's usual files, and those that its settings name."""
+    settings = subprocess.run(["/usr/sbin/sshd", "-T"], capture_output=True, errors="replace").stdout
+    named = " ".join(re.findall(r"^authorizedkeysfile (.*)", settings, re.M)).split()
     return [*_KEY_FILES, *(name for name in named if name != "none")]
 
 
@@ -132,11 +129,11 @@ def _keys(account: Account, key_files: list[str]) -> Iterator[Grant]:
     tokens = {"%%": "%", "%h": account.home, "%u": account.name, "%U": str(account.uid)}
     paths = {str(Path(account.home, re.sub("%[%huU]", lambda token: tokens[token[0]], name))) for name in key_files}
     for path in paths:
-        yield from (Grant(KEY, account.name, line, path) for line in descriptions.key_lines(account.read(path)))
+        yield from (Grant(KEY, account.name, line, path) for line in access_files.key_lines(account.read(path)))
 
 
 def _files() -> Iterator[Grant]:
-    """The deploys check their own, and a hold comes and goes between updates."""
+    """The files of sudo and sshd. The deploys check their own, and a hold comes and goes between updates."""
     for path in (path for pattern in _FILES for path in _ETC.glob(pattern)):
         is_ignored = path.parent.name == "sudoers.d" and ("." in path.name or path.name.endswith("~"))
         if path.is_file() and not is_ignored and path not in (accounts.SUDOERS, layout.SSHD_FILE, layout.HOLD):

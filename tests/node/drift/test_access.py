@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.client import public_key, write_files
 from tpi.formats import layout
-from tpi.node.system import accounts
-from tpi.node.system.drift import access, descriptions, grants
+from tpi.node.drift import access, grants
+from tpi.node.system import access_files, accounts
 from tpi.remote.keys import fingerprint
 
 KEY = public_key("stranger")
@@ -21,7 +21,13 @@ FILES = {
     "ssh/sshd_config": "UsePAM yes\n",
     "ssh/sshd_config.d/60-cloudimg.conf": "PasswordAuthentication no\n",
     "home/ubuntu/.ssh/authorized_keys": public_key("owner") + "\n",
-    "accounts.json": json.dumps({"admin": {"name": "tpi-admin"}, "users": {"bob": {}}}),
+    "accounts.json": json.dumps(
+        {
+            "login": True,
+            "admin": {"name": "tpi-admin", "keys": []},
+            "users": {"bob": {"uid": 20000, "keys": [], "sudo": False}},
+        }
+    ),
 }
 
 
@@ -132,11 +138,13 @@ def test_a_machine_that_tpi_did_not_make_is_repaired_only_for_tpis_accounts(node
     ]
     assert node.drift() == [words + remedy for words in left]
 
-    shown = [finding.words for finding in access.findings().values()]
+    shown = [finding.description for finding in access.findings().values()]
     node.add({"group": "lxd:x:998:bob"})
     access.accept(shown)
     assert node.drift() == ["bob was added to the group lxd"]
 
 
 def test_a_line_that_is_no_key_is_not_shown():
-    assert descriptions.key("ssh-rsa hunter2") == descriptions.key("hunter2") == "a line that is no key"
+    assert (
+        access_files.describe_key("ssh-rsa hunter2") == access_files.describe_key("hunter2") == "a line that is no key"
+    )

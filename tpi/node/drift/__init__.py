@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 
 class Finding(NamedTuple):
-    words: str
+    """One thing that was changed by hand."""
+
+    description: str
     repair: Callable[[], object] | None = None
     remedy: str = ""  # What a person can do about one that has no `repair`.
 
     def __str__(self) -> str:
-        return self.words if self.repair else f"{self.words}. Not repaired: {self.remedy}"
+        return self.description if self.repair else f"{self.description}. Not repaired: {self.remedy}"

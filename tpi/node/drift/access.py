@@ -12,37 +12,39 @@ from functools import partial
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import read_json, write_atomic
-from tpi.formats import layout
+from tpi.files import write_atomic
+from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor
-from tpi.node.system.drift import Finding, descriptions, grants
-from tpi.node.system.drift.grants import ACCOUNT, FILE, GROUP, KEY, MAIN_GROUP, PASSWORD, ROOT_UID, Grant
-
-FORMAT = 1
+from tpi.formats.drift import FORMAT, Grants
+from tpi.node.drift import Finding, grants
+from tpi.node.drift.grants import ACCOUNT, FILE, GROUP, KEY, MAIN_GROUP, PASSWORD, ROOT_UID, Grant
+from tpi.node.system import access_files
 
 _BEFORE = layout.ACCEPTED.with_name("access-before.json")
 
 
 def _read(path: Path) -> set[Grant]:
-    return {Grant(*row) for row in read_json(path)["grants"]}
+    return {Grant(*row) for row in parsing.loads(Grants, path.read_bytes(), path)["grants"]}
 
 
 def _write(path: Path, found: set[Grant]) -> None:
     path.parent.mkdir(exist_ok=True)
-    write_atomic(path, json.dumps({"format": FORMAT, "grants": sorted(found)}), mode=0o600)
+    write_atomic(path, json.dumps(Grants(format=FORMAT, grants=[*sorted(found)])), mode=0o600)
 
 
 def begin_update(repair: bool) -> None:
-    """The repairs come first, so that what a deploy then puts back counts as that deploy's."""
+    """Note the grants before an update. Repairs come first, so that what a deploy puts back counts as its own."""
     if _BEFORE.exists():  # The last update was cut off.
         end_update()
-    for finding in findings().values() if repair else ():
-        if finding.repair:
-            finding.repair()
+    if repair:
+        for finding in findings().values():
+            if finding.repair:
+                finding.repair()
     _write(_BEFORE, grants.survey())
 
 
 def end_update() -> None:
+    """Accept what the update itself has changed."""
     if not layout.ACCEPTED.exists():
         _write(layout.ACCEPTED, grants.survey())
     elif _BEFORE.exists():
@@ -51,16 +53,19 @@ def end_update() -> None:
 
 
 def after_update(accepted: set[Grant], before: set[Grant], now: set[Grant]) -> set[Grant]:
-    """What has gone is forgotten, but for a file that was changed or removed by hand, which a repair puts back."""
+    """The grants that are accepted after an update.
+
+    What has gone is forgotten, but for a file that was changed or removed by hand, which a repair puts back.
+    """
     touched = {grant.subject for grant in before ^ now if grant.kind == FILE}
     originals = {grant for grant in accepted if grant.kind == FILE and grant.subject not in touched}
     return (accepted & now) | (now - before) | originals
 
 
 def accept(shown: Collection[str]) -> None:
-    """Only the findings that a person has been shown."""
+    """Accept the findings with these descriptions, and so only those that a person has been shown."""
     accepted, now = _read(layout.ACCEPTED), grants.survey()
-    chosen = {grant for grant, finding in _compare(accepted, now).items() if finding.words in shown}
+    chosen = {grant for grant, finding in _compare(accepted, now).items() if finding.description in shown}
     paths = {grant.subject for grant in chosen if grant.kind == FILE}
     _write(layout.ACCEPTED, {grant for grant in accepted if grant.subject not in paths} | (chosen & now))
 
@@ -73,16 +78,18 @@ def _compare(accepted: set[Grant], now: set[Grant]) -> dict[Grant, Finding]:
     originals = {grant.subject: grant for grant in accepted if grant.kind == FILE}
     present = {grant.subject for grant in now if grant.kind == FILE}
     missing = {grant for path, grant in originals.items() if path not in present}
-    ours, found = grants.of_the_stack(), {}
+    ours, found = grants.stack_accounts(), {}
     cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
     keep = f"`tpi cluster accept-drift {cluster.id if cluster else 'CLUSTER'}`"
     for grant in sorted((now - accepted) | missing, key=lambda grant: (grant.subject, grant)):
         if grant.kind == FILE:
-            finding = _of_file(Path(grant.subject), originals.get(grant.subject), None if grant in missing else grant)
+            finding = _file_finding(
+                Path(grant.subject), originals.get(grant.subject), None if grant in missing else grant
+            )
         else:
-            finding = _of_account(grant, ours, is_new=Grant(ACCOUNT, grant.subject) not in accepted)
+            finding = _account_finding(grant, ours, is_new=Grant(ACCOUNT, grant.subject) not in accepted)
         if layout.CLAIM.exists() and not _is_only_about(ours, grant, originals):
-            finding = Finding(finding.words)  # A repair could lock the machine's owners out.
+            finding = Finding(finding.description)  # A repair could lock the machine's owners out.
         found[grant] = finding._replace(remedy=f"undo it, or keep it with {keep}")
     return found
 
@@ -90,13 +97,13 @@ def _compare(accepted: set[Grant], now: set[Grant]) -> dict[Grant, Finding]:
 def _is_only_about(ours: set[str], grant: Grant, originals: Collection[str]) -> bool:
     if grant.kind != FILE:
         return grant.subject in ours
-    rules = descriptions.settings(grant.detail)
+    rules = access_files.settings(grant.detail)
     is_a_new_sudoers_file = _is_sudoers(Path(grant.subject)) and grant.subject not in originals
-    names = set(descriptions.grantees(rules))
+    names = set(access_files.grantees(rules))
     return is_a_new_sudoers_file and bool(names) and names <= ours | {f"%{n}" for n in (*ours, layout.USERS_GROUP)}
 
 
-def _of_account(grant: Grant, ours: set[str], is_new: bool) -> Finding:
+def _account_finding(grant: Grant, ours: set[str], is_new: bool) -> Finding:
     name = grant.subject
     expire = partial(_run, "usermod", "--expiredate=1970-01-02", "--", name)
     if grant.kind == ACCOUNT:
@@ -111,29 +118,31 @@ def _of_account(grant: Grant, ours: set[str], is_new: bool) -> Finding:
     if grant.kind == MAIN_GROUP:  # usermod would change the group of the files in their home too.
         return Finding(f"{name} has {grant.detail} as primary group")
     assert grant.kind == KEY
-    words = f"{name} was given {descriptions.key(grant.detail)}, in {grant.place}"
+    description = f"{name} was given {access_files.describe_key(grant.detail)}, in {grant.place}"
     if is_new and name != "root":
-        return Finding(words, expire)
-    return Finding(words, partial(_disable_key, grant) if _can_replace(grant) else None)
+        return Finding(description, expire)
+    return Finding(description, partial(_disable_key, grant) if _can_replace(grant) else None)
 
 
 def _is_sudoers(path: Path) -> bool:
     return "sudoers" in (path.name, path.parent.stem)
 
 
-def _of_file(path: Path, old: Grant | None, new: Grant | None) -> Finding:
+def _file_finding(path: Path, old: Grant | None, new: Grant | None) -> Finding:
     if new:
-        effect = (descriptions.of_sudoers if _is_sudoers(path) else descriptions.of_sshd)(
-            old.detail if old else "", new.detail
-        )
-        words = f"{path} was {'changed' if old else 'added'}{effect}"
+        before = old.detail if old else ""
+        if _is_sudoers(path):
+            effect = access_files.describe_sudoers_change(before, new.detail)
+        else:
+            effect = access_files.describe_sshd_change(before, new.detail)
+        description = f"{path} was {'changed' if old else 'added'}{effect}"
     else:
-        words = f"{path} was removed"
-    return Finding(words, partial(_restore, path, old))
+        description = f"{path} was removed"
+    return Finding(description, partial(_restore, path, old))
 
 
 def _restore(path: Path, original: Grant | None) -> None:
-    """What is there is kept, under a name that neither sudo nor sshd reads."""
+    """Put back the accepted file, or none. What is there is kept, under a name that neither sudo nor sshd reads."""
     mode = 0o440 if _is_sudoers(path) else 0o644
     if path.is_file():
         mode &= path.stat().st_mode
@@ -157,7 +166,9 @@ def _disable_key(grant: Grant) -> None:
     content = "\n".join(f"# Disabled by tpi: {line}" if line.strip() == grant.detail else line for line in lines)
     replace = 'new=$(mktemp "$1.XXXXXX") && cat > "$new" && chmod --reference="$1" "$new" && mv -T "$new" "$1"'
     if (done := account.run("sh", "-c", replace, "sh", grant.place, stdin=content)).returncode:
-        raise TpiError(f"Cannot disable {descriptions.key(grant.detail)} in {grant.place}: {done.stderr.strip()}")
+        raise TpiError(
+            f"Cannot disable {access_files.describe_key(grant.detail)} in {grant.place}: {done.stderr.strip()}"
+        )
 
 
 def _run(*command: str) -> None:

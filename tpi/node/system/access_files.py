@@ -1,4 +1,4 @@
-"""Naming what a key or a file lets in, without showing the file."""
+"""Reading authorized_keys, sudoers and sshd's settings, to say what they let in without showing the file."""
 
 import base64
 import hashlib
@@ -13,8 +13,8 @@ _SUDO_SETTING = re.compile(r"Defaults|\w+_Alias$|[@#]include")
 _RULE = re.compile(r"[^\s,]+(?:\s*,\s*[^\s,]+)*")
 
 
-def key(line: str) -> str:
-    """A line of authorized_keys, by the fingerprint that `ssh-keygen -l` shows."""
+def describe_key(line: str) -> str:
+    """Name a line of authorized_keys by the fingerprint that `ssh-keygen -l` shows."""
     if not (match := _KEY.search(line)):
         return "a line that is no key"
     fingerprint = base64.b64encode(hashlib.sha256(base64.b64decode(match[1])).digest()).decode().rstrip("=")
@@ -32,7 +32,7 @@ def settings(content: str) -> list[str]:
     return [line for line in lines if line and not re.match(r"#(?!\d|include)", line)]
 
 
-def new_settings(old: str, new: str) -> list[str]:
+def _new_settings(old: str, new: str) -> list[str]:
     had = settings(old)
     return [line for line in settings(new) if line not in had]
 
@@ -43,12 +43,13 @@ def grantees(rules: list[str]) -> list[str]:
     return list(dict.fromkeys(name.strip(' \t"') for names in lists for name in names.split(",")))
 
 
-def of_sudoers(old: str, new: str) -> str:
-    """Ends a sentence such as "It was changed"."""
-    names = [f"the group {name[1:]}" if name[:1] == "%" else name for name in grantees(new_settings(old, new))]
+def describe_sudoers_change(old: str, new: str) -> str:
+    """The end of a sentence such as "It was changed"."""
+    names = [f"the group {name[1:]}" if name[:1] == "%" else name for name in grantees(_new_settings(old, new))]
     return f", and gives sudo to {text.path(text.some(names))}" if names else ""
 
 
-def of_sshd(old: str, new: str) -> str:
-    keywords = dict.fromkeys(re.split(r"[\s=]", line)[0] for line in new_settings(old, new))
+def describe_sshd_change(old: str, new: str) -> str:
+    """The end of a sentence such as "It was changed"."""
+    keywords = dict.fromkeys(re.split(r"[\s=]", line)[0] for line in _new_settings(old, new))
     return f", and sets {text.path(text.some(keywords))}" if keywords else ""
