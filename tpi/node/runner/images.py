@@ -74,7 +74,7 @@ class Fetcher:
         """
         self._layout.parent.mkdir(exist_ok=True)
         with self._locked(self._layout, "pulling its image"):
-            write_json(self._layout.with_suffix(".json"), {"image": self._image}, durable=False)
+            write_json(self._layout.with_suffix(".json"), image_reference.ImageNote(image=self._image), durable=False)
             tag = self._record.id if self._record.id in self._tags() else self._pull(work, variables)
             digest = self._tags()[tag]
             manifest = self._blob(_Manifest, digest)

@@ -1,6 +1,7 @@
 """Who is using a mount on this node."""
 
 import contextlib
+import logging
 import os
 import pwd
 import re
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from tpi.node.storage import bucket_uploads
+
+log = logging.getLogger(__name__)
 
 UPLOADS = "files that are still being uploaded"  # Listed as a user of the mount.
 
@@ -28,8 +31,12 @@ def find(mounts: Sequence[MountPoint]) -> dict[str, list[str]]:
     """For each mount's id, its users in words."""
     users: dict[str, list[str]] = {mount["id"]: [] for mount in mounts}
     for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(*_GONE_OR_CLOSED):
+        try:
             _add_process(process, mounts, users)
+        except _GONE_OR_CLOSED:
+            continue
+        except OSError as error:
+            log.warning("A process could not be looked into: %s", error)
     for mount in mounts:
         if any(bucket_uploads.Mount.for_storage(mount["id"], mount["uuid"]).unsent()):
             users[mount["id"]].append(UPLOADS)

@@ -1,0 +1,76 @@
+"""Draining and resuming a node, with stand-ins for Slurm and for the GPUs' driver."""
+
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor, Node
+from tpi.node import slurm
+from tpi.node.hardware import health, links
+from tpi.node.hardware.health import checks, monitor
+
+NODE = Node("w", "", 22, "", gpus=1, hardware={"gpu_vendor": "amd"})
+CLUSTER = Descriptor("c", "u", "ssh", [NODE])
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    """`reason` is Slurm's for a drain, and `gpu` is what the driver says."""
+    node = SimpleNamespace(reason=None, gpu={"pci": None, "lost": False, "uncorrected": 0, "out_of_spares": False})
+
+    def update(names, state, reason=None, timeout=None):
+        node.reason = reason and reason.removeprefix("Reason=")
+
+    def show(*arguments, timeout):
+        return f"w State=IDLE+DRAIN Reason={node.reason} [root@now]" if node.reason else "w State=IDLE"
+
+    (tmp_path / "gpu0").touch()
+    monkeypatch.setattr(layout, "DEVICE", f"{tmp_path}/gpu")
+    for module, name in ((monitor, "_NOTES"), (monitor, "_PORTS"), (health, "FAULTS")):
+        monkeypatch.setattr(module, name, tmp_path / name)
+    monkeypatch.setattr(monitor, "RESUME_AFTER", 0)
+    monkeypatch.setattr(slurm, "call", show)
+    monkeypatch.setattr(slurm, "update_nodes", update)
+    monkeypatch.setattr(subprocess, "run", lambda _: SimpleNamespace(returncode=0))
+    monkeypatch.setattr(checks.Surveyor, "survey", lambda _: {"gpus": [node.gpu], "error": None})
+    monkeypatch.setattr(checks, "disks", lambda *_: [])
+    monkeypatch.setattr(links, "ports", list)
+    return node
+
+
+def check():
+    """Each time as a daemon that has just restarted, which has only its notes."""
+    return [fault["message"] for fault in monitor.Keeper("w", print).check(CLUSTER, NODE, asked=True)["faults"]]
+
+
+def test_a_node_is_drained_while_it_has_a_fault(node):
+    node.gpu["lost"] = True
+    assert check() == ["GPU 0 does not answer"]
+    assert (node.reason, len(health.current_faults())) == ("health: GPU 0 does not answer", 1)
+    node.gpu["lost"] = False
+    assert (check(), node.reason, health.current_faults()) == ([], None, [])
+
+
+def test_an_operators_drain_is_neither_replaced_nor_ended(node):
+    node.reason = "new fans"
+    for lost in (True, False):
+        node.gpu["lost"] = lost
+        check()
+        assert node.reason == "new fans"
+
+
+def test_errors_that_an_operator_has_accepted_count_only_once_there_are_more(node):
+    node.gpu["uncorrected"] = 1
+    assert check()
+    node.reason = None
+    assert (check(), node.reason) == ([], None)
+    node.gpu["uncorrected"] = 2
+    assert check() == ["GPU 0 has had 2 uncorrected memory errors"]
+
+
+def test_damaged_notes_are_logged_and_stop_no_check(node, caplog):
+    monitor._NOTES.write_text('{"drains": "many"}')
+    assert check() == []
+    assert "is damaged" in caplog.text
