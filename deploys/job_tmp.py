@@ -14,7 +14,7 @@ from tpi.deploys.locations import SCRIPTS
 from tpi.deploys.operations import stamped
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
-from tpi.node.runner import local_disk
+from tpi.node.hardware import local_disk
 from tpi.node.system import firewall
 
 EPILOG = f"{SCRIPTS}/job-epilog"

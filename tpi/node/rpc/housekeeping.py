@@ -7,11 +7,11 @@ from tpi.errors import TpiError
 from tpi.formats import job_verbs
 from tpi.formats.usage import USAGE, UsageReply
 from tpi.formats.wire import Empty
+from tpi.node.hardware import local_disk
 from tpi.node.jobs import maintenance
 from tpi.node.jobs.records import Record
 from tpi.node.metering import usage
 from tpi.node.rpc import serving
-from tpi.node.runner import local_disk
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 from tpi.errors import BadInput, TpiError
 from tpi.files import locked, remove_tree, write_json
 from tpi.formats import image_reference, parsing
+from tpi.node.hardware import local_disk
 from tpi.node.jobs import upload_cache
 from tpi.node.jobs.records import Record
-from tpi.node.runner import local_disk
 from tpi.node.runner.shell import TICK
 
 T = TypeVar("T")

@@ -12,9 +12,9 @@ from pathlib import Path
 from tpi.files import make_parents, parents, reachable, remove_tree, walk
 from tpi.formats import layout
 from tpi.formats.job_record import JobRecord, Plan
+from tpi.node.hardware import local_disk
 from tpi.node.jobs import output_matching
 from tpi.node.jobs.records import Attempt
-from tpi.node.runner import local_disk
 
 _TEMPORARY = (Path("/tmp"), Path("/dev/shm"))
 

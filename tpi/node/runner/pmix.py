@@ -11,7 +11,8 @@ import subprocess
 from pathlib import Path
 
 from tpi.formats import layout
-from tpi.node.runner import local_disk, spawn
+from tpi.node.hardware import local_disk
+from tpi.node.runner import spawn
 
 _PREFIXES = ("PMIX_", "PMI_", "SLURM_", "OMPI_")
 

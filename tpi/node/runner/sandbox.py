@@ -16,7 +16,7 @@ from tpi.errors import BadInput, TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import Plan, Volume
-from tpi.node.runner import local_disk
+from tpi.node.hardware import local_disk
 from tpi.node.runner.images import Image
 
 _ADDED = "/run/tpi"  # In an image: what comes from the node.

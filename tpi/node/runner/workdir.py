@@ -15,9 +15,9 @@ from pathlib import Path
 from tpi.errors import TpiError
 from tpi.files import make_parents, reachable, walk, write_json
 from tpi.formats import parsing
+from tpi.node.hardware import local_disk
 from tpi.node.jobs import job_secrets, output_matching, upload_cache, workdirs
 from tpi.node.jobs.records import Attempt, Record
-from tpi.node.runner import local_disk
 from tpi.node.runner.frameworks import Place
 
 

@@ -18,10 +18,10 @@ from tpi.files import write_json
 from tpi.formats.health import Fault
 from tpi.formats.job_record import WorkerState
 from tpi.formats.runner import Begin, Failure, Pass
-from tpi.node.hardware import health
+from tpi.node.hardware import health, local_disk
 from tpi.node.jobs import job_secrets, records
 from tpi.node.jobs.records import Attempt, Record
-from tpi.node.runner import environment, frameworks, local_disk, local_outputs, memory, ports, sampler
+from tpi.node.runner import environment, frameworks, local_outputs, memory, ports, sampler
 from tpi.node.runner.channel import Channel
 from tpi.node.runner.coordinator_link import CoordinatorLink, Stopped
 from tpi.node.runner.launch_steps import LaunchSteps

@@ -19,9 +19,8 @@ from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.gpus import Survey
 from tpi.formats.health import FORMAT, Fault, MonitorNotes, Report
 from tpi.node import slurm
-from tpi.node.hardware import health, links
+from tpi.node.hardware import health, links, local_disk
 from tpi.node.hardware.health import checks
-from tpi.node.runner import local_disk
 from tpi.node.tolerated import Tolerated
 
 log = logging.getLogger(__name__)
