@@ -7,11 +7,11 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypedDict
 
 from tpi.errors import TpiError
 from tpi.files import locked, remove_tree, walk
 from tpi.formats import layout, parsing
+from tpi.formats.image_reference import ImageNote
 from tpi.formats.job_verbs import CollectReply, CollectRequest
 from tpi.node.jobs import records, save_outputs, status, sweeps, upload_cache
 from tpi.node.jobs.records import FINAL, Record
@@ -22,10 +22,6 @@ log = logging.getLogger(__name__)
 
 KEEP_FOR = 7 * 86_400
 TRASH = ".deleted-"
-
-
-class ImageNote(TypedDict):
-    image: str
 
 
 def collect(request: CollectRequest) -> CollectReply:

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from pathlib import Path
 
 from tpi.files import is_held, locked, write_json
 from tpi.formats.job_record import AttemptState, AttemptSummary
@@ -117,10 +116,6 @@ class Standing:
         if known := self.submission or self.evidence.ended:
             return known["slurm_id"]
         return self.evidence.queued.slurm_id if self.evidence.queued else None
-
-
-def read_table(path: Path) -> AttemptSummary | None:
-    return Attempt(Record(path.parents[2]), int(path.parent.name)).closed()
 
 
 def _state(attempt: Attempt) -> AttemptState:

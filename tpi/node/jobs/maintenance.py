@@ -9,12 +9,12 @@ import pwd
 import re
 import subprocess
 import time
-from typing import Any
 
 from tpi.errors import TpiError
 from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_verbs import CollectRequest
+from tpi.formats.usage import Reading
 from tpi.formats.wire import GREETING, Empty, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL, slurm
 from tpi.node.jobs import records, slurm_recovery
@@ -37,7 +37,7 @@ def job_ended(values: list[str]) -> None:
         _advance(people.named(user, int(uid)))
 
 
-def usage_of_all() -> usage.Reading:
+def usage_of_all() -> Reading:
     """The cluster's usage, with the tags of everyone's jobs."""
     replies = (ask_as(user, job_verbs.TAGS, Empty()) for user in os.listdir(layout.JOBS))
     return usage.read({job: tags for reply in replies if reply for job, tags in reply["tags"].items()})
@@ -129,7 +129,3 @@ def ask_as(user: str, verb: Verb[Request, Reply], request: Request) -> Reply | N
     except (subprocess.TimeoutExpired, EOFError, TpiError) as error:
         log.warning("'%s' as %s failed: %.300r", verb.name, user, error)
         return None
-
-
-def as_user(user: str, verb: str, **request: Any) -> dict[str, Any]:
-    return dict(ask_as(user, Verb(verb, dict[str, object], Empty), request) or {})

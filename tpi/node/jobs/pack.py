@@ -239,12 +239,3 @@ def _add_extra_file(
         "executable": bool(member.mode & stat.S_IXUSR),
         "path": name,
     }
-
-
-VERBS: dict[str, Callable[..., None]] = {
-    "finished": finished,
-    "survey": survey,
-    "glance": glance,
-    "pack": pack,
-    "pack-rest": pack_rest,
-}

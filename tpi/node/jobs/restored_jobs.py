@@ -9,7 +9,6 @@ from tpi.formats import layout, parsing
 from tpi.formats.job_status import RestoredJob
 from tpi.node.jobs.records import FINAL, JOB_ID
 
-TIMES = ("created", "started", "ended")
 _TIME = re.compile(r"[\d:.TZ-]{24}")
 
 

@@ -18,6 +18,7 @@ from tpi.formats.wire import Empty
 from tpi.node import PROTOCOL, slurm
 from tpi.node.jobs import archive_status, records
 from tpi.node.jobs.extra_files import HOME
+from tpi.node.system.stderr import last_line
 
 NOTES = layout.KEYS / "archived-rest"  # For each home and job, what the archive has of it. File names are private.
 _COUNT_FOR = 10  # Seconds for each person's home, and for their jobs, after which a count is only a lower bound.
@@ -32,14 +33,6 @@ _OWN = (
     layout.CLUSTER,
     layout.BACKUP,
 )
-
-Summary = ExtraFilesSummary
-
-
-def last_line(file: IO[bytes]) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-    lines = file.read().decode(errors="replace").splitlines()
-    return next((line.strip() for line in reversed(lines) if line.strip()), "")
 
 
 @contextlib.contextmanager

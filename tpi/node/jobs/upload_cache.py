@@ -1,13 +1,12 @@
 """A user's upload cache, which holds the contents of pushed files by their SHA-256."""
 
 import hashlib
-import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tpi.errors import TpiError
 from tpi.files import locked, remove_tree, up_to_now
@@ -28,10 +27,6 @@ def receive_manifest(wire: Wire, path: Path) -> ManifestPart:
             file.write(data)
             message, data = wire.read(ManifestPart)
     return message
-
-
-def read_manifest(path: Path) -> Iterator[list[Any]]:
-    return (json.loads(entry.to_line()) for entry in manifest.read(path))
 
 
 def contents(manifest_file: Path) -> Iterator[tuple[str, int, str]]:

@@ -1,0 +1,86 @@
+"""A job that a node has packed, as the client reads it from the archive."""
+
+import contextlib
+import functools
+import io
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.client import write_files
+from tests.support.records import answer_locally, begin, bucket, descriptor, new_record
+from tpi.formats import job_verbs, layout
+from tpi.jobs import archive_server, archives, client, diff, history, listen, observe, pull
+from tpi.node.jobs import events, metrics, outputs, pack
+from tpi.node.jobs.masking import Masker
+
+CLUSTER = descriptor(archive=bucket("bucket"))
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch):
+    """A job that has completed."""
+    for name in ("JOBS", "UPLOADS", "LEDGER", "UNWRITTEN", "DESCRIPTOR", "UPTIME"):
+        monkeypatch.setattr(layout, name, tmp_path / name)
+    layout.DESCRIPTOR.write_text(json.dumps(CLUSTER.to_json()))
+    made = new_record(layout.JOBS, {"train.py": "pushed"}, ["out/"])
+    attempt = begin(made)
+    write_files(made.work, {"out/model": "weights", "notes": "extra"})
+    write_files(attempt.workers, {"0/log": "one\ntwo\n"})
+    events.Writer(attempt.events, ["c-0"], Masker()).note(events.NOTE, "Noted.", 0)
+    metrics.Writer(attempt.metrics(0), metrics.as_configured(None, False)).add([5, 1, 0.5, 9, 0, 0, None, None])
+    state = {"status": "Completed", "nodes": ["c-0"], "started": 2, "ended": 9}
+    attempt.state_file.write_text(json.dumps(state | {"outputs": outputs.save(attempt, ["out/"])[0]}))
+    return made
+
+
+@pytest.fixture
+def job(record, tmp_path, monkeypatch, capfdbinary):
+    """Its id, once the client's requests go to an archive that has it."""
+    objects, key = {}, f"jobs/{CLUSTER.uuid}/ada/{record.id}"
+    for part, write in {
+        "": functools.partial(pack.pack, str(record.folder)),
+        ".rest": functools.partial(pack.pack_rest, "ada", record.id),
+    }.items():
+        write(str(os.open(tmp_path / "index", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)))
+        objects |= {
+            f"{key}{part}.tar": capfdbinary.readouterr().out,
+            f"{key}{part}.json": (tmp_path / "index").read_bytes(),
+        }
+
+    def get_object(**request):
+        first, _, last = request.get("Range", "0-").removeprefix("bytes=").partition("-")
+        return {"Body": io.BytesIO(objects[request["Key"]][int(first) : int(last) + 1 if last else None])}
+
+    connection = SimpleNamespace(
+        bucket="b", client=SimpleNamespace(get_object=get_object), explained=contextlib.nullcontext
+    )
+    listed = [json.loads(objects[f"{key}.json"])["job"]]
+    monkeypatch.setattr(archives, "connect", lambda _: connection)
+    monkeypatch.setattr(archives, "shelf", lambda *_: SimpleNamespace(cluster=CLUSTER, members=lambda _: listed))
+    monkeypatch.setattr(client, "cluster_of", lambda _: CLUSTER)
+    monkeypatch.setattr(client, "route_to", lambda cluster: SimpleNamespace(cluster=cluster))
+    server = archive_server.Server(CLUSTER.archive, CLUSTER.uuid, "ada")
+    verbs = [verb.name for verb in vars(job_verbs).values() if isinstance(verb, job_verbs.Verb)]
+    answer_locally(monkeypatch, {verb: functools.partial(server.serve, verb) for verb in verbs})
+    return record.id
+
+
+def test_its_files_are_pulled(job, tmp_path):
+    assert pull.pull(job, to=tmp_path / "here")["files"] == ["out/model"]
+    assert pull.pull(job, to=tmp_path / "here", everything=True)["files"] == ["notes"]
+    pull.pull(job, to=tmp_path / "here", source=True)
+    texts = [(tmp_path / "here" / name).read_text() for name in ("out/model", "notes", "train.py")]
+    assert texts == ["weights", "extra", "pushed"]
+
+
+def test_it_is_shown_as_on_its_cluster(job):
+    log = []
+    assert (listen.listen(job, log.append, tail=1)["status"], log) == ("Completed", [b"two\n"])
+    assert client.info(job)["outputs"] == {"files": 1, "size": 7, "unmatched": []}
+    assert "Noted." in [event["message"] for event in observe.events(job)["events"]]
+    assert [worker["status"] for worker in observe.workers(job)["workers"]] == ["Completed"]
+    assert [(sample["node"], sample["cpu_cores"]) for sample in observe.follow_samples(job)] == [("c-0", 0.5)]
+    assert (history.spec_of(job).outputs, diff.diff(job, job)["files"]) == (["out/"], [])
