@@ -114,7 +114,7 @@ def edit(job: str, changes: Mapping[str, object]) -> JobOrSweep:
     """Change a job's settings. The priority and the framework can change only while it is pending."""
     if not changes or changes.keys() - set(EDITABLE):
         raise BadInput(f"Say what to change, of: {', '.join(EDITABLE)}.")
-    edited = spec_of(job).overridden(changes).model_dump()
+    edited = spec_of(job).overridden(dict(changes)).model_dump()
     checked = parsing.checked(SettingsChanges, {key: edited[key] for key in changes}, "The edit")
     return ask_about(job, job_verbs.EDIT, EditRequest(id=job, changes=checked))["job"]
 

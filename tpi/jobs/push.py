@@ -74,7 +74,7 @@ def push(
     """
     reporter = reporter or Reporter()
     spec, root = project.load(path, reporter)
-    pushing = _Push(Order(spec.overridden(overrides), job_id, teardown=teardown), root, reporter, control)
+    pushing = _Push(Order(spec.overridden(dict(overrides)), job_id, teardown=teardown), root, reporter, control)
     return pushing.run(cluster_id, confirm or reporter.note)
 
 

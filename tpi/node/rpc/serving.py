@@ -31,10 +31,6 @@ def table(*entries: tuple[str, Handler]) -> dict[str, Handler]:
     return dict(entries)
 
 
-def replying(answer: Callable[[Message], Message]) -> Handler:
-    return lambda request, wire: wire.send(answer(request))
-
-
 def serve(handler: Handler, advice_when_full: str) -> None:
     """Answer the one request on standard input."""
     wire = Wire(sys.stdin.buffer, sys.stdout.buffer)
