@@ -1,4 +1,4 @@
-"""Holding a workspace's stacks to its policy."""
+"""Checking a workspace's stacks against its policy file."""
 
 import fnmatch
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ from tpi.workspace.stacks import Stack
 
 
 def read(workspace: Workspace) -> Policy:
+    """The workspace's policy. One that has no file allows everything."""
     if (misnamed := workspace.root / "policy.yml").exists():
         raise BadInput(f"{misnamed.name} would have no effect. Name it {FILE}.")
     path = workspace.root / FILE
@@ -31,13 +32,17 @@ def parse(source: str) -> Policy:
 
 
 def enforce(workspace: Workspace, specs: dict[str, Spec], *, with_state: bool = True) -> None:
-    """The workspace's cost is that of its stacks that are up, stopped or not, and so takes the state."""
+    """Raise if these stacks would break the policy.
+
+    The workspace's cost includes its other stacks that are up, stopped or not. Without `with_state`, it is not checked.
+    """
     policy = read(workspace)
     broken = [f"'{stack}' breaks {rule}" for stack, spec in specs.items() for rule in broken_by(policy, stack, spec)]
     if policy.max_workspace_cost_per_hour is not None and with_state:
         before = {name: _deployed_cost(stack) for name, stack in stacks.read(workspace).items()}
         after = before | {stack: counted_cost(spec) for stack, spec in specs.items()}
-        broken += filter(None, [broken_by_total(policy, sum(before.values()), sum(after.values()))])
+        if over_limit := broken_by_total(policy, sum(before.values()), sum(after.values())):
+            broken.append(over_limit)
     if broken:
         raise TpiError("\n".join(broken))
 
@@ -96,7 +101,10 @@ def _broken_cluster_rules(policy: Policy, spec: ClusterSpec) -> Iterator[tuple[R
 
 
 def broken_by_total(policy: Policy, before: float, after: float) -> str | None:
-    """A change that costs no more is let through, so that a workspace over its limit can be brought back under."""
+    """A line if a change takes the workspace's dollars an hour over the limit.
+
+    One that costs no more is let through, so that a workspace over its limit can be brought back under.
+    """
     most = policy.max_workspace_cost_per_hour
     if most is None or round(after, 4) <= max(most, round(before, 4)):
         return None

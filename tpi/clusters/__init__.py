@@ -1,1 +1,1 @@
-"""Finding a cluster, and reading how it stands."""
+"""Finding a cluster, and reading its state. Nothing here runs Pulumi."""

@@ -1,15 +1,23 @@
-"""What a cluster is doing, for those who are about to stop or remove part of it."""
+"""What a cluster is doing, for operators who are about to stop or remove part of it."""
 
-import contextlib
+import logging
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, overload
 
 from tpi import providers, text
 from tpi.errors import Refused, TpiError
+from tpi.formats import operator_verbs, stopping
+from tpi.formats.bucket_uploads import MountUsersRequest
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.operator_verbs import ActiveJob
+from tpi.formats.stopping import ProtectRequest
+from tpi.formats.storage_descriptor import Mount
+from tpi.formats.wire import Empty, Reply, Request, Verb
 from tpi.node.jobs.records import JOB_ID
 from tpi.remote import keys, session, ssh
+
+log = logging.getLogger(__name__)
 
 # Set to a cluster's UUID, this tells its guard that the user has agreed to end its jobs. It lifts no protection.
 OVERRIDE = "TPI_DESTROY_BUSY_CLUSTER"
@@ -17,78 +25,114 @@ MAY_START = "TPI_START_CLUSTER"  # Set to the id of a stopped cluster, this lets
 FOR_UPDATE = "tpi:update"  # Slurm's reason for a node that tpi drained, and so may resume.
 BEHIND = "tpi:behind, until `tpi cluster start`"  # And for one that slept through an update.
 
-Job = dict[str, Any]
+
+def root_route(cluster: Descriptor) -> ssh.Route:
+    """The way to a cluster as root, with an admin's key."""
+    return ssh.Route(cluster, keys.as_admin(cluster)).as_user("root")
 
 
-def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
-    """One of `node.operate`'s requests, as root."""
-    route = ssh.Route(cluster, keys.as_admin(cluster)).as_user("root")
-    return session.retrying(lambda: session.call(route, verb, **request))
+@overload
+def ask(cluster: Descriptor, verb: Verb[Request, Reply], request: Request, *, on: str | None = None) -> Reply: ...
+@overload
+def ask(cluster: Descriptor, verb: str, **keys: Any) -> dict[str, Any]: ...
+def ask(cluster: Descriptor, verb: Any, request: Any = None, *, on: str | None = None, **keys: Any) -> Any:
+    """Make a request as root, by default of the login node. It is repeated if the connection drops."""
+    route = root_route(cluster)
+    if isinstance(verb, str):
+        return session.retrying(lambda: session.call(route, verb, on=on, **keys))
+    return session.retrying(lambda: session.ask(route, verb, request, on=on))
+
+
+def ask_each(cluster: Descriptor, verb: Verb[Request, Reply], request: Request, nodes: list[str]) -> dict[str, Reply]:
+    """Make the same request of several nodes at once. Gives each one's reply."""
+    with ThreadPoolExecutor(16) as pool:
+        return dict(zip(nodes, pool.map(lambda node: ask(cluster, verb, request, on=node), nodes), strict=True))
+
+
+def power_states(cluster: Descriptor) -> dict[str, bool]:
+    """For each of a cluster's nodes that exists, whether it is powered on."""
+    return providers.machines_of(cluster).running([node.name for node in cluster.nodes])
 
 
 def is_on(cluster: Descriptor, node: str | None = None) -> bool:
     """Whether this node, or any, is powered on."""
     machines = providers.machines_of(cluster)
-    if not (running := machines.running([node or cluster.login.name])):
+    running = machines.running([node or cluster.login.name])
+    if not running:
         machines.require_right_place(cluster)
     return running.get(node, False) if node else any(running.values())
 
 
-def jobs(cluster: Descriptor) -> list[Job]:
+def jobs(cluster: Descriptor) -> list[ActiveJob]:
     """Everyone's running and queued Slurm jobs. A cluster that is powered off has none."""
-    found: list[Job] = ask(cluster, "activity")["jobs"] if is_on(cluster) else []
+    if not is_on(cluster):
+        return []
+    found = ask(cluster, operator_verbs.ACTIVITY, Empty())["jobs"]
     if cluster.traits.ephemeral_nodes:
         for job in found:
-            # Its srun or salloc would end with the login node's pod.
+            # A job that is not tpi's has an srun or salloc on the login node, which would end if that were replaced.
             if job["nodes"] and not JOB_ID.fullmatch(job["name"]):
                 job["nodes"] = list(dict.fromkeys([*job["nodes"], cluster.login.name]))
     return found
 
 
-def on_nodes(found: list[Job], nodes: Iterable[str]) -> list[Job]:
+def on_nodes(found: list[ActiveJob], nodes: Iterable[str]) -> list[ActiveJob]:
+    """The jobs that run on any of these nodes."""
     wanted = set(nodes)
     return [job for job in found if wanted.intersection(job["nodes"])]
 
 
-def summary(found: list[Job]) -> str:
+def summary(found: list[ActiveJob]) -> str:
+    """Such as "2 unfinished jobs: train (alice), test (bob)"."""
     names = (f"{text.printable(job['name'])} ({job['user']})" for job in found)
     return f"{text.count(len(found), 'unfinished job')}: {text.some(names)}"
 
 
-def refuse_to_disturb(cluster: Descriptor, found: list[Job], going: list[str], retyped: bool) -> None:
-    """Jobs that wait were sized for the old type too."""
-    if harmed := found if retyped else on_nodes(found, going):
+def refuse_to_disturb(cluster: Descriptor, found: list[ActiveJob], going: list[str], retyped: bool) -> None:
+    """Raise if an edit would harm any of these jobs.
+
+    `going` are the nodes that it removes or changes. A new instance type (`retyped`) harms queued jobs too, since they
+    were sized for the old one.
+    """
+    harmed = found if retyped else on_nodes(found, going)
+    if harmed:
         raise Refused(
             f"This would remove or change nodes that have {summary(harmed)}. Cancel them, or let "
             f"`tpi cluster edit {cluster.id} … --wait` wait for them."
         )
 
 
-def refuse_if_in_use(cluster: Descriptor, mounts: list[dict[str, Any]], nodes: list[str]) -> None:
-    nodes = [node.name for node in cluster.nodes if node.name in nodes] if mounts else []
-    with ThreadPoolExecutor(16) as pool:
-        replies = list(pool.map(lambda node: ask(cluster, "mount-users", on=node, mounts=mounts)["users"], nodes))
+def refuse_if_in_use(cluster: Descriptor, mounts: list[Mount], nodes: list[str]) -> None:
+    """Raise if any of these mounts is in use on any of these nodes."""
+    if not mounts:
+        return
+    existing = [node.name for node in cluster.nodes if node.name in nodes]
+    replies = ask_each(cluster, operator_verbs.MOUNT_USERS, MountUsersRequest(mounts=mounts), existing)
     for mount in mounts:
-        if users := [
-            f"{user} on {node}" for node, found in zip(nodes, replies, strict=True) for user in found[mount["id"]]
-        ]:
+        users = [f"{user} on {node}" for node, reply in replies.items() for user in reply["users"][mount["id"]]]
+        if users:
             raise Refused(
                 f"storage: {mount['path']} is in use by {text.printable(text.some(users))}. It stays as it is."
             )
 
 
 def tell_protection(cluster: Descriptor, protected: bool) -> None:
-    """So that it refuses a teardown at once. If it cannot be told, it may stop, but the guard refuses the destroy."""
-    with contextlib.suppress(TpiError):
+    """Tell a running cluster whether it has deletion protection, so that it refuses a teardown at once.
+
+    This never fails. A cluster that cannot be told may stop for a teardown, but its guard still refuses the destroy.
+    """
+    try:
         if is_on(cluster, cluster.login.name):
-            session.call(ssh.Route(cluster, keys.as_admin(cluster)).as_user("root"), "protect", protected=protected)
+            session.ask(root_route(cluster), stopping.PROTECT, ProtectRequest(protected=protected))
+    except TpiError as error:
+        log.warning("Cannot tell '%s' of its deletion protection: %s", cluster.id, error)
 
 
 def fill_archive(cluster: Descriptor) -> None:
-    """Raises unless every finished job of a running cluster that has an archive is in there."""
+    """Have a running cluster save its finished jobs to its archive, if it has one. Raises unless all are there."""
     if cluster.archive and is_on(cluster, cluster.login.name):
         try:
-            ask(cluster, "archive")
+            ask(cluster, operator_verbs.ARCHIVE, Empty())
         except TpiError as error:
             raise TpiError(
                 f"Not all jobs of '{cluster.id}' could be saved to '{cluster.archive['id']}': {error}."

@@ -1,10 +1,13 @@
-"""Stacks that are up though this workspace's state lacks them: showing them, and never making a second."""
+"""Orphans: stacks that are up though this workspace's state lacks them. They are shown, and never made twice."""
 
 import fnmatch
+import logging
 import os
-from typing import Any, NamedTuple, TypeGuard
+from typing import NamedTuple, TypeGuard
 
 from tpi import providers
+from tpi.clusters import known
+from tpi.clusters.stack_info import StackInfo, join_reasons
 from tpi.errors import TpiError
 from tpi.providers import s3_bucket
 from tpi.providers.discovery import Found, Label
@@ -16,17 +19,25 @@ from tpi.workspace.folder import Workspace
 from tpi.workspace.owners import Owner
 from tpi.workspace.stacks import Stack
 
+log = logging.getLogger(__name__)
+
 ORPHANED = "ORPHANED"
 SAME_NAME = "TPI_SAME_NAME"  # Ids, or patterns, of stacks to make whatever else has their name.
 
 
+class AlreadyUp(TpiError):
+    """A stack is about to be made, and an orphan has its name."""
+
+
 class Namesake(NamedTuple):
+    """Something that is up and is labelled with a stack's name."""
+
     uuid: str
     owner: Owner
 
 
 def _has_own_server(spec: Spec) -> TypeGuard[StorageSpec]:
-    """Such a bucket has no labels, on any provider."""
+    """Whether it is a bucket on an S3 server that the stack file names. No provider can find such a one."""
     return isinstance(spec, StorageSpec) and bool(spec.s3)
 
 
@@ -41,7 +52,10 @@ def _is_refused_if_taken(spec: Spec) -> bool:
 
 
 def examine(stack: str, spec: Spec, uuid: str) -> Found:
-    return Found(uuid) if _has_own_server(spec) else providers.get(spec.provider).examine(stack, spec, uuid)
+    """What `tpi state adopt` has to know of the orphan that has this UUID."""
+    if _has_own_server(spec):
+        return Found(uuid)
+    return providers.get(spec.provider).examine(stack, spec, uuid, known.by_uuid(uuid))
 
 
 def is_borrowed(stack: str, spec: Spec) -> bool:
@@ -57,13 +71,14 @@ def namesakes(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
     return [Namesake(label.uuid, owners.of(workspace, stack, label)) for label in labels]
 
 
-def _unless_waived(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
+def _namesakes_unless_allowed(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
     if any(fnmatch.fnmatchcase(stack, each.strip()) for each in os.environ.get(SAME_NAME, "").split(",")):
         return []
     return namesakes(workspace, stack, spec)
 
 
 def remedy(stack: str, owner: Owner) -> str:
+    """How to get an orphan back into this workspace's state, as sentences without the last full stop."""
     if owner.url:
         return (
             f"Its state is in a folder that no other workspace uses. `tpi state move --from {owner.url}` brings it here"
@@ -76,61 +91,63 @@ def remedy(stack: str, owner: Owner) -> str:
     )
 
 
-def _of_another(stack: str, url: str) -> str:
-    said = f"Another '{stack}' is up, whose state is in {backend.place(url)}"
+def _up_elsewhere(stack: str, url: str) -> str:
+    message = f"Another '{stack}' is up, whose state is in {backend.place(url)}"
     if backend.is_a_default(url):
-        return said
-    return f"{said}. If that is this workspace's state, run `tpi init --backend {backend.place(url)}`"
+        return message
+    return f"{message}. If that is this workspace's state, run `tpi init --backend {backend.place(url)}`"
 
 
 def require_none(workspace: Workspace, stack: str, spec: Spec, *, only_if_seen: bool = False) -> list[str]:
-    """Before a stack that the state lacks is made. Gives what to say of other workspaces' stacks of its name.
+    """Raise AlreadyUp if an orphan has the name of a stack that is about to be made.
 
-    With `only_if_seen`, as in a preview, a provider that cannot be asked is no reason to refuse.
+    Gives what to say of other workspaces' stacks of that name. With `only_if_seen`, as in a preview, a provider that
+    cannot be asked is no reason to refuse.
     """
     try:
-        every = _unless_waived(workspace, stack, spec)
-    except TpiError:
-        if only_if_seen or _is_refused_if_taken(spec):
-            return []
-        raise
-    for each in (each for each in every if not each.owner.in_use):
-        another = "" if _is_refused_if_taken(spec) else f" To make a second one on purpose, set {SAME_NAME}={stack}."
-        raise TpiError(
-            f"'{stack}' is up already, and this workspace's state lacks it. {remedy(stack, each.owner)}.{another}"
-        )
-    return [f"{_of_another(stack, each.owner.url)}." for each in every if each.owner.url]
+        found = _namesakes_unless_allowed(workspace, stack, spec)
+    except TpiError as error:
+        if not only_if_seen and not _is_refused_if_taken(spec):
+            raise
+        log.info("Cannot tell whether '%s' is up already: %s", stack, error)
+        return []
+    if lost := [each.owner for each in found if not each.owner.in_use]:
+        message = f"'{stack}' is up already, and this workspace's state lacks it. {remedy(stack, lost[0])}."
+        if not _is_refused_if_taken(spec):
+            message += f" To make a second one on purpose, set {SAME_NAME}={stack}."
+        raise AlreadyUp(message)
+    return [f"{_up_elsewhere(stack, each.owner.url)}." for each in found if each.owner.url]
 
 
 def require_new(workspace: Workspace, stack: str, spec: Spec) -> list[str]:
-    """For a create, which may also finish one that was cut off."""
+    """Like `require_none`, for a create. That may also finish one which was cut off, and which the state has."""
     recorded = stacks.read(workspace, stack).get(stack)
     return [] if recorded and recorded.identity else require_none(workspace, stack, spec)
 
 
-def amend(workspace: Workspace, stack: Stack, spec: Spec | None, shown: dict[str, Any]) -> dict[str, Any]:
-    """A stack as `list` and `info` show it, with what only its labels or an earlier backend can tell."""
-    status, reasons = shown["status"], [shown["reason"]]
+def refine_status(
+    workspace: Workspace, stack: Stack, spec: Spec | None, status: str, reason: str | None
+) -> tuple[str, str | None]:
+    """Add to a stack's status and reason what only the provider's labels or an earlier backend can tell."""
     if stack.namesake:
-        reasons.append(str(stacks.two_of(stack.name, stack.namesake)).rstrip("."))
-    elif stack.elsewhere and stack.identity:
-        reasons.append(f"its state is still in {backend.place(stack.elsewhere)}. `tpi state move` brings it over")
-    elif status == "PENDING" and spec:
-        try:
-            every = _unless_waived(workspace, stack.name, spec)
-        except TpiError as error:
-            every = []
-            reasons.append(f"cannot tell whether it is up already: {str(error).splitlines()[0]}")
-        if lost := [each.owner for each in every if not each.owner.in_use]:
-            status = ORPHANED
-            reasons.append(f"it is up, and this workspace's state lacks it. {remedy(stack.name, lost[0])}")
-        else:
-            shared = (url for each in every if (url := each.owner.url) and not backend.is_a_default(url))
-            reasons += [_of_another(stack.name, url) for url in shared]
-    return shown | {"status": status, "reason": "; ".join(filter(None, reasons)) or None}
+        return status, join_reasons(reason, str(stacks.two_of(stack.name, stack.namesake)).rstrip("."))
+    if stack.elsewhere and stack.identity:
+        left = f"its state is still in {backend.place(stack.elsewhere)}. `tpi state move` brings it over"
+        return status, join_reasons(reason, left)
+    if status != "PENDING" or not spec:
+        return status, reason
+    try:
+        found = _namesakes_unless_allowed(workspace, stack.name, spec)
+    except TpiError as error:
+        return status, join_reasons(reason, f"cannot tell whether it is up already: {str(error).splitlines()[0]}")
+    if lost := [each.owner for each in found if not each.owner.in_use]:
+        orphaned = f"it is up, and this workspace's state lacks it. {remedy(stack.name, lost[0])}"
+        return ORPHANED, join_reasons(reason, orphaned)
+    shared = [each.owner.url for each in found if each.owner.url and not backend.is_a_default(each.owner.url)]
+    return status, join_reasons(reason, *(_up_elsewhere(stack.name, url) for url in shared))
 
 
-def refuse_to_pass_over(shown: dict[str, Any]) -> None:
-    """For whatever would otherwise say that it is not up."""
-    if shown["status"] == ORPHANED:
-        raise TpiError(f"'{shown['id']}': {shown['reason']}.")
+def refuse_if_orphaned(stack: StackInfo) -> None:
+    """Raise for an orphan. Call this before saying that a stack is not up."""
+    if stack["status"] == ORPHANED:
+        raise TpiError(f"'{stack['id']}': {stack['reason']}.")

@@ -1,34 +1,43 @@
 """How a cluster is doing, as any of its users may see it."""
 
-import contextlib
-from typing import Any
+import logging
 
 from tpi.clusters import activity, stop_reason
 from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.status_verbs import OVERVIEW, Overview
+from tpi.formats.wire import Empty, Reply, Request, Verb
 from tpi.jobs import client
 from tpi.remote import keys
 
+log = logging.getLogger(__name__)
+
 
 class Stopped(Unreachable):
-    pass
+    """A cluster does not answer because it is powered off."""
 
 
-def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
-    """Tells a cluster that is stopped from one that does not answer, where this person can."""
+def ask_cluster(cluster: Descriptor, verb: Verb[Request, Reply], request: Request) -> Reply:
+    """Like `client.ask_cluster`, but raises Stopped if this person can tell that the cluster is."""
     try:
-        return client.ask(cluster, verb, **request)
+        return client.ask_cluster(cluster, verb, request)
     except Unreachable:
-        is_on = True
-        with contextlib.suppress(TpiError):
-            is_on = cluster.is_connected or activity.is_on(cluster)
-        if is_on:
+        if not _is_known_to_be_off(cluster):
             raise
-    if (said := stop_reason.read(cluster)).get("why") == "teardown":
-        raise Stopped(f"'{cluster.id}' is stopped: {stop_reason.explain(cluster, said)}.")
+    reason = stop_reason.read(cluster)
+    if reason and stop_reason.is_teardown(reason):
+        raise Stopped(f"'{cluster.id}' is stopped: {stop_reason.explain(cluster, reason)}.")
     raise Stopped(f"'{cluster.id}' is stopped. {keys.who_can_start(cluster)}")
 
 
-def of(cluster: Descriptor) -> dict[str, Any]:
-    """Its workers with their use and their latest checks, and its queue."""
-    return ask(cluster, "overview")
+def _is_known_to_be_off(cluster: Descriptor) -> bool:
+    try:
+        return not cluster.is_connected and not activity.is_on(cluster)
+    except TpiError as error:
+        log.debug("Cannot tell whether '%s' is on: %s", cluster.id, error)
+        return False
+
+
+def of(cluster: Descriptor) -> Overview:
+    """A cluster's workers with their use and their latest checks, and its queue."""
+    return ask_cluster(cluster, OVERVIEW, Empty())

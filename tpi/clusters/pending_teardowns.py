@@ -1,34 +1,36 @@
-"""The clusters whose teardown this person knows of. Every command looks here, so it must cost nothing if none is."""
+"""The list of clusters that are to tear themselves down, or have, and that this person has yet to see destroyed.
 
-import contextlib
-import os
-from collections.abc import Callable, Iterator
+`tpi.lifecycle.teardown_cleanup` acts on it. Every command looks here first, so this module must stay quick to load.
+"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpi import paths
-from tpi.errors import TpiError
 from tpi.files import write_if_changed
 
 if TYPE_CHECKING:
     from tpi.formats.descriptor import Descriptor
+    from tpi.text import Say
     from tpi.workspace.folder import Workspace
 
-_ordered_here: set[str] = set()  # The UUIDs of those whose teardown this process has ordered.
+ordered_here: set[str] = set()  # The UUIDs of the clusters whose teardown this process has ordered.
 
 
 def _folder() -> Path:
+    """It has a file for each cluster, which is named by its UUID and holds the path of its workspace."""
     return paths.home() / "teardowns"
 
 
 def watch(cluster: "Descriptor", workspace: "Workspace") -> None:
+    """Put a cluster on the list, unless this person has only connected to it."""
     if not cluster.is_connected:
         write_if_changed(_folder() / cluster.uuid, str(workspace.root))
 
 
 def expect(cluster: "Descriptor", workspace: "Workspace") -> None:
-    """This process is about to order its teardown."""
-    _ordered_here.add(cluster.uuid)
+    """Put a cluster on the list, as one whose teardown this process is about to order."""
+    ordered_here.add(cluster.uuid)
     watch(cluster, workspace)
 
 
@@ -36,41 +38,23 @@ def unwatch(uuid: str) -> None:
     (_folder() / uuid).unlink(missing_ok=True)
 
 
-def _watched() -> Iterator[tuple["Workspace", "Descriptor"]]:
-    for uuid in sorted(name for name in (os.listdir(_folder()) if _folder().exists() else ()) if name[0] != "."):
-        from tpi.clusters import known
-        from tpi.workspace.folder import Workspace
-
-        with contextlib.suppress(TpiError, OSError):  # Another command has just finished it.
-            workspace = Workspace.around(Path((_folder() / uuid).read_text(encoding="utf-8")))
-            if workspace and (cluster := known.by_uuid(uuid)):
-                yield workspace, cluster
-            else:
-                unwatch(uuid)
+def watched() -> list[str]:
+    """The UUIDs of the clusters on the list."""
+    if not _folder().exists():
+        return []
+    return sorted(path.name for path in _folder().iterdir() if not path.name.startswith("."))
 
 
-def settle(say: Callable[[str], None], *, finish: bool = False, job: str | None = None, wait: bool = False) -> None:
-    """Say what each teardown has left.
+def workspace_root(uuid: str) -> Path | None:
+    """Where a cluster's workspace is. None if another command has just taken the cluster off the list."""
+    try:
+        return Path((_folder() / uuid).read_text(encoding="utf-8"))
+    except FileNotFoundError:
+        return None
 
-    An operator destroys it instead: all with `finish`, and else the one that `job` ordered, which is waited for.
-    `wait` also waits for one that this process ordered.
-    """
-    for workspace, cluster in _watched():
-        from tpi import providers
-        from tpi.jobs import index
-        from tpi.remote import keys
 
-        with contextlib.suppress(TpiError, OSError):  # No credentials in this shell, say.
-            is_operator = keys.is_admin(cluster)
-            pushed = index.find(job) if job else None
-            is_its_job = job and (pushed.uuid if pushed else index.seen.get(job)) == cluster.uuid
-            if is_operator and (is_its_job or (wait and cluster.uuid in _ordered_here)):
-                from tpi.lifecycle import teardown
+def settle(say: "Say", *, finish: bool = False, job: str | None = None, wait: bool = False) -> None:
+    if watched():
+        from tpi.lifecycle import teardown_cleanup
 
-                teardown.await_stop(cluster, job, say)
-            if any(providers.machines_of(cluster).running().values()):
-                continue
-            from tpi.lifecycle import teardown
-
-            if not (is_operator and (finish or job) and teardown.finish(workspace, cluster, say, job)):
-                teardown.remind(workspace, cluster, say)
+        teardown_cleanup.clean_up(say, finish=finish, job=job, wait=wait)

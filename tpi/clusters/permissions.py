@@ -9,23 +9,27 @@ from typing import TYPE_CHECKING
 from tpi.clusters import known
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.stopping import PERMIT_TEARDOWN, PermitTeardownRequest
 from tpi.node.system import people
 from tpi.remote import keys, session, ssh
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Job commands import this module, and would start slower with that one.
     from tpi.workspace.stacks import Stack
 
 KEYS_LOST = "TPI_ADMIN_KEYS_LOST"  # Set to a cluster's UUID, this lets it be destroyed without an admin's key.
 
 
 def require_admin(cluster: Descriptor, to: str) -> None:
-    """`to` is what they are about to do, such as "stop it"."""
+    """Raise unless this person has an admin's key. `to` is what they are about to do, such as "stop it"."""
     if not keys.is_admin(cluster):
         raise TpiError(keys.no_admin(cluster, to))
 
 
 def require_operator(stack: "Stack", to: str) -> None:
-    """Anyone may act on a cluster that is not up, unless it is up by a state that they cannot see."""
+    """Raise unless this person may change a cluster's stack.
+
+    Anyone may act on a cluster that is not up, unless it is up by a state that they cannot see.
+    """
     if cluster := stack.descriptor():
         require_admin(cluster, to)
     elif not stack.resources and (why := known.only_connected(stack.name, "cluster")):
@@ -33,7 +37,7 @@ def require_operator(stack: "Stack", to: str) -> None:
 
 
 def require_to_destroy(cluster: Descriptor, is_admin: bool) -> None:
-    """A cluster that nobody can enter any more must not bill for ever."""
+    """Raise unless this person may destroy a cluster. One that nobody can enter any more must not bill for ever."""
     if not is_admin and os.environ.get(KEYS_LOST) != cluster.uuid:
         raise TpiError(
             f"{keys.no_admin(cluster, 'destroy it')}\nIf every admin's key is lost, set {KEYS_LOST}={cluster.uuid}."
@@ -41,7 +45,7 @@ def require_to_destroy(cluster: Descriptor, is_admin: bool) -> None:
 
 
 def as_root(cluster: Descriptor) -> ssh.Route | None:
-    """None unless this person has an admin's key, or an account with sudo."""
+    """The way to a cluster as root. None unless this person has an admin's key, or an account with sudo."""
     if keys.is_admin(cluster):
         return ssh.Route(cluster, keys.as_admin(cluster)).as_user("root")
     person = keys.as_person(cluster)
@@ -49,7 +53,10 @@ def as_root(cluster: Descriptor) -> ssh.Route | None:
 
 
 def permit_teardown(route: ssh.Route, job: str) -> None:
-    """A cluster sees only the account that a request runs as, which for an admin may be an ordinary one."""
+    """If this person is an admin, let the account that `route` acts as order a teardown with this job.
+
+    A cluster sees only the account that a request runs as, which for an admin may be an ordinary one.
+    """
     cluster, account = route.cluster, route.acting_as or route.user
     if "archived_for" in cluster.site or people.has_sudo(cluster.users, account):
         return
@@ -57,4 +64,4 @@ def permit_teardown(route: ssh.Route, job: str) -> None:
     if job == cluster.spending.get("for_job") and keys.holds_an_admins(cluster):  # Its maker, despite TPI_USER.
         root = ssh.Route(cluster, keys.as_admin(cluster)).as_user("root")
     if root:
-        session.call(root, "permit-teardown", id=job, user=account)
+        session.ask(root, PERMIT_TEARDOWN, PermitTeardownRequest(id=job, user=account))

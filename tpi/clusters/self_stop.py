@@ -1,6 +1,6 @@
 """Telling a cluster that has switched nodes off by itself from one that has a fault."""
 
-import contextlib
+import logging
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +9,11 @@ from tpi import providers
 from tpi.clusters import activity
 from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.operator_verbs import WORKER_READY, WorkerReadyRequest
+from tpi.formats.status_verbs import NODES
+from tpi.formats.wire import Empty
+
+log = logging.getLogger(__name__)
 
 _OFF_WITHIN = 60  # Seconds from when a node is told to power down.
 _HALTS_WITHIN = 15  # And from when it stops answering.
@@ -35,28 +40,32 @@ def has_switched_off(cluster: Descriptor, nodes: Sequence[str], silent: Collecti
 
 
 def is_off_by_a_fault(cluster: Descriptor, worker: str) -> bool:
-    """Of a worker that is off while its login node is on: whether the cluster is running, and counts on it."""
+    """Whether the cluster counts on a worker that is off while the login node is on."""
     if cluster.sleeps:
         return False
     try:
-        reply = activity.ask(cluster, "nodes")
-    except TpiError:  # The login node is on hold, or on its way down.
+        reply = activity.ask(cluster, NODES, Empty())
+    except TpiError as error:  # The login node is on hold, or on its way down.
+        log.info("Cannot ask '%s' about its nodes: %s", cluster.id, error)
         return False
-    return not (reply.get("closing") or reply["nodes"].get(worker, {}).get("asleep"))
+    is_asleep = worker in reply["nodes"] and reply["nodes"][worker]["asleep"]
+    return not reply.get("closing") and not is_asleep
 
 
 def _told_to_power_down(cluster: Descriptor, nodes: Sequence[str]) -> set[str]:
-    with contextlib.suppress(TpiError):
-        reply = activity.ask(cluster, "nodes")
-        workers = {name: state for name, state in reply["nodes"].items() if name != cluster.login.name}
-        return {name for name in nodes if name in workers and (reply.get("closing") or workers[name]["asleep"])}
-    return set()
+    try:
+        reply = activity.ask(cluster, NODES, Empty())
+    except TpiError as error:
+        log.info("Cannot ask '%s' about its nodes: %s", cluster.id, error)
+        return set()
+    workers = {name: state for name, state in reply["nodes"].items() if name != cluster.login.name}
+    return {name for name in nodes if name in workers and (reply.get("closing") or workers[name]["asleep"])}
 
 
 def _silent(cluster: Descriptor, nodes: Sequence[str]) -> set[str]:
     def is_silent(node: str) -> bool:
         try:
-            activity.ask(cluster, "worker-ready", on=node)
+            activity.ask(cluster, WORKER_READY, WorkerReadyRequest(), on=node)
         except TpiError as error:
             return isinstance(error, Unreachable)
         return False

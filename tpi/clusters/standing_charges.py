@@ -1,18 +1,22 @@
-"""A cluster's standing charges, which go on after its last reading: its disks, its state volume and its reservation."""
+"""Estimating a cluster's standing charges: what bills while its nodes are off, and so after its last reading.
+
+Those are its disks, its state volume and its reservation.
+"""
 
 import time
 from typing import NamedTuple
 
 from tpi import providers
-from tpi.clusters.stop_reason import Words
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.stopping import StopReason
+from tpi.formats.usage import ChargeHistory, Reading
 from tpi.node.metering import charges, usage
-from tpi.node.metering.usage import Amount, Reading
+from tpi.node.metering.usage import Amount
 
 
 class Ends(NamedTuple):
-    """Until when each has billed, and the most dollars an hour that it can have, where the cluster's stack says."""
+    """Until when each charge has run, and its highest possible rate, if the cluster's descriptor tells that."""
 
     disks: float = 0
     reservation: float = 0
@@ -20,11 +24,16 @@ class Ends(NamedTuple):
     reservation_rate: float | None = None
 
 
-def so_far(cluster: Descriptor, reading: Reading, said: Words, counted: dict[str, float], warnings: list[str]) -> Ends:
-    """`counted` has the free places of each reservation that are some cluster's already, and gets this one's."""
-    now, since = time.time(), max(reading["at"], said.get("at", 0))
+def so_far(
+    cluster: Descriptor, reading: Reading, reason: StopReason | None, counted: dict[str, float], warnings: list[str]
+) -> Ends:
+    """How long the charges of a cluster that is off have run by now.
+
+    `counted` has, for each reservation, the free places that are some cluster's already. This adds this cluster's.
+    """
+    now, since = time.time(), max(reading["at"], reason["at"] if reason else 0)
     ends = Ends(now, disks_rate=cluster.charges.get("disks"))
-    reserved, noted = cluster.charges.get("reservation"), reading.get("charges", {}).get("reservation")
+    reserved, noted = cluster.charges.get("reservation"), _history(reading).get("reservation")
     if not reserved or (noted and noted["id"] != reserved["id"] and since == reading["at"]):
         return ends  # The cluster has left the reading's reservation.
     pricing = providers.get(cluster.provider).pricing
@@ -43,26 +52,32 @@ def so_far(cluster: Descriptor, reading: Reading, said: Words, counted: dict[str
     return ends._replace(reservation=until, reservation_rate=rate)
 
 
-def cost(reading: Reading, said: Words, ends: Ends, since: float = 0) -> float | None:
-    """`said` is what the cluster left as it stopped itself, which may be after its last reading."""
-    found = reading.get("charges") or {"spans": {}, "open": []}
-    total, at = usage.standing(reading, since), reading["at"]
-    rates = usage.standing_rates(found)
-    if said.get("at", 0) > at and "standing" in said:
-        spent, *later = said["standing"]
+def cost(reading: Reading, reason: StopReason | None, ends: Ends, since: float = 0) -> float | None:
+    """The dollars of standing charges from `since` until `ends`, or None if a price is unknown.
+
+    `reason` is what the cluster left as it stopped itself, which may be later than its last reading.
+    """
+    history = _history(reading)
+    total, known_until = usage.standing(reading, since), reading["at"]
+    disks, reserved = usage.standing_rates(history)
+    if reason and reason["at"] > known_until and "standing" in reason:
         if since:
-            earlier = Ends(min(ends.disks, said["at"]), min(ends.reservation, said["at"]))
-            total = total.plus(_going_on(rates, max(at, since), earlier))
+            until_stop = Ends(min(ends.disks, reason["at"]), min(ends.reservation, reason["at"]))
+            total = total.plus(_accrued(disks, reserved, max(known_until, since), until_stop))
         else:
-            total = Amount(0, spent)
-        at, rates = said["at"], later
-    disks, reserved = rates
-    if disks and ends.disks_rate and ends.disks_rate < (charges.rate(found, charges.DISKS) or 0):  # It has shrunk.
-        disks = min(disks, ends.disks_rate + (charges.rate(found, charges.STATE) or 0))
+            total = Amount(0, reason["standing"][0])
+        known_until = reason["at"]
+        _, disks, reserved = reason["standing"]
+    if disks and ends.disks_rate and ends.disks_rate < (charges.rate(history, charges.DISKS) or 0):  # It has shrunk.
+        disks = min(disks, ends.disks_rate + (charges.rate(history, charges.STATE) or 0))
     if reserved and ends.reservation_rate is not None:
         reserved = min(reserved, ends.reservation_rate)
-    return total.plus(_going_on([disks, reserved], max(at, since), ends)).dollars
+    return total.plus(_accrued(disks, reserved, max(known_until, since), ends)).dollars
 
 
-def _going_on(rates: list[float | None], start: float, ends: Ends) -> Amount:
-    return usage.within([start, end, rate] for end, rate in zip(ends[:2], rates, strict=True))
+def _history(reading: Reading) -> ChargeHistory:
+    return reading.get("charges") or {"spans": {}, "open": []}
+
+
+def _accrued(disks_rate: float | None, reservation_rate: float | None, start: float, ends: Ends) -> Amount:
+    return usage.within([(start, ends.disks, disks_rate), (start, ends.reservation, reservation_rate)])

@@ -1,20 +1,22 @@
-"""Clusters as `tpi cluster list` and `info` show them."""
+"""How clusters are doing, for `tpi cluster list` and `info`: from their stacks, their machines' power, and Slurm."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from tpi import providers, text
-from tpi.clusters import known, orphans, pending_teardowns, permissions, stack_lookup, stop_reason
+from tpi.clusters import cluster_info, known, orphans, pending_teardowns, permissions, stack_lookup, stop_reason
+from tpi.clusters.cluster_info import ClusterInfo, NodeInfo
+from tpi.clusters.stack_info import join_reasons
 from tpi.errors import NoCredentials, NotFound, TpiError
 from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import TRAITS
 from tpi.formats.resource_types import ClusterIdentity
+from tpi.formats.status_verbs import NODES, NodesReply, NodeState
+from tpi.formats.wire import Empty
 from tpi.providers.machines import Census
 from tpi.remote import keys, session, ssh
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import StackFile
-from tpi.text import timestamp
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
@@ -22,32 +24,34 @@ from tpi.workspace.stacks import Stack
 PENDING, CONFIGURING, RUNNING = "PENDING", "CONFIGURING", "RUNNING"
 STOPPED, DESTROYED, FAILED = "STOPPED", "DESTROYED", "FAILED"
 
-Cluster = dict[str, Any]
+# The state of a worker that Slurm does not list.
+FORGOTTEN = NodeState(state="unknown", reason=None, responding=False, drained=False, asleep=False, waking=False)
 
 
-def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: bool = False) -> list[Cluster]:
+def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: bool = False) -> list[ClusterInfo]:
     """Each that has a stack file or a stack, or was connected to. Without `everyone`, those that a held key opens.
 
     Slurm is always asked where the provider cannot tell whether a node is running.
     """
-    found, census, held = stacks.read(workspace), dict[str, Census](), keys.held()
+    found, censuses, held = stacks.read(workspace), dict[str, Census](), keys.held()
     deployed = {name: cluster for name, stack in found.items() if (cluster := stack.descriptor())}
     known.replace(workspace, list(deployed.values()))
     pairs = [
-        (describe(workspace, stack, census), deployed.get(stack.name))
+        (describe(workspace, stack, censuses), deployed.get(stack.name))
         for stack in stacks.of_kind(workspace, found, "cluster")
         if everyone or stack.name not in deployed or keys.opens(held, deployed[stack.name])
     ]
     own = {cluster.uuid for cluster in deployed.values()}
     pairs += [(_describe_connected(cluster), cluster) for cluster in known.connected() if cluster.uuid not in own]
     with ThreadPoolExecutor(16) as pool:
-        asked = [pair for pair in pairs if ask_slurm or not _is_on_this_machine(pair[0]) or not pair[0]["stack_file"]]
+        asked = [pair for pair in pairs if ask_slurm or not _is_own_and_on_this_machine(pair[0])]
         list(pool.map(lambda pair: _add_slurms_view(*pair), asked))
-    return [shown for shown, _ in pairs]
+    return [described for described, _ in pairs]
 
 
-def _is_on_this_machine(cluster: Cluster) -> bool:
-    return cluster["provider"] in TRAITS and TRAITS[cluster["provider"]].on_this_machine
+def _is_own_and_on_this_machine(cluster: ClusterInfo) -> bool:
+    traits = TRAITS.get(cluster["provider"] or "")
+    return bool(cluster["stack_file"] and traits and traits.on_this_machine)
 
 
 def find_stack(workspace: Workspace, cluster_id: str) -> Stack:
@@ -55,146 +59,135 @@ def find_stack(workspace: Workspace, cluster_id: str) -> Stack:
 
 
 def require_up(workspace: Workspace, cluster_id: str, *, to: str | None = None) -> Descriptor:
-    """`to` is what this person is about to do that takes an operator, such as "stop it"."""
+    """The descriptor of a cluster whose create has finished. It may be stopped.
+
+    `to` is what this person is about to do that takes an operator, such as "stop it".
+    """
     stack = find_stack(workspace, cluster_id)
     if to:
         permissions.require_operator(stack, to)
     if not stack.is_whole or not (cluster := stack.descriptor()):
-        orphans.refuse_to_pass_over(describe(workspace, stack))
+        orphans.refuse_if_orphaned(describe(workspace, stack))
         raise TpiError(f"Cluster '{cluster_id}' is not up. `tpi cluster create --name {cluster_id}` brings it up.")
     return cluster
 
 
-def info(workspace: Workspace, cluster_id: str) -> Cluster:
+def info(workspace: Workspace, cluster_id: str) -> ClusterInfo:
+    """Describe a cluster of the workspace's, or one that this person has connected to, with Slurm's view of it."""
     try:
         stack = find_stack(workspace, cluster_id)
-        shown, cluster = describe(workspace, stack), stack.descriptor()
+        described, cluster = describe(workspace, stack), stack.descriptor()
     except NotFound:
-        if not (cluster := next((each for each in known.connected() if each.id == cluster_id), None)):
+        cluster = next((each for each in known.connected() if each.id == cluster_id), None)
+        if not cluster:
             raise
-        shown = _describe_connected(cluster)
-    _add_slurms_view(shown, cluster)
-    return shown
+        described = _describe_connected(cluster)
+    _add_slurms_view(described, cluster)
+    return described
 
 
-def _spending(spending: dict[str, Any], archive: Any) -> Cluster:
-    settings = {key: spending.get(key) for key in ("idle_stop", "gpu_idle_limit", "budget")}
-    return {
-        **settings,
-        "archive": archive,
-        "stops_at": None,
-        "teardown_after": [],
-        "stopped_itself": None,
-        "still_billing": None,
-    }
-
-
-def _backup(bucket: str | None, schedule: dict[str, Any]) -> dict[str, Any] | None:
-    """A cluster that answers adds `last`, `running`, `error` and `overdue`."""
-    return {"bucket": bucket, **schedule} if bucket else None
-
-
-def _from_descriptor(cluster: Descriptor) -> Cluster:
-    return {
-        "provider": cluster.provider,
-        "instance_type": cluster.instance_type,
-        "workers": len(cluster.workers),
-        "placeholder_gpus": cluster.placeholder_gpus,
-        "price_per_hour": cluster.price_per_hour,
-        **_spending(cluster.spending, cluster.archive and cluster.archive["id"]),
-        "backup": _backup(cluster.backup["id"] if cluster.backup else None, cluster.backup_schedule),
-        "users": sorted(cluster.users),
-        "storage": [{"id": m["id"], "mount": m["path"], "read_only": m["read_only"]} for m in cluster.mounts],
-        "nodes": [vars(node) for node in cluster.nodes],
-    }
-
-
-def _from_spec(cluster_id: str, spec: ClusterSpec | None) -> Cluster:
-    attached = spec.attachments() if spec else {}
-    return {
-        "provider": spec and spec.provider,
-        "instance_type": spec and spec.instance_type,
-        "workers": spec and len(spec.workers(cluster_id)),
-        "placeholder_gpus": bool(spec and spec.traits.on_this_machine),
-        "price_per_hour": providers.get(spec.provider).pricing.nodes_per_hour(spec) if spec else None,
-        **_spending(spec.spending() if spec else {}, spec.archive if spec else None),
-        "backup": _backup(spec.backup, spec.backup_schedule()) if spec else None,
-        "users": sorted(spec.users if spec else ()),
-        "storage": [{"id": storage, "mount": None, "read_only": read_only} for storage, read_only in attached.items()],
-        "nodes": [{"name": name} for name in spec.node_names(cluster_id)] if spec else [],
-    }
-
-
-def _describe_connected(cluster: Descriptor) -> Cluster:
-    shown = _from_descriptor(cluster)
+def _describe_connected(cluster: Descriptor) -> ClusterInfo:
+    """It counts as running until Slurm has been asked."""
     return {
         "id": cluster.id,
         "status": RUNNING,
         "reason": None,
         "name": cluster.id,
         "uuid": cluster.uuid,
-        **shown,
+        **cluster_info.deployed_settings(cluster),
+        "stops_at": None,
+        "teardown_after": [],
+        "stopped_itself": None,
+        "still_billing": None,
+        "nodes": [cluster_info.node_info(node, RUNNING) for node in cluster.nodes],
         "deletion_protection": None,
-        "nodes": [{"status": RUNNING, **node} for node in shown["nodes"]],
         "stack_file": None,
     }
 
 
-def describe(workspace: Workspace, stack: Stack, census: dict[str, Census] | None = None) -> Cluster:
-    """What is deployed, where anything is; else what the stack file asks for."""
-    path, spec, problems = workspace.stack_file(stack.name), None, []
-    try:
-        if not path.exists():
-            raise TpiError(f"{path} is missing")
-        spec = StackFile(path).cluster(as_stored=True)
-    except TpiError as error:
-        problems.append(str(error))
+def describe(workspace: Workspace, stack: Stack, censuses: dict[str, Census] | None = None) -> ClusterInfo:
+    """Describe what is deployed of a stack, or else what its file asks for. Slurm is not asked.
 
-    identity, cluster, running = stack.output(resource_types.IDENTITY), stack.descriptor(), None
-    shown = _from_descriptor(cluster) if cluster else _from_spec(stack.name, spec)
-    names = [node["name"] for node in shown["nodes"]]
-    if identity:
-        try:
-            running = _running(identity, names, census)
-        except NoCredentials as error:  # Slurm is asked instead.
-            running = dict.fromkeys(names, True)
-            problems.append(str(error))
-        except TpiError as error:
-            problems.append(str(error))
-    status, reason = decide(stack, names, running, sleeps=bool(cluster and cluster.sleeps))
+    A list of clusters passes the same `censuses` for all, so that each provider is asked once.
+    """
+    spec, file_error = _read_spec(workspace, stack.name)
+    identity, cluster = stack.output(resource_types.IDENTITY), stack.descriptor()
+    if cluster:
+        settings, names = cluster_info.deployed_settings(cluster), [node.name for node in cluster.nodes]
+    else:
+        settings, names = cluster_info.planned_settings(stack.name, spec), spec.node_names(stack.name) if spec else []
+    running, power_error = _power_states(identity, names, censuses)
+    status, reason = _decide(stack, names, running, sleeps=bool(cluster and cluster.sleeps))
+
+    stopped_itself = billing = None
     # Reading takes a moment for each cluster, so a list spares itself those that were only ever ordered to stop.
-    worth_asking = cluster and (census is None or cluster.archive or cluster.spending)
-    if cluster and worth_asking and status == STOPPED and (said := stop_reason.read(cluster)):
-        reason, shown["stopped_itself"] = stop_reason.explain(cluster, said), said
-        if said["why"] == "teardown":
-            shown["still_billing"] = still_billing(stack)
+    if cluster and status == STOPPED and (censuses is None or cluster.archive or cluster.spending):
+        stopped_itself = stop_reason.read(cluster)
+    if cluster and stopped_itself:
+        reason = stop_reason.explain(cluster, stopped_itself)
+        if stop_reason.is_teardown(stopped_itself):
+            billing = still_billing(stack)
             pending_teardowns.watch(cluster, workspace)
 
-    def node_status(name: str) -> str:
-        if not stack.is_whole or (stack.updating and status == CONFIGURING):
-            return status
-        return {True: RUNNING, False: STOPPED, None: FAILED}[(running or {}).get(name)]
-
-    described = {
+    statuses = {name: _node_status(stack, status, (running or {}).get(name)) for name in names}
+    if cluster:
+        nodes = [cluster_info.node_info(node, statuses[node.name]) for node in cluster.nodes]
+    else:
+        nodes = [NodeInfo(name=name, status=statuses[name]) for name in names]
+    reason = join_reasons(reason, file_error, power_error)
+    status, reason = orphans.refine_status(workspace, stack, spec, status, reason)
+    return {
         "id": stack.name,
         "status": status,
-        "reason": "; ".join(filter(None, [reason, *problems])) or None,
-        "name": (spec and spec.name) or stack.name,
+        "reason": reason,
+        "name": spec.name if spec and spec.name else stack.name,
         "uuid": identity.get("uuid"),
-        **shown,
+        **settings,
+        "stops_at": None,
+        "teardown_after": [],
+        "stopped_itself": stopped_itself,
+        "still_billing": billing,
+        "nodes": nodes,
         "deletion_protection": stack.is_protected if stack.is_whole else bool(spec and spec.deletion_protection),
-        "nodes": [{"name": node["name"], "status": node_status(node["name"]), **node} for node in shown["nodes"]],
-        "stack_file": str(path),
+        "stack_file": str(workspace.stack_file(stack.name)),
     }
-    return orphans.amend(workspace, stack, spec, described)
 
 
-def _running(identity: ClusterIdentity, nodes: list[str], censuses: dict[str, Census] | None) -> dict[str, bool]:
-    """A list of clusters shares one census for each provider."""
-    census = providers.get(identity["provider"]).census()
-    if censuses is not None:
-        census = censuses.setdefault(identity["provider"], census)
-    return census.running(identity["uuid"], identity["site"], nodes)
+def _read_spec(workspace: Workspace, cluster_id: str) -> tuple[ClusterSpec | None, str | None]:
+    """The stack file's settings, or else why they cannot be read."""
+    path = workspace.stack_file(cluster_id)
+    if not path.exists():
+        return None, f"{path} is missing"
+    try:
+        return StackFile(path).cluster(as_stored=True), None
+    except TpiError as error:
+        return None, str(error)
+
+
+def _node_status(stack: Stack, cluster_status: str, is_on: bool | None) -> str:
+    """`is_on` is None for a node that no longer exists."""
+    if not stack.is_whole or (stack.updating and cluster_status == CONFIGURING):
+        return cluster_status
+    if is_on is None:
+        return FAILED
+    return RUNNING if is_on else STOPPED
+
+
+def _power_states(
+    identity: ClusterIdentity, nodes: list[str], censuses: dict[str, Census] | None
+) -> tuple[dict[str, bool] | None, str | None]:
+    """Whether each node that exists is on, if that is known, and the error if the provider could not be asked."""
+    if not identity:
+        return None, None
+    try:
+        census = providers.get(identity["provider"]).census()
+        if censuses is not None:
+            census = censuses.setdefault(identity["provider"], census)
+        return census.running(identity["uuid"], identity["site"], nodes), None
+    except NoCredentials as error:  # Slurm is asked instead.
+        return dict.fromkeys(nodes, True), str(error)
+    except TpiError as error:
+        return None, str(error)
 
 
 def still_billing(stack: Stack) -> list[str]:
@@ -202,9 +195,7 @@ def still_billing(stack: Stack) -> list[str]:
     return list(providers.get(stack.identity["provider"]).pricing.left_by_teardown(stack))
 
 
-def decide(
-    stack: Stack, nodes: list[str], running: dict[str, bool] | None, sleeps: bool = False
-) -> tuple[str, str | None]:
+def _decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None, *, sleeps: bool) -> tuple[str, str | None]:
     """The status and the reason for it."""
     if unfinished := stacks.phase(stack, resource_types.IDENTITY):
         return unfinished
@@ -224,7 +215,7 @@ def decide(
         return FAILED, f"the last update did not reach {text.some(behind)}, which takes no job. {remedy}"
     if any(item.get("initErrors") for item in stack.resources):
         return FAILED, "the last update failed. `pulumi up` tries again"
-    if behind := stack.output(resource_types.IDENTITY)["behind"]:
+    if behind := stack.output(resource_types.IDENTITY).get("behind", []):
         return (
             CONFIGURING,
             f"{text.some(behind)} wait for a new image, driver or pod: `tpi cluster edit {stack.name} --wait`",
@@ -240,41 +231,49 @@ def missed(stack: Stack) -> list[str]:
 
 
 def is_behind(stack: Stack) -> bool:
-    configs = stack.outputs(resource_types.NODE_CONFIG) + stack.outputs(resource_types.CLUSTER_CONFIG)
-    return not all(config["applied"] for config in configs) or bool(stack.output(resource_types.IDENTITY).get("behind"))
+    """Whether any node has yet to get the last update."""
+    applied = [config.get("applied") for config in stack.outputs(resource_types.NODE_CONFIG)]
+    applied += [config.get("applied") for config in stack.outputs(resource_types.CLUSTER_CONFIG)]
+    return not all(applied) or bool(stack.output(resource_types.IDENTITY).get("behind"))
 
 
-# Of a worker that Slurm does not list.
-FORGOTTEN = {"state": "unknown", "reason": None, **dict.fromkeys(("responding", "drained", "asleep", "waking"), False)}
-
-
-def has_failed(state: dict[str, Any]) -> bool:
-    """Of a node as Slurm sees it."""
-    if state.get("asleep") or state.get("waking"):
+def has_failed(state: NodeState) -> bool:
+    """Whether Slurm has lost a worker. One that sleeps or is waking has not failed."""
+    if state["asleep"] or state["waking"]:
         return False
     return not state["responding"] or state["state"] in ("down", "fail", "failing", "inval", "unknown")
 
 
-def _add_slurms_view(shown: Cluster, cluster: Descriptor | None) -> None:
-    """Each worker gets `slurm`: its state, and the reason if it is drained or down."""
-    if not cluster or shown["nodes"][0]["status"] != RUNNING or not keys.opens(keys.held(), cluster):
+def _add_slurms_view(described: ClusterInfo, cluster: Descriptor | None) -> None:
+    """Add what only a running cluster knows, if this person can ask it. A node that Slurm has lost fails it."""
+    if not cluster or described["nodes"][0]["status"] != RUNNING or not keys.opens(keys.held(), cluster):
         return
     try:
-        reply, trouble = session.call(ssh.Route(cluster, keys.as_person(cluster)), "nodes"), None
-        states, orders = reply["nodes"], reply["orders"]
-        shown["backup"] = shown["backup"] and shown["backup"] | (reply.get("backup") or {})
-        shown["stops_at"] = timestamp(orders["stop"] and orders["stop"]["at"])
-        shown["teardown_after"] = list(dict.fromkeys(order["job"] for order in orders["teardown"]))
+        reply = session.ask(ssh.Route(cluster, keys.as_person(cluster)), NODES, Empty())
     except TpiError as error:
-        states, trouble = {}, str(error).partition(" See whether")[0].rstrip(".")
-        shown["nodes"][0]["status"] = FAILED
-    for node in shown["nodes"]:
-        if state := states.get(node["name"], FORGOTTEN if node["worker"] and not trouble else None):
-            node["slurm"] = state
-            if (node["status"] == RUNNING or cluster.sleeps) and has_failed(state):
-                node["status"] = FAILED
-            elif state["asleep"] and not shown["stack_file"]:
-                node["status"] = STOPPED
-    if shown["status"] == RUNNING and (failed := [n["name"] for n in shown["nodes"] if n["status"] == FAILED]):
-        cause = trouble or f"Slurm has lost {text.some(failed)}"
-        shown |= {"status": FAILED, "reason": "; ".join(filter(None, [cause, shown["reason"]]))}
+        cause = str(error).partition(" See whether")[0].rstrip(".")  # Without the advice to run this very command.
+        described["nodes"][0]["status"] = FAILED
+    else:
+        cause = ""
+        _add_reply(described, cluster, reply)
+    failed = [node["name"] for node in described["nodes"] if node["status"] == FAILED]
+    if failed and described["status"] == RUNNING:
+        described["status"] = FAILED
+        described["reason"] = join_reasons(cause or f"Slurm has lost {text.some(failed)}", described["reason"])
+
+
+def _add_reply(described: ClusterInfo, cluster: Descriptor, reply: NodesReply) -> None:
+    settings, summary = described["backup"], reply.get("backup")
+    if settings and summary:
+        described["backup"] = {**settings, **summary}
+    if stop := reply["orders"]["stop"]:
+        described["stops_at"] = text.timestamp(stop["at"])
+    described["teardown_after"] = list(dict.fromkeys(order["job"] for order in reply["orders"]["teardown"]))
+    for node in described["nodes"]:
+        if not node["worker"] and node["name"] not in reply["nodes"]:
+            continue
+        node["slurm"] = state = reply["nodes"].get(node["name"], FORGOTTEN)
+        if (node["status"] == RUNNING or cluster.sleeps) and has_failed(state):
+            node["status"] = FAILED
+        elif state["asleep"] and not described["stack_file"]:  # Who has only connected cannot ask the provider.
+            node["status"] = STOPPED

@@ -1,61 +1,55 @@
-"""Why a cluster stopped itself, as it left word."""
+"""Why a cluster stopped itself. It publishes that where the provider can read it while all nodes are off."""
 
-import contextlib
-import json
-import time
-from typing import Any
+import logging
 
 from tpi import providers, text
+from tpi.clusters.budget import require_unspent as require_budget  # noqa: F401
 from tpi.errors import TpiError
+from tpi.formats import parsing
 from tpi.formats.descriptor import Descriptor
-from tpi.node.metering import charges, usage
+from tpi.formats.stopping import StopReason
 
-# `why`, `at`, `spent` on nodes, and `budget`. `standing` has the standing charges so far, and then the dollars an hour
-# of its disks and of its reservation. After a teardown, `whole` says that homes and working folders were looked at,
-# and `kept` why the cluster must not be destroyed unasked. `unsent` says that a node has files to upload.
-Words = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
-def read(cluster: Descriptor) -> Words:
-    """Empty unless it did. Ask only of a cluster whose login node is off."""
-    with contextlib.suppress(TpiError, ValueError):
-        said = dict(json.loads(providers.machines_of(cluster).stop_reason(cluster.login.name)))
-        if awaits_destroy(said) and not said.get("whole"):
-            said["kept"] = "an earlier tpi archived only its jobs' outputs, and not all else that they wrote"
-        return said
-    return {}
-
-
-def awaits_destroy(words: Words) -> bool:
-    return words.get("why") == "teardown" and not words["kept"]
-
-
-def explain(cluster: Descriptor, words: Words) -> str | None:
-    if not words:
+def read(cluster: Descriptor) -> StopReason | None:
+    """None if it has left no reason, or if this person cannot read that. Ask only while its login node is off."""
+    try:
+        published = providers.machines_of(cluster).stop_reason(cluster.login.name)
+        if not published.strip():
+            return None
+        reason = parsing.loads(StopReason, published, "A cluster's reason for stopping")
+    except TpiError as error:
+        log.info("Cannot tell why '%s' stopped: %s", cluster.id, error)
         return None
-    if awaits_destroy(words):
+    if awaits_destroy(reason) and not reason.get("whole"):
+        reason["kept"] = "an earlier tpi archived only its jobs' outputs, and not all else that they wrote"
+    return reason
+
+
+def is_teardown(reason: StopReason) -> bool:
+    return reason["why"] == "teardown"
+
+
+def awaits_destroy(reason: StopReason | None) -> bool:
+    """Whether a teardown has saved everything to the archive, so that a destroy loses nothing."""
+    return reason is not None and is_teardown(reason) and not reason["kept"]
+
+
+def explain(cluster: Descriptor, reason: StopReason) -> str:
+    """The reason as a phrase, with what to do about it."""
+    if awaits_destroy(reason):
         return f"it was torn down into its archive. `tpi cluster destroy {cluster.id}` ends what still bills"
-    if words["why"] == "teardown":
+    if is_teardown(reason):
         return (
-            f"its teardown stopped it, and kept its disk, because {words['kept']}. "
+            f"its teardown stopped it, and kept its disk, because {reason['kept']}. "
             f"`tpi cluster start {cluster.id}` gets at its files, and `tpi cluster destroy {cluster.id}` ends "
             "what still bills"
         )
-    why = {
-        "idle": "it was idle, and an operator's next push starts it",
-        "budget": f"it had spent its budget of {text.dollars((words['budget'] or {}).get('dollars'))}",
-    }.get(words["why"], "it had been ordered to stop")
-    return why + f"; {words['kept']}" * bool(words["kept"])
-
-
-def require_budget(cluster: Descriptor, words: Words) -> None:
-    """It would only stop again."""
-    if charges.is_prepaid(cluster.charges) and "standing" not in words:  # An earlier tpi counted the block's workers.
-        return
-    spent, budget = words["budget"] if words.get("why") == "budget" else {}, cluster.spending.get("budget")
-    same = spent and budget and budget["period"] == spent["period"] and budget["dollars"] <= spent["dollars"]
-    if same and usage.period_start(spent["period"], time.time()) <= words["at"]:
-        raise TpiError(
-            f"'{cluster.id}' has spent its budget of {text.dollars(spent['dollars'])}. "
-            f"Raise `budget` in its stack file, and run `tpi cluster edit {cluster.id} --start`."
-        )
+    if reason["why"] == "idle":
+        why = "it was idle, and an operator's next push starts it"
+    elif reason["why"] == "budget":
+        why = f"it had spent its budget of {text.dollars(reason['budget']['dollars'] if reason['budget'] else None)}"
+    else:
+        why = "it had been ordered to stop"
+    return f"{why}; {reason['kept']}" if reason["kept"] else why

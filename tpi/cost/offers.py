@@ -1,4 +1,4 @@
-"""The catalog as each provider has it."""
+"""The instance types that each provider offers, for `tpi catalog`."""
 
 from typing import TypedDict
 
@@ -6,14 +6,8 @@ from tpi import providers
 from tpi.providers.base import Offer
 from tpi.spec.catalog import InstanceType
 
-_GPU_MEMORY_GB = {
-    "B300": 268,
-    "B200": 179,
-    "H200": 141,
-    "H100": 80,
-    "L40S": 45,
-    "MI300X": 192,
-}  # What a program can use.
+# What a program can use.
+_GPU_MEMORY_GB = {"B300": 268, "B200": 179, "H200": 141, "H100": 80, "L40S": 45, "MI300X": 192}
 
 
 class Listed(TypedDict):

@@ -1,180 +1,271 @@
 """Spend so far, from the clusters' own meters and the rates of storage."""
 
 import contextlib
+import logging
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
-from tpi import text
+from tpi import durations, text
 from tpi.clusters import activity, known, meter_readings, pending_teardowns, standing_charges, stop_reason
-from tpi.durations import seconds
+from tpi.clusters.standing_charges import Ends
+from tpi.cost.rows import ClusterRow, JobRow, Report, Spend, StorageRow, TagRow, UserRow
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.stopping import StopReason
+from tpi.formats.usage import Reading
 from tpi.jobs import archives
 from tpi.node.jobs.records import JOB_ID
 from tpi.node.metering import usage
-from tpi.node.metering.usage import Amount, Reading
+from tpi.node.metering.usage import Amount
 from tpi.storage import spend
-from tpi.text import timestamp
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
-Row = dict[str, Any]
+log = logging.getLogger(__name__)
+
+
+class _Metered(NamedTuple):
+    """All that is known of one cluster's spend."""
+
+    reading: Reading  # Its latest.
+    status: str
+    reason: StopReason | None  # If it stopped itself.
+    ends: Ends
+    has_billed_disks: bool
+    is_archived: bool
 
 
 def moment(since: str) -> float:
-    """A date, a time, or how long ago."""
-    with contextlib.suppress(ValueError):
-        return time.time() - seconds(since)
+    """The Unix time for `--since`, which is a date, a time, or how long ago."""
+    with contextlib.suppress(ValueError):  # It is no duration.
+        return time.time() - durations.seconds(since)
     try:
         return datetime.fromisoformat(since).timestamp()
     except ValueError:
         raise BadInput(f"--since {since}: expected a date such as 2026-12-01, or a time ago such as 7d.") from None
 
 
-def _ask(workspace: Workspace, cluster: Descriptor, warnings: list[str]) -> tuple[str, stop_reason.Words]:
-    """Save a new reading if it runs. Gives its status, and what it said if it stopped itself."""
-    with contextlib.suppress(TpiError):
-        if not cluster.is_connected and not activity.is_on(cluster, cluster.login.name):
-            if (said := stop_reason.read(cluster)).get("why") == "teardown":
-                pending_teardowns.watch(cluster, workspace)
-            return "STOPPED", said
-    try:
-        meter_readings.save(meter_readings.take(cluster), workspace)
-    except TpiError as error:
-        warnings.append(f"'{cluster.id}' could not be read, so its spend may be higher. {error}")
-        return "FAILED", {}
-    return "RUNNING", {}
-
-
-def report(workspace: Workspace, cluster_id: str | None = None, since: float = 0) -> dict[str, Any]:
-    """Dollars are None where a price is unknown. `total` adds up those that are known."""
+def report(workspace: Workspace, cluster_id: str | None = None, since: float = 0) -> Report:
+    """What the workspace has spent since then, or only the clusters that have had this id, and their storage."""
     warnings: list[str] = []
     up = [cluster for cluster in known.refreshed(workspace) if cluster_id in (None, cluster.id)]
-    with ThreadPoolExecutor(16) as pool:
-        asked = dict(zip((c.uuid for c in up), pool.map(lambda c: _ask(workspace, c, warnings), up), strict=True))
-    archived = {shelf.cluster.uuid: shelf.usage for shelf in archives.shelves(workspace, warnings)}
-    saved = {each["uuid"]: each for each in meter_readings.saved(workspace)}
-    found = [*saved.values(), *archived.values()]
-    latest = {each["uuid"]: each for each in sorted(found, key=lambda each: each["at"])}
-    for cluster in up:
-        latest.setdefault(cluster.uuid, meter_readings.empty(cluster))
-    chosen = [each for each in latest.values() if cluster_id in (None, each["cluster"])]
-    if cluster_id and not chosen:
-        raise NotFound(
-            f"There is no spend of a cluster '{cluster_id}'.{text.suggest(cluster_id, (r['cluster'] for r in found))}"
-        )
-
-    ends = {uuid: standing_charges.Ends(*each.get("ends", ())) for uuid, each in saved.items()}
-    counted: dict[str, float] = {}
-    for cluster in up:
-        status, said = asked[cluster.uuid]
-        if status != "RUNNING":
-            ends[cluster.uuid] = standing_charges.so_far(cluster, latest[cluster.uuid], said, counted, warnings)
-    charged = {cluster.uuid for cluster in up if "disks" in cluster.charges}
-
-    clusters, jobs = [], list[Row]()
-    for reading in sorted(chosen, key=lambda each: (each["cluster"], each["at"])):
-        status, said = asked.get(reading["uuid"], ("DESTROYED", reading.get("words", {})))
-        row, its_jobs = _of_cluster(reading, since)
-        if said.get("at", 0) > reading["at"]:
-            row["cost"] = row["cost"] if since else said["spent"]
-            if reading["uuid"] not in archived or said["kept"]:
-                warnings.append(f"'{row['id']}' stopped itself, and its jobs are known only up to its last reading.")
-        elif not reading["at"]:
-            row["cost"] = None
-        rest = standing_charges.cost(reading, said, ends.get(reading["uuid"], standing_charges.Ends()), since)
-        if reading["uuid"] in charged and "charges" not in reading and "standing" not in said:
-            warnings.append(f"The disks of '{row['id']}' are not counted: this machine has yet to read their meter.")
-            rest = rest if reading["at"] else None
-        clusters.append({"id": row["id"], "status": status} | row | _costs(row["cost"], rest))
+    clusters, jobs = list[ClusterRow](), list[JobRow]()
+    for metered in _gather(workspace, cluster_id, up, warnings):
+        its_jobs, used = _job_rows(metered.reading, since)
+        clusters.append(_cluster_row(metered, used, since, warnings))
         jobs += its_jobs
-    storage = _storage(workspace, up if cluster_id else None, since, warnings)
-    parts = [row[key] for row in clusters for key in ("node_cost", "standing_cost")] + [row["cost"] for row in storage]
-    seen = sum(row["worker_seconds"] for row in clusters)
+    storage = _storage_rows(workspace, up if cluster_id else None, since, warnings)
+
+    costs = [cost for row in clusters for cost in (row["node_cost"], row["standing_cost"])]
+    costs += [row["cost"] for row in storage]
+    worker_seconds = sum(row["worker_seconds"] for row in clusters)
     return {
-        "since": timestamp(since),
-        "total": usage.rounded(sum(part or 0 for part in parts)),
+        "since": text.timestamp(since),
+        "total": usage.rounded(sum(cost or 0 for cost in costs)),
         "unpriced": [row["id"] for row in clusters if row["cost"] is None],
         "unpriced_storage": [row["id"] for row in storage if row["cost"] is None],
-        "idle_share": round(sum(row["idle_seconds"] for row in clusters) / seen, 4) if seen else None,
+        "idle_share": _share(sum(row["idle_seconds"] for row in clusters), worker_seconds),
         "clusters": clusters,
         "storage": storage,
-        "users": _by("user", [(job["user"], job) for job in jobs]),
-        "tags": _by("tag", [(tag, job) for job in jobs for tag in dict.fromkeys(job["tags"]) or [None]]),
-        "jobs": sorted(jobs, key=_dearest),
+        "users": _user_rows(jobs),
+        "tags": _tag_rows(jobs),
+        "jobs": sorted(jobs, key=_dearest_first),
         "warnings": sorted(warnings),
     }
 
 
-def _costs(of_nodes: float | None, rest: float | None) -> Row:
-    whole = None if of_nodes is None or rest is None else of_nodes + rest
-    return {"cost": usage.rounded(whole), "node_cost": of_nodes, "standing_cost": usage.rounded(rest)}
+def _gather(workspace: Workspace, cluster_id: str | None, up: list[Descriptor], warnings: list[str]) -> list[_Metered]:
+    """Each cluster that is up, or of which this machine or an archive has a reading. They are in order of id."""
+    with ThreadPoolExecutor(16) as pool:
+        states = list(pool.map(lambda cluster: _ask(workspace, cluster, warnings), up))
+    archived = {shelf.cluster.uuid: shelf.usage for shelf in archives.shelves(workspace, warnings)}
+    saved = {reading["uuid"]: reading for reading in meter_readings.saved(workspace, warnings)}
+    readings: list[Reading] = [*saved.values(), *archived.values()]
+    latest = {reading["uuid"]: reading for reading in sorted(readings, key=lambda reading: reading["at"])}
+
+    found = {}
+    for uuid, reading in latest.items():
+        reason, ends = None, Ends()
+        if uuid in saved:
+            ends = meter_readings.saved_ends(saved[uuid])
+            if reading is saved[uuid]:
+                reason = meter_readings.saved_stop_reason(saved[uuid])
+        found[uuid] = _Metered(reading, "DESTROYED", reason, ends, False, uuid in archived)
+    reserved_places: dict[str, float] = {}
+    for cluster, (status, reason) in zip(up, states, strict=True):
+        reading, ends = latest.get(cluster.uuid) or meter_readings.empty(cluster), Ends()
+        if status != "RUNNING":
+            ends = standing_charges.so_far(cluster, reading, reason, reserved_places, warnings)
+        has_billed_disks = "disks" in cluster.charges
+        found[cluster.uuid] = _Metered(reading, status, reason, ends, has_billed_disks, cluster.uuid in archived)
+
+    chosen = [each for each in found.values() if cluster_id in (None, each.reading["cluster"])]
+    if cluster_id and not chosen:
+        hint = text.suggest(cluster_id, (reading["cluster"] for reading in readings))
+        raise NotFound(f"There is no spend of a cluster '{cluster_id}'.{hint}")
+    return sorted(chosen, key=lambda each: (each.reading["cluster"], each.reading["at"]))
 
 
-def _storage(workspace: Workspace, of: list[Descriptor] | None, since: float, warnings: list[str]) -> list[Row]:
-    """Each once, however many clusters have it: all of the workspace's, or what those in `of` have."""
+def _ask(workspace: Workspace, cluster: Descriptor, warnings: list[str]) -> tuple[str, StopReason | None]:
+    """Save a new reading of a cluster, if it runs. Gives its status, and its reason if it stopped itself."""
+    if _is_known_to_be_off(cluster):
+        reason = stop_reason.read(cluster)
+        if reason and stop_reason.is_teardown(reason):
+            pending_teardowns.watch(cluster, workspace)
+        return "STOPPED", reason
+    try:
+        meter_readings.save(meter_readings.take(cluster), workspace)
+    except TpiError as error:
+        warnings.append(f"'{cluster.id}' could not be read, so its spend may be higher. {error}")
+        return "FAILED", None
+    return "RUNNING", None
+
+
+def _is_known_to_be_off(cluster: Descriptor) -> bool:
+    try:
+        return not cluster.is_connected and not activity.is_on(cluster, cluster.login.name)
+    except TpiError as error:
+        log.info("Cannot tell whether '%s' is on: %s", cluster.id, error)
+        return False
+
+
+def _cluster_row(metered: _Metered, used: Amount, since: float, warnings: list[str]) -> ClusterRow:
+    """`used` is what its jobs have had."""
+    reading = metered.reading
+    nodes = usage.total(reading["spans"], since)
+    worker_spans = {node: spans for node, spans in reading["spans"].items() if node not in reading["jumphosts"]}
+    worker_seconds = usage.total(worker_spans, since).seconds
+    idle_seconds = max(0, worker_seconds - used.seconds)
+    idle_cost = None if nodes.dollars is None else max(0, nodes.dollars - (used.dollars or 0))
+    node_cost, standing_cost = _node_cost(metered, nodes, since, warnings), _standing_cost(metered, since, warnings)
+    cost = None if node_cost is None or standing_cost is None else node_cost + standing_cost
+    return {
+        "id": reading["cluster"],
+        "status": metered.status,
+        "uuid": reading["uuid"],
+        "as_of": text.timestamp(reading["at"]),
+        "node_seconds": round(nodes.seconds, 1),
+        "cost": usage.rounded(cost),
+        "idle_cost": usage.rounded(idle_cost),
+        "worker_seconds": round(worker_seconds, 1),
+        "idle_seconds": round(idle_seconds, 1),
+        "idle_share": _share(idle_seconds, worker_seconds),
+        "node_cost": node_cost,
+        "standing_cost": usage.rounded(standing_cost),
+    }
+
+
+def _node_cost(metered: _Metered, nodes: Amount, since: float, warnings: list[str]) -> float | None:
+    """A cluster that stopped itself after its last reading has left a total, which is of all time."""
+    reading, reason = metered.reading, metered.reason
+    if reason and reason["at"] > reading["at"]:
+        if not metered.is_archived or reason["kept"]:
+            warnings.append(
+                f"'{reading['cluster']}' stopped itself, and its jobs are known only up to its last reading."
+            )
+        return usage.rounded(nodes.dollars) if since else reason["spent"]
+    return usage.rounded(nodes.dollars) if reading["at"] else None
+
+
+def _standing_cost(metered: _Metered, since: float, warnings: list[str]) -> float | None:
+    reading, reason = metered.reading, metered.reason
+    if metered.has_billed_disks and "charges" not in reading and not (reason and "standing" in reason):
+        warnings.append(
+            f"The disks of '{reading['cluster']}' are not counted: this machine has yet to read their meter."
+        )
+        if not reading["at"]:
+            return None
+    return standing_charges.cost(reading, reason, metered.ends, since)
+
+
+def _storage_rows(
+    workspace: Workspace, clusters: list[Descriptor] | None, since: float, warnings: list[str]
+) -> list[StorageRow]:
+    """A row for all storage that the workspace has had, or else for what these clusters have attached."""
     try:
         found = stacks.read(workspace)
     except TpiError as error:
         warnings.append(f"Storage is not counted, since the state could not be read. {error}")
         return []
-    up = {its.uuid: stack for stack in found.values() if (its := stack.storage())}
-    if of is not None:
-        up = {uuid: stack for uuid, stack in up.items() if {c.id for c in of} & {*stacks.attached_to(found, uuid)}}
+    up = {storage.uuid: stack for stack in found.values() if (storage := stack.storage())}
+    if clusters is not None:
+        ids = {cluster.id for cluster in clusters}
+        up = {uuid: stack for uuid, stack in up.items() if ids.intersection(stacks.attached_to(found, uuid))}
     with ThreadPoolExecutor(8) as pool:
-        metered = list(filter(None, pool.map(lambda stack: spend.of_stack(stack, warnings), up.values())))
-    if of is None:
-        metered += [each for each in spend.of_destroyed(workspace) if each["uuid"] not in up]
+        readings = list(filter(None, pool.map(lambda stack: spend.of_stack(stack, warnings), up.values())))
+    if clusters is None:
+        readings += [reading for reading in spend.of_destroyed(workspace, warnings) if reading["uuid"] not in up]
     return [
         {
-            "id": each["id"],
-            "status": "READY" if each["uuid"] in up else "DESTROYED",
-            "uuid": each["uuid"],
-            "clusters": stacks.attached_to(found, each["uuid"]),
-            "cost": usage.rounded(usage.within(each["spans"], since).dollars),
+            "id": reading["id"],
+            "status": "READY" if reading["uuid"] in up else "DESTROYED",
+            "uuid": reading["uuid"],
+            "clusters": stacks.attached_to(found, reading["uuid"]),
+            "cost": usage.rounded(usage.within(reading["spans"], since).dollars),
         }
-        for each in sorted(metered, key=lambda each: each["id"])
+        for reading in sorted(readings, key=lambda reading: reading["id"])
     ]
 
 
-def _shown(amount: Amount) -> Row:
+def _job_rows(reading: Reading, since: float) -> tuple[list[JobRow], Amount]:
+    """A row for each job, over all its runs, and what they have used together."""
+    rows: dict[tuple[str, str], JobRow] = {}
+    amounts = defaultdict[tuple[str, str], Amount](Amount)
+    used = Amount()
+    for run, amount in zip(reading["runs"], usage.divide(reading, since), strict=True):
+        if run["ended"] < since:
+            continue
+        job = run["name"] if JOB_ID.fullmatch(run["name"]) else f"slurm-{run['slurm_id']}"
+        key = run["user"], job
+        amounts[key] = amounts[key].plus(amount)
+        rows[key] = {
+            "id": job,
+            "cluster": reading["cluster"],
+            "user": run["user"],
+            "tags": run["tags"],
+            **_spend(amounts[key]),
+        }
+        used = used.plus(amount)
+    return list(rows.values()), used
+
+
+def _user_rows(jobs: list[JobRow]) -> list[UserRow]:
+    by_user = defaultdict[str, list[JobRow]](list)
+    for job in jobs:
+        by_user[job["user"]].append(job)
+    rows: list[UserRow] = [{"user": user, "jobs": len(own), **_total(own)} for user, own in by_user.items()]
+    return sorted(rows, key=_dearest_first)
+
+
+def _tag_rows(jobs: list[JobRow]) -> list[TagRow]:
+    by_tag = defaultdict[str | None, list[JobRow]](list)
+    for job in jobs:
+        for tag in dict.fromkeys(job["tags"]):
+            by_tag[tag].append(job)
+        if not job["tags"]:
+            by_tag[None].append(job)
+    rows: list[TagRow] = [{"tag": tag, "jobs": len(tagged), **_total(tagged)} for tag, tagged in by_tag.items()]
+    return sorted(rows, key=_dearest_first)
+
+
+def _spend(amount: Amount) -> Spend:
     return {"node_seconds": round(amount.seconds, 1), "cost": usage.rounded(amount.dollars)}
 
 
-def _dearest(row: Row) -> tuple[float, float]:
+def _total(rows: Iterable[Spend]) -> Spend:
+    total = Amount()
+    for row in rows:
+        total = total.plus(Amount(row["node_seconds"], row["cost"]))
+    return _spend(total)
+
+
+def _share(part: float, whole: float) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+def _dearest_first(row: Spend) -> tuple[float, float]:
     return -(row["cost"] or 0), -row["node_seconds"]
-
-
-def _of_cluster(reading: Reading, since: float) -> tuple[Row, list[Row]]:
-    jobs: dict[tuple[str, str], tuple[Row, Amount]] = {}
-    used = Amount()
-    for run, amount in zip(reading["runs"], usage.divide(reading, since), strict=True):
-        if run["ended"] >= since:
-            name = run["name"] if JOB_ID.fullmatch(run["name"]) else f"slurm-{run['slurm_id']}"
-            job = {"id": name, "cluster": reading["cluster"], "user": run["user"], "tags": run["tags"]}
-            jobs[run["user"], name] = job, jobs.get((run["user"], name), (job, Amount()))[1].plus(amount)
-            used = used.plus(amount)
-    whole = usage.total(reading["spans"], since)
-    workers = usage.total({n: spans for n, spans in reading["spans"].items() if n not in reading["jumphosts"]}, since)
-    idle = max(0, workers.seconds - used.seconds)
-    return {
-        "id": reading["cluster"],
-        "uuid": reading["uuid"],
-        "as_of": timestamp(reading["at"]),
-        **_shown(whole),
-        "idle_cost": None if whole.dollars is None else usage.rounded(max(0, whole.dollars - (used.dollars or 0))),
-        "worker_seconds": round(workers.seconds, 1),
-        "idle_seconds": round(idle, 1),
-        "idle_share": round(idle / workers.seconds, 4) if workers.seconds else None,
-    }, [job | _shown(amount) for job, amount in jobs.values()]
-
-
-def _by(key: str, pairs: list[tuple[str | None, Row]]) -> list[Row]:
-    amounts, counts = defaultdict[str | None, Amount](Amount), defaultdict[str | None, int](int)
-    for name, job in pairs:
-        amounts[name] = amounts[name].plus(Amount(job["node_seconds"], job["cost"]))
-        counts[name] += 1
-    return sorted(({key: name, "jobs": counts[name], **_shown(its)} for name, its in amounts.items()), key=_dearest)

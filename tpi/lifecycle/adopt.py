@@ -8,13 +8,14 @@ import tempfile
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from tpi import providers, text
 from tpi.clusters import orphans
 from tpi.clusters.orphans import Namesake
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.storage_descriptor import Mount
 from tpi.lifecycle import state_move, updates
 from tpi.providers.discovery import Found
 from tpi.spec import names
@@ -27,10 +28,21 @@ from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
 
 ADOPTED, FAILED = "ADOPTED", "FAILED"
-_ORDER = ("network", "storage", "cluster")
+_ORDER = ("network", "storage", "cluster")  # Each kind needs those before it.
+
+
+class AdoptResult(TypedDict):
+    """An entry of `tpi state adopt --json`. One that is FAILED is adopted too, but its first update failed."""
+
+    id: str
+    status: str
+    uuid: str
+    reason: str | None
 
 
 class Orphan(NamedTuple):
+    """A stack that is to be adopted."""
+
     id: str
     spec: Spec
     found: Found
@@ -39,8 +51,11 @@ class Orphan(NamedTuple):
 
 def adopt(
     workspace: Workspace, only: Sequence[str], confirm: Confirm, say: Say, *, take: bool, uuids: Sequence[str]
-) -> list[dict[str, Any]]:
-    """These stacks with the storage and networks that they need, or else every one that is orphaned."""
+) -> list[AdoptResult]:
+    """Adopt the stacks in `only` with the storage and networks that they need, or else every one that is orphaned.
+
+    `take` also adopts what another state may still have. `uuids` choose among several things of one name.
+    """
     state = stacks.read(workspace)
     chosen = _choose(workspace, state, only, say, take, uuids)
     if unused := set(uuids) - {each.found.uuid for each in chosen.values()}:
@@ -48,28 +63,29 @@ def adopt(
     if not chosen:
         say("Nothing is up that has the name of a stack file, and that the state lacks.")
         return []
-    _settle_uuids(chosen)
+    _fill_in_uuids(chosen)
     kinds = workspace.kinds()
     due = sorted(chosen.values(), key=lambda each: (_ORDER.index(kinds[each.id]), each.id))
     if problems := [f"{each.id}: {line}" for each in due for line in _differences(each, chosen, state)]:
         raise TpiError(
             "\n".join([*problems, "Make each file say what is there, adopt it, and then edit it. Nothing was changed."])
         )
-    rents = any(each.spec.traits.billed for each in due)
-    confirm(
-        "\n".join([*map(_summary, due), *(shared_state.before_renting(workspace) if rents else ()), "Adopt these?"])
-    )
+    lines = [_summary(each) for each in due]
+    if any(each.spec.traits.billed for each in due):
+        lines += shared_state.before_renting(workspace)
+    confirm("\n".join([*lines, "Adopt these?"]))
 
     results = []
     for each in due:
         with updates.exclusive(workspace, each.id):
-            _record(workspace, each, say)
-            results.append(_bring_in_line(workspace, each, say))
+            _rebuild_state(workspace, each, say)
+            results.append(_update(workspace, each, say))
     return results
 
 
 def _spec(workspace: Workspace, name: str) -> Spec:
-    if not (path := workspace.stack_file(names.check_id(name))).exists():
+    path = workspace.stack_file(names.check_id(name))
+    if not path.exists():
         raise NotFound(
             f"There is no {path}. Get it from git, or write it again as it was, as `create --no-apply` does."
         )
@@ -77,6 +93,7 @@ def _spec(workspace: Workspace, name: str) -> Spec:
 
 
 def _needs(spec: Spec) -> list[str]:
+    """The stacks that have to be in the state before this one."""
     storage = list(spec.needs()) if isinstance(spec, ClusterSpec) else []
     return [*storage, spec.network_stack] if spec.network_stack else storage
 
@@ -107,7 +124,8 @@ def _choose(
         return Orphan(name, spec, orphans.examine(name, spec, its_uuid), owner.url)
 
     def required(name: str) -> Orphan:
-        if orphans.is_borrowed(name, spec := _spec(workspace, name)):
+        spec = _spec(workspace, name)
+        if orphans.is_borrowed(name, spec):
             return Orphan(name, spec, Found(""))
         if every := orphans.namesakes(workspace, name, spec):
             return examined(name, spec, every)
@@ -118,11 +136,14 @@ def _choose(
             say(f"The state has '{name}' already.")
         elif name not in chosen:
             add(required(name))
-    for name in () if only else workspace.stack_ids():
+    if only:
+        return chosen
+    for name in workspace.stack_ids():
         if is_recorded(name) or name in chosen:
             continue
         try:
-            every = orphans.namesakes(workspace, name, spec := _spec(workspace, name))
+            spec = _spec(workspace, name)
+            every = orphans.namesakes(workspace, name, spec)
         except TpiError as error:
             say(f"{name}: passed over, since tpi cannot tell whether it is up: {error}")
             continue
@@ -132,41 +153,50 @@ def _choose(
 
 
 def _the_one(name: str, every: list[Namesake], uuids: Sequence[str]) -> Namesake:
-    likely = [each for each in every if each.uuid in uuids] or [e for e in every if not e.owner.in_use] or every
+    """Of several things with one name, the one whose UUID was given, or else the one that no other state has."""
+    named = [each for each in every if each.uuid in uuids]
+    likely = named or [each for each in every if not each.owner.in_use] or every
     if len(likely) > 1:
         choices = "".join(f"\n  --uuid {each.uuid}" for each in likely)
         raise BadInput(f"{len(likely)} things are called '{name}'. Name the one to adopt:{choices}")
     return likely[0]
 
 
-def _mounted(cluster: Found) -> dict[str, dict[str, Any]]:
-    own = cluster.descriptor or {}
-    return {mount["id"]: mount for mount in (*own.get("mounts", ()), own.get("archive"), own.get("backup")) if mount}
+def _mounted(found: Found) -> dict[str, Mount]:
+    """All the storage that a cluster says it has, by id."""
+    if not found.descriptor:
+        return {}
+    cluster = Descriptor.from_json(found.descriptor)
+    return {mount["id"]: mount for mount in cluster.mounts + cluster.private_buckets}
 
 
-def _settle_uuids(chosen: dict[str, Orphan]) -> None:
+def _fill_in_uuids(chosen: dict[str, Orphan]) -> None:
     """Storage that has no label to keep its UUID in gets the one that clusters know it by."""
     mounts = {name: mount for each in chosen.values() for name, mount in _mounted(each.found).items()}
     for each in chosen.values():
-        each.found.uuid = each.found.uuid or mounts.get(each.id, {}).get("uuid") or str(uuid.uuid4())
+        if not each.found.uuid:
+            each.found.uuid = mounts[each.id]["uuid"] if each.id in mounts else str(uuid.uuid4())
 
 
 def _differences(orphan: Orphan, chosen: dict[str, Orphan], state: dict[str, Stack]) -> list[str]:
-    """An edit is checked against the state. With none, it could end jobs or remove accounts unasked."""
-    spec, it, lines = orphan.spec, orphan.found, list(orphan.found.differences)
+    """Where a stack file does not say what is there.
+
+    An edit is checked against the state. With none, it could end jobs or remove accounts unasked.
+    """
+    spec, found, lines = orphan.spec, orphan.found, list(orphan.found.differences)
     if not isinstance(spec, ClusterSpec):
         return lines
     nodes = spec.node_names(orphan.id)
-    needed = {nodes[0]} if it.may_lack_workers else {nodes[0], nodes[-1]}
-    if it.running.keys() - {*nodes} or needed - it.running.keys():
-        lines.append(f"nodes: it has {text.some(sorted(it.running)) or 'none'}, and the file {text.some(nodes)}.")
-    if not it.descriptor:
+    needed = {nodes[0]} if found.may_lack_workers else {nodes[0], nodes[-1]}
+    if found.running.keys() - {*nodes} or needed - found.running.keys():
+        lines.append(f"nodes: it has {text.some(sorted(found.running)) or 'none'}, and the file {text.some(nodes)}.")
+    if not found.descriptor:
         return lines
-    cluster, accounts, mounts = Descriptor.from_json(it.descriptor), spec.accounts(), _mounted(it)
+    cluster, accounts, mounts = Descriptor.from_json(found.descriptor), spec.accounts(), _mounted(found)
     if cluster.instance_type != spec.instance_type:
         lines.append(f"instance_type: it is {cluster.instance_type}.")
     for user, account in cluster.users.items():
-        if accounts.get(user, {}).get("uid") != account["uid"]:
+        if user not in accounts or accounts[user]["uid"] != account["uid"]:
             lines.append(f"users.{user}: it has this account, with UID {account['uid']}.")
     for name, mount in mounts.items():
         if name not in spec.needs():
@@ -177,22 +207,25 @@ def _differences(orphan: Orphan, chosen: dict[str, Orphan], state: dict[str, Sta
 
 
 def _summary(orphan: Orphan) -> str:
-    said, running = f"{orphan.id}: {orphan.found.uuid}, on {orphan.spec.provider}.", orphan.found.running
+    summary, running = f"{orphan.id}: {orphan.found.uuid}, on {orphan.spec.provider}.", orphan.found.running
     if isinstance(orphan.spec, ClusterSpec):
-        said += f" It has {text.count(len(running), 'node')}, {sum(running.values())} running."
+        summary += f" It has {text.count(len(running), 'node')}, {sum(running.values())} running."
         if missing := [node for node in orphan.spec.node_names(orphan.id) if node not in running]:
-            said += f" {text.some(missing)} no longer exists, and is made anew."
+            summary += f" {text.some(missing)} no longer exists, and is made anew."
         if not orphan.found.descriptor:
-            said += f" Its accounts and storage cannot be read, and become the file's. {orphan.found.unread}".rstrip()
+            summary += (
+                f" Its accounts and storage cannot be read, and become the file's. {orphan.found.unread}".rstrip()
+            )
     if orphan.taken_from:
-        said += (
+        summary += (
             f" The state in {backend.place(orphan.taken_from)} still has it, and could destroy it. "
             f"Afterwards, run there: pulumi stack rm --force --preserve-config {orphan.id}"
         )
-    return said
+    return summary
 
 
-def _record(workspace: Workspace, orphan: Orphan, say: Say) -> None:
+def _rebuild_state(workspace: Workspace, orphan: Orphan, say: Say) -> None:
+    """Run the stack's program against what is there, in a scratch backend, and move the result to the real one."""
     say(f"Adopting {orphan.id}.")
     if orphan.spec.traits.billed:
         shared_state.leave_the_laptop(workspace, orphan.id, orphan.spec.table.regions[0], say)
@@ -204,7 +237,8 @@ def _record(workspace: Workspace, orphan: Orphan, say: Say) -> None:
         except TpiError as error:
             raise TpiError(f"{error}\n'{orphan.id}' was not adopted, and nothing of it was removed.") from None
         state = state_move.export(engine, orphan.id)
-    if left := providers.get(orphan.spec.provider).unadopted(orphan.found, state["deployment"]["resources"]):
+    resources = state_move.resources_of(state)
+    if left := providers.get(orphan.spec.provider).unadopted(orphan.found, resources):
         raise TpiError(
             f"'{orphan.id}' was not adopted: it has {text.some(left)}, which its file does not describe. "
             "Make the file say what is there."
@@ -213,14 +247,13 @@ def _record(workspace: Workspace, orphan: Orphan, say: Say) -> None:
     backend.remember(workspace, backend.url(workspace))
 
 
-def _bring_in_line(workspace: Workspace, orphan: Orphan, say: Say) -> dict[str, Any]:
+def _update(workspace: Workspace, orphan: Orphan, say: Say) -> AdoptResult:
     """An ordinary update configures a cluster's nodes, and records what would replace one."""
-    result = {"id": orphan.id, "status": ADOPTED, "uuid": orphan.found.uuid, "reason": None}
     if isinstance(orphan.spec, ClusterSpec):
         try:
             updates.up(workspace, orphan.id, say)
         except TpiError as error:
             say(f"'{orphan.id}' is adopted, and can be stopped or destroyed. Its update failed: {error}")
-            return result | {"status": FAILED, "reason": str(error)}
+            return AdoptResult(id=orphan.id, status=FAILED, uuid=orphan.found.uuid, reason=str(error))
     say(f"{orphan.id}: {ADOPTED}")
-    return result
+    return AdoptResult(id=orphan.id, status=ADOPTED, uuid=orphan.found.uuid, reason=None)

@@ -1,31 +1,19 @@
 """Creating and destroying clusters: an edit of the stack file, and then what plain Pulumi would do."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
-from tpi import policy, providers, text
-from tpi.clusters import (
-    activity,
-    known,
-    meter_readings,
-    orphans,
-    pending_uploads,
-    permissions,
-    status,
-    stop_reason,
-    unsaved_data,
-)
-from tpi.errors import TRY_ANOTHER_TYPE, TpiError, protected
+from tpi import policy, providers
+from tpi.clusters import known, meter_readings, orphans, permissions, status
+from tpi.clusters.cluster_info import ClusterInfo
+from tpi.errors import TRY_ANOTHER_TYPE, InstanceTypeUnavailable, TpiError
 from tpi.formats import providers as register
-from tpi.formats.descriptor import Descriptor
-from tpi.jobs import archived_homes, archives
-from tpi.lifecycle import cost_estimate, networks, updates
+from tpi.lifecycle import cost_estimate, destroy_checks, networks, updates
+from tpi.lifecycle.destroy_checks import Loss
 from tpi.remote import keys
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.names import OPERATOR_USER
-from tpi.spec.reading import validate
-from tpi.spec.stack_file import CLUSTER, StackFile, Values, overlaid
+from tpi.spec.reading import Values, validate
+from tpi.spec.stack_file import CLUSTER, StackFile, overlaid
 from tpi.storage.status import require_ready
 from tpi.text import Confirm, Say
 from tpi.tools import pulumi
@@ -34,7 +22,7 @@ from tpi.workspace.folder import Workspace
 
 
 def plan(
-    workspace: Workspace, cluster_id: str, values: dict[str, Any], *, as_a_draft: bool = False
+    workspace: Workspace, cluster_id: str, values: Values, *, as_a_draft: bool = False
 ) -> tuple[StackFile, ClusterSpec]:
     """The stack file, not yet saved, with `values` set. The workspace's defaults fill in a new one.
 
@@ -54,14 +42,15 @@ def plan(
     spec = validate(ClusterSpec, merged, str(file.path) if before else "tpi cluster create")
     if not as_a_draft:
         policy.enforce(workspace, {cluster_id: spec})
-    for storage in () if as_a_draft else spec.needs():
-        spec.require_mountable(require_ready(workspace, storage))
-    file.update(CLUSTER, merged | {key: getattr(spec, key) for key in {"provider", "instance_type"} & values.keys()})
+        for storage in spec.needs():
+            spec.require_mountable(require_ready(workspace, storage))
+    normalised = {"provider": spec.provider, "instance_type": spec.instance_type}
+    file.update(CLUSTER, merged | {key: value for key, value in normalised.items() if key in values})
     return file, spec
 
 
 def _without_others_defaults(merged: Values, provider: str, given: Values) -> Values:
-    """tpi.yaml may have a table for each provider."""
+    """Drop the tables that tpi.yaml has for the other providers."""
     others = set(register.NAMES) - {provider, *given}
     return {key: value for key, value in merged.items() if key not in others}
 
@@ -69,12 +58,12 @@ def _without_others_defaults(merged: Values, provider: str, given: Values) -> Va
 def create(
     workspace: Workspace,
     cluster_id: str | None,
-    values: dict[str, Any],
+    values: Values,
     say: Say,
     *,
     else_types: Sequence[str] = (),
     confirm: Confirm | None = None,
-) -> status.Cluster:
+) -> ClusterInfo:
     """Set `values` in the stack file, and bring the cluster up. Running it again finishes an interrupted one.
 
     `else_types` are tried in turn if the provider cannot give the instance type. `confirm` is asked before renting.
@@ -90,97 +79,53 @@ def create(
             say(line)
         if network := cost_estimate.agree_to_clusters(workspace, [cluster_id], specs, confirm or say):
             networks.bring_up(workspace, network, say)
-        for choice in choices:
-            file, spec = plan(workspace, cluster_id, choice)
-            file.save()
-            workers = len(spec.workers(cluster_id))
-            say(f"Creating '{cluster_id}': {workers} x {spec.instance_type}{' and a jumphost' * spec.has_jumphost}.")
-            say(f"{cluster_id}: {status.PENDING}")
-            try:
-                updates.up(workspace, cluster_id, say)
-                break
-            except TpiError as error:
-                if choice is not choices[-1] and TRY_ANOTHER_TYPE in str(error):
-                    say(str(error).replace(TRY_ANOTHER_TYPE, "").strip())
-                    continue
-                say(f"{cluster_id}: {status.FAILED}")
-                raise TpiError(
-                    f"{error}\n`tpi cluster create --name {cluster_id}` tries again, and "
-                    f"`tpi cluster destroy {cluster_id}` removes what was made."
-                    + cost_estimate.still_billing(stacks.read(workspace, cluster_id).get(cluster_id))
-                ) from None
-            except KeyboardInterrupt:
-                say("Interrupted." + cost_estimate.still_billing(stacks.read(workspace, cluster_id).get(cluster_id)))
-                raise
-    shown = status.info(workspace, cluster_id)
-    say(f"{cluster_id}: {shown['status']}")
-    return shown
+        _bring_up(workspace, cluster_id, choices, say)
+    created = status.info(workspace, cluster_id)
+    say(f"{cluster_id}: {created['status']}")
+    return created
 
 
-class Loss(NamedTuple):
-    """What a destroy would take, to be agreed to first."""
+def _bring_up(workspace: Workspace, cluster_id: str, choices: list[Values], say: Say) -> None:
+    """Apply each choice of settings in turn, until the provider has the machines for one."""
 
-    warnings: list[str]
-    variables: dict[str, str]  # Tell the guard of that agreement.
+    def still_billing() -> str:
+        return cost_estimate.still_billing(stacks.read(workspace, cluster_id).get(cluster_id))
 
-
-def assess(stack: stacks.Stack) -> Loss:
-    if stack.is_whole and (cluster := stack.descriptor()):
-        permissions.require_to_destroy(cluster, keys.is_admin(cluster))
-    if stack.is_protected:
-        raise protected("cluster", stack.name)
-    if not stack.is_whole or not (cluster := stack.descriptor()):
-        return Loss([], {})
-    override = {activity.OVERRIDE: cluster.uuid}
-    try:
-        is_on, jobs = activity.is_on(cluster), activity.jobs(cluster)
-    except TpiError as error:
-        unknown = f"Cannot tell whether '{cluster.id}' is running jobs, nor what files are only there. {error}"
-        return Loss([unknown], override | {pending_uploads.MAY_LOSE: cluster.uuid})
-    pending_uploads.require_sent(cluster)
-    if not is_on:
-        return Loss(_loss_when_stopped(cluster), {})
-    warnings, unsaved = [f"'{cluster.id}' has {activity.summary(jobs)}."] * bool(jobs), _fill_archive(cluster)
-    return Loss(warnings + unsaved_data.of(cluster) + unsaved, override if jobs or unsaved else {})
-
-
-def _loss_when_stopped(cluster: Descriptor) -> list[str]:
-    said = stop_reason.read(cluster)
-    if stop_reason.awaits_destroy(said):
+    for choice in choices:
+        file, spec = plan(workspace, cluster_id, choice)
+        file.save()
+        jumphost = " and a jumphost" if spec.has_jumphost else ""
+        say(f"Creating '{cluster_id}': {len(spec.workers(cluster_id))} x {spec.instance_type}{jumphost}.")
+        say(f"{cluster_id}: {status.PENDING}")
         try:
-            return archived_homes.describe_teardown(archives.shelf_of(cluster))
+            updates.up(workspace, cluster_id, say)
+            return
         except TpiError as error:
-            return [f"'{cluster.id}' was torn down into an archive that cannot be read now. {error}"]
-    if said.get("why") == "teardown":
-        return [f"'{cluster.id}' kept its disk from its teardown, because {said['kept']}."]
-    people = text.some(sorted({OPERATOR_USER, *cluster.users}), 10)
-    jobs = f"any job that '{cluster.archive['id']}' lacks" if cluster.archive else "all that their jobs wrote"
-    return [
-        f"'{cluster.id}' has the homes of {people}, and {jobs}. It is stopped, so tpi cannot list their files. "
-        f"After `tpi cluster start {cluster.id}`, this command does."
-    ]
+            if isinstance(error, InstanceTypeUnavailable) and choice is not choices[-1]:
+                say(str(error).replace(TRY_ANOTHER_TYPE, "").strip())
+                continue
+            say(f"{cluster_id}: {status.FAILED}")
+            raise TpiError(
+                f"{error}\n`tpi cluster create --name {cluster_id}` tries again, and "
+                f"`tpi cluster destroy {cluster_id}` removes what was made.{still_billing()}"
+            ) from None
+        except KeyboardInterrupt:
+            say(f"Interrupted.{still_billing()}")
+            raise
 
 
-def _fill_archive(cluster: Descriptor) -> list[str]:
-    try:
-        activity.fill_archive(cluster)
-    except TpiError as error:
-        return [str(error)]
-    return []
-
-
-def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> status.Cluster:
+def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> ClusterInfo:
     """Delete a cluster with its homes and jobs, once `confirm` has been told what is lost. Its file stays."""
     stack = status.find_stack(workspace, cluster_id)
     if not stack.identity:
-        orphans.refuse_to_pass_over(status.describe(workspace, stack))
+        orphans.refuse_if_orphaned(status.describe(workspace, stack))
     if not stack.resources:
         permissions.require_operator(stack, "destroy it")
         say(f"Cluster '{cluster_id}' is not up, so there is nothing to destroy.")
         return status.describe(workspace, stack)
-    loss = assess(stack)
+    loss = destroy_checks.assess(stack)
     pulumi.require()
-    stays = " Its storage stays." * bool(stack.identity.get("mounts"))
+    stays = " Its storage stays." if stack.identity.get("mounts") else ""
     if (cluster := stack.descriptor()) and cluster.archive:
         stays += f" What '{cluster.archive['id']}' has stays there."
     confirm(
@@ -189,7 +134,8 @@ def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -
     return destroy_agreed(workspace, stack, loss, say)
 
 
-def destroy_agreed(workspace: Workspace, stack: stacks.Stack, loss: Loss, say: Say) -> status.Cluster:
+def destroy_agreed(workspace: Workspace, stack: stacks.Stack, loss: Loss, say: Say) -> ClusterInfo:
+    """Destroy a cluster, once its user has agreed to `loss`."""
     cluster, deployed = stack.descriptor(), applied.of(stack)
     with updates.exclusive(workspace, stack.name):
         if cluster and loss.variables:  # Otherwise the guard does this.
@@ -200,10 +146,10 @@ def destroy_agreed(workspace: Workspace, stack: stacks.Stack, loss: Loss, say: S
             raise TpiError(f"{error}{cost_estimate.still_billing(stack)}") from None
     if cluster:
         known.forget(cluster.uuid)
-    shown = status.describe(workspace, stacks.read(workspace, stack.name)[stack.name])
+    destroyed = status.describe(workspace, stacks.read(workspace, stack.name)[stack.name])
     stays = f" Its file stays: `tpi cluster create --name {stack.name}` makes it anew."
     if deployed and isinstance(deployed.spec, ClusterSpec) and deployed.spec.for_job:
         ephemeral.remove(workspace, stack.name)
         stays = ""
     say(f"{stack.name}: {status.DESTROYED}.{stays}{cost_estimate.still_billing(stack, destroyed=True)}")
-    return shown
+    return destroyed

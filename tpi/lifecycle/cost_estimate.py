@@ -16,7 +16,7 @@ from tpi.workspace.folder import Workspace
 
 
 def quote(spec: Spec | None, cluster: Descriptor | None = None) -> StoredQuote | None:
-    """The one that this cluster has, if it is for these machines. Otherwise the provider is asked."""
+    """The price of a cluster's machines: what `cluster` was quoted if it has the same ones, or else today's."""
     if not isinstance(spec, ClusterSpec):
         return None
     return providers.get(spec.provider).pricing.quote(spec, cluster.quote if cluster else None)
@@ -43,7 +43,10 @@ def cost(spec: Spec, count: int = 1, cluster: Descriptor | None = None) -> str:
 def agree_to_clusters(
     workspace: Workspace, ids: Sequence[str], choices: Sequence[ClusterSpec], confirm: Confirm
 ) -> StackFile | None:
-    """Of each cluster, the first choice that can be had will be made. Gives the network to bring up first."""
+    """Show what these clusters will cost, and ask. Gives the network to bring up first, if any.
+
+    Each cluster will be the first of `choices` that can be had.
+    """
     first, *others = (cost(spec, len(ids)) for spec in choices)
     provider = providers.get(choices[0].provider)
     provider.require_installed()
@@ -57,7 +60,7 @@ def agree_to_clusters(
 
 
 def agree_to_storage(workspace: Workspace, storage_id: str, spec: StorageSpec, confirm: Confirm) -> StackFile | None:
-    """Gives the network to bring up first."""
+    """Show what storage will cost, and ask. Gives the network to bring up first, if any."""
     provider = providers.get(spec.provider)
     if spec.backing != storage_descriptor.S3:
         provider.require_installed()
@@ -80,7 +83,7 @@ def _question(
 
 
 def still_billing(stack: stacks.Stack | None, *, destroyed: bool = False) -> str:
-    """Lines to add to a message. `stack` is as it was before a destroy."""
+    """What of a stack goes on billing, as lines to append to a message. `stack` is as it was before a destroy."""
     if not stack or not stack.identity:
         return ""
     report = providers.get(stack.identity["provider"]).pricing.still_billing(stack, destroyed=destroyed)

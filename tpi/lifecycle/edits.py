@@ -1,33 +1,42 @@
 """Changing a cluster that exists."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from tpi import policy, providers, text
 from tpi.clusters import activity, permissions, stack_lookup, status
+from tpi.clusters.cluster_info import ClusterInfo
 from tpi.errors import NotFound, TpiError
 from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.operator_verbs import DRAIN, RESUME, ActiveJob, DrainRequest, ResumeRequest
 from tpi.formats.providers import TRAITS
+from tpi.formats.resource_types import NodeShape
 from tpi.lifecycle import cost_estimate, updates
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.cluster_keys import attachment
+from tpi.spec.reading import Values
 from tpi.spec.stack_file import CLUSTER, StackFile
 from tpi.storage.status import require_ready
 from tpi.text import Say
 from tpi.workspace.folder import Workspace
 
-LOOK_EVERY = 3
+log = logging.getLogger(__name__)
 
-Change = Callable[[StackFile], dict[str, Any]]  # Gives the keys to set, from the file as it is once locked.
+LOOK_EVERY = 3  # Seconds between looks at the queue.
+
+Change = Callable[[StackFile], Values]  # Gives the keys to set, from the file as it is once locked.
 
 
 def edited(
     workspace: Workspace, cluster_id: str, change: Change, *, as_a_draft: bool = False
 ) -> tuple[StackFile, ClusterSpec]:
-    """A draft goes by the file alone, since whoever writes a pull request may have no access to the state."""
+    """A cluster's stack file, not yet saved, with a change made.
+
+    A draft goes by the file alone, since whoever writes a pull request may have no access to the state.
+    """
     stack = stack_lookup.find(workspace, cluster_id, "cluster", {} if as_a_draft else None)
     if not as_a_draft:
         permissions.require_operator(stack, "change it")
@@ -35,67 +44,90 @@ def edited(
     if not file.has(CLUSTER):
         raise TpiError(f"{file.path} is missing, or has no {CLUSTER}.")
     values = change(file)
-    had_jumphost = str(file.table(CLUSTER).get("nodes", 1)) != "1" if as_a_draft else stack.identity.get("jumphost")
+    had_jumphost = stack.identity.get("jumphost", False)
+    if as_a_draft:
+        had_jumphost = str(file.table(CLUSTER).get("nodes", 1)) != "1"
     lists_machines = any(traits.borrowed_machines for name, traits in TRAITS.items() if name in file.table(CLUSTER))
     if values.get("nodes") == 1 and had_jumphost and not lists_machines:
-        values["jumphost"] = True
+        values["jumphost"] = True  # It holds the homes and jobs, and so must stay.
     file.update(CLUSTER, values)
     spec = file.cluster()
-    file.update(CLUSTER, {"instance_type": spec.instance_type} if "instance_type" in values else {})
+    if "instance_type" in values:
+        file.update(CLUSTER, {"instance_type": spec.instance_type})
     return file, spec
 
 
 def change(
     workspace: Workspace, cluster_id: str, how: Change, say: Say, *, wait: bool = False, starting: bool = False
-) -> status.Cluster:
-    """With `wait`, nodes that the edit disturbs are drained and waited for. Without, busy ones refuse it or lag."""
+) -> ClusterInfo:
+    """Change a cluster's stack file, and apply it.
+
+    With `wait`, nodes that the edit disturbs are drained and waited for. Without, busy ones refuse it or lag.
+    `starting` lets the update rent machines for a cluster that is stopped.
+    """
     spec = edited(workspace, cluster_id, how)[1]
-    cluster = (stack := status.find_stack(workspace, cluster_id)).descriptor()
+    stack = status.find_stack(workspace, cluster_id)
+    cluster = stack.descriptor()
     policy.enforce(workspace, {cluster_id: spec} if cluster else {})
-    if cluster and _costs_otherwise(spec, cluster):
+    if cluster and _changes_price(spec, cluster):
         say(cost_estimate.cost(spec, cluster=cluster))
-    room = _room_for(cluster, stack.identity["nodes"], spec, say) if wait and cluster else contextlib.nullcontext()
-    with room, updates.exclusive(workspace, cluster_id):
+    with contextlib.ExitStack() as held:
+        if wait and cluster:
+            held.enter_context(_drained(cluster, stack.identity["nodes"], spec, say))
+        held.enter_context(updates.exclusive(workspace, cluster_id))
         variables = {activity.MAY_START: cluster_id} if starting else {}
         try:
             updates.apply(workspace, cluster_id, edited(workspace, cluster_id, how)[0], say, variables)
         except TpiError as error:
             raise type(error)(f"{error}{cost_estimate.still_billing(stack)}") from None
-    while wait and cluster and (behind := _busy_behind(workspace, cluster)):
-        await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, behind) * _all_busy(jobs, behind), say)
-        with updates.exclusive(workspace, cluster_id):
-            updates.up(workspace, cluster_id, say)
+    if wait and cluster:
+        _finish_rollout(workspace, cluster, say)
     return status.info(workspace, cluster_id)
 
 
-def _costs_otherwise(spec: ClusterSpec, cluster: Descriptor) -> bool:
+def _changes_price(spec: ClusterSpec, cluster: Descriptor) -> bool:
     pricing = providers.get(spec.provider).pricing
     nodes = pricing.nodes_per_hour(spec, cost_estimate.quote(spec, cluster))
     disks = round(pricing.disks_per_hour(spec), 6)
     return (nodes, disks) != (cluster.price_per_hour, cluster.charges.get("disks", 0))
 
 
-def _all_busy(jobs: list[activity.Job], nodes: list[str]) -> bool:
-    return all(activity.on_nodes(jobs, [node]) for node in nodes)
+def _finish_rollout(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
+    """Update again each time that a node which still has the earlier software falls idle."""
+    while behind := _running_behind(workspace, cluster):
+        await_jobs(cluster, lambda jobs: _unless_one_is_idle(jobs, behind), say)
+        with updates.exclusive(workspace, cluster.id):
+            updates.up(workspace, cluster.id, say, warn=False)
 
 
-def _busy_behind(workspace: Workspace, cluster: Descriptor) -> list[str]:
+def _unless_one_is_idle(jobs: list[ActiveJob], nodes: list[str]) -> list[ActiveJob]:
+    """The jobs on these nodes, or none as soon as one of the nodes has none."""
+    if all(activity.on_nodes(jobs, [node]) for node in nodes):
+        return activity.on_nodes(jobs, nodes)
+    return []
+
+
+def _running_behind(workspace: Workspace, cluster: Descriptor) -> list[str]:
     """The nodes that still have the earlier software, less the stopped, which no waiting will bring up."""
-    behind = status.find_stack(workspace, cluster.id).output(resource_types.IDENTITY)["behind"]
+    behind = status.find_stack(workspace, cluster.id).output(resource_types.IDENTITY).get("behind", [])
     running = providers.machines_of(cluster).running(behind)
     return [node for node in behind if running.get(node)]
 
 
-def await_jobs(cluster: Descriptor, in_the_way: Callable[[list[activity.Job]], list[activity.Job]], say: Say) -> None:
-    said = None
+def await_jobs(cluster: Descriptor, in_the_way: Callable[[list[ActiveJob]], list[ActiveJob]], say: Say) -> None:
+    """Wait until `in_the_way` picks none of the cluster's unfinished jobs."""
+    last_message = None
     while jobs := in_the_way(activity.jobs(cluster)):
-        if (message := f"Waiting for {activity.summary(jobs)}.") != said:
-            say(said := message)
+        message = f"Waiting for {activity.summary(jobs)}."
+        if message != last_message:
+            say(message)
+            last_message = message
         time.sleep(LOOK_EVERY)
 
 
 @contextlib.contextmanager
-def _room_for(cluster: Descriptor, before: dict[str, Any], spec: ClusterSpec, say: Say) -> Iterator[None]:
+def _drained(cluster: Descriptor, before: dict[str, NodeShape], spec: ClusterSpec, say: Say) -> Iterator[None]:
+    """Wait until no job is in the way of an edit. If that or the edit fails, the nodes take jobs again."""
     after = providers.get(spec.provider).node_shapes(cluster.id, spec)
     going = [node.name for node in cluster.workers if after.get(node.name) != before.get(node.name)]
     drained = []
@@ -103,30 +135,33 @@ def _room_for(cluster: Descriptor, before: dict[str, Any], spec: ClusterSpec, sa
         if spec.instance_type != cluster.instance_type:  # No draining: queued jobs must run on the type they asked for.
             await_jobs(cluster, lambda jobs: jobs, say)
         elif going and activity.is_on(cluster):
-            drained = activity.ask(cluster, "drain", nodes=going, reason=activity.FOR_UPDATE)["drained"]
+            drained = activity.ask(cluster, DRAIN, DrainRequest(nodes=going, reason=activity.FOR_UPDATE))["drained"]
             await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, going), say)
         yield
     except BaseException:
-        with contextlib.suppress(TpiError):
-            if drained:
-                activity.ask(cluster, "resume", nodes=drained, reason=activity.FOR_UPDATE)
+        if drained:
+            try:
+                activity.ask(cluster, RESUME, ResumeRequest(nodes=drained, reason=activity.FOR_UPDATE))
+            except TpiError as error:
+                log.warning("Cannot resume %s: %s", text.some(drained), error)
         raise
 
 
 def edit(
     workspace: Workspace,
     cluster_id: str,
-    values: dict[str, Any],
+    values: Values,
     say: Say,
     *,
     wait: bool = False,
     starting: bool = False,
-) -> status.Cluster:
+) -> ClusterInfo:
     """Set these keys of the stack file, remove those that are None, and apply the file."""
     return change(workspace, cluster_id, lambda _: dict(values), say, wait=wait, starting=starting)
 
 
-def _with_storage(file: StackFile, storage_id: str, entry: str | None) -> dict[str, Any]:
+def _with_storage(file: StackFile, storage_id: str, entry: str | None) -> Values:
+    """The `storage` key with this as the entry of some storage, or without one."""
     written = file.table(CLUSTER).get("storage")
     entries = written if isinstance(written, list) else file.cluster().storage  # In place, to keep its comments.
     ids = [attachment(each)[0] for each in file.cluster().storage]
@@ -139,20 +174,20 @@ def _with_storage(file: StackFile, storage_id: str, entry: str | None) -> dict[s
     return {"storage": entries or None}
 
 
-def attach(
-    workspace: Workspace, cluster_id: str, storage_id: str, say: Say, *, read_only: bool = False
-) -> status.Cluster:
+def attach(workspace: Workspace, cluster_id: str, storage_id: str, say: Say, *, read_only: bool = False) -> ClusterInfo:
+    """Mount storage on a cluster, or change whether it is read-only."""
     spec = edited(workspace, cluster_id, lambda _: {})[1]
     spec.require_mountable(require_ready(workspace, storage_id))
-    return change(
-        workspace, cluster_id, lambda file: _with_storage(file, storage_id, storage_id + ":ro" * read_only), say
-    )
+    entry = f"{storage_id}:ro" if read_only else storage_id
+    return change(workspace, cluster_id, lambda file: _with_storage(file, storage_id, entry), say)
 
 
-def detach(workspace: Workspace, cluster_id: str, storage_id: str, say: Say) -> status.Cluster:
-    listed = list((spec := edited(workspace, cluster_id, lambda _: {})[1]).attachments())
+def detach(workspace: Workspace, cluster_id: str, storage_id: str, say: Say) -> ClusterInfo:
+    """Unmount storage that the stack file lists, or that is still mounted though the file no longer does."""
+    spec = edited(workspace, cluster_id, lambda _: {})[1]
     held = status.find_stack(workspace, cluster_id).outputs(resource_types.ATTACHMENT)
     mounted = [each["mount"]["id"] for each in held if each["mount"]["id"] not in spec.private_buckets().values()]
-    if storage_id not in (attached := listed + mounted):
+    attached = [*spec.attachments(), *mounted]
+    if storage_id not in attached:
         raise NotFound(f"'{storage_id}' is not attached to '{cluster_id}'.{text.suggest(storage_id, attached)}")
     return change(workspace, cluster_id, lambda file: _with_storage(file, storage_id, None), say)

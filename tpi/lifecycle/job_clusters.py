@@ -1,17 +1,20 @@
 """Starting a cluster for a push, or making one for it. This module is a `tpi.jobs.push.ClusterControl`."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 
 from tpi.clusters import activity, pending_teardowns, stop_reason
 from tpi.errors import TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor
 from tpi.jobs.progress import Reporter
-from tpi.jobs.push import Confirm
-from tpi.lifecycle import power, teardown
+from tpi.lifecycle import power, teardown, teardown_cleanup
 from tpi.remote import keys
 from tpi.spec.job import JobSpec
+from tpi.text import Confirm
 from tpi.workspace.folder import Workspace
+
+log = logging.getLogger(__name__)
 
 
 def prepare_teardown(cluster: Descriptor, confirm: Confirm, reporter: Reporter) -> Descriptor:
@@ -31,7 +34,7 @@ def cluster_for(job: str, spec: JobSpec, confirm: Confirm, reporter: Reporter) -
         raise
     except TpiError:
         reporter.note("The push failed, so the cluster goes again.")
-        teardown.destroy(workspace, cluster, reporter.note)
+        teardown_cleanup.destroy(workspace, cluster, reporter.note)
         raise
 
 
@@ -40,7 +43,8 @@ def start_if_stopped(cluster: Descriptor, reporter: Reporter) -> bool:
     try:
         if cluster.is_connected or activity.is_on(cluster, cluster.login.name):
             return False
-    except TpiError:  # With no cloud credentials, there is no telling.
+    except TpiError as error:  # With no cloud credentials, there is no telling.
+        log.info("Cannot tell whether '%s' is on: %s", cluster.id, error)
         return False
     if not keys.is_admin(cluster):
         raise TpiError(f"'{cluster.id}' is stopped. {keys.who_can_start(cluster)}")

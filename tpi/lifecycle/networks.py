@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tpi import providers
 from tpi.clusters import orphans, stack_lookup
-from tpi.clusters.networks import READY, Shown, describe, descriptor, info, still_used
+from tpi.clusters.networks import READY, NetworkInfo, describe, descriptor, info, still_used
 from tpi.errors import NotFound, TpiError, protected
 from tpi.lifecycle import updates
 from tpi.spec import names, network
@@ -17,14 +17,16 @@ DESTROYED = "DESTROYED"
 
 
 def plan(workspace: Workspace, network_id: str, region: str | None, zones: Sequence[str] = ()) -> StackFile:
-    """Its stack file. A new one, not yet saved, has these zones, or else every zone of the region."""
+    """A network's stack file. A new one, not yet saved, has these zones, or else every zone of the region."""
     workspace.require_free(names.check_id(network_id), "network")
-    if not (file := StackFile(workspace.stack_file(network_id))).has(NETWORK):
+    file = StackFile(workspace.stack_file(network_id))
+    if not file.has(NETWORK):
         if not region:
             raise NotFound(f"There is no network '{network_id}' in {workspace.root}. --region makes one.")
         file.update(NETWORK, providers.get(network.PROVIDER).new_network(region, zones))
-    if region not in (None, its := file.network().table.regions[0]):
-        raise TpiError(f"Network '{network_id}' is in {its}, not {region}.")
+    its_region = file.network().table.regions[0]
+    if region not in (None, its_region):
+        raise TpiError(f"Network '{network_id}' is in {its_region}, not {region}.")
     return file
 
 
@@ -36,6 +38,7 @@ def plan_for(workspace: Workspace, spec: Spec) -> StackFile | None:
 
 
 def cost(file: StackFile) -> str:
+    """What a network will cost, in sentences."""
     spec = file.network()
     return providers.get(spec.provider).pricing.describe_network(_id(file), spec)
 
@@ -44,8 +47,10 @@ def _id(file: StackFile) -> str:
     return file.path.stem.removeprefix("Pulumi.")
 
 
-def bring_up(workspace: Workspace, file: StackFile, say: Say) -> Shown:
-    with updates.exclusive(workspace, network_id := _id(file)):
+def bring_up(workspace: Workspace, file: StackFile, say: Say) -> NetworkInfo:
+    """Save a network's stack file, and apply it."""
+    network_id = _id(file)
+    with updates.exclusive(workspace, network_id):
         for line in orphans.require_new(workspace, network_id, file.network()):
             say(line)
         file.save()
@@ -59,18 +64,23 @@ def bring_up(workspace: Workspace, file: StackFile, say: Say) -> Shown:
     return info(workspace, network_id)
 
 
-def destroy(workspace: Workspace, network_id: str, confirm: Confirm, say: Say) -> Shown:
+def destroy(workspace: Workspace, network_id: str, confirm: Confirm, say: Say) -> NetworkInfo:
+    """Destroy a network that nothing is in. A VPC that was there before tpi stays."""
     found = stacks.read(workspace)
     stack = stack_lookup.find(workspace, network_id, "network", found)
-    orphans.refuse_to_pass_over(shown := describe(workspace, stack, found))
+    described = describe(workspace, stack, found)
+    orphans.refuse_if_orphaned(described)
     if not stack.resources:
         say(f"Network '{network_id}' is not up, so there is nothing to destroy.")
-        return shown
-    if shown["deletion_protection"]:
+        return described
+    if described["deletion_protection"]:
         raise protected("network", network_id)
-    if shown["used_by"]:
-        raise still_used(network_id, shown["used_by"])
-    confirm(f"Forget '{network_id}'? Its VPC stays." if shown["nat"] is False else f"Destroy network '{network_id}'?")
+    if described["used_by"]:
+        raise still_used(network_id, described["used_by"])
+    if described["nat"] is False:
+        confirm(f"Forget '{network_id}'? Its VPC stays.")
+    else:
+        confirm(f"Destroy network '{network_id}'?")
     with updates.exclusive(workspace, network_id):
         updates.destroy(workspace, network_id, say)
     say(f"{network_id}: {DESTROYED}")

@@ -10,8 +10,8 @@ from tpi.tools import pulumi, system
 
 
 def setup(say: Say, for_providers: Sequence[str]) -> dict[str, str]:
-    """Gives what was found or installed."""
-    found = {}
+    """Install Pulumi, OpenSSH and what these providers need. Gives each thing that was found or installed."""
+    found: dict[str, str] = {}
     with ThreadPoolExecutor(1) as background:
         engine = background.submit(pulumi.ensure, say)  # The longest step, so it starts first.
         if not shutil.which("ssh"):

@@ -4,38 +4,50 @@ import datetime
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from tpi.errors import BadInput, TpiError
 from tpi.files import write_atomic
-from tpi.formats import resource_types
-from tpi.formats.providers import NAMES, traits_of
+from tpi.formats import parsing, resource_types
+from tpi.formats.providers import NAMES, TRAITS, traits_of
+from tpi.formats.pulumi import Export, PendingOperation, Resource
 from tpi.lifecycle import updates
 from tpi.remote import aws_api
 from tpi.spec.stack_file import KINDS, StackFile
 from tpi.text import Confirm, Say
 from tpi.workspace import backend, backend_files, locks, owners, shared_state, stacks
-from tpi.workspace.engine import Engine
 from tpi.workspace.folder import Workspace
+from tpi.workspace.pulumi_cli import PulumiCli
 from tpi.workspace.stacks import Stack
 
-Export = dict[str, Any]  # What `pulumi stack export` prints.
+
+class MoveResult(TypedDict):
+    """An entry of `tpi state move --json`."""
+
+    id: str
+    status: str  # MOVED or FAILED.
+    reason: str | None
+    backup: str | None  # The file that has a copy of its earlier state.
 
 
 def move(
     workspace: Workspace, to: str | None, confirm: Confirm, say: Say, *, source: str | None, region: str | None
-) -> list[dict[str, Any]]:
+) -> list[MoveResult]:
     """Bring together what is in the present backend, in earlier ones and in `source`.
 
     With no `to`, it goes to the present one, or from the default folder to the workspace's own bucket.
     """
-    present, to = backend.url(workspace), to and shared_state.checked(to, "tpi state move")
-    if to and backend.own_variable(workspace):
-        raise BadInput(f"{backend.VARIABLE} would override {to}. Unset it, and pass its URL as --from.")
-    if source and not _used(workspace, source := shared_state.checked(source, "--from")):
-        raise BadInput(f"--from: {source} has no stacks.")
+    present = backend.url(workspace)
+    if to:
+        to = shared_state.checked(to, "tpi state move")
+        if backend.own_variable(workspace):
+            raise BadInput(f"{backend.VARIABLE} would override {to}. Unset it, and pass its URL as --from.")
+    if source:
+        source = shared_state.checked(source, "--from")
+        if not _used_stacks(workspace, source):
+            raise BadInput(f"--from: {source} has no stacks.")
     urls = {backend.place(url): url for url in (*backend.earlier(workspace, present), source, present) if url}
-    sources = {url: found for url in urls.values() if (found := _used(workspace, url))}
+    sources = {url: found for url in urls.values() if (found := _used_stacks(workspace, url))}
     if not to and _leaves_the_folder(workspace, sources):
         region = region or _region_of(sources) or _region_in_files(workspace) or aws_api.usual_region()
         to = shared_state.own_url(workspace, region)
@@ -57,12 +69,12 @@ def move(
     return results
 
 
-def _used(workspace: Workspace, url: str) -> list[Stack]:
+def _used_stacks(workspace: Workspace, url: str) -> list[Stack]:
     return [stack for stack in stacks.read_at(workspace, url).values() if stack.resources or stack.ever_updated]
 
 
 def _region_of(sources: dict[str, list[Stack]]) -> str | None:
-    """Of the first stack that a cloud bills for."""
+    """The region of the first stack that a cloud bills for."""
     identities = (stack.identity for found in sources.values() for stack in found if stack.identity)
     return next((each["site"]["region"] for each in identities if traits_of(each["provider"]).billed), None)
 
@@ -74,15 +86,19 @@ def _region_in_files(workspace: Workspace) -> str | None:
 
 
 def _leaves_the_folder(workspace: Workspace, sources: dict[str, list[Stack]]) -> bool:
-    """Stacks from elsewhere are brought to the default folder, unless that would put rented machines there."""
+    """Whether a move with no target takes the state out of the default folder, to the workspace's own bucket.
+
+    Stacks from elsewhere are brought to the default folder, unless that would put rented machines there.
+    """
     default = backend.default_url(workspace)
     if backend.url(workspace) != default or backend.own_variable(workspace):
         return False
     return sources.keys() <= {default} or (backend.is_unchosen(workspace) and bool(_region_of(sources)))
 
 
-def _move_one(workspace: Workspace, source: str, name: str, say: Say) -> dict[str, Any]:
-    old, target = Engine(workspace, source), backend.url(workspace)
+def _move_one(workspace: Workspace, source: str, name: str, say: Say) -> MoveResult:
+    """Copy a stack's state to the workspace's backend, and only then remove it from `source`."""
+    old, target = PulumiCli(workspace, source), backend.url(workspace)
     stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%dT%H%M%S.%f")
     backup = workspace.state_folder() / "moved" / f"{name}-{stamp}.json"
     try:
@@ -105,7 +121,7 @@ def _move_one(workspace: Workspace, source: str, name: str, say: Say) -> dict[st
 
 
 def _holds_anything(stack: Stack) -> bool:
-    """The team's own resources count too. An update that was refused leaves only these others."""
+    """Whether a stack has a real resource, of tpi's or the team's own. An update that was refused leaves none."""
     return any(not item["type"].startswith(("pulumi:", resource_types.KIND)) for item in stack.resources)
 
 
@@ -113,10 +129,17 @@ def _ids(stack: Stack) -> list[tuple[str, str | None]]:
     return [(item["urn"], item.get("id")) for item in stack.resources]
 
 
+def _may_have_rented(step: PendingOperation) -> bool:
+    """Whether a step was creating something in a cloud. A cloud's Pulumi package has its provider's name."""
+    traits = TRAITS.get(step["resource"]["type"].partition(":")[0])
+    return step["type"] == "creating" and traits is not None and traits.billed
+
+
 def _copy(workspace: Workspace, name: str, state: Export, source: str) -> None:
+    """Give the workspace's backend a stack's state, unless it has that already. It never overwrites another."""
     target, own = backend.url(workspace), stacks.of_deployment(name, state.get("deployment"))
     there = stacks.read_at(workspace, target, name).get(name)
-    if any(step["type"] == "creating" and step["resource"]["type"].startswith("aws:") for step in own.pending):
+    if any(map(_may_have_rented, own.pending)):
         raise TpiError(  # An import drops these steps, and nothing would then remove what they made.
             f"its last update was cut off, and may have left something that bills. Run `tpi apply {name}` first. If "
             f"that changes nothing, run: pulumi refresh --clear-pending-creates --stack {name}"
@@ -129,7 +152,7 @@ def _copy(workspace: Workspace, name: str, state: Export, source: str) -> None:
     elif there.identity.get("uuid") != own.identity.get("uuid") or not (own.identity or _ids(there) == _ids(own)):
         raise stacks.two_of(name, source)
     else:  # An earlier move was cut off, or it was copied by hand.
-        theirs = export(Engine(workspace), name)
+        theirs = export(PulumiCli(workspace), name)
         if _contents(state) != _contents(theirs) and _written_at(state) > _written_at(theirs):
             raise TpiError(
                 f"{backend.place(target)} has an older copy of '{name}'. To move this one over it, first run: "
@@ -138,44 +161,53 @@ def _copy(workspace: Workspace, name: str, state: Export, source: str) -> None:
 
 
 def _record_as_destroyed(workspace: Workspace, name: str, exists: bool) -> None:
-    """Or the next `tpi apply` would take its file for a new one, and make it."""
+    """Give a stack a history. With none, the next `tpi apply` would take its file for a new one, and make it."""
     if workspace.stack_file(name).exists():
-        engine = Engine(workspace)
+        cli = PulumiCli(workspace)
         if not exists:
-            engine.create_stack(name)
-        engine.call("destroy", "--yes", "--skip-preview", "--stack", name)
+            cli.create_stack(name)
+        cli.call("destroy", "--yes", "--skip-preview", "--stack", name)
 
 
-def export(engine: Engine, name: str) -> Export:
-    state: Export = json.loads(engine.call("stack", "export", "--stack", name))
-    return state
+def export(cli: PulumiCli, name: str) -> Export:
+    """A stack's whole state, also the keys that `Export` does not name."""
+    return parsing.loads(Export, cli.call("stack", "export", "--stack", name), f"The state of '{name}'")
 
 
-def _contents(state: Export) -> list[Any]:
-    resources = (state.get("deployment") or {}).get("resources") or []
-    return [[item.get(key) or None for key in ("urn", "id", "inputs", "outputs", "protect")] for item in resources]
+def resources_of(state: Export) -> list[Resource]:
+    deployment = state.get("deployment") or {}
+    return deployment.get("resources") or []
+
+
+def _contents(state: Export) -> list[list[object]]:
+    """What an import must keep of a state. The engine may drop keys that are empty."""
+    keys = ("urn", "id", "inputs", "outputs", "protect")
+    return [[item.get(key) or None for key in keys] for item in resources_of(state)]
 
 
 def _written_at(state: Export) -> datetime.datetime:
-    return datetime.datetime.fromisoformat(state["deployment"]["manifest"]["time"])
+    deployment = state["deployment"]
+    assert deployment
+    return datetime.datetime.fromisoformat(deployment["manifest"]["time"])
 
 
 def put(workspace: Workspace, name: str, state: Export) -> None:
     """Give a stack that is not up in the workspace's backend this state, in one write, and read it back."""
-    engine, url, file = Engine(workspace), backend.url(workspace), workspace.stack_file(name)
+    cli, url, file = PulumiCli(workspace), backend.url(workspace), workspace.stack_file(name)
     there = stacks.read_at(workspace, url, name).get(name)
     if there and _holds_anything(there):
         raise TpiError(f"'{name}' has just been made in {backend.place(url)}.")
     if not there:
         had_a_file = file.exists()
-        engine.create_stack(name)
+        cli.create_stack(name)
         if not had_a_file:
             file.unlink(missing_ok=True)
     locks.clear_stale(workspace, url, name)
     with tempfile.TemporaryDirectory() as folder:
-        (copy := Path(folder, "state.json")).write_text(json.dumps(state), encoding="utf-8")
-        engine.call("stack", "import", "--stack", name, "--file", str(copy))
-    if _contents(export(engine, name)) != _contents(state):
+        copy = Path(folder, "state.json")
+        copy.write_text(json.dumps(state), encoding="utf-8")
+        cli.call("stack", "import", "--stack", name, "--file", str(copy))
+    if _contents(export(cli, name)) != _contents(state):
         raise TpiError(f"{backend.place(url)} gave back another state of '{name}' than it was given.")
     if identity := stacks.of_deployment(name, state["deployment"]).identity:
         owners.note(identity["uuid"], workspace)

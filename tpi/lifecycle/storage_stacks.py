@@ -1,6 +1,6 @@
 """Creating, changing and destroying storage: an edit of the stack file, and then what plain Pulumi would do."""
 
-from typing import Any
+from typing import TypedDict
 
 from tpi import policy, providers
 from tpi.clusters import known, orphans, stack_lookup
@@ -9,17 +9,31 @@ from tpi.formats import providers as register
 from tpi.formats import storage_descriptor
 from tpi.lifecycle import cost_estimate, networks, updates
 from tpi.spec import names
-from tpi.spec.reading import validate
+from tpi.spec.reading import Values, validate
 from tpi.spec.stack_file import STORAGE, StackFile, overlaid
 from tpi.spec.storage import StorageSpec
 from tpi.storage import status
+from tpi.storage.status import StorageInfo
 from tpi.text import Confirm, Say
 from tpi.tools import pulumi, s3_server
 from tpi.workspace import defaults, stacks
 from tpi.workspace.folder import Workspace
 
 
-def plan(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple[StackFile, StorageSpec]:
+class BucketCredentials(TypedDict):
+    """What `tpi storage credentials --json` prints. What is not needed is None."""
+
+    id: str
+    status: str
+    bucket: str
+    endpoint: str | None
+    region: str
+    access_key_id: str | None
+    secret_access_key: str | None
+    role: str | None
+
+
+def plan(workspace: Workspace, storage_id: str, values: Values) -> tuple[StackFile, StorageSpec]:
     """The stack file, not yet saved, with `values` set."""
     workspace.require_free(names.check_id(storage_id), "storage")
     file = StackFile(workspace.stack_file(storage_id))
@@ -27,13 +41,14 @@ def plan(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple
     if not file.has(STORAGE) and (provider := str(merged["provider"]).lower()) in register.NAMES:
         merged = providers.get(provider).complete_storage(merged, lambda: defaults.read(workspace))
     spec = validate(StorageSpec, merged, str(file.path) if file.has(STORAGE) else "tpi storage create")
-    file.update(STORAGE, merged | {key: getattr(spec, key) for key in {"provider", "type", "size_gb"} & values.keys()})
+    normalised = {"provider": spec.provider, "type": spec.type, "size_gb": spec.size_gb}
+    file.update(STORAGE, merged | {key: value for key, value in normalised.items() if key in values})
     return file, spec
 
 
 def create(
-    workspace: Workspace, storage_id: str | None, values: dict[str, Any], say: Say, *, confirm: Confirm | None = None
-) -> status.Shown:
+    workspace: Workspace, storage_id: str | None, values: Values, say: Say, *, confirm: Confirm | None = None
+) -> StorageInfo:
     """Set `values` in the stack file, and bring the storage up. Running it again finishes an interrupted one."""
     storage_id = names.check_id(storage_id or updates.made_up_id("s"))
     with updates.exclusive(workspace, storage_id):
@@ -60,7 +75,8 @@ def create(
     return status.info(workspace, storage_id)
 
 
-def edited(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tuple[StackFile, StorageSpec]:
+def edited(workspace: Workspace, storage_id: str, values: Values) -> tuple[StackFile, StorageSpec]:
+    """The stack file of storage that exists, not yet saved, with `values` set."""
     if not workspace.stack_file(storage_id).exists():
         stack_lookup.find(workspace, storage_id, "storage")
     file = StackFile(workspace.stack_file(storage_id))
@@ -68,40 +84,44 @@ def edited(workspace: Workspace, storage_id: str, values: dict[str, Any]) -> tup
         raise TpiError(f"{file.path} is missing, or has no {STORAGE}.")
     file.update(STORAGE, values)
     spec = file.storage()
-    file.update(STORAGE, {"size_gb": spec.size_gb} if "size_gb" in values else {})
+    if "size_gb" in values:
+        file.update(STORAGE, {"size_gb": spec.size_gb})
     return file, spec
 
 
-def edit(workspace: Workspace, storage_id: str, values: dict[str, Any], say: Say) -> status.Shown:
+def edit(workspace: Workspace, storage_id: str, values: Values, say: Say) -> StorageInfo:
+    """Set these keys of the stack file, remove those that are None, and apply the file."""
     stack_lookup.find(workspace, storage_id, "storage")
     with updates.exclusive(workspace, storage_id):
         updates.apply(workspace, storage_id, edited(workspace, storage_id, values)[0], say)
     return status.info(workspace, storage_id)
 
 
-def destroy(workspace: Workspace, storage_id: str, confirm: Confirm, say: Say) -> status.Shown:
+def destroy(workspace: Workspace, storage_id: str, confirm: Confirm, say: Say) -> StorageInfo:
     """Delete storage and all that is in it. Its file stays, and so does data that tpi did not make."""
-    orphans.refuse_to_pass_over(shown := status.info(workspace, storage_id))
-    if not (stack := stack_lookup.find(workspace, storage_id, "storage")).resources:
+    described = status.info(workspace, storage_id)
+    orphans.refuse_if_orphaned(described)
+    stack = stack_lookup.find(workspace, storage_id, "storage")
+    if not stack.resources:
         say(f"Storage '{storage_id}' is not up, so there is nothing to destroy.")
-        return shown
+        return described
     if stack.is_protected:
         raise protected("storage", storage_id)
-    if clusters := shown["clusters"]:
+    if clusters := described["clusters"]:
         raise status.still_attached(storage_id, clusters)
     pulumi.require()
-    if shown["existing"]:
-        confirm(f"Forget '{storage_id}'? Its data at {shown['location']} stays as it is.")
+    if described["existing"]:
+        confirm(f"Forget '{storage_id}'? Its data at {described['location']} stays as it is.")
     else:
         confirm(f"Destroy '{storage_id}', and delete every file in it for good?")
     with updates.exclusive(workspace, storage_id):
         updates.destroy(workspace, storage_id, say)
     say(f"{storage_id}: {status.DESTROYED}{cost_estimate.still_billing(stack, destroyed=True)}")
-    return shown | {"status": status.DESTROYED, "uuid": None}
+    return {**described, "status": status.DESTROYED, "uuid": None}
 
 
-def credentials(workspace: Workspace, storage_id: str) -> dict[str, Any]:
-    """How to reach a bucket from this machine. Keys that it does not need are None."""
+def credentials(workspace: Workspace, storage_id: str) -> BucketCredentials:
+    """How to reach a bucket from this machine."""
     try:
         storage = status.require_ready(workspace, storage_id)
     except NotFound:
@@ -113,5 +133,13 @@ def credentials(workspace: Workspace, storage_id: str) -> dict[str, Any]:
                 ) from None
         raise
     settings = providers.backing_of(storage).connection().settings
-    keys = ("bucket", "endpoint", "region", "access_key_id", "secret_access_key", "role")
-    return {"id": storage_id, "status": status.READY, **{key: settings.get(key) for key in keys}}
+    return {
+        "id": storage_id,
+        "status": status.READY,
+        "bucket": settings["bucket"],
+        "endpoint": settings.get("endpoint"),
+        "region": settings["region"],
+        "access_key_id": settings.get("access_key_id"),
+        "secret_access_key": settings.get("secret_access_key"),
+        "role": settings.get("role"),
+    }

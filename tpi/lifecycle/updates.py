@@ -9,7 +9,7 @@ from pathlib import Path
 from tpi import providers
 from tpi.clusters import orphans
 from tpi.clusters.activity import MAY_START
-from tpi.errors import REST_IS_UPDATED, TpiError
+from tpi.errors import PartlyUpdated, StackLocked, TpiError
 from tpi.files import locked
 from tpi.formats import resource_types, storage_descriptor
 from tpi.spec.stack_file import StackFile, parse_spec
@@ -19,10 +19,12 @@ from tpi.workspace.engine import Engine, OnStep
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
 
+# What is printed as a step starts, like `Provider.progress`.
 _STEPS: dict[str, Mapping[str, str]] = {
     resource_types.NODE_CONFIG: {"create": "Configuring {}", "update": "Configuring {}"},
     resource_types.CLUSTER_CONFIG: {"create": "Starting Slurm on {}"},
 }
+# The status that a create has reached once it starts on a resource of this type.
 _STATUS_AT = {
     resource_types.IDENTITY: "PROVISIONING",
     resource_types.STORAGE_IDENTITY: "PROVISIONING",
@@ -32,16 +34,18 @@ _STATUS_AT = {
 
 
 def made_up_id(prefix: str) -> str:
+    """A random id for a stack that was given none."""
     return f"{prefix}-" + "".join(random.choices("abcdefghijkmnpqrstuvwxyz", k=6))
 
 
-def _narrate(stack: str, say: Say, statuses: bool) -> OnStep:
-    said = set()
+def _progress_printer(stack: str, say: Say, statuses: bool) -> OnStep:
+    printed = set()
     steps = ChainMap(_STEPS, *(dict(provider.progress) for provider in providers.every()))
 
     def on_step(operation: str, resource_type: str, name: str) -> None:
-        if statuses and (status := _STATUS_AT.get(resource_type)) and status not in said:
-            said.add(status)
+        status = _STATUS_AT.get(resource_type)
+        if statuses and status and status not in printed:
+            printed.add(status)
             say(f"{stack}: {status}")
         if message := steps.get(resource_type, {}).get(operation):
             say("  " + message.format(name.rpartition("/")[2]))
@@ -51,7 +55,10 @@ def _narrate(stack: str, say: Say, statuses: bool) -> OnStep:
 
 @contextlib.contextmanager
 def exclusive(workspace: Workspace, stack: str) -> Iterator[None]:
-    """Pulumi's lock covers the state. This one covers the stack file too, and ends with the process."""
+    """Keep this machine's other tpi commands from changing a stack.
+
+    Pulumi's lock covers the state. This one covers the stack file too, and ends with the process.
+    """
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(locked(workspace.state_folder() / f"{stack}.lock", wait=False))
@@ -61,7 +68,10 @@ def exclusive(workspace: Workspace, stack: str) -> Iterator[None]:
 
 
 def _prepare_new(workspace: Workspace, stack: str, say: Say) -> None:
-    """The program refuses an orphan's namesake too, but by then the workspace would have a new bucket."""
+    """Before the first stack that bills, move the workspace's state to a bucket.
+
+    The program refuses an orphan's namesake too, but by then the workspace would have a new bucket.
+    """
     file = StackFile(workspace.stack_file(stack))
     spec = parse_spec(file.source, file.path)
     if spec.traits.billed and shared_state.needs_a_bucket(workspace):
@@ -70,7 +80,7 @@ def _prepare_new(workspace: Workspace, stack: str, say: Say) -> None:
 
 
 def _forget(engine: Engine, stack: str, urns: Iterable[str]) -> None:
-    """A refresh drops from the state what no longer exists."""
+    """Drop these resources from the state, if they no longer exist."""
     if targets := [f"--target={urn}" for urn in urns]:
         engine.call("refresh", "--stack", stack, "--yes", "--skip-preview", *targets)
 
@@ -81,11 +91,17 @@ def _vanished(stack: Stack, only_if_deleted_by: Path | None = None) -> list[str]
     return providers.get(stack.identity["provider"]).vanished_resources(stack, only_if_deleted_by)
 
 
-def up(workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mapping[str, str] = {}) -> None:
+def up(
+    workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mapping[str, str] = {}, warn: bool = True
+) -> None:
+    """Run `pulumi up`, with these flags and environment variables. Hold `exclusive` around it.
+
+    Without `warn` its warnings are not shown, which suits an update that follows another in one command.
+    """
     found = stacks.require_unambiguous(workspace, stacks.read(workspace, stack).get(stack, Stack(stack)))
     if not found.identity:
         _prepare_new(workspace, stack, say)
-    url = (found.identity and found.elsewhere) or backend.url(workspace)
+    url = found.elsewhere if found.identity and found.elsewhere else backend.url(workspace)
     engine = Engine(workspace, url, explain=providers.explain)
     if not found.identity and stack not in stacks.read_at(workspace, url, stack):
         engine.create_stack(stack)
@@ -93,21 +109,24 @@ def up(workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mappi
     locks.clear_stale(workspace, url, stack)
     if "--refresh" not in flags:
         _forget(engine, stack, _vanished(found, None if MAY_START in variables else workspace.stack_file(stack)))
-    engine.update("up", stack, _narrate(stack, say, statuses=not found.is_whole), variables, flags)
+    on_step = _progress_printer(stack, say, statuses=not found.is_whole)
+    engine.update("up", stack, on_step, variables, flags, on_warning=say if warn else lambda _: None)
     if any(each["mount"]["backing"] == storage_descriptor.SERVER for each in found.outputs(resource_types.ATTACHMENT)):
         for bucket in stacks.read(workspace, stack)[stack].output(resource_types.CLUSTER_CONFIG).get("exposed") or ():
             say(storage_descriptor.warning_of_a_shared_key(bucket))
 
 
 def destroy(workspace: Workspace, stack: str, say: Say, variables: Mapping[str, str] = {}) -> None:
+    """Run `pulumi destroy`. Hold `exclusive` around it. Protection does not hold for a stack that is not whole."""
     found = stacks.read(workspace, stack)[stack]
-    engine = Engine(workspace, url := found.elsewhere or backend.url(workspace), explain=providers.explain)
+    url = found.elsewhere or backend.url(workspace)
+    engine = Engine(workspace, url, explain=providers.explain)
     locks.clear_stale(workspace, url, stack)
     say(f"{stack}: DESTROYING")
     if not found.is_whole and any(item.get("protect") for item in found.resources):
         engine.call("state", "unprotect", "--all", "--yes", "--stack", stack)
     _forget(engine, stack, _vanished(found))
-    engine.update("destroy", stack, _narrate(stack, say, statuses=False), variables)
+    engine.update("destroy", stack, _progress_printer(stack, say, statuses=False), variables, on_warning=say)
 
 
 def apply(workspace: Workspace, stack: str, file: StackFile, say: Say, variables: Mapping[str, str] = {}) -> None:
@@ -124,14 +143,14 @@ def apply(workspace: Workspace, stack: str, file: StackFile, say: Say, variables
         return
     try:
         up(workspace, stack, say, variables=variables)
+    except PartlyUpdated:  # Undoing it would bring a leaver back.
+        raise
     except TpiError as error:
-        if REST_IS_UPDATED in str(error):  # Undoing it would bring a leaver back.
-            raise
         file.revert()
         try:
-            if deployed() != before and "Another update" not in str(error):
+            if not isinstance(error, StackLocked) and deployed() != before:
                 say("That failed, so it is being undone.")
-                up(workspace, stack, say)
+                up(workspace, stack, say, warn=False)
         except TpiError as second:
             also = "" if str(second) == str(error) else f"\nUndoing it failed too: {second}"
             raise TpiError(f"{error}{also}\n{file.path} is as it was. `pulumi up` finishes undoing the edit.") from None

@@ -4,21 +4,44 @@ import os
 import posixpath
 import re
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import is_inside
+from tpi.formats.job_files import Entry, FileEntry
+from tpi.formats.volume_verbs import StorageEntry
 from tpi.jobs.progress import Reporter
 from tpi.jobs.pull_folder import Target
 from tpi.node.rpc import volume_files
 from tpi.remote.session import retrying
 from tpi.storage.access import open_store
-from tpi.storage.store import Changed, Entry, Store
-from tpi.text import timestamp
+from tpi.storage.store import Changed, Store
 from tpi.workspace.folder import Workspace
 
-Copied = dict[str, Any]
+_Pair = tuple[Path, StorageEntry]  # A local path, and what is or will be stored for it.
+
+
+class FileInfo(TypedDict):
+    """An entry of `tpi storage ls --json`."""
+
+    path: str
+    kind: str
+    size: int
+    modified: str | None
+
+
+# What `tpi storage cp --json` prints. `files` and `size` count what was copied.
+CopyResult = TypedDict(
+    "CopyResult",
+    {"id": str, "from": str, "to": str, "files": int, "size": int, "unchanged": int, "left_out": list[str]},
+)
+
+
+class _Outcome(NamedTuple):
+    copied: list[StorageEntry]
+    unchanged: int
+    left_out: list[str]
 
 
 def parse(argument: str) -> tuple[str, str] | None:
@@ -31,21 +54,22 @@ def parse(argument: str) -> tuple[str, str] | None:
     return match[1], path
 
 
-def list_files(workspace: Workspace, argument: str, *, recursive: bool = False) -> list[dict[str, Any]]:
+def list_files(workspace: Workspace, argument: str, *, recursive: bool = False) -> list[FileInfo]:
+    """What is in the folder at `ID:PATH` or `ID`, or the one file there."""
     storage_id, path = parse(argument) or (argument, "")
     if not (found := open_store(workspace, storage_id, writing=False).entries(path, recursive)):
         raise NotFound(f"'{storage_id}' has no {path}.")
-    shown = found[1:] if found[0]["kind"] == "folder" else found
+    listed = found[1:] if found[0]["kind"] == "folder" else found
     return [
-        {key: entry[key] for key in ("path", "kind", "size")} | {"modified": timestamp(entry["modified"])}
-        for entry in shown
+        FileInfo(path=entry["path"], kind=entry["kind"], size=entry["size"], modified=text.timestamp(entry["modified"]))
+        for entry in listed
     ]
 
 
 def copy(
     workspace: Workspace, source: str, destination: str, *, force: bool = False, reporter: Reporter | None = None
-) -> Copied:
-    """One of the two is `ID:PATH`. If a different file is in the way, nothing is copied without `force`."""
+) -> CopyResult:
+    """Copy to or from `ID:PATH`. If a different file is in the way, nothing is copied without `force`."""
     reporter, into_folder = reporter or Reporter(), destination.endswith(("/", ":"))
     try:
         match parse(source), parse(destination):
@@ -61,116 +85,145 @@ def copy(
                 raise BadInput(
                     "Copy between this machine and storage: exactly one side is ID:PATH, as in `data:/sets`."
                 )
+        if done.left_out:
+            reporter.warn(f"Left out, as special files or symlinks that cannot be kept: {text.some(done.left_out)}.")
     finally:
         reporter.end()
-    return {"id": storage_id, "from": source, "to": destination, **done}
-
-
-def _equal(store: Store, pairs: list[tuple[Path, Entry]]) -> set[str]:
-    """The paths of the entries that are the same as their local counterparts."""
-    links = [
-        e["path"] for path, e in pairs if e["kind"] == "link" and path.is_symlink() and os.readlink(path) == e["link"]
-    ]
-    files = [
-        (path, e) for path, e in pairs if e["kind"] == "file" and path.is_file() and path.stat().st_size == e["size"]
-    ]
+    files = [entry for entry in done.copied if entry["kind"] != "folder"]
     return {
-        *links,
-        *(e["path"] for (_, e), same in zip(files, store.same(files) if files else [], strict=True) if same),
+        "id": storage_id,
+        "from": source,
+        "to": destination,
+        "files": len(files),
+        "size": sum(entry["size"] for entry in files),
+        "unchanged": done.unchanged,
+        "left_out": done.left_out,
     }
 
 
-def _summary(copied: list[Entry], unchanged: int, left_out: list[str], reporter: Reporter) -> Copied:
-    if left_out:
-        reporter.warn(f"Left out, as special files or symlinks that cannot be kept: {text.some(left_out)}.")
-    files = [entry for entry in copied if entry["kind"] != "folder"]
-    return {"files": len(files), "size": sum(e["size"] for e in files), "unchanged": unchanged, "left_out": left_out}
+def _equal(store: Store, pairs: list[_Pair]) -> set[str]:
+    """The paths of the stored entries that are the same as their local counterparts."""
+    equal, of_one_size = set(), []
+    for local, entry in pairs:
+        if entry["kind"] == "link" and local.is_symlink() and os.readlink(local) == entry["link"]:
+            equal.add(entry["path"])
+        elif entry["kind"] == "file" and local.is_file() and local.stat().st_size == entry["size"]:
+            of_one_size.append((local, entry))
+    if of_one_size:
+        answers = store.same(of_one_size)
+        equal.update(entry["path"] for (_, entry), is_same in zip(of_one_size, answers, strict=True) if is_same)
+    return equal
 
 
-def _upload(store: Store, source: Path, path: str, into_folder: bool, force: bool, reporter: Reporter) -> Copied:
-    root, name = source.resolve(), source.name
+def _upload(store: Store, source: Path, path: str, into_folder: bool, force: bool, reporter: Reporter) -> _Outcome:
+    root = source.resolve()
+    local: list[_Pair] = []
     if root.is_dir():
-        local = [
-            (root / e["path"], e | {"path": posixpath.join(path, e["path"]).rstrip("/")})
-            for e in volume_files.entries(root, "", True)
-        ]
+        for entry in volume_files.entries(root, "", True):
+            local.append((root / entry["path"], {**entry, "path": posixpath.join(path, entry["path"]).rstrip("/")}))
     else:
-        if into_folder or [entry["kind"] for entry in store.entries(path, False)[:1]] == ["folder"]:
-            path = posixpath.join(path, name)
-        local = [(root, entry | {"path": path}) for entry in volume_files.entries(root.parent, root.name, False)]
-    if not store.keeps_links:  # A link to a file goes as that file.
-        local = [(p, _followed(p, e) if e["kind"] == "link" else e) for p, e in local]
+        if into_folder or _is_folder(store, path):
+            path = posixpath.join(path, source.name)
+        local = [(root, {**entry, "path": path}) for entry in volume_files.entries(root.parent, root.name, False)]
+    if not store.keeps_links:
+        local = [(file, _followed(file, entry) if entry["kind"] == "link" else entry) for file, entry in local]
     left_out = [str(file) for file, entry in local if entry["kind"] == "other"]
-    local = [pair for pair in local if pair[1]["kind"] != "other"]
+    local = [(file, entry) for file, entry in local if entry["kind"] != "other"]
 
-    there = {entry["path"]: entry for entry in store.entries(path, True)}
-    clashes = [(file, entry, there[entry["path"]]) for file, entry in local if entry["path"] in there]
-    if unlike := [e["path"] for _, e, other in clashes if (e["kind"] == "folder") != (other["kind"] == "folder")]:
+    equal = _already_stored(store, path, local, force)
+    wanted = [(file, entry) for file, entry in local if entry["path"] not in equal]
+    reporter.begin("Copying", sum(entry["size"] for _, entry in wanted))
+    store.put(wanted, force, reporter.advance)
+    return _Outcome([entry for _, entry in wanted], len(equal), left_out)
+
+
+def _is_folder(store: Store, path: str) -> bool:
+    found = store.entries(path, False)
+    return bool(found) and found[0]["kind"] == "folder"
+
+
+def _followed(link: Path, entry: StorageEntry) -> StorageEntry:
+    """For a store that keeps no links. A link to a file goes as that file, and any other is left out."""
+    real = Path(os.path.realpath(link))
+    found = next(volume_files.entries(real.parent, real.name, False), entry)
+    return {**found, "path": entry["path"], "kind": "file" if found["kind"] == "file" else "other"}
+
+
+def _already_stored(store: Store, path: str, local: list[_Pair], force: bool) -> set[str]:
+    """The paths that need no upload. Raises if something else is in the way of any other."""
+    stored = {entry["path"]: entry for entry in store.entries(path, True)}
+    clashes = [(file, entry, stored[entry["path"]]) for file, entry in local if entry["path"] in stored]
+    unlike = [ours["path"] for _, ours, theirs in clashes if (ours["kind"] == "folder") != (theirs["kind"] == "folder")]
+    if unlike:
         raise TpiError(f"Nothing was copied: {text.some(unlike)} is a folder on one side only. Move it.")
-    equal = _equal(store, [(file, other) for file, entry, other in clashes if entry["kind"] == other["kind"]])
-    differing = [e["path"] for _, e, _ in clashes if e["kind"] != "folder" and e["path"] not in equal]
+    equal = _equal(store, [(file, theirs) for file, ours, theirs in clashes if ours["kind"] == theirs["kind"]])
+    differing = [ours["path"] for _, ours, _ in clashes if ours["kind"] != "folder" and ours["path"] not in equal]
     if differing and not force:
         raise TpiError(
             f"Nothing was copied, because it would overwrite different files: {text.some(differing)}. Use --force."
         )
-
-    wanted = [(file, entry) for file, entry in local if entry["path"] not in equal]
-    reporter.begin("Copying", sum(int(entry["size"]) for _, entry in wanted))
-    store.put(wanted, force, reporter.advance)
-    return _summary([entry for _, entry in wanted], len(equal), left_out, reporter)
+    return equal
 
 
-def _followed(link: Path, entry: Entry) -> Entry:
-    real = Path(os.path.realpath(link))
-    found = next(volume_files.entries(real.parent, real.name, False), entry)
-    return found | {"path": entry["path"], "kind": "file" if found["kind"] == "file" else "other"}
-
-
-def _download(store: Store, path: str, destination: Path, into_folder: bool, force: bool, reporter: Reporter) -> Copied:
-    if not (found := store.entries(path, True)):
+def _download(
+    store: Store, path: str, destination: Path, into_folder: bool, force: bool, reporter: Reporter
+) -> _Outcome:
+    found = store.entries(path, True)
+    if not found:
         raise NotFound(f"The storage has no {path}.")
+    # `stored` has each entry by its path below the destination.
     if found[0]["kind"] == "folder":
-        names = {entry["path"]: entry["path"].removeprefix(f"{path}/" if path else "") for entry in found[1:]}
+        prefix = f"{path}/" if path else ""
+        stored = {entry["path"].removeprefix(prefix): entry for entry in found[1:]}
     elif into_folder or destination.is_dir():
-        names = {path: posixpath.basename(path)}
+        stored = {posixpath.basename(path): found[0]}
     else:
-        destination, names = destination.parent, {path: destination.name}
+        destination, stored = destination.parent, {destination.name: found[0]}
     if destination.exists() and not destination.is_dir():
         raise BadInput(f"{destination} is not a folder.")
 
-    target, stored = Target(destination), {names[e["path"]]: e for e in found if e["path"] in names}
-    left_out = [
-        name
-        for name, e in stored.items()
-        if e["kind"] == "other" or ("link" in e and not target.keeps(name, e["link"]))
-    ]
-    # Target tells versions of a partial file apart by `sha256`, for which any version mark will do.
-    entries: list[Entry] = [
-        e | {"path": name, "sha256": e.get("version")}
-        for name, e in stored.items()
-        if e["kind"] != "folder" and name not in left_out
-    ]
+    target = Target(destination)
+    entries: list[Entry] = []
+    left_out, folders = [], []
+    for name, each in stored.items():
+        if each["kind"] == "folder":
+            folders.append(name)
+        elif each["kind"] == "file":
+            # Target tells versions of a partial file apart by `sha256`, for which any version mark will do.
+            entries.append(
+                FileEntry(path=name, size=each["size"], sha256=each["version"], executable=each["executable"])
+            )
+        elif each["kind"] == "link" and target.keeps(name, each["link"]):
+            entries.append({"path": name, "link": each["link"]})
+        else:
+            left_out.append(name)
+
     with target.opened():
-        equal = _equal(store, [(target.root / e["path"], stored[e["path"]]) for e in entries if is_inside(e["path"])])
+        names = [entry["path"] for entry in entries if is_inside(entry["path"])]
+        equal = _equal(store, [(target.root / name, stored[name]) for name in names])
         wanted = target.to_fetch(entries, force, lambda entry: stored[entry["path"]]["path"] in equal)
-        _fetch(
-            store, target, [(entry, stored[entry["path"]]) for entry in wanted if "link" not in entry], force, reporter
-        )
-        for link in (entry for entry in wanted if "link" in entry):
-            target.land(link, force)
-        for name in (name for name, entry in stored.items() if entry["kind"] == "folder"):
+        files = [(entry, stored[entry["path"]]) for entry in wanted if "link" not in entry]
+        _fetch(store, target, files, force, reporter)
+        for entry in wanted:
+            if "link" in entry:
+                target.land(entry, force)
+        for name in folders:
             target.make_folder(name)
-    return _summary(wanted, len(equal), left_out, reporter)
+    return _Outcome([stored[entry["path"]] for entry in wanted], len(equal), left_out)
 
 
-def _fetch(store: Store, target: Target, files: list[tuple[Entry, Entry]], force: bool, reporter: Reporter) -> None:
-    offsets = [partial.stat().st_size if (partial := target.partial(entry)).exists() else 0 for entry, _ in files]
+def _fetch(
+    store: Store, target: Target, files: list[tuple[FileEntry, StorageEntry]], force: bool, reporter: Reporter
+) -> None:
+    """Fetch files, each from where an earlier try stopped."""
+    partials = [target.partial(entry) for entry, _ in files]
+    offsets = [partial.stat().st_size if partial.exists() else 0 for partial in partials]
     reporter.begin("Copying", sum(entry["size"] for entry, _ in files) - sum(offsets))
     stream = store.get([(stored, offset) for (_, stored), offset in zip(files, offsets, strict=True)])
-    for entry, stored in files:
-        target.partial(entry).parent.mkdir(exist_ok=True)
+    for (entry, stored), partial in zip(files, partials, strict=True):
+        partial.parent.mkdir(exist_ok=True)
         try:
-            with target.partial(entry).open("ab") as file:
+            with partial.open("ab") as file:
                 while data := next(stream):
                     reporter.advance(file.write(data))
                 if file.tell() != entry["size"]:

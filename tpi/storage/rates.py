@@ -20,7 +20,8 @@ def rate(spec: StorageSpec) -> StorageRate:
 
 
 def for_budget(spec: StorageSpec, storage: Storage) -> StorageRate:
-    """Its rate, and where a login node finds its size."""
-    if "per_tb_month" not in (found := rate(spec)):
+    """The rate of storage that counts against a cluster's budget, with where the login node finds its size."""
+    found = rate(spec)
+    if "per_tb_month" not in found:
         return found
     return found | providers.get(spec.provider).pricing.where_measured(storage)

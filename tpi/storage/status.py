@@ -1,30 +1,59 @@
 """Storage as `tpi storage list` and `info` show it."""
 
-from typing import Any
+from typing import NamedTuple
 
 from tpi import text
 from tpi.clusters import orphans, stack_lookup
+from tpi.clusters.stack_info import StackInfo, join_reasons
 from tpi.errors import TpiError
 from tpi.formats import resource_types, storage_descriptor
+from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
 from tpi.spec.stack_file import StackFile
+from tpi.spec.storage import StorageSpec
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
 
 READY, DESTROYED = "READY", "DESTROYED"
 
-Shown = dict[str, Any]
+
+class StorageInfo(StackInfo):
+    """What `tpi storage info --json` shows: what is deployed, or else what the stack file asks for."""
+
+    name: str
+    uuid: str | None
+    provider: str | None
+    type: str | None
+    size_gb: int | None
+    mount: str | None  # Its path on a cluster's nodes.
+    location: str | None  # Where the data is, for people.
+    bucket: str | None
+    existing: bool  # The data was there before tpi, and stays after a destroy.
+    read_only: bool
+    deletion_protection: bool
+    clusters: list[str]  # Those that have it attached.
+    stack_file: str
+
+
+class _Settings(NamedTuple):
+    provider: str
+    type: str
+    size_gb: int | None
+    backing: str
+    site: Site
 
 
 def require_ready(workspace: Workspace, storage_id: str) -> Storage:
+    """The descriptor of storage that is up."""
     if storage := stack_lookup.find(workspace, storage_id, "storage").storage():
         return storage
-    orphans.refuse_to_pass_over(info(workspace, storage_id))
+    orphans.refuse_if_orphaned(info(workspace, storage_id))
     raise TpiError(f"Storage '{storage_id}' is not up. `tpi storage create --name {storage_id}` brings it up.")
 
 
 def still_attached(storage_id: str, clusters: list[str]) -> TpiError:
+    """The refusal to destroy storage that these clusters use."""
     return TpiError(
         f"Storage '{storage_id}' is attached to {text.some(clusters)}. "
         f"First run `tpi cluster detach {clusters[0]} {storage_id}`, "
@@ -32,17 +61,17 @@ def still_attached(storage_id: str, clusters: list[str]) -> TpiError:
     )
 
 
-def list_storage(workspace: Workspace) -> list[Shown]:
+def list_storage(workspace: Workspace) -> list[StorageInfo]:
     found = stacks.read(workspace)
     return [_describe(workspace, stack, found) for stack in stacks.of_kind(workspace, found, "storage")]
 
 
-def info(workspace: Workspace, storage_id: str) -> Shown:
+def info(workspace: Workspace, storage_id: str) -> StorageInfo:
     found = stacks.read(workspace)
     return _describe(workspace, stack_lookup.find(workspace, storage_id, "storage", found), found)
 
 
-def _location(backing: str, site: dict[str, Any]) -> str | None:
+def _location(backing: str, site: Site) -> str | None:
     if backing in (storage_descriptor.EFS, storage_descriptor.OPENZFS):
         return (
             f"{'EFS' if backing == storage_descriptor.EFS else 'FSx for OpenZFS'} in {site.get('zone', site['region'])}"
@@ -58,33 +87,45 @@ def _location(backing: str, site: dict[str, Any]) -> str | None:
     return "this machine"
 
 
-def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> Shown:
-    """What is deployed, where anything is; else what the stack file asks for."""
-    path, spec, problem = workspace.stack_file(stack.name), None, None
+def _read_spec(workspace: Workspace, storage_id: str) -> tuple[StorageSpec | None, str | None]:
+    """The stack file's settings, or else why they cannot be read."""
+    path = workspace.stack_file(storage_id)
+    if not path.exists():
+        return None, f"{path} is missing"
     try:
-        if not path.exists():
-            raise TpiError(f"{path} is missing")
-        spec = StackFile(path).storage()
+        return StackFile(path).storage(), None
     except TpiError as error:
-        problem = str(error)
+        return None, str(error)
+
+
+def _settings(stack: Stack, spec: StorageSpec | None) -> _Settings | None:
+    if made := stack.output(resource_types.STORAGE_IDENTITY):
+        return _Settings(made["provider"], made["type"], made.get("size_gb"), made["backing"], made["site"])
+    if spec:
+        return _Settings(spec.provider, spec.type, spec.size_gb, spec.backing, spec.location(stack.name))
+    return None
+
+
+def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> StorageInfo:
+    spec, file_error = _read_spec(workspace, stack.name)
     status, reason = stacks.phase(stack, resource_types.STORAGE_IDENTITY) or (READY, None)
-    facts = stack.output(resource_types.STORAGE_IDENTITY)
-    if not facts and spec:
-        facts = {**spec.model_dump(), "backing": spec.backing, "site": spec.location(stack.name)}
-    storage = stack.storage()
-    described = {
+    status, reason = orphans.refine_status(workspace, stack, spec, status, join_reasons(reason, file_error))
+    settings, storage, uuid = _settings(stack, spec), stack.storage(), stack.identity.get("uuid")
+    return {
         "id": stack.name,
         "status": status,
-        "reason": "; ".join(filter(None, [reason, problem])) or None,
-        "name": (spec and spec.name) or stack.name,
-        **{key: facts.get(key) for key in ("uuid", "provider", "type", "size_gb")},
-        "mount": storage_descriptor.mount_path(facts["type"], stack.name) if facts else None,
-        "location": _location(facts["backing"], facts["site"]) if facts else None,
-        "bucket": facts.get("site", {}).get("bucket"),
+        "reason": reason,
+        "name": spec.name if spec and spec.name else stack.name,
+        "uuid": uuid,
+        "provider": settings.provider if settings else None,
+        "type": settings.type if settings else None,
+        "size_gb": settings.size_gb if settings else None,
+        "mount": storage_descriptor.mount_path(settings.type, stack.name) if settings else None,
+        "location": _location(settings.backing, settings.site) if settings else None,
+        "bucket": settings.site.get("bucket") if settings else None,
         "existing": bool(storage and storage.is_borrowed),
         "read_only": storage.read_only if storage else bool(spec and spec.read_only),
         "deletion_protection": stack.is_protected if stack.is_whole else bool(spec and spec.deletion_protection),
-        "clusters": stacks.attached_to(found, facts["uuid"]) if "uuid" in facts else [],
-        "stack_file": str(path),
+        "clusters": stacks.attached_to(found, uuid) if uuid else [],
+        "stack_file": str(workspace.stack_file(stack.name)),
     }
-    return orphans.amend(workspace, stack, spec, described)

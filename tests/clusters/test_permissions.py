@@ -118,7 +118,7 @@ def test_an_admin_who_has_set_tpi_user_is_told_to_unset_it(deployed, monkeypatch
 def test_tpi_user_leaves_an_admin_only_the_teardown_of_a_jobs_own_cluster(monkeypatch, tmp_path, for_job, permitted):
     calls = []
     monkeypatch.setattr(keys, "held", lambda: [keys.HeldKey(keys.bare(ADMIN), tmp_path / "key")])
-    monkeypatch.setattr(session, "call", lambda route, verb, **request: calls.append((route.user, verb, request)))
+    monkeypatch.setattr(session, "ask", lambda route, verb, request: calls.append((route.user, verb.name, request)))
     monkeypatch.setenv("TPI_USER", "eve")
     cluster = dataclasses.replace(CLUSTER, spending={"for_job": for_job})
     permissions.permit_teardown(ssh.Route(cluster, keys.as_person(cluster)), JOB)

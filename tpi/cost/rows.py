@@ -1,0 +1,64 @@
+"""What `tpi cost --json` prints. A cost is in dollars, and None if a price is unknown."""
+
+from typing import TypedDict
+
+
+class Spend(TypedDict):
+    node_seconds: float  # Of whole nodes.
+    cost: float | None
+
+
+class ClusterRow(Spend):
+    """Its `cost` is `node_cost` and `standing_cost` together."""
+
+    id: str
+    status: str
+    uuid: str
+    as_of: str | None  # When its meter was last read.
+    idle_cost: float | None  # The part of `node_cost` that no job used.
+    worker_seconds: float
+    idle_seconds: float
+    idle_share: float | None
+    node_cost: float | None
+    standing_cost: float | None  # Its disks, its state volume and the unused part of its reservation.
+
+
+class StorageRow(TypedDict):
+    id: str
+    status: str
+    uuid: str
+    clusters: list[str]
+    cost: float | None
+
+
+class JobRow(Spend):
+    id: str  # `slurm-N` if it is not one of tpi's jobs.
+    cluster: str
+    user: str
+    tags: list[str]
+
+
+class UserRow(Spend):
+    user: str
+    jobs: int
+
+
+class TagRow(Spend):
+    """A job counts in full for each of its tags."""
+
+    tag: str | None  # None for the jobs that have none.
+    jobs: int
+
+
+class Report(TypedDict):
+    since: str | None
+    total: float | None  # Of all costs that are known.
+    unpriced: list[str]  # The clusters whose cost is not.
+    unpriced_storage: list[str]
+    idle_share: float | None
+    clusters: list[ClusterRow]
+    storage: list[StorageRow]
+    users: list[UserRow]  # These three have the dearest first.
+    tags: list[TagRow]
+    jobs: list[JobRow]
+    warnings: list[str]
