@@ -16,8 +16,8 @@ from tests.support.client import write_files
 from tests.support.records import bucket, descriptor, dig, new_record
 from tpi.errors import TpiError
 from tpi.files import walk
-from tpi.formats import layout
-from tpi.formats.backup import OVERWRITE, REFUSE
+from tpi.formats import layout, parsing
+from tpi.formats.backup import OVERWRITE, REFUSE, Adoption, Comparison, Survey
 from tpi.node import slurm
 from tpi.node.backup import adopt, compare, placing, restore, save, survey
 from tpi.node.backup import status as backups
@@ -121,6 +121,10 @@ def test_the_webhook_hears_once_of_a_late_backup_but_not_while_a_cluster_catches
     assert backups.summary(replace(CLUSTER, backup=bucket("another bucket")))["last"] is None
 
 
+def as_root_reads_it(shape, printed):
+    return parsing.loads(shape, json.dumps(printed))
+
+
 def record_of(pushed, **keys):
     record = new_record(layout.JOBS, pushed)
     spec = record.job()["spec"] | {"retries": 2, "retry_on": ["failed"]}
@@ -135,7 +139,7 @@ def test_a_survey_leaves_out_credentials_before_they_appear_and_keeps_environmen
     home = {"notes": "1", ".netrc": "x", ".cache/pip/a": "x", "env/pyvenv.cfg": "", "env/lib/test/.env": "x"}
     write_files(state / "home/ada", home)
     write_files(state, {f"uploads/ada/secrets/{JOB}": "x", "uploads/ada/staging/a": "x", f"jobs/ada/.open/{JOB}": ""})
-    found = survey.survey("ada")
+    found = as_root_reads_it(Survey, survey.survey("ada"))
 
     assert found["jobs"][JOB]["status"] == "Pending"
     job, digest = f"jobs/ada/{JOB}", next(upload_cache.contents(record.manifest))[2]
@@ -156,7 +160,7 @@ def test_a_path_that_could_not_be_restored_is_left_out_and_named(state):
 def test_credentials_in_an_earlier_releases_snapshot_stay_behind_and_the_record_says_so():
     record = record_of({".env": "TOKEN=1", "a.env": "SAME=1", "example": "SAME=1"})
     digests = {path: digest for path, _, digest in upload_cache.contents(record.manifest)}
-    found = survey.survey("ada")
+    found = as_root_reads_it(Survey, survey.survey("ada"))
     assert [path[-64:] for path in found["left_out"] if path.startswith("uploads/")] == [digests[".env"]]
     adopt.adopt(record.folder.parent, found["jobs"], SOURCE)
     assert record.job()["credential_files"] == [".env", "a.env"]
@@ -169,7 +173,7 @@ def test_a_restored_job_keeps_the_status_that_only_the_old_ledger_knew_whatever_
     notes = survey.survey("ada")["jobs"]
     layout.LEDGER.unlink()
     ledger.append(["7", JOB, "0", "ada", "COMPLETED", "0:0", "1", "2", "3", "new-0"])
-    restored_jobs.add("ada", adopt.adopt(record.folder.parent, notes, SOURCE)["jobs"])
+    restored_jobs.add("ada", as_root_reads_it(Adoption, adopt.adopt(record.folder.parent, notes, SOURCE))["jobs"])
 
     (job,) = status.describe([record])
     assert (job["status"], job["cause"], job["slurm_id"], job["cluster"]) == ("Error", "time_limit", None, "new")
@@ -183,7 +187,7 @@ def test_an_unfinished_job_is_closed_and_not_retried_and_a_damaged_one_keeps_no_
     write_files(record.folder.parent, {"j-damaged00000/job.json": "{"})
     attempt = status.describe([record])[0]["attempts"][-1]
     notes = {name: {"status": "Running", "attempt": attempt, "withheld": []} for name in (JOB, "j-damaged00000")}
-    assert adopt.adopt(record.folder.parent, notes, SOURCE)["damaged"] == ["j-damaged00000"]
+    assert as_root_reads_it(Adoption, adopt.adopt(record.folder.parent, notes, SOURCE))["damaged"] == ["j-damaged00000"]
     (job,) = status.describe([record])
     assert (job["status"], job["cause"], job["node"], job["ended"]) == ("Failed", "backup", "old-0", SOURCE["time"])
     assert Attempt(record, 1).is_closed()
@@ -210,7 +214,7 @@ def test_only_what_someone_made_is_in_the_way_of_a_restore(state, tmp_path):
     for name in ("same", odd):
         os.link(saved / "home/ada" / name, state / "home/ada" / name)
 
-    found = compare.compare("ada", SOURCE, listed(saved))
+    found = as_root_reads_it(Comparison, compare.compare("ada", SOURCE, listed(saved)))
     assert found["new"] == {"home/ada/new": 4 * 4096}
     assert list(found["stale"]) == [f"home/ada/{pip}", "uploads/ada/ab/short"]
     assert list(found["differs"]) == ["home/ada/edited", "home/ada/linked"]

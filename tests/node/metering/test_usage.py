@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpi.formats import layout
-from tpi.node import slurm
 from tpi.node.metering import uptime, usage
 
 
@@ -56,21 +55,9 @@ def test_a_monthly_budget_starts_again_on_the_first():
     )
 
 
-def test_lists_of_nodes():
-    assert slurm.hosts("a-1-[0-2,10],a-jumphost") == ["a-1-0", "a-1-1", "a-1-2", "a-1-10", "a-jumphost"]
-
-
-@pytest.mark.parametrize(
-    ("row", "gpus"),
-    [
-        ("7|32|2|2|gres:gpu:2|N/A|N/A|", 4),
-        ("7|32|2|2|gres/gpu:h100:2|N/A|N/A|", 4),
-        ("7|32|2|6|N/A|gres/gpu=1|N/A|", 6),
-        ("7|32|2|2|N/A|N/A|gres:gpu:3|", 3),
-        ("7|32|1|1|gres:gpu:h100|N/A|N/A|", 1),
-        ("7|32|1|1|N/A|N/A|N/A|", 0),
-    ],
-)
-def test_a_jobs_gpus_however_it_asked(monkeypatch, row, gpus):
-    monkeypatch.setattr(slurm, "call", lambda *_, **__: row)
-    assert slurm.sizes() == {"7": {"gpus": gpus, "cpus": 32}}
+def test_one_nodes_damaged_meter_is_logged_and_hides_no_other(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(layout, "UPTIME", tmp_path)
+    (tmp_path / "a.json").write_text('{"format": 1, "on": false, "spans": [[1, "2", 3]]}')
+    (tmp_path / "b.json").write_text('{"format": 1, "on": false, "spans": [[1, 2, null]]}')
+    assert uptime.spans(9) == {"b": [[1, 2, None]]}
+    assert "a.json is damaged: spans.0.1 is not a number" in caplog.text

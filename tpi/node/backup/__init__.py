@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from tpi.formats.backup import FOLDER, FORMAT, INDEX, OVERWRITE, PASSWORD, REFUSE, SKIP  # noqa: F401
+from tpi.formats.backup import OVERWRITE, REFUSE, SKIP  # noqa: F401
 
 UNDECODABLE = "\ufffd"  # restic lists this in place of each byte of a name that is not UTF-8.
 

@@ -124,7 +124,7 @@ def _withhold_old_credentials(user: str, notes: dict[str, JobNote]) -> set[str]:
         return digests
     for record in jobs:
         withheld = notes[record.id]["withheld"]
-        with contextlib.suppress(TpiError, FileNotFoundError):  # Deleted meanwhile, or damaged and so of no use.
+        with contextlib.suppress(TpiError, FileNotFoundError):  # The loop above has logged it.
             digests -= {digest for path, _, digest in upload_cache.contents(record.manifest) if path not in withheld}
     return digests
 
