@@ -3,7 +3,6 @@
 import logging
 
 from tpi import providers, text
-from tpi.clusters.budget import require_unspent as require_budget  # noqa: F401
 from tpi.errors import TpiError
 from tpi.formats import parsing
 from tpi.formats.descriptor import Descriptor

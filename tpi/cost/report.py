@@ -81,7 +81,7 @@ def report(workspace: Workspace, cluster_id: str | None = None, since: float = 0
 def _gather(workspace: Workspace, cluster_id: str | None, up: list[Descriptor], warnings: list[str]) -> list[_Metered]:
     """Each cluster that is up, or of which this machine or an archive has a reading. They are in order of id."""
     with ThreadPoolExecutor(16) as pool:
-        states = list(pool.map(lambda cluster: _ask(workspace, cluster, warnings), up))
+        states = list(pool.map(lambda cluster: _read_meter(workspace, cluster, warnings), up))
     archived = {shelf.cluster.uuid: shelf.usage for shelf in archives.shelves(workspace, warnings)}
     saved = {reading["uuid"]: reading for reading in meter_readings.saved(workspace, warnings)}
     readings: list[Reading] = [*saved.values(), *archived.values()]
@@ -110,7 +110,7 @@ def _gather(workspace: Workspace, cluster_id: str | None, up: list[Descriptor], 
     return sorted(chosen, key=lambda each: (each.reading["cluster"], each.reading["at"]))
 
 
-def _ask(workspace: Workspace, cluster: Descriptor, warnings: list[str]) -> tuple[str, StopReason | None]:
+def _read_meter(workspace: Workspace, cluster: Descriptor, warnings: list[str]) -> tuple[str, StopReason | None]:
     """Save a new reading of a cluster, if it runs. Gives its status, and its reason if it stopped itself."""
     if _is_known_to_be_off(cluster):
         reason = stop_reason.read(cluster)

@@ -10,28 +10,21 @@ from unittest import mock
 import pytest
 from botocore.stub import Stubber
 
+from tests.storage.stacks import storage_stack
 from tests.support.aws.cloud import ACCOUNT, REGION
-from tpi.clusters import meter_readings, standing_charges, stop_reason
-from tpi.components.plugin.storage import StorageGuard
-from tpi.cost import report as cost
+from tpi.clusters import meter_readings, standing_charges
+from tpi.clusters.budget import require_unspent
 from tpi.errors import TpiError
 from tpi.files import write_json
-from tpi.formats import layout, resource_types
+from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node
-from tpi.formats.storage_descriptor import Storage
 from tpi.node.daemon import rates
 from tpi.node.daemon import stop_reason as node_stop_reason
 from tpi.node.daemon.updates import PendingUpdate
 from tpi.node.metering import charges, uptime, usage
 from tpi.node.providers.aws import ec2, reservation
 from tpi.remote import aws_api
-from tpi.spec.cluster import ClusterSpec
-from tpi.spec.reading import validate
-from tpi.spec.storage import StorageSpec
-from tpi.storage import rates as billed
 from tpi.storage import spend
-from tpi.workspace import applied, stacks
-from tpi.workspace.folder import Workspace
 
 NODES = [Node("c-jumphost", "", 22, "", worker=False), Node("c-0", "", 22, ""), Node("c-1", "", 22, "")]
 SITE = {"region": REGION, "account": ACCOUNT}
@@ -86,7 +79,7 @@ def test_the_past_of_a_block_counts_in_no_budget_after_an_upgrade(state, clock):
         write_json(layout.UPTIME / f"{node}.json", {"format": 1, "on": False, "spans": [[clock(0), clock(20), price]]})
     budget = {"dollars": 100, "period": "total"}
     block = replace(CLUSTER, charges={"reservation": {"id": "cr-1", "prepaid": True}}, spending={"budget": budget})
-    stop_reason.require_budget(block, {"why": "budget", "at": clock(20), "budget": budget})
+    require_unspent(block, {"why": "budget", "at": clock(20), "budget": budget})
     was_on(clock, "c-0", 30, 31, 55, prepaid=None)  # The descriptor has yet to be updated.
     assert usage.against_budget(block, 0, clock(31)) == 2
     for node in ("c-0", "c-1"):
@@ -115,7 +108,7 @@ def test_what_went_or_shrank_during_a_stop_is_not_charged_for_it(state, clock, m
     charge_meter(clock(0)).note(before)
     last = usage.meters(before, clock(0)) | {"at": clock(0)}
     meter = charge_meter(clock(720))
-    assert standing_charges.cost(last, {}, standing_charges.so_far(after, last, {}, {}, [])) == 720
+    assert standing_charges.cost(last, None, standing_charges.so_far(after, last, None, {}, [])) == 720
     layout.HOLD.touch()
     meter.note(before)  # It boots with the descriptor that it stopped with.
     layout.HOLD.unlink()
@@ -138,8 +131,8 @@ def stop_for_ten_hours(cloud, status):
 
 
 def reported(last, cluster=RESERVED, counted=None):
-    ends = standing_charges.so_far(cluster, last, {}, {} if counted is None else counted, [])
-    return pytest.approx(standing_charges.cost(last, {}, ends), abs=0.1)
+    ends = standing_charges.so_far(cluster, last, None, {} if counted is None else counted, [])
+    return pytest.approx(standing_charges.cost(last, None, ends), abs=0.1)
 
 
 @pytest.mark.parametrize("has_left", [False, True])
@@ -228,38 +221,6 @@ def test_a_cluster_that_stopped_itself_says_what_goes_on_billing(state, clock, m
     assert standing_charges.cost(early, left[0], ends, since=clock(4)) == 39
 
 
-def storage_stack(name, values, site=None, rates=None):
-    spec = validate(StorageSpec, values, name)
-    storage = Storage(name, f"u-{name}", spec.provider, spec.type, spec.backing, site or {})
-    guard = {"descriptor": storage.to_json(), "applied": applied.to_input(spec), "rates": rates}
-    resources = {resource_types.STORAGE_IDENTITY: {"uuid": storage.uuid}, resource_types.STORAGE_GUARD: guard}
-    return stacks.Stack(name, True, [{"type": kind, "outputs": outputs} for kind, outputs in resources.items()])
-
-
-def cluster_stack(name, *attached, **fields):
-    descriptor = Descriptor(name, f"u-{name}", "aws", NODES, SITE, **fields).to_json()
-    resources = [{"type": resource_types.CLUSTER_CONFIG, "outputs": {"descriptor": descriptor}}]
-    for storage in attached:
-        mount = Storage(storage, f"u-{storage}", "aws", "shared", "efs").as_mount(False)
-        resources.append({"type": resource_types.ATTACHMENT, "outputs": {"cluster": name, "mount": mount}})
-    return stacks.Stack(name, True, resources)
-
-
-@pytest.mark.parametrize(
-    ("values", "rate"),
-    [
-        (ON_AWS | {"size_gb": 500}, {"per_tb_month": 300}),
-        (ON_AWS | {"type": "object", "aws": {"region": REGION, "replicate_to": "eu-west-1"}}, {"per_tb_month": 46}),
-        (ON_AWS | {"type": "object", "s3": {"existing": True}}, {}),
-        ({"size_gb": 730, "price_per_tb_month": 100}, {"per_hour": 0.1}),
-        ({"size_gb": 730}, {}),
-        ({"provider": "ssh", "type": "object", "s3": {}}, {}),  # A reference price.
-    ],
-)
-def test_what_storage_bills(values, rate):
-    assert billed.rate(validate(StorageSpec, values, "file")) == rate
-
-
 def test_storage_is_charged_at_the_rate_and_size_of_each_day(cloud):
     dimensions = {"FileSystemId": "fs-1", "StorageClass": "Total"}
     for days_ago, size in ((9, 1e15), (4, 7.3 * TB), (2, 14.6 * TB)):
@@ -282,52 +243,3 @@ def test_a_bucket_that_has_not_been_measured_is_unknown_unless_it_is_empty(cloud
             assert usage.within(spend.of_stack(stack, warnings)["spans"]).dollars == expected
             s3.put_object(Bucket="new", Key="a", Body=b"a")
     assert warnings == ["The size of 'new' is not known, nor is its cost: AWS measures it once a day."]
-
-
-def test_the_report_has_shared_storage_once_and_goes_on_through_a_stop(tmp_path, clock, monkeypatch):
-    guard = {}
-    for hour, rate in ((0, 1), (5, 1), (10, 2)):
-        clock(hour)
-        guard = StorageGuard().update(guard, {"rate": {"per_hour": rate}})
-    priced = {"size_gb": 100, "price_per_tb_month": 50}
-    found = {
-        "data": storage_stack("data", priced, rates=guard["rates"]),
-        "old": storage_stack("old", priced),
-        "free": storage_stack("free", {"size_gb": 1}),
-        **{name: cluster_stack(name, "data", charges={"disks": 1}) for name in ("a", "b")},
-    }
-    workspace = Workspace.create(tmp_path / "gpu")
-    monkeypatch.setattr(stacks, "read", lambda *_: found)
-    monkeypatch.setattr(cost, "_ask", lambda *_: ("STOPPED", {}))
-    last = {"at": clock(10), "spans": {"c-0": [[clock(0), clock(10), 10]]}}
-    last["charges"] = {"spans": {"disks": [[clock(0), clock(10), 1]]}, "open": ["disks"]}
-    meter_readings.save(meter_readings.empty(found["a"].descriptor()) | last, workspace)
-    clock(20)
-    report = cost.report(workspace)
-    assert [(row["id"], row["cost"], row["node_cost"], row["standing_cost"]) for row in report["clusters"]] == [
-        ("a", 120, 100, 20),
-        ("b", None, None, None),
-    ]
-    assert [(row["id"], row["cost"], row["clusters"]) for row in report["storage"]] == [
-        ("data", 30, ["a", "b"]),
-        ("old", None, []),
-    ]
-    assert (report["total"], report["unpriced"], report["unpriced_storage"]) == (150, ["b"], ["old"])
-    assert [row["id"] for row in cost.report(workspace, "a")["storage"]] == ["data"]
-
-
-def test_shared_storage_counts_against_one_budget():
-    spec = validate(
-        ClusterSpec, {"instance_type": "2xH100", "price_per_node_hour": 1, "budget": 9, "storage": "data"}, ""
-    )
-    found = {"data": storage_stack("data", {"size_gb": 730, "price_per_tb_month": 100}), "a": cluster_stack("a")}
-    counted = spend.in_budget(found, "b", spec)
-    assert counted == {"u-data": {"per_hour": 0.1}}
-    found["b"] = cluster_stack("b", charges={"storage": counted})
-    assert [spend.in_budget(found, name, spec) for name in "ab"] == [{}, counted]
-    found["a"] = cluster_stack("a", charges={"storage": counted})  # Both were made at once.
-    assert [spend.in_budget(found, name, spec) for name in "ab"] == [counted, {}]
-    assert [spend.is_outdated(found, name, spec) for name in "ab"] == [
-        None,
-        "the storage that its budget counts has changed",
-    ]
