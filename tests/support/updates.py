@@ -52,7 +52,7 @@ class _Provider(pulumi.runtime.Mocks):
             kinds.of(urn).check(self._before.get(urn, {}), inputs)
         except TpiError as error:
             self.refusals.append(str(error))
-        outputs = {"applied": "yes"} | _outputs(args.name, inputs) | inputs
+        outputs = {"applied": "yes"} | _sent(_outputs(args.name, inputs)) | inputs
         self.resources.append({"urn": urn, "type": args.typ, "inputs": inputs, "outputs": outputs})
         return args.name, outputs
 

@@ -79,6 +79,12 @@ class StackSummary(TypedDict):
     updateInProgress: NotRequired[bool]  # Only Pulumi Cloud says this.
 
 
+class HistoryEntry(TypedDict):
+    """An item of `pulumi stack history --json`, which has the newest first."""
+
+    kind: str  # Such as "update", "refresh" or "destroy".
+
+
 class Diagnostic(TypedDict, total=False):
     message: str
     severity: str  # Such as "warning" or "error".

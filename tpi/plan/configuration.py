@@ -9,10 +9,10 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.workspace import git
 from tpi.workspace.folder import Workspace
 
-_LARGEST = 200_000
+_LARGEST = 200_000  # Bytes of a file that is shown.
 
 
-def _rendered(version: Version | None) -> dict[str, list[str]]:
+def _settings_as_lines(version: Version | None) -> dict[str, list[str]]:
     if not version or not isinstance(spec := version.spec, ClusterSpec):
         return {}
     return {
@@ -23,7 +23,7 @@ def _rendered(version: Version | None) -> dict[str, list[str]]:
 
 
 def _diff(name: str, old: list[str], new: list[str]) -> Iterator[str]:
-    """The lines are compared as they are, so that a secret that has changed still shows as a change."""
+    """A unified diff with secrets hidden. The real lines are compared, so a changed secret still shows as a change."""
     shown: dict[str, str] = {}
     for lines in (old, new):
         pairs = zip(lines, redaction.hide("\n".join(lines)).split("\n"), strict=False)
@@ -33,7 +33,8 @@ def _diff(name: str, old: list[str], new: list[str]) -> Iterator[str]:
 
 
 def diff(workspace: Workspace, old: Version | None, new: Version) -> str:
-    before, after = _rendered(old), _rendered(new)
+    """How a cluster's packages, Slurm settings and deploys change."""
+    before, after = _settings_as_lines(old), _settings_as_lines(new)
     lines = [line for name in after for line in _diff(name, before.get(name, []), after[name])]
     had = old.files if old else {}
     changed = [path for path in sorted(had.keys() | new.files.keys()) if had.get(path) != new.files.get(path)]
@@ -51,7 +52,6 @@ def diff(workspace: Workspace, old: Version | None, new: Version) -> str:
         if path in had and had[path] not in earlier:
             lines.append(f"--- {path} was applied without being committed, so all of it is shown")
         old_lines, new_lines = (data.decode(errors="replace").splitlines() for data in texts)
-        lines += list(_diff(path, old_lines, new_lines)) or [
-            f"--- {path} has changed only in its line ends, or is empty"
-        ]
+        changes = list(_diff(path, old_lines, new_lines))
+        lines += changes or [f"--- {path} has changed only in its line ends, or is empty"]
     return "\n".join(lines)

@@ -1,63 +1,98 @@
-"""A create or an edit that goes no further than its estimate, or its stack file."""
+"""A create or an edit that goes no further than its estimate (`--dry-run`), or its stack file (`--no-apply`)."""
 
-import contextlib
+import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 from tpi import policy, providers
 from tpi.errors import NoCredentials, TpiError
 from tpi.lifecycle import cost_estimate, networks
 from tpi.plan import refusals
-from tpi.spec.providers.base import Table
+from tpi.plan.records import StackCost
 from tpi.spec.stack_file import Spec, StackFile, parse_spec
 from tpi.text import Say
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
+from tpi.workspace.stacks import Stack
+
+log = logging.getLogger(__name__)
+
+
+class Draft(TypedDict):
+    """One stack, as `--dry-run --json` and `--no-apply --json` show it."""
+
+    id: str
+    status: str  # ESTIMATED or WRITTEN.
+    cost: StackCost
+    estimate: str  # The same as a sentence.
+    stack_file: str
 
 
 def draft(
     workspace: Workspace, planned: Mapping[str, tuple[StackFile, Spec]], *, new: bool, write: bool, say: Say
-) -> list[dict[str, Any]]:
-    found, deployed = [], {}
-    with contextlib.suppress(TpiError):  # Whoever drafts a pull request may have no access to the state.
-        deployed = stacks.read(workspace)
-    policy.enforce(workspace, {stack: spec for stack, (_, spec) in planned.items()}, with_state=bool(deployed))
-    for stack, (file, spec) in planned.items():
-        before, is_up = None, stack in deployed and deployed[stack].is_whole
-        if new and is_up:
-            raise TpiError(f"'{stack}' exists. To change it, use `edit`.")
-        with contextlib.suppress(TpiError):
-            before = parse_spec(file.source, file.path, as_stored=True)
+) -> list[Draft]:
+    """Check and price stack files that have been edited in memory, and with `write` save them."""
+    try:
+        state = stacks.read(workspace)
+    except TpiError as error:  # Whoever drafts a pull request may have no access to the state.
+        log.warning("Drafting without the state: %s", error)
+        state = {}
+    policy.enforce(workspace, {name: spec for name, (_, spec) in planned.items()}, with_state=bool(state))
+    drafts = []
+    for name, (file, spec) in planned.items():
+        stack = state[name] if name in state and state[name].is_whole else None
+        if new and stack:
+            raise TpiError(f"'{name}' exists. To change it, use `edit`.")
+        before = _saved_spec(file)
         if new and before:
             say(f"{file.path} exists, so what is not given here stays as it is there.")
-        if before and is_up and (refused := refusals.of_edit(stack, before, spec)):
+        if before and stack and (refused := refusals.of_edit(name, before, spec)):
             raise TpiError(refused[0])
-        cluster = deployed[stack].descriptor() if is_up else None
-        now = providers.price(before, cost_estimate.quote(before, cluster)) if before else None
-        costs = {
-            "before": now and now.to_json(),
-            "after": providers.price(spec, cost_estimate.quote(spec, cluster)).to_json(),
-        }
-        estimate = f"{stack}: " + (f"Now: {now}. " if now else "") + cost_estimate.cost(spec, cluster=cluster)
+        cost, estimate = _price(before, spec, stack)
         status = "WRITTEN" if write else "ESTIMATED"
-        found.append({"id": stack, "status": status, "cost": costs, "estimate": estimate, "stack_file": str(file.path)})
-    for file, spec in planned.values() if write else ():
-        if spec.network_stack and spec.table.makes_its_network:
-            _write_network(workspace, spec.network_stack, spec.table, say)
-        file.save()
-        say(f"Wrote {file.path}.")
-    return found
+        drafts.append(
+            Draft(id=name, status=status, cost=cost, estimate=f"{name}: {estimate}", stack_file=str(file.path))
+        )
+    if write:
+        for file, spec in planned.values():
+            _write_network(workspace, spec, say)
+            file.save()
+            say(f"Wrote {file.path}.")
+    return drafts
 
 
-def _write_network(workspace: Workspace, network: str, table: Table, say: Say) -> None:
-    """The pull request has to bring the region's network too."""
-    if workspace.stack_file(network).exists():
+def _saved_spec(file: StackFile) -> Spec | None:
+    """What the file said before the edit. None if it is new, or was wrong."""
+    try:
+        return parse_spec(file.source, file.path, as_stored=True)
+    except TpiError as error:
+        log.debug("No earlier settings to compare with: %s", error)
+        return None
+
+
+def _price(before: Spec | None, after: Spec, stack: Stack | None) -> tuple[StackCost, str]:
+    cluster = stack.descriptor() if stack else None
+    now = providers.price(before, cost_estimate.quote(before, cluster)) if before else None
+    then = providers.price(after, cost_estimate.quote(after, cluster))
+    estimate = cost_estimate.cost(after, cluster=cluster)
+    if not now:
+        return {"before": None, "after": then.to_json()}, estimate
+    return {"before": now.to_json(), "after": then.to_json()}, f"Now: {now}. {estimate}"
+
+
+def _write_network(workspace: Workspace, spec: Spec, say: Say) -> None:
+    """If tpi would make the region's network for this stack, the pull request has to bring its file too."""
+    network = spec.network_stack
+    if not network or not spec.table.makes_its_network or workspace.stack_file(network).exists():
         return
     try:
-        file = networks.plan(workspace, network, table.regions[0])
+        file = networks.plan(workspace, network, spec.table.regions[0])
     except NoCredentials:
-        zones = table.likely_zones
-        file = networks.plan(workspace, network, table.regions[0], zones)
-        say(f"With no AWS credentials to ask, the network got the zones {', '.join(zones)}. Check that they exist.")
+        zones = spec.table.likely_zones
+        file = networks.plan(workspace, network, spec.table.regions[0], zones)
+        say(
+            f"With no {spec.provider.upper()} credentials to ask, the network got the zones {', '.join(zones)}. "
+            "Check that they exist."
+        )
     file.save()
     say(f"Wrote {file.path}. {networks.cost(file)}")

@@ -11,12 +11,13 @@ _OWN_DISKS = "what is on the own disks of {}, such as /tmp, scratch space and an
 
 @dataclass
 class Effects:
+    """Sentences for a plan, and the facts from which it tells which running jobs are hit."""
+
     lines: list[str] = field(default_factory=list)
     at_risk: list[str] = field(default_factory=list)
-    # Whose jobs it hits:
-    going: list[str] = field(default_factory=list)
-    outdated: list[str] = field(default_factory=list)
-    retyped: bool = False
+    going: list[str] = field(default_factory=list)  # Nodes that are deleted, or change their shape.
+    outdated: list[str] = field(default_factory=list)  # Nodes that get other software once they are idle.
+    retyped: bool = False  # The instance type changes, so jobs that wait are hit too.
     removed_users: list[str] = field(default_factory=list)
     unmounted: list[str] = field(default_factory=list)
 
@@ -26,15 +27,16 @@ class Effects:
 
 
 def of(stack: str, old: Spec, new: Spec) -> Effects:
+    """The effects of taking a stack that is up from `old` to `new`."""
     effects = Effects()
     if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
-        _of_nodes(stack, old, new, effects)
-        _of_users_and_mounts(old, new, effects)
+        _add_nodes(stack, old, new, effects)
+        _add_users_and_mounts(old, new, effects)
     notes = providers.get(new.provider).describe_edit(stack, old, new)
     effects.lines += notes.effects
     effects.at_risk += notes.at_risk
     if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
-        _of_safeguards(old, new, effects)
+        _add_safeguards(old, new, effects)
     if old.deletion_protection and not new.deletion_protection:
         effects.at_risk.append("all that it holds, which a destroy may then delete")
     return effects
@@ -44,14 +46,15 @@ def _are(names: list[str], participle: str) -> str:
     return f"{text.some(names, 8)} {'is' if len(names) == 1 else 'are'} {participle}"
 
 
-def _of_nodes(stack: str, old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
+def _add_nodes(stack: str, old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
     provider = providers.get(new.provider)
     before, after = provider.node_shapes(stack, old), provider.node_shapes(stack, new)
     deleted = [name for name in before if name not in after]
     kept = [name for name in before if name in after]
     changed = [name for name in kept if before[name] != after[name]]
     replaced = provider.replaced_nodes(stack, old, new)
-    effects.going, effects.retyped = deleted + changed, old.instance_type != new.instance_type
+    effects.going = deleted + changed
+    effects.retyped = old.instance_type != new.instance_type
     if provider.software(old, []) != provider.software(new, []):
         effects.outdated = kept
     with_new_driver = [name for name in new.workers(stack) if name in kept and old.driver != new.driver]
@@ -68,7 +71,7 @@ def _of_nodes(stack: str, old: ClusterSpec, new: ClusterSpec, effects: Effects) 
         effects.at_risk.append(_OWN_DISKS.format(text.some(lost, 8)) + ". Homes, jobs and storage stay")
 
 
-def _of_users_and_mounts(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
+def _add_users_and_mounts(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
     effects.removed_users = sorted(old.users.keys() - new.users.keys())
     if effects.removed_users:
         effects.lines.append(f"the sessions and jobs of {text.some(effects.removed_users)} are ended. Their files stay")
@@ -78,7 +81,7 @@ def _of_users_and_mounts(old: ClusterSpec, new: ClusterSpec, effects: Effects) -
         effects.lines.append(f"'{storage}' is {'mounted anew' if storage in now else 'unmounted'}. Its data stays")
 
 
-def _of_safeguards(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
+def _add_safeguards(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> None:
     if old.archive and not new.archive:
         effects.at_risk.append("the jobs that finish from now on, which then go with the cluster")
     had, has = old.backup_schedule(), new.backup_schedule()

@@ -12,10 +12,10 @@ from tpi.workspace.stacks import Stack
 
 
 def keys_kept(old: Spec, new: Spec, specs: Mapping[str, Spec | None], state: Mapping[str, Stack]) -> Iterator[str]:
-    """A user's own keys end with their account, and need no word."""
+    """A sentence for each bucket whose key outlives this edit. A user's own keys end with their account."""
     if not isinstance(old, ClusterSpec) or not isinstance(new, ClusterSpec):
         return
-    users = sorted(old.users.keys() - new.users.keys())
+    removed = sorted(old.users.keys() - new.users.keys())
     roots = [name for name, was in old.users.items() if was.sudo and not (name in new.users and new.users[name].sudo)]
     if {*map(bare, old.admins)} - {*map(bare, new.admins)}:
         roots.append("the admin whose key goes")
@@ -23,7 +23,8 @@ def keys_kept(old: Spec, new: Spec, specs: Mapping[str, Spec | None], state: Map
         if not isinstance(spec := specs.get(name), StorageSpec):
             continue
         is_given_to_users = not (old.attachments().get(name, True) or spec.read_only)
-        losing = list(old.users) if new.attachments().get(name, True) else users  # Detached or read-only, all lose it.
+        # If it is detached or becomes read-only, all lose it.
+        losing = list(old.users) if new.attachments().get(name, True) else removed
         seen_by = list(dict.fromkeys([*losing, *roots])) if is_given_to_users else roots
         if spec.backing == storage_descriptor.S3 and spec.s3 and not spec.s3.anonymous and seen_by:
             yield (
@@ -37,7 +38,7 @@ def keys_kept(old: Spec, new: Spec, specs: Mapping[str, Spec | None], state: Map
             )
         elif spec.backing == storage_descriptor.AWS_BUCKET and roots:
             yield f"{text.some(roots)} could read the nodes' keys to '{name}' as root. A copy lasts up to six hours"
-        if users and name in old.attachments() and name in state and _had_a_shared_key(state[name]):
+        if removed and name in old.attachments() and name in state and _had_a_shared_key(state[name]):
             yield (
                 f"if '{name}' still has the key that all users shared under an earlier tpi, this ends it, and its "
                 "server restarts. But until each node has been updated, and then idle once, that key goes on working, "

@@ -13,7 +13,10 @@ from tpi.spec.storage import StorageSpec
 
 
 def kind(spec: Spec) -> str:
-    return "cluster" if isinstance(spec, ClusterSpec) else "network" if isinstance(spec, NetworkSpec) else "storage"
+    """Cluster, storage or network."""
+    if isinstance(spec, ClusterSpec):
+        return "cluster"
+    return "network" if isinstance(spec, NetworkSpec) else "storage"
 
 
 def needs(spec: Spec) -> list[str]:
@@ -22,23 +25,36 @@ def needs(spec: Spec) -> list[str]:
     return [spec.network_stack, *storage] if spec.network_stack else storage
 
 
+def _kind_or_type(spec: Spec) -> str:
+    """A volume and a bucket count as different kinds."""
+    return spec.type if isinstance(spec, StorageSpec) else kind(spec)
+
+
 def of_edit(stack: str, old: Spec, new: Spec) -> list[str]:
+    """Why a stack that is up cannot go from `old` to `new`. Only the first reason is found."""
     try:
-        StackKind().check(*({"kind": getattr(spec, "type", kind(spec))} for spec in (old, new)))
+        StackKind().check({"kind": _kind_or_type(old)}, {"kind": _kind_or_type(new)})
         if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
             ClusterIdentity.check_edit(
-                *(ClusterIdentity.inputs(stack, spec, {}, spec.table.location) for spec in (old, new))
+                ClusterIdentity.inputs(stack, old, {}, old.table.location),
+                ClusterIdentity.inputs(stack, new, {}, new.table.location),
             )
         elif isinstance(old, StorageSpec) and isinstance(new, StorageSpec):
-            StorageIdentity().check(*(StorageIdentity.inputs(stack, spec, spec.location(stack)) for spec in (old, new)))
+            StorageIdentity().check(
+                StorageIdentity.inputs(stack, old, old.location(stack)),
+                StorageIdentity.inputs(stack, new, new.location(stack)),
+            )
         providers.get(new.provider).check_resources(stack, old, new)
     except TpiError as error:
         return [str(error)]
     return []
 
 
-def doubts_of_slurm(old: Spec | None, new: ClusterSpec) -> list[str]:
-    """Of keys that only one version has, on machines whose system is not yet known. A running cluster is asked."""
+def unchecked_slurm_keys(old: Spec | None, new: ClusterSpec) -> list[str]:
+    """The keys that only one version of Slurm has, on machines whose system is not yet known.
+
+    A running cluster is asked instead.
+    """
     if new.slurm_version or (isinstance(old, ClusterSpec) and old.image == new.image):
         return []
     versions = {key: slurm_keys.only_in(key) for key in new.slurm}
@@ -50,6 +66,7 @@ def doubts_of_slurm(old: Spec | None, new: ClusterSpec) -> list[str]:
 
 
 def of_network(spec: Spec, others: dict[str, Spec | None]) -> list[str]:
+    """Why a stack cannot be in the network that it names."""
     if not spec.network_stack or not (network := others.get(spec.network_stack)):
         return []
     if not isinstance(network, NetworkSpec):
@@ -62,7 +79,7 @@ def of_network(spec: Spec, others: dict[str, Spec | None]) -> list[str]:
 
 
 def of_needs(spec: ClusterSpec, others: dict[str, Spec | None]) -> list[str]:
-    """`others` has every stack that has a file or is up, with None for one that cannot be read."""
+    """Why a cluster cannot have the storage that it names. `others` is `Comparison.known_specs`."""
     refused = spec.exposed_archives({name: each for name, each in others.items() if isinstance(each, ClusterSpec)})
     private = {bucket: key for key, bucket in spec.private_buckets().items()}
     for name in spec.needs():

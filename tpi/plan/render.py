@@ -2,137 +2,145 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from tpi import text
 from tpi.node.metering.charges import HOURS_A_MONTH
-from tpi.plan import live
-from tpi.plan.build import Plan
-from tpi.plan.entries import CHANGED, REFUSED, UNCHANGED, Entry
+from tpi.plan import preview
+from tpi.plan.records import CHANGED, REFUSED, UNCHANGED, Entry, Plan, ResourceChange, TotalCost
 from tpi.providers import pricing
 
 MARK = "<!-- tpi plan -->"  # By which the workflow finds its comment again.
 
-_TITLES = {
-    "refused": "Refused",
-    "cost": "Cost",
-    "settings": "Settings",
-    "effects": "Effects",
-    "data_at_risk": "Data at risk",
-    "jobs": "Jobs hit",
-    "access": "Access",
-    "drift": "Drift",
-    "notes": "Notes",
-    "unknown": "Not known",
-}
-
-Sections = list[tuple[str, list[str]]]
+Sections = dict[str, list[str]]  # The items under each title. One that has none is not shown.
 
 
-def _price(price: dict[str, Any] | None) -> str:
+def _price(price: pricing.PriceJson | None) -> str:
     if not price:
         return "nothing"
-    exact = price["per_month"] and price["per_month"] / HOURS_A_MONTH
-    return str(pricing.Price(exact, price["basis"], price["per_tb_month"]))
+    unrounded = price["per_month"] and price["per_month"] / HOURS_A_MONTH
+    return str(pricing.Price(unrounded, price["basis"], price["per_tb_month"]))
+
+
+def _total(total: TotalCost) -> str:
+    if total["left_out"]:
+        return f"at least {pricing.hourly_and_monthly(total['per_hour'])}" if total["per_hour"] else "unknown"
+    return pricing.hourly_and_monthly(total["per_hour"]) if total["per_hour"] else "nothing"
 
 
 def _cost(before: str, after: str) -> list[str]:
     return [f"{after}, as before"] if before == after else [f"before: {before}", f"after: {after}"]
 
 
-def _sections(entry: Entry) -> Sections:
-    values = entry | {
-        "cost": _cost(*map(_price, entry["cost"].values())) if any(entry["cost"].values()) else [],
-        "jobs": [f"{job['id']} ({job['user']}) {job['effect']}" for job in entry["jobs"]],
+def _stack_sections(entry: Entry) -> Sections:
+    before, after = entry["cost"]["before"], entry["cost"]["after"]
+    return {
+        "Refused": entry["refused"],
+        "Cost": _cost(_price(before), _price(after)) if before or after else [],
+        "Settings": entry["settings"],
+        "Effects": entry["effects"],
+        "Data at risk": entry["data_at_risk"],
+        "Jobs hit": [f"{job['id']} ({job['user']}) {job['effect']}" for job in entry["jobs"]],
+        "Access": entry["access"],
+        "Drift": entry["drift"],
+        "Notes": entry["notes"],
+        "Not known": entry["unknown"],
     }
-    return [(title, values[key]) for key, title in _TITLES.items() if values[key]]
 
 
-def _folded(entry: Entry) -> Iterator[tuple[str, str]]:
+def _workspace_sections(plan: Plan) -> Sections:
+    before, after = plan["cost"]["before"], plan["cost"]["after"]
+    cost = _cost(_total(before), _total(after)) if plan["stacks"] else []
+    if cost and (left_out := after["left_out"]):
+        cost.append(f"not counted, having only a reference price, a price by use or none: {text.some(left_out)}")
+    return {
+        "Refused": plan["refused"],
+        "Policy": plan["policy"],
+        "Program": plan["program"],
+        "Workspace": cost,
+        "Not known": plan["unknown"],
+    }
+
+
+def _resource_line(change: ResourceChange) -> str:
+    line = f"{preview.SIGNS[change['operation']]} {change['type']} {change['name']}"
+    return f"{line} [{', '.join(change['properties'])}]" if change["properties"] else line
+
+
+def _diffs(entry: Entry) -> Iterator[tuple[str, str]]:
+    """The title and the text of each."""
     if entry["node_configuration"]:
         yield "Node configuration", entry["node_configuration"]
     if resources := entry["resources"]:
-        yield f"The engine's diff: {text.count(len(resources), 'resource')}", "\n".join(map(live.line, resources))
+        yield f"The engine's diff: {text.count(len(resources), 'resource')}", "\n".join(map(_resource_line, resources))
 
 
-def _total(total: dict[str, Any]) -> str:
-    if total["left_out"]:
-        return f"at least {pricing.hourly_and_monthly(total['per_hour'])}" if total["per_hour"] else "unknown"
-    return pricing.hourly_and_monthly(total["per_hour"]) if total["per_hour"] else "nothing"
+def _refusal_mark(entry: Entry) -> str:
+    return " (refused)" if entry["status"] == REFUSED else ""
 
 
-def _overall(plan: Plan) -> Sections:
-    before, after = map(_total, plan["cost"].values())
-    cost = _cost(before, after) if plan["stacks"] else []
-    if cost and (left_out := plan["cost"]["after"]["left_out"]):
-        cost.append(f"not counted, having only a reference price, a price by use or none: {text.some(left_out)}")
-    sections = [
-        ("Refused", plan["refused"]),
-        ("Policy", plan["policy"]),
-        ("Program", plan["program"]),
-        ("Workspace", cost),
-        ("Not known", plan["unknown"]),
-    ]
-    return [section for section in sections if section[1]]
-
-
-def headline(plan: Plan) -> str:
-    counts = {status: sum(entry["status"] == status for entry in plan["stacks"]) for status in (CHANGED, REFUSED)}
+def _headline(plan: Plan) -> str:
     if plan["status"] == UNCHANGED:
         return "No changes."
-    parts = [f"{text.count(counts[CHANGED], 'stack')} to change"] * bool(counts[CHANGED])
-    parts += [f"{text.count(counts[REFUSED], 'stack')} refused"] * bool(counts[REFUSED])
-    parts += [f"the {key} changes" for key in ("policy", "program") if plan[key]] + ["the whole is refused"] * bool(
-        plan["refused"]
-    )
+    statuses, parts = [entry["status"] for entry in plan["stacks"]], []
+    if CHANGED in statuses:
+        parts.append(f"{text.count(statuses.count(CHANGED), 'stack')} to change")
+    if REFUSED in statuses:
+        parts.append(f"{text.count(statuses.count(REFUSED), 'stack')} refused")
+    if plan["policy"]:
+        parts.append("the policy changes")
+    if plan["program"]:
+        parts.append("the program changes")
+    if plan["refused"]:
+        parts.append("the whole is refused")
     return ", ".join(parts).capitalize() + "."
 
 
-def as_text(plan: Plan) -> str:
-    def block(sections: Sections, indent: str) -> Iterator[str]:
-        for title, items in sections:
-            for index, line in enumerate(line for item in items for line in item.replace("\n", "\n  ").split("\n")):
-                yield f"{indent}{'' if index else title:<14}{line}"
+def _text_block(sections: Sections, indent: str) -> Iterator[str]:
+    for title, items in sections.items():
+        lines = [line for item in items for line in item.replace("\n", "\n  ").split("\n")]
+        for index, line in enumerate(lines):
+            yield f"{indent}{'' if index else title:<14}{line}"
 
+
+def as_text(plan: Plan) -> str:
     lines = []
     for entry in plan["stacks"]:
-        refused = " (refused)" if entry["status"] == REFUSED else ""
-        lines += [f"{entry['id']}: {entry['summary']}{refused}", *block(_sections(entry), "  ")]
-        for title, body in _folded(entry):
+        lines.append(f"{entry['id']}: {entry['summary']}{_refusal_mark(entry)}")
+        lines += _text_block(_stack_sections(entry), "  ")
+        for title, body in _diffs(entry):
             lines += [f"  {title}", *(f"    {line}" for line in body.expandtabs(4).split("\n"))]
         lines.append("")
-    return text.printable("\n".join([*lines, *block(_overall(plan), ""), headline(plan)]))
+    return text.printable("\n".join([*lines, *_text_block(_workspace_sections(plan), ""), _headline(plan)]))
 
 
-def escape(words: str) -> str:
-    """One line that GitHub shows as it is: with no markup, link, mention, emoji, reference or formula."""
-    shown = text.printable(words).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+def escape(line: str) -> str:
+    """Text as one line that GitHub shows as it is: with no markup, link, mention, emoji, reference or formula."""
+    shown = text.printable(line).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     shown = re.sub(r"([\\`*_\[\]|~!$#])", r"\\\1", shown)
-    shown = re.sub(
-        r"(@|\\#(?=\d)|:(?=//|[\w+\\-]+:)|(?i:www)(?=\.))", "\\1\u2060", shown
-    )  # A word joiner breaks these up.
+    # A word joiner breaks up what no backslash escapes.
+    shown = re.sub(r"(@|\\#(?=\d)|:(?=//|[\w+\\-]+:)|(?i:www)(?=\.))", "\\1\u2060", shown)
     return re.sub(r"^(\s*(?:\d+(?=[.)]))?)([-+=.)])", r"\1\\\2", shown.strip())
 
 
-def as_markdown(plan: Plan) -> str:
-    def block(sections: Sections) -> Iterator[str]:
-        for title, items in sections:
+def _markdown_block(sections: Sections) -> Iterator[str]:
+    for title, items in sections.items():
+        if items:
             yield f"- **{title}**"
             yield from (f"  - {escape(item)}" for item in items)
-        yield ""
+    yield ""
 
-    lines = [MARK, f"### tpi plan: {escape(headline(plan))}", "", *block(_overall(plan))]
+
+def _folded_diff(title: str, body: str) -> list[str]:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
+    code = [f"{fence}diff", text.printable(body.expandtabs(4)), fence]
+    return [f"<details><summary>{title}</summary>", "", *code, "", "</details>", ""]
+
+
+def as_markdown(plan: Plan) -> str:
+    lines = [MARK, f"### tpi plan: {escape(_headline(plan))}", "", *_markdown_block(_workspace_sections(plan))]
     for entry in plan["stacks"]:
-        refused = " (refused)" * (entry["status"] == REFUSED)
-        lines += [f"#### {escape(entry['id'])}: {escape(entry['summary'])}{refused}", "", *block(_sections(entry))]
-        for title, body in _folded(entry):
-            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
-            lines += [
-                f"<details><summary>{title}</summary>",
-                "",
-                f"{fence}diff",
-                text.printable(body.expandtabs(4)),
-                fence,
-            ]
-            lines += ["", "</details>", ""]
+        lines += [f"#### {escape(entry['id'])}: {escape(entry['summary'])}{_refusal_mark(entry)}", ""]
+        lines += _markdown_block(_stack_sections(entry))
+        for title, body in _diffs(entry):
+            lines += _folded_diff(title, body)
     return "\n".join(lines).rstrip()
