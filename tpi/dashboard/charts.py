@@ -4,8 +4,12 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from tpi.dashboard.lines import safe
+from tpi.formats.job_monitoring import Event
+from tpi.formats.job_verbs import MetricsReply
 from tpi.jobs import readings
 from tpi.jobs.readings import Kind
+
+EChartsJson = dict[str, Any]
 
 MOST_LINES = 32
 _MOST_MARKS = 40
@@ -19,35 +23,46 @@ _CLOCK = (
 
 
 class Run(NamedTuple):
-    metrics: dict[str, Any]  # As `observe.metrics` gives them.
-    events: list[dict[str, Any]]
+    """One attempt of a job, to be charted."""
+
+    metrics: MetricsReply
+    events: list[Event]
 
     def seconds(self, moment: str) -> float:
+        """From the attempt's start."""
         attempt = next(each for each in self.metrics["job"]["attempts"] if each["attempt"] == self.metrics["attempt"])
         start = datetime.fromisoformat(attempt["started"] or moment)
         return round((datetime.fromisoformat(moment) - start).total_seconds(), 1)
 
 
-def _lines(kind: Kind, runs: list[Run]) -> list[tuple[str, list[float], list[float | None]]]:
+class _Line(NamedTuple):
+    name: str
+    times: list[float]
+    values: list[float | None]
+
+
+def _lines(kind: Kind, runs: list[Run]) -> list[_Line]:
     lines = []
     for run in runs:
         for worker in run.metrics["workers"]:
-            times = [run.seconds(sample["time"]) for sample in worker["samples"]]
+            name = f"{run.metrics['job']['id']} {worker['node']}" if len(runs) > 1 else worker["node"]
+            times = [run.seconds(sample["time"] or "") for sample in worker["samples"]]
             for gpu, values in readings.series(kind, worker["samples"]):
-                name = [run.metrics["job"]["id"] * (len(runs) > 1), worker["node"], f"GPU {gpu}" * (gpu is not None)]
-                lines.append((" ".join(filter(None, name)), times, values))
+                lines.append(_Line(name if gpu is None else f"{name} GPU {gpu}", times, values))
     return lines
 
 
 def _unit(kind: Kind, peak: float) -> tuple[str, int]:
+    """The unit that suits this peak, and what to divide readings by."""
     if kind.unit not in ("bytes", "rate"):
         return kind.unit, 1
     power = min(4, max(0, (int(peak).bit_length() - 1) // 10))
-    return ("B", "KiB", "MiB", "GiB", "TiB")[power] + "/s" * (kind.unit == "rate"), 1 << 10 * power
+    unit = ("B", "KiB", "MiB", "GiB", "TiB")[power]
+    return f"{unit}/s" if kind.unit == "rate" else unit, 1024**power
 
 
-def _marks(run: Run) -> list[dict[str, Any]]:
-    """Their words are drawn on the canvas, on hovering. Braces would be ECharts' own fields."""
+def _marks(run: Run) -> list[EChartsJson]:
+    """A vertical line for each event, whose message shows on hovering. Braces would be ECharts' own fields."""
     events = [each for each in run.events if each["attempt"] == run.metrics["attempt"] and each["time"]]
     return [
         {
@@ -56,17 +71,18 @@ def _marks(run: Run) -> list[dict[str, Any]]:
             "lineStyle": {"color": _MARKS.get(event["kind"], _GREY), "opacity": 1 if event["kind"] in _MARKS else 0.6},
         }
         for event in events[-_MOST_MARKS:]
-        if event["kind"] != "placement"
+        if event["time"] and event["kind"] != "placement"
     ]
 
 
-def options(kind: Kind, runs: list[Run]) -> tuple[str, dict[str, Any]] | None:
-    """The chart's title, too. None if there are no such readings. The first run's events are marked."""
+def options(kind: Kind, runs: list[Run]) -> tuple[str, EChartsJson] | None:
+    """A chart's title and options, with the first run's events marked. None if there are no such readings."""
     if not (lines := _lines(kind, runs)):
         return None
     unit, size = _unit(kind, max(value or 0 for _, _, values in lines for value in values))
-    marks, axis = _marks(runs[0]), {"axisLabel": {"color": _GREY}, "splitLine": {"lineStyle": {"color": _GREY + "30"}}}
-    series: list[dict[str, Any]] = [
+    marks = _marks(runs[0])
+    axis = {"axisLabel": {"color": _GREY}, "splitLine": {"lineStyle": {"color": _GREY + "30"}}}
+    series: list[EChartsJson] = [
         {
             "type": "line",
             "name": name,
@@ -85,7 +101,10 @@ def options(kind: Kind, runs: list[Run]) -> tuple[str, dict[str, Any]] | None:
         "data": marks,
     }
     end = max([*(mark["xAxis"] for mark in marks), *(times[-1] for _, times, _ in lines)])
-    return f"{kind.label} ({unit})" + f", the first {MOST_LINES} lines" * (len(lines) > MOST_LINES), {
+    title = f"{kind.label} ({unit})"
+    if len(lines) > MOST_LINES:
+        title += f", the first {MOST_LINES} lines"
+    return title, {
         "animation": False,
         "color": _COLOURS,
         "grid": {"left": 48, "right": 20, "top": 16, "bottom": 52},

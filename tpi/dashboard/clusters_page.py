@@ -1,6 +1,6 @@
 """Clusters and storage. Each cluster loads by itself."""
 
-from typing import Any
+from typing import NamedTuple
 
 from fastapi import Request
 from nicegui import ui
@@ -13,6 +13,7 @@ from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import Row, div
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.status_verbs import NodeState, QueueEntry, WorkerOverview
 from tpi.jobs import descriptions
 from tpi.node.jobs.records import JOB_ID
 from tpi.storage import status as storage_status
@@ -39,52 +40,95 @@ def page(request: Request) -> None:
         widgets.live(Feed(_storage, 30), _draw_storage)
 
 
-def _clusters() -> tuple[list[Descriptor], list[str]]:
-    """Also those that have only a stack file."""
-    workspace = Workspace.current()
+class _Clusters(NamedTuple):
+    up: list[Descriptor]
+    not_up: list[str]  # Those that have only a stack file.
+
+
+class _Usage(NamedTuple):
+    """What a card shows of a running cluster. Nothing in it changes by the second, so only news redraws the card."""
+
+    nodes: list[Row]
+    gpus_in_use: int
+    gpus: int
+    queue: list[QueueEntry]
+    slurm_error: str | None
+    free_space: str
+
+
+class _Stopped(NamedTuple):
+    message: str
+
+
+def _clusters() -> _Clusters:
     up = known.all_clusters()
-    return up, [name for name in workspace.cluster_ids() if name not in [cluster.id for cluster in up]]
+    ids = {cluster.id for cluster in up}
+    return _Clusters(up, [name for name in Workspace.current().cluster_ids() if name not in ids])
 
 
-def _draw_clusters(found: tuple[list[Descriptor], list[str]]) -> None:
-    if not any(found):
+def _draw_clusters(clusters: _Clusters) -> None:
+    if not clusters.up and not clusters.not_up:
         widgets.empty("dns", "No clusters yet", "Run `tpi cluster create 1xH100`, or `tpi cluster connect`.")
-    for cluster in found[0]:
+    for cluster in clusters.up:
         _card(cluster)
-    if found[1]:
-        widgets.note(f"Not up: {text.some(found[1], 20)}. See `tpi cluster list`.")
+    if clusters.not_up:
+        widgets.note(f"Not up: {text.some(clusters.not_up, 20)}. See `tpi cluster list`.")
 
 
-def _look(uuid: str) -> dict[str, Any]:
-    """With what changes by the second left out, so that the card is drawn anew only for news."""
+def _usage(uuid: str) -> _Usage | _Stopped:
     try:
-        seen = overview.of(board.current(uuid))
+        reply = overview.of(board.current(uuid))
     except overview.Stopped as error:
-        return {"stopped": str(error)}
-    nodes = [_node(node, seen["time"]) for node in seen["nodes"]]
-    gpus = [sum(node[key] for node in seen["nodes"]) for key in ("gpus_in_use", "gpus")]
-    free = text.size(seen["state_volume"]["free"])
-    return {"nodes": nodes, "gpus": gpus, "queue": seen["queue"], "trouble": seen["slurm_error"], "free": free}
+        return _Stopped(str(error))
+    return _Usage(
+        nodes=[_node_row(node, reply["time"]) for node in reply["nodes"]],
+        gpus_in_use=sum(node["gpus_in_use"] for node in reply["nodes"]),
+        gpus=sum(node["gpus"] for node in reply["nodes"]),
+        queue=reply["queue"],
+        slurm_error=reply["slurm_error"],
+        free_space=text.size(reply["state_volume"]["free"]),
+    )
 
 
-def _node(node: dict[str, Any], now: float) -> Row:
-    state: dict[str, Any] = node["slurm"] or status.FORGOTTEN
-    report = node["health"]
-    if report and report["faults"]:
-        health = "; ".join(fault["message"] for fault in report["faults"])
-    elif state["reason"]:
-        health = state["reason"]
-    elif not report or report["at"] < now - _STALE:
-        health = "Checked when it wakes" if state["asleep"] else "Not checked lately"
-    else:
-        health = "Passes its checks"
-    words = {"Asleep": state["asleep"], "Down": status.has_failed(state), "Drained": state["drained"]}
+def _node_status(node: WorkerOverview, state: NodeState) -> str:
+    if state["asleep"]:
+        return "Asleep"
+    if status.has_failed(state):
+        return "Down"
+    if state["drained"]:
+        return "Drained"
+    return "Busy" if node["cpus_in_use"] else "Idle"
+
+
+def _node_health(node: WorkerOverview, state: NodeState, now: float) -> str:
+    health = node["health"]
+    if health and health["faults"]:
+        return "; ".join(fault["message"] for fault in health["faults"])
+    if state["reason"]:
+        return state["reason"]
+    if not health or health.get("at", 0) < now - _STALE:
+        return "Checked when it wakes" if state["asleep"] else "Not checked lately"
+    return "Passes its checks"
+
+
+def _node_row(node: WorkerOverview, now: float) -> Row:
+    state = node["slurm"] or status.FORGOTTEN
     return {
         "id": node["name"],
-        "status": next((word for word, holds in words.items() if holds), "Busy" if node["cpus_in_use"] else "Idle"),
+        "status": _node_status(node, state),
         "gpus": f"{node['gpus_in_use']} of {node['gpus']} {node['gpu_model']}" if node["gpus"] else "",
         "cpus": f"{node['cpus_in_use']} of {node['cpus']}",
-        "health": safe(health),
+        "health": safe(_node_health(node, state, now)),
+    }
+
+
+def _queue_row(job: QueueEntry) -> Row:
+    return {
+        **job,
+        "href": f"/jobs/{job['id']}" if JOB_ID.fullmatch(job["id"]) else "",
+        "status": widgets.status_in_queue(job["status"], job["queue_position"]),
+        "nodes": text.some(job["nodes"], 4),
+        "created": descriptions.local_time(job["created"]),
     }
 
 
@@ -93,82 +137,93 @@ def _spent(cluster: Descriptor) -> str:
     return text.dollars(next((row["cost"] for row in rows if row["uuid"] == cluster.uuid), None))
 
 
+def _shape(cluster: Descriptor) -> str:
+    shape = f"{len(cluster.workers)} x {cluster.instance_type}"
+    if cluster.placeholder_gpus:
+        shape += " (placeholders)"
+    shape += f" on {cluster.provider}"
+    if cluster.price_per_hour:
+        shape += f", {text.dollars(cluster.price_per_hour)} an hour"
+    return shape
+
+
 def _card(cluster: Descriptor) -> None:
     spent = Feed(lambda: _spent(cluster), 60)
 
     def show_spent() -> None:
-        spent.poke()
+        spent.poll()
         cost_so_far.text = f"Cost so far: {spent.value or ('unknown' if spent.error else '…')}"
 
     with div("panel padded stack cluster"):
         with div("line"):
             widgets.heading(cluster.id)
-            placeholders = " (placeholders)" * cluster.placeholder_gpus
-            price = f", {text.dollars(cluster.price_per_hour)} an hour" * bool(cluster.price_per_hour)
-            widgets.note(f"{len(cluster.workers)} x {cluster.instance_type}{placeholders} on {cluster.provider}{price}")
+            widgets.note(_shape(cluster))
             ui.space()
             cost_so_far = ui.label()
-            widgets.while_shown(show_spent)
-        feed = Feed(lambda: _look(cluster.uuid), 3)
-        widgets.live(feed, lambda seen: _draw_cluster(cluster, seen), f"{cluster.id} does not answer")
+            widgets.poll_while_shown(show_spent)
+        feed = Feed(lambda: _usage(cluster.uuid), 3)
+        widgets.live(feed, lambda usage: _draw_usage(cluster, usage), f"{cluster.id} does not answer")
 
 
-def _draw_cluster(cluster: Descriptor, seen: dict[str, Any]) -> None:
-    if "stopped" in seen:
-        widgets.banner(seen["stopped"], "info")
+def _draw_usage(cluster: Descriptor, usage: _Usage | _Stopped) -> None:
+    if isinstance(usage, _Stopped):
+        widgets.banner(usage.message, "info")
         return
-    if seen["trouble"]:
-        widgets.banner(seen["trouble"])
-    bad = [node["id"] for node in seen["nodes"] if node["status"] in ("Down", "Drained")]
-    waiting, (used, gpus) = sum(job["status"] == "Pending" for job in seen["queue"]), seen["gpus"]
+    if usage.slurm_error:
+        widgets.banner(usage.slurm_error)
+    bad = [str(node["id"]) for node in usage.nodes if node["status"] in ("Down", "Drained")]
+    waiting = sum(job["status"] == "Pending" for job in usage.queue)
     with div("figures"):
         widgets.facts(
             {
-                "GPUs in use": f"{used} of {gpus}" if gpus else None,
-                "Nodes in service": f"{len(seen['nodes']) - len(bad)} of {len(seen['nodes'])}",
-                "Running": len(seen["queue"]) - waiting,
+                "GPUs in use": f"{usage.gpus_in_use} of {usage.gpus}" if usage.gpus else None,
+                "Nodes in service": f"{len(usage.nodes) - len(bad)} of {len(usage.nodes)}",
+                "Running": len(usage.queue) - waiting,
                 "Waiting": waiting,
-                "Free for homes and jobs": seen["free"],
+                "Free for homes and jobs": usage.free_space,
             }
         )
     if bad:
         widgets.banner(f"Out of service: {text.some(bad)}. `tpi doctor {cluster.id}` says what to do.", "warning")
-    widgets.table(_NODES, sorted(seen["nodes"], key=lambda node: node["id"] not in bad), 16, status="status")
-    rows = [
-        job
-        | {
-            "href": f"/jobs/{job['id']}" * bool(JOB_ID.fullmatch(job["id"])),
-            "status": job["status"] + f" #{job['queue_position']}" * bool(job["queue_position"]),
-            "nodes": text.some(job["nodes"], 4),
-            "created": descriptions.local_time(job["created"]),
-        }
-        for job in seen["queue"]
-    ]
-    if rows:
-        widgets.table(_QUEUE, rows, 10, id="link", status="status")
+    widgets.table(_NODES, sorted(usage.nodes, key=lambda node: node["id"] not in bad), 16, status="status")
+    if usage.queue:
+        widgets.table(_QUEUE, [_queue_row(job) for job in usage.queue], 10, id="link", status="status")
     else:
         widgets.note("Its queue is empty.")
 
 
 def _storage() -> list[Row]:
-    """Someone who has only joined a cluster knows just what it has attached."""
+    """The workspace's storage, and then that of which someone who has only joined a cluster knows just the mount."""
     workspace = Workspace.current()
     own = storage_status.list_storage(workspace) if workspace.storage_ids() else []
-    found = {each["uuid"] or each["id"]: each for each in own}
-    for cluster in known.cached(workspace):
-        for mount in (mount for mount in cluster.mounts if mount["uuid"] not in [each["uuid"] for each in own]):
-            attached = {"status": "READY", "mount": mount["path"], "clusters": []}
-            found.setdefault(mount["uuid"], mount | attached)["clusters"].append(cluster.id)
-    return [
+    rows: list[Row] = [
         {
-            **{key: each[key] for key in ("id", "type", "mount")},
-            "status": each["status"].capitalize(),
-            "size": f"{each['size_gb']:,} GB" if each.get("size_gb") else "",
-            "on": ", ".join(each["clusters"]),
+            "id": storage["id"],
+            "type": storage["type"],
+            "mount": storage["mount"],
+            "status": storage["status"].capitalize(),
+            "size": f"{storage['size_gb']:,} GB" if storage["size_gb"] else "",
+            "on": ", ".join(storage["clusters"]),
         }
-        for each in found.values()
-        if each["status"] != storage_status.DESTROYED
+        for storage in own
+        if storage["status"] != storage_status.DESTROYED
     ]
+    own_uuids = {storage["uuid"] for storage in own}
+    others: dict[str, Row] = {}
+    for cluster in known.cached(workspace):
+        for mount in cluster.mounts:
+            if mount["uuid"] in others:
+                others[mount["uuid"]]["on"] = f"{others[mount['uuid']]['on']}, {cluster.id}"
+            elif mount["uuid"] not in own_uuids:
+                others[mount["uuid"]] = {
+                    "id": mount["id"],
+                    "type": mount["type"],
+                    "mount": mount["path"],
+                    "status": "Ready",
+                    "size": "",
+                    "on": cluster.id,
+                }
+    return [*rows, *others.values()]
 
 
 def _draw_storage(rows: list[Row]) -> None:

@@ -18,7 +18,7 @@ from tpi import text
 from tpi.dashboard.lines import safe
 from tpi.errors import BadInput, NotFound
 from tpi.files import is_inside, remove_tree
-from tpi.jobs.credential_files import MOST_BYTES as MOST_HELD
+from tpi.jobs.credential_files import MOST_BYTES as MOST_SECRET_BYTES
 from tpi.node.jobs import credentials
 from tpi.node.jobs.job_secrets import File
 from tpi.spec.job import JobSpec, load_job
@@ -43,6 +43,7 @@ def discard_all() -> None:
 
 
 def check_path(path: str) -> str:
+    """`path` itself, if a browser may upload a file there."""
     names = path.encode(errors="replace").split(b"/")
     if (
         not is_inside(path)
@@ -56,28 +57,31 @@ def check_path(path: str) -> str:
 
 
 class Draft:
+    """The files that one page has uploaded or edited."""
+
     def __init__(self) -> None:
         self.name, self._root = secrets.token_hex(16), Path(tempfile.mkdtemp(prefix="tpi-draft-"))
         self.folder = self._root / "files"
         self.folder.mkdir()
         self.sizes: dict[str, int] = {}
-        self.detector, self.held_files = credentials.Detector(), dict[str, File]()
-        self._arriving = 0
-        self._in_use = threading.Lock()
+        self.detector = credentials.Detector()
+        self.secret_files: dict[str, File] = {}
+        self._arriving = 0  # The bytes of uploads that are under way.
+        self._lock = threading.Lock()
         _open[self.name] = self
 
     def discard(self) -> None:
-        """If it is held, it goes afterwards."""
+        """Remove its files now, or if it is in use, after that."""
         _open.pop(self.name, None)
-        if not self._in_use.locked():
-            self.held_files.clear()
+        if not self._lock.locked():
+            self.secret_files.clear()
             remove_tree(self._root)
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """A push goes on though its page has been closed."""
+    def in_use(self) -> Iterator[None]:
+        """Keep its files meanwhile, so that a push goes on though its page has been closed."""
         try:
-            with self._in_use:
+            with self._lock:
                 find(self.name)
                 yield
         finally:
@@ -91,7 +95,10 @@ class Draft:
 
     @contextlib.contextmanager
     def adding(self, path: str, size: int, modified_ms: int | None = None) -> Iterator[IO[bytes]]:
-        """The file appears only if it is whole. One that starts with #! can be run, since a browser tells no modes."""
+        """Give a file to write an upload to. It joins the draft only if it is whole.
+
+        One that starts with #! can be run, since a browser tells no modes.
+        """
         self.require_room(check_path(path), size)
         self._arriving += size
         try:
@@ -104,18 +111,20 @@ class Draft:
                 is_secret = first is memory and self.detector.matches(path, size, memory.getvalue)
                 if not is_secret:
                     file.write(memory.getvalue())
-                elif size + sum(len(held.content) for held in self.held_files.values()) > MOST_HELD:
-                    raise BadInput(f"{path}: the files that hold credentials have more than {text.size(MOST_HELD)}.")
+                elif size + sum(len(each.content) for each in self.secret_files.values()) > MOST_SECRET_BYTES:
+                    raise BadInput(
+                        f"{path}: the files that hold credentials have more than {text.size(MOST_SECRET_BYTES)}."
+                    )
                 file.seek(0)
                 os.chmod(file.name, 0o755 if file.read(2) == b"#!" else 0o644)
                 if modified_ms is not None:
                     os.utime(file.name, ns=(modified_ms * 1_000_000,) * 2)
                 place(Path(file.name), self.folder, path)
                 self.sizes[path] = size
-                self.held_files.pop(path, None)
+                self.secret_files.pop(path, None)
                 if is_secret:
                     content = memory.getvalue()
-                    self.held_files[path] = File(content, content.startswith(b"#!"), os.stat(file.name).st_mtime_ns)
+                    self.secret_files[path] = File(content, content.startswith(b"#!"), os.stat(file.name).st_mtime_ns)
         finally:
             self._arriving -= size
 
@@ -123,21 +132,21 @@ class Draft:
         with self.adding(path, len(content)) as file:
             file.write(content)
 
-    def job_in(self, file: Path) -> JobSpec:
-        """An error names the file as its user knows it."""
+    def load_job(self, file: Path) -> JobSpec:
+        """Read a job file. An error names it as its user knows it, without the draft's folder."""
         try:
             return load_job(file)
         except BadInput as error:
             raise BadInput(str(error).replace(f"{self.folder}/", "")) from None
 
     def remove(self, path: str) -> None:
-        self.held_files.pop(path, None)
+        self.secret_files.pop(path, None)
         if self.sizes.pop(path, None) is not None:
             remove(self.folder, path)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """On the same disk."""
+        """A temporary folder on the same disk, so that files can be linked into it."""
         folder = Path(tempfile.mkdtemp(dir=self._root))
         try:
             yield folder
@@ -145,7 +154,8 @@ class Draft:
             remove_tree(folder)
 
 
-def _through_folders(folder: Path, path: str) -> Path:
+def _joined(folder: Path, path: str) -> Path:
+    """`folder / path`, unless the way there leads out of the folder or through a symlink."""
     if not is_inside(path):
         raise BadInput(f"{path!r} is not in the job's folder.")
     for parent in reversed(Path(path).parents[:-1]):
@@ -155,8 +165,8 @@ def _through_folders(folder: Path, path: str) -> Path:
 
 
 def place(file: Path, folder: Path, path: str) -> None:
-    """Link it in. It follows no symlink, and can be run if the file that it replaces could."""
-    if (target := _through_folders(folder, path)).is_dir() and not target.is_symlink():
+    """Link `file` in at `path`, following no symlink. It can be run if the file that it replaces could."""
+    if (target := _joined(folder, path)).is_dir() and not target.is_symlink():
         raise BadInput(f"{path} is a folder.")
     if not target.is_symlink() and target.exists() and target.stat().st_mode & stat.S_IXUSR:
         file.chmod(0o755)
@@ -166,8 +176,9 @@ def place(file: Path, folder: Path, path: str) -> None:
 
 
 def remove(folder: Path, path: str) -> None:
-    """Also the folders that this leaves empty."""
-    _through_folders(folder, path).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        for parent in Path(path).parents[:-1]:
-            (folder / parent).rmdir()
+    """Remove a file, and the folders that this leaves empty."""
+    _joined(folder, path).unlink(missing_ok=True)
+    for parent in Path(path).parents[:-1]:
+        if not (folder / parent).is_dir() or any((folder / parent).iterdir()):
+            break
+        (folder / parent).rmdir()

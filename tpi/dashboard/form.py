@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from tpi.errors import BadInput
 from tpi.spec.job import JobSpec
-from tpi.spec.reading import validate
+from tpi.spec.reading import Values, validate
 
 PLAIN = ("title", "framework", "nodes", "gpus", "cpus", "memory", "time_limit", "image", "priority", "retries")
 LISTS = ("tags", "volumes")
 LINES = ("commands", "outputs")
 
-Fields = dict[str, Any]
+Fields = dict[str, str | list[str]]  # As they are typed. Those of LISTS are lists.
 
 
-def fields_of(settings: dict[str, Any]) -> Fields:
+def fields_of(settings: Values) -> Fields:
     return {
         **{key: str(settings.get(key, "")) for key in PLAIN},
         **{key: list(settings.get(key, ())) for key in LISTS},
@@ -26,17 +25,20 @@ def fields_of(settings: dict[str, Any]) -> Fields:
 
 
 def _entries(typed: str, known: Collection[str]) -> Iterator[str]:
-    """One for each line. A line that ends in a backslash goes on, and one of the `known` stays whole."""
-    rest = typed.replace("\r\n", "\n") + "\n"
-    while rest:
-        whole = [entry for entry in known if rest.startswith(entry + "\n")]
-        entry = max(whole, key=len) if whole else re.split(r"(?<!\\)\n", rest, maxsplit=1)[0]
-        rest = rest[len(entry) + 1 :]
+    """The entries of a text area, one for each line.
+
+    A line that ends in a backslash goes on, and one of the `known` entries stays whole.
+    """
+    remaining = typed.replace("\r\n", "\n") + "\n"
+    while remaining:
+        whole = [entry for entry in known if remaining.startswith(entry + "\n")]
+        entry = max(whole, key=len) if whole else re.split(r"(?<!\\)\n", remaining, maxsplit=1)[0]
+        remaining = remaining[len(entry) + 1 :]
         if entry.strip():
             yield entry if whole else entry.strip()
 
 
-def _variables(typed: str, before: dict[str, object]) -> dict[str, object]:
+def _variables(typed: str, before: dict[str, str]) -> dict[str, str]:
     known, found = {f"{name}={value}": name for name, value in before.items()}, {}
     for number, entry in enumerate(_entries(typed, known), 1):
         name, equals, value = entry.removeprefix("export ").partition("=")
@@ -50,18 +52,19 @@ def _unquoted(value: str) -> str:
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
 
 
-def spec_of(fields: Fields, settings: dict[str, Any]) -> JobSpec:
-    """`settings` are a template's. They stay exactly as they were wherever a field has not been changed."""
-    untouched, merged = fields_of(settings), {"commands": [], **settings}
+def spec_of(fields: Fields, settings: Values) -> JobSpec:
+    """The job that a form describes. `settings` are a template's, and stay as they are where a field is untouched."""
+    untouched = fields_of(settings)
+    merged: Values = {"commands": [], **settings}
     for key, value in fields.items():
         if value == untouched[key]:
             continue
         if key in LINES:
-            merged[key] = list(_entries(value, settings.get(key, ())))
+            merged[key] = list(_entries(str(value), settings.get(key, ())))
         elif key == "env":
-            merged[key] = _variables(value, settings.get(key, {}))
-        elif value := value.strip() if isinstance(value, str) else value:
-            merged[key] = value
+            merged[key] = _variables(str(value), settings.get(key, {}))
         else:
-            merged.pop(key, None)
+            merged[key] = value.strip() if isinstance(value, str) else value
+            if not merged[key]:
+                del merged[key]
     return validate(JobSpec, merged, "The job")

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from fastapi import Request
 from nicegui import ui
+from starlette.datastructures import QueryParams
 
 from tpi.dashboard.widgets import div
 
@@ -26,6 +27,7 @@ ui.table.default_props("flat wrap-cells")
 
 @contextlib.contextmanager
 def page(request: Request, title: str, section: str = "Jobs") -> Iterator[None]:
+    """Draw the header, and then the body of the `with` as the page's content."""
     ui.page_title(f"{title} · tpi")
     ui.add_head_html(f"<style>{_STYLE}</style>")
     ui.colors(primary="#5561dd", negative="#d1344b", positive="#1a8754", dark="#1b1e26", dark_page="#12141a")
@@ -38,7 +40,7 @@ def page(request: Request, title: str, section: str = "Jobs") -> Iterator[None]:
     with ui.element("header").classes("bar"):
         ui.link("tpi", "/").classes("brand")
         for name, address in _SECTIONS.items():
-            ui.link(name, address).classes("section" + " here" * (name == section))
+            ui.link(name, address).classes("section here" if name == section else "section")
         ui.space()
         ui.button(icon="contrast", on_click=switch_theme, color=None).props('flat round aria-label="Light or dark"')
         ui.button("New job", icon="add").props("href=/new")
@@ -47,6 +49,12 @@ def page(request: Request, title: str, section: str = "Jobs") -> Iterator[None]:
 
 
 def keep_in_address(path: str, **values: object) -> None:
-    """So that a reload shows the same."""
+    """Put a page's choices in the browser's address, so that a reload shows the same."""
     query = urlencode({key: value for key, value in values.items() if value not in (None, "", [])}, doseq=True)
-    ui.navigate.history.replace(path + "?" * bool(query) + query)
+    ui.navigate.history.replace(f"{path}?{query}" if query else path)
+
+
+def number_in(query: QueryParams, name: str) -> int | None:
+    """A choice from the address, if it is a small whole number."""
+    given = query.get(name, "")
+    return int(given) if given.isdecimal() and len(given) < 9 else None

@@ -55,6 +55,8 @@ class _Passes:
 
 
 class Guard:
+    """ASGI middleware that lets only those requests through."""
+
     def __init__(self, app: ASGIApp, port: int) -> None:
         self._app, self._port = app, port
         self._hosts = {name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost")}
@@ -63,7 +65,10 @@ class Guard:
         self.socket_query = {"key": secrets.token_urlsafe(32)}  # For pages, since a WebSocket can send no header.
 
     def address(self, *, once: bool = False) -> str:
-        """One that works only `once` is for a browser's command line, which other users of the machine can read."""
+        """The address that signs a browser in.
+
+        One that works only `once` is for a browser's command line, which other users of the machine can read.
+        """
         return f"http://127.0.0.1:{self._port}/?token={self._invitations.issue() if once else self._token}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -72,14 +77,14 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        if scope["type"] == "lifespan" or not (answer := self._instead(HTTPConnection(scope))):
+        if scope["type"] == "lifespan" or not (answer := self._intercept(HTTPConnection(scope))):
             await self._app(scope, receive, with_headers)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": 1008})
         else:
             await answer(scope, receive, with_headers)
 
-    def _instead(self, request: HTTPConnection) -> Response | None:
+    def _intercept(self, request: HTTPConnection) -> Response | None:
         """The answer to a request that is not for the dashboard's pages to see."""
         host, origin = request.headers.get("host"), request.headers.get("origin")
         if host not in self._hosts:

@@ -13,8 +13,8 @@ from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs import console, events, logs, metrics, outputs, scripts, settings, workers
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
+from tpi.formats.job_status import Job
 from tpi.jobs import client, descriptions
-from tpi.jobs.client import Job
 from tpi.node.jobs.records import ERROR, FAILED, FINAL, JOB_ID, is_sweep
 
 _TABS: dict[str, Callable[[Context], object]] = {
@@ -34,20 +34,26 @@ def page(request: Request, job: str, tab: str = "logs") -> Response | None:
         return RedirectResponse(f"/?q={job}")
     with frame.page(request, job if JOB_ID.fullmatch(job) else "No such job"):
         if JOB_ID.fullmatch(job):
-            _Page(
-                Context(job, Feed(lambda: client.info(job), 2), request.query_params), tab if tab in _TABS else "logs"
-            )
+            context = Context(job, Feed(lambda: _info(job), 2), request.query_params)
+            _Page(context, tab if tab in _TABS else "logs")
         else:
-            with widgets.state("search_off", "No such job", "A job's id looks like j-4k7q2m9xw3ab."):
+            with widgets.placeholder("search_off", "No such job", "A job's id looks like j-4k7q2m9xw3ab."):
                 ui.link("Show all jobs", "/")
     return None
+
+
+def _info(job: str) -> Job:
+    found = client.info(job)
+    assert "jobs" not in found  # A sweep has no such page.
+    return found
 
 
 class _Page:
     def __init__(self, context: Context, tab: str) -> None:
         """The tab does not wait for the head of the page, but asks its own question beside it."""
-        self._context, self._panels = context, dict[str, ui.element]()
-        context.job.poke()
+        self._context = context
+        self._panels: dict[str, ui.element] = {}
+        context.job.poll()
         widgets.live(context.job, self._head, f"Job {context.id} cannot be shown")
         with div("stack") as self._body:
             with ui.tabs().props("no-caps align=left") as tabs:
@@ -55,7 +61,7 @@ class _Page:
                     ui.tab(name, name.title())
             tabs.set_value(tab).on_value_change(lambda event: self._open(str(event.value)))
         self._show(tab)
-        widgets.while_shown(lambda: self._body.set_visibility(bool(context.job.value or not context.job.error)))
+        widgets.poll_while_shown(lambda: self._body.set_visibility(bool(context.job.value or not context.job.error)))
 
     def _head(self, job: Job) -> None:
         self._context.job.every = 30 if job["status"] in FINAL else 2
@@ -65,7 +71,7 @@ class _Page:
             for tag in job["tags"]:
                 ui.label(safe(tag)).classes("tag")
         if job["reason"]:
-            place = f" It is number {job['queue_position']} in the queue." * bool(job["queue_position"])
+            place = f" It is number {job['queue_position']} in the queue." if job["queue_position"] else ""
             kind = "error" if job["status"] in (ERROR, FAILED) else "info"
             widgets.banner(f"{job['status']}: {job['reason']}.{place}", kind)
         widgets.facts(

@@ -1,7 +1,7 @@
 """The table of jobs."""
 
+import math
 import time
-from typing import Any
 
 from fastapi import Request
 from nicegui import ui
@@ -11,11 +11,12 @@ from tpi.dashboard import frame, widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import div
+from tpi.formats.job_status import Job
 from tpi.jobs import descriptions
-from tpi.jobs.client import Job
 from tpi.node.jobs.records import CANCELING, FINAL, PENDING, RUNNING
 
 PAGE_SIZE = 50
+_LONGEST_TITLE = 90
 _COLUMNS = {
     "title": "Title",
     "status": "Status",
@@ -30,34 +31,53 @@ _FILTERS = ("status", "tag", "user", "cluster")
 
 
 def _values(job: Job, name: str) -> list[str]:
-    return list(map(safe, job["tags"])) if name == "tag" else [job[name]] if job[name] else []
+    """What a job has for one of the filters."""
+    if name == "tag":
+        return list(map(safe, job["tags"]))
+    value = {"status": job["status"], "user": job["user"], "cluster": job["cluster"]}[name]
+    return [value] if value else []
 
 
-def chosen(jobs: list[Job], search: str, filters: dict[str, list[str]]) -> list[Job]:
-    """Those that have every word, and one of each filter's values."""
+def _searched_text(job: Job) -> str:
+    own = [job["id"], job["title"] or "", job["user"], job["cluster"] or "", job["status"]]
+    sweep = [job["sweep"]["id"], descriptions.values(job)] if job["sweep"] else []
+    return " ".join([*own, *job["tags"], *job["commands"], *sweep]).casefold()
 
-    def words_of(job: Job) -> str:
-        sweep = [job["sweep"]["id"], descriptions.values(job)] if job["sweep"] else []
-        own = [job[key] or "" for key in ("id", "title", "user", "cluster", "status")]
-        return " ".join([*own, *job["tags"], *job["commands"], *sweep]).casefold()
 
+def _matching(jobs: list[Job], search: str, filters: dict[str, list[str]]) -> list[Job]:
+    """Those that have every word of the search, and one of each filter's values."""
     for name, wanted in filters.items():
-        jobs = [job for job in jobs if not wanted or set(wanted).intersection(_values(job, name))]
-    words = search.casefold().split()
-    return [job for job in jobs if not words or all(map(words_of(job).__contains__, words))]
+        if wanted:
+            jobs = [job for job in jobs if set(wanted).intersection(_values(job, name))]
+    if words := search.casefold().split():
+        texts = [_searched_text(job) for job in jobs]
+        jobs = [job for job, searched in zip(jobs, texts, strict=True) if all(word in searched for word in words)]
+    return jobs
+
+
+def _title(job: Job) -> str:
+    title = job["title"] or "".join(job["commands"][-1:])
+    if not title:
+        title = "No commands" if job["framework"] else job["reason"] or "Another's job"
+    if len(title) > _LONGEST_TITLE:
+        title = title[:_LONGEST_TITLE] + "…"
+    return f"{title} {descriptions.values(job)}".strip()
+
+
+def _count(shown: int, total: int) -> str:
+    if not total:
+        return ""
+    return f"{shown:,} of {text.count(total, 'job')}" if shown < total else text.count(total, "job")
 
 
 def _row(job: Job) -> widgets.Row:
-    title = (
-        job["title"]
-        or "".join(job["commands"][-1:])
-        or ("No commands" if job["framework"] else job["reason"] or "Another's job")
-    )
     return {
-        **{key: job[key] for key in ("id", "user", "cluster")},
+        "id": job["id"],
+        "user": job["user"],
+        "cluster": job["cluster"],
         "href": f"/jobs/{job['id']}",
-        "title": safe(f"{title[:90]}{'…' * (len(title) > 90)} {descriptions.values(job)}".strip()),
-        "status": job["status"] + f" #{job['queue_position']}" * bool(job["queue_position"]),
+        "title": safe(_title(job)),
+        "status": widgets.status_in_queue(job["status"], job["queue_position"]),
         "tags": _values(job, "tag"),
         "created": descriptions.local_time(job["created"]),
         "time": descriptions.duration(job),
@@ -71,7 +91,10 @@ def page(request: Request) -> None:
 
 class _Jobs:
     def __init__(self, request: Request) -> None:
-        query, self._drawn, self._notices = request.query_params, tuple[Any, ...](), tuple[Any, ...]()
+        query = request.query_params
+        # What the table and the notices above it were last drawn from.
+        self._drawn: object = None
+        self._notices: object = None
         with div("line"):
             widgets.heading("Jobs", 1)
             self._count = widgets.note("")
@@ -79,20 +102,18 @@ class _Jobs:
             self._search = ui.input(placeholder="Search", value=query.get("q", ""), on_change=self._filtered)
             with self._search.props("debounce=150 aria-label=Search").classes("grow").add_slot("prepend"):
                 ui.icon("search")
-            self._filters = {
-                name: ui.select(given, label=name.title(), value=given, multiple=True, on_change=self._filtered)
-                .props("clearable options-dense")
-                .classes("filter")
-                for name in _FILTERS
-                for given in [query.getlist(name)]
-            }
+            self._filters = {name: self._filter(name, query.getlist(name)) for name in _FILTERS}
         self._above = div("stack")
         self._table = widgets.table(_COLUMNS, [], title="link", status="status", tags="tags")
-        start = int(number) if (number := query.get("page", "")).isdecimal() and len(number) < 9 else 1
-        self._pages = ui.pagination(1, max(1, start), direction_links=True, value=max(1, start), on_change=self._paged)
+        start = frame.number_in(query, "page") or 1
+        self._pages = ui.pagination(1, start, direction_links=True, value=start, on_change=self._paged)
         self._pages.props("max-pages=9 boundary-numbers").classes("centred")
-        self._look()
-        widgets.while_shown(self._look)
+        self._poll()
+        widgets.poll_while_shown(self._poll)
+
+    def _filter(self, name: str, given: list[str]) -> ui.select:
+        select = ui.select(given, label=name.title(), value=given, multiple=True, on_change=self._filtered)
+        return select.props("clearable options-dense").classes("filter")
 
     def _wanted(self) -> dict[str, list[str]]:
         return {name: list(select.value or ()) for name, select in self._filters.items()}
@@ -106,21 +127,21 @@ class _Jobs:
         frame.keep_in_address("/", q=self._search.value, **self._wanted(), page=number)
         self._draw()
 
-    def _look(self) -> None:
-        BOARD.poke()
+    def _poll(self) -> None:
+        BOARD.poll()
         if (now := (BOARD.version, int(time.time()))) != self._drawn:
             self._drawn = now
             self._draw()
 
     def _draw(self) -> None:
         jobs, wanted = BOARD.jobs(), self._wanted()
-        found = chosen(jobs, self._search.value or "", wanted)
+        found = _matching(jobs, self._search.value or "", wanted)
         for name, select in self._filters.items():
             present = {*wanted[name], *(value for job in jobs for value in _values(job, name))}
-            known = [PENDING, RUNNING, CANCELING, *FINAL] * (name == "status")
+            known = [PENDING, RUNNING, CANCELING, *FINAL] if name == "status" else []
             if (options := known + sorted(present - {*known})) != select.options:
                 select.set_options(options)
-        last = max(1, -(-len(found) // PAGE_SIZE))
+        last = max(1, math.ceil(len(found) / PAGE_SIZE))
         number = min(self._pages.value or 1, last)
         if found and self._pages.max != last:
             self._pages.max = last
@@ -128,26 +149,26 @@ class _Jobs:
         if (rows := list(map(_row, found[(number - 1) * PAGE_SIZE :][:PAGE_SIZE]))) != self._table.rows:
             self._table.rows = rows
         self._table.set_visibility(bool(rows))
-        self._count.text = f"{len(found):,} of " * (len(found) < len(jobs)) + text.count(len(jobs), "job") * bool(jobs)
-        self._explain(bool(jobs), bool(found))
+        self._count.text = _count(len(found), len(jobs))
+        self._draw_notices(bool(jobs), bool(found))
 
-    def _explain(self, has_jobs: bool, has_rows: bool) -> None:
-        troubles, waiting = list(BOARD.troubles()), BOARD.unanswered()
-        if (now := (troubles, waiting, has_jobs, has_rows, BOARD.is_loading, bool(BOARD.clusters))) == self._notices:
+    def _draw_notices(self, has_jobs: bool, has_rows: bool) -> None:
+        problems, waiting = BOARD.problems(), BOARD.unanswered()
+        if (now := (problems, waiting, has_jobs, has_rows, BOARD.is_loading, bool(BOARD.clusters))) == self._notices:
             return
         self._notices = now
         with self._above.clear():
-            for message, is_stopped in troubles:
-                widgets.banner(message, "info" if is_stopped else "warning")
+            for problem in problems:
+                widgets.banner(problem.message, "info" if problem.is_stopped else "warning")
             if has_jobs and waiting:
                 widgets.banner(f"Waiting for {text.some(waiting)}.", "info")
             if has_jobs and not has_rows:
-                with widgets.state("search_off", "No job matches", "Try other words, or fewer filters."):
+                with widgets.placeholder("search_off", "No job matches", "Try other words, or fewer filters."):
                     ui.link("Show all jobs", "/")
             elif not has_jobs and BOARD.is_loading:
                 widgets.loading(f"Asking {text.some(waiting)}…" if waiting else "Looking for clusters…")
             elif not has_jobs and not BOARD.clusters:
                 widgets.empty("dns", "No clusters yet", "Run `tpi cluster create 1xH100`, or `tpi cluster connect`.")
-            elif not has_jobs and not troubles:
-                with widgets.state("rocket_launch", "No jobs yet", "Create one here, or run `tpi job push`."):
+            elif not has_jobs and not problems:
+                with widgets.placeholder("rocket_launch", "No jobs yet", "Create one here, or run `tpi job push`."):
                     ui.link("Create a job", "/new")

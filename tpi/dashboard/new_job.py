@@ -3,7 +3,6 @@
 import os
 import typing
 from pathlib import Path
-from typing import Any
 
 from fastapi import Request
 from nicegui import ui
@@ -19,6 +18,7 @@ from tpi.formats.descriptor import Descriptor
 from tpi.jobs import descriptions, project, template
 from tpi.node.slurm.priorities import PRIORITIES
 from tpi.spec.job import Framework
+from tpi.spec.reading import Values
 
 FRAMEWORKS = list(typing.get_args(Framework))
 _BLANK = {"outputs": ["outputs/"], "ignore": [pattern for pattern in project.IGNORE if pattern != "/outputs/"]}
@@ -41,12 +41,13 @@ def page(request: Request) -> None:
 
 class _Form:
     def __init__(self, clusters: list[Descriptor], wanted_template: str | None) -> None:
-        self._clusters, self._settings = {cluster.id: cluster for cluster in clusters}, dict[str, Any](_BLANK)
-        self._fields: dict[str, Any] = {}
+        self._clusters = {cluster.id: cluster for cluster in clusters}
+        self._settings: Values = dict(_BLANK)  # The template's.
+        self._fields: dict[str, ui.input | ui.textarea | ui.select | ui.input_chips] = {}  # By the job's key.
         with div("stack") as self._editing:
-            self._about()
-            self._code()
-            self._resources()
+            self._draw_details()
+            self._draw_code()
+            self._draw_resources()
             self._problems = div("stack")
             with div("line end"):
                 self._button = ui.button("Review", icon="arrow_forward", on_click=self._review)
@@ -56,7 +57,7 @@ class _Form:
         if wanted_template in self._template.options:
             self._template.value = wanted_template
 
-    def _about(self) -> None:
+    def _draw_details(self) -> None:
         with div("panel padded stack"):
             with div("fields"):
                 self._fields["title"] = ui.input("Title")
@@ -66,7 +67,7 @@ class _Form:
                 self._fields["tags"] = widgets.chips("Tags")
                 self._fields["framework"] = ui.select(FRAMEWORKS, label="Framework")
 
-    def _code(self) -> None:
+    def _draw_code(self) -> None:
         with div("panel padded stack"):
             widgets.heading("What it runs")
             self._picker = picker.Picker(self._uploaded, lambda: self._upload_problems)
@@ -82,12 +83,12 @@ class _Form:
                 )
             self._fields["image"] = ui.input("Image", placeholder="By default, a fresh virtual environment")
 
-    def _resources(self) -> None:
+    def _draw_resources(self) -> None:
         with div("panel padded stack"):
             widgets.heading("Where it runs")
-            first = (
-                wanted if (wanted := os.environ.get("TPI_CLUSTER_ID")) in self._clusters else next(iter(self._clusters))
-            )
+            first = os.environ.get("TPI_CLUSTER_ID")
+            if first not in self._clusters:
+                first = next(iter(self._clusters))
             self._cluster = ui.select(list(self._clusters), label="Cluster", value=first, on_change=self._show_cluster)
             self._shape = widgets.note("")
             with div("fields"):
@@ -101,16 +102,15 @@ class _Form:
             with div("fields"):
                 self._fields["time_limit"] = ui.input("Time limit", placeholder="Such as 12h").props("stack-label")
                 priorities = {"": "The default", **{str(number): str(number) for number in reversed(PRIORITIES)}}
-                self._fields["priority"] = ui.select(priorities, label=f"Priority, {PRIORITIES[-1]} first").props(
-                    "stack-label"
-                )
+                priority = ui.select(priorities, label=f"Priority, {PRIORITIES[-1]} first")
+                self._fields["priority"] = priority.props("stack-label")
                 self._fields["retries"] = ui.input("Retries", placeholder="0").props("stack-label")
-            self._fields["volumes"] = widgets.chips("Storage, as STORAGE:/path")
+            self._fields["volumes"] = self._volumes = widgets.chips("Storage, as STORAGE:/path")
             self._storage = div("line")
 
     def _show_cluster(self) -> None:
-        cluster, volumes = self._clusters[self._cluster.value], self._fields["volumes"]
-        placeholders = ", whose GPUs are placeholders" * cluster.placeholder_gpus
+        cluster, volumes = self._clusters[self._cluster.value], self._volumes
+        placeholders = ", whose GPUs are placeholders" if cluster.placeholder_gpus else ""
         self._shape.text = f"It has {len(cluster.workers)} x {cluster.instance_type}{placeholders}."
         with self._storage.clear():
             widgets.note("Attached:" if cluster.mounts else "No storage is attached to it.")
@@ -119,8 +119,8 @@ class _Form:
                 add = ui.button(f"{mount['id']} ({mount['path']})", icon="add", color=None).props("flat dense")
                 add.on_click(lambda _, entry=entry: volumes.set_value(list({*volumes.value, entry})))
 
-    def _fill(self, settings: dict[str, Any]) -> None:
-        """What has been typed already stays."""
+    def _fill(self, settings: Values) -> None:
+        """Fill the form in from a template. What has been typed already stays."""
         before, self._settings = form.fields_of(self._settings), settings
         for key, value in form.fields_of(settings).items():
             if not self._fields[key].value or self._fields[key].value == before[key]:
@@ -128,7 +128,7 @@ class _Form:
 
     def _load(self, file: Path) -> bool:
         try:
-            self._fill(self._picker.draft.job_in(file).settings())
+            self._fill(self._picker.draft.load_job(file).settings())
         except TpiError as error:
             with self._upload_problems:
                 widgets.banner(str(error), "warning")
@@ -154,13 +154,14 @@ class _Form:
                 draft.remove(path)
             self._show_files()
 
-        self._picker.guard(bool(draft.sizes))
+        self._picker.warn_on_leaving(bool(draft.sizes))
         with self._files.clear():
             for path in sorted(draft.sizes)[:_SHOWN_FILES]:
                 chip = ui.chip(safe(path), removable=True, color=None).props("dense outline square")
                 chip.on_value_change(lambda _, path=path: remove(path))
             if draft.sizes:
-                more = f"and {text.count(left, 'more file')}: " if (left := len(draft.sizes) - _SHOWN_FILES) > 0 else ""
+                unlisted = len(draft.sizes) - _SHOWN_FILES
+                more = f"and {text.count(unlisted, 'more file')}: " if unlisted > 0 else ""
                 widgets.note(more + descriptions.amount({"files": len(draft.sizes), "size": sum(draft.sizes.values())}))
                 ui.button("Remove all", on_click=lambda: remove(*draft.sizes), color=None).props("flat dense")
 
@@ -171,7 +172,7 @@ class _Form:
             self._picker.require_idle()
             draft = self._picker.draft
             spec = form.spec_of(typed, self._settings)
-            return review.plan(spec, self._cluster.value, draft.folder, draft.sizes, draft.held_files)
+            return review.plan(spec, self._cluster.value, draft.folder, draft.sizes, draft.secret_files)
 
         if planned := await widgets.attempt(self._button, plan, self._problems):
-            review.instead_of(self._editing, self._reviewing, planned, self._picker)
+            review.show_in_place_of(self._editing, self._reviewing, planned, self._picker)

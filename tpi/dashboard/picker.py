@@ -13,7 +13,7 @@ ABOUT = f"Uploads have {drafts.LIMIT}. Folders named {', '.join(_LEFT_OUT)} are 
 
 
 class Picker(ui.element, component="picker.js"):
-    """It has a draft of its own, which goes with the page."""
+    """The buttons that upload files and folders. It has a draft of its own, which goes with the page."""
 
     def __init__(self, on_upload: Callable[[], object], problems: Callable[[], ui.element]) -> None:
         super().__init__()
@@ -22,6 +22,9 @@ class Picker(ui.element, component="picker.js"):
         limits = {"most-bytes": drafts.MOST_BYTES, "most-files": drafts.MOST_FILES, "too-much": drafts.TOO_MUCH}
         self._props.update({"url": f"/upload/{self.draft.name}", "left-out": list(_LEFT_OUT), **limits})
 
+        def begun() -> None:
+            self._is_busy = True
+
         def ended(event: GenericEventArguments) -> None:
             self._is_busy = False
             with problems().clear():
@@ -29,10 +32,10 @@ class Picker(ui.element, component="picker.js"):
                     widgets.banner(f"The upload stopped. {error}")
             on_upload()
 
-        self.on("begun", lambda: setattr(self, "_is_busy", True))
+        self.on("begun", begun)
         self.on("ended", ended)
 
-    def guard(self, has_changes: bool) -> None:
+    def warn_on_leaving(self, has_changes: bool) -> None:
         """Have the browser ask before it leaves the page."""
         self.run_method("guard", has_changes)
 

@@ -25,6 +25,8 @@ from tpi.spec.job import JobSpec
 
 
 class Plan(NamedTuple):
+    """A job that is ready to be pushed, with what its review shows."""
+
     spec: JobSpec
     cluster: str
     folder: Path
@@ -35,10 +37,11 @@ class Plan(NamedTuple):
 
 
 def plan(spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str], held: Mapping[str, File]) -> Plan:
-    """Refuses what the cluster would, as far as its descriptor tells."""
+    """Work out what a push would do. This refuses what the cluster would, as far as its descriptor tells."""
     cluster, job = known.by_id(cluster_id), submission.Order(spec)
-    request = job.request["spec"] | {"python": None}  # Only the cluster knows which it has.
-    placed = resources.place(request, job.request["needs"], cluster, keys.as_person(cluster).user)
+    settings = job.request["spec"].copy()
+    settings["python"] = None  # Only the cluster knows which it has.
+    placed = resources.place(settings, job.request["needs"], cluster, keys.as_person(cluster).user)
     walk = Walk(folder, spec.ignore, spec.gitignore)
     withheld, sizes = credential_files.Withheld(walk.root, spec.credential_files, held), {}
     for path, found in walk:
@@ -46,16 +49,17 @@ def plan(spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str]
             sizes[path] = len(withheld.files[path].content)
         elif not stat.S_ISDIR(found.st_mode):
             sizes[path] = found.st_size
-    price = (
-        cluster.price_per_hour and f"{text.dollars(cluster.price_per_hour)} an hour. If it is stopped, this starts it."
-    )
+    price = None
+    if cluster.price_per_hour:
+        price = f"{text.dollars(cluster.price_per_hour)} an hour. If it is stopped, this starts it."
+    as_queued = job.queued(cluster, {"resources": placed["resources"], "plan": placed["plan"]}, {"files": 0, "size": 0})
     facts = {
         "Cluster": cluster.id,
-        "Resources": descriptions.resources(job.queued(cluster, placed, {})),
+        "Resources": descriptions.resources(as_queued),
         "Files": descriptions.amount({"files": len(sizes), "size": sum(sizes.values())}),
         "Sent as secrets": credential_files.named(withheld.files) or None,
         "Sweep": text.count(len(spec.grid()), "job") if spec.sweep else None,
-        "The cluster's price": price or None,
+        "The cluster's price": price,
     }
     warnings = walk.warnings()
     if left_out := sorted(set(uploaded) - sizes.keys()):
@@ -65,26 +69,34 @@ def plan(spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str]
     return Plan(spec, cluster.id, folder, job.id, facts, warnings, held)
 
 
-def instead_of(editing: ui.element, place: ui.element, planned: Plan, picker: Picker) -> None:
+def show_in_place_of(editing: ui.element, place: ui.element, planned: Plan, picker: Picker) -> None:
+    """Hide `editing`, and draw the review in `place`, with the button that creates the job."""
+
     def go_back() -> None:
         editing.set_visibility(True)
         place.clear()
 
     async def create() -> None:
-        said = Collector()
+        reporter = Collector()
 
         def queue() -> object:
-            with picker.draft.held():
+            with picker.draft.in_use():
                 return api.push_temporary(
-                    planned.spec, planned.folder, planned.cluster, job_id=planned.id, held=planned.held, reporter=said
+                    planned.spec,
+                    planned.folder,
+                    planned.cluster,
+                    job_id=planned.id,
+                    held=planned.held,
+                    reporter=reporter,
                 )
 
         back.disable()
         if await widgets.attempt(button, queue, problems):
             button.disable()
             BOARD.refresh()
-            picker.guard(False)
-            widgets.go_to_job(planned.id, [each for each in said.warnings if each not in planned.warnings], problems)
+            picker.warn_on_leaving(False)
+            new_warnings = [each for each in reporter.warnings if each not in planned.warnings]
+            widgets.go_to_job(planned.id, new_warnings, problems)
         else:
             back.enable()
 

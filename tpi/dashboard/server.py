@@ -28,14 +28,14 @@ _PAGES: dict[str, Callable[..., object]] = {
 
 
 def serve(port: int, on_ready: Callable[[str], None], *, browser: bool = False) -> None:
-    """Until Ctrl-C. `on_ready` gets the address, which has the token. A `port` of 0 is any that is free."""
-    Workspace.current()
+    """Serve until Ctrl-C. `on_ready` gets the address, which has the token. A `port` of 0 is any that is free."""
+    Workspace.current()  # If it is wrong, that is better said here than on every page.
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         reason = (error.strerror or "").partition(" (")[0]
         raise TpiError(f"--port {port}: {reason}. Leave it out, and a free one is taken.") from None
-    board.BOARD.poke()
+    board.BOARD.poll()
     for path, page in _PAGES.items():
         ui.page(path)(page)
     site = FastAPI(openapi_url=None)

@@ -1,7 +1,6 @@
 """A program on a pseudo-terminal, which never blocks its caller."""
 
 import codecs
-import contextlib
 import fcntl
 import os
 import signal
@@ -14,7 +13,7 @@ _open: set["Terminal"] = set()
 
 
 def close_all() -> None:
-    """Each has a session of its own, which no signal to this process reaches."""
+    """End every program. Each has a session of its own, which no signal to this process reaches."""
     for terminal in list(_open):
         terminal.close()
 
@@ -51,21 +50,30 @@ class Terminal:
             self._process.send_signal(signal.SIGWINCH)
 
     def type(self, keys: str) -> None:
+        """Send what the program takes now. What it does not is sent with a later `type` or `read`."""
         self._unsent += keys.encode(errors="replace")
-        with contextlib.suppress(OSError):
-            while self._unsent and self.is_open:
-                self._unsent = self._unsent[os.write(self._master, self._unsent) :]
+        while self._unsent and self.is_open:
+            try:
+                sent = os.write(self._master, self._unsent)
+            except OSError:  # Its buffer is full (EAGAIN), or it has ended (EIO).
+                return
+            self._unsent = self._unsent[sent:]
 
     def read(self) -> str:
-        """What is there. It closes once the program has ended and nothing is left."""
+        """What the program has printed since the last call. This closes once it has ended and nothing is left."""
         has_ended, data = self._process.poll() is not None, b""
         self.type("")
-        with contextlib.suppress(OSError):
-            while self.is_open and len(data) < _AT_ONCE and (more := os.read(self._master, _AT_ONCE)):
-                data += more
+        while self.is_open and len(data) < _AT_ONCE and (more := self._read_some()):
+            data += more
         if has_ended and not data:
             self.close()
         return self._decoder.decode(data)
+
+    def _read_some(self) -> bytes:
+        try:
+            return os.read(self._master, _AT_ONCE)
+        except OSError:  # There is nothing yet (EAGAIN), or it has ended (EIO).
+            return b""
 
     def close(self) -> None:
         if self.is_open:

@@ -15,6 +15,7 @@ from tpi.dashboard import drafts
 from tpi.dashboard.lines import safe
 from tpi.errors import BadInput, NotFound, NotYours, TpiError
 from tpi.jobs import listen, stream
+from tpi.jobs.pull import Part
 from tpi.node.jobs.records import check_job_id
 from tpi.text import LAST_TIME
 
@@ -25,9 +26,10 @@ _Milliseconds = Annotated[int | None, Query(ge=0, lt=1000 * LAST_TIME)]
 
 
 def address(job: str, part: str, path: str | None = None, **more: object) -> str:
+    """Where a browser downloads a job's log, one part of its files, or one file of that part."""
     values = {"path": path and path.encode(errors="surrogateescape"), **more}
     query = urlencode({key: value for key, value in values.items() if value is not None})
-    return f"/download/{job}/{part}{'?' * bool(query)}{query}"
+    return f"/download/{job}/{part}?{query}" if query else f"/download/{job}/{part}"
 
 
 def _refusal(error: Exception) -> Response:
@@ -35,19 +37,19 @@ def _refusal(error: Exception) -> Response:
 
 
 def _attachment(name: str, chunks: Iterator[bytes], size: int | None = None) -> Response:
-    """Never shown in the browser, where a page that a job wrote would act as the dashboard."""
+    """A download that is never shown in the browser, where a page that a job wrote would act as the dashboard."""
     headers = {"content-disposition": f"attachment; filename*=utf-8''{quote(name, safe='', errors='replace')}"}
-    headers |= {"cache-control": "no-store"} | ({} if size is None else {"content-length": str(size)})
+    headers["cache-control"] = "no-store"
+    if size is not None:
+        headers["content-length"] = str(size)
     return StreamingResponse(filter(None, chunks), headers=headers, media_type="application/octet-stream")
 
 
 @router.put("/upload/{draft}")
 async def upload(draft: str, path: str, request: Request, modified: _Milliseconds = None) -> Response:
+    length = request.headers.get("content-length", "")
     try:
-        if (
-            not (length := request.headers.get("content-length", "")).isdecimal()
-            or "transfer-encoding" in request.headers
-        ):
+        if not length.isdecimal() or "transfer-encoding" in request.headers:
             raise BadInput("An upload must say its length.")
         with drafts.find(draft).adding(path, int(length), modified) as file:
             async for data in request.stream():
@@ -60,16 +62,16 @@ async def upload(draft: str, path: str, request: Request, modified: _Millisecond
 @router.get("/download/{job}/log")
 def download_log(job: str, worker: Annotated[int | None, Query(ge=0)] = None) -> Response:
     try:
-        chunks = _pulled(lambda write: listen.listen(check_job_id(job), write, follow=False, worker=worker))
-        first = next(chunks, b"")
+        chunks = _as_chunks(lambda write: listen.listen(check_job_id(job), write, follow=False, worker=worker))
+        first = next(chunks, b"")  # So that a failure to begin is still a status.
     except TpiError as error:
         return _refusal(error)
     return _attachment(f"{job}{'' if worker is None else f'-{worker}'}.log", _chain(first, chunks))
 
 
 @router.get("/download/{job}/{part}")
-def download(job: str, part: stream.Part, request: Request) -> Response:
-    """The query is read as bytes, since a file's name need not be text."""
+def download(job: str, part: Part, request: Request) -> Response:
+    """One file, or all of a part as a tar file. The query is read as bytes, since a name need not be text."""
     query = dict(pair.partition(b"=")[::2] for pair in request.scope["query_string"].split(b"&"))
     path = unquote_to_bytes(query.get(b"path", b"").replace(b"+", b" ")).decode(errors="surrogateescape")
     try:
@@ -77,16 +79,17 @@ def download(job: str, part: stream.Part, request: Request) -> Response:
     except TpiError as error:
         return _refusal(error)
     if path:
-        return _attachment(path.rpartition("/")[2], files.chunks(), files.entries[0]["size"])
+        size = sum(entry["size"] for entry in files.entries if "link" not in entry)
+        return _attachment(path.rpartition("/")[2], files.chunks(), size)
     return _attachment(f"{job}-{part}.tar", files.tar(f"{job}-{part}"))
 
 
-def _chain(first: bytes, rest: Generator[bytes, None, None]) -> Iterator[bytes]:
+def _chain(first: bytes, others: Generator[bytes, None, None]) -> Iterator[bytes]:
     yield first
-    yield from rest
+    yield from others
 
 
-def _pulled(produce: Callable[[Callable[[bytes], None]], object]) -> Generator[bytes, None, None]:
+def _as_chunks(produce: Callable[[Callable[[bytes], None]], object]) -> Generator[bytes, None, None]:
     """What `produce` writes, at the reader's pace. It is stopped when the reader goes."""
     queue, gone = Queue[bytes | Exception | None](4), Event()
 
@@ -94,7 +97,7 @@ def _pulled(produce: Callable[[Callable[[bytes], None]], object]) -> Generator[b
         while not gone.is_set():
             with contextlib.suppress(Full):
                 return queue.put(item, timeout=1)
-        raise BrokenPipeError
+        raise BrokenPipeError  # The reader has gone.
 
     def run() -> None:
         with contextlib.suppress(BrokenPipeError):

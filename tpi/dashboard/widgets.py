@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from nicegui import ui
 
@@ -10,9 +10,10 @@ from tpi.dashboard.feeds import Feed, explain, in_thread
 from tpi.dashboard.lines import safe
 
 T = TypeVar("T")
-Row = dict[str, Any]
+Row = dict[str, object]  # Of a table, for the browser: each column's key, with `id` and perhaps a link's `href`.
 
-TICK = 0.1
+TICK = 0.1  # Seconds.
+# Vue templates, by the kind of a table's cell.
 _CELLS = {
     "status": "<span :class=\"'pill ' + String(props.value).toLowerCase().split(' ')[0]\">{{ props.value }}</span>",
     "link": "<component :is=\"props.row.href ? 'a' : 'span'\" :href='props.row.href'>{{ props.value }}</component>",
@@ -25,16 +26,21 @@ def div(classes: str) -> ui.element:
     return ui.element("div").classes(classes)
 
 
-def heading(words: str, level: int = 2) -> None:
-    ui.label(safe(words)).classes(f"h{level}").props(f"role=heading aria-level={level}")
+def heading(text: str, level: int = 2) -> None:
+    ui.label(safe(text)).classes(f"h{level}").props(f"role=heading aria-level={level}")
 
 
-def note(words: str) -> ui.label:
-    return ui.label(words).classes("muted")
+def note(text: str) -> ui.label:
+    return ui.label(text).classes("muted")
 
 
 def pill(status: str) -> None:
     ui.label(status).classes(f"pill {status.lower().split()[0]}")
+
+
+def status_in_queue(status: str, position: int | None) -> str:
+    """A job's status for a table, such as "Pending #3"."""
+    return f"{status} #{position}" if position else status
 
 
 def banner(message: str, kind: str = "error") -> None:
@@ -50,8 +56,8 @@ def loading(what: str = "Loading…") -> None:
 
 
 @contextlib.contextmanager
-def state(icon: str, title: str, detail: str = "") -> Iterator[None]:
-    """In place of what is not there."""
+def placeholder(icon: str, title: str, detail: str = "") -> Iterator[None]:
+    """Drawn in place of what is not there. The body of the `with` can add a link."""
     with div("state"):
         ui.icon(icon)
         heading(title, 3)
@@ -60,12 +66,12 @@ def state(icon: str, title: str, detail: str = "") -> Iterator[None]:
 
 
 def empty(icon: str, title: str, detail: str = "") -> None:
-    with state(icon, title, detail):
+    with placeholder(icon, title, detail):
         pass
 
 
 def chips(label: str, value: Sequence[str] = ()) -> ui.input_chips:
-    """What was typed counts once the field is left, as it does after Enter."""
+    """A field for a list. What was typed counts once the field is left, as it does after Enter."""
     field = ui.input_chips(label, value=list(value), new_value_mode="add-unique")
 
     def keep(typed: str) -> None:
@@ -75,14 +81,15 @@ def chips(label: str, value: Sequence[str] = ()) -> ui.input_chips:
     return field.on("focusout", lambda event: keep(event.args), js_handler="event => emit(event.target.value ?? '')")
 
 
-def offer(select: ui.select, more: Mapping[int, str]) -> None:
-    """Add to its options, which are in the order of their numbers."""
+def add_options(select: ui.select, more: Mapping[int, str]) -> None:
+    """Add to a select's options, which are in the order of their numbers."""
     assert isinstance(select.options, dict)
     if (options := select.options | dict(more)) != select.options:
         select.set_options(dict(sorted(options.items())))
 
 
 def facts(values: Mapping[str, object]) -> None:
+    """Labels with their values. An empty one is left out."""
     with div("facts"):
         for label, value in values.items():
             if value not in (None, ""):
@@ -92,7 +99,7 @@ def facts(values: Mapping[str, object]) -> None:
 
 
 def table(columns: Mapping[str, str], rows: Sequence[Row], page_size: int = 0, **cells: str) -> ui.table:
-    """`columns` gives each key's label, and `cells` the kind of those that are not plain. A row has an `id`."""
+    """A table. `columns` gives each key's label, and `cells` the kind of those that are not plain text."""
     shown = [
         {"name": key, "field": key, "label": label, "align": "left", "classes": f"column-{key}"}
         for key, label in columns.items()
@@ -104,20 +111,27 @@ def table(columns: Mapping[str, str], rows: Sequence[Row], page_size: int = 0, *
     return made
 
 
-def while_shown(callback: Callable[[], object], every: float = TICK) -> None:
-    """A tab that is not open asks nothing of its cluster."""
+def poll_while_shown(callback: Callable[[], object], every: float = TICK) -> None:
+    """Call it again and again while the enclosing element is visible, so that a hidden tab asks nothing."""
     here = ui.context.slot.parent
-    ui.timer(every, lambda: callback() if all(each.visible for each in here.ancestors(include_self=True)) else None)
+
+    def tick() -> None:
+        if all(each.visible for each in here.ancestors(include_self=True)):
+            callback()
+
+    ui.timer(every, tick)
 
 
 def on_change(feed: Feed[T], update: Callable[[T], object], failed: str = "This cannot be shown") -> None:
-    """Shows that it is loading, or why it failed. Then each new value goes to `update`."""
-    place, seen = div("stack"), (-1, list[T | None]([None]))
+    """Show that a feed is loading, or why it failed, and pass each new value to `update`."""
+    place = div("stack")
+    last_version = -1
+    last_value: T | None = None
 
-    def look() -> None:
-        nonlocal seen
-        feed.poke()
-        if (version := feed.version) == seen[0]:
+    def poll() -> None:
+        nonlocal last_version, last_value
+        feed.poll()
+        if (version := feed.version) == last_version:
             return
         value, message = feed.value, feed.message
         with place.clear():
@@ -128,17 +142,18 @@ def on_change(feed: Feed[T], update: Callable[[T], object], failed: str = "This 
             elif message:
                 banner(f"This may be out of date. {message}", "warning")
         place.set_visibility(value is None or bool(message))
-        before, seen = seen[1][0], (version, [value])
+        before = last_value
+        last_version, last_value = version, value
         if value is not None and value != before:
             update(value)
 
-    while_shown(look)
+    poll_while_shown(poll)
     with place:
         loading()
 
 
 def live(feed: Feed[T], draw: Callable[[T], object], failed: str = "This cannot be shown") -> None:
-    """Drawn anew for each value."""
+    """Like `on_change`, but what `draw` has made is cleared before each new value."""
 
     def redraw(value: T) -> None:
         with body.clear():
@@ -149,7 +164,7 @@ def live(feed: Feed[T], draw: Callable[[T], object], failed: str = "This cannot 
 
 
 async def attempt(button: ui.button, call: Callable[[], T], problems: ui.element) -> T | None:
-    """None if it failed, which `problems` then says."""
+    """Make a blocking call while its button spins. Gives None if it failed, which `problems` then says."""
     problems.clear()
     button.props("loading").disable()
     try:
@@ -163,7 +178,7 @@ async def attempt(button: ui.button, call: Callable[[], T], problems: ui.element
 
 
 def go_to_job(job: str, warnings: Sequence[str], place: ui.element) -> None:
-    """One that has just been queued. Warnings are to be read first."""
+    """Open the page of a job that has just been queued. If there are warnings, show those and a link instead."""
     if not warnings:
         ui.navigate.to(f"/jobs/{job}")
         return

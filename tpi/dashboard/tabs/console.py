@@ -13,10 +13,11 @@ _OPTIONS = {"fontSize": 13, "cursorBlink": True, "scrollback": 5000, "theme": {"
 
 
 class Console:
-    """It opens on a click, so that no link can start a shell."""
+    """The tab. Its shell opens on a click, so that no link can start a shell."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._shown = context, tuple[object, ...]()
+        self._context = context
+        self._shown: object = None  # What the controls were last drawn from.
         self._terminal: Terminal | None = None
         self._screen: ui.xterm | None = None
         with div("line") as self._controls:
@@ -26,7 +27,7 @@ class Console:
         self._problems, self._place, self._instead = div("stack"), div("stack"), div("stack")
         self._controls.set_visibility(False)
         ui.context.client.on_delete(self._close)
-        widgets.while_shown(self._attend, 0.03)
+        widgets.poll_while_shown(self._update, 0.03)
 
     async def _open(self) -> None:
         job, worker = self._context.id, worker_of(self._worker) or 0
@@ -47,7 +48,7 @@ class Console:
         if self._terminal:
             self._terminal.close()
 
-    def _attend(self) -> None:
+    def _update(self) -> None:
         if self._terminal and self._screen and self._terminal.is_open and (output := self._terminal.read()):
             self._screen.write(output)
         status, is_open = self._context.status, self._terminal and self._terminal.is_open
@@ -56,9 +57,8 @@ class Console:
         self._shown, runs = (status, is_open), status in (RUNNING, CANCELING)
         self._controls.set_visibility(runs)
         self._button.text = "Restart the shell" if is_open else "Open a shell"
-        self._about.text = (
-            "The shell has ended." if is_open is False else "It has the job's folder, variables and GPUs."
-        )
+        has_ended = self._terminal and not is_open
+        self._about.text = "The shell has ended." if has_ended else "It has the job's folder, variables and GPUs."
         with self._instead.clear():
             if status and not runs:
                 why = "Its files are under Scripts and Outputs." if status in FINAL else "Come back once it runs."

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from nicegui import ui
 from starlette.datastructures import QueryParams
 
 from tpi.dashboard import frame, widgets
 from tpi.dashboard.feeds import Feed
-from tpi.jobs.client import Job
+from tpi.formats.job_status import Job
+from tpi.jobs.observe import Reply
 from tpi.node.jobs.records import FINAL
 
-ALL = -1  # Workers.
+ALL = -1  # In a select of workers.
 
 
 @dataclass
@@ -24,36 +24,39 @@ class Context:
 
     @property
     def status(self) -> str | None:
-        return str(self.job.value["status"]) if self.job.value else None
-
-    def number(self, name: str) -> int | None:
-        return int(given) if (given := self.query.get(name, "")).isdecimal() and len(given) < 9 else None
+        return self.job.value["status"] if self.job.value else None
 
     def keep_in_address(self, tab: str, **choices: object) -> None:
+        """Put the open tab in the browser's address, with the choices made on it so far."""
         self._choices.setdefault(tab, {}).update(choices)
         frame.keep_in_address(f"/jobs/{self.id}/{tab}", **self._choices[tab])
 
-    def feed(self, ask: Callable[[], dict[str, Any]]) -> Feed[dict[str, Any]]:
-        """Of one of `observe`'s replies, until the job has ended."""
+    def feed(self, ask: Callable[[], Reply]) -> Feed[Reply]:
+        """A feed of one of `observe`'s replies, which is asked for until the job has ended."""
 
-        def fetch() -> dict[str, Any]:
+        def fetch() -> Reply:
             reply = ask()
             made.every = float("inf") if reply["job"]["status"] in FINAL else 2
             return reply
 
-        made = Feed(fetch, 2)
+        made: Feed[Reply] = Feed(fetch, 2)
         return made
 
     def worker_select(self, on_change: Callable[[], object], *, with_all: bool = True) -> ui.select:
-        """Its options follow the job's placement."""
-        first = (ALL if with_all else 0) if (given := self.number("worker")) is None else given
-        select = ui.select({first: str(first)} | ({ALL: "All"} if with_all else {}), label="Worker", value=first)
+        """A choice of worker, whose options follow the job's placement."""
+        first = frame.number_in(self.query, "worker")
+        if first is None:
+            first = ALL if with_all else 0
+        options = {first: str(first)}
+        if with_all:
+            options[ALL] = "All"
+        select = ui.select(options, label="Worker", value=first)
 
         def follow() -> None:
-            nodes = (self.job.value or {}).get("workers", ())
-            widgets.offer(select, {rank: f"{rank} ({node})" for rank, node in enumerate(nodes)})
+            nodes = self.job.value["workers"] if self.job.value else []
+            widgets.add_options(select, {rank: f"{rank} ({node})" for rank, node in enumerate(nodes)})
 
-        widgets.while_shown(follow)
+        widgets.poll_while_shown(follow)
         return select.classes("filter").on_value_change(on_change)
 
 

@@ -1,6 +1,5 @@
 """The end of the log, and each new line."""
 
-import contextlib
 import threading
 
 from nicegui import ui
@@ -13,18 +12,20 @@ from tpi.jobs import listen
 from tpi.jobs.progress import Reporter
 
 TAIL, TAIL_BYTES = 1000, 1 << 18  # Of each worker.
-KEPT = 5000
+KEPT = 5000  # Lines, in the browser.
 
 
 class _View(ui.element, component="log_view.js"):
     pass
 
 
-class _Left(Exception):
-    pass
+class _Unwanted(Exception):
+    """Ends a reader whose page has gone, or has chosen another worker."""
 
 
 class _Reader(Reporter):
+    """Follows a job's log in a thread of its own."""
+
     def __init__(self, job: str, worker: int | None) -> None:
         self.lines, self.state, self.error, self.is_wanted = Lines(KEPT), "Connecting…", "", True
         self.has_shown = False
@@ -39,28 +40,23 @@ class _Reader(Reporter):
     def _check(self) -> None:
         self.state = "Live"
         if not self.is_wanted:
-            raise _Left
+            raise _Unwanted
 
     def _read(self, job: str, worker: int | None) -> None:
         try:
-            with contextlib.suppress(_Left):
-                listen.listen(
-                    job,
-                    self.lines.write,
-                    tail=TAIL,
-                    tail_bytes=TAIL_BYTES,
-                    worker=worker,
-                    check=self._check,
-                    reporter=self,
-                )
+            write = self.lines.write
+            listen.listen(job, write, tail=TAIL, tail_bytes=TAIL_BYTES, worker=worker, check=self._check, reporter=self)
             self.state = "The job has ended."
+        except _Unwanted:
+            return
         except Exception as error:
             self.state, self.error = "", feeds.explain(error)
 
 
 class Logs:
     def __init__(self, context: Context) -> None:
-        self._context, self._said = context, ("", "", False)
+        self._context = context
+        self._drawn = ("", "", False)
         with div("line"):
             self._worker = context.worker_select(self._choose)
             self._state = widgets.note("")
@@ -72,7 +68,7 @@ class Logs:
         self._view.props["most-lines"] = KEPT
         self._start()
         ui.context.client.on_delete(self._stop)
-        widgets.while_shown(self._show, 0.05)
+        widgets.poll_while_shown(self._show, 0.05)
 
     def _start(self) -> None:
         self._reader = _Reader(self._context.id, worker_of(self._worker))
@@ -92,10 +88,10 @@ class Logs:
         if news := reader.lines.take():
             self._view.run_method("add", *news, not reader.has_shown)
             reader.has_shown = True
-        if (now := (reader.state, reader.error, reader.has_shown)) != self._said:
-            self._said = now
+        if (now := (reader.state, reader.error, reader.has_shown)) != self._drawn:
+            self._drawn = now
             is_blank = not reader.has_shown and reader.state not in ("", "Connecting…", listen.DROPPED)
-            self._state.text = reader.state.rstrip(".") + ". Nothing has been printed." * is_blank
+            self._state.text = reader.state.rstrip(".") + (". Nothing has been printed." if is_blank else "")
             with self._problems.clear():
                 if reader.error:
                     widgets.banner(reader.error)

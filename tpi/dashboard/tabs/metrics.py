@@ -1,33 +1,38 @@
 """Live charts, with the job's events marked, and other jobs beside it."""
 
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from nicegui import ui
 
-from tpi.dashboard import charts, widgets
+from tpi.dashboard import charts, frame, widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context, worker_of
 from tpi.dashboard.widgets import div
+from tpi.formats.job_status import Job
 from tpi.jobs import observe, readings
 from tpi.node.jobs.records import FINAL, JOB_ID
 
 POINTS = 300
 MOST_COMPARED = 5
 
-Seen = tuple[list[charts.Run], list[str]]
+
+class _Runs(NamedTuple):
+    runs: list[charts.Run]  # The page's own job first.
+    errors: list[str]  # Of the others.
 
 
 class Metrics:
     def __init__(self, context: Context) -> None:
-        self._context, self._offered = context, tuple[object, ...]()
+        self._context = context
+        self._offered: object = None  # What the selects' options were last made from.
         self._finished: dict[tuple[str, int | None], charts.Run] = {}
         self._compared: dict[tuple[str, int | None], Feed[charts.Run]] = {}
         self._charts: dict[str, tuple[ui.label, ui.echart]] = {}
         others = list(filter(JOB_ID.fullmatch, context.query.getlist("compare")))[:MOST_COMPARED]
-        attempt = context.number("attempt") or 0
+        attempt = frame.number_in(context.query, "attempt") or 0
         with div("line"):
             self._worker = context.worker_select(self._choose)
             self._attempt = ui.select(
@@ -43,17 +48,17 @@ class Metrics:
         self._notes, self._grid = div("stack"), div("charts")
         self._hint = widgets.note("Dashed lines are events: point at one to read it. Ctrl and the wheel zoom.")
         self._hint.set_visibility(False)
-        widgets.while_shown(self._offer, 0.5)
+        widgets.poll_while_shown(self._update_options, 0.5)
 
-    def _offer(self) -> None:
+    def _update_options(self) -> None:
         """The list of jobs is asked for once, since choices must not move while they are being chosen."""
         if BOARD.is_loading or not self._offered:
-            BOARD.poke()
-        count = len((self._context.job.value or {}).get("attempts", ()))
+            BOARD.poll()
+        count = len(self._context.job.value["attempts"]) if self._context.job.value else 0
         self._attempt.set_visibility(count > 1 or bool(self._attempt.value))
         if (now := (BOARD.version, count)) != self._offered:
             self._offered = now
-            widgets.offer(self._attempt, {number: str(number) for number in range(1, count + 1)})
+            widgets.add_options(self._attempt, {number: str(number) for number in range(1, count + 1)})
             jobs = [
                 job for job in BOARD.jobs() if job["started"] and job["framework"] and job["id"] != self._context.id
             ]
@@ -79,20 +84,21 @@ class Metrics:
             self._finished[job, worker] = run
         return run
 
-    def _fetch(self) -> Seen:
-        """The others are asked beside it, since one may be on a cluster that does not answer."""
+    def _fetch(self) -> _Runs:
+        """Each other job has a feed of its own, since it may be on a cluster that does not answer."""
         worker = worker_of(self._worker)
         others = [
             self._compared.setdefault((job, worker), Feed(partial(self._run, job, worker, None), 1))
             for job in list(self._others.value)
         ]
         for feed in others:
-            feed.poke()
+            feed.poll()
         runs = [self._run(self._context.id, worker, self._attempt.value or None)]
-        return runs + [feed.value for feed in others if feed.value], [feed.message for feed in others if feed.message]
+        runs += [feed.value for feed in others if feed.value]
+        return _Runs(runs, [feed.message for feed in others if feed.message])
 
-    def _draw(self, seen: Seen) -> None:
-        runs, troubles = seen
+    def _draw(self, fetched: _Runs) -> None:
+        runs, errors = fetched
         drawn = {key: found for key, kind in readings.KINDS.items() if (found := charts.options(kind, runs))}
         if list(drawn) != list(self._charts):
             with self._grid.clear():
@@ -105,9 +111,9 @@ class Metrics:
             chart.update()
         self._hint.set_visibility(bool(drawn))
         with self._notes.clear():
-            for trouble in troubles:
-                widgets.banner(trouble, "warning")
-            self._explain(runs[0].metrics, list(drawn))
+            for error in errors:
+                widgets.banner(error, "warning")
+            self._explain_missing(runs[0].metrics["job"], list(drawn))
 
     @staticmethod
     def _chart() -> tuple[ui.label, ui.echart]:
@@ -115,12 +121,11 @@ class Metrics:
             return ui.label().classes("h3"), ui.echart({})
 
     @staticmethod
-    def _explain(reply: dict[str, Any], drawn: list[str]) -> None:
-        job = reply["job"]
+    def _explain_missing(job: Job, drawn: list[str]) -> None:
         if not drawn:
             why = "It ended before its first." if job["status"] in FINAL else "They start a second after its commands."
             with div("panel"):
                 widgets.empty("show_chart", "No samples", why)
-        elif (job["resources"] or {}).get("gpus") and not any(kind.key in drawn for kind in readings.OF_A_GPU):
+        elif job["resources"] and job["resources"]["gpus"] and not any(kind.key in drawn for kind in readings.OF_A_GPU):
             why = "They are placeholders." if job["placeholder_gpus"] else "Their driver gives none."
             widgets.banner(f"GPUs: {readings.NO_READINGS}. {why}", "info")

@@ -1,9 +1,9 @@
 """The job's files: browsing them, and changing them for a new job."""
 
 from pathlib import PurePosixPath
-from typing import Any
 
 from nicegui import ui
+from nicegui.elements.codemirror.constants import SUPPORTED_LANGUAGES
 
 from tpi import text
 from tpi.dashboard import feeds, picker, review, transfers, widgets
@@ -16,7 +16,7 @@ from tpi.errors import TpiError
 from tpi.jobs import stream
 
 _LISTED = 300
-_LANGUAGES: dict[str, Any] = {
+_LANGUAGES: dict[str, SUPPORTED_LANGUAGES] = {
     ".py": "Python",
     ".sh": "Shell",
     ".toml": "TOML",
@@ -44,17 +44,17 @@ class Scripts:
                 self._run = ui.button("Review as a new job", icon="arrow_forward", on_click=self._review)
             widgets.note(f"A job's files never change: your changes make a new job. {picker.ABOUT}")
             self._problems = div("stack")
-            widgets.on_change(self._feed, self._listed)
+            widgets.on_change(self._feed, self._on_listing)
             with div("panel files").set_visibility(False) as self._panel:
                 with div("stack side"):
-                    self._filter = ui.input(placeholder="Find a file", on_change=self._list).props("debounce=150")
+                    self._filter = ui.input(placeholder="Find a file", on_change=self._draw_list).props("debounce=150")
                     self._files = div("list")
                 self._file = div("stack")
         self._reviewing = div("narrow stack")
         self._revision = Revision(context.id, self._picker.draft)
-        self._list()
+        self._draw_list()
 
-    def _listed(self, files: stream.Files) -> None:
+    def _on_listing(self, files: stream.Files) -> None:
         self._revision.begin_with(files)
         self._panel.set_visibility(True)
         self._uploaded()
@@ -64,19 +64,18 @@ class Scripts:
         first = min(paths, key=lambda path: (not path.endswith(".py"), "/" in path), default=None)
         self._open(self._path if self._path in paths else first)
 
-    def _list(self) -> None:
+    def _draw_list(self) -> None:
         changes = self._revision.changes()
-        self._count.text = text.count(len(changes), "change") * bool(changes)
+        self._count.text = text.count(len(changes), "change") if changes else ""
         self._run.set_enabled(bool(changes))
-        self._picker.guard(bool(changes))
+        self._picker.warn_on_leaving(bool(changes))
         paths = [path for path in self._revision.paths() if self._filter.value.casefold() in path.casefold()]
+        if len(paths) > _LISTED:  # Those that have changed are never the ones that are left out.
+            paths.sort(key=lambda path: path not in changes)
         with self._files.clear():
-            for path in (
-                sorted(paths, key=lambda path: path not in changes)[:_LISTED] if len(paths) > _LISTED else paths
-            ):
-                with ui.element("button").classes(
-                    f"file {changes.get(path, '')}{' here' * (path == self._path)}"
-                ) as item:
+            for path in paths[:_LISTED]:
+                here = "here" if path == self._path else ""
+                with ui.element("button").classes(f"file {changes.get(path, '')} {here}") as item:
                     ui.label(safe(path))
                     widgets.note(changes.get(path, ""))
                 item.on("click", lambda path=path: self._choose(path))
@@ -89,14 +88,14 @@ class Scripts:
 
     def _open(self, path: str | None) -> None:
         self._path = path
-        self._list()
+        self._draw_list()
         with self._file.clear():
             if path is None:
                 widgets.empty("description", "No files", "This job was created without any.")
                 return
             with div("line"):
                 ui.label(safe(path)).classes("h3 grow")
-                if "size" in self._revision.original.get(path, {}):
+                if self._revision.can_download(path):
                     download = ui.button("Download", icon="download", color=None).props("flat dense download")
                     download.props["href"] = transfers.address(self._context.id, "source", path)
                 if path in self._revision.original:
@@ -112,8 +111,8 @@ class Scripts:
                 )
 
     def _edit(self, path: str, content: str) -> None:
-        """The editor has only one kind of line end."""
-        end, was_changed = "\r\n" if "\r\n" in content else "\n", path in self._revision.draft.sizes
+        end = "\r\n" if "\r\n" in content else "\n"  # The editor has only one kind of line end.
+        was_changed = path in self._revision.draft.sizes
 
         def save(typed: str) -> None:
             before, written = self._revision.changes(), typed.replace("\n", end)
@@ -123,16 +122,16 @@ class Scripts:
                 else:
                     self._revision.draft.write(path, written.encode(errors="replace"))
             except (TpiError, OSError) as error:
-                self._complain(error)
+                self._show_error(error)
             if self._revision.changes() != before:
-                self._list()
+                self._draw_list()
 
         language = _LANGUAGES.get(PurePosixPath(path).suffix)
         ui.codemirror(
             content.replace(end, "\n"), language=language, theme="oneDark", on_change=lambda event: save(event.value)
         )
 
-    def _complain(self, error: Exception) -> None:
+    def _show_error(self, error: Exception) -> None:
         with self._problems.clear():
             widgets.banner(feeds.explain(error))
 
@@ -144,7 +143,7 @@ class Scripts:
         try:
             self._revision.remove(self._path or "")
         except TpiError as error:
-            self._complain(error)
+            self._show_error(error)
         self._uploaded()
 
     async def _review(self) -> None:
@@ -153,4 +152,4 @@ class Scripts:
             return self._revision.plan()
 
         if planned := await widgets.attempt(self._run, plan, self._problems):
-            review.instead_of(self._editing, self._reviewing, planned, self._picker)
+            review.show_in_place_of(self._editing, self._reviewing, planned, self._picker)

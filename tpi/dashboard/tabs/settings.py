@@ -1,6 +1,7 @@
 """Editing a job, saving it as a template, and canceling, rerunning or deleting it."""
 
 from functools import partial
+from typing import NamedTuple
 
 from nicegui import ui
 
@@ -9,31 +10,34 @@ from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
-from tpi.jobs import client, history, template
+from tpi.formats.job_record import DEFAULT_GRACE
+from tpi.jobs import client, history
 from tpi.jobs.progress import Collector
-from tpi.node.jobs.records import DEFAULT_GRACE, FINAL, PENDING
+from tpi.node.jobs.records import FINAL, PENDING
+
+
+class _Details(NamedTuple):
+    title: str
+    tags: list[str]
+    framework: str | None
 
 
 class Settings:
     def __init__(self, context: Context) -> None:
         self._context, self._is_built = context, False
         self._place = div("narrow stack")
-        widgets.while_shown(self._follow)
+        widgets.poll_while_shown(self._follow)
 
     def _follow(self) -> None:
         if not (job := self._context.job.value):
             return
         if not self._is_built:
             self._is_built = True
-            self._saved = {
-                "title": safe(job["title"] or ""),
-                "tags": list(map(safe, job["tags"])),
-                "framework": job["framework"],
-            }
+            self._saved = _Details(safe(job["title"] or ""), list(map(safe, job["tags"])), job["framework"])
             with self._place:
-                self._details()
-                self._template()
-                self._actions()
+                self._draw_details()
+                self._draw_template()
+                self._draw_actions()
         self._framework.set_enabled(job["status"] == PENDING)
         self._cancel.set_visibility(job["status"] not in FINAL)
         self._delete.set_visibility(job["status"] in FINAL)
@@ -43,10 +47,14 @@ class Settings:
         BOARD.refresh()
         ui.notify(message, type="positive")
 
-    def _details(self) -> None:
+    def _draw_details(self) -> None:
         async def save() -> None:
-            typed = {"title": title.value.strip(), "tags": list(tags.value), "framework": self._framework.value}
-            changes = {key: None if value == "" else value for key, value in typed.items() if value != self._saved[key]}
+            typed = _Details(title.value.strip(), list(tags.value), self._framework.value)
+            changes = {
+                key: None if value == "" else value
+                for key, value in typed._asdict().items()
+                if value != getattr(self._saved, key)
+            }
             edit = partial(history.edit, self._context.id, changes)
             if not changes or await widgets.attempt(button, edit, problems) is not None:
                 self._saved = typed
@@ -54,16 +62,16 @@ class Settings:
 
         with div("panel padded stack"):
             widgets.heading("Details")
-            title, tags = ui.input("Title", value=self._saved["title"]), widgets.chips("Tags", self._saved["tags"])
-            self._framework = ui.select(new_job.FRAMEWORKS, label="Framework", value=self._saved["framework"])
+            title, tags = ui.input("Title", value=self._saved.title), widgets.chips("Tags", self._saved.tags)
+            self._framework = ui.select(new_job.FRAMEWORKS, label="Framework", value=self._saved.framework)
             widgets.note("The framework can change only while the job is Pending.")
             problems = div("stack")
             button = ui.button("Save", on_click=save).classes("start")
 
-    def _template(self) -> None:
+    def _draw_template(self) -> None:
         async def save() -> None:
             chosen = name.value.strip()
-            if await widgets.attempt(button, lambda: template.save(self._context.id, chosen), problems):
+            if await widgets.attempt(button, lambda: history.save_as_template(self._context.id, chosen), problems):
                 with problems:
                     ui.link(f"Saved. Start a job from '{chosen}'.", f"/new?template={chosen}")
 
@@ -75,14 +83,14 @@ class Settings:
                 button = ui.button("Save as template", on_click=save).props("outline")
             problems = div("stack")
 
-    def _actions(self) -> None:
+    def _draw_actions(self) -> None:
         job = self._context.id
 
         async def rerun() -> None:
-            said = Collector()
-            if queued := await widgets.attempt(again, lambda: history.rerun(job, reporter=said), problems):
+            reporter = Collector()
+            if queued := await widgets.attempt(again, lambda: history.rerun(job, reporter=reporter), problems):
                 BOARD.refresh()
-                widgets.go_to_job(queued["id"], said.warnings, problems)
+                widgets.go_to_job(queued["id"], reporter.warnings, problems)
 
         async def cancel() -> None:
             detail = f"It gets {DEFAULT_GRACE} seconds to stop, and then its outputs are saved."
@@ -106,9 +114,8 @@ class Settings:
             with div("line"):
                 again = ui.button("Rerun", icon="replay", on_click=rerun).props("outline")
                 self._cancel = ui.button("Cancel job", icon="stop", on_click=cancel, color="negative").props("outline")
-                self._delete = ui.button("Delete job", icon="delete", on_click=delete, color="negative").props(
-                    "outline"
-                )
+                self._delete = ui.button("Delete job", icon="delete", on_click=delete, color="negative")
+                self._delete.props("outline")
             widgets.note(
                 "A rerun is a new job, with the same files and settings. "
                 "Files that hold credentials are taken anew, from the folder that the job was pushed from."

@@ -1,10 +1,9 @@
 """Each worker's node, status, allocation, hardware and current use."""
 
-from typing import Any
-
 from tpi.dashboard import widgets
 from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context
+from tpi.formats.job_verbs import WorkersReply
 from tpi.jobs import observe, readings
 
 _COLUMNS = {
@@ -18,13 +17,15 @@ _COLUMNS = {
 
 
 def build(context: Context) -> None:
-    def update(reply: dict[str, Any]) -> None:
+    def update(reply: WorkersReply) -> None:
         table.rows = [
             {
-                **{key: worker[key] for key in ("id", "node", "status")},
+                "id": worker["id"],
+                "node": worker["node"],
+                "status": worker["status"],
                 "allocation": readings.allocation(worker),
                 "hardware": safe(readings.hardware(worker)),
-                **{f"use{number}": words for number, words in enumerate(readings.use(worker))},
+                **{f"use{number}": use for number, use in enumerate(readings.use(worker))},
             }
             for worker in reply["workers"]
         ]

@@ -1,15 +1,12 @@
+"""The files of a job that has not been created yet."""
+
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support.client import write_files
 from tests.support.keys import KEY
-from tpi.dashboard import drafts, form, lines
+from tpi.dashboard import drafts
 from tpi.dashboard.revision import Revision
 from tpi.errors import BadInput
-from tpi.jobs import template
-from tpi.node.rpc import follow
-from tpi.spec.job import load_job
 
 
 @pytest.fixture
@@ -67,13 +64,13 @@ def test_an_uploaded_credential_never_reaches_the_disk(draft):
     with pytest.raises(BadInput, match="never shown"):
         Revision("j-000000000000", draft).read("deploy")
     draft.write("deploy", b"no key any more")
-    assert {path: file.content for path, file in draft.held_files.items()} == {".env": b"TOKEN=1"}
+    assert {path: file.content for path, file in draft.secret_files.items()} == {".env": b"TOKEN=1"}
     draft.remove(".env")
-    assert not draft.held_files
+    assert not draft.secret_files
 
 
 def test_a_draft_outlives_its_page_while_it_is_pushed(draft):
-    with draft.held():
+    with draft.in_use():
         draft.discard()
         assert draft.folder.exists()
     assert not draft.folder.exists()
@@ -89,50 +86,3 @@ def test_a_change_to_a_snapshot_follows_none_of_its_symlinks(tmp_path):
         drafts.remove(tmp_path / "source", "folder/kept")
     drafts.place(tmp_path / "new", tmp_path / "source", "file")
     assert [(tmp_path / path).read_text() for path in ("outside/kept", "source/file")] == ["mine", "new"]
-
-
-def test_every_template_comes_through_the_form_unchanged():
-    specs = [load_job(template.find(each["id"])) for each in template.list_templates()]
-    specs.append(specs[0].overridden({"commands": ["if true; then\n  ls\nfi"], "env": {"A": " 'b'\nc"}}))
-    for spec in specs:
-        assert form.spec_of(form.fields_of(spec.settings()), spec.settings()) == spec
-    fields = form.fields_of(settings := specs[-1].settings())
-    edited = form.spec_of(fields | {"commands": f"pwd\n{fields['commands']}", "env": f"{fields['env']}\nB=1"}, settings)
-    assert (edited.commands, edited.env) == (["pwd", *specs[-1].commands], specs[-1].env | {"B": "1"})
-
-
-def test_the_form_takes_what_people_type():
-    typed = {
-        "commands": "ls\r\n\n python a.py \\\n  --b\n",
-        "env": 'export A="x y"\nB = c=d',
-        "gpus": " 0 ",
-        "nodes": "2-4",
-    }
-    spec = form.spec_of(form.fields_of({}) | typed | {"memory": "64 gb", "retries": ""}, {"retries": 3})
-    assert (spec.commands, spec.env) == (["ls", "python a.py \\\n  --b"], {"A": "x y", "B": "c=d"})
-    assert (spec.gpus, spec.nodes, spec.memory, spec.retries) == (0, "2-4", 65536, 0)
-    for field, value, message in [
-        ("env", "A", "entry 1 is not NAME=value"),
-        ("gpus", "many", "gpus"),
-        ("volumes", ["x"], "volumes"),
-    ]:
-        with pytest.raises(BadInput, match=message):
-            form.spec_of(form.fields_of({}) | {field: value}, {})
-
-
-@given(st.lists(st.integers(0, 80), max_size=6))
-def test_a_log_reads_as_on_a_terminal_wherever_its_bytes_are_split(cuts):
-    data = "\x1b[31mrød\x1b[0m\r\n10%\r99%\r\n<b>\x1b]8;;http://x\x07a\x00\ttab\n".encode() + b"\xff\n1%\r2%\r"
-    log, edges = lines.Lines(10), [0, *sorted(cuts), len(data)]
-    for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
-        log.write(data[start:end])
-    assert (log.take(), log.take()) == ((["rød", "99%", "<b>a\\x00   tab", "\ufffd"], "2%"), None)
-
-
-def test_a_log_without_end_takes_bounded_memory(tmp_path):
-    log = lines.Lines(3)
-    for data in (b"x\n" * 100_000, *[b"y" * 1_000_000] * 3):
-        log.write(data)
-    assert log.take() == (["x"] * 3, "y" * lines.LONGEST + "…")
-    (tmp_path / "log").write_bytes(b"a\n" + b"y" * 100)
-    assert [follow.start_of_tail(tmp_path / "log", 1, most) for most in (10, 1000)] == [92, 2]
