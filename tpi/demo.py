@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import tpi
 from tpi.clusters import status
@@ -11,9 +10,9 @@ from tpi.errors import TpiError
 from tpi.formats import providers
 from tpi.jobs.listen import listen
 from tpi.jobs.progress import Reporter
-from tpi.jobs.pull import pull
+from tpi.jobs.pull import Pulled, pull
 from tpi.jobs.push import push
-from tpi.lifecycle import cluster_stacks, power
+from tpi.lifecycle import cluster_stacks, job_clusters, power
 from tpi.lifecycle.setup import setup
 from tpi.workspace.folder import Workspace
 
@@ -22,8 +21,11 @@ SHAPE = {"provider": providers.DEFAULT, "instance_type": "2xH100", "nodes": 2}
 EXAMPLE = Path(tpi.__file__).parent / "examples/spirals"
 
 
-def run(folder: Path, write: Callable[[bytes], object], reporter: Reporter) -> dict[str, Any]:
-    """The cluster is left up. Each run's outputs get a folder of their own, so nothing is overwritten."""
+def run(folder: Path, write: Callable[[bytes], object], reporter: Reporter) -> Pulled:
+    """Run the example in `folder`, and leave the cluster up. Each run's outputs get a folder of their own.
+
+    `write` gets the job's log.
+    """
     setup(reporter.note, [providers.DEFAULT])
     _bring_up(Workspace.current(), reporter)
 
@@ -32,7 +34,8 @@ def run(folder: Path, write: Callable[[bytes], object], reporter: Reporter) -> d
         if source.suffix in (".py", ".toml", ".txt") and not (folder / source.name).exists():
             shutil.copyfile(source, folder / source.name)
     reporter.note(f"$ tpi job push {folder / 'train.tp.toml'} {CLUSTER} --listen")
-    job = listen(push(folder / "train.tp.toml", CLUSTER, reporter=reporter)["id"], write, reporter=reporter)
+    queued = push(folder / "train.tp.toml", CLUSTER, reporter=reporter, control=job_clusters)
+    job = listen(queued["id"], write, reporter=reporter)
     if job["status"] != "Completed":
         raise TpiError(f"The demo's job {job['id']} ended as {job['status']}: {job['reason']}.")
 

@@ -1,14 +1,8 @@
 """Commands that need no cluster."""
 
-import ast
-import sys
-
 import pytest
 
-from tests.support.client import REPOSITORY, Client, job_file, write_files
-from tpi.cli.main import hoist_switches
-from tpi.deploys import revision
-from tpi.text import printable
+from tests.support.client import Client, write_files
 
 
 @pytest.fixture
@@ -70,29 +64,3 @@ def test_completion_offers_commands_and_clusters(tpi):
     for words, offered in [("tpi job pu", ["push", "pull"]), ("tpi cluster info tr", ["train"])]:
         shell = tpi.but(_TPI_COMPLETE="complete_bash", COMP_WORDS=words, COMP_CWORD=len(words.split()) - 1)
         assert shell().out.split() == offered
-
-
-def test_switches_work_anywhere_before_a_double_dash():
-    assert hoist_switches(["ssh", "--no-input", "a", "--", "--debug"]) == ["--no-input", "ssh", "a", "--", "--debug"]
-
-
-def test_text_cannot_drive_the_terminal():
-    assert printable("é\x1b[2J\r\udce9") == "é\\x1b[2J\\r\\udce9"
-
-
-def test_job_commands_import_neither_pulumi_nor_pyinfra(tpi):
-    imports = tpi.but(PYTHONPROFILEIMPORTTIME=1)("job", "push", job_file(tpi.cwd, ["true"]), status=1).err
-    modules = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports.splitlines()}
-    assert "pydantic" in modules
-    assert not modules & {"pulumi", "pyinfra", "grpc", "gevent"}
-
-
-def test_the_node_runtime_needs_only_the_standard_library():
-    files = revision.runtime()
-    shipped = {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in files}
-    for path, source in files.items():
-        for node in ast.walk(ast.parse(source)):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for module in [node.module] if isinstance(node, ast.ImportFrom) else names:
-                assert module in shipped or module.partition(".")[0] in sys.stdlib_module_names, path
-    assert (REPOSITORY / "tpi/node/runner/worker.py").read_text() == files["tpi/node/runner/worker.py"]

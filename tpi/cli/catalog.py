@@ -1,10 +1,8 @@
 """`tpi catalog`."""
 
-from typing import Annotated
-
 import typer
 
-from tpi.cli import terminal
+from tpi.cli import provider_flags, terminal
 from tpi.cli.options import Json
 from tpi.errors import BadInput
 
@@ -12,9 +10,7 @@ app = typer.Typer()
 
 
 @app.command()
-def catalog(
-    provider: Annotated[str | None, typer.Option(help="Only local or aws.")] = None, json: Json = False
-) -> None:
+def catalog(provider: provider_flags.CatalogProvider = None, json: Json = False) -> None:
     """List the instance types of each provider."""
     from tpi import providers
     from tpi.cost import offers
@@ -22,7 +18,7 @@ def catalog(
     with_offers = [each for each in providers.every() if each.offers()]
     if provider not in (None, *(each.name for each in with_offers)):
         expected = " or ".join(each.name for each in with_offers)
-        raise BadInput(f"--provider {provider}: expected {expected}. On `ssh`, any <count>x<model> is valid.")
+        raise BadInput(f"--provider {provider}: expected {expected}. {provider_flags.WITHOUT_A_CATALOG}")
     found = [offer for offer in offers.all_offers() if provider in (None, offer["provider"])]
     if json:
         terminal.show_json(found)

@@ -6,10 +6,18 @@ from typing import Annotated
 
 import typer
 
-from tpi.cli import cluster_backups, cluster_nodes, cluster_view, drafts, options, terminal
+from tpi.cli import (
+    after_command,
+    cluster_backups,
+    cluster_nodes,
+    cluster_view,
+    drafts,
+    options,
+    provider_flags,
+    terminal,
+)
 from tpi.cli.options import ClusterId, Json, OneOrNone, StorageId, Wait, instance_types, storage_ids
 from tpi.errors import BadInput, TpiError
-from tpi.files import read_json
 from tpi.workspace.folder import Workspace
 
 app = typer.Typer(help="Create, change and destroy clusters.", no_args_is_help=True)
@@ -18,9 +26,6 @@ Type = Annotated[
     str | None, typer.Option("--type", "--instance-type", "-t", autocompletion=instance_types, help="Such as 8xH100.")
 ]
 Nodes = Annotated[int | None, typer.Option("--nodes", "--num-nodes", "-n", help="The number of workers.")]
-Image = Annotated[
-    str | None, typer.Option(help="A Debian or Ubuntu image; on AWS, an AMI; on Kubernetes, from `tpi image build`.")
-]
 IdleStop = Annotated[str | None, typer.Option(metavar="TIME", help="Stop workers that have been idle this long.")]
 Budget = Annotated[str | None, typer.Option(metavar="DOLLARS", help="Stop the cluster once it has cost this much.")]
 Archive = Annotated[
@@ -30,10 +35,11 @@ Backup = Annotated[
     str | None, typer.Option(metavar="ID", autocompletion=storage_ids, help="A bucket for daily backups.")
 ]
 Prefix = Annotated[str | None, typer.Option(help="Every cluster whose id starts with this. Needs --count.")]
-Ceiling = Annotated[int | None, typer.Option("--count", min=1, help="Refuse if --prefix matches more than this.")]
+MostMatches = Annotated[int | None, typer.Option("--count", min=1, help="Refuse if --prefix matches more than this.")]
 
 
 @app.command()
+@after_command.changes_stacks
 def create(
     instance_type: Annotated[
         str | None,
@@ -47,27 +53,23 @@ def create(
         Path | None, typer.Option("--public-key", "-i", help="Give yourself an account with this .pub file.")
     ] = None,
     name: Annotated[str | None, typer.Option("--name", metavar="ID", help="By default, one is made up.")] = None,
-    provider: Annotated[str | None, typer.Option(help="local, ssh, aws or kubernetes. [default: local]")] = None,
-    region: options.Region = None,
-    zone: Annotated[str | None, typer.Option(help="On AWS. By default, one that offers the type.")] = None,
-    ssh_from: Annotated[list[str] | None, typer.Option(metavar="CIDR", help="On AWS: who may reach SSH.")] = None,
-    purchase: Annotated[
-        str | None, typer.Option(help="on-demand, spot, spot-once, reservation or capacity-block.")
-    ] = None,
-    reservation: Annotated[str | None, typer.Option(metavar="cr-ID", help="The reservation or Capacity Block.")] = None,
-    context: options.Context = None,
-    namespace: options.Namespace = None,
-    storage_class: options.StorageClass = None,
-    host: Annotated[
-        list[str] | None, typer.Option(metavar="[USER@]HOST[:PORT]", help="A machine of yours, for each worker.")
-    ] = None,
+    provider: provider_flags.Provider = None,
+    region: provider_flags.Region = None,
+    zone: provider_flags.ClusterZone = None,
+    ssh_from: provider_flags.SshFrom = None,
+    purchase: provider_flags.Purchase = None,
+    reservation: provider_flags.Reservation = None,
+    context: provider_flags.Context = None,
+    namespace: provider_flags.Namespace = None,
+    storage_class: provider_flags.StorageClass = None,
+    host: provider_flags.WorkerHosts = None,
     jumphost: Annotated[
         bool, typer.Option("--jumphost", help="Give a single worker a jumphost, so that the cluster can grow.")
     ] = False,
     storage: Annotated[
         list[str] | None, typer.Option(metavar="ID", autocompletion=storage_ids, help="Attach this.")
     ] = None,
-    image: Image = None,
+    image: provider_flags.Image = None,
     count: Annotated[int | None, typer.Option(min=1, max=1000, help="Make this many: ID-1, ID-2, …")] = None,
     command: Annotated[str | None, typer.Option(help="Then run this on each, as a job.")] = None,
     idle_stop: IdleStop = None,
@@ -88,25 +90,31 @@ def create(
     if command is not None and not command.strip():
         raise BadInput("--command is empty.")
     first, *others = (instance_type or type_option or "").split(",")
-    purchase = purchase or ("reservation" if reservation else None)
-    aws = options.given(region=region, zone=zone, ssh_from=ssh_from or None, purchase=purchase, reservation=reservation)
-    kubernetes = options.given(context=context, namespace=namespace, storage_class=storage_class)
-    values = options.given(
-        provider=provider or ("ssh" if host else "aws" if aws else "kubernetes" if kubernetes else None),
-        kubernetes=kubernetes or None,
-        aws=aws or None,
+    shared = options.given(
         instance_type=first or None,
         nodes=nodes,
         jumphost=jumphost or None,
         deletion_protection=protect or None,
         users={me.login_name(): {"keys": [me.read_key(key)], "sudo": True}} if key else None,
-        ssh={"hosts": host} if host else None,
         storage=storage or None,
         image=image,
         idle_stop=idle_stop,
         budget=budget,
         archive=archive,
         backup=backup,
+    )
+    values = provider_flags.cluster_keys(
+        shared,
+        provider,
+        region=region,
+        zone=zone,
+        ssh_from=ssh_from,
+        purchase=purchase,
+        reservation=reservation,
+        context=context,
+        namespace=namespace,
+        storage_class=storage_class,
+        hosts=host,
     )
     workspace = Workspace.current()
     if no_apply or dry_run:
@@ -125,15 +133,20 @@ def create(
         cluster = cluster_stacks.create(
             workspace, name, values, terminal.say, else_types=others, confirm=terminal.confirm
         )
-        cluster_view.show(bulk.run_on(cluster, command) if command else cluster, json)
+        if command:
+            with_job = bulk.run_on(cluster, command)
+            cluster_view.show(with_job, json, job=with_job["job"])
+        else:
+            cluster_view.show(cluster, json)
 
 
 @app.command("ls", hidden=True)
 @app.command("list")
+@after_command.only_reminds
 def list_clusters(
     org: Annotated[bool, typer.Option("--org", help="Also those that none of your keys opens.")] = False,
     instances: Annotated[bool, typer.Option("--instances", help="A line for each node.")] = False,
-    destroyed: options.Destroyed = False,
+    destroyed: options.IncludeDestroyed = False,
     json: Json = False,
 ) -> None:
     """List your clusters."""
@@ -150,6 +163,7 @@ def list_clusters(
 
 
 @app.command()
+@after_command.only_reminds
 def info(cluster: ClusterId, json: Json = False) -> None:
     """Show a cluster and its nodes."""
     from tpi.clusters import status
@@ -158,13 +172,14 @@ def info(cluster: ClusterId, json: Json = False) -> None:
 
 
 @app.command()
+@after_command.changes_stacks
 def edit(
     cluster: ClusterId,
     name: options.DisplayName = None,
     protection: options.Protection = None,
     nodes: Nodes = None,
     instance_type: Type = None,
-    image: Image = None,
+    image: provider_flags.Image = None,
     driver: Annotated[str | None, typer.Option(help="The GPU driver's version.")] = None,
     idle_stop: IdleStop = None,
     budget: Budget = None,
@@ -184,16 +199,19 @@ def edit(
     values = options.given(name=name, nodes=nodes, instance_type=instance_type, image=image, driver=driver)
     values |= options.given(idle_stop=idle_stop, budget=budget, archive=archive, backup=backup)
     values = {key: None if value == "" else value for key, value in values.items()}
-    values |= options.given(deletion_protection=options.protection(protection))
+    values |= options.given(deletion_protection=options.parse_protection(protection))
     if no_apply or dry_run:
         planned = {cluster: edits.edited(Workspace.current(), cluster, lambda _: values, as_a_draft=True)}
         drafts.show(Workspace.current(), planned, new=False, write=not dry_run, json=json)
         return
     edited = edits.edit(Workspace.current(), cluster, values, terminal.say, wait=wait, starting=start)
-    cluster_view.show(power.start(Workspace.current(), cluster, terminal.say) if start else edited, json)
+    if start:
+        edited = power.start(Workspace.current(), cluster, terminal.say)
+    cluster_view.show(edited, json)
 
 
 @app.command()
+@after_command.changes_stacks
 def attach(
     cluster: ClusterId,
     storage: StorageId,
@@ -208,6 +226,7 @@ def attach(
 
 
 @app.command()
+@after_command.changes_stacks
 def detach(cluster: ClusterId, storage: StorageId, wait: Wait = False, json: Json = False) -> None:
     """Unmount storage, unless it is in use. Its data stays."""
     from tpi.lifecycle import edits
@@ -215,7 +234,7 @@ def detach(cluster: ClusterId, storage: StorageId, wait: Wait = False, json: Jso
     cluster_view.show(edits.detach(Workspace.current(), cluster, storage, terminal.say), json)
 
 
-def _require_one_way(cluster: str | None, prefix: str | None, count: int | None) -> None:
+def _require_name_or_prefix(cluster: str | None, prefix: str | None, count: int | None) -> None:
     if (cluster is None) == (prefix is None):
         raise BadInput("Name one cluster, or give --prefix and --count.")
     if (prefix is None) != (count is None):
@@ -224,30 +243,33 @@ def _require_one_way(cluster: str | None, prefix: str | None, count: int | None)
         )
 
 
-def _order_stop(cluster: str | None, after: str | None, json: bool) -> None:
+def _schedule_stop(cluster: str | None, after: str | None, json: bool) -> None:
     from tpi.clusters import known, status
     from tpi.formats import layout
+    from tpi.formats.descriptor import Descriptor
     from tpi.lifecycle import power
     from tpi.node.daemon import stop_requests
 
-    if layout.DESCRIPTOR.exists() and cluster in (None, read_json(layout.DESCRIPTOR)["id"]):  # Installed on a node.
+    here = Descriptor.read_if_present(layout.DESCRIPTOR)  # If this tpi is installed on a node.
+    if here and cluster in (None, here.id):
         terminal.show(stop_requests.from_a_shell(["cluster", "stop", f"--after={after}" if after else "--cancel"]))
         return
     if not cluster:
         raise BadInput("Name the cluster: `tpi cluster stop CLUSTER --after 2h`.")
-    standing = power.stop_after(cluster, None if after is None else options.time("--after", after))
-    terminal.say(stop_requests.describe_stop(cluster, standing))
+    requests = power.stop_after(cluster, None if after is None else options.parse_duration("--after", after))
+    terminal.say(stop_requests.describe_stop(cluster, requests))
     if after and (reserved := known.by_id(cluster).spending.get("saves_nothing")):
-        terminal.complain("warning", "yellow", reserved)
+        terminal.warn(reserved)
     if json:
         terminal.show_json(status.info(Workspace.current(), cluster))
 
 
 @app.command()
+@after_command.changes_stacks
 def stop(
     cluster: OneOrNone = None,
     prefix: Prefix = None,
-    count: Ceiling = None,
+    count: MostMatches = None,
     after: Annotated[str | None, typer.Option(metavar="TIME", help="Have the cluster do so itself, as in 2h.")] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Withdraw --after, and any teardown.")] = False,
     wait: Wait = False,
@@ -259,16 +281,20 @@ def stop(
     if after is not None or cancel:
         if prefix or count or (after is not None and cancel):
             raise BadInput("--after and --cancel take one cluster, and do not go together.")
-        _order_stop(cluster, after, json)
+        _schedule_stop(cluster, after, json)
         return
-    _require_one_way(cluster, prefix, count)
-    workspace, talk = Workspace.current(), (terminal.confirm, terminal.say)
-    stopped = bulk.stop(workspace, prefix or "", count, *talk) if count else power.stop(workspace, str(cluster), *talk)
+    _require_name_or_prefix(cluster, prefix, count)
+    stopped: object
+    if count:
+        stopped = bulk.stop(Workspace.current(), prefix or "", count, terminal.confirm, terminal.say)
+    else:
+        stopped = power.stop(Workspace.current(), str(cluster), terminal.confirm, terminal.say)
     if json:
         terminal.show_json(stopped)
 
 
 @app.command()
+@after_command.changes_stacks
 def start(cluster: ClusterId, wait: Wait = False, json: Json = False) -> None:
     """Switch a cluster's nodes on, and apply what they missed."""
     from tpi.lifecycle import power
@@ -278,32 +304,33 @@ def start(cluster: ClusterId, wait: Wait = False, json: Json = False) -> None:
 
 @app.command("rm", hidden=True)
 @app.command()
+@after_command.changes_stacks
 def destroy(
-    cluster: OneOrNone = None, prefix: Prefix = None, count: Ceiling = None, wait: Wait = False, json: Json = False
+    cluster: OneOrNone = None, prefix: Prefix = None, count: MostMatches = None, wait: Wait = False, json: Json = False
 ) -> None:
     """Delete a cluster, with the homes and jobs on it. Its storage stays. Asks first."""
     from tpi.lifecycle import bulk, cluster_stacks
 
-    _require_one_way(cluster, prefix, count)
-    workspace, talk = Workspace.current(), (terminal.confirm, terminal.say)
-    gone = (
-        bulk.destroy(workspace, prefix or "", count, *talk)
-        if count
-        else cluster_stacks.destroy(workspace, str(cluster), *talk)
-    )
+    _require_name_or_prefix(cluster, prefix, count)
+    gone: object
+    if count:
+        gone = bulk.destroy(Workspace.current(), prefix or "", count, terminal.confirm, terminal.say)
+    else:
+        gone = cluster_stacks.destroy(Workspace.current(), str(cluster), terminal.confirm, terminal.say)
     if json:
         terminal.show_json(gone)
 
 
 @app.command()
+@after_command.only_reminds
 def homes(cluster: OneOrNone = None, json: Json = False) -> None:
     """List the homes that teardowns have archived, and what they left out."""
-    from tpi.jobs import archived_homes as library
+    from tpi.jobs import archived_homes
 
-    troubles: list[str] = []
-    found = library.list_homes(Workspace.current(), cluster, troubles)
-    for trouble in troubles:
-        terminal.complain("warning", "yellow", trouble)
+    errors: list[str] = []
+    found = archived_homes.list_homes(Workspace.current(), cluster, errors)
+    for error in errors:
+        terminal.warn(error)
     if json:
         terminal.show_json(found)
     elif found:
@@ -312,7 +339,7 @@ def homes(cluster: OneOrNone = None, json: Json = False) -> None:
         terminal.say(f"No archive has a home of '{cluster}'." if cluster else "No archive has a home.")
 
 
-def _trust(question: str) -> None:
+def _confirm_host(question: str) -> None:
     """--no-input never vouches for a host."""
     if terminal.switches.no_input or not sys.stdin.isatty():
         raise BadInput(f"{question}\nIf so, pass it with --host-key.")
@@ -321,6 +348,7 @@ def _trust(question: str) -> None:
 
 
 @app.command()
+@after_command.only_reminds
 def connect(
     address: Annotated[str, typer.Argument(metavar="USER@HOST[:PORT]", help="Your account, and the login node.")],
     host_key: Annotated[
@@ -332,11 +360,12 @@ def connect(
     from tpi.clusters import connect as library
     from tpi.clusters import status
 
-    cluster = library.connect(address, host_key, _trust)
+    cluster = library.connect(address, host_key, _confirm_host)
     cluster_view.show(status.info(Workspace.current(), cluster.id), json)
 
 
 @app.command()
+@after_command.only_reminds
 def disconnect(cluster: ClusterId, json: Json = False) -> None:
     """Forget a cluster that you connected to. Nothing changes on it."""
     from tpi.clusters import connect as library

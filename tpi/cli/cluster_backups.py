@@ -1,21 +1,25 @@
 """`tpi cluster backup | backups | restore`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tpi import text
-from tpi.cli import terminal
+from tpi.cli import after_command, terminal
 from tpi.cli.options import ClusterId, Json, OneOrNone, storage_ids
 from tpi.errors import BadInput, TpiError
+from tpi.formats.backup import OVERWRITE, REFUSE, SKIP
 from tpi.jobs.descriptions import local_time
-from tpi.node.backup import OVERWRITE, REFUSE, SKIP
 from tpi.workspace.folder import Workspace
+
+if TYPE_CHECKING:
+    from tpi.lifecycle.backups import BackupInfo, RestoreResult
 
 app = typer.Typer()
 
 
 @app.command()
+@after_command.changes_stacks
 def backup(
     cluster: ClusterId,
     verify_all: Annotated[
@@ -36,6 +40,7 @@ def backup(
 
 
 @app.command()
+@after_command.only_reminds
 def backups(
     cluster: OneOrNone = None,
     bucket: Annotated[
@@ -46,10 +51,10 @@ def backups(
     """List the backups in the workspace's buckets, of clusters that are gone too."""
     from tpi.lifecycle import backups as library
 
-    troubles: list[str] = []
-    found = library.list_backups(Workspace.current(), cluster, bucket, troubles)
-    for trouble in troubles:
-        terminal.complain("warning", "yellow", trouble)
+    errors: list[str] = []
+    found = library.list_backups(Workspace.current(), cluster, bucket, errors)
+    for error in errors:
+        terminal.warn(error)
     if json:
         terminal.show_json(found)
     elif found:
@@ -59,13 +64,14 @@ def backups(
         terminal.say(f"No bucket has a backup of '{cluster}'." if cluster else "No bucket has a backup.")
 
 
-def _row(found: dict[str, Any]) -> tuple[object, ...]:
+def _row(found: "BackupInfo") -> tuple[object, ...]:
     which = (found["id"], found["cluster"], found["uuid"][:8], local_time(found["time"]))
     content = (text.size(found["size"]), found["jobs"], len(found["users"]))
     return *which, *content, found["bucket"], text.some(found["troubles"], 3)
 
 
 @app.command()
+@after_command.changes_stacks
 def restore(
     cluster: ClusterId,
     source: Annotated[
@@ -87,6 +93,11 @@ def restore(
 
     if overwrite and skip_existing:
         raise BadInput("--overwrite and --skip-existing do not go together.")
+    on_conflict = REFUSE
+    if overwrite:
+        on_conflict = OVERWRITE
+    elif skip_existing:
+        on_conflict = SKIP
     done = library.restore(
         Workspace.current(),
         cluster,
@@ -96,38 +107,38 @@ def restore(
         before=None if at is None else library.moment(at),
         only=user or (),
         without=without or (),
-        on_conflict=OVERWRITE if overwrite else SKIP if skip_existing else REFUSE,
+        on_conflict=on_conflict,
         dry_run=dry_run,
     )
     if json:
         terminal.show_json(done)
     else:
         _show_restore(done, "REPLACED" if overwrite else "KEPT")
-    _say_what_is_lacking(done)
+    _report_what_is_lacking(done)
 
 
-def _say_what_is_lacking(done: dict[str, Any]) -> None:
+def _report_what_is_lacking(done: "RestoreResult") -> None:
     failures = []
-    for name, its in done["users"].items():
+    for name, user in done["users"].items():
         if left_out := done["backup"]["users"][name]["left_out"]:
             terminal.say(f"No backup has the credentials in the home of {name}: {text.some(left_out, 10)}.")
-        if its["damaged"]:
-            terminal.complain("warning", "yellow", f"The backup has a damaged record of {text.some(its['damaged'])}.")
-        if its["error"]:
-            failures.append(f"Restoring {name} failed: {its['error'].rstrip('.')}.")
-        if in_the_way := text.some(its["in_the_way"], 10):
+        if user["damaged"]:
+            terminal.warn(f"The backup has a damaged record of {text.some(user['damaged'])}.")
+        if user["error"]:
+            failures.append(f"Restoring {name} failed: {user['error'].rstrip('.')}.")
+        if in_the_way := text.some(user["in_the_way"], 10):
             failures.append(f"Not restored, since it changed meanwhile or {name} cannot look at it: {in_the_way}.")
     if failures:
         raise TpiError("\n".join([*failures, "Run the same again to fetch what is lacking."]))
 
 
-def _show_restore(done: dict[str, Any], of_differing: str) -> None:
+def _show_restore(done: "RestoreResult", differing_title: str) -> None:
     from tpi.lifecycle.backups import describe
 
     verb = "Would restore" if done["dry_run"] else "Restored"
     terminal.show(f"{verb} {describe(done['backup'])} to '{done['cluster']}'.")
     rows = (
-        (name, "failed" if its["error"] else text.size(its["size"]), its["jobs"], text.some(its["differing"], 3))
-        for name, its in done["users"].items()
+        (name, "failed" if user["error"] else text.size(user["size"]), user["jobs"], text.some(user["differing"], 3))
+        for name, user in done["users"].items()
     )
-    terminal.show_table(("USER", "FETCHED", "JOBS", of_differing), rows)
+    terminal.show_table(("USER", "FETCHED", "JOBS", differing_title), rows)

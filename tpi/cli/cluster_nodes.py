@@ -1,31 +1,35 @@
 """`tpi cluster drain | resume | reboot | replace | accept-drift`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpi.cli import cluster_view, terminal
+from tpi.cli import after_command, cluster_view, provider_flags, terminal
 from tpi.cli.options import ClusterId, Json, NodeName
 from tpi.workspace.folder import Workspace
 
+if TYPE_CHECKING:
+    from tpi.lifecycle.node_repair import NodeResult
+
 app = typer.Typer()
 
-Patient = Annotated[bool, typer.Option("--wait", help="Wait for the node's jobs to end.")]
+WaitForJobs = Annotated[bool, typer.Option("--wait", help="Wait for the node's jobs to end.")]
 Force = Annotated[bool, typer.Option("--force", help="Even if that kills jobs.")]
 
 
-def _show(node: dict[str, Any], json: bool) -> None:
+def _show(node: "NodeResult", json: bool) -> None:
     if json:
         terminal.show_json(node)
     else:
-        terminal.show(f"{node['name']}  {node['status']}  {cluster_view.slurm_state(node)}".rstrip())
+        terminal.show(f"{node['name']}  {node['status']}  {cluster_view.slurm_state(node.get('slurm'))}".rstrip())
 
 
 @app.command()
+@after_command.changes_stacks
 def drain(
     node: NodeName,
     reason: Annotated[str | None, typer.Option(help="Shown by `tpi cluster info` and sinfo.")] = None,
-    wait: Patient = False,
+    wait: WaitForJobs = False,
     json: Json = False,
 ) -> None:
     """Give a node no new jobs until it is resumed."""
@@ -35,6 +39,7 @@ def drain(
 
 
 @app.command()
+@after_command.changes_stacks
 def resume(node: NodeName, json: Json = False) -> None:
     """Let a drained node take jobs again."""
     from tpi.lifecycle import node_repair
@@ -43,7 +48,8 @@ def resume(node: NodeName, json: Json = False) -> None:
 
 
 @app.command()
-def reboot(node: NodeName, wait: Patient = False, force: Force = False, json: Json = False) -> None:
+@after_command.changes_stacks
+def reboot(node: NodeName, wait: WaitForJobs = False, force: Force = False, json: Json = False) -> None:
     """Restart an idle node, and wait until it is back."""
     from tpi.lifecycle import node_repair
 
@@ -51,10 +57,11 @@ def reboot(node: NodeName, wait: Patient = False, force: Force = False, json: Js
 
 
 @app.command()
+@after_command.changes_stacks
 def replace(
     node: NodeName,
-    host: Annotated[str | None, typer.Option(help="On `ssh`: the machine that takes its place.")] = None,
-    wait: Patient = False,
+    host: provider_flags.ReplacementHost = None,
+    wait: WaitForJobs = False,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -65,6 +72,7 @@ def replace(
 
 
 @app.command()
+@after_command.changes_stacks
 def accept_drift(cluster: ClusterId, json: Json = False) -> None:
     """Keep the accounts, keys, groups, sudo and sshd settings that were added by hand. Lists them, and asks."""
     from tpi.lifecycle import drift

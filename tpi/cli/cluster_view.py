@@ -1,62 +1,103 @@
 """Clusters and nodes, as people read them."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from tpi import text
 from tpi.cli import terminal
+from tpi.formats.backup import BackupSummary
 from tpi.formats.providers import traits_of
 from tpi.jobs import descriptions
-from tpi.node.backup.status import trouble
 
-Cluster = dict[str, Any]
+if TYPE_CHECKING:
+    from tpi.clusters.cluster_info import ClusterBackup, ClusterInfo, MountInfo, NodeInfo
+    from tpi.formats.status_verbs import NodeState
+    from tpi.jobs.archived_homes import Home
 
 
-def _shape(cluster: Cluster) -> str | None:
+def _shape(cluster: ClusterInfo) -> str | None:
     if not cluster["instance_type"]:
         return None
-    fake = cluster["placeholder_gpus"] and not cluster["instance_type"].endswith("CPU")
-    return f"{cluster['workers']} x {cluster['instance_type']}{' (placeholder GPUs)' if fake else ''}"
+    shape = f"{cluster['workers']} x {cluster['instance_type']}"
+    if cluster["placeholder_gpus"] and not cluster["instance_type"].endswith("CPU"):
+        shape += " (placeholder GPUs)"
+    return shape
 
 
-def _price(cluster: Cluster) -> str:
+def _price(cluster: ClusterInfo) -> str:
     price = cluster["price_per_hour"]
-    return "unknown" if price is None else f"about ${price:,.2f}/h" if price else "free"
+    if price is None:
+        return "unknown"
+    return f"about ${price:,.2f}/h" if price else "free"
 
 
-def _backup(backup: dict[str, Any]) -> list[str]:
+def _budget(cluster: ClusterInfo) -> str | None:
+    if not (budget := cluster["budget"]):
+        return None
+    dollars = text.dollars(budget["dollars"])
+    return f"{dollars} a month" if budget["period"] == "month" else dollars
+
+
+def _backup(backup: ClusterBackup) -> list[str]:
+    from tpi.node.backup.status import trouble
+
     when = f"every {text.duration(backup['every'])}" if backup["every"] else "when asked"
     lines = [f"to {backup['bucket']}, {when}"]
-    if "last" in backup:
+    if "last" in backup:  # The cluster has answered.
         lines.append(f"the last is from {descriptions.local_time(backup['last'])}" if backup["last"] else "none yet")
-        if found := trouble(backup):
-            lines.append(f"the latest {found}" if backup["error"] else f"the next {found}")
+        summary = BackupSummary(
+            last=backup["last"], running=backup["running"], error=backup["error"], overdue=backup["overdue"]
+        )
+        if problem := trouble(summary):
+            lines.append(f"the latest {problem}" if backup["error"] else f"the next {problem}")
         if backup["running"]:
             lines.append("one is under way")
     return lines
 
 
-def slurm_state(node: dict[str, Any]) -> str:
-    slurm = node.get("slurm")
+def _mount(mount: MountInfo) -> str:
+    where = mount["mount"] or mount["id"]
+    return f"{where} (read-only)" if mount["read_only"] else where
+
+
+def slurm_state(slurm: NodeState | None) -> str:
+    """A node's state in Slurm, with its reason. Empty if Slurm was not asked."""
     if not slurm:
         return ""
-    state = "asleep" if slurm["asleep"] else "waking" if slurm["waking"] else slurm["state"]
-    return str(state) + (f" ({slurm['reason']})" if slurm["reason"] else "")
+    state = slurm["state"]
+    if slurm["asleep"]:
+        state = "asleep"
+    elif slurm["waking"]:
+        state = "waking"
+    return f"{state} ({slurm['reason']})" if slurm["reason"] else state
 
 
-def _found(node: dict[str, Any]) -> str:
+def _hardware(node: NodeInfo) -> str:
     """What was discovered of a real machine."""
     if not (hardware := node.get("hardware")) or not node["worker"]:
         return ""
     parts = [node["address"], text.count(node["cpus"], "CPU"), text.size(node["memory_mb"] << 20)]
-    parts += [f"{node['gpus']} x {hardware.get('gpu_name') or node['gpu_model']}"] * bool(node["gpus"])
+    if node["gpus"]:
+        parts.append(f"{node['gpus']} x {hardware.get('gpu_name') or node['gpu_model']}")
     parts += [f"{port['port']} ({port['link']}, {port['state'].lower()})" for port in hardware.get("rdma") or ()]
-    return ", ".join(parts + [f"{hardware.get('efa')} x EFA"] * bool(hardware.get("efa")))
+    if efa := hardware.get("efa"):
+        parts.append(f"{efa} x EFA")
+    return ", ".join(parts)
 
 
-def _invitation(cluster: Cluster) -> str | None:
+def _node_lines(nodes: list[NodeInfo]) -> list[str]:
+    width, lines = max((len(node["name"]) for node in nodes), default=0), []
+    for node in nodes:
+        cells = [node["name"].ljust(width), node["status"], slurm_state(node.get("slurm")), _hardware(node)]
+        lines.append("  ".join(filter(None, cells)))
+    return lines
+
+
+def _how_to_join(cluster: ClusterInfo) -> str | None:
     from tpi.remote.keys import fingerprint
 
-    if not cluster["nodes"] or "host_key" not in (login := cluster["nodes"][0]):
+    if not cluster["nodes"] or not cluster["provider"] or "host_key" not in (login := cluster["nodes"][0]):
         return None
     if traits_of(cluster["provider"]).ephemeral_nodes and login["address"] == login["name"]:
         return "takes this workspace and a kubeconfig, or `kubernetes.expose`"
@@ -64,49 +105,48 @@ def _invitation(cluster: Cluster) -> str | None:
     return f"tpi cluster connect USER@{host}:{login['port']} --host-key {fingerprint(login['host_key'])}"
 
 
-def show(cluster: Cluster, json: bool) -> None:
+def show(cluster: ClusterInfo, json: bool, *, job: str | None = None) -> None:
+    """`job` is the one that was pushed to it as it was made."""
     if json:
         terminal.show_json(cluster)
         return
-    width = max((len(node["name"]) for node in cluster["nodes"]), default=0)
-    nodes = ([f"{n['name']:<{width}}", n["status"], slurm_state(n), _found(n)] for n in cluster["nodes"])
+    teardown_after = cluster["teardown_after"]
     terminal.show_fields(
         {
-            "Cluster": terminal.titled(cluster),
+            "Cluster": terminal.id_and_name(cluster["id"], cluster["name"]),
             "Status": cluster["status"],
             "Because": cluster["reason"] and cluster["reason"].split("\n"),
             "Provider": cluster["provider"],
             "Workers": _shape(cluster),
             "Cost": _price(cluster),
             "Still billing": cluster["still_billing"],
-            "Budget": (budget := cluster["budget"])
-            and text.dollars(budget["dollars"]) + " a month" * (budget["period"] == "month"),
+            "Budget": _budget(cluster),
             "Idle stop": cluster["idle_stop"] and text.duration(cluster["idle_stop"]),
             "Stops at": descriptions.local_time(cluster["stops_at"]),
-            "Teardown": cluster["teardown_after"]
-            and f"after {text.some(cluster['teardown_after'])}, and all other jobs",
+            "Teardown": f"after {text.some(teardown_after)}, and all other jobs" if teardown_after else None,
             "Archive": cluster["archive"],
-            "Backup": cluster["backup"] and _backup(cluster["backup"]),
+            "Backup": _backup(cluster["backup"]) if cluster["backup"] else None,
             "Protected": {True: "yes", False: "no", None: None}[cluster["deletion_protection"]],
             "Users": ", ".join(cluster["users"]),
-            "Storage": [
-                (each["mount"] or each["id"]) + " (read-only)" * each["read_only"] for each in cluster["storage"]
-            ],
-            "Nodes": ["  ".join(filter(None, cells)) for cells in nodes],
-            "To join": _invitation(cluster) if cluster["users"] else None,
-            "Job": cluster.get("job"),
+            "Storage": [_mount(mount) for mount in cluster["storage"]],
+            "Nodes": _node_lines(cluster["nodes"]),
+            "To join": _how_to_join(cluster) if cluster["users"] else None,
+            "Job": job,
             "File": cluster["stack_file"],
         }
     )
 
 
-def show_list(clusters: list[Cluster], json: bool, *, instances: bool = False) -> None:
+def show_list(clusters: list[ClusterInfo], json: bool, *, instances: bool = False) -> None:
+    """A line for each cluster, or with `instances` for each node."""
     if json:
         terminal.show_json(clusters)
         return
     if instances:
         nodes = (
-            (n["name"], c["id"], n["status"], n.get("address"), slurm_state(n)) for c in clusters for n in c["nodes"]
+            (node["name"], cluster["id"], node["status"], node.get("address"), slurm_state(node.get("slurm")))
+            for cluster in clusters
+            for node in cluster["nodes"]
         )
         terminal.show_table(("NODE", "CLUSTER", "STATUS", "ADDRESS", "SLURM"), nodes)
     else:
@@ -115,12 +155,13 @@ def show_list(clusters: list[Cluster], json: bool, *, instances: bool = False) -
     terminal.warn_of(clusters)
 
 
-def show_homes(homes: list[dict[str, Any]]) -> None:
+def show_homes(homes: list[Home]) -> None:
     from tpi.jobs.archived_homes import name_left_out
 
     rows = (
         (
-            *(home[key] for key in ("cluster", "user")),
+            home["cluster"],
+            home["user"],
             descriptions.local_time(home["archived"]),
             text.size(home["size"]),
             home["file"],

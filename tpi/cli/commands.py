@@ -1,52 +1,63 @@
 """The top-level commands. Only the one that is run gets loaded, since building all of them would double the start."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-# For each, its line in `tpi --help`, and the app in this package that has it.
+if TYPE_CHECKING:
+    from typer._click import Command, Context
+
+
+class Listed(NamedTuple):
+    about: str  # Its line in `tpi --help`.
+    module: str  # In this package.
+    app: str = "app"  # The module's Typer that has it.
+
+
 COMMANDS = {
-    "job": ("Push jobs, follow them, and pull their outputs.", "job"),
-    "cluster": ("Create, change and destroy clusters.", "cluster"),
-    "storage": ("Shared volumes and buckets, which outlive clusters.", "storage"),
-    "ssh": ("Open a shell on a node, or run a command there.", "node"),
-    "dashboard": ("Serve a web page of jobs, clusters and storage.", "dashboard"),
-    "doctor": ("Check this machine and its clusters.", "doctor"),
-    "cost": ("Report what clusters and storage have cost so far.", "cost"),
-    "catalog": ("List the instance types of each provider.", "catalog"),
-    "plan": ("Show what the stack files would change.", "plan"),
-    "apply": ("Apply the stack files that differ.", "plan"),
-    "github": ("Keep the workflow's key from unreviewed branches.", "github"),
-    "me": ("Show your identity, keys, workspace and backend.", "me"),
-    "network": ("The networks that clusters and volumes on AWS are in.", "network"),
-    "state": ("Move Pulumi's state, or rebuild it from what is up.", "state"),
-    "image": ("The image that nodes boot on Kubernetes.", "kubernetes:images"),
-    "kubernetes": ("Prepare a namespace of Kubernetes.", "kubernetes"),
-    "setup": ("Find or install what making clusters needs.", "workspace"),
-    "init": ("Make a workspace, the folder for your stack files.", "workspace"),
-    "env": ("Print what plain `pulumi` needs here.", "workspace"),
-    "schema": ("Print the JSON Schema of a file.", "workspace"),
-    "demo": ("Train a model on a cluster on this machine.", "workspace"),
+    "job": Listed("Push jobs, follow them, and pull their outputs.", "job"),
+    "cluster": Listed("Create, change and destroy clusters.", "cluster"),
+    "storage": Listed("Shared volumes and buckets, which outlive clusters.", "storage"),
+    "ssh": Listed("Open a shell on a node, or run a command there.", "node"),
+    "dashboard": Listed("Serve a web page of jobs, clusters and storage.", "dashboard"),
+    "doctor": Listed("Check this machine and its clusters.", "doctor"),
+    "cost": Listed("Report what clusters and storage have cost so far.", "cost"),
+    "catalog": Listed("List the instance types of each provider.", "catalog"),
+    "plan": Listed("Show what the stack files would change.", "plan"),
+    "apply": Listed("Apply the stack files that differ.", "plan"),
+    "github": Listed("Keep the workflow's key from unreviewed branches.", "github"),
+    "me": Listed("Show your identity, keys, workspace and backend.", "me"),
+    "network": Listed("The networks that clusters and volumes on AWS are in.", "network"),
+    "state": Listed("Move Pulumi's state, or rebuild it from what is up.", "state"),
+    "image": Listed("The image that nodes boot on Kubernetes.", "kubernetes", "images"),
+    "kubernetes": Listed("Prepare a namespace of Kubernetes.", "kubernetes"),
+    "setup": Listed("Find or install what making clusters needs.", "workspace"),
+    "init": Listed("Make a workspace, the folder for your stack files.", "workspace"),
+    "env": Listed("Print what plain `pulumi` needs here.", "workspace"),
+    "schema": Listed("Print the JSON Schema of a file.", "workspace"),
+    "demo": Listed("Train a model on a cluster on this machine.", "workspace"),
 }
 
 
-def load(name: str) -> Any:
-    """An app with a help text is a group of commands. Any other has top-level ones."""
-    module, _, variable = COMMANDS[name][1].partition(":")
-    app = getattr(importlib.import_module(f"tpi.cli.{module}"), variable or "app")
+def load(name: str) -> "Command":
+    """Import and build one command. An app with a help text is a group of commands. Any other has top-level ones."""
+    listed = COMMANDS[name]
+    app = getattr(importlib.import_module(f"tpi.cli.{listed.module}"), listed.app)
     top = typer.Typer(rich_markup_mode=None)
     top.add_typer(app, name=name if isinstance(app.info.help, str) else None)
     return typer.main.get_group(top).commands[name]
 
 
 class Commands(TyperGroup):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.commands = {name: TyperCommand(name, help=about) for name, (about, _) in COMMANDS.items()}
+    """The `tpi` command. For its help it has a stub of each subcommand, which is replaced as that one is run."""
 
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+    def __init__(self, **settings: Any) -> None:  # They are Typer's own, and only passed on.
+        super().__init__(**settings)
+        self.commands = {name: TyperCommand(name, help=listed.about) for name, listed in COMMANDS.items()}
+
+    def resolve_command(self, ctx: "Context", args: list[str]) -> "tuple[str | None, Command | None, list[str]]":
         if args[0] in COMMANDS:
             self.commands[args[0]] = load(args[0])
         return super().resolve_command(ctx, args)

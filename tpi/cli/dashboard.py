@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tpi.cli import terminal
+from tpi.cli import logs, terminal
 from tpi.errors import TpiError
 
 app = typer.Typer()
@@ -20,6 +20,9 @@ def dashboard(
     if not importlib.util.find_spec("nicegui"):
         raise TpiError("The dashboard needs one more package: `pip install 'nicegui>=4.2,<5'`, beside tpi.")
     from tpi.dashboard import server
+
+    if not terminal.switches.debug:
+        logs.show_errors_of("tpi.dashboard")  # A page that has hit a bug says to look here.
 
     def on_ready(address: str) -> None:
         terminal.show(address)

@@ -19,6 +19,7 @@ def show(
     json: bool,
     as_list: bool = False,
 ) -> None:
+    """Print the estimate of each edited stack file, and with `write` save it."""
     from tpi.plan import drafts
 
     found = drafts.draft(workspace, planned, new=new, write=write, say=terminal.say)

@@ -1,17 +1,18 @@
 """`tpi job …`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tpi import text
-from tpi.cli import job_history, job_inside, job_observe, job_view, terminal
+from tpi.cli import after_command, job_history, job_inside, job_observe, job_view, terminal
 from tpi.cli.job_flags import Listen, with_overrides
 from tpi.cli.job_follow import announce, exit_as, follow_job
 from tpi.cli.options import JobId, Json, cluster_ids, template_names
+from tpi.formats.job_record import DEFAULT_GRACE
+from tpi.formats.job_status import jobs_in
 from tpi.jobs import descriptions
-from tpi.node.jobs.records import DEFAULT_GRACE, require_final
 
 app = typer.Typer(help="Push jobs, follow them, and pull their outputs.", no_args_is_help=True)
 
@@ -22,6 +23,7 @@ Teardown = Annotated[
 
 
 @app.command()
+@after_command.only_reminds
 def init(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Writes NAME.tp.toml.")] = None,
     template: Annotated[
@@ -41,6 +43,7 @@ def init(
 
 @app.command()
 @with_overrides
+@after_command.changes_jobs
 def push(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A job file, whose folder is uploaded, or a folder.")],
     cluster: Annotated[
@@ -54,7 +57,7 @@ def push(
     listen: Listen = False,
     teardown: Teardown = False,
     json: Json = False,
-    **overrides: Any,
+    **overrides: object,
 ) -> None:
     """Queue a job or a sweep, and print its id. Flags override the file."""
     from tpi import api
@@ -66,6 +69,7 @@ def push(
 
 @app.command("ls", hidden=True)
 @app.command("list")
+@after_command.only_reminds
 def list_jobs(
     cluster: Annotated[
         str | None, typer.Option("--cluster", "-c", autocompletion=cluster_ids, help="Only this cluster's.")
@@ -95,14 +99,16 @@ def list_jobs(
 
 
 @app.command()
+@after_command.only_reminds
 def info(job_id: JobId, json: Json = False) -> None:
     """Show a job or a sweep."""
     from tpi.jobs import client
 
-    (terminal.show_json if json else job_view.show)(client.info(job_id))
+    job_view.show(client.info(job_id), json)
 
 
 @app.command()
+@after_command.only_reminds
 def listen(
     job_id: JobId,
     tail: Annotated[int | None, typer.Option(min=0, metavar="N", help="Start with the last N lines.")] = None,
@@ -116,12 +122,14 @@ def listen(
 
 
 @app.command()
+@after_command.awaits_job
 def wait(job_id: JobId, json: Json = False) -> None:
     """Wait for a job or a sweep to end. Exits 10 for Error, 11 for Failed and 12 for Canceled."""
     exit_as(follow_job(job_id, log=False, json=json))
 
 
 @app.command()
+@after_command.awaits_job
 def pull(
     job_id: JobId,
     paths: Annotated[
@@ -152,6 +160,7 @@ def pull(
 
 
 @app.command()
+@after_command.changes_jobs
 def cancel(
     job_id: JobId,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until its outputs are saved.")] = False,
@@ -173,7 +182,7 @@ def cancel(
             prepare(Workspace.current(), cluster, terminal.confirm, terminal.say)
     job, was_active = client.cancel(job_id, grace, teardown=teardown)
     if teardown:
-        terminal.say(job_view.teardown(job))
+        terminal.say(job_view.teardown_notice(job["cluster"]))
     if wait and was_active:
         follow_job(job_id, log=False, json=json)
     elif json:
@@ -186,17 +195,21 @@ def cancel(
 
 @app.command("rm", hidden=True)
 @app.command()
+@after_command.changes_jobs
 def delete(job_id: JobId, json: Json = False) -> None:
     """Remove a finished job's record, its log and all that it wrote from the cluster. Asks first."""
     from tpi.jobs import client
+    from tpi.node.jobs.records import require_final
 
     job = client.info(job_id)
     require_final(job)
-    saved = [each["outputs"] for each in job.get("jobs", [job]) if each["outputs"]]
-    amount = descriptions.amount({key: sum(outputs[key] for outputs in saved) for key in ("files", "size")})
     what = f"the {len(job['jobs'])} jobs of sweep {job_id}" if "jobs" in job else f"job {job_id}"
-    at_stake = f"The outputs are {amount}. " * any(outputs["files"] for outputs in saved)
-    terminal.confirm(f"{at_stake}Delete {what} from '{job['cluster']}', with logs and all written files?")
+    question = f"Delete {what} from '{job['cluster']}', with logs and all written files?"
+    saved = [each["outputs"] for each in jobs_in(job) if each["outputs"]]
+    if files := sum(outputs["files"] for outputs in saved):
+        amount = descriptions.amount({"files": files, "size": sum(outputs["size"] for outputs in saved)})
+        question = f"The outputs are {amount}. {question}"
+    terminal.confirm(question)
     deleted = client.delete(job_id, terminal.TerminalReporter())
     if json:
         terminal.show_json(deleted)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,7 +11,7 @@ from tpi.errors import BadInput
 
 Listen = Annotated[bool, typer.Option("--listen", help="Then follow the log until the job ends.")]
 
-# The values stay text here, since the job file's rules read them.
+# For each key, its flag's metavar and help. The values stay text here, since the job file's rules read them.
 _SINGLE = {
     "gpus": ("N", "GPUs on each node."),
     "cpus": ("N", "Cores on each node."),
@@ -24,6 +24,7 @@ _SINGLE = {
     "retries": ("N", "How often to run it again."),
     "title": ("TEXT", "For finding it again."),
 }
+# For each key that is a list or a table, its flag, with the metavar and help.
 _REPEATED = {
     "env": ("--env", "NAME=VALUE", "Set a variable. Repeatable."),
     "secrets": ("--secret", "NAME", "Pass on a variable of yours as a secret. Repeatable."),
@@ -39,22 +40,33 @@ def _variables(pairs: list[str]) -> dict[str, str]:
     return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
 
 
+def _parameters() -> list[inspect.Parameter]:
+    annotations: dict[str, object] = {}
+    for key, (metavar, about) in _SINGLE.items():
+        annotations[key] = Annotated[str | None, typer.Option(metavar=metavar, help=about)]
+    for key, (flag, metavar, about) in _REPEATED.items():
+        annotations[key] = Annotated[list[str] | None, typer.Option(flag, metavar=metavar, help=about)]
+    return [
+        inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for key, annotation in annotations.items()
+    ]
+
+
 def with_overrides(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command these flags. Those that are used reach it as `**overrides`, under their job keys."""
-    flags = {key: Annotated[str | None, typer.Option(metavar=m, help=h)] for key, (m, h) in _SINGLE.items()}
-    flags |= {
-        key: Annotated[list[str] | None, typer.Option(f, metavar=m, help=h)] for key, (f, m, h) in _REPEATED.items()
-    }
+    """Give a command these flags. Those that are used reach it as `**overrides`, under their job keys."""
 
     @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        used = {key: value for key, value in arguments.items() if key not in flags or value is not None}
-        command(**used | ({"env": _variables(used["env"])} if "env" in used else {}))
+    def wrapper(**arguments: object) -> None:
+        for key in (*_SINGLE, *_REPEATED):
+            if arguments[key] is None:
+                del arguments[key]
+        if isinstance(pairs := arguments.get("env"), list):
+            arguments["env"] = _variables(pairs)
+        command(**arguments)
 
-    *parameters, _ = inspect.signature(command).parameters.values()
-    parameters += [
-        inspect.Parameter(k, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flags[k]) for k in flags
-    ]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    # Typer finds a command's flags in its signature, so they take the place of `**overrides` there.
+    *own, _ = inspect.signature(command).parameters.values()
+    parameters = own + _parameters()
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

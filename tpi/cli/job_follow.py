@@ -1,21 +1,31 @@
 """Following a job until it ends, and exiting as it did."""
 
 from functools import partial
-from typing import Any
 
 import typer
 
 from tpi.cli import job_view, terminal
-from tpi.node.jobs.records import FINAL
+from tpi.formats.job_status import JobOrSweep, QueuedJob
 
 
-def follow_job(job_id: str, *, log: bool, json: bool, follow: bool = True, **which: Any) -> dict[str, Any]:
-    """With --json the log goes to standard error, which leaves standard output to the result."""
+def follow_job(
+    job_id: str,
+    *,
+    log: bool,
+    json: bool,
+    follow: bool = True,
+    tail: int | None = None,
+    worker: int | None = None,
+    attempt: int | None = None,
+) -> JobOrSweep:
+    """Wait for a job, with `log` printing that, and say how it ended. With `json` the log goes to standard error."""
     from tpi.jobs.listen import listen
+    from tpi.node.jobs.records import FINAL
 
     write = partial(terminal.write_bytes, err=json) if log else None
+    reporter = terminal.TerminalReporter()
     try:
-        job = listen(job_id, write, follow=follow, reporter=terminal.TerminalReporter(), **which)
+        job = listen(job_id, write, follow=follow, tail=tail, worker=worker, attempt=attempt, reporter=reporter)
     except KeyboardInterrupt:
         terminal.say(f"\nDetached; the job goes on. See `tpi job listen {job_id}` and `tpi job cancel {job_id}`.")
         raise
@@ -26,13 +36,16 @@ def follow_job(job_id: str, *, log: bool, json: bool, follow: bool = True, **whi
     return job
 
 
-def exit_as(job: dict[str, Any]) -> None:
+def exit_as(job: JobOrSweep) -> None:
+    """Exit with the status that stands for how the job ended, or 0 if it has not."""
+    from tpi.node.jobs.records import FINAL
+
     raise typer.Exit(FINAL.get(job["status"], 0))
 
 
-def announce(job: dict[str, Any], listen: bool, json: bool) -> None:
+def announce(job: QueuedJob, listen: bool, json: bool) -> None:
     """What `push` and `rerun` do once the job is queued."""
-    terminal.say(job_view.queued(job))
+    terminal.say(job_view.queued_notice(job))
     if not json:
         terminal.show(job["id"])
     if listen:

@@ -2,12 +2,12 @@
 
 import json as json_text
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tpi import text
-from tpi.cli import job_view, options, terminal
+from tpi.cli import after_command, job_view, options, terminal
 from tpi.cli.job_flags import Listen, with_overrides
 from tpi.cli.job_follow import announce
 from tpi.cli.options import JobId, Json, cluster_ids, given, job_ids, template_names
@@ -21,6 +21,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 @app.command()
 @with_overrides
+@after_command.changes_jobs
 def rerun(
     job_id: JobId,
     listen: Listen = False,
@@ -28,7 +29,7 @@ def rerun(
     credentials_from: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Has its .env and the like. By default, the folder pushed from.")
     ] = None,
-    **overrides: Any,
+    **overrides: object,
 ) -> None:
     """Queue a job or a sweep anew, from the files that it was pushed with. Flags override its settings."""
     from tpi.jobs import history
@@ -37,7 +38,12 @@ def rerun(
     announce(job, listen, json)
 
 
+def _setting(value: object) -> str:
+    return "(not set)" if value is None else json_text.dumps(value, ensure_ascii=False)
+
+
 @app.command()
+@after_command.only_reminds
 def diff(
     first: Annotated[str, typer.Argument(metavar="A", autocompletion=job_ids)],
     second: Annotated[str, typer.Argument(metavar="B", autocompletion=job_ids)],
@@ -51,10 +57,7 @@ def diff(
         terminal.show_json(found)
         return
     for change in found["settings"]:
-        old, new = (
-            "(not set)" if change[k] is None else json_text.dumps(change[k], ensure_ascii=False) for k in ("from", "to")
-        )
-        terminal.show(f"{change['key']}: {old} -> {new}")
+        terminal.show(f"{change['key']}: {_setting(change['from'])} -> {_setting(change['to'])}")
     for file in found["files"]:
         if not file["patch"]:
             terminal.show(f"{file['path']}: {file['change']}")
@@ -67,6 +70,7 @@ def diff(
 
 
 @app.command()
+@after_command.changes_jobs
 def edit(
     job_id: JobId,
     title: Annotated[str | None, typer.Option(help="'' removes it.")] = None,
@@ -79,11 +83,13 @@ def edit(
     from tpi.jobs import history
 
     changes = given(tags=tag and list(filter(None, tag)), priority=priority, framework=framework)
-    edited = history.edit(job_id, changes | ({} if title is None else {"title": title or None}))
-    (terminal.show_json if json else job_view.show)(edited)
+    if title is not None:
+        changes["title"] = title or None
+    job_view.show(history.edit(job_id, changes), json)
 
 
 @app.command()
+@after_command.changes_jobs
 def gc(
     cluster: Annotated[str | None, typer.Argument(metavar="[CLUSTER]", autocompletion=cluster_ids)] = None,
     older_than: Annotated[str, typer.Option(metavar="TIME", help="By default a week.")] = "7d",
@@ -93,16 +99,18 @@ def gc(
     """Free the space of your old snapshots and caches, as the cluster does daily. No result is lost."""
     from tpi.jobs import client
 
-    age = 0 if everything else options.time("--older-than", older_than)
+    age = 0 if everything else options.parse_duration("--older-than", older_than)
     freed = client.collect(cluster, age, terminal.TerminalReporter())
     if json:
         terminal.show_json([{"cluster": name, "freed": size} for name, size in freed.items()])
-    for name, size in () if json else freed.items():
+        return
+    for name, size in freed.items():
         terminal.show(f"Freed {text.size(size)} on '{name}'.")
 
 
 @templates.command("ls", hidden=True)
 @templates.command("list")
+@after_command.only_reminds
 def list_templates(json: Json = False) -> None:
     """List the templates for `tpi job init --template`."""
     from tpi.jobs import template
@@ -111,11 +119,12 @@ def list_templates(json: Json = False) -> None:
     if json:
         terminal.show_json(found)
     else:
-        rows = ([each[key] for key in ("id", "status", "framework", "about")] for each in found)
+        rows = ((each["id"], each["status"], each["framework"], each["about"]) for each in found)
         terminal.show_table(("NAME", "KIND", "FRAMEWORK", "ABOUT"), rows)
 
 
 @templates.command()
+@after_command.only_reminds
 def save(
     job_id: JobId,
     name: Annotated[str, typer.Argument(metavar="NAME")],
@@ -123,9 +132,9 @@ def save(
     json: Json = False,
 ) -> None:
     """Keep a job's settings as a template on this machine."""
-    from tpi.jobs import template
+    from tpi.jobs import history
 
-    path = template.save(job_id, name, force=force)
+    path = history.save_as_template(job_id, name, force=force)
     if json:
         terminal.show_json({"id": name, "status": "saved", "file": str(path)})
     else:
@@ -134,6 +143,7 @@ def save(
 
 @templates.command("rm", hidden=True)
 @templates.command()
+@after_command.only_reminds
 def delete(name: Annotated[str, typer.Argument(metavar="NAME", autocompletion=template_names)]) -> None:
     """Remove a saved template."""
     from tpi.jobs import template

@@ -2,20 +2,20 @@
 
 import os
 import re
-import shlex
 import sys
 from typing import Annotated
 
 import typer
 
-from tpi.cli import job_view, terminal
-from tpi.cli.options import JobId, Json
+from tpi.cli import after_command, job_view, terminal
+from tpi.cli.options import JobId, Json, shell_command
 from tpi.errors import BadInput
 
 app = typer.Typer()
 
 
 @app.command("exec")
+@after_command.only_reminds
 def execute(
     job_id: JobId,
     command: Annotated[
@@ -27,7 +27,7 @@ def execute(
     """Open a shell inside a running job, or run a command there and exit with its status."""
     from tpi.jobs import job_exec
 
-    script = None if not command else command[0] if len(command) == 1 else shlex.join(command)
+    script = shell_command(command) if command else None
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     line = job_exec.command_line(
         job_id, script, worker=worker, terminal=interactive, reporter=terminal.TerminalReporter()
@@ -36,6 +36,7 @@ def execute(
 
 
 def _port(text: str) -> tuple[int, int]:
+    """The job's port, and this machine's."""
     match = re.fullmatch(r"(?:(\d{1,5}):)?(\d{1,5})", text, re.A)
     if not match or not 0 < int(match[2]) <= 65535 or int(match[1] or 0) > 65535:
         raise BadInput(f"'{text}': expected a port such as 8000, or LOCAL:PORT such as 9000:8000.")
@@ -43,6 +44,7 @@ def _port(text: str) -> tuple[int, int]:
 
 
 @app.command()
+@after_command.only_reminds
 def forward(
     job_id: JobId,
     ports: Annotated[
@@ -57,7 +59,8 @@ def forward(
     def show(local: dict[int, int]) -> None:
         if json:
             terminal.show_json([{"port": port, "address": f"127.0.0.1:{here}"} for port, here in local.items()])
-        for port, here in () if json else local.items():
+            return
+        for port, here in local.items():
             terminal.show(f"127.0.0.1:{here} -> port {port} of {job_id}")
 
     wanted, reporter = dict(map(_port, ports or ())), terminal.TerminalReporter()

@@ -1,33 +1,34 @@
 """`tpi job events`, `workers` and `metrics`."""
 
-import json as jsonlib
 import shutil
 import sys
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tpi import text
-from tpi.cli import plots, terminal
+from tpi.cli import after_command, plots, terminal
 from tpi.cli.options import JobId, Json, job_ids
 from tpi.errors import BadInput
 from tpi.jobs import descriptions
 
+if TYPE_CHECKING:
+    from tpi.formats.job_monitoring import Worker, WorkerHistory
+    from tpi.formats.job_verbs import MetricsReply, WorkersReply
+    from tpi.jobs.observe import Reply
+    from tpi.jobs.readings import Kind
+
 app = typer.Typer()
 
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Until the job ends. With --json, a line for each.")]
-Reply = dict[str, Any]
 
 _SHOWN_WORKERS = 8
 
 
-def _line(value: Any) -> None:
-    typer.echo(jsonlib.dumps(value))
-
-
-def _watch(look: Callable[[], Reply], show: Callable[[Reply], None], follow: bool) -> None:
+def _watch(look: "Callable[[], Reply]", show: "Callable[[Reply], None]", follow: bool) -> None:
+    """Show a reply, or with `follow` each new one in the place of the last."""
     from tpi.jobs import observe
 
     for number, reply in enumerate(observe.until_it_ends(look) if follow else [look()]):
@@ -39,6 +40,7 @@ def _watch(look: Callable[[], Reply], show: Callable[[Reply], None], follow: boo
 
 
 @app.command()
+@after_command.only_reminds
 def events(job_id: JobId, follow: Follow = False, json: Json = False) -> None:
     """Show a job's timeline: statuses, placement, commands, retries, warnings and faults of its nodes."""
     from tpi.jobs import observe
@@ -48,30 +50,31 @@ def events(job_id: JobId, follow: Follow = False, json: Json = False) -> None:
         return
     for event in observe.follow_events(job_id) if follow else observe.events(job_id)["events"]:
         if json:
-            _line(event)
+            terminal.show_json_line(event)
         else:
             message = event["message"].replace("\n", "\\n")
             terminal.show(f"{descriptions.local_time(event['time']) or '-':19}  {event['kind']:9}  {message}")
 
 
 @app.command()
+@after_command.only_reminds
 def workers(job_id: JobId, follow: Follow = False, json: Json = False) -> None:
     """Show each worker's node, status, allocation, hardware and current use."""
     from tpi.jobs import observe
 
     if json and follow:
         for reply in observe.until_it_ends(lambda: observe.workers(job_id)):
-            _line(reply["workers"])
+            terminal.show_json_line(reply["workers"])
     elif json:
         terminal.show_json(observe.workers(job_id)["workers"])
     else:
         _watch(lambda: observe.workers(job_id), _show_workers, follow)
 
 
-def _show_workers(reply: Reply) -> None:
+def _show_workers(reply: "WorkersReply") -> None:
     from tpi.jobs import readings
 
-    def row(worker: Reply) -> list[object]:
+    def row(worker: "Worker") -> list[object]:
         known = [worker["id"], worker["node"], worker["status"], readings.allocation(worker)]
         return [*known, *readings.use(worker), readings.hardware(worker)]
 
@@ -83,6 +86,7 @@ def _show_workers(reply: Reply) -> None:
 
 
 @app.command()
+@after_command.only_reminds
 def metrics(
     job_id: Annotated[
         str | None,
@@ -114,41 +118,51 @@ def metrics(
         raise BadInput("--only chooses plots. --json has every reading.")
     if json and follow:
         for sample in observe.follow_samples(job, worker=worker, attempt=attempt):
-            _line(sample)
+            terminal.show_json_line(sample)
     elif json:
-        reply = observe.metrics(job, worker=worker, attempt=attempt)
-        of_the_job = {key: reply["job"][key] for key in ("id", "status", "cluster", "exit_code")}
-        terminal.show_json(of_the_job | {"attempt": reply["attempt"], "workers": reply["workers"]})
+        terminal.show_json(_metrics_json(observe.metrics(job, worker=worker, attempt=attempt)))
     else:
         _watch(
             lambda: observe.metrics(job, worker=worker, attempt=attempt, points=400),
-            lambda reply: _show_metrics(reply, [kind.key for kind in kinds], 6 if only else 1),
+            lambda reply: _show_metrics(reply, kinds, 6 if only else 1),
             follow,
         )
 
 
-def _show_metrics(reply: Reply, keys: list[str], height: int) -> None:
+def _metrics_json(reply: "MetricsReply") -> object:
+    job = reply["job"]
+    return {
+        "id": job["id"],
+        "status": job["status"],
+        "cluster": job["cluster"],
+        "exit_code": job["exit_code"],
+        "attempt": reply["attempt"],
+        "workers": reply["workers"],
+    }
+
+
+def _show_metrics(reply: "MetricsReply", kinds: "list[Kind]", height: int) -> None:
     job, sampled = reply["job"], [worker for worker in reply["workers"] if worker["samples"]]
     if not sampled:
         terminal.say(f"Job {job['id']} is {job['status']}, and has no samples. The first comes after 1.3 seconds.")
     for worker in sampled[:_SHOWN_WORKERS]:
-        _plot_worker(worker, keys, height)
+        _plot_worker(worker, kinds, height)
     if len(sampled) > _SHOWN_WORKERS:
         terminal.say(f"--worker N shows one of the other {len(sampled) - _SHOWN_WORKERS} workers.")
 
 
-def _plot_worker(worker: Reply, keys: list[str], height: int) -> None:
+def _plot_worker(worker: "WorkerHistory", kinds: "list[Kind]", height: int) -> None:
     from tpi.jobs import readings
 
     samples, width = worker["samples"], max(10, shutil.get_terminal_size().columns - 56)
-    ends = [datetime.fromisoformat(sample["time"]).timestamp() for sample in samples]
+    ends = [datetime.fromisoformat(sample["time"] or "").timestamp() for sample in samples]
     spans = [sample["seconds"] for sample in samples]
     took = text.duration(ends[-1] - ends[0] + spans[0])
     terminal.show(
         f"Worker {worker['id']} on {worker['node']}: {took}, until {descriptions.local_time(samples[-1]['time'])}"
     )
     terminal.show(f"{'':{22 + width}}{'LAST':>14}{'PEAK':>14}")
-    for kind in map(readings.KINDS.__getitem__, keys):
+    for kind in kinds:
         for index, values in readings.series(kind, samples):
             peak = max(value for value in values if value is not None)
             top = 100 if kind.unit == "%" else peak
@@ -157,8 +171,9 @@ def _plot_worker(worker: Reply, keys: list[str], height: int) -> None:
                 terminal.show(f"{'' if number else kind.show(top):>20}  {row}".rstrip())
             label = kind.label.replace("GPU", f"GPU {index}")
             terminal.show(f"  {label:20}{last}{kind.show(values[-1]):>14}{kind.show(peak):>14}")
-    if any(readings.KINDS[key] in readings.OF_A_GPU for key in keys):
-        read = {index for kind in readings.OF_A_GPU for index, _ in readings.series(kind, samples)}
-        for gpu in (gpu for gpu in samples[0]["gpus"] if gpu["index"] not in read):
-            why = " (a placeholder)" * worker["hardware"]["placeholder_gpus"]
-            terminal.show(f"  {'GPU ' + str(gpu['index']):20}{readings.NO_READINGS}{why}")
+    if any(kind in readings.OF_A_GPU for kind in kinds):
+        with_readings = {index for kind in readings.OF_A_GPU for index, _ in readings.series(kind, samples)}
+        why = " (a placeholder)" if worker["hardware"] and worker["hardware"]["placeholder_gpus"] else ""
+        for gpu in samples[0]["gpus"]:
+            if gpu["index"] not in with_readings:
+                terminal.show(f"  {'GPU ' + str(gpu['index']):20}{readings.NO_READINGS}{why}")

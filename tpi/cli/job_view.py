@@ -1,63 +1,80 @@
 """Jobs, as people read them."""
 
 from collections import Counter
-from typing import Any
 
 from tpi import text
 from tpi.cli import terminal
+from tpi.formats.job_files import Written
+from tpi.formats.job_record import AttemptSummary
+from tpi.formats.job_status import Job, JobOrSweep, QueuedJob, Sweep
 from tpi.jobs.descriptions import amount, duration, local_time, resources, values, written
 
-Job = dict[str, Any]
+_LONGEST_TITLE = 50
+_MOST_NAMED = 10  # Of a sweep's failures, and of its warnings.
 
 
-def teardown(job: Job) -> str:
-    return f"'{job['cluster']}' stops once nobody has a job left on it, and an operator's next command destroys it."
+def teardown_notice(cluster: str | None) -> str:
+    return f"'{cluster}' stops once nobody has a job left on it, and an operator's next command destroys it."
 
 
-def queued(job: Job) -> str:
+def queued_notice(job: QueuedJob) -> str:
     what = f"Queued {len(job['jobs'])} jobs" if "jobs" in job else "Queued"
-    sent = f"Sent {amount(job['upload'])}. " * (not job["rerun_of"])
-    holds = f"\nIt has no commands, so it holds these until it is canceled. See `tpi job exec {job['id']}`."
-    return (
-        f"{sent}{what} on '{job['cluster']}' for {resources(job)}.{holds * job['holds']}"
-        + f"\n{teardown(job)}" * bool(job["teardown"])
-    )
+    sent = "" if job["rerun_of"] else f"Sent {amount(job['upload'])}. "
+    lines = [f"{sent}{what} on '{job['cluster']}' for {resources(job)}."]
+    if job["holds"]:
+        lines.append(f"It has no commands, so it holds these until it is canceled. See `tpi job exec {job['id']}`.")
+    if job["teardown"]:
+        lines.append(teardown_notice(job["cluster"]))
+    return "\n".join(lines)
 
 
-def _attempt(attempt: Job) -> str:
-    where = f" on {text.some(attempt['nodes'], 3)}" if attempt["nodes"] else ""
-    took = f" after {duration(attempt)}" if attempt["started"] and attempt["ended"] else ""
-    return f"{attempt['attempt']}: {attempt['status']}{where}{took}" + f": {attempt['reason']}" * bool(
-        attempt["reason"]
-    )
+def _attempt(attempt: AttemptSummary) -> str:
+    line = f"{attempt['attempt']}: {attempt['status']}"
+    if attempt["nodes"]:
+        line += f" on {text.some(attempt['nodes'], 3)}"
+    if attempt["started"] and attempt["ended"]:
+        line += f" after {duration(attempt)}"
+    if attempt["reason"]:
+        line += f": {attempt['reason']}"
+    return line
+
+
+def _title(job: Job) -> str:
+    title = job["title"] or "".join(job["commands"][-1:])
+    if len(title) > _LONGEST_TITLE:
+        title = title[: _LONGEST_TITLE - 1] + "…"
+    return " ".join(filter(None, [title, values(job)]))
 
 
 def show_list(jobs: list[Job]) -> None:
-    def title(job: Job) -> str:
-        shown: str = job["title"] or "".join(job["commands"][-1:])
-        return " ".join(filter(None, [shown if len(shown) <= 50 else shown[:49] + "…", values(job)]))
-
     rows = (
         (
-            j["id"],
-            j["status"] + f" #{j['queue_position']}" * bool(j["queue_position"]),
-            j["exit_code"],
-            j["cluster"],
-            j["user"],
-            local_time(j["created"]),
-            duration(j),
-            title(j),
+            job["id"],
+            f"{job['status']} #{job['queue_position']}" if job["queue_position"] else job["status"],
+            job["exit_code"],
+            job["cluster"],
+            job["user"],
+            local_time(job["created"]),
+            duration(job),
+            _title(job),
         )
-        for j in jobs
+        for job in jobs
     )
     terminal.show_table(("ID", "STATUS", "EXIT", "CLUSTER", "USER", "CREATED", "TIME", "TITLE"), rows)
 
 
-def show(job: Job) -> None:
-    if "jobs" in job:
+def show(job: JobOrSweep, json: bool) -> None:
+    if json:
+        terminal.show_json(job)
+    elif "jobs" in job:
         terminal.show_fields({"Sweep": job["id"], "Status": job["status"], "Jobs": job["reason"]})
         show_list(job["jobs"])
-        return
+    else:
+        _show_job(job)
+
+
+def _show_job(job: Job) -> None:
+    origin, unsaved = job.get("restored"), job.get("written")
     terminal.show_fields(
         {
             "Job": job["id"],
@@ -80,7 +97,7 @@ def show(job: Job) -> None:
             "After": ", ".join(job["after"]),
             "Sweep": job["sweep"] and f"{job['sweep']['id']} {values(job)}",
             "Rerun of": job["rerun_of"],
-            "Restored": (origin := job.get("restored")) and f"from backup {origin['backup']} of '{origin['cluster']}'",
+            "Restored": f"from backup {origin['backup']} of '{origin['cluster']}'" if origin else None,
             "Created": local_time(job["created"]),
             "Started": local_time(job["started"]),
             "Ended": local_time(job["ended"]),
@@ -89,31 +106,38 @@ def show(job: Job) -> None:
             "Commands": job["commands"],
             "Attempts": list(map(_attempt, job["attempts"])) if len(job["attempts"]) > 1 else None,
             "Outputs": job["outputs"] and amount(job["outputs"]),
-            "Not saved": job.get("written") and written(job["written"]),
+            "Not saved": written(unsaved) if unsaved else None,
             "Warnings": job["warnings"],
         }
     )
 
 
-def say_outcome(job: Job) -> None:
+def say_outcome(job: JobOrSweep) -> None:
+    """Tell how a job or a sweep has ended, and what there is to pull."""
     if "jobs" in job:
-        for failed in [each for each in job["jobs"] if each["status"] in ("Error", "Failed")][:10]:
-            terminal.say(f"Job {failed['id']} ({values(failed)}): {failed['status']}: {failed['reason']}.")
-        warnings = Counter(warning for each in job["jobs"] for warning in each["warnings"])
-        for warning, jobs in warnings.most_common(10):
-            terminal.complain("warning", "yellow", f"In {text.count(jobs, 'job')}: {warning}")
-        terminal.say(f"Sweep {job['id']}: {job['reason']}.")
-        if wrote := next((each for each in job["jobs"] if each.get("written")), None):
-            _say_written(f"Its job {wrote['id']}", wrote["written"], job["id"])
+        _say_sweeps_outcome(job)
         return
     for warning in job["warnings"]:
-        terminal.complain("warning", "yellow", warning)
+        terminal.warn(warning)
     terminal.say(f"Job {job['id']}: {job['status']}" + (f": {job['reason']}." if job["reason"] else "."))
     if job["outputs"] and job["outputs"]["files"]:
         terminal.say(f"Saved {amount(job['outputs'])}: `tpi job pull {job['id']}`.")
-    if job.get("written"):
-        _say_written("It", job["written"], job["id"])
+    if unsaved := job.get("written"):
+        _say_written("It", unsaved, job["id"])
 
 
-def _say_written(who: str, summary: dict[str, Any], job: str) -> None:
+def _say_sweeps_outcome(sweep: Sweep) -> None:
+    for failed in [job for job in sweep["jobs"] if job["status"] in ("Error", "Failed")][:_MOST_NAMED]:
+        terminal.say(f"Job {failed['id']} ({values(failed)}): {failed['status']}: {failed['reason']}.")
+    warnings = Counter(warning for job in sweep["jobs"] for warning in job["warnings"])
+    for warning, jobs in warnings.most_common(_MOST_NAMED):
+        terminal.warn(f"In {text.count(jobs, 'job')}: {warning}")
+    terminal.say(f"Sweep {sweep['id']}: {sweep['reason']}.")
+    for job in sweep["jobs"]:
+        if unsaved := job.get("written"):
+            _say_written(f"Its job {job['id']}", unsaved, sweep["id"])
+            break
+
+
+def _say_written(who: str, summary: Written, job: str) -> None:
     terminal.say(f"{who} wrote, and did not save, {written(summary)}. `tpi job pull {job} --all` fetches all it wrote.")

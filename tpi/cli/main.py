@@ -1,6 +1,7 @@
 """The entry point: global switches, and the one place where errors become messages."""
 
 import gc
+import itertools
 import os
 import sys
 from typing import Annotated
@@ -8,11 +9,12 @@ from typing import Annotated
 import typer
 
 from tpi import __version__
-from tpi.cli import after_command
+from tpi.cli import after_command, terminal
 from tpi.cli.commands import Commands
 from tpi.errors import TpiError
 
 _ANYWHERE = ("--no-input", "--debug")
+_HELP = ["-h", "--help"]
 
 app = typer.Typer(
     cls=Commands,
@@ -20,7 +22,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": _HELP},
 )
 
 
@@ -40,27 +42,34 @@ def _switches(
         bool, typer.Option("--version", "-v", callback=_version, is_eager=True, help="Show tpi's version.")
     ] = False,
 ) -> None:
-    from tpi.cli import terminal
-
-    terminal.switches.no_input, terminal.switches.debug = no_input, debug
+    terminal.switches.no_input = no_input
+    terminal.switches.debug = debug
     if debug:
-        os.environ["TPI_DEBUG"] = "1"
+        os.environ["TPI_DEBUG"] = "1"  # For the processes that Pulumi starts.
+
+
+def _before_double_dash(arguments: list[str]) -> list[str]:
+    return list(itertools.takewhile(lambda argument: argument != "--", arguments))
 
 
 def hoist_switches(arguments: list[str]) -> list[str]:
     """Move the global switches to the front, from anywhere before `--`."""
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    return sorted(arguments[:end], key=lambda argument: argument not in _ANYWHERE) + arguments[end:]
+    own = _before_double_dash(arguments)
+    return sorted(own, key=lambda argument: argument not in _ANYWHERE) + arguments[len(own) :]
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # Python's own, 700, has it search for garbage all through the imports and long lists.
     arguments = hoist_switches(sys.argv[1:])
+    own = set(_before_double_dash(arguments))
+    if own.isdisjoint(_HELP):  # Help logs nothing, and comes sooner without `logging`.
+        from tpi.cli import logs
+
+        logs.set_up(debug="--debug" in own)
     try:
         _run(arguments)
     except SystemExit as ending:
-        after_command.see_to_teardowns(arguments, ending.code)
-        after_command.see_to_state(arguments, ending.code)
+        after_command.run(ending.code)
         raise
 
 
@@ -68,15 +77,15 @@ def _run(arguments: list[str]) -> None:
     try:
         app(arguments, prog_name="tpi")
     except Exception as error:
-        from tpi.cli import terminal
-
         if terminal.switches.debug:
             raise
-        if isinstance(error, TpiError):
-            message = str(error)
-        elif isinstance(error, OSError):
-            message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        else:
-            message = f"tpi has a bug: {error!r}. --debug shows where."
-        terminal.complain("error", "red", message)
+        terminal.error(_message_for(error))
         sys.exit(error.exit_status if isinstance(error, TpiError) else 1)
+
+
+def _message_for(error: Exception) -> str:
+    if isinstance(error, TpiError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    return f"tpi has a bug: {error!r}. --debug shows where."

@@ -1,12 +1,15 @@
 """`tpi me …`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tpi.cli import terminal
 from tpi.cli.options import Json, cluster_ids
 from tpi.workspace.folder import Workspace
+
+if TYPE_CHECKING:
+    from tpi.lifecycle.me import ListedKey
 
 app = typer.Typer(help="Show your identity, keys, workspace and backend.")
 sshkey = typer.Typer(help="The keys of your accounts, in the workspace's files.", no_args_is_help=True)
@@ -19,25 +22,26 @@ def show(context: typer.Context, json: Json = False) -> None:
         return
     from tpi.lifecycle import me
 
-    shown = me.describe(Workspace.current())
+    profile = me.describe(Workspace.current())
     if json:
-        terminal.show_json(shown)
+        terminal.show_json(profile)
         return
     terminal.show_fields(
         {
-            "User": shown["id"],
-            "Keys": [f"{key['id']}  {key['source']}" for key in shown["keys"]] or "none",
+            "User": profile["id"],
+            "Keys": [f"{key['id']}  {key['source']}" for key in profile["keys"]] or "none",
             "Accounts": [
-                f"{each['user']} on {each['cluster']}{' (admin)' * each['admin']}" for each in shown["accounts"]
+                f"{each['user']} on {each['cluster']}{' (admin)' if each['admin'] else ''}"
+                for each in profile["accounts"]
             ],
-            "Workspace": shown["workspace"],
-            "Backend": shown["backend"],
-            "Version": shown["version"],
+            "Workspace": profile["workspace"],
+            "Backend": profile["backend"],
+            "Version": profile["version"],
         }
     )
 
 
-def _show_keys(keys: list[dict[str, Any]], json: bool) -> None:
+def _show_keys(keys: "list[ListedKey]", json: bool) -> None:
     if json:
         terminal.show_json(keys)
     elif keys:

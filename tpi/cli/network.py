@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tpi.cli import options, terminal
+from tpi.cli import after_command, options, provider_flags, terminal
 from tpi.cli.options import Json
 from tpi.errors import BadInput
 from tpi.workspace.folder import Workspace
@@ -13,8 +13,9 @@ app = typer.Typer(help="The networks that clusters and volumes on AWS are in.", 
 
 
 @app.command()
+@after_command.changes_stacks
 def create(
-    region: options.Region = None,
+    region: provider_flags.Region = None,
     name: Annotated[str | None, typer.Option("--name", metavar="ID", help="[default: aws-REGION]")] = None,
     json: Json = False,
 ) -> None:
@@ -29,20 +30,22 @@ def create(
     workspace = Workspace.current()
     file = networks.plan(workspace, name or usual, region)
     terminal.confirm(f"{networks.cost(file)}\nBring it up?")
-    shown = networks.bring_up(workspace, file, terminal.say)
+    created = networks.bring_up(workspace, file, terminal.say)
     if json:
-        terminal.show_json(shown)
+        terminal.show_json(created)
 
 
 @app.command("ls", hidden=True)
 @app.command("list")
-def list_networks(destroyed: options.Destroyed = False, json: Json = False) -> None:
+@after_command.only_reminds
+def list_networks(destroyed: options.IncludeDestroyed = False, json: Json = False) -> None:
     """List the workspace's networks, and what is in each."""
     from tpi import providers
     from tpi.clusters import networks
+    from tpi.clusters.status import DESTROYED
     from tpi.spec import network
 
-    found = [n for n in networks.list_networks(Workspace.current()) if destroyed or n["status"] != "DESTROYED"]
+    found = [n for n in networks.list_networks(Workspace.current()) if destroyed or n["status"] != DESTROYED]
     if json:
         terminal.show_json(found)
     elif found:
@@ -59,6 +62,7 @@ def list_networks(destroyed: options.Destroyed = False, json: Json = False) -> N
 
 @app.command("rm", hidden=True)
 @app.command()
+@after_command.changes_stacks
 def destroy(network: Annotated[str, typer.Argument(metavar="NETWORK")], json: Json = False) -> None:
     """Delete a network that nothing is in. Asks first."""
     from tpi.lifecycle import networks

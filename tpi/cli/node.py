@@ -1,13 +1,12 @@
 """`tpi ssh`."""
 
 import os
-import shlex
 import sys
 from typing import Annotated
 
 import typer
 
-from tpi.cli.options import node_names
+from tpi.cli.options import node_names, shell_command
 from tpi.errors import BadInput, NotFound
 from tpi.workspace.folder import Workspace
 
@@ -43,6 +42,6 @@ def ssh(
     if node is None:
         raise BadInput("Name a node or a cluster. `tpi cluster list --instances` shows them.")
     cluster, name = known.with_node(node)
-    remote = [] if not command else command if len(command) == 1 else [shlex.join(command)]
+    remote = [shell_command(command)] if command else []
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
     os.execvp("ssh", route_to(cluster).command(name, *remote, options=("-t" if interactive else "-T",)))

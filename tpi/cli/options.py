@@ -1,21 +1,25 @@
 """Options and arguments that several commands share, with their completions."""
 
-import contextlib
+import shlex
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tpi.errors import BadInput, TpiError
+
+if TYPE_CHECKING:
+    from tpi.spec.reading import Values
 
 
 def _completing(candidates: Callable[[], list[str]]) -> Callable[[str], list[str]]:
     """Completions come from this machine's files alone, and never fail."""
 
     def complete(incomplete: str) -> list[str]:
-        with contextlib.suppress(TpiError, OSError):
+        try:
             return [name for name in candidates() if name.startswith(incomplete)]
-        return []
+        except (TpiError, OSError):  # The command itself says why, and a shell has no place for a message.
+            return []
 
     return complete
 
@@ -77,21 +81,18 @@ Protect = Annotated[bool, typer.Option("--deletion-protection", help="Refuse to 
 Protection = Annotated[
     str | None, typer.Option("--deletion-protection", metavar="true|false", help="Whether to refuse to destroy it.")
 ]
-Region = Annotated[str | None, typer.Option("--region", help="An AWS region, such as us-east-1.")]
-Context = Annotated[str | None, typer.Option(help="On Kubernetes. [default: the current one]")]
-Namespace = Annotated[str | None, typer.Option(help="On Kubernetes. [default: the context's]")]
-StorageClass = Annotated[str | None, typer.Option(help="On Kubernetes: one that offers ReadWriteMany.")]
 NoApply = Annotated[bool, typer.Option("--no-apply", help="Only write the stack file, for a pull request.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the estimate.")]
-Destroyed = Annotated[bool, typer.Option("--all", "-a", help="Include what has been destroyed.")]
+IncludeDestroyed = Annotated[bool, typer.Option("--all", "-a", help="Include what has been destroyed.")]
 
 
-def given(**values: Any) -> dict[str, Any]:
+def given(**values: object) -> "Values":
     """The options that were not left out."""
     return {key: value for key, value in values.items() if value is not None}
 
 
-def time(flag: str, text: str) -> int:
+def parse_duration(flag: str, text: str) -> int:
+    """The seconds of a value such as 2h."""
     from tpi.durations import seconds
 
     try:
@@ -100,7 +101,12 @@ def time(flag: str, text: str) -> int:
         raise BadInput(f"{flag} {text}: {error}") from None
 
 
-def protection(text: str | None) -> bool | None:
+def parse_protection(text: str | None) -> bool | None:
     if text is not None and text.lower() not in ("true", "false"):
         raise BadInput(f"--deletion-protection {text}: expected true or false.")
     return None if text is None else text.lower() == "true"
+
+
+def shell_command(arguments: list[str]) -> str:
+    """What follows `--`, for a shell. One argument is a shell command already, and several keep their quoting."""
+    return arguments[0] if len(arguments) == 1 else shlex.join(arguments)

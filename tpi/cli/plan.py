@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tpi.cli import terminal
+from tpi.cli import after_command, terminal
 from tpi.cli.options import Json
 from tpi.errors import BadInput
 from tpi.workspace.folder import Workspace
@@ -13,7 +13,7 @@ app = typer.Typer()
 
 Stacks = Annotated[list[str] | None, typer.Argument(metavar="[STACK]...", help="By default, all.")]
 
-_DETAILED = {"UNCHANGED": 0, "CHANGED": 3, "REFUSED": 4}
+_DETAILED_EXIT_STATUS = {"UNCHANGED": 0, "CHANGED": 3, "REFUSED": 4}
 
 
 @app.command()
@@ -46,10 +46,13 @@ def plan(
         terminal.show_json(made)
     else:
         typer.echo(render.as_markdown(made) if form == "markdown" else render.as_text(made))
-    raise typer.Exit(_DETAILED[made["status"]] if detailed else int(made["status"] == "REFUSED"))
+    if detailed:
+        raise typer.Exit(_DETAILED_EXIT_STATUS[made["status"]])
+    raise typer.Exit(1 if made["status"] == "REFUSED" else 0)
 
 
 @app.command()
+@after_command.changes_stacks
 def apply(
     stacks: Stacks = None,
     base: Annotated[
@@ -70,4 +73,4 @@ def apply(
         terminal.show_json(results)
     elif results:
         terminal.show_table(("STACK", "STATUS"), ((each["id"], each["status"]) for each in results))
-    raise typer.Exit(any(each["status"] == library.FAILED for each in results))
+    raise typer.Exit(1 if any(each["status"] == library.FAILED for each in results) else 0)

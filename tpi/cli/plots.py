@@ -11,7 +11,8 @@ def columns(
 ) -> list[float | None]:
     """For each of `width` equal stretches of time, the highest of the samples that cover it."""
     start = ends[0] - spans[0]
-    step, found = (ends[-1] - start) / width, list[float | None]()
+    step = (ends[-1] - start) / width
+    found: list[float | None] = []
     for column in range(width):
         first, last = (bisect_left(ends, start + step * edge) for edge in (column + 0.01, column + 0.99))
         found.append(max((value for value in values[first : last + 1] if value is not None), default=None))
@@ -19,6 +20,6 @@ def columns(
 
 
 def draw(values: Sequence[float | None], top: float, height: int) -> list[str]:
-    """From 0 to `top`. A reading of 0 is a thin line, and none is a gap."""
+    """The lines of a bar chart from 0 to `top`. A reading of 0 is a thin line, and none is a gap."""
     eighths = [0 if value is None else max(1, round(min(1, value / (top or 1)) * height * 8)) for value in values]
     return ["".join(_BLOCKS[max(0, min(8, each - row * 8))] for each in eighths) for row in reversed(range(height))]

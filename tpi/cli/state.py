@@ -1,30 +1,33 @@
 """`tpi state …`."""
 
-import sys
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpi import text
-from tpi.cli import terminal
-from tpi.cli.options import Json, Region
-from tpi.errors import TpiError
-from tpi.files import read_or_nothing, write_if_changed
-from tpi.formats.providers import traits_of
+from tpi.cli import after_command, terminal
+from tpi.cli.options import Json
+from tpi.cli.provider_flags import Region
 from tpi.workspace.folder import Workspace
+
+if TYPE_CHECKING:
+    from tpi.lifecycle.adopt import AdoptResult
+    from tpi.lifecycle.state_move import MoveResult
 
 app = typer.Typer(help="Move Pulumi's state, or rebuild it from what is up.", no_args_is_help=True)
 
 
-def _report(results: list[dict[str, Any]], json: bool) -> None:
+def _report(results: "Sequence[MoveResult | AdoptResult]", json: bool) -> None:
+    """Show what became of each stack, and exit 1 if any has failed."""
     if json:
         terminal.show_json(results)
     elif results:
         terminal.show_table(("STACK", "STATUS"), ((each["id"], each["status"]) for each in results))
-    raise typer.Exit(any(each["reason"] for each in results))
+    raise typer.Exit(1 if any(each["reason"] for each in results) else 0)
 
 
 @app.command()
+@after_command.only_reminds
 def move(
     to: Annotated[
         str | None,
@@ -37,12 +40,12 @@ def move(
     """Move the state of stacks that are up to another backend. Asks first. Run it again to resume."""
     from tpi.lifecycle import state_move
 
-    _report(
-        state_move.move(Workspace.current(), to, terminal.confirm, terminal.say, source=source, region=region), json
-    )
+    results = state_move.move(Workspace.current(), to, terminal.confirm, terminal.say, source=source, region=region)
+    _report(results, json)
 
 
 @app.command()
+@after_command.only_reminds
 def adopt(
     stacks: Annotated[
         list[str] | None, typer.Argument(metavar="[STACK]...", help="By default, all that are ORPHANED.")
@@ -58,30 +61,3 @@ def adopt(
 
     workspace = Workspace.current()
     _report(library.adopt(workspace, stacks or (), terminal.confirm, terminal.say, take=take, uuids=uuids or ()), json)
-
-
-def offer_to_move() -> None:
-    """After a change, ask someone at a terminal about state that is left behind. A no holds for those stacks."""
-    if terminal.switches.no_input or not (sys.stdin.isatty() and sys.stderr.isatty()):
-        return
-    from tpi.lifecycle import state_move
-    from tpi.workspace import backend, stacks
-
-    def ask(question: str) -> None:
-        if not typer.confirm(text.printable(question), err=True):
-            write_if_changed(declined, " ".join(left))
-            raise TpiError("Nothing was moved. `tpi state move` does it later.")
-
-    try:
-        workspace = Workspace.current()
-        declined, unchosen = workspace.state_folder() / "move-declined", backend.is_unchosen(workspace)
-        up = (stack for stack in stacks.read(workspace).values() if stack.identity)
-        left = [
-            each.name for each in up if each.elsewhere or (unchosen and traits_of(each.identity["provider"]).billed)
-        ]
-        if set(left) - set(read_or_nothing(declined).split()):
-            state_move.move(workspace, None, ask, terminal.say, source=None, region=None)
-    except TpiError as error:
-        terminal.say(str(error))
-    except typer.Abort:
-        terminal.say("")

@@ -1,39 +1,49 @@
 """`tpi storage …`."""
 
 import shlex
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tpi import text
-from tpi.cli import drafts, options, terminal
+from tpi.cli import after_command, drafts, options, provider_flags, terminal
 from tpi.cli.options import Json, StorageId, Wait
 from tpi.errors import BadInput
 from tpi.jobs import descriptions
 from tpi.workspace.folder import Workspace
+
+if TYPE_CHECKING:
+    from tpi.lifecycle.storage_stacks import BucketCredentials
+    from tpi.storage.copying import FileInfo
+    from tpi.storage.status import StorageInfo
 
 app = typer.Typer(help="Shared volumes and buckets, which outlive clusters.", no_args_is_help=True)
 
 Size = Annotated[str | None, typer.Option("--size", "-s", metavar="GB", help="Such as 500, or 2TB.")]
 
 
-def _size(storage: dict[str, Any]) -> str | None:
-    return storage["size_gb"] and f"{storage['size_gb']:,} GB"
+def _size(storage: "StorageInfo") -> str | None:
+    return f"{storage['size_gb']:,} GB" if storage["size_gb"] else None
 
 
-def _show(storage: dict[str, Any], json: bool) -> None:
+def _show(storage: "StorageInfo", json: bool) -> None:
     if json:
         terminal.show_json(storage)
         return
+    kind, location = storage["type"], storage["location"]
+    if kind and storage["read_only"]:
+        kind += " (read-only)"
+    if location and storage["existing"]:
+        location += " (never deleted by tpi)"
     terminal.show_fields(
         {
-            "Storage": terminal.titled(storage),
+            "Storage": terminal.id_and_name(storage["id"], storage["name"]),
             "Status": storage["status"],
             "Because": storage["reason"] and storage["reason"].split("\n"),
-            "Type": storage["type"] and storage["type"] + " (read-only)" * storage["read_only"],
+            "Type": kind,
             "Provider": storage["provider"],
             "Size": _size(storage),
-            "Location": storage["location"] and storage["location"] + " (never deleted by tpi)" * storage["existing"],
+            "Location": location,
             "Mount": storage["mount"],
             "Protected": "yes" if storage["deletion_protection"] else "no",
             "Clusters": ", ".join(storage["clusters"]),
@@ -43,6 +53,7 @@ def _show(storage: dict[str, Any], json: bool) -> None:
 
 
 @app.command()
+@after_command.changes_stacks
 def create(
     size: Annotated[str | None, typer.Argument(metavar="[GB]", help="A shared volume's size.")] = None,
     storage_type: Annotated[
@@ -50,24 +61,22 @@ def create(
     ] = None,
     size_option: Size = None,
     name: Annotated[str | None, typer.Option("--name", metavar="ID", help="By default, one is made up.")] = None,
-    provider: Annotated[str | None, typer.Option(help="local, ssh, aws or kubernetes. [default: local]")] = None,
-    filesystem: Annotated[str | None, typer.Option(metavar="efs|openzfs", help="On AWS. [default: efs]")] = None,
-    zone: Annotated[str | None, typer.Option(help="The zone of an OpenZFS volume.")] = None,
-    replicate_to: Annotated[list[str] | None, typer.Option(metavar="REGION", help="Copy an AWS bucket there.")] = None,
-    context: options.Context = None,
-    namespace: options.Namespace = None,
-    storage_class: options.StorageClass = None,
-    claim: Annotated[str | None, typer.Option(help="On Kubernetes: use this claim, and never delete it.")] = None,
-    host: Annotated[
-        str | None, typer.Option(metavar="[USER@]HOST[:PORT]", help="Serve a volume from this machine.")
-    ] = None,
-    clients: Annotated[list[str] | None, typer.Option("--clients", metavar="NETWORK", help="Who may mount it.")] = None,
-    nfs: Annotated[str | None, typer.Option(metavar="SERVER:/PATH", help="Use an existing NFS export.")] = None,
-    bucket: Annotated[str | None, typer.Option(help="A bucket on AWS, or at --endpoint.")] = None,
-    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Another S3 server.")] = None,
-    region: Annotated[str | None, typer.Option(help="An AWS region, or the bucket's.")] = None,
-    profile: Annotated[str | None, typer.Option(help="The AWS profile with the bucket's keys.")] = None,
-    existing: Annotated[bool, typer.Option("--existing", help="The bucket exists, and tpi never deletes it.")] = False,
+    provider: provider_flags.Provider = None,
+    filesystem: provider_flags.Filesystem = None,
+    zone: provider_flags.VolumeZone = None,
+    replicate_to: provider_flags.ReplicateTo = None,
+    context: provider_flags.Context = None,
+    namespace: provider_flags.Namespace = None,
+    storage_class: provider_flags.StorageClass = None,
+    claim: provider_flags.Claim = None,
+    host: provider_flags.ServerHost = None,
+    clients: provider_flags.Clients = None,
+    nfs: provider_flags.Nfs = None,
+    bucket: provider_flags.Bucket = None,
+    endpoint: provider_flags.Endpoint = None,
+    region: provider_flags.StorageRegion = None,
+    profile: provider_flags.Profile = None,
+    existing: provider_flags.Existing = False,
     read_only: Annotated[bool, typer.Option("--read-only", help="For every cluster.")] = False,
     protect: options.Protect = False,
     no_apply: options.NoApply = False,
@@ -77,30 +86,33 @@ def create(
 ) -> None:
     """Write a storage stack's file, and bring it up."""
     from tpi.lifecycle import storage_stacks, updates
-    from tpi.spec.providers.ssh import split_host
-    from tpi.workspace import defaults
 
     if size and size_option:
         raise BadInput(f"The size is given twice: {size} and {size_option}. The id goes after --name.")
-    aws = options.given(filesystem=filesystem, zone=zone, replicate_to=replicate_to or None)
-    if on_aws := bool(aws) or (provider or "").lower() == "aws":
-        aws = options.given(region=region or defaults.read(Workspace.current()).get("aws", {}).get("region")) | aws
-    s3 = options.given(
-        bucket=bucket, endpoint=endpoint, region=None if on_aws else region, profile=profile, existing=existing or None
-    )
-    server, _, path = (nfs or "").rpartition(":")
-    kubernetes = options.given(context=context, namespace=namespace, storage_class=storage_class, claim=claim)
-    values = options.given(
-        provider=provider or ("ssh" if host or nfs else "aws" if on_aws else "kubernetes" if kubernetes else None),
-        kubernetes=kubernetes or None,
-        aws=aws or None,
-        type=storage_type or ("object" if s3 or replicate_to else None),
+    shared = options.given(
+        type=storage_type or None,
         size_gb=size or size_option,
         deletion_protection=protect or None,
         read_only=read_only or None,
-        ssh=split_host(host or "") | options.given(clients=clients or None) or None,
-        nfs={"server": server.strip("[]"), "path": path} if nfs else None,
-        s3=s3 or None,
+    )
+    values = provider_flags.storage_keys(
+        shared,
+        provider,
+        filesystem=filesystem,
+        zone=zone,
+        replicate_to=replicate_to,
+        context=context,
+        namespace=namespace,
+        storage_class=storage_class,
+        claim=claim,
+        host=host,
+        clients=clients,
+        nfs=nfs,
+        bucket=bucket,
+        endpoint=endpoint,
+        region=region,
+        profile=profile,
+        existing=existing,
     )
     if no_apply or dry_run:
         name = name or updates.made_up_id("s")
@@ -111,9 +123,10 @@ def create(
 
 
 @app.command("list")
+@after_command.only_reminds
 def list_storage(
     org: Annotated[bool, typer.Option("--org", hidden=True)] = False,  # All storage is the team's.
-    destroyed: options.Destroyed = False,
+    destroyed: options.IncludeDestroyed = False,
     json: Json = False,
 ) -> None:
     """List the workspace's storage."""
@@ -135,6 +148,7 @@ def list_storage(
 
 
 @app.command()
+@after_command.only_reminds
 def info(storage: StorageId, json: Json = False) -> None:
     """Show storage, and the clusters that have it attached."""
     from tpi.storage import status
@@ -143,6 +157,7 @@ def info(storage: StorageId, json: Json = False) -> None:
 
 
 @app.command()
+@after_command.changes_stacks
 def edit(
     storage: StorageId,
     name: options.DisplayName = None,
@@ -156,7 +171,7 @@ def edit(
     """Rename, grow or protect storage."""
     from tpi.lifecycle import storage_stacks
 
-    values = options.given(name=name, size_gb=size, deletion_protection=options.protection(protection))
+    values = options.given(name=name, size_gb=size, deletion_protection=options.parse_protection(protection))
     if no_apply or dry_run:
         planned = {storage: storage_stacks.edited(Workspace.current(), storage, values)}
         drafts.show(Workspace.current(), planned, new=False, write=not dry_run, json=json)
@@ -166,6 +181,7 @@ def edit(
 
 @app.command("rm", hidden=True)
 @app.command()
+@after_command.changes_stacks
 def destroy(storage: StorageId, wait: Wait = False, json: Json = False) -> None:
     """Delete storage and every file in it. Asks first."""
     from tpi.lifecycle import storage_stacks
@@ -175,27 +191,38 @@ def destroy(storage: StorageId, wait: Wait = False, json: Json = False) -> None:
         terminal.show_json(gone)
 
 
+def _exports(bucket: "BucketCredentials") -> str:
+    variables = {
+        "AWS_ENDPOINT_URL_S3": bucket["endpoint"],
+        "AWS_DEFAULT_REGION": bucket["region"],
+        "AWS_ACCESS_KEY_ID": bucket["access_key_id"],
+        "AWS_SECRET_ACCESS_KEY": bucket["secret_access_key"],
+    }
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items() if value)
+
+
 @app.command()
+@after_command.only_reminds
 def credentials(
     storage: StorageId,
     form: Annotated[str | None, typer.Option("--format", metavar="env|aws|rclone", help="Only this form.")] = None,
     json: Json = False,
 ) -> None:
     """Print a bucket's settings for boto3 and rclone, secret key included."""
+    from tpi.formats import parsing
+    from tpi.formats.buckets import BucketSettings
     from tpi.lifecycle import storage_stacks
     from tpi.node.storage import s3_settings
 
     if form not in (None, "env", "aws", "rclone"):
         raise BadInput(f"--format {form}: expected env, aws or rclone.")
     bucket = storage_stacks.credentials(Workspace.current(), storage)
-    names = {"endpoint": "ENDPOINT_URL_S3", "region": "DEFAULT_REGION", "access_key_id": "", "secret_access_key": ""}
-    variables = (
-        f"export AWS_{name or key.upper()}={shlex.quote(bucket[key])}\n" for key, name in names.items() if bucket[key]
-    )
+    # BucketSettings leaves out what these have as None.
+    settings = parsing.checked(BucketSettings, options.given(**bucket))
     forms = {
-        "env": f"# For boto3 and the AWS CLI. The bucket is {bucket['bucket']}.\n{''.join(variables)}\n",
-        "aws": f"# Or as a profile in ~/.aws/config.\n{s3_settings.aws_profile(bucket, storage)}",
-        "rclone": f"# For rclone.conf: rclone ls {storage}:{bucket['bucket']}\n{s3_settings.rclone_remote(bucket)}",
+        "env": f"# For boto3 and the AWS CLI. The bucket is {bucket['bucket']}.\n{_exports(bucket)}\n",
+        "aws": f"# Or as a profile in ~/.aws/config.\n{s3_settings.aws_profile(settings, storage)}",
+        "rclone": f"# For rclone.conf: rclone ls {storage}:{bucket['bucket']}\n{s3_settings.rclone_remote(settings)}",
     }
     if json:
         terminal.show_json(bucket)
@@ -204,16 +231,18 @@ def credentials(
 
 
 @app.command()
+@after_command.changes_stacks
 def rekey(storage: StorageId, json: Json = False) -> None:
     """Give a bucket's clusters new keys, while their jobs go on."""
     from tpi.lifecycle.rekey import rekey
 
-    shown = rekey(Workspace.current(), storage, terminal.say)
+    result = rekey(Workspace.current(), storage, terminal.say)
     if json:
-        terminal.show_json(shown)
+        terminal.show_json(result)
 
 
 @app.command()
+@after_command.only_reminds
 def cp(
     source: Annotated[str, typer.Argument(metavar="FROM", help="A local path, or ID:PATH.")],
     destination: Annotated[str, typer.Argument(metavar="TO", help="A folder's contents go into it.")],
@@ -233,6 +262,7 @@ def cp(
 
 
 @app.command()
+@after_command.only_reminds
 def ls(
     place: Annotated[str | None, typer.Argument(metavar="[ID[:PATH]]", autocompletion=options.storage_ids)] = None,
     recursive: Annotated[bool, typer.Option("--recursive", "-r", help="Also what is in folders.")] = False,
@@ -249,12 +279,10 @@ def ls(
     if json:
         terminal.show_json(files)
     elif files:
-        rows = (
-            (
-                f["path"] + "/" * (f["kind"] == "folder"),
-                text.size(f["size"]) if f["kind"] == "file" else None,
-                descriptions.local_time(f["modified"]),
-            )
-            for f in files
-        )
-        terminal.show_table(("PATH", "SIZE", "MODIFIED"), rows)
+        terminal.show_table(("PATH", "SIZE", "MODIFIED"), map(_file_row, files))
+
+
+def _file_row(file: "FileInfo") -> tuple[str, str | None, str | None]:
+    path = f"{file['path']}/" if file["kind"] == "folder" else file["path"]
+    size = text.size(file["size"]) if file["kind"] == "file" else None
+    return path, size, descriptions.local_time(file["modified"])

@@ -3,9 +3,9 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -16,11 +16,15 @@ from tpi.text import printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-SHOW_BAR_AFTER = 0.3
+    from tpi.clusters.stack_info import StackInfo
+
+SHOW_BAR_AFTER = 0.3  # Seconds.
 
 
 @dataclass
 class Switches:
+    """The flags that every command takes."""
+
     no_input: bool = False
     debug: bool = False
 
@@ -29,19 +33,30 @@ switches = Switches()
 
 
 def say(message: str) -> None:
+    """Print progress or advice, on standard error."""
     typer.echo(printable(message), err=True)
 
 
-def complain(label: str, colour: str, message: str) -> None:
-    typer.echo(typer.style(f"{label}: ", fg=colour, bold=True) + printable(message), err=True)
+def warn(message: str) -> None:
+    typer.echo(typer.style("warning: ", fg="yellow", bold=True) + printable(message), err=True)
+
+
+def error(message: str) -> None:
+    typer.echo(typer.style("error: ", fg="red", bold=True) + printable(message), err=True)
 
 
 def show(message: str) -> None:
+    """Print a result, on standard output."""
     typer.echo(printable(message))
 
 
-def show_json(value: Any) -> None:
+def show_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
+
+
+def show_json_line(value: object) -> None:
+    """For one of a stream of results."""
+    typer.echo(json.dumps(value))
 
 
 def write_bytes(data: bytes, *, err: bool = False) -> None:
@@ -61,24 +76,34 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     typer.echo("\n".join(lines))
 
 
-def show_fields(fields: dict[str, object]) -> None:
-    """A list takes a line for each item. Empty fields are left out."""
+def show_fields(fields: Mapping[str, object]) -> None:
+    """Print labels with their values. A list takes a line for each item, and an empty field is left out."""
     width = max(map(len, fields))
     for label, value in fields.items():
-        for index, item in enumerate(value if isinstance(value, list) else [] if value in (None, "") else [value]):
+        if value in (None, ""):
+            continue
+        for index, item in enumerate(value if isinstance(value, list) else [value]):
             typer.echo(f"{'' if index else label:<{width}}  {_cell(item)}")
 
 
-def titled(thing: dict[str, Any]) -> str:
-    return f"{thing['id']} ({thing['name']})" if thing["name"] != thing["id"] else str(thing["id"])
+def id_and_name(stack_id: str, name: str) -> str:
+    return stack_id if name == stack_id else f"{stack_id} ({name})"
 
 
-def warn_of(things: list[dict[str, Any]]) -> None:
-    for thing in (thing for thing in things if thing["reason"]):
-        complain("warning", "yellow", f"{thing['id']}: {thing['reason']}")
+def warn_of(stacks: "Iterable[StackInfo]") -> None:
+    """Below a list, give the reason for each status that has one."""
+    for stack in stacks:
+        if stack["reason"]:
+            warn(f"{stack['id']}: {stack['reason']}")
+
+
+def can_ask() -> bool:
+    """Whether someone is there to see a question, and to answer it."""
+    return not switches.no_input and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def confirm(question: str) -> None:
+    """Ask, and raise unless the answer is yes."""
     if switches.no_input:
         say(f"{question} Yes (--no-input).")
     elif not sys.stdin.isatty():
@@ -88,7 +113,7 @@ def confirm(question: str) -> None:
 
 
 class TerminalReporter(Reporter):
-    """Draws a bar only for a step that takes a while, since loading the drawing library would slow the rest."""
+    """Shows a job command's progress. Only a slow step gets a bar, since the drawing library is slow to load."""
 
     def __init__(self) -> None:
         self._bar: Progress | None = None
@@ -99,7 +124,7 @@ class TerminalReporter(Reporter):
         say(message)
 
     def warn(self, message: str) -> None:
-        complain("warning", "yellow", message)
+        warn(message)
 
     def begin(self, label: str, total: int | None) -> None:
         self.end()
@@ -108,23 +133,7 @@ class TerminalReporter(Reporter):
     def advance(self, size: int) -> None:
         self._done += size
         if self._bar is None and time.monotonic() - self._started > SHOW_BAR_AFTER and sys.stderr.isatty():
-            from rich import progress
-            from rich.console import Console
-
-            columns = (
-                progress.BarColumn(),
-                progress.DownloadColumn(binary_units=True),
-                progress.TransferSpeedColumn(),
-            )
-            self._bar = progress.Progress(
-                "{task.description}",
-                *columns,
-                progress.TimeRemainingColumn(),
-                console=Console(stderr=True),
-                transient=True,
-            )
-            self._bar.add_task(self._label, total=self._total)
-            self._bar.start()
+            self._bar = _start_bar(self._label, self._total)
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done)
 
@@ -132,3 +141,21 @@ class TerminalReporter(Reporter):
         if self._bar:
             self._bar.stop()
             self._bar = None
+
+
+def _start_bar(label: str, total: int | None) -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        "{task.description}",
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    )
+    bar.add_task(label, total=total)
+    bar.start()
+    return bar

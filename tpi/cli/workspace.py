@@ -6,30 +6,27 @@ from typing import Annotated
 
 import typer
 
-from tpi.cli import options, terminal
-from tpi.cli.options import Json, Region
+from tpi.cli import provider_flags, terminal
+from tpi.cli.options import Json
+from tpi.workspace.folder import Workspace
 
 app = typer.Typer()
 
 
 @app.command()
 def setup(
-    local: Annotated[
-        bool, typer.Option(help="Also set up a container engine, the node image and an S3 server.")
-    ] = True,
-    kubernetes: Annotated[
-        bool, typer.Option("--kubernetes", help="Also set up Pulumi's plugin for Kubernetes.")
-    ] = False,
+    local: provider_flags.SetUpLocal = True,
+    kubernetes: provider_flags.SetUpKubernetes = False,
     json: Json = False,
 ) -> None:
     """Find or install what making clusters needs."""
     from tpi.lifecycle import setup as tools
 
-    found = tools.setup(terminal.say, list(options.given(local=local or None, kubernetes=kubernetes or None)))
+    found = tools.setup(terminal.say, provider_flags.providers_to_set_up(local=local, kubernetes=kubernetes))
     if json:
         terminal.show_json(found)
     else:
-        terminal.show_fields(dict(found))
+        terminal.show_fields(found)
 
 
 @app.command()
@@ -39,12 +36,11 @@ def init(
         str | None,
         typer.Option(metavar="URL|local", help="Where to keep Pulumi's state, such as s3://BUCKET."),
     ] = None,
-    region: Region = None,
+    region: provider_flags.Region = None,
     json: Json = False,
 ) -> None:
     """Make a workspace: the folder for your stack files, to keep in git."""
     from tpi.workspace import scaffold
-    from tpi.workspace.folder import Workspace
 
     workspace = Workspace.create(folder).remember()
     for line in scaffold.write(workspace):
@@ -70,14 +66,14 @@ def env(
 ) -> None:
     """Print what plain `pulumi` needs here. Use it as: eval "$(tpi env)"."""
     from tpi.workspace import backend, shell, stacks
-    from tpi.workspace.folder import Workspace
 
     workspace = Workspace.current().remember()
     found = stacks.read(workspace, stack).get(stack) if stack else None
     changes = shell.changes(workspace, found.elsewhere if found else None)
     if not stack and backend.url(workspace) != (default := backend.default_url(workspace)):
-        for name in (name for name, each in stacks.read_at(workspace, default).items() if each.identity):
-            terminal.say(f"The state of '{name}' is still on this machine. See `tpi state move`, or --stack.")
+        for left in stacks.read_at(workspace, default).values():
+            if left.identity:
+                terminal.say(f"The state of '{left.name}' is still on this machine. See `tpi state move`, or --stack.")
     if json:
         terminal.show_json(changes)
     else:

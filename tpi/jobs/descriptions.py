@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from tpi import text
 from tpi.formats.job_files import OutputsSummary, Written
-from tpi.formats.job_record import Upload
+from tpi.formats.job_record import AttemptSummary, Upload
 from tpi.formats.job_status import Job, JobOrSweep, QueuedJob
 
 
@@ -12,7 +12,7 @@ def local_time(moment: str | None) -> str | None:
     return moment and datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def duration(job: Job) -> str | None:
+def duration(job: Job | AttemptSummary) -> str | None:
     if not job["started"] or (not job["ended"] and job["status"] not in ("Running", "Canceling")):
         return None
     end = datetime.fromisoformat(job["ended"]) if job["ended"] else datetime.now(UTC)
