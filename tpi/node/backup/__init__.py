@@ -3,8 +3,6 @@
 import os
 from collections.abc import Callable
 
-from tpi.formats.backup import OVERWRITE, REFUSE, SKIP  # noqa: F401
-
 UNDECODABLE = "\ufffd"  # restic lists this in place of each byte of a name that is not UTF-8.
 
 # For systemd. A shutdown ends a backup while the state volume is still there, and people's logins come first.
