@@ -16,7 +16,7 @@ from pyinfra.api.util import get_file_io
 from pyinfra.context import ctx_host, ctx_state
 from pyinfra.operations import files, server, systemd
 
-from tpi.deploys import assets, queued
+from tpi.deploys import assets, operations, queued
 from tpi.deploys.connector import Untyped
 from tpi.deploys.facts.checks import Check, FileMatches
 from tpi.deploys.settings import Deploy, NodeSettings
@@ -58,10 +58,12 @@ def _lines(host: _AbsentHost, operation: queued.QueuedOperation) -> Iterator[str
         check = FileMatches().command(upload.dest, content, mode)
         yield _line(check, assets.replace_file(upload.dest, mode), content)
         return
-    if not host.check and not _is_repeatable(operation):
+    is_ours = operation.function.__module__.startswith(f"{operations.__name__}.")
+    if not is_ours and not _is_repeatable(operation):
         raise ValueError(f"{operation.function.__name__}({', '.join(operation.arguments)}) cannot be recorded.")
     for command in commands:
         assert isinstance(command, StringCommand)
+        assert host.check or not is_ours
         yield _line(host.check, command.get_raw_value(), str(command.connector_arguments.get("_stdin") or ""))
 
 

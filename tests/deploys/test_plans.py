@@ -86,6 +86,15 @@ def test_a_plan_gives_valid_shell_and_shows_no_secret(provider, plan):
     assert "hunter2" not in "".join(shown + scripts)
 
 
+@pytest.mark.parametrize("provider", providers.NAMES)
+@pytest.mark.parametrize("plan", plans.ON_THE_LOGIN_NODE)
+def test_a_plan_can_be_recorded_for_a_stack_that_asks_for_nothing(provider, plan):
+    ((deploy,),) = plans.PLANS[plan]
+    settings = NodeSettings(Descriptor("c", "u", provider, NODES), NODES[1])
+    (_, (write_script,)), *_ = operations_of(lambda: deploy(settings=settings), {})
+    assert "drift end" in write_script.connector_arguments["_stdin"]
+
+
 def test_the_runtime_has_each_module_that_a_stamp_watches():
     operations = rendered(providers.DEFAULT, "nodes", NODES[1])
     watched = {str(path) for operation, _ in operations for path in operation.arguments.get("watched", ())}
