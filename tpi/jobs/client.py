@@ -4,7 +4,7 @@ import concurrent.futures
 import logging
 import os
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tpi.clusters import known, pending_teardowns, permissions, stop_reason
 from tpi.errors import BadInput, NotFound, NotYours, TpiError, Unreachable
@@ -102,10 +102,6 @@ def _asking(verb: Verb[Request, Reply], request: Request) -> Callable[[ssh.Route
 def ask_cluster(cluster: Descriptor, verb: Verb[Request, Reply], request: Request) -> Reply:
     """Make a request that is safe to repeat."""
     return connected(cluster, _asking(verb, request))
-
-
-def ask(cluster: Descriptor, verb: str, **request: Any) -> dict[str, Any]:
-    return connected(cluster, lambda route: session.retrying(lambda: session.call(route, verb, **request), 2))
 
 
 def ask_about(job: str, verb: Verb[Request, Reply], request: Request) -> Reply:

@@ -11,8 +11,7 @@ from tpi.formats.job_files import Entry, FileEntry
 from tpi.formats.job_verbs import ListingReply
 from tpi.jobs import credential_files, fetch
 from tpi.jobs.client import about
-from tpi.jobs.pull import Part as Part
-from tpi.jobs.pull import listing_of
+from tpi.jobs.pull import Part, listing_of
 from tpi.jobs.pull_folder import Target
 from tpi.node.jobs.records import check_job_id
 from tpi.remote import session, ssh

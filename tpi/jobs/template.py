@@ -63,12 +63,6 @@ def file_to_save(name: str, *, force: bool = False) -> Path:
     return paths.state("templates") / f"{name}.toml"
 
 
-def save(job: str, name: str, *, force: bool = False) -> Path:
-    from tpi.jobs import history
-
-    return history.save_as_template(job, name, force=force)
-
-
 def delete(name: str) -> None:
     if (path := find(name)).parent == _BUILT_IN:
         raise TpiError(f"Template '{name}' is built in, and cannot be deleted.")
