@@ -11,7 +11,6 @@ from tpi.files import write_if_changed
 
 if TYPE_CHECKING:
     from tpi.formats.descriptor import Descriptor
-    from tpi.text import Say
     from tpi.workspace.folder import Workspace
 
 ordered_here: set[str] = set()  # The UUIDs of the clusters whose teardown this process has ordered.
@@ -51,10 +50,3 @@ def workspace_root(uuid: str) -> Path | None:
         return Path((_folder() / uuid).read_text(encoding="utf-8"))
     except FileNotFoundError:
         return None
-
-
-def settle(say: "Say", *, finish: bool = False, job: str | None = None, wait: bool = False) -> None:
-    if watched():
-        from tpi.lifecycle import teardown_cleanup
-
-        teardown_cleanup.clean_up(say, finish=finish, job=job, wait=wait)
