@@ -1,6 +1,5 @@
 """Runs a plan on nodes with pyinfra's API, or compares the nodes with it."""
 
-import logging
 from collections.abc import Callable
 
 from pyinfra.api import Config, Inventory, State
@@ -77,7 +76,6 @@ def _run_phase(
     deploys: list[Deploy], nodes: list[NodeSettings], shells: list[RootShell], act: Callable[[State], object] = run_ops
 ) -> list[str | None]:
     """Queues the deploys' operations on each node, and calls `act`. Gives each node's error, or None."""
-    logging.getLogger("pyinfra").setLevel(logging.CRITICAL)
     inventory = Inventory.empty()
     # Two clusters of one program may have nodes of the same name, so hosts are numbered.
     hosts = [NodeHost(f"{index}-{shell.node}", inventory, shell) for index, shell in enumerate(shells)]

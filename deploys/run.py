@@ -5,6 +5,7 @@ from gevent import monkey
 monkey.patch_all()  # Before anything imports sockets or subprocesses.
 
 import json  # noqa: E402
+import logging  # noqa: E402
 import sys  # noqa: E402
 
 from tpi.deploys import execution  # noqa: E402
@@ -16,6 +17,9 @@ from tpi.formats.descriptor import Descriptor  # noqa: E402
 
 
 def main() -> None:
+    # Standard error is the message that `launch` raises, so nothing is logged there.
+    logging.getLogger("tpi").addHandler(logging.NullHandler())
+    logging.getLogger("pyinfra").setLevel(logging.CRITICAL)
     request = parsing.loads(Request, sys.stdin.read(), "The request to pyinfra")
     clusters = [Descriptor.from_json(cluster) for cluster in request["clusters"]]
     nodes = [
