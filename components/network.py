@@ -1,22 +1,29 @@
-"""The Network component."""
+"""The Network component, and putting other components in one."""
 
+import contextlib
 from collections.abc import Mapping
-from typing import Any
 
 import pulumi
+from pulumi import Output
 
 from tpi import __version__
-from tpi.components.plugin.kind import plain
+from tpi.components.args import NetworkArgs
+from tpi.components.base import AnySettings, Context, GivenNetwork, declarations_of
+from tpi.components.placeholders import NotKnown
+from tpi.components.plugin.properties import plain
 from tpi.components.resource import Resource, protection, refusing
+from tpi.components.settings import Settings
 from tpi.errors import BadInput
+from tpi.formats import network_descriptor
+from tpi.formats.network_descriptor import NetworkDescriptor
+from tpi.formats.providers import Site
 from tpi.formats.resource_types import NETWORK_GUARD, NETWORK_IDENTITY
-from tpi.providers.aws import network as aws_network
 from tpi.spec import names
-from tpi.spec.network import DESCRIPTOR_FORMAT, NetworkSpec
-from tpi.spec.providers.aws import AwsCluster, AwsStorage
-from tpi.spec.reading import validate
-from tpi.tools import extras
+from tpi.spec.network import NetworkSpec
+from tpi.spec.stack_file import Spec
 from tpi.workspace import applied
+
+PLAIN_KEYS = ("provider", "deletion_protection")
 
 
 class Network(pulumi.ComponentResource):
@@ -25,57 +32,86 @@ class Network(pulumi.ComponentResource):
     The types and names of the resources in here are part of users' state, and cannot change.
     """
 
-    descriptor: pulumi.Output[dict[str, Any]]
+    descriptor: Output[NetworkDescriptor]
+    uuid: Output[str]
+    vpc_id: Output[str]
 
-    def __init__(
-        self, name: str, spec: NetworkSpec | Mapping[str, Any], opts: pulumi.ResourceOptions | None = None
-    ) -> None:
-        with refusing():
-            names.check_id(name)
-            if not isinstance(spec, NetworkSpec):
-                spec = validate(NetworkSpec, dict(spec), f"Network '{name}'")
-            extras.require("aws")
+    @refusing()
+    def __init__(self, name: str, spec: NetworkArgs | NetworkSpec, opts: pulumi.ResourceOptions | None = None) -> None:
+        names.check_id(name)
+        settings = Settings(NetworkSpec, spec, f"Network '{name}'")
+        settings.require_plain(PLAIN_KEYS)
+        declarations = declarations_of(settings.layout.provider)
+        settings.require_plain(declarations.plain_keys.get(NetworkSpec, ()))
         super().__init__("tpi:index:Network", name, None, opts)
+        self._layout = settings.layout
 
-        table = spec.aws
-        inputs = aws_network.inputs(name, spec)
-        identity = Resource(NETWORK_IDENTITY, name, inputs, parent=self, outputs=["uuid", "site", "nat_zone"])
-        places: dict[str, Any] = {"vpc": table.vpc, "zones": table.model_dump()["subnets"]}
-        ready: list[pulumi.Resource] = []
-        if not table.vpc:
-            from tpi.components.aws import scope, vpc
-
-            places, ready = vpc.declare(
-                scope.Scope(name, identity, table.region, table.tags, self), table, identity["nat_zone"]
-            )
-        fixed = {"id": name, "region": table.region, "nat": not table.vpc, "format": DESCRIPTOR_FORMAT}
-        account = identity["site"].apply(lambda site: site["account"])
-        state = {
-            "descriptor": {**fixed, **places, "uuid": identity["uuid"], "account": account},
-            "deletion_protection": spec.deletion_protection,
-            "tpi_version": __version__,
-            "applied": applied.to_input(spec),
+        inputs = {
+            **declarations.network_inputs(name, settings),
+            "provider_identifier": declarations.check_callers_provider(self, settings),
         }
-        ready = [*ready, protection(name, spec.deletion_protection, self, [identity, *ready])]
+        outputs = ["uuid", "site", "nat_zone"]
+        identity = Resource(NETWORK_IDENTITY, name, inputs, parent=self, outputs=outputs, depends_on=settings.checked())
+        declared = declarations.declare_network(Context(name, settings, self, identity))
+        is_protected = settings.layout.deletion_protection
+        state = {
+            "descriptor": {
+                "id": name,
+                "uuid": identity["uuid"],
+                "format": network_descriptor.FORMAT,
+                **declared.values,
+            },
+            "deletion_protection": is_protected,
+            "tpi_version": __version__,
+            "applied": settings.get_secret(applied.to_input),
+        }
+        ready = [*declared.ready, protection(name, is_protected, self, [identity, *declared.ready])]
         self.descriptor = Resource(NETWORK_GUARD, name, state, parent=self, depends_on=ready)["descriptor"].apply(plain)
-        # The same, but with its zones' names known even in a first preview.
-        self.fields: dict[str, Any] = fixed | {key: self.descriptor[key] for key in ("uuid", "account", "vpc")}
-        self.fields["zones"] = {zone: self.descriptor["zones"][zone] for zone in places["zones"]}
+        self.uuid = self.descriptor.apply(lambda descriptor: descriptor["uuid"])
+        self.vpc_id = self.descriptor.apply(lambda descriptor: descriptor["vpc"])
         self.register_outputs({"descriptor": self.descriptor})
 
+    def _check_early(self, member: Spec) -> list[str] | None:
+        """Refuse what does not fit in here, even in a first preview. Gives the zones' names, if they are plain."""
+        table, zones = self._layout.table, None
+        with contextlib.suppress(NotKnown):
+            zones = table.zone_names
+            member.table.require_within(self.pulumi_resource_name, table.regions[0], zones)
+        return zones
 
-def resolve(network: Network | Mapping[str, Any] | None, table: AwsCluster | AwsStorage) -> Mapping[str, Any]:
-    """The fields of the network that something is to be in."""
+
+NetworkInput = Network | pulumi.Input[NetworkDescriptor]
+
+
+def given_network(network: NetworkInput | None, settings: AnySettings) -> GivenNetwork:
+    """A component's `network` argument, checked against its spec."""
     if network is None:
-        raise BadInput("On `aws`, pass a Network, or its descriptor, in the `network` argument.")
-    fields = network.fields if isinstance(network, Network) else network
-    if fields["format"] > DESCRIPTOR_FORMAT:
-        raise BadInput(f"Network '{fields['id']}' was made by a later tpi than {__version__}. Install that.")
-    table.require_within(fields["id"], fields["region"], fields["zones"])
-    return fields
+        raise BadInput(
+            f"On `{settings.layout.provider}`, pass a Network, or its descriptor, in the `network` argument."
+        )
+    if isinstance(network, Network):
+        zones = network._check_early(settings.layout)
+        return GivenNetwork(network.pulumi_resource_name, settings.get_with(network.descriptor, _fitting), zones)
+    given: Output[NetworkDescriptor] = Output.unsecret(Output.from_input(network))  # The format holds no secret.
+    descriptor = settings.get_with(given.apply(plain), _fitting)
+    zones = list(network["zones"]) if isinstance(network, Mapping) and isinstance(network["zones"], Mapping) else None
+    return GivenNetwork(descriptor.apply(lambda known: known["id"]), descriptor, zones)
 
 
-def site_in(network: Mapping[str, Any]) -> dict[str, Any]:
+def _fitting(spec: Spec, network: NetworkDescriptor) -> NetworkDescriptor:
+    if network["format"] > network_descriptor.FORMAT:
+        raise BadInput(f"Network '{network['id']}' was made by a later tpi than {__version__}. Install that.")
+    spec.table.require_within(network["id"], network["region"], network["zones"])
+    return network
+
+
+def site_in(network: NetworkDescriptor) -> Site:
     """What stays fixed for anything in this network."""
-    same = {key: network[key] for key in ("region", "account", "vpc", "nat")}
-    return {"network": network["id"], "network_uuid": network["uuid"], **same}
+    return {
+        "network": network["id"],
+        "network_uuid": network["uuid"],
+        "region": network["region"],
+        "account": network["account"],
+        "vpc": network["vpc"],
+        "nat": network["nat"],
+    }

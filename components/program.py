@@ -1,6 +1,6 @@
 """The Pulumi program of every workspace."""
 
-import contextlib
+import logging
 import os
 from pathlib import Path
 
@@ -8,13 +8,15 @@ import pulumi
 
 from tpi import policy
 from tpi.clusters import networks, orphans
-from tpi.components.aws import importing
+from tpi.components import logs
+from tpi.components.base import Declarations, declarations_of
 from tpi.components.cluster import GpuCluster
 from tpi.components.network import Network
 from tpi.components.resource import Resource, refusing
-from tpi.components.storage import ObjectBucket, SharedVolume
+from tpi.components.storage import ObjectBucket, SharedVolume, declarations_for
 from tpi.errors import TpiError
 from tpi.formats import resource_types
+from tpi.formats.network_descriptor import NetworkDescriptor
 from tpi.providers.discovery import being_adopted
 from tpi.spec import names, stack_file
 from tpi.spec.cluster import ClusterSpec
@@ -26,40 +28,52 @@ from tpi.storage import spend, status
 from tpi.workspace import backend, shared_state, stacks
 from tpi.workspace.folder import Workspace
 
+log = logging.getLogger(__name__)
 
+
+@refusing()
 def run() -> None:
     """Build what the selected stack's configuration describes."""
+    logs.set_up()
     stack, workspace = pulumi.get_stack(), Workspace(Path(pulumi.get_root_directory()))
-    with refusing():
-        spec = _read(workspace, stack)
-        if not being_adopted():
-            policy.enforce(workspace, {stack: spec})
-            _require_its_place(workspace, stack, spec)
-        attached = spec.needs() if isinstance(spec, ClusterSpec) else []
-        storage = {name: status.require_ready(workspace, name).to_json() for name in attached}
-        if isinstance(spec, ClusterSpec) and any(each["type"] == "object" for each in storage.values()):
-            _refuse_to_expose_archives(workspace, spec)
-        kind = "cluster" if isinstance(spec, ClusterSpec) else "network" if isinstance(spec, NetworkSpec) else spec.type
-        network = None
-        if spec.network_stack:
-            network = networks.require_ready(workspace, spec.network_stack)
-
-    if isinstance(spec, ClusterSpec) and spec.idle_stop and spec.table.saves_nothing:
-        pulumi.log.warn(f"idle_stop: {spec.table.saves_nothing}")
-    if spec.aws:
-        importing.prepare(stacks.home_of(workspace, stack))
-    # Another kind of thing would be other resources, and the engine would delete these.
-    options = pulumi.ResourceOptions(depends_on=[Resource(resource_types.KIND, stack, {"kind": kind}, parent=None)])
+    spec = _read(workspace, stack)
+    if not being_adopted():
+        policy.enforce(workspace, {stack: spec})
+        _require_its_place(workspace, stack, spec)
     if isinstance(spec, ClusterSpec):
-        with refusing():
-            budgeted = spend.in_budget(stacks.read(workspace), stack, spec) if spec.budget and storage else {}
-        cluster = GpuCluster(stack, spec, options, storage=storage, network=network, budgeted=budgeted)
-        pulumi.export("descriptor", cluster.descriptor)
+        pulumi.export("descriptor", _cluster(workspace, stack, spec).descriptor)
     elif isinstance(spec, NetworkSpec):
+        options = _prepare(workspace, stack, "network", declarations_of(spec.provider))
         pulumi.export("descriptor", Network(stack, spec, options).descriptor)
     else:
+        network = _network(workspace, spec)
+        options = _prepare(workspace, stack, spec.type, declarations_for(spec))
         component = SharedVolume if spec.type == "shared" else ObjectBucket
         pulumi.export("descriptor", component(stack, spec, options, network=network).descriptor)
+
+
+def _cluster(workspace: Workspace, stack: str, spec: ClusterSpec) -> GpuCluster:
+    storage = {name: status.require_ready(workspace, name).to_json() for name in spec.needs()}
+    if any(each["type"] == "object" for each in storage.values()):
+        _refuse_to_expose_archives(workspace, spec)
+    network = _network(workspace, spec)
+    if spec.idle_stop and spec.table.saves_nothing:
+        pulumi.log.warn(f"idle_stop: {spec.table.saves_nothing}")
+    budgeted = spend.in_budget(stacks.read(workspace), stack, spec) if spec.budget and storage else {}
+    options = _prepare(workspace, stack, "cluster", declarations_of(spec.provider))
+    return GpuCluster(stack, spec, options, storage=storage, network=network, budgeted=budgeted)
+
+
+def _network(workspace: Workspace, spec: Spec) -> NetworkDescriptor | None:
+    return networks.require_ready(workspace, spec.network_stack) if spec.network_stack else None
+
+
+def _prepare(workspace: Workspace, stack: str, kind: str, declarations: Declarations | None) -> pulumi.ResourceOptions:
+    """Declare what comes before the stack's component, and give that its options."""
+    if declarations:
+        declarations.prepare_program(workspace, stack)
+    # Another kind of thing would be other resources, and the engine would delete these.
+    return pulumi.ResourceOptions(depends_on=[Resource(resource_types.KIND, stack, {"kind": kind}, parent=None)])
 
 
 def _require_its_place(workspace: Workspace, name: str, spec: Spec) -> None:
@@ -89,8 +103,10 @@ def _require_its_place(workspace: Workspace, name: str, spec: Spec) -> None:
 def _refuse_to_expose_archives(workspace: Workspace, spec: ClusterSpec) -> None:
     others = {}
     for name in workspace.cluster_ids():
-        with contextlib.suppress(TpiError):
+        try:
             others[name] = stack_file.StackFile(workspace.stack_file(name)).cluster(as_stored=True)
+        except TpiError as error:  # Another stack's wrong file must not keep this one from being updated.
+            log.debug("'%s' is passed over: %s", name, error)
     if refused := spec.exposed_archives(others):
         raise TpiError(refused[0])
 

@@ -1,38 +1,45 @@
 """The resources of a bucket on AWS, and of its replicas."""
 
-from typing import Any
+from __future__ import annotations  # Or each annotation would load a part of pulumi_aws for every stack.
 
 import pulumi
 import pulumi_aws as aws
+from pulumi import Output
 
-from tpi.components.aws.scope import Scope, allow, policy, trust
+from tpi.components.aws.scope import Scope, Statement, allow, policy, trust
+from tpi.components.aws.volumes import table_of
+from tpi.components.base import Declared, StorageContext
+from tpi.components.plugin.properties import Json
+from tpi.components.settings import Settings
 from tpi.spec.storage import StorageSpec
 
 
-def declare(scope: Scope, spec: StorageSpec) -> list[pulumi.Resource]:
-    """What must exist before the bucket can be used."""
-    assert spec.aws
+def declare(context: StorageContext) -> Declared:
+    """A private, encrypted and versioned bucket, and one like it for each region of `replicate_to`."""
+    scope, settings = Scope(context), context.settings
     scope.after = [scope.recovery(["aws:s3/bucket:Bucket"])]
     name = scope.identity["site"].apply(lambda site: site["bucket"])
-    bucket, ready = _bucket(scope, spec, name, scope.region)
+    bucket, ready = _bucket(scope, settings, name, None)
     replicas = {}
-    for region in spec.aws.replicate_to:
-        replicas[region], parts = _bucket(scope, spec, pulumi.Output.concat(name, "-", region), region)
+    for region in table_of(settings.layout).replicate_to:
+        replicas[region], parts = _bucket(scope, settings, Output.concat(name, "-", region), region)
         ready += parts
-    return [*ready, _replication(scope, bucket, replicas, ready)] if replicas else ready
+    return Declared([*ready, _replication(scope, bucket, replicas, ready)] if replicas else ready)
 
 
 def _bucket(
-    scope: Scope, spec: StorageSpec, name: pulumi.Output[str], region: str
+    scope: Scope, settings: Settings[StorageSpec], name: Output[str], replica_in: str | None
 ) -> tuple[aws.s3.Bucket, list[pulumi.Resource]]:
-    assert spec.aws
-    is_replica = region != scope.region
-    label = f"{scope.name}-{region}" if is_replica else scope.name
-    options = scope.options(protect=spec.deletion_protection)
-    bucket = aws.s3.Bucket(label, bucket=name, region=region, force_destroy=is_replica, tags=scope.tags(), opts=options)
-    of: Any = {"bucket": bucket.bucket, "region": region}
+    """The bucket, and what must exist before it can be used."""
+    label = f"{scope.name}-{replica_in}" if replica_in else scope.name
+    region, is_protected = replica_in or scope.region, settings.layout.deletion_protection
+    options = scope.options(protect=is_protected or None)
+    bucket = aws.s3.Bucket(
+        label, bucket=name, region=region, force_destroy=bool(replica_in), tags=scope.tags(), opts=options
+    )
+    of: pulumi.Inputs = {"bucket": bucket.bucket, "region": region}
 
-    blocked: Any = dict.fromkeys(
+    blocked: pulumi.Inputs = dict.fromkeys(
         ("block_public_acls", "block_public_policy", "ignore_public_acls", "restrict_public_buckets"), True
     )
     private = aws.s3.BucketPublicAccessBlock(label, **of, **blocked, opts=scope.options())
@@ -46,18 +53,19 @@ def _bucket(
     versioned = aws.s3.BucketVersioning(
         label, **of, versioning_configuration={"status": "Enabled"}, opts=scope.options(encrypted)
     )
-    rule: Any = {
+    rule: Json = {
         "id": "tpi",
         "status": "Enabled",
         "filter": {"prefix": ""},
-        "noncurrent_version_expiration": {"noncurrent_days": spec.aws.version_days},
+        "noncurrent_version_expiration": {"noncurrent_days": settings.get(lambda spec: table_of(spec).version_days)},
         "abort_incomplete_multipart_upload": {"days_after_initiation": 7},
     }
     tidied = aws.s3.BucketLifecycleConfiguration(label, **of, rules=[rule], opts=scope.options(versioned))
 
-    deny = {"Effect": "Deny", "Principal": "*", "Resource": [bucket.arn, pulumi.Output.concat(bucket.arn, "/*")]}
+    deny: Statement = {"Effect": "Deny", "Principal": "*", "Resource": [bucket.arn, Output.concat(bucket.arn, "/*")]}
     statements = [deny | {"Action": "s3:*", "Condition": {"Bool": {"aws:SecureTransport": "false"}}}]
-    statements += [deny | {"Action": ["s3:DeleteBucket", "s3:DeleteObjectVersion"]}] * spec.deletion_protection
+    if is_protected:
+        statements.append(deny | {"Action": ["s3:DeleteBucket", "s3:DeleteObjectVersion"]})
     return bucket, [aws.s3.BucketPolicy(label, **of, policy=policy(*statements), opts=scope.options(tidied))]
 
 
@@ -68,16 +76,16 @@ def _replication(
     read = ["s3:GetObjectVersionForReplication", "s3:GetObjectVersionAcl", "s3:GetObjectVersionTagging"]
     rights = policy(
         allow(["s3:GetReplicationConfiguration", "s3:ListBucket"], [bucket.arn]),
-        allow(read, [pulumi.Output.concat(bucket.arn, "/*")]),
+        allow(read, [Output.concat(bucket.arn, "/*")]),
         allow(
             ["s3:ReplicateObject", "s3:ReplicateDelete", "s3:ReplicateTags"],
-            [pulumi.Output.concat(each.arn, "/*") for each in replicas.values()],
+            [Output.concat(each.arn, "/*") for each in replicas.values()],
         ),
     )
     granted = aws.iam.RolePolicy(
         f"{scope.name}-replication", role=role.name, name="replication", policy=rights, opts=scope.options()
     )
-    rules: list[Any] = [
+    rules: list[Json] = [
         {
             "id": region,
             "priority": priority,

@@ -1,7 +1,6 @@
 """What a workspace adds to pulumi-aws's resources, so that they can be found again and imported."""
 
 import re
-from typing import Any
 
 import pulumi
 
@@ -18,7 +17,7 @@ _KEPT = {
 
 
 def prepare(url: str) -> None:
-    """`url` is the backend that has the stack. One in S3 is named in a tag, for other workspaces to see."""
+    """Have what is being adopted imported. `url` is the stack's backend: one in S3 is tagged, for others to see."""
     found, place = being_adopted(), backend.place(url)
     is_on_aws = re.fullmatch(r"s3://[\w./-]{1,250}", place) and "endpoint=" not in url
 
@@ -26,9 +25,9 @@ def prepare(url: str) -> None:
         if not resource.type_.startswith("aws:"):
             return None
         kind = resource.type_.rpartition(":")[2]
-        props: dict[str, Any] = dict(resource.props)
+        props = dict(resource.props)
         if is_on_aws and kind in _LOOKED_FOR:
-            props["tags"] = {**props["tags"], aws_api.STATE_TAG: place}
+            props["tags"] = pulumi.Output.all(props["tags"]).apply(lambda given: {**given[0], aws_api.STATE_TAG: place})
         its_id = found.imports.get(resource.type_, {}).get(resource.name) if found else None
         more = pulumi.ResourceOptions(import_=its_id, ignore_changes=_KEPT.get(kind))
         return pulumi.ResourceTransformationResult(props, pulumi.ResourceOptions.merge(resource.opts, more))

@@ -1,14 +1,17 @@
 """Launch templates, which are the only way to give an instance several network cards."""
 
-from typing import Any
-
 import pulumi
 import pulumi_aws as aws
+from pulumi import Output
 
 from tpi.components.aws.scope import Scope
+from tpi.components.plugin.properties import Json
+from tpi.components.settings import Settings
+from tpi.providers.aws.hardware import Interface
+from tpi.spec.cluster import ClusterSpec
 from tpi.spec.providers.aws import AwsCluster
 
-_MARKETS: dict[str, Any] = {
+_MARKETS: dict[str, Json] = {
     "spot": {
         "market_type": "spot",
         "spot_options": {
@@ -20,21 +23,31 @@ _MARKETS: dict[str, Any] = {
     "spot-once": {"market_type": "spot", "spot_options": {"spot_instance_type": "one-time"}},
     "capacity-block": {"market_type": "capacity-block"},
 }
-PLAIN = [{"card": 0, "device": 0, "type": "interface"}]
+PLAIN = [Interface(card=0, device=0, type="interface")]
+
+
+def table_of(spec: ClusterSpec) -> AwsCluster:
+    assert spec.aws
+    return spec.aws
+
+
+def _reservation_target(spec: ClusterSpec) -> Json:
+    reservation = table_of(spec).reservation
+    return {"capacity_reservation_target": {"capacity_reservation_id": reservation}} if reservation else None
 
 
 def template(
     scope: Scope,
     part: str,
-    interfaces: pulumi.Input[list[dict[str, Any]]],
-    subnet: pulumi.Output[str],
-    groups: list[pulumi.Output[str]],
-    bought: AwsCluster | None,
-    placement_group: pulumi.Output[Any] | None = None,
+    interfaces: pulumi.Input[list[Interface]],
+    subnet: Output[str],
+    groups: list[Output[str]],
+    workers: Settings[ClusterSpec] | None,
+    placement_group: Output[Json] | None = None,
 ) -> aws.ec2.LaunchTemplate:
-    """`bought` is None for a jumphost, which is always on demand."""
+    """`workers` says how the machines are bought. It is None for a jumphost, which is always on demand."""
 
-    def attached(cards: list[dict[str, Any]]) -> list[Any]:
+    def attached(cards: list[Interface]) -> list[Json]:
         return [
             aws.ec2.LaunchTemplateNetworkInterfaceArgs(
                 network_card_index=int(card["card"]),
@@ -47,17 +60,13 @@ def template(
             for card in cards
         ]
 
-    tagged = ["network-interface", *["spot-instances-request"] * bool(bought and bought.is_spot)]
-    target: Any = (
-        bought
-        and bought.reservation
-        and {"capacity_reservation_target": {"capacity_reservation_id": bought.reservation}}
-    )
+    bought = table_of(workers.layout) if workers else None
+    tagged = ["network-interface", "spot-instances-request"] if bought and bought.is_spot else ["network-interface"]
     return aws.ec2.LaunchTemplate(
         f"{scope.name}-{part}",
-        network_interfaces=pulumi.Output.from_input(interfaces).apply(attached),
+        network_interfaces=Output.from_input(interfaces).apply(attached),
         instance_market_options=_MARKETS.get(bought.purchase) if bought else None,
-        capacity_reservation_specification=target or None,
+        capacity_reservation_specification=workers.get(_reservation_target) if workers else None,
         placement=None if placement_group is None else {"group_name": placement_group},
         tag_specifications=[{"resource_type": kind, "tags": scope.own_tags()} for kind in tagged],
         tags=scope.tags(part),

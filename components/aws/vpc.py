@@ -1,27 +1,31 @@
 """The resources of a network that tpi makes."""
 
-from typing import Any
-
 import pulumi
 import pulumi_aws as aws
+from pulumi import Output
 
 from tpi.components.aws.scope import Scope
-from tpi.spec.providers.aws import AwsNetwork
+from tpi.components.base import Declared
+from tpi.components.settings import Settings
+from tpi.spec.network import NetworkSpec
 
+_SIDES = ("public", "private")
 _RECOVERED = [
     f"aws:ec2/{name[0].lower()}{name[1:]}:{name}"
     for name in ("NatGateway", "VpcEndpoint", "Eip", "RouteTable", "Subnet", "InternetGateway")
 ]
 
 
-def declare(
-    scope: Scope, table: AwsNetwork, nat_zone: pulumi.Output[str]
-) -> tuple[dict[str, Any], list[pulumi.Resource]]:
-    """The descriptor's `vpc` and `zones`, and what must exist before they can be used."""
-    name = scope.name
+def declare(scope: Scope, settings: Settings[NetworkSpec]) -> Declared:
+    """A VPC with two subnets in each zone, and one NAT gateway. Its values are the descriptor's `vpc` and `zones`."""
+    name, nat_zone = scope.name, scope.identity["nat_zone"]
+
+    def range_of(zone: str, side: str) -> Output[str]:
+        return settings.get(lambda spec: spec.aws.ranges(zone)[side])
+
     vpc = aws.ec2.Vpc(
         name,
-        cidr_block=table.cidr,
+        cidr_block=settings.get(lambda spec: spec.aws.cidr),
         enable_dns_support=True,
         enable_dns_hostnames=True,
         tags=scope.tags(),
@@ -30,18 +34,18 @@ def declare(
     scope.after = [scope.recovery(_RECOVERED, vpc)]
     tables = {
         side: aws.ec2.RouteTable(f"{name}-{side}", vpc_id=vpc.id, tags=scope.tags(side), opts=scope.options())
-        for side in ("public", "private")
+        for side in _SIDES
     }
-    zones: dict[str, dict[str, pulumi.Output[str]]] = {}
+    zones: dict[str, dict[str, Output[str]]] = {}
     ready: list[pulumi.Resource] = []
-    for zone in table.zones:
-        for side, cidr in table.ranges(zone).items():
+    for zone in settings.layout.aws.zones:
+        for side in _SIDES:
             part = f"{side}-{zone[-1]}"
             subnet = aws.ec2.Subnet(
                 f"{name}-{part}",
                 vpc_id=vpc.id,
                 availability_zone=zone,
-                cidr_block=cidr,
+                cidr_block=range_of(zone, side),
                 tags=scope.tags(part),
                 opts=scope.options(),
             )
@@ -57,22 +61,22 @@ def declare(
     nat = aws.ec2.NatGateway(
         name,
         allocation_id=address.id,
-        subnet_id=pulumi.Output.all(nat_zone, zones).apply(lambda known: known[1][known[0]]["public"]),
+        subnet_id=Output.all(nat_zone, zones).apply(lambda known: known[1][known[0]]["public"]),
         tags=scope.tags(),
         opts=scope.options(gateway),
     )
-    ways: dict[str, Any] = {"public": {"gateway_id": gateway.id}, "private": {"nat_gateway_id": nat.id}}
+    ways: dict[str, pulumi.Inputs] = {"public": {"gateway_id": gateway.id}, "private": {"nat_gateway_id": nat.id}}
     for side, way in ways.items():
-        route = {"route_table_id": tables[side].id, "destination_cidr_block": "0.0.0.0/0", **way}
+        route: pulumi.Inputs = {"route_table_id": tables[side].id, "destination_cidr_block": "0.0.0.0/0", **way}
         ready.append(aws.ec2.Route(f"{name}-{side}", **route, opts=scope.options()))
     # Free, and keeps checkpoints from being charged for by the gigabyte at the NAT gateway.
     endpoint = aws.ec2.VpcEndpoint(
         f"{name}-s3",
         vpc_id=vpc.id,
-        service_name=f"com.amazonaws.{table.region}.s3",
+        service_name=Output.concat("com.amazonaws.", scope.region, ".s3"),
         vpc_endpoint_type="Gateway",
         route_table_ids=[each.id for each in tables.values()],
         tags=scope.tags("s3"),
         opts=scope.options(),
     )
-    return {"vpc": vpc.id, "zones": zones}, [*ready, endpoint]
+    return Declared([*ready, endpoint], {"vpc": vpc.id, "zones": zones})

@@ -1,39 +1,58 @@
 """The resources of a `kubernetes` cluster."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import pulumi
 import pulumi_kubernetes as kubernetes
+from pulumi import Output
 
-from tpi.components.kubernetes.resources import ADMISSION, DOOR, NODE
+from tpi.components.base import ClusterContext, Machine
+from tpi.components.kubernetes.kinds import ADMISSION, DOOR, NODE
 from tpi.components.kubernetes.scope import Scope
-from tpi.components.plugin.kind import plain
-from tpi.components.resource import Machine, Resource
+from tpi.components.plugin.properties import Json, plain
+from tpi.components.resource import Resource
+from tpi.formats.node_options import FabricOptions
 from tpi.node.providers.kubernetes.scaling import state_map
-from tpi.providers.kubernetes import gpus, naming, pods
+from tpi.providers.kubernetes import claims, gpus, naming, pods
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.providers.kubernetes import KubernetesCluster
+
+T = TypeVar("T")
+
+
+def _table(spec: ClusterSpec) -> KubernetesCluster:
+    assert spec.kubernetes
+    return spec.kubernetes
 
 
 class Nodes:
     """Making one declares what the nodes share."""
 
-    def __init__(self, cluster: str, spec: ClusterSpec, identity: Resource, parent: pulumi.Resource) -> None:
-        assert spec.kubernetes
-        self.cluster, self.spec, self.table, self.identity = cluster, spec, spec.kubernetes, identity
-        self.names, self.workers = spec.node_names(cluster), set(spec.workers(cluster))
+    def __init__(self, context: ClusterContext) -> None:
+        cluster, identity, layout = context.name, context.identity, context.settings.layout
+        self.cluster, self.settings, self.identity = cluster, context.settings, identity
+        self.names, self.workers = layout.node_names(cluster), set(layout.workers(cluster))
+        self.expose = _table(layout).expose
         self.owner = {"uuid": identity["uuid"], "site": identity["site"]}
-        self.known = pulumi.Output.all(identity["uuid"], identity["installed"]).apply(plain)
-        self.scope = scope = Scope(cluster, identity, self.table.site, parent)
+        self.installed = Output.all(identity["uuid"], identity["installed"]).apply(plain)
+        self.site = self._get(lambda table: table.site)
+        self.worker_size = self.settings.get(lambda spec: (spec.instance_type, _table(spec).size(spec.instance_type)))
+        self.worker_shape = self._worker_shape()
+        self.options = {} if _table(layout).rdma is None else {"fabric": self._get(_fabric)}
+        self.patience = self._get(lambda table: {naming.PATIENCE: str(table.patience)})
+        self.scope = scope = Scope(context)
         scope.labels[naming.CLUSTER] = cluster
 
         tried = [self._pod(name).apply(pods.Pod.template) for name in dict.fromkeys([self.names[0], self.names[-1]])]
         inputs = {**self.owner, "names": self._all_names(), "pods": tried}
-        scope.after = [Resource(ADMISSION, cluster, inputs, parent=parent)]
+        scope.after = [Resource(ADMISSION, cluster, inputs, parent=context.parent)]
         core, shared = kubernetes.core.v1, naming.shared(cluster)
         self.needed = [
-            scope.claim(naming.state(cluster), self.table.storage_class, self.table.state_gb),
+            scope.claim(
+                naming.state(cluster), self._get(lambda table: claims.spec(table.storage_class, table.state_gb))
+            ),
             scope.declare(core.ConfigMap, shared, data=identity["admin_keys"].apply(pods.scripts)),
             scope.declare(core.ConfigMap, state_map(cluster)),
             *self._account(),
@@ -41,16 +60,19 @@ class Nodes:
         ]
         budget = {
             "selector": {"matchLabels": {naming.UUID: identity["uuid"]}},
-            "maxUnavailable": self.table.max_unavailable,
+            "maxUnavailable": self._get(lambda table: table.max_unavailable),
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         }
         scope.declare(kubernetes.policy.v1.PodDisruptionBudget, shared, spec=budget)
+
+    def _get(self, derive: Callable[[KubernetesCluster], T]) -> Output[T]:
+        return self.settings.get(lambda spec: derive(_table(spec)))
 
     def _all_names(self) -> dict[str, list[str]]:
         shared = [naming.shared(self.cluster)]
         return {
             "statefulset": self.names,
-            "service": self.names + [naming.door(self.names[0])] * bool(self.table.expose),
+            "service": [*self.names, naming.door(self.names[0])] if self.expose else self.names,
             "persistentvolumeclaim": [naming.state(self.cluster)],
             "configmap": [*shared, state_map(self.cluster)],
             **dict.fromkeys(("serviceaccount", "role", "rolebinding", "networkpolicy", "poddisruptionbudget"), shared),
@@ -73,7 +95,7 @@ class Nodes:
             name,
             role,
             role_ref={"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
-            subjects=[{"kind": "ServiceAccount", "name": name, "namespace": self.table.namespace}],
+            subjects=[{"kind": "ServiceAccount", "name": name, "namespace": scope.namespace}],
         )
         return [account, binding]
 
@@ -81,17 +103,19 @@ class Nodes:
         """Only a cluster's own pods reach its pods. `kubectl exec` does not cross the pods' network."""
         ours = {"matchLabels": {naming.UUID: self.identity["uuid"]}}
         spec = {"podSelector": ours, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": ours}]}]}
-        policy: pulumi.Resource = self.scope.declare(
-            kubernetes.networking.v1.NetworkPolicy, naming.shared(self.cluster), spec=spec
-        )
-        return policy
+        return self.scope.declare(kubernetes.networking.v1.NetworkPolicy, naming.shared(self.cluster), spec=spec)
 
-    def _door(self, selector: Mapping[str, Any]) -> Resource:
-        scope, table, name = self.scope, self.table, naming.door(self.names[0])
-        port = {"name": "ssh", "port": 22} | ({"nodePort": table.node_port} if table.node_port else {})
-        spec: dict[str, Any] = {"type": table.expose, "selector": selector, "ports": [port]}
-        spec |= {"loadBalancerSourceRanges": table.ssh_from} if table.ssh_from else {}
-        service = scope.declare(kubernetes.core.v1.Service, name, annotations=table.service_annotations, spec=spec)
+    def _door(self, selector: pulumi.Inputs) -> Resource:
+        """The way in for those who have no kubeconfig."""
+        scope, name = self.scope, naming.door(self.names[0])
+        port: dict[str, object] = {"name": "ssh", "port": 22}
+        if _table(self.settings.layout).node_port is not None:
+            port["nodePort"] = self._get(lambda table: table.node_port)
+        spec: dict[str, object] = {"type": self.expose, "selector": selector, "ports": [port]}
+        if self.expose == "LoadBalancer":
+            spec["loadBalancerSourceRanges"] = self.settings.get_secret(lambda spec: _table(spec).ssh_from)
+        annotations = self._get(lambda table: table.service_annotations)
+        service = scope.declare(kubernetes.core.v1.Service, name, annotations=annotations, spec=spec)
         # From anywhere, since a pod sees its machine's address and not the client's.
         opening = {
             "podSelector": {"matchLabels": selector},
@@ -101,24 +125,30 @@ class Nodes:
         policy = scope.declare(
             kubernetes.networking.v1.NetworkPolicy, f"{naming.shared(self.cluster)}.ssh", spec=opening
         )
-        inputs = {"site": self.identity["site"], "service": name, "given_address": table.address}
-        inputs |= {"patience": table.patience, "settings": [table.expose, table.node_port, table.service_annotations]}
+        inputs = {
+            "site": self.identity["site"],
+            "service": name,
+            "given_address": self._get(lambda table: table.address),
+            "patience": self._get(lambda table: table.patience),
+            "settings": self._get(lambda table: [table.expose, table.node_port, table.service_annotations]),
+        }
         after = [service, policy]
         return Resource(DOOR, self.cluster, inputs, parent=scope.parent, outputs=["address", "port"], depends_on=after)
 
-    def _pod(self, name: str) -> pulumi.Output[pods.Pod]:
-        instance_type = self.spec.instance_type if name in self.workers else None
+    def _pod(self, name: str) -> Output[pods.Pod]:
+        is_worker, is_login = name in self.workers, name == self.names[0]
 
-        def pod(known: list[Any]) -> pods.Pod:
-            uuid, software = known[0], known[1][name]
-            table = pods.table_of(self.table.site, software)
-            size = (self.table if instance_type else table).size(instance_type)
-            login = name == self.names[0]
+        def pod(known: list[Json]) -> pods.Pod:
+            (uuid, installed), site, (instance_type, size) = known
+            software = installed[name]
+            table = pods.table_of(site, software)
+            if not is_worker:
+                instance_type, size = None, table.size(None)
             return pods.Pod(
-                self.cluster, uuid, name, login, instance_type, size, table, software["image"], software["claims"]
+                self.cluster, uuid, name, is_login, instance_type, size, table, software["image"], software["claims"]
             )
 
-        return self.known.apply(pod)
+        return Output.all(self.installed, self.site, self.worker_size).apply(pod)
 
     def declare(self) -> list[Machine]:
         """The login node first."""
@@ -138,9 +168,8 @@ class Nodes:
             "updateStrategy": {"type": "OnDelete"},
             "template": pod.apply(pods.Pod.template),
         }
-        patience = {naming.PATIENCE: str(self.table.patience)}
         kind = kubernetes.apps.v1.StatefulSet
-        made = scope.declare(kind, name, service, *self.needed, labels=own, annotations=patience, spec=spec)
+        made = scope.declare(kind, name, service, *self.needed, labels=own, annotations=self.patience, spec=spec)
         inputs = {
             **self.owner,
             "name": name,
@@ -150,16 +179,27 @@ class Nodes:
         }
         booted = Resource(NODE, name, inputs, parent=scope.parent, outputs=["host_key", "instance", "booted"])
 
-        node = {"name": name, "worker": name in self.workers, "address": name, "port": 22}
-        node["host_key"] = booted["host_key"]
-        if name == self.names[0] and self.table.expose:
+        is_worker = name in self.workers
+        node = {"name": name, "worker": is_worker, "address": name, "port": 22, "host_key": booted["host_key"]}
+        if name == self.names[0] and self.expose:
             door = self._door(selector)
             node |= {"address": door["address"], "port": door["port"]}
-        if name not in self.workers:
-            return Machine(node, booted)
-        shape = InstanceType.parse(self.spec.instance_type)
-        cpus, memory_mb = self.table.size_for_jobs(self.spec.instance_type)
-        node |= {"cpus": cpus, "memory_mb": memory_mb, "gpus": shape.gpus, "gpu_model": shape.gpu_model}
-        node["hardware"] = {"gpu_vendor": gpus.vendor(shape), "interface": "eth0"}
-        rdma = self.table.rdma
-        return Machine(node, booted, {"fabric": {"given": True, "variables": rdma.variables}} if rdma else {})
+        if is_worker:
+            return Machine({**node, **self.worker_shape}, booted, self.options)
+        return Machine(node, booted)
+
+    def _worker_shape(self) -> pulumi.Inputs:
+        """The descriptor's keys that only workers have."""
+        size = self.settings.get(lambda spec: _table(spec).size_for_jobs(spec.instance_type))
+        shape = self.settings.get(lambda spec: spec.instance_type).apply(InstanceType.parse)
+        return {
+            "cpus": size.apply(lambda known: known[0]),
+            "memory_mb": size.apply(lambda known: known[1]),
+            "gpus": shape.apply(lambda known: known.gpus),
+            "gpu_model": shape.apply(lambda known: known.gpu_model),
+            "hardware": {"gpu_vendor": shape.apply(gpus.vendor), "interface": "eth0"},
+        }
+
+
+def _fabric(table: KubernetesCluster) -> FabricOptions:
+    return {"given": True, "variables": table.rdma.variables} if table.rdma else {}

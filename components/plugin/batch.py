@@ -11,6 +11,8 @@ R = TypeVar("R")
 
 
 class Batcher(Generic[T, R]):
+    """Gives `run` all the items that are submitted within `window` seconds of the first."""
+
     def __init__(self, run: Callable[[list[T]], list[R]], window: float) -> None:
         self._run, self._window = run, window
         self._lock = threading.Lock()

@@ -8,34 +8,45 @@ A worker that should be there and is not reached stays unfinished too, and is ke
 would keep the engine from updating the others, so it is the guard, which comes last, that fails the update.
 """
 
-import abc
 import hashlib
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from tpi import __version__, providers
 from tpi.clusters import activity, known, readiness, self_stop
 from tpi.components.plugin.batch import Batcher
-from tpi.components.plugin.kind import Kind, Values
+from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.components.plugin.storage import keys_of_cluster
 from tpi.deploys import launch, revision
+from tpi.deploys.launch import CheckResult
 from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError, Unreachable
-from tpi.formats.descriptor import Descriptor, Node
-from tpi.formats.storage_descriptor import Storage
-from tpi.formats.unknowns import UNKNOWN
+from tpi.formats import resource_types
+from tpi.formats.buckets import BucketKeys
+from tpi.formats.descriptor import Descriptor
+from tpi.formats.operator_verbs import DRAIN, MISSED, RESUME, DrainRequest, MissedRequest, ResumeRequest
+from tpi.formats.resource_types import ClusterConfigInputs, NodeAddress, NodeConfigInputs
+from tpi.formats.storage_descriptor import Mount, Storage
 from tpi.providers.discovery import Found
 from tpi.remote.keys import as_admin
+from tpi.spec import monitoring
 from tpi.workspace import recorded
 from tpi.workspace.folder import PROJECT_FILE, Workspace
 
+NodeState = resource_types.NodeConfig
+ClusterState = resource_types.ClusterConfig
+State = TypeVar("State", NodeState, ClusterState)
+
 BATCH_WINDOW = 0.3
-_NO_DRIFT: Values = {"drift": [], "left": [], "unchecked": ""}
+_MAY_BE_SECRET = ("webhook", "slurm")  # A digest of a secret would let someone test guesses of it.
 
 
-def _digest(inputs: Values) -> str:
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
+def _digest(inputs: Mapping[str, object]) -> str:
+    public = {key: value for key, value in inputs.items() if key not in _MAY_BE_SECRET}
+    return hashlib.sha256(json.dumps(public, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _require(node: str, running: dict[str, bool]) -> bool:
@@ -50,75 +61,71 @@ def _root() -> Path:
     )
 
 
-def _options(inputs: Values) -> Options:
-    """What only this machine knows is added here, and so is no input. Nodes keep the keys that this person lacks."""
-    keys = {mount["uuid"]: keys_of_cluster(json.dumps(mount), inputs["uuid"]) for mount in inputs["mounts"]}
-    return Options(
+def _keys_to(buckets: list[Mount], cluster_uuid: str) -> dict[str, BucketKeys]:
+    """The keys that this person has, by the storage's UUID. Nodes keep the others."""
+    keys = {bucket["uuid"]: keys_of_cluster(json.dumps(bucket), cluster_uuid) for bucket in buckets}
+    return {uuid: found for uuid, found in keys.items() if found is not None}
+
+
+def _refreshed(state: State, look_for_drift: Callable[[], CheckResult]) -> State:
+    """Drift makes it unfinished, so that the update that follows repairs it. What is `left` no update repairs."""
+    if not state["applied"]:
+        return {}
+    try:
+        found = look_for_drift()
+    except TpiError as error:
+        return {"drift": [], "left": [], "unchecked": str(error)}
+    outputs: State = {"drift": found["drift"], "left": found["left"], "unchecked": found["unchecked"] or ""}
+    if found["drift"]:
+        outputs["applied"] = ""
+    return outputs
+
+
+def _path_to(inputs: NodeConfigInputs) -> list[NodeAddress]:
+    """The login node, and then this node if it is another."""
+    return [node for node in (inputs.get("via"), inputs["node"]) if node]
+
+
+def _settings(inputs: NodeConfigInputs, *, repair: bool = False) -> NodeSettings:
+    """What only this machine knows, such as buckets' keys, is added here, and so is no input."""
+    view = Descriptor.from_json({**inputs, "id": inputs["cluster"], "nodes": _path_to(inputs)})
+    options = Options(
         **inputs["options"],
         deploys=[deploy["path"] for deploy in inputs["deploys"]],
         root=str(_root()),
-        repair=inputs.get("repair", False),
-        storage_keys={uuid: found for uuid, found in keys.items() if found is not None},
+        repair=repair,
+        storage_keys=_keys_to(inputs["mounts"], inputs["uuid"]),
     )
+    return NodeSettings(view, view.nodes[-1], options)
 
 
-class _Configuration(Kind):
-    after_failure = {"applied": ""}
-
-    def unfinished(self, state: Values) -> bool:
-        return not state["applied"]
-
-    def foresee(self, state: Values, inputs: Values) -> Values:
-        return {"applied": UNKNOWN}
-
-    def refresh(self, state: Values) -> Values:
-        """Drift makes it unfinished, so that the update that follows repairs it. What is `left` no update repairs."""
-        if not state["applied"]:
-            return {}
-        try:
-            found = self._check(state)
-        except TpiError as error:
-            found = _NO_DRIFT | {"unchecked": str(error)}
-        found["unchecked"] = found["unchecked"] or ""
-        return found | ({"applied": ""} if found["drift"] else {})
-
-    @abc.abstractmethod
-    def _check(self, state: Values) -> Values: ...
-
-
-def _settings(inputs: Values) -> NodeSettings:
-    path = [Node(**node) for node in (inputs.get("via"), inputs["node"]) if node]
-    shared = {key: inputs[key] for key in ("site", "admins", "users", "mounts", "placeholder_gpus")}
-    view = Descriptor(inputs["cluster"], inputs["uuid"], inputs["provider"], path, **shared)
-    return NodeSettings(view, path[-1], _options(inputs))
-
-
-def _path_to(values: Values) -> list[str]:
-    """The login node, and then this node if it is another."""
-    return [node["name"] for node in (values.get("via"), values["node"]) if node]
-
-
-def _powered(values: Values) -> list[bool]:
-    names = _path_to(values)
-    running = providers.get(values["provider"]).machines(values["uuid"], values["site"]).running(names)
+def _powered(inputs: NodeConfigInputs) -> list[bool]:
+    """For each node on the path to this one, whether it is on."""
+    names = [node["name"] for node in _path_to(inputs)]
+    running = providers.get(inputs["provider"]).machines(inputs["uuid"], inputs["site"]).running(names)
     return [_require(name, running) for name in names]
 
 
-def _cluster_of(inputs: Values) -> Descriptor | None:
+def _cluster_of(inputs: NodeConfigInputs) -> Descriptor | None:
     return known.by_uuid(inputs["uuid"]) or recorded.earlier(inputs["cluster"]).descriptor()
 
 
-def _can_catch_up(state: Values, inputs: Values) -> bool:
-    def fixed(values: Values) -> Values:
+def _can_catch_up(state: NodeState, inputs: NodeConfigInputs) -> bool:
+    """Whether the node is asleep, and the edit changes only what it can apply by itself as it wakes."""
+
+    def fixed(values: NodeConfigInputs) -> Mapping[str, object]:
         kept = {key: values.get(key) for key in inputs.keys() - {"admins", "users", "mounts"}}
-        return kept | {"options": values["options"] | {"packages": None}}
+        return kept | {"options": {**values["options"], "packages": None}}
 
     cluster = _cluster_of(inputs)
     return bool(state.get("applied") and cluster and cluster.sleeps) and fixed(state) == fixed(inputs)
 
 
-class NodeConfig(_Configuration):
+class NodeConfig(Kind[NodeConfigInputs, NodeState]):
+    """The deploys that each node gets by itself. Nodes that are due at the same time share one run of pyinfra."""
+
     replaceable = True
+    after_failure = NodeState(applied="")
 
     def __init__(self) -> None:
         self._batcher = Batcher(launch.configure_nodes, BATCH_WINDOW)
@@ -126,14 +133,20 @@ class NodeConfig(_Configuration):
         self._for_unreached = Batcher(launch.leave_for_unreached, BATCH_WINDOW)
         self._checker = Batcher(launch.check_nodes, BATCH_WINDOW)
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
+    def create(self, inputs: NodeConfigInputs) -> tuple[str, NodeState]:
         return inputs["node"]["name"], self.update({}, inputs)
 
-    def adopt(self, inputs: Values, found: Found) -> tuple[str, Values]:
+    def adopt(self, inputs: NodeConfigInputs, found: Found) -> tuple[str, NodeState]:
         """Unfinished, so that a node that is out of reach does not keep its cluster from being adopted."""
         return inputs["node"]["name"], {"applied": ""}
 
-    def update(self, state: Values, inputs: Values) -> Values:
+    def unfinished(self, state: NodeState) -> bool:
+        return not state["applied"]
+
+    def foresee(self, state: NodeState, inputs: NodeConfigInputs) -> NodeState:
+        return {"applied": NOT_KNOWN}
+
+    def update(self, state: NodeState, inputs: NodeConfigInputs) -> NodeState:
         batcher, powered, name = self._batcher, _powered(inputs), inputs["node"]["name"]
         if not all(powered):
             as_admin(_settings(inputs).cluster)  # No sshd is there to refuse someone who is none.
@@ -144,66 +157,68 @@ class NodeConfig(_Configuration):
             if not cluster or not _can_catch_up(state, inputs):
                 return {"applied": "", "unreached": ""}
             batcher = self._for_sleeping
-        if error := batcher.submit(_settings(inputs | {"repair": bool(state.get("drift"))})):
+        if error := batcher.submit(_settings(inputs, repair=bool(state.get("drift")))):
             cluster = _cluster_of(inputs) if state and all(powered) else None
             silent = [name] if isinstance(error, Unreachable) else []
-            if cluster and self_stop.has_switched_off(cluster, _path_to(inputs), silent):
+            if cluster and self_stop.has_switched_off(cluster, [node["name"] for node in _path_to(inputs)], silent):
                 return self.update(state, inputs)
             if cluster and silent and inputs.get("via"):
                 return self._keep_out(inputs, str(error))
             raise error
-        return {"applied": _digest(inputs), "unreached": "", **_NO_DRIFT}
+        return {"applied": _digest(inputs), "unreached": "", "drift": [], "left": [], "unchecked": ""}
 
-    def _keep_out(self, inputs: Values, why: str) -> Values:
+    def _keep_out(self, inputs: NodeConfigInputs, why: str) -> NodeState:
         settings = _settings(inputs)
         if error := self._for_unreached.submit(replace(settings, options=replace(settings.options, unreached=why))):
             raise error
         return {"applied": "", "unreached": why}
 
-    def _check(self, state: Values) -> Values:
+    def refresh(self, state: NodeState) -> NodeState:
+        return _refreshed(state, lambda: self._look_for_drift(state))
+
+    def _look_for_drift(self, state: NodeState) -> CheckResult:
         if not all(_powered(state)):
             raise TpiError("it is stopped")
         if state["revision"] != revision.current():
             raise TpiError("another version of tpi configured it")
         # A deploy that has been edited since is due to run anyway, and would pass for drift.
-        names = [deploy["path"] for deploy in state["deploys"] if (_root() / deploy["path"]).is_file()]
-        same = [
-            deploy
-            for deploy in revision.of_team(revision.team_files(_root(), names), names)
-            if deploy in state["deploys"]
-        ]
+        paths = [deploy["path"] for deploy in state["deploys"] if (_root() / deploy["path"]).is_file()]
+        now = {each["path"]: each["digest"] for each in revision.of_team(revision.team_files(_root(), paths), paths)}
+        same = [deploy for deploy in state["deploys"] if now.get(deploy["path"]) == deploy["digest"]]
         return self._checker.submit(_settings(state | {"deploys": same}))
 
 
-class ClusterConfig(_Configuration):
+class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
     """Slurm's settings and the descriptor, which all nodes read from the state volume."""
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
-        return inputs["descriptor"]["uuid"], self.update({}, inputs)
+    after_failure = ClusterState(applied="")
 
-    def adopt(self, inputs: Values, found: Found) -> tuple[str, Values]:
+    def create(self, inputs: ClusterConfigInputs) -> tuple[str, ClusterState]:
+        return str(inputs["descriptor"]["uuid"]), self.update({}, inputs)
+
+    def adopt(self, inputs: ClusterConfigInputs, found: Found) -> tuple[str, ClusterState]:
         return found.uuid, {"applied": ""}
 
-    def unfinished(self, state: Values) -> bool:
-        return super().unfinished(state) or bool(state.get("exposed"))
+    def unfinished(self, state: ClusterState) -> bool:
+        return not state["applied"] or bool(state.get("exposed"))
 
-    def foresee(self, state: Values, inputs: Values) -> Values:
-        return super().foresee(state, inputs) | {"exposed": UNKNOWN}
+    def foresee(self, state: ClusterState, inputs: ClusterConfigInputs) -> ClusterState:
+        return {"applied": NOT_KNOWN, "exposed": NOT_KNOWN}
 
-    def update(self, state: Values, inputs: Values) -> Values:
+    def update(self, state: ClusterState, inputs: ClusterConfigInputs) -> ClusterState:
         old, new = (Descriptor.from_json(side["descriptor"]) for side in (state or inputs, inputs))
         exposed = _end_shared_keys(old, new)
         return self._update(state, inputs) | {"exposed": exposed}
 
-    def _update(self, state: Values, inputs: Values) -> Values:
+    def _update(self, state: ClusterState, inputs: ClusterConfigInputs) -> ClusterState:
         cluster = Descriptor.from_json(inputs["descriptor"])
-        provider = providers.machines_of(cluster)
-        running = provider.running([node.name for node in cluster.nodes])
+        machines = providers.machines_of(cluster)
+        running = machines.running([node.name for node in cluster.nodes])
         ready = [n.name for n in cluster.nodes if _require(n.name, running) and inputs["configured"][n.name]]
         if cluster.login.name not in ready:
             as_admin(cluster)
             for node in cluster.nodes:
-                provider.hold(node.name)
+                machines.hold(node.name)
             known.save(cluster, Workspace.around(Path.cwd()))
             return {"applied": "", "missed": {}}
 
@@ -215,32 +230,43 @@ class ClusterConfig(_Configuration):
                 return self._update(state, inputs)
             raise
         known.save(cluster, Workspace.around(Path.cwd()))
-        return {"applied": "" if missed else _digest(inputs), "missed": missed, **_NO_DRIFT}
+        return {
+            "applied": "" if missed else _digest(inputs),
+            "missed": missed,
+            "drift": [],
+            "left": [],
+            "unchecked": "",
+        }
 
     @staticmethod
-    def _apply(cluster: Descriptor, ready: list[str], state: Values, inputs: Values) -> dict[str, str]:
+    def _apply(
+        cluster: Descriptor, ready: list[str], state: ClusterState, inputs: ClusterConfigInputs
+    ) -> dict[str, str]:
         """Gives the workers that have missed this update or an earlier one, each with the reason."""
         if state and state["applied"]:
             _refuse_to_disturb_jobs(Descriptor.from_json(state["descriptor"]), cluster)
         lost = launch.configure_cluster(cluster, ready, _cluster_options(cluster, inputs, bool(state.get("drift"))))
         if lost and (not state or self_stop.has_switched_off(cluster, ready, lost)):
             raise TpiError("\n".join(lost.values()))
-        missed: dict[str, str] = activity.ask(cluster, "missed", nodes=lost)["missed"] if state else {}
+        missed = activity.ask(cluster, MISSED, MissedRequest(nodes=lost))["missed"] if state else {}
         providers.machines_of(cluster).serve_wakes(cluster)
         # Slurm must not wake a worker that is on hold, which would bill and take no job.
         if cluster.sleeps and (held := [node.name for node in cluster.workers if not inputs["configured"][node.name]]):
-            activity.ask(cluster, "drain", nodes=held, reason=activity.BEHIND)
+            activity.ask(cluster, DRAIN, DrainRequest(nodes=held, reason=activity.BEHIND))
         if not all(state.get("configured", {}).values()):
-            activity.ask(cluster, "resume", nodes=ready, reason=activity.BEHIND)
+            activity.ask(cluster, RESUME, ResumeRequest(nodes=ready, reason=activity.BEHIND))
         resumed = list(state.get("missed", ()))
         if inputs["rollouts"]:
             done = sorted({name for name, applied in inputs["configured"].items() if applied} - {*inputs["behind"]})
-            resumed += activity.ask(cluster, "resume", nodes=done, reason=activity.FOR_UPDATE)["resumed"]
+            resumed += activity.ask(cluster, RESUME, ResumeRequest(nodes=done, reason=activity.FOR_UPDATE))["resumed"]
         if back := [name for name in resumed if name in ready and name not in missed]:
             readiness.await_workers(cluster, back)
         return missed
 
-    def _check(self, state: Values) -> Values:
+    def refresh(self, state: ClusterState) -> ClusterState:
+        return _refreshed(state, lambda: self._look_for_drift(state))
+
+    def _look_for_drift(self, state: ClusterState) -> CheckResult:
         cluster = Descriptor.from_json(state["descriptor"])
         running = providers.machines_of(cluster).running([node.name for node in cluster.nodes])
         if not running.get(cluster.login.name):
@@ -249,21 +275,22 @@ class ClusterConfig(_Configuration):
             raise TpiError("another version of tpi configured it")
         nodes = [node.name for node in cluster.nodes if running.get(node.name) and state["configured"][node.name]]
         found = dict(zip(nodes, launch.check_cluster(cluster, nodes, _cluster_options(cluster, state)), strict=True))
-        both = {
-            key: [f"{node}: {item}" for node, its in found.items() for item in its[key]] for key in ("drift", "left")
+        return {
+            "drift": [f"{node}: {item}" for node, result in found.items() for item in result["drift"]],
+            "left": [f"{node}: {item}" for node, result in found.items() for item in result["left"]],
+            "unchecked": next(filter(None, (result["unchecked"] for result in found.values())), None),
         }
-        return both | {"unchecked": next(filter(None, (its["unchecked"] for its in found.values())), None)}
 
-    def exists(self, state: Values) -> bool:
+    def exists(self, state: ClusterState) -> bool:
         known.save(Descriptor.from_json(state["descriptor"]), Workspace.around(Path.cwd()))
         return True
 
-    def delete(self, state: Values) -> None:
-        known.forget(state["descriptor"]["uuid"])
+    def delete(self, state: ClusterState) -> None:
+        known.forget(str(state["descriptor"]["uuid"]))
 
 
 def _end_shared_keys(old: Descriptor, new: Descriptor) -> list[str]:
-    """Gives the buckets to which someone who has left still has such a key."""
+    """End the keys that users shared under an earlier tpi. Gives the buckets to which a leaver still has one."""
     someone_left = bool(old.users.keys() - new.users.keys())
     buckets = [*((each, someone_left) for each in old.mounts), *((each, False) for each in new.private_buckets)]
     return [
@@ -273,13 +300,14 @@ def _end_shared_keys(old: Descriptor, new: Descriptor) -> list[str]:
     ]
 
 
-def _cluster_options(cluster: Descriptor, values: Values, repair: bool = False) -> Options:
-    from tpi.spec import monitoring
-
-    keys = {bucket["uuid"]: keys_of_cluster(json.dumps(bucket), cluster.uuid) for bucket in cluster.private_buckets}
-    held = {uuid: found for uuid, found in keys.items() if found is not None}
-    webhook = values.get("webhook") and monitoring.address_of(values["webhook"])
-    return Options(slurm=values["slurm"], storage_keys=held, webhook=webhook, repair=repair)
+def _cluster_options(cluster: Descriptor, inputs: ClusterConfigInputs, repair: bool = False) -> Options:
+    webhook = inputs.get("webhook")
+    return Options(
+        slurm=inputs["slurm"],
+        storage_keys=_keys_to(cluster.private_buckets, cluster.uuid),
+        webhook=monitoring.address_of(webhook) if webhook else None,
+        repair=repair,
+    )
 
 
 def _refuse_to_disturb_jobs(old: Descriptor, new: Descriptor) -> None:

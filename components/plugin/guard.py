@@ -6,13 +6,16 @@ from pathlib import Path
 from tpi import text
 from tpi.clusters import activity, meter_readings, pending_uploads, permissions
 from tpi.components.plugin.identity import refuse_if_newer
-from tpi.components.plugin.kind import Kind, PartlyDone, Values
+from tpi.components.plugin.kind import Kind, PartlyDone
 from tpi.errors import REST_IS_UPDATED, TpiError, protected
+from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
 from tpi.providers.discovery import Found
 from tpi.remote import keys
 from tpi.workspace import recorded
 from tpi.workspace.folder import Workspace
+
+Guard = resource_types.ClusterGuard
 
 
 def _describe_missed(cluster: str, missed: dict[str, str]) -> str:
@@ -26,22 +29,24 @@ def _describe_missed(cluster: str, missed: dict[str, str]) -> str:
     )
 
 
-class ClusterGuard(Kind):
-    def create(self, inputs: Values) -> tuple[str, Values]:
-        return inputs["descriptor"]["uuid"], self.update({"deletion_protection": False}, inputs)
+class ClusterGuard(Kind[Guard, Guard]):
+    """A cluster's last resource. It fails an update that missed a node, and refuses a destroy that would lose work."""
 
-    def adopt(self, inputs: Values, found: Found) -> tuple[str, Values]:
+    def create(self, inputs: Guard) -> tuple[str, Guard]:
+        self.update({"deletion_protection": False}, inputs)
+        return str(inputs["descriptor"]["uuid"]), {}
+
+    def adopt(self, inputs: Guard, found: Found) -> tuple[str, Guard]:
         activity.tell_protection(Descriptor.from_json(inputs["descriptor"]), inputs["deletion_protection"])
         return found.uuid, {}
 
-    def update(self, state: Values, inputs: Values) -> Values:
+    def update(self, state: Guard, inputs: Guard) -> None:
         if inputs["deletion_protection"] != state["deletion_protection"]:
             activity.tell_protection(Descriptor.from_json(inputs["descriptor"]), inputs["deletion_protection"])
         if inputs.get("missed"):
-            raise PartlyDone(_describe_missed(inputs["descriptor"]["id"], inputs["missed"]))
-        return {}
+            raise PartlyDone(_describe_missed(str(inputs["descriptor"]["id"]), inputs["missed"]))
 
-    def delete(self, state: Values) -> None:
+    def delete(self, state: Guard) -> None:
         cluster = Descriptor.from_json(state["descriptor"])
         refuse_if_newer(cluster.id, cluster.tpi_version)
         permissions.require_to_destroy(cluster, keys.holds_an_admins(cluster))
@@ -65,22 +70,22 @@ class ClusterGuard(Kind):
         meter_readings.save_before_destroy(cluster, Workspace.around(Path.cwd()))
 
 
-class Protection(Kind):
+class Protection(Kind[resource_types.Protection, resource_types.Protection]):
     """Nothing but a place for Pulumi's `protect`: see `components.resource.protection`."""
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
+    def create(self, inputs: resource_types.Protection) -> tuple[str, resource_types.Protection]:
         return inputs["of"], {}
 
 
-class StackKind(Kind):
+class StackKind(Kind[resource_types.StackKind, resource_types.StackKind]):
     """Keeps a stack what it is. Other components would be other resources, and these would be deleted."""
 
-    def check(self, old: Values, new: Values) -> None:
+    def check(self, old: resource_types.StackKind, new: resource_types.StackKind) -> None:
         if old and old["kind"] != new["kind"]:
             raise TpiError(
                 f"This stack is of the kind '{old['kind']}', and making it '{new['kind']}' would delete its data. "
                 "Undo the edit, and use another id for the new one."
             )
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
+    def create(self, inputs: resource_types.StackKind) -> tuple[str, resource_types.StackKind]:
         return inputs["kind"], {}

@@ -2,19 +2,23 @@
 
 import re
 import uuid
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
 
 from tpi import __version__, providers, text
 from tpi.components.plugin import rollout
-from tpi.components.plugin.kind import Kind, Values
+from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.errors import TpiError
+from tpi.formats import parsing, resource_types
+from tpi.formats.providers import Site
+from tpi.formats.resource_types import ClusterInputs, MountedClaim, StorageInputs
+from tpi.formats.storage_descriptor import Mount
+from tpi.formats.unknowns import has_unknowns
 from tpi.node.system import people
 from tpi.providers.discovery import Found
 from tpi.remote import keys, ssh
+from tpi.spec.cluster import ClusterSpec
 
-if TYPE_CHECKING:
-    from tpi.spec.cluster import ClusterSpec
+State = resource_types.ClusterIdentity
 
 
 def _release(version: str) -> list[int]:
@@ -22,6 +26,7 @@ def _release(version: str) -> list[int]:
 
 
 def refuse_if_newer(stack: str, version: str) -> None:
+    """Raise if the stack was last updated by a later tpi, whose resources this one might harm."""
     if _release(version) > _release(__version__):
         raise TpiError(
             f"'{stack}' was last updated by tpi {version}, and this is tpi {__version__}. "
@@ -29,7 +34,7 @@ def refuse_if_newer(stack: str, version: str) -> None:
         )
 
 
-def _require_a_key(inputs: Values) -> None:
+def _require_a_key(inputs: ClusterInputs) -> None:
     if inputs["admins"] and not keys.among(keys.held(), inputs["admins"]):
         raise TpiError(
             f"admins: you hold none of these keys, so you would be locked out of '{inputs['cluster']}'. "
@@ -37,35 +42,50 @@ def _require_a_key(inputs: Values) -> None:
         )
 
 
-class ClusterIdentity(Kind):
+def refuse_another_identifier(old: ClusterInputs | StorageInputs, new: ClusterInputs | StorageInputs) -> None:
+    """The engine would take the caller's Pulumi provider for another place, and replace all that it has made."""
+    before = old.get("provider_identifier")
+    if before != new.get("provider_identifier"):
+        remedy = f"Give it the identifier '{before}' again." if before else "Give it no identifier."
+        raise TpiError(f"providers: with this provider's identifier, Pulumi would replace every resource. {remedy}")
+
+
+def inputs_from_spec(cluster: str) -> dict[str, Callable[[ClusterSpec], object]]:
+    """How each input that depends on nothing but the spec follows from it. Each is apart, since a preview may know
+    only some."""
+    return {
+        "cluster": lambda spec: cluster,
+        "provider": lambda spec: spec.provider,
+        "jumphost": lambda spec: spec.has_jumphost,
+        "login": lambda spec: spec.node_names(cluster)[0],
+        "nodes": lambda spec: providers.get(spec.provider).node_shapes(cluster, spec),
+        "state_volume": lambda spec: providers.get(spec.provider).state_volume(spec),
+        "admins": lambda spec: spec.admins,
+        "uids": lambda spec: {user: account["uid"] for user, account in spec.accounts().items()},
+        "price_per_hour": lambda spec: providers.get(spec.provider).pricing.nodes_per_hour(spec),
+        "for_job": lambda spec: spec.for_job,
+        "tpi_version": lambda spec: __version__,
+    }
+
+
+class ClusterIdentity(Kind[ClusterInputs, State]):
+    """All else in a cluster depends on this, so an edit that it refuses changes nothing."""
+
     @staticmethod
     def inputs(
-        cluster: str, spec: "ClusterSpec", mounts: Mapping[str, Any], location: Mapping[str, Any], volumes: Any = None
-    ) -> Values:
-        """`volumes` are the claims that pods have to be made with."""
-        provider, own = providers.get(spec.provider), Values()
-        if state_volume := provider.state_volume(spec):
-            own["state_volume"] = state_volume
-        if spec.slurm:
-            own["slurm"] = spec.slurm
-        return {
-            **own,
-            "cluster": cluster,
-            "provider": spec.provider,
-            "jumphost": spec.has_jumphost,
-            "login": spec.node_names(cluster)[0],
-            "nodes": provider.node_shapes(cluster, spec),
-            "location": location,
-            "software": provider.software(spec, volumes),
-            "mounts": mounts,
-            "admins": spec.admins,
-            "uids": {user: account["uid"] for user, account in spec.accounts().items()},
-            "price_per_hour": provider.pricing.nodes_per_hour(spec),
-            "for_job": spec.for_job,
-            "tpi_version": __version__,
-        }
+        cluster: str,
+        spec: ClusterSpec,
+        mounts: Mapping[str, Mount],
+        location: Site,
+        volumes: list[MountedClaim] | None = None,
+    ) -> ClusterInputs:
+        """What the component would declare, for a plan. `volumes` are the claims that pods have to be made with."""
+        values = {key: derive(spec) for key, derive in inputs_from_spec(cluster).items()}
+        values |= {"slurm": spec.slurm or None, "location": location, "mounts": dict(mounts)}
+        values["software"] = providers.get(spec.provider).software(spec, volumes or [])
+        return parsing.checked(ClusterInputs, {key: value for key, value in values.items() if value is not None})
 
-    def check(self, old: Values, new: Values) -> None:
+    def check(self, old: ClusterInputs, new: ClusterInputs) -> None:
         if not old:
             return
         self.check_edit(old, new)
@@ -74,7 +94,7 @@ class ClusterIdentity(Kind):
             _require_a_key(new)
 
     @staticmethod
-    def check_edit(old: Values, new: Values) -> None:
+    def check_edit(old: ClusterInputs, new: ClusterInputs) -> None:
         """What is refused whoever asks."""
         cluster = old["cluster"]
         refuse_if_newer(cluster, old["tpi_version"])
@@ -85,6 +105,7 @@ class ClusterIdentity(Kind):
                 f"provider: changing {old['provider']} to {new['provider']} would delete the homes and jobs of "
                 f"'{cluster}'. Make another cluster, and destroy this one when you have what you need from it."
             )
+        refuse_another_identifier(old, new)
         providers.get(old["provider"]).check_edit(old, new)
         if old["jumphost"] and not new["jumphost"]:
             raise TpiError(f"nodes: '{cluster}' has a jumphost, which it keeps for life. Add `jumphost: true`.")
@@ -107,29 +128,34 @@ class ClusterIdentity(Kind):
                     f"users.{user}: UID {uid} owns the files of '{owners[uid]}'. Give '{user}' another `uid`."
                 )
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
+    def create(self, inputs: ClusterInputs) -> tuple[str, State]:
         _require_a_key(inputs)
         identity = str(uuid.uuid4())
-        outputs = {
+        return identity, {
             "uuid": identity,
             "site": providers.get(inputs["provider"]).new_site(inputs["location"]),
             "behind": [],
             "rollouts": 0,
+            "admin_keys": inputs["admins"] or [keys.own_key()],
+            "installed": dict.fromkeys(inputs["nodes"], inputs["software"]),
         }
-        installed = dict.fromkeys(inputs["nodes"], inputs["software"])
-        return identity, outputs | {"admin_keys": inputs["admins"] or [keys.own_key()], "installed": installed}
 
-    def adopt(self, inputs: Values, found: Found) -> tuple[str, Values]:
+    def adopt(self, inputs: ClusterInputs, found: Found) -> tuple[str, State]:
         outputs = self.create(inputs)[1]
         return found.uuid, outputs | {"uuid": found.uuid, "site": outputs["site"] | found.site}
 
-    def unfinished(self, state: Values) -> bool:
+    def unfinished(self, state: State) -> bool:
         return bool(state["behind"])
 
-    def foresee(self, state: Values, inputs: Values) -> Values:
-        return self._outputs(state, inputs, behind=[])
+    def foresee(self, state: State, inputs: ClusterInputs) -> State:
+        if not has_unknowns([inputs["nodes"], inputs["software"]]):
+            return self._outputs(state, inputs, behind=[])
+        outputs: State = {"installed": NOT_KNOWN, "rollouts": NOT_KNOWN, "behind": []}
+        if inputs["admins"] != state["admins"]:
+            outputs["admin_keys"] = NOT_KNOWN
+        return outputs
 
-    def update(self, state: Values, inputs: Values) -> Values:
+    def update(self, state: State, inputs: ClusterInputs) -> State:
         if not keys.among(keys.held(), state["admin_keys"] + inputs["admins"]):
             admins = text.some(people.admins(state["admin_keys"], {}))
             raise TpiError(f"Only an admin of '{state['cluster']}' can update it: ask {admins}. {keys.WHERE_FROM}")
@@ -137,9 +163,9 @@ class ClusterIdentity(Kind):
         providers.get(state["provider"]).prepare_edit(state, inputs)
         return self._outputs(state, inputs, rollout.prepare(state, inputs))
 
-    def _outputs(self, state: Values, inputs: Values, behind: list[str]) -> Values:
+    def _outputs(self, state: State, inputs: ClusterInputs, behind: list[str]) -> State:
         """`installed` is the software that each node gets now. `rollouts` counts the updates that may have drained."""
-        outputs = {
+        outputs: State = {
             "installed": {n: state["installed"][n] if n in behind else inputs["software"] for n in inputs["nodes"]},
             "behind": behind,
             "rollouts": state["rollouts"] + any(rollout.disturbed(state, inputs)),
@@ -148,6 +174,6 @@ class ClusterIdentity(Kind):
             outputs["admin_keys"] = inputs["admins"] or [keys.own_key()]
         return outputs
 
-    def delete(self, state: Values) -> None:
+    def delete(self, state: State) -> None:
         providers.get(state["provider"]).machines(state["uuid"], state["site"]).sweep()
         ssh.disconnect(state["uuid"])

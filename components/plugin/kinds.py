@@ -1,57 +1,56 @@
-"""The class of each type of resource. One is loaded when a stack has it, since imports are most of a quiet update."""
+"""Finds the class for a type of resource. One is loaded when a stack has it: imports are most of a quiet update.
+
+`tpi:NAME:Thing` is the class `Thing` in components/NAME/kinds.py. The types that every provider shares are listed here.
+"""
 
 import importlib
 import threading
 
 from tpi import __version__
 from tpi.components.plugin.kind import Kind
+from tpi.components.plugin.properties import Json
 from tpi.errors import TpiError
-from tpi.formats import resource_types
+from tpi.formats import providers, resource_types
+from tpi.formats.pulumi import type_in
+from tpi.spec import network
 
-_CLASSES = {
-    resource_types.IDENTITY: "plugin.identity.ClusterIdentity",
-    resource_types.NODE_CONFIG: "plugin.configuration.NodeConfig",
-    resource_types.CLUSTER_CONFIG: "plugin.configuration.ClusterConfig",
-    resource_types.GUARD: "plugin.guard.ClusterGuard",
-    resource_types.PROTECTION: "plugin.guard.Protection",
-    resource_types.KIND: "plugin.guard.StackKind",
-    resource_types.ATTACHMENT: "plugin.storage.Attachment",
-    resource_types.STORAGE_IDENTITY: "plugin.storage.StorageIdentity",
-    resource_types.STORAGE_DATA: "plugin.storage.StorageData",
-    resource_types.STORAGE_GUARD: "plugin.storage.StorageGuard",
-    resource_types.NETWORK_IDENTITY: "aws.network_resources.NetworkIdentity",
-    resource_types.NETWORK_GUARD: "aws.network_resources.NetworkGuard",
-    "tpi:ssh:Inventory": "ssh.inventory.Inventory",
-    **{
-        f"tpi:{provider}:{name}": f"{provider}.resources.{name}"
-        for provider, names in {
-            "aws": ("Placement", "Prices", "Recovery", "Node"),
-            "kubernetes": ("Admission", "Node", "Door"),
-            "ssh": ("Machine", "StateExport"),
-            "local": ("Network", "StateVolume", "Node"),
-        }.items()
-        for name in names
-    },
+_SHARED_MODULES: dict[str, str] = {
+    resource_types.IDENTITY: "plugin.identity",
+    resource_types.NODE_CONFIG: "plugin.configuration",
+    resource_types.CLUSTER_CONFIG: "plugin.configuration",
+    resource_types.GUARD: "plugin.guard",
+    resource_types.PROTECTION: "plugin.guard",
+    resource_types.KIND: "plugin.guard",
+    resource_types.ATTACHMENT: "plugin.storage",
+    resource_types.STORAGE_IDENTITY: "plugin.storage",
+    resource_types.STORAGE_DATA: "plugin.storage",
+    resource_types.STORAGE_GUARD: "plugin.storage",
+    resource_types.NETWORK_IDENTITY: f"{network.PROVIDER}.network_kinds",
+    resource_types.NETWORK_GUARD: f"{network.PROVIDER}.network_kinds",
 }
 
-_loaded: dict[str, Kind] = {}
+_loaded: dict[str, Kind[Json, Json]] = {}
 _loading = threading.Lock()
 
 
-def _type(urn: str) -> str:
-    return urn.split("::")[2].rpartition("$")[2]
-
-
 def is_identity(urn: str) -> bool:
-    return _type(urn) in (resource_types.IDENTITY, resource_types.STORAGE_IDENTITY, resource_types.NETWORK_IDENTITY)
+    """Whether this is the first resource of its stack, whose id is the stack's UUID."""
+    return type_in(urn) in (resource_types.IDENTITY, resource_types.STORAGE_IDENTITY, resource_types.NETWORK_IDENTITY)
 
 
-def of(urn: str) -> Kind:
-    name = _type(urn)
-    if name not in _CLASSES:
-        raise TpiError(f"This stack has a {name}, which tpi {__version__} does not know. Install a newer tpi.")
+def for_urn(urn: str) -> Kind[Json, Json]:
+    resource_type = type_in(urn)
     with _loading:
-        if name not in _loaded:
-            module, _, its_class = _CLASSES[name].rpartition(".")
-            _loaded[name] = getattr(importlib.import_module(f"tpi.components.{module}"), its_class)()
-    return _loaded[name]
+        if resource_type not in _loaded:
+            _loaded[resource_type] = _class_of(resource_type)()
+    return _loaded[resource_type]
+
+
+def _class_of(resource_type: str) -> type[Kind[Json, Json]]:
+    _, provider, name = resource_type.split(":")
+    module = f"{provider}.kinds" if provider in providers.NAMES else _SHARED_MODULES.get(resource_type)
+    if module:
+        found = getattr(importlib.import_module(f"tpi.components.{module}"), name, None)
+        if isinstance(found, type) and issubclass(found, Kind):
+            return found
+    raise TpiError(f"This stack has a {resource_type}, which tpi {__version__} does not know. Install a newer tpi.")

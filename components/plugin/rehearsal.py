@@ -1,28 +1,31 @@
 """Asking a running cluster what it would make of an edit, which changes nothing there."""
 
 from tpi.clusters import activity
-from tpi.components.plugin.kind import Values
-from tpi.errors import Refused, TpiError, Unreachable
+from tpi.errors import Refused, Unreachable
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.operator_verbs import VET, VetRequest
+from tpi.formats.resource_types import ClusterIdentity, ClusterInputs
+from tpi.formats.wire import NotUnderstood
 from tpi.remote import keys
 
 
-def is_due(state: Values, inputs: Values) -> bool:
+def is_due(state: ClusterIdentity, inputs: ClusterInputs) -> bool:
+    """Whether the edit has anything that only the cluster can judge."""
     return bool(inputs["admins"] != state["admins"] or _new_uids(state, inputs) or _new_settings(state, inputs))
 
 
-def _new_uids(state: Values, inputs: Values) -> dict[str, int]:
+def _new_uids(state: ClusterIdentity, inputs: ClusterInputs) -> dict[str, int]:
     return {user: uid for user, uid in inputs["uids"].items() if user not in state["uids"]}
 
 
-def _new_settings(state: Values, inputs: Values) -> Values:
+def _new_settings(state: ClusterIdentity, inputs: ClusterInputs) -> dict[str, list[str]]:
     """Another image may bring another Slurm."""
     same_slurm = state["software"]["image"] == inputs["software"]["image"]
     return inputs.get("slurm", {}) if same_slurm and inputs.get("slurm") != state.get("slurm") else {}
 
 
-def require_acceptable(cluster: Descriptor, state: Values, inputs: Values) -> None:
-    """Otherwise the update would fail halfway: on the login, on a UID that is taken, or on Slurm's settings."""
+def require_acceptable(cluster: Descriptor, state: ClusterIdentity, inputs: ClusterInputs) -> None:
+    """Raise if the update would fail halfway: on the login, on a UID that is taken, or on Slurm's settings."""
     held = keys.held()
     if keys.among(held, inputs["admins"]) and not keys.among(held, cluster.admins):
         if keys.among(held, state["admin_keys"]):  # An update that brings their key was cut off.
@@ -31,17 +34,19 @@ def require_acceptable(cluster: Descriptor, state: Values, inputs: Values) -> No
             f"admins: you hold none of the keys that '{cluster.id}' admits now, so you cannot give it new ones. "
             "One of its admins has to apply this, with their own key still listed."
         )
-    request = {"uids": _new_uids(state, inputs), "slurm": _new_settings(state, inputs)}
-    if not any(request.values()):
+    request: VetRequest = {
+        "uids": _new_uids(state, inputs),
+        "slurm": _new_settings(state, inputs),
+        "leaving": sorted(state["uids"].keys() - inputs["uids"].keys()),
+        "earlier_keys": list(state.get("slurm", {})),
+    }
+    if not request["uids"] and not request["slurm"]:
         return
-    leaving = sorted(state["uids"].keys() - inputs["uids"].keys())
     try:
-        reply = activity.ask(cluster, "vet", **request, leaving=leaving, earlier_keys=list(state.get("slurm", {})))
+        reply = activity.ask(cluster, VET, request)
     except Unreachable:  # The update has its own way with nodes that do not answer.
         return
-    except TpiError as error:
-        if "does not understand" in str(error):  # This very update brings it the tpi that does.
-            return
-        raise
+    except NotUnderstood:  # This very update brings it the tpi that understands.
+        return
     if reply["refused"]:
         raise Refused(reply["refused"])

@@ -1,91 +1,114 @@
 """What must hold on a running cluster before an edit touches it. A refusal here has changed nothing."""
 
+import functools
 import os
 from pathlib import Path
 
 from tpi import providers, text
 from tpi.clusters import activity, known, pending_uploads
 from tpi.components.plugin import rehearsal
-from tpi.components.plugin.kind import Values
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.operator_verbs import DRAIN, RESUME, DrainRequest, ResumeRequest
+from tpi.formats.resource_types import ClusterIdentity, ClusterInputs
 from tpi.workspace.folder import Workspace
 
 
-def disturbed(state: Values, inputs: Values) -> tuple[list[str], list[str]]:
+def disturbed(state: ClusterIdentity, inputs: ClusterInputs) -> tuple[list[str], list[str]]:
     """The nodes that go or change their hardware, and those that need another image, driver or pod."""
     going = [name for name, node in state["nodes"].items() if inputs["nodes"].get(name) != node]
     outdated = [n for n, has in state["installed"].items() if n in inputs["nodes"] and has != inputs["software"]]
     return going, outdated
 
 
-def prepare(state: Values, inputs: Values, *, dry_run: bool = False) -> list[str]:
+def prepare(state: ClusterIdentity, inputs: ClusterInputs, *, dry_run: bool = False) -> list[str]:
     """Drain the nodes that the edit disturbs, and give those that must keep their software for now.
 
     Draining comes before looking for jobs, so that none starts in between. ClusterConfig resumes the nodes.
     A plan calls this with `dry_run`, which makes the same checks, and neither drains nor builds.
     """
-    going, outdated = disturbed(state, inputs)
-    detached = [mount for storage, mount in state["mounts"].items() if inputs["mounts"].get(storage) != mount]
-    provider = providers.get(state["provider"]).machines(state["uuid"], state["site"])
-    traits = providers.get(state["provider"]).traits
-    running = provider.running(list(state["nodes"]))
-    if inputs["nodes"].keys() - state["nodes"].keys() and running.get(state["login"]) is False:
-        raise Refused(f"nodes: '{state['cluster']}' is stopped. Start it before adding nodes.")
-    renting = traits.billed and any(name in inputs["nodes"] for name in going)
-    agreed = os.environ.get(activity.MAY_START) == state["cluster"]
-    if renting and running.get(state["login"]) is False and not agreed and _descriptor(state["uuid"]):
-        raise Refused(
-            f"'{state['cluster']}' is stopped, and this would rent machines for it. "
-            f"`tpi cluster edit {state['cluster']} … --start` does that, and starts it."
-        )
-    if running.get(state["login"]) and rehearsal.is_due(state, inputs) and (cluster := _descriptor(state["uuid"])):
-        rehearsal.require_acceptable(cluster, state, inputs)
-    if outdated and not dry_run:
-        provider.prepare(inputs["software"])
+    return _Rollout(state, inputs, dry_run).prepare()
 
-    busy: set[str] = set()
-    unmounts_a_bucket = any(mount["type"] == "object" for mount in detached)
-    if (
-        (going or unmounts_a_bucket)
-        and running.get(state["login"]) is False
-        and (cluster := _descriptor(state["uuid"]))
-    ):
-        pending_uploads.require_sent(cluster)
-    if (going or outdated or detached) and running.get(state["login"]) and (cluster := _descriptor(state["uuid"])):
-        activity.refuse_if_in_use(cluster, detached, [name for name, on in running.items() if on and name not in going])
-        if unmounts_a_bucket:
-            pending_uploads.require_sent(cluster, [name for name, on in running.items() if not on])
-        if going or outdated:
-            drained = []
-            if not dry_run:
-                drained = activity.ask(cluster, "drain", nodes=going + outdated, reason=activity.FOR_UPDATE)["drained"]
-            jobs = activity.jobs(cluster)
-            retyped = any(
-                node["type"] != inputs["nodes"].get(name, node)["type"] for name, node in state["nodes"].items()
-            )
-            busy = {node for job in jobs for node in job["nodes"]}
-            try:
-                activity.refuse_to_disturb(cluster, jobs, going, retyped)
-                pending_uploads.require_sent(cluster, going + [n for n in outdated if running.get(n) and n not in busy])
-            except TpiError:
-                if drained:
-                    activity.ask(cluster, "resume", nodes=drained, reason=activity.FOR_UPDATE)
-                raise
-    elif traits.ephemeral_nodes and (going or outdated) and _descriptor(state["uuid"]):
-        busy = {name for name, on in running.items() if on}  # Jobs run on while the login node's pod is down.
-        if harmed := busy.intersection(going):
+
+class _Rollout:
+    def __init__(self, state: ClusterIdentity, inputs: ClusterInputs, dry_run: bool) -> None:
+        self.state, self.inputs, self.dry_run, self.name = state, inputs, dry_run, state["cluster"]
+        self.going, self.outdated = disturbed(state, inputs)
+        self.detached = [mount for storage, mount in state["mounts"].items() if inputs["mounts"].get(storage) != mount]
+        self.unmounts_a_bucket = any(mount["type"] == "object" for mount in self.detached)
+        provider = providers.get(state["provider"])
+        self.traits, self.machines = provider.traits, provider.machines(state["uuid"], state["site"])
+        running = self.machines.running(list(state["nodes"]))
+        self.on = [name for name, is_on in running.items() if is_on]
+        self.off = [name for name, is_on in running.items() if not is_on]
+
+    @functools.cached_property
+    def cluster(self) -> Descriptor | None:
+        """None before the first update has finished."""
+        if workspace := Workspace.around(Path.cwd()):
+            known.refreshed(workspace)
+        return known.by_uuid(self.state["uuid"])
+
+    def prepare(self) -> list[str]:
+        login, disturbs = self.state["login"], self.going or self.outdated
+        if login in self.off:
+            self._refuse_to_rent()
+        if login in self.on and rehearsal.is_due(self.state, self.inputs) and self.cluster:
+            rehearsal.require_acceptable(self.cluster, self.state, self.inputs)
+        if self.outdated and not self.dry_run:
+            self.machines.prepare(self.inputs["software"])
+        if login in self.off and (self.going or self.unmounts_a_bucket) and self.cluster:
+            pending_uploads.require_sent(self.cluster)
+
+        busy: set[str] = set()
+        if login in self.on and (disturbs or self.detached) and self.cluster:
+            self._require_unmountable(self.cluster)
+            if disturbs:
+                busy = self._drain(self.cluster)
+        elif self.traits.ephemeral_nodes and disturbs and self.cluster:
+            busy = set(self.on)  # Jobs run on while the login node's pod is down.
+            if harmed := busy.intersection(self.going):
+                raise Refused(
+                    f"{login} is not running, so tpi cannot tell whether {text.some(sorted(harmed))} have jobs. "
+                    f"Mend or start it first, or run `tpi cluster stop {self.name}`."
+                )
+        if not self.traits.ephemeral_nodes:  # There, a stopped node changes without being started.
+            busy.update(self.off)
+        return sorted(busy.intersection(self.outdated))
+
+    def _refuse_to_rent(self) -> None:
+        """A cluster that is stopped gets no new machines, unless the user has agreed to start it."""
+        if self.inputs["nodes"].keys() - self.state["nodes"].keys():
+            raise Refused(f"nodes: '{self.name}' is stopped. Start it before adding nodes.")
+        renting = self.traits.billed and any(name in self.inputs["nodes"] for name in self.going)
+        if renting and os.environ.get(activity.MAY_START) != self.name and self.cluster:
             raise Refused(
-                f"{state['login']} is not running, so tpi cannot tell whether {text.some(sorted(harmed))} have jobs. "
-                f"Mend or start it first, or run `tpi cluster stop {state['cluster']}`."
+                f"'{self.name}' is stopped, and this would rent machines for it. "
+                f"`tpi cluster edit {self.name} … --start` does that, and starts it."
             )
-    if not traits.ephemeral_nodes:  # There, a stopped node changes without being started.
-        busy |= {name for name, on in running.items() if not on}
-    return sorted(busy.intersection(outdated))
 
+    def _require_unmountable(self, cluster: Descriptor) -> None:
+        activity.refuse_if_in_use(cluster, self.detached, [name for name in self.on if name not in self.going])
+        if self.unmounts_a_bucket:
+            pending_uploads.require_sent(cluster, self.off)
 
-def _descriptor(uuid: str) -> Descriptor | None:
-    """None before the first update has finished."""
-    if workspace := Workspace.around(Path.cwd()):
-        known.refreshed(workspace)
-    return known.by_uuid(uuid)
+    def _drain(self, cluster: Descriptor) -> set[str]:
+        """Gives the nodes that have jobs. If the edit is refused, the nodes are resumed."""
+        drained: list[str] = []
+        if not self.dry_run:
+            nodes = self.going + self.outdated
+            drained = activity.ask(cluster, DRAIN, DrainRequest(nodes=nodes, reason=activity.FOR_UPDATE))["drained"]
+        jobs = activity.jobs(cluster)
+        retyped = any(
+            node["type"] != self.inputs["nodes"].get(name, node)["type"] for name, node in self.state["nodes"].items()
+        )
+        busy = {node for job in jobs for node in job["nodes"]}
+        try:
+            activity.refuse_to_disturb(cluster, jobs, self.going, retyped)
+            idle = [name for name in self.outdated if name in self.on and name not in busy]
+            pending_uploads.require_sent(cluster, self.going + idle)
+        except TpiError:
+            if drained:
+                activity.ask(cluster, RESUME, ResumeRequest(nodes=drained, reason=activity.FOR_UPDATE))
+            raise
+        return busy

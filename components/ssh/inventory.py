@@ -1,87 +1,112 @@
 """The resource that looks over every new machine, and refuses a wrong one before any is changed."""
 
-import contextlib
+import logging
 from concurrent.futures import ThreadPoolExecutor
 
-from tpi.components.plugin.kind import Kind, Values
+from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.deploys import claim
 from tpi.errors import TpiError
-from tpi.formats.descriptor import Node
-from tpi.formats.unknowns import UNKNOWN
+from tpi.formats.unknowns import has_unknowns
 from tpi.providers.ssh import survey
-from tpi.providers.ssh.inventory import Record, check_renumbering, run, vouched_key
+from tpi.providers.ssh.inventory import Owner, Record, as_node, check_renumbering, run, vouched_key
 from tpi.remote import hosts
 from tpi.spec.catalog import InstanceType
 
+log = logging.getLogger(__name__)
+
 PARALLEL = 8  # Below the number of new connections that sshd allows at once by default.
-ALONE = "127.0.0.1"
+ALONE = "127.0.0.1"  # The login node's `ip` while no worker has said how it reaches it.
 
 
-class Inventory(Kind):
-    def check(self, old: Values, new: Values) -> None:
-        check_renumbering(old.get("hosts", []), new["hosts"])
+class InventoryInputs(Owner, total=False):
+    hosts: list[Record]  # As the stack file lists them, with the login node first.
+    instance_type: str
+    uids: dict[str, int]  # Of the accounts that each machine will get.
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
-        return inputs["uuid"], self.update({}, inputs)
 
-    def _known(self, state: Values, inputs: Values) -> dict[str, Record]:
-        """The records that still hold. A machine that is down must not keep the others from being updated."""
-        if state.get("instance_type") != inputs["instance_type"]:
-            return {}
-        return {host["name"]: state["machines"][host["name"]] for host in inputs["hosts"] if host in state["hosts"]}
+class InventoryState(InventoryInputs, total=False):
+    machines: dict[str, Record]  # Each host with what was found there, by its node's name.
 
-    def foresee(self, state: Values, inputs: Values) -> Values:
-        known = self._known(state, inputs)
-        return {"machines": known if len(known) == len(inputs["hosts"]) else UNKNOWN}
 
-    def update(self, state: Values, inputs: Values) -> Values:
-        known, (first, *others) = self._known(state, inputs), inputs["hosts"]
+class Inventory(Kind[InventoryInputs, InventoryState]):
+    """What tpi has found on each of a cluster's machines."""
 
-        def look(host: Record, login: Record | None) -> Record:
-            before = state.get("machines", {}).get(host["name"], {})
-            ours = (before.get("address"), before.get("port")) == (host["address"], host["port"])
-            if ours and not host.get("host_key"):
-                host = host | {"host_key": before["host_key"]}
-            return known.get(host["name"]) or _look_over(inputs, host, login, ours)
+    def check(self, old: InventoryInputs, new: InventoryInputs) -> None:
+        if old:
+            check_renumbering(old["hosts"], new["hosts"])
 
-        login = look(first, None)
-        with ThreadPoolExecutor(PARALLEL) as pool:
-            looks = [pool.submit(look, host, login) for host in others]
-        if errors := [str(error) for each in looks if (error := each.exception())]:
-            raise TpiError("\n".join(errors))
-        workers = [each.result() for each in looks]
-        for worker in workers:
-            if worker["system"] != login["system"]:
-                raise TpiError(
-                    f"{worker['address']} runs {worker['system']}, and {login['address']} {login['system']}. "
-                    "A cluster's machines need the same release, for the same Slurm and Python."
-                )
-        address = state.get("machines", {}).get(login["name"], {}).get("ip", ALONE)
-        login = login | {"ip": workers[0]["login_ip"] if workers and address == ALONE else address}
-        return {"machines": {machine["name"]: machine for machine in (login, *workers)}}
+    def create(self, inputs: InventoryInputs) -> tuple[str, InventoryState]:
+        return inputs["uuid"], {**inputs, "machines": _look_over_all(inputs, {}, {})}
 
-    def delete(self, state: Values) -> None:
+    def foresee(self, state: InventoryState, inputs: InventoryInputs) -> InventoryState:
+        if not has_unknowns(inputs["hosts"]) and len(valid := _still_valid(state, inputs)) == len(inputs["hosts"]):
+            return {**inputs, "machines": valid}
+        return {**inputs, "machines": NOT_KNOWN}
+
+    def update(self, state: InventoryState, inputs: InventoryInputs) -> InventoryState:
+        return {**inputs, "machines": _look_over_all(inputs, state["machines"], _still_valid(state, inputs))}
+
+    def delete(self, state: InventoryState) -> None:
         """Give back any machine that an interrupted create took. The others no longer let their admin in."""
         login, *workers = (state["machines"][host["name"]] for host in state["hosts"])
 
         def sweep(path: list[Record]) -> None:
-            with contextlib.suppress(TpiError):
+            try:
                 run(state, path, claim.give_back(state["uuid"], login=len(path) == 1), claimed=False)
+            except TpiError as error:
+                log.debug("%s was not swept: %s", path[-1]["address"], error)
 
         with ThreadPoolExecutor(PARALLEL) as pool:
             list(pool.map(sweep, ([login, worker] for worker in workers)))
         sweep([login])
 
 
-def _look_over(inputs: Values, host: Record, login: Record | None, claimed: bool) -> Record:
+def _still_valid(state: InventoryState, inputs: InventoryInputs) -> dict[str, Record]:
+    """The records that still hold. A machine that is down must not keep the others from being updated."""
+    if state["instance_type"] != inputs["instance_type"]:
+        return {}
+    return {host["name"]: state["machines"][host["name"]] for host in inputs["hosts"] if host in state["hosts"]}
+
+
+def _look_over_all(inputs: InventoryInputs, earlier: dict[str, Record], valid: dict[str, Record]) -> dict[str, Record]:
+    """Every machine's record. Those that are not among the `valid` of the `earlier` ones are made anew."""
+
+    def look(host: Record, login: Record | None) -> Record:
+        if host["name"] in valid:
+            return valid[host["name"]]
+        before = earlier.get(host["name"])
+        if not before or (before["address"], before["port"]) != (host["address"], host["port"]):
+            return _look_over(inputs, host, login, claimed=False)
+        return _look_over(inputs, host | {"host_key": host.get("host_key") or before["host_key"]}, login, claimed=True)
+
+    first, *others = inputs["hosts"]
+    login = look(first, None)
+    with ThreadPoolExecutor(PARALLEL) as pool:
+        looks = [pool.submit(look, host, login) for host in others]
+    if errors := [str(error) for each in looks if (error := each.exception())]:
+        raise TpiError("\n".join(errors))
+    workers = [each.result() for each in looks]
+    for worker in workers:
+        if worker["system"] != login["system"]:
+            raise TpiError(
+                f"{worker['address']} runs {worker['system']}, and {login['address']} {login['system']}. "
+                "A cluster's machines need the same release, for the same Slurm and Python."
+            )
+    address = earlier[login["name"]].get("ip", ALONE) if login["name"] in earlier else ALONE
+    if workers and address == ALONE:
+        address = workers[0]["login_ip"]
+    return {machine["name"]: machine for machine in (login | {"ip": address}, *workers)}
+
+
+def _look_over(inputs: InventoryInputs, host: Record, login: Record | None, *, claimed: bool) -> Record:
     through = None
     if login and not host.get("host_key"):
-        door = Node(*(login[key] for key in ("name", "address", "port", "host_key")))
-        through = hosts.route(inputs["cluster"], inputs["uuid"], [door], login["user"])
+        through = hosts.route(inputs["cluster"], inputs["uuid"], [as_node(login)], login["user"])
     host = host | {"host_key": vouched_key(host["address"], host["port"], host.get("host_key"), through)}
-    output = run(inputs, [*filter(None, [login]), host], survey.script(inputs["uids"]), claimed=claimed)
+    output = run(inputs, [login, host] if login else [host], survey.script(inputs["uids"]), claimed=claimed)
     found = survey.Survey.parse(host["address"], output)
     found.require_usable(inputs["uuid"], inputs["uids"])
-    return (
-        host | found.machine() | (found.worker(InstanceType.parse(inputs["instance_type"])) if host["worker"] else {})
-    )
+    record: Record = {**host, **found.machine()}
+    if host["worker"]:
+        return {**record, **found.worker(InstanceType.parse(inputs["instance_type"]))}
+    return record

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.client import REPOSITORY, Client, git, job_file, new_key, until, write_files
+from tpi.formats import layout
 
 UNITS = "systemctl show -p InvocationID ssh munge slurmd slurmctld; sudo find /etc /usr/local -newer /tmp/mark -type f"
 
@@ -200,21 +201,74 @@ def test_a_second_operator_with_their_own_key_can_update(tmp_path, project):
         Client(tmp_path / "team").clean_up()
 
 
-@pytest.mark.slow
-def test_the_component_works_in_any_pulumi_program(tmp_path, project):
-    program = """
+OWN_PROGRAM = """
+import os
 import pulumi
-from tpi.components import GpuCluster
-pulumi.export("login", GpuCluster("own", {"instance_type": "32xCPU"}).descriptor["nodes"][0]["name"])
+from tpi.components import GpuCluster, SharedVolume
+
+team = pulumi.ComponentResource("my:index:Team", "team")
+inside = pulumi.ResourceOptions(parent=team)
+data = SharedVolume("data", {"size_gb": pulumi.Output.from_input(1)}, inside)
+# A preview does not know the UUID of a volume that it has yet to make.
+source = SharedVolume("later", {"size_gb": 1}) if "LATER" in os.environ else data
+webhook = os.environ["HOOK"] if "PLAIN" in os.environ else pulumi.Output.secret(os.environ["HOOK"])
+args = {
+    "instance_type": source.uuid.apply(lambda _: "32xCPU"),
+    "admins": source.uuid.apply(lambda _: []),
+    "price_per_node_hour": source.uuid.apply(len),
+    "webhook": webhook,
+}
+own = GpuCluster("own", args, inside, storage={"data": data.descriptor})
+if "TWO" in os.environ:
+    GpuCluster("other", {"instance_type": "1xH100"}, inside)
+pulumi.export("login", own.descriptor["nodes"][0]["name"])
+pulumi.export("typed", [own.node_names, own.login_address, data.mount_path])
 """
-    folder = write_files(tmp_path / "infra", {"Pulumi.yaml": "name: infra\nruntime: python\n", "__main__.py": program})
+
+
+@pytest.fixture
+def own_program(tmp_path):
+    files = {"Pulumi.yaml": "name: infra\nruntime: python\n", "__main__.py": OWN_PROGRAM}
     (tmp_path / "home/state").mkdir(parents=True)
-    client = Client(tmp_path / "home", folder, PULUMI_BACKEND_URL=f"file://{tmp_path}/home/state")
-    try:
-        client.pulumi("stack", "init", "dev")
-        client.up("dev")
-        assert client.pulumi("stack", "output", "login").out == "own-0\n"
-        assert client("job", "listen", client.push(project, ["echo $SLURM_CPUS_PER_TASK"])).out == "32\n"
-        client.pulumi("destroy", "--yes")
-    finally:
-        client.clean_up()
+    client = Client(
+        tmp_path / "home", write_files(tmp_path / "infra", files), PULUMI_BACKEND_URL=f"file://{tmp_path}/home/state"
+    )
+    client.pulumi("stack", "init", "dev")
+    yield client
+    client.clean_up()
+
+
+@pytest.mark.slow
+def test_the_components_take_outputs_secrets_and_a_parent_in_any_pulumi_program(own_program, project):
+    hook = "http://127.0.0.1:9/hidden-token"  # Inside the test's own container.
+    client = own_program.but(HOOK=hook, TWO="1")
+    preview = client.pulumi("preview", "--diff").text
+    assert "my:index:Team$tpi:index:GpuCluster$tpi:index:NodeConfig::own-0" in preview
+    update = client.pulumi("up", "--yes", "--skip-preview", "--diff").text
+    state = client.pulumi("stack", "export").out
+    assert "hidden-token" not in preview + update + state
+    assert "hidden-token" in client.pulumi("stack", "export", "--show-secrets").out
+    descriptors = [each.get("outputs", {}).get("descriptor") for each in json.loads(state)["deployment"]["resources"]]
+    assert "ciphertext" not in json.dumps(descriptors)
+    assert json.loads(client.ssh("own", f"sudo cat {layout.WEBHOOK}")) == {"url": hook}
+    outputs = json.loads(client.pulumi("stack", "output", "--json").out)
+    assert outputs == {"login": "own-0", "typed": [["own-0"], "127.0.0.1", "/mnt/shared-data"]}
+    assert client.ssh("other", "hostname").strip() == "other-0"
+    job = client.push(project, ["echo $SLURM_CPUS_PER_TASK"], cluster="own")
+    assert client("job", "listen", job).out == "32\n"
+    client.pulumi("up", "--yes", "--skip-preview", "--refresh", "--expect-no-changes")
+
+    # A preview of a cluster that is up refuses nothing for what it does not know.
+    assert "replace" not in client.but(LATER="1").pulumi("preview").out
+    refused = client.but(HOOK="hidden-token").pulumi("preview", status=None)
+    assert refused.returncode
+    assert "webhook = [secret]: expected an address" in refused.text
+    assert "hidden-token" not in refused.text
+    assert "Traceback" not in refused.text
+
+    # An address that was in plain text leaves the state once it is a secret.
+    client.but(PLAIN="1").pulumi("up", "--yes", "--skip-preview")
+    assert "hidden-token" in client.pulumi("stack", "export").out
+    client.pulumi("up", "--yes", "--skip-preview")
+    assert "hidden-token" not in client.pulumi("stack", "export").out
+    client.pulumi("destroy", "--yes", "--skip-preview")

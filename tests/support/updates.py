@@ -8,7 +8,7 @@ from pulumi.runtime import settings, stack
 
 from tpi.components import program
 from tpi.components.plugin import kinds
-from tpi.components.plugin.kind import plain
+from tpi.components.plugin.properties import plain
 from tpi.errors import TpiError
 from tpi.spec.stack_file import parse_yaml
 from tpi.workspace import applied, backend, stacks
@@ -49,7 +49,7 @@ class _Provider(pulumi.runtime.Mocks):
             return args.name, {}
         urn, inputs = f"urn:pulumi:s::tpi::{args.typ}::{args.name}", _sent(plain(args.inputs))
         try:
-            kinds.of(urn).check(self._before.get(urn, {}), inputs)
+            kinds.for_urn(urn).check(self._before.get(urn, {}), inputs)
         except TpiError as error:
             self.refusals.append(str(error))
         outputs = {"applied": "yes"} | _sent(_outputs(args.name, inputs)) | inputs

@@ -2,12 +2,15 @@
 
 components/plugin/ writes these outputs, which are a resource's inputs together with what it has added. The types are
 part of users' state, and cannot change. Nearly every key may be missing: Pulumi drops what is None, an earlier tpi
-wrote fewer, and a stack that lacks a resource has an empty table for it.
+wrote fewer, and a stack that lacks a resource has an empty table for it. The resources that only one provider has
+are typed beside their code, in components/NAME/kinds.py.
 """
 
 from typing import Generic, NotRequired, Required, Self, TypedDict, TypeVar
 
+from tpi.formats.descriptor import Account
 from tpi.formats.network_descriptor import NetworkDescriptor, Subnets
+from tpi.formats.node_options import AwsOptions, FabricOptions
 from tpi.formats.providers import Site
 from tpi.formats.pulumi import Properties
 from tpi.formats.storage_descriptor import Mount
@@ -48,6 +51,8 @@ class _Inputs(TypedDict, total=False):
     provider: str
     location: Site  # Where the stack file puts it.
     tpi_version: str
+    # Only if the caller's Pulumi provider has a setting whose change would replace every resource: its value.
+    provider_identifier: str
 
 
 class _Identity(TypedDict, total=False):
@@ -69,7 +74,7 @@ class ClusterInputs(_Inputs, total=False):
     price_per_hour: float | None
     for_job: str | None
     state_volume: StateVolume  # Where it is a claim.
-    slurm: Properties  # The stack file's table.
+    slurm: dict[str, list[str]]  # The stack file's table.
 
 
 class ClusterIdentity(ClusterInputs, _Identity, total=False):
@@ -107,7 +112,9 @@ class Identity(ClusterIdentity, StorageIdentity, NetworkIdentity):
     """The outputs of the first resource of a stack of any kind."""
 
 
-class _Config(TypedDict, total=False):
+class _ConfigOutputs(TypedDict, total=False):
+    """What NodeConfig and ClusterConfig both record."""
+
     applied: str  # A digest of what was applied. Empty while an update is due.
     # What the last refresh found:
     drift: list[str]  # What an update repairs.
@@ -115,15 +122,66 @@ class _Config(TypedDict, total=False):
     unchecked: str  # Why it could not look.
 
 
-class NodeConfig(_Config, total=False):
+class NodeAddress(TypedDict):
+    """The keys that every node of a descriptor has."""
+
+    name: str
+    address: str
+    port: int
+    host_key: str
+
+
+class NodeOptions(TypedDict, total=False):
+    """Those of the deploys' `Options` that are in the state."""
+
+    packages: list[str]
+    driver: str | None
+    fabric: FabricOptions
+    state_server: str | None
+    state_on_efs: bool
+    aws: AwsOptions
+
+
+class TeamDeploy(TypedDict):
+    """One of a stack's own pyinfra files."""
+
+    path: str
+    digest: str
+
+
+class NodeConfigInputs(TypedDict, total=False):
     cluster: str
+    # As in the descriptor:
+    uuid: str
+    provider: str
+    site: Site
+    admins: list[str]
+    users: dict[str, Account]
+    mounts: list[Mount]
+    placeholder_gpus: bool
+    node: NodeAddress  # With the node's other keys.
+
+    via: NodeAddress | None  # The login node, unless this is it.
+    instance: str  # Changes when the machine is replaced.
+    options: NodeOptions
+    deploys: list[TeamDeploy]
     revision: Properties  # Of what configured it. It is only compared.
+
+
+class NodeConfig(NodeConfigInputs, _ConfigOutputs, total=False):
     unreached: str  # Why the last update missed it.
 
 
-class ClusterConfig(_Config, total=False):
+class ClusterConfigInputs(TypedDict, total=False):
     descriptor: Properties  # For `Descriptor.from_json`, which knows the formats that it can read.
+    slurm: dict[str, list[str]]
+    webhook: str | None  # An address, or `$VARIABLE`.
     configured: dict[str, str]  # Each node's `applied`.
+    behind: list[str]  # These two are the identity's.
+    rollouts: int
+
+
+class ClusterConfig(ClusterConfigInputs, _ConfigOutputs, total=False):
     missed: dict[str, str]  # For each worker that has missed an update, why.
     exposed: list[str]  # The buckets to which someone who has left still has a key.
 
@@ -167,6 +225,12 @@ class DatedRate(Rate):
     since: float
 
 
+class StorageData(TypedDict, total=False):
+    descriptor: Properties  # For `Storage.from_json`.
+    deletion_protection: bool
+    revision: object  # Of what set up its server, if tpi runs one. It is only compared.
+
+
 class StorageGuard(Guard, total=False):
     descriptor: Properties  # For `Storage.from_json`.
     tpi_version: str
@@ -177,6 +241,14 @@ class StorageGuard(Guard, total=False):
 class NetworkGuard(Guard, total=False):
     descriptor: NetworkDescriptor
     tpi_version: str
+
+
+class Protection(TypedDict, total=False):
+    of: str  # The stack's id.
+
+
+class StackKind(TypedDict, total=False):
+    kind: str  # `cluster`, `network`, `shared` or `object`.
 
 
 class ResourceType(str, Generic[T]):

@@ -7,7 +7,7 @@ from tests.support.aws import programs
 from tests.support.aws.market import product
 from tests.support.aws.mocks import one, register
 from tpi import policy, providers
-from tpi.components.aws.resources import Prices
+from tpi.components.aws.kinds import Prices
 from tpi.errors import TpiError
 from tpi.lifecycle import cost_estimate
 from tpi.providers import pricing

@@ -15,7 +15,7 @@ from tests.support.client import REPOSITORY
 from tests.support.records import descriptor
 from tpi import providers
 from tpi.clusters import activity
-from tpi.components.aws import resources
+from tpi.components.aws import kinds
 from tpi.errors import TpiError
 from tpi.files import write_json
 from tpi.formats import layout, resource_types
@@ -131,7 +131,7 @@ def test_a_worker_that_an_update_launches_for_a_stopped_cluster_is_stopped_too(c
     providers.machines_of(cluster).stop(["c-jumphost"])
     ids["c-0"] = launch(cloud, cluster.uuid, "c-0", is_spot=True)
     monkeypatch.setattr(cloud, "hosts", mock.Mock(console=lambda _: f"{boot.MARK} {KEY} end"))
-    resources.Node().create({"site": SITE, "uuid": cluster.uuid, "name": "c-0", "instance": ids["c-0"]})
+    kinds.Node().create({"site": SITE, "uuid": cluster.uuid, "name": "c-0", "instance": ids["c-0"]})
     assert states(ids) == ["stopped", "stopped"]
 
 

@@ -5,9 +5,10 @@ import hashlib
 from typing import NamedTuple
 
 import pulumi
-from pulumi.runtime import mocks, stack
+from google.protobuf.json_format import MessageToDict
+from pulumi.runtime import mocks, settings, stack
 
-from tpi.components.plugin.kind import plain
+from tpi.components.plugin.properties import plain
 from tpi.providers.aws.hardware import of_type
 
 ACCOUNT, IMAGE = "123456789012", "ami-0123456789abcdef0"
@@ -37,6 +38,12 @@ class Registered(NamedTuple):
     ignored: list
     trigger: object
     protect: bool
+    parent: str
+    provider: str
+    urn: str
+    dependencies: list
+    aliases: list
+    sent: dict  # The inputs as the engine gets them, with their unknowns and secrets.
 
     @property
     def kind(self):
@@ -48,12 +55,17 @@ class _Mocks(pulumi.runtime.Mocks):
         self.inputs, self._describe = {}, describe
 
     def call(self, args):
-        raise AssertionError(f"A program must not call {args.token}.")
+        assert args.token == "aws:index/getCallerIdentity:getCallerIdentity", f"A program must not call {args.token}."
+        return {"accountId": ACCOUNT}
 
     def new_resource(self, args):
         inputs, kind = plain(args.inputs), args.typ.rpartition(":")[2]
         inputs = self.inputs[args.typ, args.name] = {key: value for key, value in inputs.items() if value is not None}
         name = f"{_PREFIXES.get(kind, kind.lower())}-{hashlib.sha256(args.name.encode()).hexdigest()[:17]}"
+        if args.typ.startswith("pulumi:") or pulumi.contains_unknowns(inputs):
+            return name, inputs
+        if args.typ.startswith("kubernetes:"):
+            return name, {"metadata": inputs["metadata"] | {"uid": name}}
         if args.typ.startswith("aws:"):
             path = inputs.get("path", "/")
             arn = f"arn:aws:s3:::{inputs['bucket']}" if kind == "Bucket" else f"arn:aws:iam::{ACCOUNT}:role{path}{name}"
@@ -74,8 +86,11 @@ class _Mocks(pulumi.runtime.Mocks):
             return {"machine": machine, "zone": zone, "controller_token": "token", **images}
         if kind == "Prices":
             return {"quote": inputs["market"] | {"prices": {}}}
+        if kind == "Inventory":
+            found = {"host_key": "ssh-ed25519 AAAA", "ip": "10.0.0.1", "interfaces": {}, "cpus": 8}
+            return {"machines": {host["name"]: found | host for host in inputs["hosts"]}}
         if not kind.endswith("Identity"):
-            return {"host_key": "ssh-ed25519 AAAA", "applied": "x"}
+            return {"host_key": "ssh-ed25519 AAAA", "applied": "x", "address": "10.0.0.1", "port": 22}
         site = {"region": "us-east-1", "account": ACCOUNT, "bucket": "tpi-b"} | inputs.get("location", {})
         installed = dict.fromkeys(inputs.get("nodes", ()), inputs.get("software"))
         return {"uuid": "u-1", "site": site, "nat_zone": "us-east-1a", "behind": [], "rollouts": 0} | {
@@ -89,21 +104,34 @@ class _Monitor(mocks.MockMonitor):
 
     def RegisterResource(self, request):
         reply = super().RegisterResource(request)
-        if request.custom and not request.type.startswith("pulumi:"):
-            options = list(request.ignoreChanges), request.replacement_trigger.string_value, request.protect
-            self.found.append(
-                Registered(request.type, request.name, self.mocks.inputs[request.type, request.name], *options)
+        if request.custom and (self.with_providers or not request.type.startswith("pulumi:")):
+            registered = Registered(
+                token=request.type,
+                name=request.name,
+                inputs=self.mocks.inputs[request.type, request.name],
+                ignored=list(request.ignoreChanges),
+                trigger=request.replacement_trigger.string_value,
+                protect=request.protect,
+                parent=request.parent,
+                provider=request.provider,
+                urn=reply.urn,
+                dependencies=sorted(request.dependencies),
+                aliases=[alias.spec.name or alias.urn.rpartition("::")[2] for alias in request.aliases],
+                sent=plain(MessageToDict(request.object)),
             )
+            self.found.append(registered)
         return reply
 
 
-def register(program, describe=described):
-    """Every resource that `program` makes."""
+def register(program, describe=described, *, preview=False, with_providers=False, found=None):
+    """Every resource that `program` makes. They are also put in `found`, for when it fails."""
     monitor = _Monitor(_Mocks(describe))
-    monitor.found = []
+    monitor.found, monitor.with_providers = [] if found is None else found, with_providers
 
     async def run():
-        pulumi.runtime.set_mocks(monitor.mocks, preview=False, monitor=monitor)
+        settings.reset_options()
+        pulumi.runtime.set_mocks(monitor.mocks, preview=preview, monitor=monitor)
+        settings.SETTINGS.root_directory = "."
         await stack.run_pulumi_func(program)
 
     asyncio.run(run())

@@ -13,7 +13,7 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as pb
 
 from tests.support.aws import terraform
-from tpi.components.plugin.kind import plain
+from tpi.components.plugin.properties import plain
 from tpi.formats.unknowns import UNKNOWN
 from tpi.tools import plugin
 

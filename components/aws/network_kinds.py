@@ -1,12 +1,16 @@
-"""The provider's side of a network: its identity and its guard."""
+"""The kinds of resource that a network has: its identity and its guard."""
 
 import uuid
 from pathlib import Path
 
 from tpi.clusters.networks import still_used
 from tpi.components.plugin.identity import refuse_if_newer
-from tpi.components.plugin.kind import Kind, Values
+from tpi.components.plugin.kind import Kind
 from tpi.errors import TpiError, protected
+from tpi.formats import resource_types
+from tpi.formats.network_descriptor import Subnets
+from tpi.formats.providers import Site
+from tpi.formats.resource_types import NetworkInputs
 from tpi.providers.aws import leftovers, network
 from tpi.providers.discovery import Found
 from tpi.remote import aws_api
@@ -14,37 +18,46 @@ from tpi.remote.aws_api import Api, filters, unless_code
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
+Identity = resource_types.NetworkIdentity
+Guard = resource_types.NetworkGuard
 
-class NetworkIdentity(Kind):
-    def check(self, old: Values, new: Values) -> None:
+
+class NetworkIdentity(Kind[NetworkInputs, Identity]):
+    """All else in a network depends on this, so an edit that it refuses changes nothing."""
+
+    def check(self, old: NetworkInputs, new: NetworkInputs) -> None:
         if not old:
             return
         refuse_if_newer(old["network"], old["tpi_version"])
         network.check_edit(old, new)
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
-        site = {"region": inputs["region"], "account": aws_api.account(inputs["region"])}
-        identity = {"uuid": str(uuid.uuid4()), "site": site, "nat_zone": min(inputs["zones"], default="")}
+    def create(self, inputs: NetworkInputs) -> tuple[str, Identity]:
+        site: Site = {"region": inputs["region"], "account": aws_api.account(inputs["region"])}
+        identity: Identity = {"uuid": str(uuid.uuid4()), "site": site, "nat_zone": min(inputs["zones"], default="")}
         self.update(identity, inputs)
-        return str(identity["uuid"]), identity
+        return identity["uuid"], identity
 
-    def adopt(self, inputs: Values, found: Found) -> tuple[str, Values]:
-        return found.uuid, self.create(inputs)[1] | {"uuid": found.uuid, **found.facts}
+    def adopt(self, inputs: NetworkInputs, found: Found) -> tuple[str, Identity]:
+        identity = self.create(inputs)[1]
+        return found.uuid, identity | {
+            "uuid": found.uuid,
+            "nat_zone": str(found.facts.get("nat_zone", identity["nat_zone"])),
+        }
 
-    def update(self, state: Values, inputs: Values) -> Values:
+    def update(self, state: Identity, inputs: NetworkInputs) -> None:
         ec2 = Api(state["site"])
         zones = ec2.all("describe_availability_zones", "AvailabilityZones[].ZoneName")
-        for zone in set(inputs["zones"]) - set(zones):
-            raise TpiError(f"aws.zones: this account has no {zone}. It has {', '.join(zones)}.")
-        if inputs.get("vpc"):
-            _check_existing(ec2, inputs["vpc"], inputs["subnets"])
-        return {}
+        if lacking := set(inputs["zones"]) - set(zones):
+            raise TpiError(f"aws.zones: this account has no {min(lacking)}. It has {', '.join(zones)}.")
+        if vpc := inputs.get("vpc"):
+            _check_existing(ec2, vpc, inputs["subnets"])
 
-    def delete(self, state: Values) -> None:
+    def delete(self, state: Identity) -> None:
         leftovers.recover(state["network"], state["uuid"], state["site"])
 
 
-def _check_existing(ec2: Api, vpc: str, subnets: dict[str, dict[str, str]]) -> None:
+def _check_existing(ec2: Api, vpc: str, subnets: dict[str, Subnets]) -> None:
+    """Raise unless a VPC that was there before has the routes and the DNS that nodes need."""
     in_vpc = filters({"vpc-id": vpc})
     zones = {
         each["SubnetId"]: each["AvailabilityZone"] for each in ec2.all("describe_subnets", "Subnets", Filters=in_vpc)
@@ -56,7 +69,7 @@ def _check_existing(ec2: Api, vpc: str, subnets: dict[str, dict[str, str]]) -> N
         for link in table["Associations"]
     }
     for zone, sides in subnets.items():
-        for side, subnet in sides.items():
+        for side, subnet in (("private", sides["private"]), ("public", sides["public"])):
             place = f"aws.subnets.{zone}.{side}: {subnet}"
             if zones.get(subnet) != zone:
                 raise TpiError(f"{place} is not a subnet of {vpc} in {zone}.")
@@ -71,19 +84,21 @@ def _check_existing(ec2: Api, vpc: str, subnets: dict[str, dict[str, str]]) -> N
             raise TpiError(f"aws.vpc: turn on DNS hostnames in {vpc}. Nodes find EFS by name.")
 
 
-class NetworkGuard(Kind):
-    def create(self, inputs: Values) -> tuple[str, Values]:
+class NetworkGuard(Kind[Guard, Guard]):
+    """A network's last resource. It refuses a destroy while anything is in the network."""
+
+    def create(self, inputs: Guard) -> tuple[str, Guard]:
         return inputs["descriptor"]["uuid"], {}
 
-    def delete(self, state: Values) -> None:
+    def delete(self, state: Guard) -> None:
         descriptor, workspace = state["descriptor"], Workspace.around(Path.cwd())
         refuse_if_newer(descriptor["id"], state["tpi_version"])
         if state["deletion_protection"]:
             raise protected("network", descriptor["id"])
-        if users := stacks.on_network(stacks.read(workspace), descriptor["uuid"]) if workspace else []:
+        if workspace and (users := stacks.on_network(stacks.read(workspace), descriptor["uuid"])):
             raise still_used(descriptor["id"], users)
         if descriptor["nat"]:  # Other workspaces, and other tools, may have put things in it too.
-            groups = Api(descriptor).all(
+            groups = Api({"region": descriptor["region"], "account": descriptor["account"]}).all(
                 "describe_security_groups", "SecurityGroups", Filters=filters({"vpc-id": descriptor["vpc"]})
             )
             if others := {

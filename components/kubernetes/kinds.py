@@ -1,11 +1,13 @@
-"""The provider's side of a `kubernetes` cluster: the checks before its objects are made, and the waits after."""
+"""The kinds of resource that a `kubernetes` cluster has: the checks before its objects, and the waits after."""
 
 import json
+from typing import TypedDict
 
 from tpi import text
-from tpi.components.plugin.kind import Kind, Values
+from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.errors import NoCredentials, TpiError, Unreachable
-from tpi.formats.unknowns import UNKNOWN
+from tpi.formats.providers import Site
+from tpi.formats.unknowns import has_unknowns
 from tpi.providers.discovery import Found
 from tpi.providers.kubernetes import naming, pod_errors, waiting
 from tpi.providers.kubernetes.machines import KubernetesMachines
@@ -19,15 +21,53 @@ DOOR = "tpi:kubernetes:Door"
 _ADDRESS_WITHIN = 600
 
 
-class Admission(Kind):
+class Owner(TypedDict, total=False):
+    """The cluster that a resource belongs to."""
+
+    uuid: str
+    site: Site
+
+
+class AdmissionInputs(Owner, total=False):
+    names: dict[str, list[str]]  # Of the objects that the cluster will have, by their kind.
+    pods: list[Object]  # A template of each kind of pod.
+
+
+class NodeInputs(Owner, total=False):
+    name: str
+    set: str  # The StatefulSet's UID.
+    image: str
+    settings: str  # Differs when the pod has to be replaced.
+
+
+class NodeState(NodeInputs, total=False):
+    host_key: str
+    instance: str
+    booted: bool
+
+
+class DoorInputs(TypedDict, total=False):
+    site: Site
+    service: str
+    given_address: str | None  # From the stack file.
+    patience: int
+    settings: list[object]  # Only compared: a change of them may change the address.
+
+
+class DoorState(DoorInputs, total=False):
+    address: str
+    port: int
+
+
+class Admission(Kind[AdmissionInputs, AdmissionInputs]):
     """Refuses to take over what is someone else's, and tries each kind of pod on the API server without making it."""
 
     replaceable = True
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
+    def create(self, inputs: AdmissionInputs) -> tuple[str, AdmissionInputs]:
         return inputs["uuid"], self.update({}, inputs)
 
-    def adopt(self, inputs: Values, found: Found) -> tuple[str, Values]:
+    def adopt(self, inputs: AdmissionInputs, found: Found) -> tuple[str, AdmissionInputs]:
         """Comes before every object, so a file that describes other pods has changed none."""
         nodes = _machines(inputs).nodes()
         for template in inputs["pods"]:
@@ -39,7 +79,7 @@ class Admission(Kind):
                 )
         return self.create(inputs)
 
-    def update(self, state: Values, inputs: Values) -> Values:
+    def update(self, state: AdmissionInputs, inputs: AdmissionInputs) -> AdmissionInputs:
         kubectl = Kubectl(inputs["site"])
         taken = [
             f"{item['kind'].lower()}/{item['metadata']['name']}"
@@ -69,72 +109,74 @@ def _try_pod(kubectl: Kubectl, template: Object) -> None:
             raise TpiError(f"No node can start: {pod_errors.of_creation(kubectl, str(error)).text}") from None
 
 
-def _machines(values: Values) -> KubernetesMachines:
+def _machines(values: Owner) -> KubernetesMachines:
     return KubernetesMachines(values["uuid"], values["site"])
 
 
-class Node(Kind):
-    """A StatefulSet never replaces its own pod. This does, once `provider.rollout` has found the node idle."""
+class Node(Kind[NodeInputs, NodeState]):
+    """A StatefulSet never replaces its own pod. This does, once `plugin.rollout` has found the node idle."""
 
-    after_failure = {"booted": False}
+    after_failure = NodeState(booted=False)
 
     @staticmethod
-    def _outputs(inputs: Values) -> Values:
+    def _outputs(inputs: NodeInputs) -> NodeState:
         return {"instance": f"{inputs['set'][:8]} {inputs['image']}", "booted": True}
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
+    def create(self, inputs: NodeInputs) -> tuple[str, NodeState]:
         machines, node = _machines(inputs), inputs["name"]
         machines.start([node])
         return node, self._outputs(inputs) | {"host_key": machines.host_key(node)}
 
-    def adopt(self, inputs: Values, found: Found) -> tuple[str, Values]:
+    def adopt(self, inputs: NodeInputs, found: Found) -> tuple[str, NodeState]:
         """The host key of a cluster that is stopped stays empty until an update finds it running."""
         if (node := inputs["name"]) not in found.running:
             return self.create(inputs)
         return node, self._outputs(inputs) | {"host_key": found.host_keys.get(node, "")}
 
-    def unfinished(self, state: Values) -> bool:
+    def unfinished(self, state: NodeState) -> bool:
         return not state["booted"] or not state["host_key"]
 
-    def foresee(self, state: Values, inputs: Values) -> Values:
-        outputs = {"instance": UNKNOWN} if UNKNOWN in (inputs["set"], inputs["image"]) else self._outputs(inputs)
-        return outputs | {"host_key": state["host_key"] or UNKNOWN}
+    def foresee(self, state: NodeState, inputs: NodeInputs) -> NodeState:
+        host_key = state["host_key"] or NOT_KNOWN
+        if has_unknowns([inputs["set"], inputs["image"]]):
+            return {"instance": NOT_KNOWN, "host_key": host_key}
+        return {**self._outputs(inputs), "host_key": host_key}
 
-    def update(self, state: Values, inputs: Values) -> Values:
+    def update(self, state: NodeState, inputs: NodeInputs) -> NodeState:
         machines, node = _machines(inputs), inputs["name"]
         machines.await_pods([node])
         if not state["host_key"] and machines.running()[node]:
             return self._outputs(inputs) | {"host_key": machines.host_key(node)}
         return self._outputs(inputs)
 
-    def exists(self, state: Values) -> bool:
+    def exists(self, state: NodeState) -> bool:
         seen = _machines(state).nodes().get(state["name"])
         return seen is not None and seen.set["metadata"]["uid"] == state["set"]
 
-    def delete(self, state: Values) -> None:
+    def delete(self, state: NodeState) -> None:
         _machines(state).retire(state["name"])
 
 
-class Door(Kind):
+class Door(Kind[DoorInputs, DoorState]):
     """Where people with no kubeconfig reach SSH."""
 
     replaceable = True
 
-    def create(self, inputs: Values) -> tuple[str, Values]:
+    def create(self, inputs: DoorInputs) -> tuple[str, DoorState]:
         return inputs["service"], self.update({}, inputs)
 
-    def foresee(self, state: Values, inputs: Values) -> Values:
-        return {"address": UNKNOWN, "port": UNKNOWN}
+    def foresee(self, state: DoorState, inputs: DoorInputs) -> DoorState:
+        return {"address": NOT_KNOWN, "port": NOT_KNOWN}
 
-    def update(self, state: Values, inputs: Values) -> Values:
-        kubectl, name, found = Kubectl(inputs["site"]), inputs["service"], Values()
+    def update(self, state: DoorState, inputs: DoorInputs) -> DoorState:
+        kubectl, name, found = Kubectl(inputs["site"]), inputs["service"], DoorState()
 
         def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
             if not (service := kubectl.find("service", name)):
                 raise TpiError(f"The Service {name} no longer exists. `pulumi up --refresh` makes it again.")
             balanced = service["spec"]["type"] == "LoadBalancer"
             ingress = (service["status"].get("loadBalancer", {}).get("ingress") or [{}])[0]
-            found["address"] = inputs.get("given_address") or ingress.get("hostname") or ingress.get("ip")
+            found["address"] = inputs.get("given_address") or ingress.get("hostname") or ingress.get("ip", "")
             found["port"] = service["spec"]["ports"][0]["port" if balanced else "nodePort"]
             if found["address"]:
                 return {}

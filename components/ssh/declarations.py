@@ -1,0 +1,110 @@
+"""The resources of an `ssh` cluster: an inventory, a claim on each machine, and the state volume's export."""
+
+import ipaddress
+
+import pulumi
+from pulumi import Output
+
+from tpi.components.base import ClusterContext, Declarations, Machine, Machines
+from tpi.components.plugin.properties import Json
+from tpi.components.resource import Resource
+from tpi.components.ssh.inventory import ALONE
+from tpi.components.ssh.kinds import INVENTORY, MACHINE, STATE_EXPORT
+from tpi.formats.node_options import FabricOptions
+from tpi.providers.ssh.inventory import Record, endpoints, listed_hosts
+from tpi.spec import names
+from tpi.spec.cluster import ClusterSpec
+
+_NODE_KEYS = ("address", "port", "host_key", "hostname", "ip")
+_WORKER_KEYS = ("cpus", "memory_mb", "gpus", "gpu_model")
+_HARDWARE_KEYS = ("system", "ssh_port", "gpu_vendor", "gpu_name", "nvswitch", "rdma")
+
+
+class SshDeclarations(Declarations):
+    plain_keys = {ClusterSpec: ("ssh.hosts.*.index",)}
+
+    def declare_machines(self, context: ClusterContext) -> Machines:
+        return Machines(_Hosts(context).declare())
+
+
+class _Hosts:
+    def __init__(self, context: ClusterContext) -> None:
+        self.context, cluster, settings = context, context.name, context.settings
+        self.workers = settings.layout.workers(cluster)
+        self.owner = {"cluster": cluster, "uuid": context.identity["uuid"]}
+        inputs = {
+            **self.owner,
+            "hosts": settings.get(lambda spec: listed_hosts(cluster, spec)),
+            "instance_type": settings.get(lambda spec: spec.instance_type),
+            "uids": settings.get(_uids),
+        }
+        self.inventory = Resource(INVENTORY, cluster, inputs, parent=context.parent, outputs=["machines"])
+
+    def declare(self) -> list[Machine]:
+        cluster = self.context.name
+        first, *others = self.context.settings.layout.node_names(cluster)
+        login = self._machine([first], [], {})
+        if not others:
+            return [login]
+        inputs = {**self.owner, "path": [self._step(first)], "clients": [self._found(name, "ip") for name in others]}
+        export = Resource(STATE_EXPORT, cluster, inputs, parent=self.context.parent, depends_on=[login.resource])
+        options = {"state_server": self._found(first, "ip")}
+        return [login, *(self._machine([first, name], [export], options) for name in others)]
+
+    def _found(self, node: str, key: str) -> Output[Json]:
+        return self.inventory["machines"].apply(lambda machines: machines[node].get(key))
+
+    def _step(self, node: str) -> pulumi.Inputs:
+        return {key: self._found(node, key) for key in ("name", "address", "port", "user", "host_key")}
+
+    def _machine(self, path: list[str], after: list[Resource], options: pulumi.Inputs) -> Machine:
+        """`path` has the names of the nodes that lead to it, and ends with its own."""
+        context, cluster, name = self.context, self.context.name, path[-1]
+        # Named after its host, so that another machine under the same node's name is another resource.
+        label, aliases = context.settings.resource_name(
+            lambda spec: f"{cluster}/{endpoints(cluster, spec)[name]}".replace("::", ":0:"), f"{cluster}/@{name}"
+        )
+        inputs = {**self.owner, "path": list(map(self._step, path)), "first_admins": context.identity["admin_keys"]}
+        resource = Resource(
+            MACHINE, label, inputs, parent=context.parent, outputs=["instance"], depends_on=after, aliases=aliases
+        )
+        is_worker = name in self.workers
+        keys = _NODE_KEYS + _WORKER_KEYS if is_worker else _NODE_KEYS
+        node = {
+            "name": name,
+            "worker": is_worker,
+            **{key: self._found(name, key) for key in keys},
+            "hardware": self.inventory["machines"].apply(lambda machines: _hardware(machines[name])),
+        }
+        fabric = context.settings.get(lambda spec: _fabric(spec, name, self.workers))
+        return Machine(node, resource, {**options, "fabric": fabric})
+
+
+def _uids(spec: ClusterSpec) -> dict[str, int]:
+    uids = {user: account["uid"] for user, account in spec.accounts().items()}
+    return uids | {names.OPERATOR_USER: names.uid_of(names.OPERATOR_USER)}
+
+
+def _hardware(record: Record) -> pulumi.Inputs:
+    interface = record["interfaces"].get(record["ip"]) if record["ip"] != ALONE else None
+    return {key: record.get(key) for key in _HARDWARE_KEYS} | {"interface": interface}
+
+
+def _fabric(spec: ClusterSpec, node: str, workers: list[str]) -> FabricOptions:
+    assert spec.ssh
+    fabric, options = spec.ssh.fabric, FabricOptions()
+    if node not in workers:
+        return options
+    if fabric.soft_roce:
+        options["soft_roce"] = fabric.soft_roce
+    if fabric.ipoib:
+        network = ipaddress.IPv4Network(fabric.ipoib)
+        options["ipoib_address"] = f"{network[int(node.rpartition('-')[2]) + 1]}/{network.prefixlen}"
+    if fabric.subnet_manager and node in workers[:2]:  # The second stands by.
+        options["subnet_manager"] = True
+    if fabric.variables:
+        options["variables"] = fabric.variables
+    return options
+
+
+DECLARATIONS = SshDeclarations()
