@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, overload
 
 from tpi import providers, text
 from tpi.errors import Refused, TpiError
@@ -31,15 +30,9 @@ def root_route(cluster: Descriptor) -> ssh.Route:
     return ssh.Route(cluster, keys.as_admin(cluster)).as_user("root")
 
 
-@overload
-def ask(cluster: Descriptor, verb: Verb[Request, Reply], request: Request, *, on: str | None = None) -> Reply: ...
-@overload
-def ask(cluster: Descriptor, verb: str, **keys: Any) -> dict[str, Any]: ...
-def ask(cluster: Descriptor, verb: Any, request: Any = None, *, on: str | None = None, **keys: Any) -> Any:
+def ask(cluster: Descriptor, verb: Verb[Request, Reply], request: Request, *, on: str | None = None) -> Reply:
     """Make a request as root, by default of the login node. It is repeated if the connection drops."""
     route = root_route(cluster)
-    if isinstance(verb, str):
-        return session.retrying(lambda: session.call(route, verb, on=on, **keys))
     return session.retrying(lambda: session.ask(route, verb, request, on=on))
 
 

@@ -11,7 +11,7 @@ from tpi.clusters import orphans
 from tpi.clusters.activity import MAY_START
 from tpi.errors import PartlyUpdated, StackLocked, TpiError
 from tpi.files import locked
-from tpi.formats import resource_types, storage_descriptor
+from tpi.formats import resource_types
 from tpi.spec.stack_file import StackFile, parse_spec
 from tpi.text import Say
 from tpi.workspace import backend, locks, shared_state, stacks
@@ -111,9 +111,6 @@ def up(
         _forget(engine, stack, _vanished(found, None if MAY_START in variables else workspace.stack_file(stack)))
     on_step = _progress_printer(stack, say, statuses=not found.is_whole)
     engine.update("up", stack, on_step, variables, flags, on_warning=say if warn else lambda _: None)
-    if any(each["mount"]["backing"] == storage_descriptor.SERVER for each in found.outputs(resource_types.ATTACHMENT)):
-        for bucket in stacks.read(workspace, stack)[stack].output(resource_types.CLUSTER_CONFIG).get("exposed") or ():
-            say(storage_descriptor.warning_of_a_shared_key(bucket))
 
 
 def destroy(workspace: Workspace, stack: str, say: Say, variables: Mapping[str, str] = {}) -> None:
