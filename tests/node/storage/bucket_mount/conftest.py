@@ -1,10 +1,12 @@
 """A mount's tree and uploader with no kernel and no threads, so that a test decides the order of everything."""
 
+import os
 import time
 
 import pytest
 
 from tpi.node.storage.bucket_mount import uploader as uploading
+from tpi.node.storage.bucket_mount.handles import Handle
 from tpi.node.storage.bucket_mount.rclone import Object
 from tpi.node.storage.bucket_mount.spool import Spool
 from tpi.node.storage.bucket_mount.tree import Tree
@@ -42,8 +44,23 @@ class FakeRclone:
 
 
 @pytest.fixture
-def tree(tmp_path):
-    return Tree(FakeRclone(), Spool(Mount(tmp_path / "not mounted", tmp_path / "cache")))
+def mount(tmp_path):
+    return Mount(tmp_path / "not mounted", tmp_path / "cache")
+
+
+@pytest.fixture
+def tree(mount):
+    return Tree(FakeRclone(), Spool(mount))
+
+
+@pytest.fixture
+def overwrite(tree):
+    def overwrite(inode, data):
+        handle = Handle(tree, inode, os.O_WRONLY | os.O_TRUNC, 1000)
+        handle.write(0, memoryview(data))
+        handle.close()
+
+    return overwrite
 
 
 @pytest.fixture

@@ -2,17 +2,9 @@
 
 import json
 
-import pytest
-
 from tpi.node.storage import bucket_uploads
 from tpi.node.storage.bucket_mount.rclone import Object
 from tpi.node.storage.bucket_mount.spool import Spool
-from tpi.node.storage.bucket_uploads import Mount
-
-
-@pytest.fixture
-def mount(tmp_path):
-    return Mount(tmp_path / "not mounted", tmp_path / "cache")
 
 
 def write(spool, key, **options):

@@ -67,12 +67,25 @@ class Session:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
         self._reading = threading.Lock()
         self._idle: list[None] = []  # An item for each idle thread, since a list counts without a lock.
+        self._lacks_threads = False
         self.ended = threading.Event()
         self._add_thread()
 
     def _add_thread(self) -> None:
         self._idle.append(None)
         threading.Thread(target=self._serve, daemon=True).start()
+
+    def _try_to_add_thread(self) -> None:
+        """If the system has none to give, the next request waits until one of ours is free."""
+        try:
+            self._add_thread()
+        except RuntimeError as error:
+            self._idle.pop()
+            if not self._lacks_threads:
+                log.warning("Requests have to wait for each other: %s", error)
+            self._lacks_threads = True
+        else:
+            self._lacks_threads = False
 
     def _serve(self) -> None:
         buffer = memoryview(bytearray(_LARGEST + 4096))
@@ -92,7 +105,7 @@ class Session:
                     continue
                 self._idle.pop()
                 if not self._idle:
-                    self._add_thread()
+                    self._try_to_add_thread()
             self._answer(message)
             if len(self._idle) > _SPARE_THREADS:
                 return

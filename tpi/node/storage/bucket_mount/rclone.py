@@ -39,6 +39,7 @@ _FLAGS = (
     "--s3-disable-checksum",  # Each part has its own. That of the whole would take another pass over the file.
     "--use-server-modtime",
     "--no-check-dest",
+    "--local-no-check-updated",  # No file is written to during its upload, but a rename changes its time.
     "--low-level-retries=2",
     "--contimeout=10s",
 )

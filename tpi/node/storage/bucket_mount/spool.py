@@ -35,6 +35,7 @@ class Change:
     is_new: bool = False  # The bucket cannot have any version of it.
     version: Object | None = None  # The version to delete, if that is known.
     rewritten: float | None = None  # When it first changed after its upload had begun.
+    rewrite_order: int = 0  # The place of that change among all others.
     failing_since: float | None = None
     not_before: float = 0
 
@@ -99,13 +100,22 @@ class Spool:
         change = self.uploads[key]
         change.users.add(user)
         change.last = time.time()
-        change.rewritten = change.rewritten or change.last
+        if not change.rewritten:
+            change.rewritten, change.rewrite_order = change.last, next(_numbers)
+
+    def requeue(self, key: str) -> None:
+        """Have a file uploaded again, since it changed during its upload. Deletes since that change wait for it."""
+        sent = self.uploads.pop(key)
+        self.uploads[key] = Change(sent.users, first=sent.rewritten or sent.last, last=sent.last)
+        self.postpone_after(sent.rewrite_order)
 
     def renamed(self, old: str, new: str, user: int) -> None:
-        """Record that an unsent file has been renamed in `unsent/`."""
+        """Record that an unsent file has been renamed in `unsent/`. An upload that it replaces keeps its turn."""
         before = self.uploads.pop(old)
-        self.uploads.pop(new, None)
-        self.uploads[new] = Change(before.users | {user}, first=before.first)
+        change = self.uploads.setdefault(new, Change(set()))
+        change.users |= before.users
+        change.first = min(change.first, before.first)
+        self.touch(new, user)
         self.cancel_delete(new)
 
     def delete(self, key: str, user: int, version: Object | None) -> None:
@@ -121,6 +131,12 @@ class Spool:
         if change := self.deletes.pop(key, None):
             change.order = next(_numbers)
             self.deletes[key] = change
+
+    def postpone_after(self, order: int) -> None:
+        """Postpone the deletes after this place in the order, since an upload that they wait for has left it."""
+        later = list(itertools.takewhile(lambda key: self.deletes[key].order > order, reversed(self.deletes)))
+        for key in reversed(later):
+            self.postpone(key)
 
     def cancel_delete(self, key: str) -> None:
         """Forget a pending delete, since the key is in use again or the delete is done."""

@@ -7,6 +7,7 @@ import posixpath
 import re
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,8 +16,9 @@ from tpi.node.storage.bucket_mount import caller
 from tpi.node.storage.bucket_mount.fuse import LONGEST_NAME, failure
 from tpi.node.storage.bucket_mount.listings import Listing, Listings
 from tpi.node.storage.bucket_mount.rclone import Object, Rclone, Unavailable
-from tpi.node.storage.bucket_mount.spool import Spool
+from tpi.node.storage.bucket_mount.spool import Change, Spool
 
+_CLOCKS_AGREE_WITHIN = 2
 _LONGEST_KEY = 1024
 _NOT_IN_KEYS = re.compile(r"[\x00-\x1f\ud800-\udfff]")  # The last are bytes that are not UTF-8.
 
@@ -256,6 +258,24 @@ class Tree:
             raise Unavailable("it was deleted as it arrived")
         return found
 
+    def newer_version(self, key: str, change: Change) -> Object | None:
+        """What was written elsewhere after this change, such as by a job's next attempt. The later write holds."""
+        found = self.rclone.stat(key, as_written=True)
+        if found and found.modified > change.last + _CLOCKS_AGREE_WITHIN:
+            return self.rclone.stat(key)
+        return None
+
+    def delete_unless_newer(self, key: str, change: Change) -> Object | None:
+        """Delete an object, but spare and give what another node has put there while the delete waited."""
+        if change.version:
+            found = self.rclone.stat(key)
+            if found and found != change.version and found.modified >= int(change.last):
+                return found
+        elif newer := self.newer_version(key, change):
+            return newer
+        self.rclone.delete(key)
+        return None
+
     def _make_way(self, key: str) -> None:
         """Carry out now the pending deletes above and below a key.
 
@@ -263,11 +283,12 @@ class Tree:
         """
         with self.lock:
             waiting = (each for each in self.spool.deletes if each not in self.busy and not each.endswith("/"))
-            blocking = [each for each in waiting if each != key and (is_within(each, key) or is_within(key, each))]
+            nested = (each for each in waiting if each != key and (is_within(each, key) or is_within(key, each)))
+            blocking = {each: self.spool.deletes[each] for each in nested}
             self.busy.update(blocking)
         try:
-            for each in blocking:
-                self.rclone.delete(each)
+            for each, change in blocking.items():
+                self.delete_unless_newer(each, change)
         finally:
             with self.lock:
                 self.busy.difference_update(blocking)
@@ -277,7 +298,7 @@ class Tree:
         self, below: dict[str, Object | None], moves: dict[str, str], copies: dict[str, Object], user: int
     ) -> None:
         """The local part of a rename, once the bucket has its `copies`. `moves` has the new key for each of `below`."""
-        spool = self.spool
+        spool, now = self.spool, time.time()
         old, new = (key.removesuffix("/") for key in next(reversed(moves.items())))  # The last is the top.
         unsent = [key for key in moves if key in spool.uploads]
         folders = [key for key in moves if key.endswith("/")]
@@ -289,14 +310,19 @@ class Tree:
         try:
             for key, stored in below.items():
                 spool.delete(key, user, stored)
+            for key in unsent:  # After a restart, only this time says whether the bucket's version is later.
+                os.utime(spool.path(key), (now, now))
             if folders or unsent:
                 spool.path(old).replace(spool.path(new))
         except OSError:  # As on a full disk. The unsent files keep their old names, so those must not be deleted.
             for key in below:
                 spool.cancel_delete(key)
             raise
-        for key in unsent:
-            spool.renamed(key, moves[key], user)
+        if unsent:
+            earliest = min(spool.uploads[key].order for key in unsent)
+            for key in unsent:
+                spool.renamed(key, moves[key], user)
+            spool.postpone_after(earliest)
         for key in folders:
             spool.make_folder(moves[key][:-1])
             self.listings.set_empty(moves[key][:-1])

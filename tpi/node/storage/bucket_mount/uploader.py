@@ -13,7 +13,6 @@ from typing import NamedTuple
 from tpi.formats.bucket_uploads import UploadReport
 from tpi.node.storage import bucket_uploads
 from tpi.node.storage.bucket_mount import caller
-from tpi.node.storage.bucket_mount.rclone import Object
 from tpi.node.storage.bucket_mount.spool import Change
 from tpi.node.storage.bucket_mount.tree import Inode, Tree
 
@@ -22,7 +21,6 @@ log = logging.getLogger(__name__)
 SETTLE = 0.5  # Seconds after the last write, in which a file is often renamed or opened again.
 LONGEST_PAUSE = 3  # Between two tries.
 _UNSETTLED_FOR = 30  # A file that keeps changing is uploaded this often.
-_CLOCKS_AGREE_WITHIN = 2
 _AT_ONCE = 16
 _NAMED = 10  # Keys in a report.
 _KEPT_FREE = 0.1  # Of the disk.
@@ -111,7 +109,7 @@ class Uploader:
 
         due = None
         for key, change in self._spool.uploads.items():
-            if not self._is_open(key):
+            if key in tree.busy or not self._is_open(key):
                 first_upload = min(first_upload, change.order)
                 if is_free(key, change) and self._is_due(key, change, now):
                     due = key, change
@@ -140,7 +138,7 @@ class Uploader:
         tree, spool = self._tree, self._spool
         try:
             is_late = change.failing_since or not change.first or time.time() > change.last + _UNSETTLED_FOR
-            newer = self._newer_version(key, change) if is_late else None
+            newer = tree.newer_version(key, change) if is_late else None
             stored = newer or tree.store(key, lambda: tree.rclone.upload(link, key))
             with tree.lock:
                 tree.listings.learn(key, stored)
@@ -149,7 +147,7 @@ class Uploader:
                 if spool.uploads.get(key) is not change or tree.is_moving(key):
                     return
                 if change.rewritten:
-                    spool.uploads[key] = Change(spool.uploads.pop(key).users, change.rewritten, change.last)
+                    spool.requeue(key)
                     return
                 spool.drop(key)
                 spool.prune(key)
@@ -169,25 +167,9 @@ class Uploader:
         else:
             self._tree.inodes.pop(key, None)
 
-    def _newer_version(self, key: str, change: Change) -> Object | None:
-        """What was written elsewhere after this change, such as by a job's next attempt. The later write holds."""
-        found = self._tree.rclone.stat(key, as_written=True)
-        if found and found.modified > change.last + _CLOCKS_AGREE_WITHIN:
-            return self._tree.rclone.stat(key)
-        return None
-
     def _delete(self, key: str, change: Change) -> None:
-        """Delete a key, but spare what another node has put there while the delete waited."""
         tree = self._tree
-        spared = None
-        if change.version:
-            found = tree.rclone.stat(key)
-            if found and found != change.version and found.modified >= int(change.last):
-                spared = found
-        elif not key.endswith("/"):
-            spared = self._newer_version(key, change)
-        if not spared and not key.endswith("/"):
-            tree.rclone.delete(key)
+        spared = None if key.endswith("/") else tree.delete_unless_newer(key, change)
         with tree.lock:
             tree.listings.learn(key, spared or False)
             self._arrived(change)
