@@ -76,5 +76,11 @@ def provider_settings(provider: pulumi.ProviderResource) -> Output[dict[str, Jso
 
     The engine is asked, since the provider's attributes lack some, and are unknown in a preview if they are not set.
     """
-    resource = pulumi.runtime.invoke_output("pulumi:pulumi:getResource", {"urn": provider.urn})
-    return resource.apply(lambda found: found["state"])
+
+    async def ask(urn: str) -> dict[str, Json]:
+        # Not `invoke_output`, whose whole result is unknown while the provider's id is, as in a first preview.
+        resource = await pulumi.runtime.invoke_async("pulumi:pulumi:getResource", {"urn": urn})
+        return dict(resource["state"])
+
+    settings: Output[dict[str, Json]] = provider.urn.apply(ask)
+    return Output.secret(settings)  # They may hold credentials.
