@@ -215,6 +215,13 @@ class Provider(abc.ABC):
         """For a list of clusters. Override this if one question can answer for many."""
         return Census(self.machines)
 
+    def describe_location(self, backing: str, site: Site) -> str:
+        """Where storage has its data, for `tpi storage info`. Until it is made, `site` has only what its file says."""
+        if backing != storage_descriptor.S3:
+            raise TpiError(f"The `{self.name}` provider has no storage of the kind '{backing}'.")
+        server = f" at {site['endpoint']}" if site.get("endpoint") else ""
+        return f"s3://{site['bucket']}{server}"
+
     def backing(self, storage: Storage) -> Backing:
         """What holds this storage's data."""
         if storage.backing == storage_descriptor.S3:

@@ -78,6 +78,8 @@ class Pricing:
     """
 
     network_per_month: float = 0  # Dollars, for a network that tpi makes.
+    # What people are told if it `can_measure` some storage, and has no size of it yet.
+    why_unmeasured = "It has yet to be measured."
 
     def quote(self, spec: ClusterSpec, pinned: StoredQuote | None) -> StoredQuote | None:
         """What the provider says that these machines cost now, unless `pinned` is for the same ones. Never raises."""

@@ -55,10 +55,11 @@ def read(storage: Storage, history: list[DatedRate], warnings: list[str]) -> Sto
 
 def _sizes(storage: Storage, since: float, now: float, warnings: list[str]) -> _Sizes | None:
     sizes, why = None, "tpi cannot measure it. Give it a `size_gb`."
-    if providers.get(storage.provider).pricing.can_measure(storage.backing):
+    pricing = providers.get(storage.provider).pricing
+    if pricing.can_measure(storage.backing):
         try:
             sizes = providers.backing_of(storage).size_history(since, now)
-            why = "AWS measures it once a day."
+            why = pricing.why_unmeasured
         except TpiError as error:
             why = str(error)
     if sizes is None:

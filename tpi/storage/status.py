@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tpi import text
+from tpi import providers, text
 from tpi.clusters import orphans, stack_lookup
 from tpi.clusters.stack_info import StackInfo, join_reasons
 from tpi.errors import TpiError
@@ -71,22 +71,6 @@ def info(workspace: Workspace, storage_id: str) -> StorageInfo:
     return _describe(workspace, stack_lookup.find(workspace, storage_id, "storage", found), found)
 
 
-def _location(backing: str, site: Site) -> str | None:
-    if backing in (storage_descriptor.EFS, storage_descriptor.OPENZFS):
-        return (
-            f"{'EFS' if backing == storage_descriptor.EFS else 'FSx for OpenZFS'} in {site.get('zone', site['region'])}"
-        )
-    if backing == storage_descriptor.AWS_BUCKET:
-        return f"{'s3://' + site['bucket'] if 'bucket' in site else 'S3'} in {site['region']}"
-    if backing in (storage_descriptor.EXPORT, storage_descriptor.FILER):
-        return f"{site['server']}:{site['path']}"
-    if backing == storage_descriptor.CLAIM:
-        return f"the claim {site['claim']} in {storage_descriptor.place_of(site)}"
-    if backing == storage_descriptor.S3:
-        return f"s3://{site['bucket']}" + (f" at {site['endpoint']}" if site.get("endpoint") else "")
-    return "this machine"
-
-
 def _read_spec(workspace: Workspace, storage_id: str) -> tuple[StorageSpec | None, str | None]:
     """The stack file's settings, or else why they cannot be read."""
     path = workspace.stack_file(storage_id)
@@ -106,6 +90,10 @@ def _settings(stack: Stack, spec: StorageSpec | None) -> _Settings | None:
     return None
 
 
+def _location(settings: _Settings) -> str:
+    return providers.get(settings.provider).describe_location(settings.backing, settings.site)
+
+
 def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> StorageInfo:
     spec, file_error = _read_spec(workspace, stack.name)
     status, reason = stacks.phase(stack, resource_types.STORAGE_IDENTITY) or (READY, None)
@@ -121,7 +109,7 @@ def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> St
         "type": settings.type if settings else None,
         "size_gb": settings.size_gb if settings else None,
         "mount": storage_descriptor.mount_path(settings.type, stack.name) if settings else None,
-        "location": _location(settings.backing, settings.site) if settings else None,
+        "location": _location(settings) if settings else None,
         "bucket": settings.site.get("bucket") if settings else None,
         "existing": bool(storage and storage.is_borrowed),
         "read_only": storage.read_only if storage else bool(spec and spec.read_only),

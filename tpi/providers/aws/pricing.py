@@ -21,6 +21,7 @@ from tpi.workspace.stacks import Stack
 
 
 class AwsPricing(Pricing):
+    why_unmeasured = "AWS measures it once a day."
     network_per_month = NAT + ADDRESS
 
     def quote(self, spec: ClusterSpec, pinned: StoredQuote | None) -> StoredQuote:

@@ -163,6 +163,14 @@ class AwsProvider(Provider):
     def census(self) -> Census:
         return AwsCensus()
 
+    def describe_location(self, backing: str, site: Site) -> str:
+        if backing == storage_descriptor.AWS_BUCKET:
+            return f"s3://{site['bucket']} in {site['region']}" if "bucket" in site else f"S3 in {site['region']}"
+        if backing in (storage_descriptor.EFS, storage_descriptor.OPENZFS):
+            service = "EFS" if backing == storage_descriptor.EFS else "FSx for OpenZFS"
+            return f"{service} in {site.get('zone', site['region'])}"
+        return super().describe_location(backing, site)
+
     def backing(self, storage: Storage) -> Backing:
         if storage.backing in _BACKINGS:
             return _BACKINGS[storage.backing](storage)

@@ -155,6 +155,11 @@ class KubernetesProvider(Provider):
     def census(self) -> Census:
         return KubernetesCensus()
 
+    def describe_location(self, backing: str, site: Site) -> str:
+        if backing == storage_descriptor.CLAIM:
+            return f"the claim {site['claim']} in {storage_descriptor.place_of(site)}"
+        return super().describe_location(backing, site)
+
     def backing(self, storage: Storage) -> Backing:
         return claims.Claim(storage) if storage.backing == storage_descriptor.CLAIM else super().backing(storage)
 

@@ -82,6 +82,11 @@ class LocalProvider(Provider):
     def census(self) -> Census:
         return LocalCensus()
 
+    def describe_location(self, backing: str, site: Site) -> str:
+        if backing in (storage_descriptor.VOLUME, storage_descriptor.SERVER):
+            return "this machine"
+        return super().describe_location(backing, site)
+
     def backing(self, storage: Storage) -> Backing:
         if storage.backing == storage_descriptor.VOLUME:
             return Volume(storage)

@@ -59,6 +59,11 @@ class SshProvider(Provider):
     def machines(self, uuid: str, site: Site) -> Machines:
         return SshMachines()
 
+    def describe_location(self, backing: str, site: Site) -> str:
+        if backing in (storage_descriptor.EXPORT, storage_descriptor.FILER):
+            return f"{site['server']}:{site['path']}"
+        return super().describe_location(backing, site)
+
     def backing(self, storage: Storage) -> Backing:
         if storage.backing == storage_descriptor.EXPORT:
             return Export(storage)
