@@ -35,7 +35,7 @@ lint: style types
 style: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	find deploys/files -name '*.sh' -exec $(BIN)/shellcheck {} +
+	find deploys/files tpi/doctor -name '*.sh' -exec $(BIN)/shellcheck {} +
 	$(BIN)/lint-imports --no-cache --no-logo
 
 types: .venv/installed

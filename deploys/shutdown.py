@@ -7,11 +7,11 @@ from tpi.deploys import assets, mount_units
 from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
 from tpi.deploys.operations import stamped
 from tpi.deploys.settings import NodeSettings
+from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.storage_descriptor import Storage
-from tpi.node.jobs import records
 
 _SCRIPT, _UNIT = f"{SCRIPTS}/end-jobs", f"{UNITS}/tpi-end-jobs.service"
-_JOBS_END_WITHIN = records.DEFAULT_GRACE + 20
+_JOBS_END_WITHIN = DEFAULT_GRACE + 20
 _UPLOADS_END_WITHIN = 30  # The rest is sent after the next boot.
 
 

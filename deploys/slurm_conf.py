@@ -9,7 +9,7 @@ from tpi.deploys import job_tmp, slurm_limits
 from tpi.deploys.locations import SCRIPTS
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node
-from tpi.node.jobs import records
+from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.node.slurm import priorities
 
 JOB_ENDED = f"{SCRIPTS}/job-ended"
@@ -66,7 +66,7 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "ReturnToService": 2,
         "SlurmdTimeout": 20 if traits.on_this_machine else 120,
         # After a plain `scancel`: the job's grace, and then time to save its outputs.
-        "KillWait": records.DEFAULT_GRACE + 90,
+        "KillWait": DEFAULT_GRACE + 90,
         "JobCompType": "jobcomp/script",
         "JobCompLoc": JOB_ENDED,
         "PrivateData": "jobs",  # Or everyone could read each job's command.
@@ -122,7 +122,7 @@ def _partitions(cluster: Descriptor) -> list[str]:
         start = f"PartitionName={name} Nodes=ALL State=UP {shares} PriorityTier={priority}"
         if not grace:
             return start
-        return f"{start} GraceTime={grace + records.DEFAULT_GRACE}" if preemptible else f"{start} PreemptMode=OFF"
+        return f"{start} GraceTime={grace + DEFAULT_GRACE}" if preemptible else f"{start} PreemptMode=OFF"
 
     return [
         line(priorities.PLAIN, priorities.DEFAULT_PRIORITY, False) + " Default=YES",

@@ -12,7 +12,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,8 +22,6 @@ _LONGEST_PATH, _LONGEST_ANYWHERE = 4000, 1000  # Bytes. Linux takes 4,095, and m
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _AS_PLACE = getattr(os, "O_PATH", os.O_RDONLY)
 _NOT_NAMES = frozenset(("", ".", ".."))
-# What using stored JSON raises if it is not JSON, or not of the shape that was written.
-DAMAGED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 def write_atomic(path: Path, content: str | bytes, *, mode: int = 0o644, durable: bool = True) -> None:
@@ -57,14 +55,6 @@ def write_json(path: Path, value: object, *, durable: bool = True) -> None:
     write_atomic(path, json.dumps(value) + "\n", durable=durable)
 
 
-def read_json(path: Path) -> Any:
-    """The file's value, or None if there is no such file."""
-    try:
-        return json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return None
-
-
 def read_or_nothing(path: Path | str) -> str:
     """A file's text, which is empty if it cannot be read. For files that come and go, such as the kernel's."""
     try:
@@ -77,29 +67,6 @@ def read_number(path: Path) -> int | None:
     """The whole number that a file holds, or None if it holds anything else or cannot be read."""
     content = read_or_nothing(path).strip()
     return int(content) if content.isdecimal() else None
-
-
-def json_lines(path: Path, last_bytes: int | None = None) -> Iterator[Any]:
-    """The whole ones, of a file that another may be writing. With `last_bytes`, its first and those at its end."""
-    lines = []
-    for attempts_left in (1, 0):
-        try:
-            with path.open("rb") as file:
-                lines = [file.readline()]
-                if last_bytes and (start := os.fstat(file.fileno()).st_size - last_bytes) > file.tell():
-                    file.seek(start)
-                    file.readline()
-                lines += file.readlines()
-            break
-        except FileNotFoundError:
-            return
-        except OSError as error:  # Over NFS, it was replaced meanwhile.
-            if error.errno != errno.ESTALE or not attempts_left:
-                raise
-    for line in lines:
-        if line.endswith(b"\n"):
-            with contextlib.suppress(ValueError):
-                yield json.loads(line)
 
 
 def sync(path: str | Path) -> None:

@@ -25,7 +25,11 @@ REGISTERS = {
     "cli/provider_flags.py",
 }
 # Where one of the words means something else: a command, a program, or a file's format.
-HOMONYMS = {}
+HOMONYMS = {
+    "cli/commands.py": {"ssh", "kubernetes"},
+    "cli/node.py": {"ssh"},
+    "cli/storage.py": {"aws"},
+}
 
 
 def own_provider(path):

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import Any, NoReturn, Self, TypeVar
+from typing import NoReturn, Self, TypeVar
 
 from tpi.errors import TpiError, Unreachable
 from tpi.formats import layout, parsing
@@ -147,17 +147,6 @@ def ask(route: ssh.Route, verb: Verb[Request, Reply], request: Request, *, on: s
     """Send a request, and give its one reply. Raises NotUnderstood if the cluster's tpi lacks the verb."""
     with begin(route, verb, request, on=on) as conversation:
         return conversation.read(verb.reply)[0]
-
-
-def start(
-    route: ssh.Route, verb: str, request: Message, node: str | None = None, *, shared: bool = False
-) -> Conversation:
-    return over_ssh(route, node or route.cluster.login.name, node_command(route, verb), request, shared)
-
-
-def call(route: ssh.Route, verb: str, *, on: str | None = None, **request: Any) -> Message:
-    with start(route, verb, request, on) as conversation:
-        return conversation.receive()[0]
 
 
 def retrying(action: Callable[[], T], attempts: int = 4) -> T:

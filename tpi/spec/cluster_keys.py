@@ -11,7 +11,8 @@ from tpi.errors import BadInput
 from tpi.files import is_inside
 from tpi.formats import descriptor, providers
 from tpi.formats.descriptor import Account, BackupSchedule, Scheduling
-from tpi.node.jobs.records import DEFAULT_GRACE, JOB_ID
+from tpi.formats.job_record import DEFAULT_GRACE
+from tpi.node.jobs.records import JOB_ID
 from tpi.spec import names, slurm_keys
 from tpi.spec.job_parts import MAX_NODES, Image
 from tpi.spec.monitoring import Checks, Webhook

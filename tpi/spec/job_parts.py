@@ -109,7 +109,8 @@ def _volume(text: str) -> str:
         names.check_id(source.partition("/")[0])
     except BadInput as error:
         raise ValueError(str(error)) from None
-    return f"{source}:{_mount_point(path)}{':ro' * (mode == ['ro'])}"
+    volume = f"{source}:{_mount_point(path)}"
+    return f"{volume}:ro" if mode == ["ro"] else volume
 
 
 def _scratch_as_table(value: object) -> object:

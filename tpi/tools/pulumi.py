@@ -26,12 +26,6 @@ def _cached() -> Path:
     return paths.cache() / f"pulumi-{VERSION}" / "pulumi"
 
 
-def built_plugins() -> list[Path]:
-    """The providers' plugins that were built from source, which the engine finds on PATH. The newest come first."""
-    plugins = paths.cache().glob("pulumi-[a-z]*/pulumi-resource-*")
-    return sorted(plugins, key=lambda plugin: plugin.stat().st_mtime, reverse=True)
-
-
 def on_path() -> Path | None:
     found = shutil.which("pulumi")
     return Path(found) if found else None

@@ -1,9 +1,7 @@
 """`tpi.yaml`: what `tpi cluster create` puts in a new stack file when it is not told otherwise."""
 
-from typing import Any
-
 from tpi.spec.cluster import ClusterDefaults
-from tpi.spec.reading import Model, read_text, validate
+from tpi.spec.reading import Model, Values, read_text, validate
 from tpi.spec.stack_file import parse_yaml
 from tpi.spec.values import FORMAT, Format
 from tpi.workspace.folder import Workspace
@@ -13,10 +11,10 @@ FILE = "tpi.yaml"
 
 class Settings(Model):
     format: Format = FORMAT
-    defaults: dict[str, Any] = {}
+    defaults: Values = {}
 
 
-def read(workspace: Workspace) -> dict[str, Any]:
+def read(workspace: Workspace) -> Values:
     path = workspace.root / FILE
     if not path.exists():
         return {}

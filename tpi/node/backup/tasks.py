@@ -34,7 +34,13 @@ class TaskProgress(Progress, total=False):
     result: Backup | dict[str, UserRestore]
 
 
+def _require_root() -> None:
+    if os.geteuid():
+        raise TpiError("Only an admin can back up or restore a cluster.")
+
+
 def checked_request(data: object) -> Request:
+    _require_root()
     source = "The request for a backup or a restore"
     if parsing.checked(_Kind, data, source)["task"] == "restore":
         return parsing.checked(RestoreRequest, data, source)
@@ -42,8 +48,7 @@ def checked_request(data: object) -> Request:
 
 
 def _file(task: str, part: str) -> Path:
-    if os.geteuid():
-        raise TpiError("Only an admin can back up or restore a cluster.")
+    _require_root()
     if not re.fullmatch(r"b-[0-9a-f]{12}", task):
         raise BadInput(f"'{task}' is not the id of a backup or a restore.")
     return layout.BACKUP_TASKS / f"{task}.{part}"

@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.node import PROTOCOL, slurm
 from tpi.node.hardware import health
-from tpi.node.jobs import records
 from tpi.node.slurm import nodes
 from tpi.node.system import missed_updates
 
@@ -76,7 +76,7 @@ def cancel_running(slurm_ids: Collection[str], reason: str | None = None) -> Non
     """Cancel these Slurm jobs: tpi's own as their owners would, so that they checkpoint and save their outputs."""
     for job in slurm.active():
         if job.slurm_id in slurm_ids:
-            request = job_verbs.CancelRequest(id=job.name, grace=records.DEFAULT_GRACE, reason=reason)
+            request = job_verbs.CancelRequest(id=job.name, grace=DEFAULT_GRACE, reason=reason)
             command = ["runuser", f"--user={job.user}", "--", layout.COMMAND, str(PROTOCOL), job_verbs.CANCEL.name]
             reply = subprocess.run(command, input=json.dumps(request) + "\n", capture_output=True, text=True).stdout
             if '{"job":' not in reply:

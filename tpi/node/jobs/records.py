@@ -12,8 +12,8 @@ from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import write_json
 from tpi.formats import layout, parsing
 from tpi.formats.job_files import SavedOutputs
-from tpi.formats.job_record import DEFAULT_GRACE as DEFAULT_GRACE
 from tpi.formats.job_record import (
+    DEFAULT_GRACE,
     AttemptState,
     AttemptSummary,
     Cancellation,

@@ -16,13 +16,13 @@ from tpi.errors import TpiError
 from tpi.files import locked, write_atomic
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_record import JobRecord
+from tpi.formats.job_record import DEFAULT_GRACE, JobRecord
 from tpi.formats.runner import Arrived, Begin, Notice, Pass, Report, TextReport
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, events, job_secrets, outputs, records, save_outputs, workdirs
 from tpi.node.jobs.attempt_state import Verdict
 from tpi.node.jobs.job_state import Standing
-from tpi.node.jobs.records import CANCELED, DEFAULT_GRACE, ERROR, FAILED, Attempt, Record
+from tpi.node.jobs.records import CANCELED, ERROR, FAILED, Attempt, Record
 from tpi.node.runner import endings, fence, frameworks, launch_scope, local_outputs, pmix, ports, spawn, workdir, worker
 from tpi.node.runner.endings import Ending, ending
 from tpi.node.runner.progress import Progress

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 
 from tpi.formats import layout
+from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.runner import Arrived, Begin, Failed, Failure, NoticeEvent, Pass, TextEvent
-from tpi.node.jobs import masking, records
+from tpi.node.jobs import masking
 from tpi.node.runner.channel import Channel
 from tpi.node.runner.launch_scope import Scope
 
@@ -43,7 +44,7 @@ class CoordinatorLink:
     def take_orders(self) -> None:
         """Read the orders that have arrived, and tell the coordinator if this node is being stopped."""
         if self.terminated:
-            self._stop_within(records.DEFAULT_GRACE)
+            self._stop_within(DEFAULT_GRACE)
         for order in self.channel.receive_orders():
             if "pass" in order:
                 self.passes.append(order)
