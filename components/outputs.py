@@ -1,6 +1,6 @@
 """The types of the components' `descriptor` outputs: the formats' dataclasses, as the dicts that Pulumi gives.
 
-tpi.formats says what each key means, and a test holds these to it. Pulumi drops a key whose value is None.
+tpi.formats says what each key means, and a test holds these to it.
 """
 
 from typing import NotRequired, TypedDict

@@ -15,10 +15,8 @@ from tpi.workspace import applied, backend, stacks
 
 
 def _sent(value):
-    """The engine drops nulls."""
-    if isinstance(value, dict):
-        return {key: _sent(item) for key, item in value.items() if item is not None}
-    return list(map(_sent, value)) if isinstance(value, list) else value
+    """The engine drops an input that is None, and keeps a None within one."""
+    return {key: item for key, item in value.items() if item is not None}
 
 
 def _outputs(name, inputs):

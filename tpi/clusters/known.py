@@ -111,13 +111,26 @@ def forget(uuid: str) -> None:
         path.unlink(missing_ok=True)
 
 
-def replace(workspace: Workspace, clusters: list[Descriptor]) -> None:
-    """Make these the workspace's clusters."""
+def replace(workspace: Workspace, deployed: "dict[str, Stack]") -> dict[str, Descriptor]:
+    """Make the workspace's clusters those that its stacks have, and give them by id.
+
+    One whose state is damaged stays as it was last seen, so that its jobs can still be reached.
+    """
+    clusters = {}
+    for name, stack in deployed.items():
+        try:
+            cluster = stack.descriptor()
+        except parsing.Damaged as error:
+            log.warning("%s", error)
+            cluster = next((each for each in _load(_folder(workspace).glob("*.json")) if each.id == name), None)
+        if cluster:
+            clusters[name] = cluster
     for path in _folder(workspace).glob("*.json"):
-        if path.stem not in {cluster.uuid for cluster in clusters}:
+        if path.stem not in {cluster.uuid for cluster in clusters.values()}:
             path.unlink(missing_ok=True)
-    for cluster in clusters:
+    for cluster in clusters.values():
         save(cluster, workspace)
+    return clusters
 
 
 def cached(workspace: Workspace) -> list[Descriptor]:
@@ -167,7 +180,7 @@ def refreshed(workspace: Workspace) -> list[Descriptor]:
             save(latest, None)
     try:
         deployed = _read_stacks(workspace)
-        replace(workspace, [found for stack in deployed.values() if (found := stack.descriptor())])
+        replace(workspace, deployed)
         _find_archives(workspace, deployed)
     except TpiError as error:  # Job commands go on without Pulumi or the backend's credentials.
         log.info("Cannot refresh the clusters of %s: %s", workspace.root, error)

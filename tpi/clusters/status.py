@@ -9,6 +9,7 @@ from tpi.clusters.stack_info import join_reasons
 from tpi.errors import NoCredentials, NotFound, TpiError
 from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.parsing import Damaged
 from tpi.formats.providers import TRAITS
 from tpi.formats.resource_types import ClusterIdentity
 from tpi.formats.status_verbs import NODES, NodesReply, NodeState
@@ -34,10 +35,9 @@ def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: boo
     Slurm is always asked where the provider cannot tell whether a node is running.
     """
     found, censuses, held = stacks.read(workspace), dict[str, Census](), keys.held()
-    deployed = {name: cluster for name, stack in found.items() if (cluster := stack.descriptor())}
-    known.replace(workspace, list(deployed.values()))
+    deployed = known.replace(workspace, found)
     pairs = [
-        (describe(workspace, stack, censuses), deployed.get(stack.name))
+        (_describe_in_a_list(workspace, stack, censuses), deployed.get(stack.name))
         for stack in stacks.of_kind(workspace, found, "cluster")
         if everyone or stack.name not in deployed or keys.opens(held, deployed[stack.name])
     ]
@@ -47,6 +47,14 @@ def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: boo
         asked = [pair for pair in pairs if ask_slurm or not _is_own_and_on_this_machine(pair[0])]
         list(pool.map(lambda pair: _add_slurms_view(*pair), asked))
     return [described for described, _ in pairs]
+
+
+def _describe_in_a_list(workspace: Workspace, stack: Stack, censuses: dict[str, Census]) -> ClusterInfo:
+    """A stack whose state is damaged must not hide the others."""
+    try:
+        return describe(workspace, stack, censuses)
+    except Damaged as error:
+        return describe(workspace, Stack(stack.name), censuses) | {"status": FAILED, "reason": str(error)}
 
 
 def _is_own_and_on_this_machine(cluster: ClusterInfo) -> bool:
@@ -246,7 +254,12 @@ def has_failed(state: NodeState) -> bool:
 
 def _add_slurms_view(described: ClusterInfo, cluster: Descriptor | None) -> None:
     """Add what only a running cluster knows, if this person can ask it. A node that Slurm has lost fails it."""
-    if not cluster or described["nodes"][0]["status"] != RUNNING or not keys.opens(keys.held(), cluster):
+    if (
+        not cluster
+        or not described["uuid"]
+        or described["nodes"][0]["status"] != RUNNING
+        or not keys.opens(keys.held(), cluster)
+    ):
         return
     try:
         reply = session.ask(ssh.Route(cluster, keys.as_person(cluster)), NODES, Empty())

@@ -16,6 +16,7 @@ from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
 HERE = "this machine"
+STACK_CHECK = "stack "  # The id of a stack follows.
 _LEAST_FREE = 1 << 30
 
 
@@ -82,7 +83,7 @@ def _check_provisioning(workspace: Workspace) -> Iterator[Finding]:
             in_use.add(parse_spec(path.read_text(encoding="utf-8", errors="replace"), path).provider)
             valid += 1
         except (TpiError, OSError) as error:
-            yield Finding(HERE, f"stack {name}", FAILED, str(error), "Correct the file. `tpi plan` checks it too.")
+            yield Finding(HERE, STACK_CHECK + name, FAILED, str(error), "Correct the file. `tpi plan` checks it too.")
     if valid:
         yield Finding(HERE, "stacks", OK, f"{workspace.root} has {text.count(valid, 'valid stack file')}.")
     try:

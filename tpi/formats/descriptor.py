@@ -30,10 +30,10 @@ class Hardware(TypedDict, total=False):
     interface: str | None
     gpu_vendor: str | None
     gpu_name: str | None
-    nvswitch: bool
+    nvswitch: bool | None
     nvme: bool
     efa: int
-    rdma: list[RdmaPort]
+    rdma: list[RdmaPort] | None
 
 
 class Account(TypedDict):
@@ -138,7 +138,8 @@ class Descriptor:
             )
         parsing.require(cls, data, source)
         values = parsing.known_fields(cls, data)
-        return cls(**values | {"nodes": [Node(**parsing.known_fields(Node, node)) for node in values["nodes"]]})
+        values["nodes"] = [Node(**parsing.known_fields(Node, node)) for node in values["nodes"]]
+        return cls(**values)
 
     @classmethod
     def read(cls, path: Path) -> "Descriptor":

@@ -22,6 +22,6 @@ class ControllerRole(TypedDict):
 
 class AwsOptions(TypedDict):
     region: str
-    role: str  # The ARN of the nodes' role.
+    role: NotRequired[str]  # The ARN of the nodes' role. Every update gives it, and older state lacks it.
     spot: NotRequired[bool]
     controller: NotRequired[ControllerRole]  # On the login node.

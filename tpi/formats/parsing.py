@@ -97,7 +97,8 @@ def _check_for(shape: Any) -> _Check:
 def _plain_types(shape: Any) -> frozenset[type]:
     """The types of which every value has this shape. To pass over those makes checking several times quicker."""
     is_union = typing.get_origin(shape) in (types.UnionType, typing.Union)
-    return frozenset({str, int, bool, types.NoneType}).intersection(typing.get_args(shape) if is_union else [shape])
+    members = typing.get_args(shape) if is_union else [shape]
+    return frozenset(kind for kind in (str, int, bool, types.NoneType) if kind in members)
 
 
 def _required_keys(shape: Any) -> frozenset[str]:

@@ -1,9 +1,9 @@
 """The types of the Pulumi resources that tpi's stacks have on every provider, and the outputs of each.
 
 components/plugin/ writes these outputs, which are a resource's inputs together with what it has added. The types are
-part of users' state, and cannot change. Nearly every key may be missing: Pulumi drops what is None, an earlier tpi
-wrote fewer, and a stack that lacks a resource has an empty table for it. The resources that only one provider has
-are typed beside their code, in components/NAME/kinds.py.
+part of users' state, and cannot change. Nearly every key may be missing: Pulumi drops an input that is None (though not
+a None within one), an earlier tpi wrote fewer, and a stack that lacks a resource has an empty table for it. The
+resources that only one provider has are typed beside their code, in components/NAME/kinds.py.
 """
 
 from typing import Generic, NotRequired, Required, Self, TypedDict, TypeVar
@@ -199,7 +199,7 @@ class Guard(TypedDict, total=False):
     """What the guards of all kinds of stack have."""
 
     deletion_protection: bool
-    applied: str  # An AppliedSettings as JSON text, because Pulumi would drop nulls and turn whole numbers into floats.
+    applied: str  # An AppliedSettings as JSON text, because Pulumi would turn whole numbers into floats.
 
 
 class AppliedSettings(TypedDict):

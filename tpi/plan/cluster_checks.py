@@ -8,7 +8,6 @@ from tpi.components.plugin import rollout
 from tpi.components.plugin.identity import ClusterIdentity
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.resource_types import ClusterInputs
 from tpi.plan import deployed, effects
 from tpi.plan.comparison import Comparison
 from tpi.plan.effects import Effects
@@ -46,7 +45,7 @@ def _refusal(stack: Stack, spec: ClusterSpec, state: dict[str, Stack]) -> str | 
     """What the update's first resource would refuse now, by its own checks. Raises if the cluster cannot be asked."""
     old, mounts = stack.identity, deployed.mounts(spec, state)
     volumes = providers.get(spec.provider).built_in_volumes(mounts.values())
-    new = deployed.as_sent(ClusterInputs, ClusterIdentity.inputs(stack.name, spec, mounts, old["location"], volumes))
+    new = ClusterIdentity.inputs(stack.name, spec, mounts, old["location"], volumes)
     try:
         ClusterIdentity().check(old, new)
     except TpiError as error:

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from tpi import text
 from tpi.deploys import revision
-from tpi.formats import parsing, resource_types
+from tpi.formats import resource_types
 from tpi.formats.storage_descriptor import Mount
 from tpi.plan.comparison import Comparison
 from tpi.spec.cluster import ClusterSpec
@@ -62,18 +62,5 @@ def mounts(spec: ClusterSpec, state: dict[str, Stack]) -> dict[str, Mount]:
     found = {}
     for name, read_only in spec.attachments().items():
         if name in state and (storage := state[name].storage()):
-            found[name] = as_sent(Mount, storage.as_mount(read_only))
+            found[name] = storage.as_mount(read_only)
     return found
-
-
-def as_sent(shape: type[T], inputs: T) -> T:
-    """A copy of a resource's inputs as its provider gets them. Pulumi drops what is None."""
-    return parsing.checked(shape, _without_nulls(inputs), "An update's input")
-
-
-def _without_nulls(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
-    return value

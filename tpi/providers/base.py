@@ -144,7 +144,7 @@ class Provider(abc.ABC):
         return {"image": spec.image or "", "driver": spec.driver or ""}
 
     def built_in_volumes(self, mounts: Iterable[Mount]) -> list[MountedClaim]:
-        """Those of a cluster's mounts that a node can only be given as it is made."""
+        """Those of a cluster's mounts that a node can only be given as it is made. Asked where nodes are ephemeral."""
         return []
 
     def mountable(self, software: Software, mounts: list[Mount]) -> list[Mount]:

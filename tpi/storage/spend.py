@@ -1,5 +1,6 @@
 """What storage has cost. It bills with or without clusters, so its own stack keeps its rates."""
 
+import logging
 import math
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ from tpi import providers
 from tpi.errors import TpiError
 from tpi.files import write_json
 from tpi.formats import parsing, resource_types
+from tpi.formats.parsing import Damaged
 from tpi.formats.prices import StorageRate
 from tpi.formats.resource_types import DatedRate, Rate
 from tpi.formats.saved_usage import StorageReading
@@ -21,6 +23,8 @@ from tpi.storage import rates
 from tpi.workspace import applied
 from tpi.workspace.folder import Workspace
 from tpi.workspace.stacks import Stack
+
+log = logging.getLogger(__name__)
 
 _Sizes = list[tuple[float, float]]  # Each time at which storage's size changed, and its bytes from then on.
 
@@ -119,11 +123,21 @@ def of_destroyed(workspace: Workspace, warnings: list[str]) -> list[StorageReadi
     return readings
 
 
+def _budgeted_by(stack: Stack) -> dict[str, StorageRate]:
+    """If its state is damaged, another cluster's budget counts that storage too, which errs on the safe side."""
+    try:
+        cluster = stack.descriptor()
+    except Damaged as error:
+        log.warning("%s", error)
+        return {}
+    return cluster.charges.get("storage", {}) if cluster else {}
+
+
 def in_budget(found: dict[str, Stack], cluster: str, spec: ClusterSpec) -> dict[str, StorageRate]:
     """The storage that counts against a cluster's budget, by UUID: all of its own that no other's budget has."""
     if not spec.budget:
         return {}
-    budgets = {name: its.charges.get("storage", {}) for name, stack in found.items() if (its := stack.descriptor())}
+    budgets = {name: _budgeted_by(stack) for name, stack in found.items()}
     counted = {}
     for stack in (found[name] for name in spec.needs() if name in found):
         if (storage := stack.storage()) and (storage_spec := _billed_spec(stack)):

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.support.client import public_key
+from tests.support.client import REPOSITORY, public_key, write_files
 from tpi.clusters import known
 from tpi.doctor import client
 from tpi.doctor.bundle import contents
@@ -62,3 +62,16 @@ def test_with_a_bug_in_the_doctor(monkeypatch):
     gathered = contents.gather()
     assert gathered.notes == ["This machine's checks: tpi failed with KeyError. See tracebacks.txt."]
     assert "KeyError: 'oops'" in gathered.files["tracebacks.txt"]
+
+
+@pytest.mark.parametrize(
+    "keys", ["webhook: ntfy.sh/hunter2", "slurm: {AccountingStoragePass: hunter2, AccountingStoragePass: x}"]
+)
+def test_a_broken_stack_file_is_named_and_not_quoted(monkeypatch, tmp_path, keys):
+    stack = f"config:\n  tpi:cluster:\n    instance_type: 1xH100\n    {keys}\n"
+    files = {"Pulumi.yaml": (REPOSITORY / "Pulumi.yaml").read_text(), "stacks/Pulumi.c.yaml": stack}
+    monkeypatch.setenv("TPI_WORKSPACE", str(write_files(tmp_path / "workspace", files)))
+    assert "hunter2" in repr(client.examine()[0])
+    gathered = contents.gather()
+    assert "Its file is not valid" in gathered.files["findings.txt"]
+    assert "hunter2" not in repr(gathered.files)

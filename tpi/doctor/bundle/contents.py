@@ -43,7 +43,8 @@ def gather(cluster_id: str | None = None, *, deep: bool = False) -> Contents:
     contents = Contents()
     clusters: list[Descriptor] = []
     with contents.noting_failure("This machine's checks"):
-        contents.findings, clusters = client.examine()
+        found, clusters = client.examine()
+        contents.findings = [_without_quoted_values(finding) for finding in found]
     with contents.noting_failure("This machine's versions"):
         contents.files["versions.txt"] = versions.of_this_machine()
     if cluster_id:
@@ -57,6 +58,13 @@ def gather(cluster_id: str | None = None, *, deep: bool = False) -> Contents:
             _add_cluster(contents, cluster)
     contents.files["findings.txt"] = "".join(f"{status}{row}\n" for status, row in findings.table(contents.findings))
     return contents
+
+
+def _without_quoted_values(finding: Finding) -> Finding:
+    """What is wrong with a stack file is said with the value, which may be a secret in any shape."""
+    if finding.check.startswith(client.STACK_CHECK):
+        return finding._replace(message="Its file is not valid. `tpi doctor` without --bundle says why.")
+    return finding
 
 
 def _add_cluster(contents: Contents, cluster: Descriptor) -> None:
