@@ -129,7 +129,7 @@ def test_a_bad_node_is_drained_its_job_is_retried_elsewhere_and_the_webhook_hear
 
 @pytest.mark.slow
 def test_a_job_that_fails_on_or_beside_a_bad_node_is_failed_and_an_operators_drain_stays(tpi, project, lose_a_gpu):
-    """The steward is paused, so that the job meets the fault before its next round does."""
+    """The node daemon is paused, so that the job meets the fault before its next round does."""
     job = tpi.running(project, [f"[ $TPI_NODE_RANK = 0 ] || sleep 600; {gate('broken')}; exit 1"], nodes=2)
     first, second = tpi.info(job)["workers"]
     tpi("cluster", "drain", second, "--reason", "for a new fan")

@@ -183,7 +183,7 @@ def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(opera
     gone = owner.push(project, ["true"])
     owner.finish(gone)
     until(lambda: gone in owner("storage", "ls", "archive", "-r").out)
-    # As it is until the steward has finished saving it.
+    # As it is until the node daemon has finished saving it.
     owner.ssh("c", f"sudo flock /var/lib/tpi/keys/archive.lock rm /var/lib/tpi/cluster/archived/tpi/{gone}.json")
     owner("job", "delete", gone, "--no-input")
     assert gone not in owner("storage", "ls", "archive", "-r").out

@@ -133,7 +133,7 @@ def _check_worker(cluster: Descriptor, node: WorkerOverview) -> tuple[list[Findi
         findings.append(Finding(name, "clock", WARNING, message, "Turn on NTP on the one that is wrong."))
     if not report:
         remedy = f"`tpi ssh {name} -- sudo systemctl restart tpi-steward`."
-        findings.append(Finding(name, "health", FAILED, "Its steward, which checks it, does not answer.", remedy))
+        findings.append(Finding(name, "health", FAILED, "Its node daemon, which checks it, does not answer.", remedy))
         return findings, None
     for fault in report["faults"]:
         message = fault["message"] + "." if fault["message"][0] == "/" else events.sentence(fault["message"])

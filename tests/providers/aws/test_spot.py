@@ -218,7 +218,7 @@ def test_an_only_node_keeps_its_disk_and_halts_once_unless_it_is_started_meanwhi
         (1, 2.1, False, True),
         (1, 2.01, False, False),  # The login node may be booting too.
         (2.05, 2.5, False, False),  # It has failed, and this worker may have jobs.
-        (1, 2.1, True, False),  # Only its steward is down.
+        (1, 2.1, True, False),  # Only its daemon is down.
         (None, 2.1, False, False),  # The cluster is being made.
     ],
 )
