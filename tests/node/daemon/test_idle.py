@@ -1,9 +1,13 @@
 import json
 import time
+from unittest.mock import Mock
+
+import pytest
 
 from tests.support.client import write_files
 from tests.support.records import descriptor
 from tpi.formats import layout
+from tpi.node import slurm
 from tpi.node.daemon import idle
 from tpi.node.slurm import nodes
 from tpi.node.storage import bucket_uploads
@@ -20,3 +24,13 @@ def test_a_worker_that_is_uploading_stays_on_for_a_bounded_time_longer(tmp_path,
     idle_for = {"a": 70, "b": 70, "c": 70 + bucket_uploads.PATIENCE}
     workers = {name: nodes.Details({"IDLE"}, now - seconds, "") for name, seconds in idle_for.items()}
     assert idle.overdue(cluster, workers) == ["a", "c"]
+
+
+def test_a_power_down_that_fails_is_not_logged_as_done(monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(nodes, "details", dict)
+    monkeypatch.setattr(idle, "overdue", lambda *_: ["a"])
+    monkeypatch.setattr(slurm, "update_nodes", Mock(side_effect=slurm.SlurmError("away")))
+    with pytest.raises(slurm.SlurmError):
+        idle.Sleeper().power_down_idle(descriptor())
+    assert not caplog.text

@@ -58,8 +58,8 @@ class Sleeper:
     def power_down_idle(self, cluster: Descriptor) -> None:
         workers = nodes.details()
         if due := overdue(cluster, workers):
-            log.info("Powering down what is idle: %s.", ", ".join(due))
             slurm.update_nodes(due, "State=POWER_DOWN")
+            log.info("Powering down what is idle: %s.", ", ".join(due))
             _keep_drained([name for name in due if "DRAIN" in workers[name].flags], workers)
         asleep = {name: worker for name, worker in workers.items() if "POWERED_DOWN" in worker.flags}
         self._let_wake_again(asleep)
@@ -86,8 +86,8 @@ class Sleeper:
             if since < now - patience and _activity(name)["active"] < time.time() - patience
         ]
         if strays:
-            log.info("Switching off what Slurm takes to be off already: %s.", ", ".join(strays))
             registry.for_cluster(cluster).switch_off(strays)
+            log.info("Switched off what Slurm took to be off already: %s.", ", ".join(strays))
             self._on_since = {}
 
 
@@ -114,8 +114,8 @@ def cancel_jobs_with_idle_gpus(cluster: Descriptor) -> float | None:
         if job.state == "RUNNING" and job.started < now - limit and _gpus_last_busy(job.slurm_id, now) < now - limit
     ]
     if idle:
-        log.info("Canceling Slurm's jobs %s, whose GPUs are idle.", ", ".join(idle))
         scheduling.cancel_running(idle, f"its GPUs were idle for {text.duration(limit)}, the cluster's limit")
+        log.info("Canceled Slurm's jobs %s, whose GPUs are idle.", ", ".join(idle))
     return min(60, max(1, limit / 10))
 
 

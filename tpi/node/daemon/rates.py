@@ -50,7 +50,9 @@ class NodeMeter:
     def note(self, cluster: Descriptor, *, on: bool = True) -> None:
         """The call in which the node is no longer `on` is the last that counts."""
         worker = self._name != cluster.login.name or cluster.login.worker
-        prepaid = None  # An earlier tpi's descriptor has no charges.
+        # No charges leave it open: an earlier tpi's descriptor reads the same as that of a cluster with none.
+        # A provider that has reservations always names some charge, so nothing prepaid stays unmarked.
+        prepaid = None
         if cluster.charges:
             prepaid = worker and charges.is_prepaid(cluster.charges)
         with self._lock:

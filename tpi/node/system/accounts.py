@@ -15,7 +15,7 @@ from tpi.files import locked, read_or_nothing, write_atomic, write_if_changed
 from tpi.formats import layout, parsing
 from tpi.formats.accounts import Accounts
 from tpi.formats.descriptor import Account
-from tpi.node import PROTOCOL
+from tpi.node import PROTOCOL, slurm
 from tpi.node.system import access_files, logins
 
 log = logging.getLogger(__name__)
@@ -111,8 +111,8 @@ def _own_accounts() -> set[str]:
     return {account.pw_name for account in pwd.getpwall() if Path(account.pw_dir) == layout.HOMES / account.pw_name}
 
 
-def _run(*command: str | Path, timeout: float | None = None) -> None:
-    done = subprocess.run(command, capture_output=True, errors="replace", stdin=subprocess.DEVNULL, timeout=timeout)
+def _run(*command: str | Path) -> None:
+    done = subprocess.run(command, capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode:
         raise TpiError(f"{command[0]} failed: {done.stderr.strip()}")
 
@@ -163,8 +163,8 @@ def _remove(name: str, login: bool) -> None:
     # A worker may get here first, and a job that it only killed would count as Failed.
     if login or not subprocess.run(["pgrep", f"--uid={name}"], capture_output=True).returncode:
         try:
-            _run("scancel", f"--user={name}", timeout=15 if login else 3)
-        except (TpiError, subprocess.TimeoutExpired) as error:  # Without the account, they cannot start anyway.
+            slurm.call("scancel", f"--user={name}", timeout=15 if login else 3)
+        except slurm.SlurmError as error:  # Without the account, they cannot start anyway.
             log.warning("The jobs of %s were not canceled: %s", name, error)
     subprocess.run(["pkill", "--signal=KILL", f"--uid={name}"], check=False)
     _run("userdel", "--force", name)
