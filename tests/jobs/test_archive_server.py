@@ -10,23 +10,32 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.client import write_files
-from tests.support.records import answer_locally, begin, bucket, descriptor, new_record
+from tests.support.records import answer_locally, begin, bucket, descriptor, edit_settings, new_record, served
 from tpi.formats import job_verbs, layout
+from tpi.formats.parsing import Damaged
 from tpi.jobs import archive_server, archives, client, diff, history, listen, observe, pull
-from tpi.node.jobs import events, metrics, outputs, pack
+from tpi.node.jobs import events, extra_files, metrics, outputs, pack
 from tpi.node.jobs.masking import Masker
 
 CLUSTER = descriptor(archive=bucket("bucket"))
+ODD = {"title": 2024, "env": {"LR": 0.1}}
 
 
 @pytest.fixture
-def record(tmp_path, monkeypatch):
+def odd():
+    """Settings that the job's owner has changed by hand while it ran."""
+    return {}
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch, odd):
     """A job that has completed."""
     for name in ("JOBS", "UPLOADS", "LEDGER", "UNWRITTEN", "DESCRIPTOR", "UPTIME"):
         monkeypatch.setattr(layout, name, tmp_path / name)
     layout.DESCRIPTOR.write_text(json.dumps(CLUSTER.to_json()))
     made = new_record(layout.JOBS, {"train.py": "pushed"}, ["out/"])
     attempt = begin(made)
+    edit_settings(made, **odd)
     write_files(made.work, {"out/model": "weights", "notes": "extra"})
     write_files(attempt.workers, {"0/log": "one\ntwo\n"})
     events.Writer(attempt.events, ["c-0"], Masker()).note(events.NOTE, "Noted.", 0)
@@ -68,6 +77,7 @@ def job(record, tmp_path, monkeypatch, capfdbinary):
     return record.id
 
 
+@pytest.mark.parametrize("odd", [{}, ODD, {"outputs": 1, "retries": "1"}])
 def test_its_files_are_pulled(job, tmp_path):
     assert pull.pull(job, to=tmp_path / "here")["files"] == ["out/model"]
     assert pull.pull(job, to=tmp_path / "here", everything=True)["files"] == ["notes"]
@@ -84,3 +94,41 @@ def test_it_is_shown_as_on_its_cluster(job):
     assert [worker["status"] for worker in observe.workers(job)["workers"]] == ["Completed"]
     assert [(sample["node"], sample["cpu_cores"]) for sample in observe.follow_samples(job)] == [("c-0", 0.5)]
     assert (history.spec_of(job).outputs, diff.diff(job, job)["files"]) == (["out/"], [])
+
+
+@pytest.mark.parametrize("odd", [ODD])
+def test_an_odd_index_of_an_earlier_release_still_gives_outputs_logs_and_source(job, monkeypatch, tmp_path):
+    def read(*arguments, read=archives.read):
+        return read(*arguments) | {"job": {"title": 2024}, "sweep": {"spec": 1}, "workers": 1}
+
+    monkeypatch.setattr(archives, "read", read)
+    log = []
+    assert (listen.listen(job, log.append)["status"], log) == ("Completed", [b"one\ntwo\n"])
+    assert pull.pull(job, to=tmp_path / "here")["files"] == ["out/model"]
+    assert pull.pull(job, to=tmp_path / "here", source=True)["files"] == ["train.py"]
+
+
+@pytest.mark.parametrize("odd", [ODD | {"credential_files": ["out/login"]}])
+def test_an_odd_jobs_unsaved_outputs_are_served_without_its_credentials(record, monkeypatch):
+    edit_settings(record, outputs=["**"])
+    write_files(begin(record, 2).record.work, {"out/login": "secret"})
+    assert sorted(served(record, monkeypatch)) == ["notes", "out/model", "train.py"]
+    assert "out/login" not in extra_files.find("ada", record.id, unlock=True).entries
+    edit_settings(record, credential_files="out/login")
+    with pytest.raises(Damaged):
+        outputs.listing(record, [])
+    found = extra_files.find("ada", record.id, unlock=True)
+    assert (found.entries, found.unreadable) == ({}, ["its record"])
+
+
+@pytest.mark.parametrize("sweep_file", ["", '{"spec": {"title": 2024}}'])
+def test_a_job_is_packed_whatever_its_sweep_and_unsaved_outputs(record, tmp_path, capfdbinary, sweep_file):
+    sweep = {"id": "s-000000000000", "values": {}}
+    record.job_file.write_text(json.dumps(record.job() | {"sweep": sweep}))
+    record.folder.with_name(f"{sweep['id']}.json").write_text(sweep_file)
+    edit_settings(record, outputs=1)
+    record.outputs_file.unlink()
+    pack.pack(str(record.folder), str(os.open(tmp_path / "index", os.O_WRONLY | os.O_CREAT)))
+    index = json.loads((tmp_path / "index").read_text())
+    assert (index["job"]["sweep"], list(index["logs"]), len(index["source"]["entries"])) == (sweep, ["1/0"], 1)
+    assert "out/model" in extra_files.find("ada", record.id, unlock=True).entries

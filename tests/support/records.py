@@ -131,3 +131,9 @@ def served(record, monkeypatch, paths=(), **options):
         assert hashlib.sha256(data).hexdigest() == entry["sha256"], entry["path"]
         got[entry["path"]] = data.decode()
     return got
+
+
+def edit_settings(record, **changes):
+    """Change job.json by hand, as its owner can."""
+    job = json.loads(record.job_file.read_text())
+    record.job_file.write_text(json.dumps(job | {"spec": job["spec"] | changes}))

@@ -82,7 +82,12 @@ def _gather(workspace: Workspace, cluster_id: str | None, up: list[Descriptor], 
     """Each cluster that is up, or of which this machine or an archive has a reading. They are in order of id."""
     with ThreadPoolExecutor(16) as pool:
         states = list(pool.map(lambda cluster: _read_meter(workspace, cluster, warnings), up))
-    archived = {shelf.cluster.uuid: shelf.usage for shelf in archives.shelves(workspace, warnings)}
+    archived = {}
+    for shelf in archives.shelves(workspace, warnings):
+        if shelf.usage:
+            archived[shelf.cluster.uuid] = shelf.usage
+        else:
+            warnings.append(f"The archive's record of what '{shelf.cluster.id}' used is damaged, and is not counted.")
     saved = {reading["uuid"]: reading for reading in meter_readings.saved(workspace, warnings)}
     readings: list[Reading] = [*saved.values(), *archived.values()]
     latest = {reading["uuid"]: reading for reading in sorted(readings, key=lambda reading: reading["at"])}

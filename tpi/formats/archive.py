@@ -4,7 +4,6 @@ from typing import NotRequired, TypedDict
 
 from tpi.formats.job_files import Entry, Listing
 from tpi.formats.job_monitoring import Event, Worker
-from tpi.formats.job_record import JobRecord, SweepRecord
 from tpi.formats.job_status import Job
 from tpi.formats.usage import Reading
 
@@ -15,12 +14,12 @@ TarRange = TypedDict("TarRange", {"from": int, "size": int})
 
 
 class JobIndex(TypedDict):
-    """`jobs/UUID/USER/ID.json`, which describes `ID.tar`."""
+    """`jobs/UUID/USER/ID.json`, which describes `ID.tar`. Each reader checks only the keys that it needs."""
 
     format: int
     job: Job
-    record: JobRecord
-    sweep: SweepRecord | None
+    record: object  # job.json as it was, sound or not. None if it was not JSON.
+    sweep: object  # The same for the record of its sweep, if it has one.
     logs: dict[str, TarRange]  # By ATTEMPT/RANK.
     metrics: NotRequired[dict[str, TarRange]]
     events: NotRequired[list[Event]]
@@ -30,10 +29,10 @@ class JobIndex(TypedDict):
 
 
 class Labels(TypedDict, total=False):
-    """What can be edited of a job after it has been archived."""
+    """What can be edited of a job after it has been archived, as job.json has it, sound or not."""
 
-    title: str | None
-    tags: list[str]
+    title: object
+    tags: object
 
 
 class ExtraFilesSummary(TypedDict):

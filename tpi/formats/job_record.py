@@ -20,7 +20,15 @@ class Role(TypedDict):
     memory: str | None
 
 
-class Settings(TypedDict):
+class RetrySettings(TypedDict):
+    """The settings that decide whether another attempt follows."""
+
+    framework: str
+    retries: int
+    retry_on: list[str]
+
+
+class Settings(RetrySettings):
     """A job file with its defaults filled in: `tpi.spec.job.JobSpec` as JSON. docs/jobs.md describes each key."""
 
     format: int
@@ -34,7 +42,6 @@ class Settings(TypedDict):
     python: str | None
     title: str | None
     tags: list[str]
-    framework: str
     nodes: int | str | None
     gpus: int | None
     cpus: int | None
@@ -46,8 +53,6 @@ class Settings(TypedDict):
     time_limit: str | None
     priority: int | None
     preemptible: bool
-    retries: int
-    retry_on: list[str]
     after: list[str]
     image: str | None
     volumes: list[str]
@@ -175,13 +180,18 @@ class JobRecord(Placement):
     restored: NotRequired[Restored]
 
 
-class SweepRecord(TypedDict):
+class SweepJobs(TypedDict):
+    """The part of a sweep's record that leads to its jobs."""
+
+    jobs: list[str]
+    deleted: NotRequired[dict[str, str]]  # The status of each job that has been deleted.
+
+
+class SweepRecord(SweepJobs):
     """`s-….json`, beside the folders of the sweep's jobs."""
 
     format: int
     spec: Settings
-    jobs: list[str]
-    deleted: NotRequired[dict[str, str]]  # The status of each job that has been deleted.
 
 
 class OpenMarker(TypedDict):

@@ -1,9 +1,15 @@
 """A job or a sweep as `tpi job info --json` shows it. docs/jobs.md describes the keys for users."""
 
-from typing import NotRequired, TypedDict, final
+import contextlib
+from collections.abc import Mapping
+from typing import NotRequired, TypedDict, TypeVar, final
 
+from tpi.formats import parsing
 from tpi.formats.job_files import OutputsSummary, Written
 from tpi.formats.job_record import AttemptSummary, Resources, Restored, SweepPoint, Upload
+from tpi.formats.parsing import Damaged
+
+T = TypeVar("T", bound=Mapping[str, object])
 
 
 class SweepMember(TypedDict):
@@ -15,7 +21,7 @@ class SweepMember(TypedDict):
 
 @final
 class Job(TypedDict):
-    """What comes from the record is None or empty if the job is someone else's, or its record is damaged."""
+    """What comes from the record is None or empty if the job is someone else's, or its record has no sound value."""
 
     id: str
     status: str
@@ -156,3 +162,39 @@ def without_record(job: str, user: str, status: str) -> Job:
         attempts=[],
         warnings=[],
     )
+
+
+class _Identity(TypedDict):
+    id: str
+    user: str
+    status: str
+
+
+def with_sound_values(shape: type[T], record: T, values: Mapping[str, object]) -> T:
+    """`record`, updated with those of `values` that fit its shape."""
+    for key, value in values.items():
+        with contextlib.suppress(Damaged):
+            record = parsing.checked(shape, {**record, key: value})
+    return record
+
+
+def salvage(found: object, source: object = "A job") -> Job:
+    """A job's status less its odd values, which an earlier release passed on from job.json unchecked.
+
+    Raises Damaged only if it lacks a sound id, user or status.
+    """
+    try:
+        return parsing.checked(Job, found, source)
+    except Damaged:
+        known = parsing.checked(_Identity, found, source)
+    return with_sound_values(Job, without_record(known["id"], known["user"], known["status"]), known)
+
+
+def salvage_job_or_sweep(found: object) -> JobOrSweep:
+    """As `salvage`. A sweep has some values of its first job, which may be odd too."""
+    if not isinstance(found, dict) or "jobs" not in found:
+        return salvage(found)
+    jobs = [salvage(job) for job in parsing.checked(list[object], found["jobs"])]
+    blank: dict[str, object] = {"cluster": None, "title": None, "tags": [], "created": None}
+    sweep = parsing.checked(Sweep, {**found, **blank, "jobs": jobs})
+    return with_sound_values(Sweep, sweep, {key: found.get(key) for key in blank})

@@ -4,21 +4,24 @@ This runs on the client, as a process of its own for each request: see `archives
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 from tpi import text
 from tpi.clusters import known
 from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, write_json
 from tpi.formats import job_verbs, parsing
-from tpi.formats.archive import ClusterIndex, ExtraFilesIndex, JobIndex, TarRange
+from tpi.formats.archive import ExtraFilesIndex, TarRange
 from tpi.formats.job_files import Entry, Listing
+from tpi.formats.job_monitoring import Event, Worker
+from tpi.formats.job_record import Settings, SweepJobs
 from tpi.formats.job_status import Job, JobOrSweep
 from tpi.formats.job_verbs import (
     Chunk,
@@ -47,8 +50,16 @@ from tpi.node.rpc import follow, serving
 if TYPE_CHECKING:
     from botocore.response import StreamingBody
 
+T = TypeVar("T")
+
 _GAP = 1 << 18  # Bytes between two files that are cheaper to read than to skip with another request.
 _EXTRA = ".rest"  # Of the tar file and the index with what a job wrote beside its outputs. Also marks an offset in it.
+
+
+class _WithSettings(TypedDict):
+    """Part of a job's record, or of a sweep's."""
+
+    spec: Settings
 
 
 def _merged(saved: list[Entry], extra: list[Entry]) -> list[Entry]:
@@ -82,10 +93,17 @@ class Server:
     def _key_of(self, job: str) -> str:
         return f"jobs/{self._uuid}/{self._user}/{job}"
 
-    def _index(self) -> JobIndex:
-        if not (found := archives.read(self._bucket, JobIndex, f"{self._key}.json")):
+    @functools.cached_property
+    def _index(self) -> dict[str, object]:
+        """The job's JobIndex, unchecked."""
+        if not (found := archives.read(self._bucket, dict[str, object], f"{self._key}.json")):
             raise NotFound(f"The archive '{self._archive['id']}' has lost {self._key}.json.")
         return found
+
+    def _indexed(self, key: str, shape: type[T], default: T | None = None) -> T:
+        """One key of the index. Damage in the others does not matter to it."""
+        found = self._index.get(key)
+        return parsing.checked(shape, default if found is None else found, f"'{key}' in {self._key}.json")
 
     def _job(self) -> Job:
         return self._jobs[0]
@@ -93,9 +111,9 @@ class Server:
     def _job_or_sweep(self) -> JobOrSweep:
         if not is_sweep(self._id):
             return self._job()
-        sweep, saved = self._index()["sweep"], {job["id"] for job in self._jobs}
-        deleted = sweep.get("deleted", {}) if sweep else {}
-        if sweep and (waiting := set(sweep["jobs"]) - saved - deleted.keys()):
+        sweep, saved = self._indexed("sweep", SweepJobs, SweepJobs(jobs=[])), {job["id"] for job in self._jobs}
+        deleted = sweep.get("deleted", {})
+        if waiting := set(sweep["jobs"]) - saved - deleted.keys():
             raise TpiError(
                 f"'{self._cluster}' is not running, and its archive lacks {len(waiting)} of the sweep's jobs."
             )
@@ -129,7 +147,7 @@ class Server:
             yield take(end - start)
 
     def _outputs(self, request: ListingRequest) -> ListingReply:
-        saved, paths = self._index()["outputs"], request["paths"]
+        saved, paths = self._indexed("outputs", Listing), request["paths"]
         listing = self._chosen(saved, paths)
         if not request.get("all") and not listing["missing"]:
             return listing
@@ -142,6 +160,9 @@ class Server:
             lacking = f"The archive has no {text.some(listing['missing'])} of job {self._id}. Nothing was pulled."
             raise NotFound(" ".join([lacking, *notes]))
         return {**listing, "all": request.get("all", False), "warnings": listing.get("warnings", []) + notes}
+
+    def _source(self, request: ListingRequest) -> ListingReply:
+        return self._chosen(self._indexed("source", Listing), request["paths"])
 
     def _notes(self, extra: ExtraFilesIndex | None, paths: list[str] | None) -> list[str]:
         """What the archive lacks of all that the job wrote, or of these paths."""
@@ -177,7 +198,6 @@ class Server:
     @contextlib.contextmanager
     def _laid_out(
         self,
-        index: JobIndex,
         files: dict[str, TarRange],
         place: Callable[[Attempt, int], Path],
         last: int | None = None,
@@ -185,9 +205,9 @@ class Server:
         """A temporary record with these files, or the `last` bytes of each, to be read as on the cluster."""
         with tempfile.TemporaryDirectory() as folder:
             record = Record(Path(folder, self._id))
-            for number in range(len(index["job"]["attempts"])):
+            for number in range(len(self._job()["attempts"])):
                 Attempt(record, number + 1).folder.mkdir(parents=True)
-            write_json(record.job_file, index["record"], durable=False)
+            write_json(record.job_file, self._index.get("record"), durable=False)
             skipped = [max(0, entry["size"] - last) if last else 0 for entry in files.values()]
             ranges = [
                 (e["from"] + skip, e["from"] + e["size"]) for e, skip in zip(files.values(), skipped, strict=True)
@@ -204,31 +224,35 @@ class Server:
     def _follow(self, request: FollowRequest, wire: Wire) -> None:
         if request["log"] and not is_sweep(self._id):
             last = request.get("tail_bytes") if request.get("tail") is not None and not request.get("offsets") else None
-            index = self._index()
-            with self._laid_out(index, index["logs"], Attempt.log, last) as record:
+            with self._laid_out(self._indexed("logs", dict[str, TarRange]), Attempt.log, last) as record:
                 follow.Logs(record, request, wire).send(last=True)
         wire.send(FollowReply(job=self._job_or_sweep(), last=True))
 
     def _events(self, _: JobRequest) -> EventsReply:
-        return {"job": self._job(), "events": self._index().get("events") or events.timeline(self._job(), None)}
+        return {
+            "job": self._job(),
+            "events": self._indexed("events", list[Event], []) or events.timeline(self._job(), None),
+        }
 
     def _workers(self, _: JobRequest) -> WorkersReply:
-        index = self._index()
-        with self._laid_out(index, {}, Attempt.log) as record:
-            return {"job": self._job(), "workers": index.get("workers") or workers.describe(self._job(), record, None)}
+        indexed = self._indexed("workers", list[Worker], [])
+        with self._laid_out({}, Attempt.log) as record:
+            return {"job": self._job(), "workers": indexed or workers.describe(self._job(), record, None)}
 
     def _metrics(self, request: MetricsRequest) -> MetricsReply:
-        index = self._index()
-        with self._laid_out(index, index.get("metrics", {}), Attempt.metrics) as record:
+        with self._laid_out(self._indexed("metrics", dict[str, TarRange], {}), Attempt.metrics) as record:
             return workers.history(self._job(), record, request)
 
     def _delete(self, _: JobRequest) -> DeleteReply:
         if known.by_uuid(self._uuid):
             raise TpiError(f"'{self._cluster}' has the job too, and is not running. Start it or destroy it first.")
         deleted, bucket, key = self._job_or_sweep(), self._bucket, f"clusters/{self._uuid}.json"
-        if not (index := archives.read(bucket, ClusterIndex, key)):
+        if not (index := archives.read(bucket, archives.UncheckedIndex, key)):
             raise NotFound(f"The archive '{self._archive['id']}' has lost {key}.")
-        index["jobs"] = [job for job in index["jobs"] if job not in self._jobs]
+        gone = [(job["id"], job["user"]) for job in self._jobs]
+        index["jobs"] = [
+            job for job in index["jobs"] if not isinstance(job, dict) or (job.get("id"), job.get("user")) not in gone
+        ]
         with bucket.explained():
             bucket.client.put_object(Bucket=bucket.bucket, Key=key, Body=json.dumps(index).encode())
             for job, part, suffix in itertools.product(self._jobs, ("", _EXTRA), (".json", ".tar")):
@@ -236,15 +260,15 @@ class Server:
         return {"job": deleted}
 
     def _settings(self, _: SettingsRequest) -> SettingsReply:
-        index = self._index()
-        return {"spec": index["sweep"]["spec"] if is_sweep(self._id) and index["sweep"] else index["record"]["spec"]}
+        key = "sweep" if is_sweep(self._id) and self._index.get("sweep") else "record"
+        return {"spec": self._indexed(key, _WithSettings)["spec"]}
 
     def serve(self, verb: str, request: Message, wire: Wire) -> None:
         handlers = serving.table(
             serving.answer(job_verbs.INFO, lambda _: {"job": self._job_or_sweep()}),
             serving.answer(job_verbs.CANCEL, lambda _: {"job": self._job_or_sweep(), "already_ended": True}),
             serving.answer(job_verbs.OUTPUTS, self._outputs),
-            serving.answer(job_verbs.SOURCE, lambda asked: self._chosen(self._index()["source"], asked["paths"])),
+            serving.answer(job_verbs.SOURCE, self._source),
             serving.answer(job_verbs.SETTINGS, self._settings),
             serving.answer(job_verbs.EVENTS, self._events),
             serving.answer(job_verbs.WORKERS, self._workers),

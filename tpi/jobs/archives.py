@@ -2,18 +2,20 @@
 
 import concurrent.futures
 import json
+import logging
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, NotRequired, TypedDict, TypeVar
 
 from tpi import __version__, providers
 from tpi.clusters import known, pending_teardowns
 from tpi.errors import NotYours, TpiError
 from tpi.formats import parsing
-from tpi.formats.archive import FORMAT, ArchivedTeardown, ClusterIndex, ExtraFilesNote
+from tpi.formats.archive import FORMAT, ArchivedTeardown, ExtraFilesNote
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_status import Job, without_record
+from tpi.formats.job_status import Job, salvage, without_record
+from tpi.formats.parsing import Damaged
 from tpi.formats.storage_descriptor import Mount, Storage
 from tpi.formats.usage import Reading
 from tpi.remote import keys, ssh
@@ -22,6 +24,8 @@ from tpi.workspace.folder import Workspace
 if TYPE_CHECKING:  # It loads boto3.
     from tpi.remote.s3 import Connection
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
@@ -29,12 +33,22 @@ class _Header(TypedDict):
     format: int
 
 
+class UncheckedIndex(TypedDict):
+    """A ClusterIndex whose parts are yet to be checked, each by itself, so that one odd part hides no other."""
+
+    descriptor: object
+    jobs: list[object]
+    usage: NotRequired[object]
+    homes: NotRequired[object]
+    teardown: NotRequired[object]
+
+
 class Shelf(NamedTuple):
     """What one cluster has put in an archive."""
 
     cluster: Descriptor
     jobs: list[Job]
-    usage: Reading
+    usage: Reading | None  # None if it is damaged.
     homes: dict[str, ExtraFilesNote]  # By user.
     teardown: ArchivedTeardown  # Empty unless one was the last to fill the archive.
 
@@ -92,10 +106,32 @@ def read(connection: "Connection", shape: type[T], key: str) -> T | None:
 
 
 def shelf(connection: "Connection", uuid: str) -> Shelf | None:
-    if not (found := read(connection, ClusterIndex, f"clusters/{uuid}.json")):
+    """What is sound of a cluster's index, or None if the archive has none."""
+    key = f"clusters/{uuid}.json"
+    if not (found := read(connection, UncheckedIndex, key)):
         return None
-    cluster = Descriptor.from_json(found["descriptor"])
-    return Shelf(cluster, found["jobs"], found["usage"], found.get("homes", {}), found.get("teardown") or {})
+    jobs = []
+    for job in found["jobs"]:
+        try:
+            jobs.append(salvage(job, f"A job in {key}"))
+        except Damaged as error:
+            log.warning("%s", error)
+    homes = _if_sound(dict[str, object], found.get("homes", {}), f"The homes in {key}") or {}
+    return Shelf(
+        Descriptor.from_json(found["descriptor"]),
+        jobs,
+        _if_sound(Reading, found.get("usage"), f"The usage in {key}"),
+        {user: note for user in homes if (note := _if_sound(ExtraFilesNote, homes[user], f"A home in {key}"))},
+        _if_sound(ArchivedTeardown, found.get("teardown") or {}, f"The teardown in {key}") or {},
+    )
+
+
+def _if_sound(shape: type[T], value: object, source: str) -> T | None:
+    try:
+        return parsing.checked(shape, value, source)
+    except Damaged as error:
+        log.warning("%s", error)
+        return None
 
 
 def shelf_of(cluster: Descriptor) -> Shelf:
@@ -104,8 +140,16 @@ def shelf_of(cluster: Descriptor) -> Shelf:
     return found
 
 
-def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str]) -> list[Shelf]:
+def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str], errors: list[str]) -> list[Shelf]:
     connection = connect(archive)
+
+    def read_shelf(uuid: str) -> Shelf | None:
+        try:
+            return shelf(connection, uuid)
+        except TpiError as error:
+            errors.append(f"Part of the archive '{archive['id']}' cannot be read. {error}")
+            return None
+
     with connection.explained():
         pages = connection.client.get_paginator("list_objects_v2").paginate(
             Bucket=connection.bucket, Prefix=f"clusters/{only or ''}"
@@ -116,7 +160,7 @@ def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str]) -> l
             for each in page.get("Contents", ())
         ]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        found = list(pool.map(lambda uuid: shelf(connection, uuid), [uuid for uuid in uuids if uuid not in skipped]))
+        found = list(pool.map(read_shelf, [uuid for uuid in uuids if uuid not in skipped]))
     # The bucket may be reached in another way by now than the cluster knew.
     return [each._replace(cluster=replace(each.cluster, archive=archive)) for each in found if each]
 
@@ -127,7 +171,7 @@ def shelves(
     """What each cluster has archived, or `only` that of this UUID. An archive that cannot be read adds to `errors`."""
     for archive in known.archives(workspace):
         try:
-            for found in _shelves_in(Storage.from_json(archive).as_mount(read_only=False), only, skipped):
+            for found in _shelves_in(Storage.from_json(archive).as_mount(read_only=False), only, skipped, errors):
                 if found.teardown and known.by_uuid(found.cluster.uuid):
                     pending_teardowns.watch(found.cluster, workspace)
                 yield found

@@ -13,7 +13,8 @@ from types import TracebackType
 from typing import NoReturn, Self, TypeVar
 
 from tpi.errors import TpiError, Unreachable
-from tpi.formats import layout, parsing
+from tpi.formats import job_status, layout, parsing
+from tpi.formats.parsing import Damaged
 from tpi.formats.wire import GREETING, Message, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL
 from tpi.remote import ssh
@@ -88,7 +89,10 @@ class Conversation:
     def read(self, shape: type[T]) -> tuple[T, bytes]:
         """The next message, which must have this shape, and its bytes."""
         message, data = self.receive()
-        return parsing.checked(shape, message, "The cluster's reply"), data
+        try:
+            return parsing.checked(shape, message, "The cluster's reply"), data
+        except Damaged:
+            return parsing.checked(shape, _with_jobs_salvaged(message), "The cluster's reply"), data
 
     def read_data(self) -> bytes:
         """The bytes of the next message. In a stream, one that has none ends a file."""
@@ -112,6 +116,18 @@ class Conversation:
             )
         self._stderr.seek(0)
         return self._explain(code, self._stderr.read().decode(errors="replace"))
+
+
+def _with_jobs_salvaged(reply: Message) -> Message:
+    """A reply without the odd values of its jobs, so that those hide neither the job's files nor other jobs."""
+    try:
+        if "job" in reply:
+            return {**reply, "job": job_status.salvage_job_or_sweep(reply["job"])}
+        if isinstance(jobs := reply.get("jobs"), list):
+            return {**reply, "jobs": [job_status.salvage(job) for job in jobs]}
+    except Damaged as error:  # Checking the whole reply says what is wrong.
+        log.debug("%s", error)
+    return reply
 
 
 def over_ssh(

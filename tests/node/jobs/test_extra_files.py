@@ -18,7 +18,7 @@ from tpi.node.system import accounts
 
 CLUSTER, JOB = descriptor(archive=bucket("u")), "j-aaaaaaaaaaaa"
 SAVED = {
-    f"jobs/ada/{JOB}/job.json": "",
+    f"jobs/ada/{JOB}/job.json": '{"format": 1, "spec": {}}',
     f"jobs/ada/{JOB}/manifest.jsonl": "",
     f"archived/ada/{JOB}.json": '{"archive": "u", "error": null}',
 }

@@ -188,3 +188,14 @@ def test_a_bug_is_not_taken_for_a_damaged_record(monkeypatch):
     monkeypatch.setattr(status, "_overall", lambda *_: None.status)
     with pytest.raises(AttributeError):
         shown(A)
+
+
+def test_the_retry_of_a_job_with_an_odd_record_waits_for_its_repair(monkeypatch):
+    monkeypatch.setattr(reconcile, "_queue_again", lambda *_: "2")
+    failed = QUEUED | {"state.json": {"status": "Failed", "cause": "node", "started": 10, "ended": 20}}
+    (record := write(A, failed, retries=1, title=2024)).mark_open([])
+    assert (reconcile.advance(), record.marker.exists()) == ([], True)
+    (job,) = status.describe([record])
+    assert (job["status"], job["cluster"], "damaged" in job["reason"]) == ("Pending", "c", True)
+    write(A, failed, retries=1)
+    assert reconcile.advance() == ["2"]

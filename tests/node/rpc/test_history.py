@@ -9,6 +9,7 @@ from tests.support.records import descriptor, job_record
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Node
+from tpi.formats.job_record import SweepRecord
 from tpi.node import slurm
 from tpi.node.jobs import sweeps
 from tpi.node.jobs.records import Record, current_user
@@ -38,6 +39,9 @@ def test_only_the_labels_change_of_a_job_that_has_begun(tmp_path, monkeypatch):
 
     jobs = history.edit({"id": SWEEP, "changes": {"title": "new", "priority": 5}})["job"]["jobs"]
     assert [(job["title"], job["priority"]) for job in jobs] == [("new", 3), ("new", 5)]
-    assert (calls, sweeps.read(SWEEP)["spec"]["priority"]) == ([("scontrol", "update", "JobId=2", "Partition=p5")], 5)
+    assert (calls, sweeps.read(SWEEP, SweepRecord)["spec"]["priority"]) == (
+        [("scontrol", "update", "JobId=2", "Partition=p5")],
+        5,
+    )
     with pytest.raises(TpiError, match="only while it is Pending"):
         history.edit({"id": ENDED, "changes": {"priority": 1}})

@@ -10,6 +10,7 @@ from tpi.errors import NotFound, TpiError
 from tpi.files import reachable, walk
 from tpi.formats import layout
 from tpi.formats.backup import JobNote, Survey
+from tpi.formats.job_record_parts import Credentials
 from tpi.formats.parsing import Damaged
 from tpi.node.jobs import archive_excludes, gc, job_secrets, job_state, records, status, upload_cache
 from tpi.node.jobs.archive_excludes import CACHE, CREDENTIAL, ENVIRONMENT
@@ -78,7 +79,7 @@ class _Tally:
         """Count a job, and give its paths. None has a working folder that is yet to be made, with its credentials."""
         top, parts, has_ended = f"jobs/{record.user}/{record.id}", [], note["status"] in FINAL
         try:
-            job = record.job()
+            job = record.read(Credentials)
             detector, sent = job_secrets.detector_of(job), job.get("credential_files", [])
         except Damaged as error:
             log.warning("%s It is backed up as it is.", error)

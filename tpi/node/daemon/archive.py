@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from tpi import text
 from tpi.errors import TpiError
@@ -26,10 +26,10 @@ from tpi.formats.archive import (
     ExtraFilesIndex,
     ExtraFilesNote,
     ExtraFilesSummary,
-    JobIndex,
 )
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_status import Job
+from tpi.formats.job_status import Job, salvage, with_sound_values, without_record
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs import archive_status, maintenance, records, unsaved_data
 from tpi.node.jobs.extra_files import HOME
 from tpi.node.jobs.unsaved_data import as_owner
@@ -54,12 +54,28 @@ class _Part(NamedTuple):
         return f"the home of {self.user}" if self.name == HOME else f"the folder of {self.name}"
 
 
+class _IndexedJob(TypedDict):
+    """The part of a JobIndex that goes into the cluster's index."""
+
+    job: Job
+
+
 def _locked() -> AbstractContextManager[None]:
     return locked(layout.KEYS / "archive.lock")
 
 
 def _summary_file(job: _Part) -> Path:
     return _SUMMARIES / f"{job.user}.{job.name}"
+
+
+def _read_summary(file: Path) -> Job:
+    """What is sound of a job's summary. However little that is, the job is listed, so that it can be pulled."""
+    try:
+        return salvage(parsing.read(object, file), file)
+    except Damaged as error:
+        log.warning("%s", error)
+    user, _, job = file.name.rpartition(".")
+    return {**without_record(job, user, records.FAILED), "reason": "its summary is damaged"}
 
 
 def _job_key(bucket: Bucket, job: _Part) -> str:
@@ -91,7 +107,7 @@ def _save_job(bucket: Bucket, job: _Part, size: int) -> None:
         with as_owner(job.user, *verb, pass_fds=[index.fileno()]) as tar:
             bucket.put(f"{key}.tar", tar, size)
         index.seek(0)
-        summary = parsing.loads(JobIndex, index.read(), "Its index")["job"]
+        summary = parsing.loads(_IndexedJob, index.read(), "Its index")["job"]
         index.seek(0)
         bucket.put(f"{key}.json", index)
     for surveyed in unsaved_data.survey(job.user, [job.name]).values():
@@ -124,7 +140,7 @@ def _publish(bucket: Bucket, cluster: Descriptor, teardown: ArchivedTeardown | N
     index = ClusterIndex(
         format=FORMAT,
         descriptor=cluster.to_json(),
-        jobs=[parsing.loads(Job, path.read_bytes(), path) for path in sorted(_SUMMARIES.glob("[!.]*"))],
+        jobs=[_read_summary(path) for path in sorted(_SUMMARIES.glob("[!.]*"))],
         usage=maintenance.usage_of_all(),
         homes={user: home for user in unsaved_data.users() if (home := unsaved_data.note(cluster, user, HOME))},
         teardown=teardown,
@@ -210,7 +226,11 @@ def _forget_what_is_gone(cluster: Descriptor) -> None:
 
 def save_everything(cluster: Descriptor, ordered_by: list[str]) -> str | None:
     """For a teardown: save the jobs, then homes and working folders as they are now. Gives what could not be saved."""
-    save_for_destroy(cluster)
+    unsaved_jobs = None
+    try:
+        save_for_destroy(cluster)
+    except TpiError as error:  # That stops the teardown, but must not keep anyone's home out of the archive.
+        unsaved_jobs = error
     with _locked():
         bucket, errors = Bucket(cluster, "archive"), dict[_Part, str]()
         for tries_left in reversed(range(_TRIES + 1)):  # Each survey also checks that nothing changed under the last.
@@ -226,8 +246,11 @@ def save_everything(cluster: Descriptor, ordered_by: list[str]) -> str | None:
                     log.warning("Saving %s failed: %s", part, error)
                     errors[part] = str(error)
         for part, summary in found.items():
-            if summary["labels"] and (listed := parsing.read(Job, _summary_file(part))):
-                write_json(_summary_file(part), {**listed, **summary["labels"]}, durable=False)
+            if summary["labels"] and (file := _summary_file(part)).exists():
+                write_json(file, with_sound_values(Job, _read_summary(file), summary["labels"]), durable=False)
+        if unsaved_jobs:
+            _publish(bucket, cluster)
+            raise unsaved_jobs
         left_out = {
             part.name: each["left_out"] for part, each in found.items() if part.name != HOME and each["left_out"]
         }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tpi.formats.job_record import AttemptState, Cancellation, Settings
+from tpi.formats.job_record import AttemptState, Cancellation, RetrySettings
 from tpi.formats.ledger import LedgerEntry
 from tpi.node import slurm
 from tpi.node.jobs.records import CANCELED, CANCELING, ERROR, FAILED, PENDING, RUNNING
@@ -122,11 +122,11 @@ def _why_waiting(reason: str) -> str:
     return next((ours for slurms, ours in _WAITING.items() if reason.startswith(slurms)), f"waiting: {reason}")
 
 
-def may_retry(spec: Settings) -> bool:
+def may_retry(spec: RetrySettings) -> bool:
     return bool(spec["retries"]) or spec["framework"] == "deployment"
 
 
-def is_retried(spec: Settings, attempt: int, outcome: Verdict) -> bool:
+def is_retried(spec: RetrySettings, attempt: int, outcome: Verdict) -> bool:
     """Whether another attempt follows the one of this number."""
     if outcome.status not in (ERROR, FAILED) or outcome.cause in ("not_queued", "record", "upload", "backup"):
         return False

@@ -5,6 +5,7 @@ import os
 import re
 
 from tpi.files import parents
+from tpi.formats.job_record_parts import Credentials
 from tpi.node.jobs import credentials, job_secrets, patterns
 from tpi.node.jobs.workdirs import Work
 
@@ -20,7 +21,7 @@ class CredentialFilter:
     """Decides which of the files that a job's `outputs` match are kept from being saved."""
 
     def __init__(self, first: Work, wanted: list[str]) -> None:
-        self._first, self._job = first, first.record.job()
+        self._first, self._job = first, first.record.read(Credentials)
         self._detector, self.sent = job_secrets.detector_of(self._job), set(self._job.get("credential_files", ()))
         rules = [rule for rule in patterns.parse(wanted) if not rule.negated]
         self._naming = [rule for rule in rules if not re.search(r"[*?[]", rule.text.rpartition("/")[2])]

@@ -19,6 +19,7 @@ from tpi.files import hash_file, lstat, parents, reachable, walk
 from tpi.formats import layout
 from tpi.formats.archive import ExtraFilesSummary, Labels
 from tpi.formats.job_files import Entry
+from tpi.formats.job_record_parts import Credentials, WithLabels
 from tpi.node.jobs import archive_excludes, credentials, job_secrets, records, workdirs
 from tpi.node.jobs.records import Record
 from tpi.node.system import accounts
@@ -98,13 +99,10 @@ class ExtraFiles:
             del self.entries[name]
 
     def add_job(self, record: Record) -> None:
-        try:
-            job = record.job()
-        except TpiError as error:  # Its files can be saved even so.
-            log.warning("%s", error)
-        else:
-            self._detector = job_secrets.detector_of(job)
-            self.labels = {"title": job["spec"]["title"], "tags": job["spec"]["tags"]}
+        """Raises Damaged if the record cannot tell which files hold credentials."""
+        self._detector = job_secrets.detector_of(record.read(Credentials))
+        spec = record.read(WithLabels)["spec"]
+        self.labels = {"title": spec.get("title"), "tags": spec.get("tags", [])}
         closed: list[str] = []
         places = workdirs.written(record, lambda path, _: closed.append(path), unlock=self.unlock)
         saved = record.saved_outputs()

@@ -12,6 +12,7 @@ from tpi.errors import TpiError
 from tpi.files import locked, remove_tree, walk
 from tpi.formats import layout, parsing
 from tpi.formats.image_reference import ImageNote
+from tpi.formats.job_record import SweepJobs
 from tpi.formats.job_verbs import CollectReply, CollectRequest
 from tpi.node.jobs import records, save_outputs, status, sweeps, upload_cache
 from tpi.node.jobs.records import FINAL, Record
@@ -65,7 +66,12 @@ def _abandoned(cache: upload_cache.Cache) -> Iterator[Path]:
     yield from cache.staging.glob("*")
     yield from jobs.glob(f"{TRASH}*")
     for path in jobs.glob("s-*.json"):
-        if not any(Record.of(job).folder.exists() for job in sweeps.read(path.stem)["jobs"]):
+        try:
+            members = [Record.of(job) for job in sweeps.read(path.stem, SweepJobs)["jobs"]]
+        except TpiError as error:  # It is damaged, or was deleted meanwhile.
+            log.warning("%s", error)
+            continue
+        if not any(record.folder.exists() for record in members):
             yield path
 
 

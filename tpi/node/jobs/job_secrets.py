@@ -18,7 +18,7 @@ from tpi.errors import TpiError
 from tpi.files import is_inside, lstat, make_parents, parents, permit, reachable, write_atomic
 from tpi.formats import manifest, parsing
 from tpi.formats.job_files import CredentialFile
-from tpi.formats.job_record import JobRecord
+from tpi.formats.job_record_parts import Credentials, SentCredentials
 from tpi.formats.parsing import Damaged
 from tpi.node.jobs import credentials, masking, upload_cache
 from tpi.node.jobs.records import Record
@@ -70,7 +70,7 @@ def staged(folder: Path, record: Record) -> dict[Path, Path]:
 def paths_of(record: Record) -> list[str] | None:
     """The paths of a job's credential files, or None if its record does not tell."""
     try:
-        return record.job().get("credential_files")
+        return record.read(SentCredentials).get("credential_files")
     except Damaged:  # What it has saved can still be pulled.
         return None
 
@@ -92,7 +92,7 @@ def masker_of(record: Record) -> masking.Masker:
     return masking.Masker(values_of(record))
 
 
-def detector_of(job: JobRecord) -> credentials.Detector:
+def detector_of(job: Credentials) -> credentials.Detector:
     return credentials.Detector(job["spec"].get("credential_files", ()), job.get("credential_files", ()))
 
 

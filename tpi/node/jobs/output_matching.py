@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpi.files import lstat, reachable, readlink, walk
+from tpi.formats.job_record_parts import WithVolumes
 from tpi.node.jobs import credential_outputs, patterns
 from tpi.node.jobs.records import Record
 from tpi.node.jobs.workdirs import FileTree, Work
@@ -200,7 +201,7 @@ class _Search:
 def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Matches:
     """The outputs of all workers. One whose name another has written to goes under `node-RANK/`."""
     first, *others = works = Work.all(record)
-    mounted = record.job()["plan"]["volumes"]
+    mounted = record.read(WithVolumes)["plan"]["volumes"]
     volumes = {volume["path"]: f"{volume['mount']}/{volume['folder']}" for volume in mounted}
     screen = credential_outputs.CredentialFilter(first, wanted)
 

@@ -13,6 +13,7 @@ from tpi.errors import TpiError
 from tpi.files import CHUNK, is_inside, lstat, parents, permit, reachable, readlink
 from tpi.formats import manifest
 from tpi.formats.job_files import Entry, FileEntry, LinkEntry, Listing, OutputsSummary, Written
+from tpi.formats.job_record_parts import WithOutputs
 from tpi.formats.job_status import Job
 from tpi.formats.job_verbs import Chunk, FetchRequest
 from tpi.formats.wire import Wire
@@ -164,7 +165,7 @@ def listing(record: Record, paths: list[str], *, everything: bool = False, has_e
         entries, unmatched = [entry for entry in saved["entries"] if asked_for(entry["path"])], saved["unmatched"]
         empty = list(filter(asked_for, saved.get("folders", ())))
     else:
-        found = output_matching.gather(record, record.job()["spec"]["outputs"], unlock=has_ended)
+        found = output_matching.gather(record, record.read(WithOutputs)["spec"]["outputs"], unlock=has_ended)
         names, unmatched = [*found.links, *found.files], found.unmatched
         empty = sorted(filter(asked_for, found.folders))
         entries = [LinkEntry(path=path, link=target) for path, target in found.links.items() if asked_for(path)]

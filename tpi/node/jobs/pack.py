@@ -25,7 +25,7 @@ from tpi.formats import layout, parsing
 from tpi.formats.archive import FORMAT, ExtraFilesIndex, JobIndex, TarRange
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_files import Entry, FileEntry, Listing
-from tpi.formats.job_record import SweepRecord
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs import events, extra_files, job_secrets, job_state, outputs, records, status, upload_cache, workers
 from tpi.node.jobs.records import FINAL, Attempt, Record
 from tpi.node.metering import usage
@@ -131,22 +131,22 @@ def pack(folder: str, index_descriptor: str) -> None:
     (found,) = job_state.examine([record])
     job = outputs.with_written(status.summary(found, being_saved=True))
     usage.add_costs([job])
+    saved, source = _outputs_of(record), outputs.snapshot_listing(record, [])
+    _leave_out_credentials(record, saved, source)
     for path in (record.job_file, *sorted(record.folder.glob("attempts/*/[!.]*.json*"))):
         tar.add_file(str(path.relative_to(record.folder)), path)
     logs = _add_for_each_worker(tar, record, Attempt.log)
     metrics = _add_for_each_worker(tar, record, Attempt.metrics)
-    saved, source = outputs.listing(record, []), outputs.snapshot_listing(record, [])
-    _leave_out_credentials(record, saved, source)
     tar.add_listing("outputs", saved, record.outputs if saved["area"] == "outputs" else record.folder)
     tar.add_listing("source", source, upload_cache.Cache(record.user).folder)
     tar.close()
     sweep = None
-    if job["sweep"]:
-        sweep = parsing.read(SweepRecord, record.folder.with_name(f"{records.check_id(job['sweep']['id'])}.json"))
+    if job["sweep"] and records.is_sweep(job["sweep"]["id"]):
+        sweep = _as_stored(record.folder.with_name(f"{job['sweep']['id']}.json"))
     index: JobIndex = {
         "format": FORMAT,
         "job": job,
-        "record": record.job(),
+        "record": _as_stored(record.job_file),
         "sweep": sweep,
         "logs": logs,
         "metrics": metrics,
@@ -157,6 +157,26 @@ def pack(folder: str, index_descriptor: str) -> None:
     }
     with open(int(index_descriptor), "w") as pipe:
         json.dump(index, pipe)
+
+
+def _outputs_of(record: Record) -> Listing:
+    """If none were saved and the record cannot tell which they are, they count among the job's extra files."""
+    try:
+        return outputs.listing(record, [])
+    except Damaged as error:
+        if record.outputs_file.exists():
+            raise
+        warning = f"Its outputs are not known. {error}"
+        return {"area": "record", "saved": False, "entries": [], "unmatched": [], "missing": [], "warnings": [warning]}
+
+
+def _as_stored(file: Path) -> object:
+    """A record's JSON, whatever its shape, or None if it has none."""
+    try:
+        return parsing.read(object, file)
+    except Damaged as error:
+        log.warning("%s", error)
+        return None
 
 
 def _add_for_each_worker(tar: _Tar, record: Record, file_of: Callable[[Attempt, int], Path]) -> dict[str, TarRange]:

@@ -13,6 +13,7 @@ from tpi.errors import NotFound, TpiError
 from tpi.files import locked, write_json
 from tpi.formats import layout
 from tpi.formats.job_record import AttemptState, AttemptSummary, Cancellation
+from tpi.formats.job_record_parts import ForStatus
 from tpi.formats.parsing import Damaged
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, job_secrets, job_state, records, sbatch, status
@@ -104,7 +105,7 @@ def _step(found: Standing, statuses: dict[str, str]) -> str | None:
             dequeue([record])
         elif not queued and not found.evidence.submitted and found.attempt.number > 1:
             write_json(found.attempt.state_file, AttemptState(format=records.FORMAT, status=records.CANCELED))
-    elif attempt_state.is_retried(record.job()["spec"], found.attempt.number, found.outcome()):
+    elif attempt_state.is_retried(record.read(ForStatus)["spec"], found.attempt.number, found.outcome()):
         return _retry(found)
     elif found.attempt.number > 1 and not found.evidence.submitted:
         return _queue_again(found.attempt, found.earlier)
@@ -114,6 +115,7 @@ def _step(found: Standing, statuses: dict[str, str]) -> str | None:
 
 
 def _retry(found: Standing) -> str | None:
+    found.record.job()  # No runner starts from a damaged record, so the retry waits until that is repaired.
     following, outcome = Attempt(found.record, found.attempt.number + 1), found.outcome()
     with locked(found.record.lock):
         found.read_record()  # The runner may have completed after all.

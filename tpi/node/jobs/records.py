@@ -165,13 +165,17 @@ class Record:
         return [Attempt(self, number) for number in _numbered(self.folder / "attempts") or [1]]
 
     def job(self) -> JobRecord:
-        """Read job.json. Raises NotFound if the job has been deleted, and Damaged."""
+        """Read all of job.json, as it takes to run the job or to change it."""
+        return self.read(JobRecord)
+
+    def read(self, part: type[T]) -> T:
+        """Read job.json as one of `job_record_parts`. Raises NotFound if the job has been deleted, and Damaged."""
         header = parsing.read(_Header, self.job_file)
         if header is None:
             raise NotFound(f"Job {self.id} has been deleted.")
         if header["format"] > FORMAT:
             raise TpiError(f"Job {self.id} was made by a later tpi than this cluster's ({__version__}).")
-        return parsing.checked(JobRecord, header, self.job_file)
+        return parsing.checked(part, header, self.job_file)
 
     def cancellation(self) -> Cancellation | None:
         # Listing the folder makes an NFS client forget that the file was absent.

@@ -1,11 +1,14 @@
 """Jobs as `tpi job info --json` shows them."""
 
+import contextlib
+
 from tpi import text
 from tpi.errors import NotFound
-from tpi.formats import layout
+from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_record import JobRecord, Settings
-from tpi.formats.job_status import Job, without_record
+from tpi.formats.job_record import JobRecord, RetrySettings
+from tpi.formats.job_record_parts import Created, ForStatus, WithLabels
+from tpi.formats.job_status import Job, with_sound_values, without_record
 from tpi.formats.parsing import Damaged
 from tpi.node.jobs import archive_status, attempt_state
 from tpi.node.jobs.attempt_state import Verdict
@@ -26,7 +29,7 @@ def describe(records: list[Record], *, ask_slurm: bool = True) -> list[Job]:
     return jobs
 
 
-def _overall(found: Standing, spec: Settings) -> Verdict:
+def _overall(found: Standing, spec: RetrySettings) -> Verdict:
     """The job's status, which is its last attempt's unless another follows."""
     outcome, record = found.outcome(), found.record
     if attempt_state.is_retried(spec, found.attempt.number, outcome):
@@ -63,12 +66,42 @@ def summary(found: Standing, *, being_saved: bool = False) -> Job:
     record = found.record
     try:
         pushed = record.job()
-        outcome = _overall(found, pushed["spec"])
-        if pushed["teardown"] and outcome.status == COMPLETED:
-            outcome = _once_archived(record, outcome, being_saved)
-    except Damaged:  # One damaged record must not hide the others, and must be possible to delete.
-        return _from_attempts(found, found.outcome()._replace(reason=f"its record is damaged: {record.job_file}"))
+        outcome = _outcome(found, pushed["spec"], pushed["teardown"], being_saved)
+    except Damaged as error:  # One damaged record must not hide the others, and must be possible to delete.
+        return _of_damaged(found, error, being_saved)
     return _with_record(_from_attempts(found, outcome), pushed)
+
+
+def _outcome(found: Standing, spec: RetrySettings, teardown: bool, being_saved: bool) -> Verdict:
+    outcome = _overall(found, spec)
+    if teardown and outcome.status == COMPLETED:
+        return _once_archived(found.record, outcome, being_saved)
+    return outcome
+
+
+def _of_damaged(found: Standing, error: Damaged, being_saved: bool) -> Job:
+    """The status of a job whose record is damaged, with what is sound of the keys that find and order it."""
+    record, reason = found.record, f"its record is damaged: {found.record.job_file}"
+    try:
+        pushed = record.read(ForStatus)
+        outcome = _outcome(found, pushed["spec"], pushed["teardown"], being_saved)
+    except Damaged:
+        outcome = found.outcome()._replace(reason=reason)
+    if outcome.status == PENDING:  # It cannot start until the record is repaired.
+        outcome = outcome._replace(reason=reason)
+    job = _from_attempts(found, outcome)
+    job["warnings"] = [*job["warnings"], str(error)]
+    try:
+        stored = record.read(dict[str, object])
+    except Damaged:  # It is not even a table.
+        return job
+    values = {key: stored.get(key) for key in ("cluster", "sweep", "teardown", "restored")}
+    with contextlib.suppress(Damaged):
+        values["created"] = timestamp(parsing.checked(Created, stored)["created"])
+    with contextlib.suppress(Damaged):
+        spec = parsing.checked(WithLabels, stored)["spec"]
+        values |= {"title": spec.get("title"), "tags": spec.get("tags")}
+    return with_sound_values(Job, job, values)
 
 
 def _from_attempts(found: Standing, outcome: Verdict) -> Job:

@@ -3,16 +3,19 @@
 import logging
 from collections import Counter
 from pathlib import Path
+from typing import TypeVar
 
 from tpi.errors import NotFound, TpiError
 from tpi.files import is_held, write_json
 from tpi.formats import layout, parsing
-from tpi.formats.job_record import SweepRecord
+from tpi.formats.job_record import SweepJobs
 from tpi.formats.job_status import Job, JobOrSweep, Sweep
 from tpi.node.jobs import records, status
 from tpi.node.jobs.records import CANCELED, CANCELING, COMPLETED, ERROR, FAILED, PENDING, RUNNING, Record
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _WORST_FIRST = (RUNNING, PENDING, CANCELING, FAILED, ERROR, CANCELED, COMPLETED)
 
@@ -21,8 +24,9 @@ def file(sweep: str) -> Path:
     return layout.JOBS / records.current_user() / f"{records.check_id(sweep)}.json"
 
 
-def read(sweep: str) -> SweepRecord:
-    found = parsing.read(SweepRecord, file(sweep))
+def read(sweep: str, shape: type[T]) -> T:
+    """A sweep's record, as a SweepRecord or only as SweepJobs."""
+    found = parsing.read(shape, file(sweep))
     if found is None:
         raise NotFound(f"User '{records.current_user()}' has no sweep {sweep} on this cluster. See `tpi job list`.")
     return found
@@ -32,7 +36,7 @@ def members(job_or_sweep: str) -> list[Record]:
     """A sweep's jobs that have not been deleted, or the one job."""
     if not records.is_sweep(job_or_sweep):
         return [Record.find(job_or_sweep)]
-    if found := [record for record in map(Record.of, read(job_or_sweep)["jobs"]) if record.folder.is_dir()]:
+    if found := [record for record in map(Record.of, read(job_or_sweep, SweepJobs)["jobs"]) if record.folder.is_dir()]:
         return found
     raise NotFound(f"Every job of sweep {job_or_sweep} has been deleted.")
 
@@ -42,7 +46,7 @@ def note_deleted(job: Job) -> bool:
     if not job["sweep"]:
         return True
     try:
-        sweep = read(job["sweep"]["id"])
+        sweep = read(job["sweep"]["id"], SweepJobs)
         sweep["deleted"] = sweep.get("deleted", {}) | {job["id"]: job["status"]}
         write_json(file(job["sweep"]["id"]), sweep)
     except (TpiError, OSError) as error:  # Deleting has to work on a full disk.
@@ -56,7 +60,7 @@ def describe(job_or_sweep: str) -> JobOrSweep:
     if not records.is_sweep(job_or_sweep):
         return status.describe(members(job_or_sweep))[0]
     unqueued = PENDING if is_held(file(job_or_sweep)) else FAILED  # A push holds the file until it has queued all.
-    jobs, sweep = status.describe(members(job_or_sweep)), read(job_or_sweep)
+    jobs, sweep = status.describe(members(job_or_sweep)), read(job_or_sweep, SweepJobs)
     return overall(job_or_sweep, jobs, dict.fromkeys(sweep["jobs"], unqueued) | sweep.get("deleted", {}))
 
 

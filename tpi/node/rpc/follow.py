@@ -8,6 +8,7 @@ from pathlib import Path
 from tpi import text
 from tpi.errors import BadInput
 from tpi.files import CHUNK
+from tpi.formats.job_record_parts import WithNodes
 from tpi.formats.job_verbs import FollowReply, FollowRequest
 from tpi.formats.parsing import Damaged
 from tpi.formats.wire import Wire
@@ -71,7 +72,7 @@ class Logs:
         self._record, self._wire = record, wire
         self._worker, self._attempt = request.get("worker"), request.get("attempt")
         try:
-            workers = max(record.job()["plan"]["nodes"], default=1)
+            workers = max(record.read(WithNodes)["plan"]["nodes"], default=1)
         except Damaged:
             workers = len(record.attempts()[-1].ranks())
         if (self._worker or 0) >= max(workers, 1):

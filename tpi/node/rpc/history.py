@@ -4,7 +4,7 @@ from tpi.errors import TpiError
 from tpi.files import locked, write_json
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_record import SettingsChanges
+from tpi.formats.job_record import SettingsChanges, SweepRecord
 from tpi.formats.job_verbs import EditRequest, JobReply, ListingReply, ListingRequest, SettingsReply, SettingsRequest
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, job_secrets, outputs, records, sbatch, status, sweeps
@@ -16,7 +16,7 @@ _ONLY_WHILE_PENDING = {"framework", "priority"}
 
 def settings(request: SettingsRequest) -> SettingsReply:
     name = request["id"]
-    pushed = sweeps.read(name) if records.is_sweep(name) else Record.find(name).job()
+    pushed = sweeps.read(name, SweepRecord) if records.is_sweep(name) else Record.find(name).job()
     if not request.get("for_rerun"):
         return {"spec": pushed["spec"]}
     record = sweeps.members(name)[0]
@@ -49,7 +49,7 @@ def edit(request: EditRequest) -> JobReply:
     for record in jobs:
         _edit(record, labels if record.id in begun else changes)
     if records.is_sweep(request["id"]):
-        sweep = sweeps.read(request["id"])
+        sweep = sweeps.read(request["id"], SweepRecord)
         sweep["spec"] = {**sweep["spec"], **changes}
         write_json(sweeps.file(request["id"]), sweep)
     return {"job": sweeps.describe(request["id"])}

@@ -5,6 +5,7 @@ import os
 
 from tpi.errors import TpiError
 from tpi.formats import job_verbs
+from tpi.formats.job_record_parts import WithTags
 from tpi.formats.usage import USAGE, UsageReply
 from tpi.formats.wire import Empty
 from tpi.node.hardware import local_disk
@@ -21,7 +22,7 @@ def _own_tags() -> dict[str, list[str]]:
     found = {}
     for record in Record.all():
         try:
-            tags = record.job()["spec"]["tags"]
+            tags = record.read(WithTags)["spec"]["tags"]
         except TpiError as error:  # It is damaged, or was deleted meanwhile.
             log.debug("%s", error)
             continue

@@ -13,6 +13,7 @@ from typing import NoReturn
 from tpi.errors import TpiError
 from tpi.files import CHUNK
 from tpi.formats import layout
+from tpi.formats.job_record_parts import ForStatus
 from tpi.formats.job_verbs import ConnectRequest, JobRequest, Replica, ReplicasReply
 from tpi.formats.wire import PortTaken, Wire
 from tpi.node import interpreters, slurm
@@ -89,7 +90,7 @@ def replicas(request: JobRequest) -> ReplicasReply:
     """Where the job's ports are served: each worker's node, and what each replica there adds to a port."""
     record = Record.find(request["id"])
     attempt, found = record.attempts()[-1], list[Replica]()
-    is_deployment = record.job()["spec"]["framework"] == "deployment"
+    is_deployment = record.read(ForStatus)["spec"]["framework"] == "deployment"
     for worker, node in enumerate(attempt.state().get("nodes", ())):
         shifts = attempt.worker_state(worker).get("shifts", []) if is_deployment else [0]
         found += [{"worker": worker, "node": node, "shift": shift} for shift in shifts]
