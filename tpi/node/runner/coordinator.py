@@ -14,8 +14,6 @@ import traceback
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import locked, write_atomic
-from tpi.formats import layout
-from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import DEFAULT_GRACE, JobRecord
 from tpi.formats.runner import Arrived, Begin, Notice, Pass, Report, TextReport
 from tpi.node import slurm
@@ -23,7 +21,19 @@ from tpi.node.jobs import attempt_state, events, job_secrets, outputs, records, 
 from tpi.node.jobs.attempt_state import Verdict
 from tpi.node.jobs.job_state import Standing
 from tpi.node.jobs.records import CANCELED, ERROR, FAILED, Attempt, Record
-from tpi.node.runner import endings, fence, frameworks, launch_scope, local_outputs, pmix, ports, spawn, workdir, worker
+from tpi.node.runner import (
+    cluster_settings,
+    endings,
+    fence,
+    frameworks,
+    launch_scope,
+    local_outputs,
+    pmix,
+    ports,
+    spawn,
+    workdir,
+    worker,
+)
 from tpi.node.runner.endings import Ending, ending
 from tpi.node.runner.progress import Progress
 from tpi.node.runner.shell import TICK, UNKILLABLE_AFTER
@@ -195,8 +205,7 @@ class Coordinator:
         if self._attempt.is_closed():
             self._stop(0, ending(FAILED, "its node was cut off", "node"))
         if signal.SIGUSR1 in self._signals and not self._ending:
-            grace = Descriptor.read(layout.DESCRIPTOR).scheduling.get("preemption") or DEFAULT_GRACE
-            self._stop(grace, endings.from_verdict(attempt_state.PREEMPTED))
+            self._stop(cluster_settings.preemption_grace(), endings.from_verdict(attempt_state.PREEMPTED))
         if signal.SIGTERM in self._signals:
             self._stop(DEFAULT_GRACE, endings.shut_down())
         limit = self._job["plan"]["time_limit"]

@@ -14,13 +14,12 @@ from pathlib import Path
 
 from tpi.errors import TpiError
 from tpi.files import read_or_nothing
-from tpi.formats import layout
-from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.descriptor import Node
 from tpi.formats.gpus import IndexedDescription, Reading
 from tpi.formats.job_monitoring import WorkerHardware
 from tpi.node.hardware import gpus, links
 from tpi.node.jobs import metrics
-from tpi.node.runner import memory
+from tpi.node.runner import cluster_settings, memory
 from tpi.node.runner.frameworks import Place
 
 log = logging.getLogger(__name__)
@@ -74,10 +73,9 @@ def _sample(file: Path, place: Place, indexes: list[int], monitor: memory.Monito
         return
     traffic = links.Traffic()
     then, before = time.monotonic(), [monitor.cpu_seconds(), *traffic.read()]
-    cluster = Descriptor.read(layout.DESCRIPTOR)
-    node = cluster.find_node(place.node)
+    node, placeholders = cluster_settings.node_hardware(place.node)
     reader = _gpu_reader(node) if node and indexes else None
-    writer = metrics.Writer(file, _hardware(node, cluster.placeholder_gpus, indexes, reader))
+    writer = metrics.Writer(file, _hardware(node, placeholders, indexes, reader))
     every = max(EVERY, len(place.nodes) / _SAMPLES_A_SECOND)
     pause, used, count_memory_at = float(_FIRST_AFTER), 0, 0.0
 

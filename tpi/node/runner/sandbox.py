@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import layout
-from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import Plan, Volume
 from tpi.node.hardware import local_disk
+from tpi.node.runner import cluster_settings
 from tpi.node.runner.images import Image
 
 _ADDED = "/run/tpi"  # In an image: what comes from the node.
@@ -89,9 +89,8 @@ def _mirror(folder: Path, missing: list[Path]) -> list[str]:
 def _in_image(root: Path, variables: dict[str, str]) -> tuple[list[str], str]:
     """The options that make an image the root, and the path of its bash."""
     _add_account_and_hosts(root)
-    storage = [mount["path"] for mount in Descriptor.read(layout.DESCRIPTOR).mounts]
     options = ["--bind", str(root), "/"]
-    for path in (*_FROM_THE_NODE, local_disk.local(), *storage):
+    for path in (*_FROM_THE_NODE, local_disk.local(), *cluster_settings.mount_paths()):
         options += ["--dev-bind-try", str(path), str(path)]
 
     added = _drivers(root)
