@@ -1,9 +1,10 @@
 """A digest of what the deploys do, made from their source without importing it.
 
 It covers each definition that the plans or a provider's hooks use, directly or not, and the files that those name. So
-it leaves out the connector and all else that only runs the deploys. Nor does it depend on comments, docstrings,
-annotations, operations' labels, the order of definitions, or what tpi's modules, functions, constants, variables and
-files are called. Any other edit changes it, even one with no effect, such as a new name for a field or a keyword.
+it leaves out what only runs the deploys, but for the connector's scripts that decide modes. Nor does it depend on
+comments, docstrings, annotations, operations' labels, the order of definitions, or what tpi's modules, functions,
+constants, variables and files are called. Any other edit changes it, even one with no effect, such as a new name for a
+field or a keyword.
 
 To render the plans would be more exact, but takes pyinfra's process, and values that a preview does not know yet.
 """
@@ -20,6 +21,7 @@ from tpi.deploys import assets
 
 # Whatever else of tpi the deploys use is a part of the runtime, which has a digest of its own.
 _FOLLOWED = ("tpi.deploys", "tpi.spec")
+_CONNECTOR_SCRIPTS = ("connector/root-shell.sh", "connector/upload.sh")  # They set the umask, and a new file's mode.
 _LABELLED = ("pyinfra.operations.", "tpi.deploys.operations.")  # Their keyword `name` is only a label.
 _UNUSED_FIELDS = {"annotation", "returns", "ctx", "kind", "type_comment", "type_params"}
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -112,10 +114,12 @@ class _Fingerprint:
 
     def digest(self) -> str:
         self._number("tpi.deploys.plans", "PLANS")
-        for path in sorted(self._package.glob("deploys/providers/*.py")):
-            name = f"tpi.deploys.providers.{path.stem}"
-            if (module := self._module(name)) and "HOOKS" in module.definitions:
-                self._tokens += [path.stem, self._number(name, "HOOKS")]
+        self._number("tpi.deploys.settings", "NodeSettings")  # The deploys name it only in annotations.
+        self._tokens += [self._files[name] for name in _CONNECTOR_SCRIPTS]
+        for provider in sorted({path.stem for path in self._package.glob("deploys/providers/[!.]*")}):
+            module = self._module(f"tpi.deploys.providers.{provider}")
+            if module and ("HOOKS" in module.definitions or "HOOKS" in module.imports):
+                self._tokens += [provider, *self._follow([*module.name.split("."), "HOOKS"])]
         while self._pending:
             self._write_definition(*self._pending.pop(0))
         # It matters what a parameter is called where a caller names it.

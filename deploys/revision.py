@@ -54,8 +54,11 @@ def deploys_version(package: Path) -> str:
     for path in fingerprint.inputs(package):
         sources.update(f"{path.relative_to(package)} {blob_id(path.read_bytes())}\n".encode())
     cached = paths.cache() / "revisions" / sources.hexdigest()
-    if cached.is_file() and (version := cached.read_text()):
-        return version
+    try:
+        if version := cached.read_text(encoding="ascii"):
+            return version
+    except (OSError, UnicodeDecodeError) as error:
+        log.debug("The deploys' fingerprint is not in the cache: %s", error)
     version = fingerprint.of_deploys(package)
     try:
         cached.parent.mkdir(parents=True, exist_ok=True)

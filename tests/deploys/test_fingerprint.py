@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import tpi
+from tests.support.client import write_files
 from tpi.deploys import fingerprint, revision
 
 PACKAGE = Path(tpi.__file__).parent
@@ -41,7 +42,7 @@ def edit(package, pattern, old, new):
         ("deploys/**/*.py", "store_keys", "save_keys"),
         ("deploys/connector.py", "CONNECT_WITHIN = 60", "CONNECT_WITHIN = 90"),
         ("deploys/execution.py", "PARALLEL = 32", "PARALLEL = 8"),
-        ("deploys/files/connector/upload.sh", "mv -T", "mv -fT"),
+        ("deploys/files/connector/file-states.sh", "sha1sum --", "sha1sum -t --"),
         ("deploys/files/slurm/skip-ids.sh", "## A controller", "## One"),
         ("deploys/files/slurm/slurmd.conf.j2", "{# A worker", "{# It"),
     ],
@@ -79,6 +80,11 @@ def test_nor_does_renaming_a_module_or_a_file(package):
         ("deploys/files/users/admit.sh", "# Prints", "# Gives"),  # This comment is put on nodes.
         ("deploys/files/slurm/slurmd.conf.j2", "RestartSec=2", "RestartSec=3"),
         ("deploys/files/gpu/find-amd.sh", "amdgpu", "radeon"),
+        ("deploys/files/connector/root-shell.sh", "umask 022", "umask 077"),
+        ("deploys/files/connector/upload.sh", "chmod 644", "chmod 600"),
+        ("deploys/files/replace-file.sh", "mkdir -p", "mkdir -pm 700"),
+        ("deploys/settings.py", "self.node.name ==", "self.node.name !="),
+        ("deploys/settings.py", "repair: bool = False", "repair: bool = True"),
         ("spec/names.py", '"tpi-admin"', '"tpi-root"'),
     ],
 )
@@ -90,6 +96,32 @@ def test_an_edit_to_what_is_put_or_run_counts(package, pattern, old, new):
 def test_so_does_a_file_that_no_module_names(package):
     (package / "deploys/files/new.sh").write_text("true\n")
     assert fingerprint.of_deploys(package) != UNEDITED
+
+
+@pytest.mark.parametrize("provider", ["acme.py", "acme/__init__.py"])
+@pytest.mark.parametrize("source", ["HOOKS = Hooks(bucket_stops_within=111)", "from tpi.deploys.acme import HOOKS"])
+def test_hooks_count_in_a_package_and_when_imported(package, provider, source):
+    write_files(
+        package / "deploys", {f"providers/{provider}": source, "acme.py": "HOOKS = Hooks(bucket_stops_within=111)"}
+    )
+    before = fingerprint.of_deploys(package)
+    edit(package, "deploys/**/*.py", "within=111", "within=222")
+    assert fingerprint.of_deploys(package) != before
+
+
+def test_the_descriptors_properties_and_the_traits_count_as_the_runtime():
+    assert {"tpi/formats/descriptor.py", "tpi/formats/providers.py"} <= revision.runtime().keys()
+
+
+def test_an_unreadable_cache_is_a_miss(package, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(package / "cache"))
+    revision.deploys_version(package)
+    (cached,) = (package / "cache").rglob("revisions/*")
+    cached.write_bytes(b"\xff")
+    assert revision.deploys_version(package) == UNEDITED
+    cached.unlink()
+    cached.mkdir()  # Even root cannot read this.
+    assert revision.deploys_version(package) == UNEDITED
 
 
 def test_the_cache_does_not_hide_an_edit(package, monkeypatch):
