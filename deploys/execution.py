@@ -102,3 +102,4 @@ def _queue(deploys: list[Deploy], host: NodeHost, settings: NodeSettings) -> Non
         add_deploy(host.state, deploy, settings=settings, host=host)
         if deploy is team.configure:
             host.team_operations.update(host.op_hash_order[earlier:])
+    host.contain_file_errors()

@@ -10,18 +10,23 @@ own operations may depend on each other in any way, so they are left as pyinfra 
 
 import posixpath
 import shlex
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, wraps
 from typing import IO
 
 from pyinfra.api import Host, Inventory, State, StringCommand
+from pyinfra.api.command import PyinfraCommand
+from pyinfra.api.exceptions import OperationError, OperationTypeError
 from pyinfra.api.util import get_file_io
 from pyinfra.connectors.util import CommandOutput
 from pyinfra.facts.files import Directory, File, Link, Sha1File
 from pyinfra.operations import files
+from pyinfra.operations.util.files import ensure_mode_int
 
 from tpi.deploys import assets, queued
 from tpi.deploys.connector import Connector, RootShell, Untyped
 from tpi.deploys.facts.files import FileState, FileStates
+from tpi.deploys.operations.commands import Repair
 
 _OTHER_FILE_OPERATIONS = (files.directory._inner, files.file._inner, files.link._inner)
 
@@ -38,9 +43,19 @@ class NodeHost(Host):
         super().init(state)
         self.connector = Connector(state, self, self.shell)
 
+    def contain_file_errors(self) -> None:
+        """Has an odd path fail this node alone. Call it once all operations are queued.
+
+        pyinfra raises if it finds, say, a folder in a file's place, which would end the run on every node.
+        """
+        for op_hash, operation in self._file_operations.items():
+            self.state.get_op_data_for_host(self, op_hash).command_generator = _failing_on_node(operation)
+
     def get_fact(self, name_or_cls: Untyped, *args: Untyped, **kwargs: Untyped) -> Untyped:
         op_hash = self.current_op_hash
         if op_hash and name_or_cls in (File, Directory, Link, Sha1File) and op_hash in self._file_operations:
+            if name_or_cls is Sha1File and self._has_wrong_mode(self._file_operations[op_hash]):
+                return "differs"  # So it is replaced. A chmod would leave it to whoever may have been made its owner.
             if op_hash not in self._read_ahead:
                 self._read_files_from(op_hash)
             if state := self._read_ahead[op_hash].get(kwargs["path"]):
@@ -72,9 +87,13 @@ class NodeHost(Host):
 
     @cached_property
     def _file_operations(self) -> dict[str, queued.QueuedOperation]:
-        """tpi's, by their hashes. This is first asked as an operation runs, when all have been queued."""
+        """tpi's, by their hashes. This is first asked when all have been queued."""
         ours = {key: queued.operation(self, key) for key in self.op_hash_order if key not in self.team_operations}
         return {key: each for key, each in ours.items() if each.function in (*queued.UPLOADS, *_OTHER_FILE_OPERATIONS)}
+
+    def _has_wrong_mode(self, upload: queued.QueuedOperation) -> bool:
+        file, mode = self.get_fact(File, path=str(upload.arguments["dest"])), upload.arguments.get("mode")
+        return bool(file and mode and file["mode"] != ensure_mode_int(str(mode)))
 
     def _running_upload(self) -> tuple[str, str] | None:
         """The path and the mode, while one of tpi's `files.put` or `files.template` runs."""
@@ -91,7 +110,7 @@ class NodeHost(Host):
             if not (operation := self._file_operations.get(op_hash)):
                 break
             is_upload = operation.function in queued.UPLOADS
-            path = str(operation.arguments["dest" if is_upload else "path"])
+            path = _path(operation)
             if path in targets.values():
                 break
             targets[op_hash] = path
@@ -100,3 +119,24 @@ class NodeHost(Host):
         paths = list(dict.fromkeys([*targets.values(), *map(posixpath.dirname, targets.values())]))
         states = super().get_fact(FileStates, paths=paths, hashed=hashed)
         self._read_ahead |= dict.fromkeys(targets, states)
+
+
+def _path(operation: queued.QueuedOperation) -> str:
+    return str(operation.arguments["dest" if operation.function in queued.UPLOADS else "path"])
+
+
+def _failing_on_node(operation: queued.QueuedOperation) -> Callable[[], Iterator[PyinfraCommand]]:
+    """A file operation's commands, with one that fails and names the path in place of pyinfra's error."""
+
+    @wraps(operation.commands)
+    def commands() -> Iterator[PyinfraCommand]:
+        try:
+            yield from operation.commands()
+        except OperationError as error:
+            path = _path(operation)
+            message = str(error) if path in str(error) else f"{path}: {error}"
+            if operation.function in queued.UPLOADS and isinstance(error, OperationTypeError):
+                message = f"{path} exists and is not a file"  # pyinfra's own text is about its arguments.
+            yield Repair(f"echo {shlex.quote(message)} >&2; false", about=f"{path} was changed")
+
+    return commands

@@ -22,7 +22,7 @@ class QueuedOperation(NamedTuple):
 
 def operation(host: Host, op_hash: str) -> QueuedOperation:
     data = host.state.get_op_data_for_host(host, op_hash)
-    call = inspect.getclosurevars(data.command_generator).nonlocals
+    call = inspect.getclosurevars(inspect.unwrap(data.command_generator)).nonlocals
     function, arguments = call["func"], call["kwargs"]
     if call["args"]:
         arguments = inspect.signature(function).bind(*call["args"], **arguments).arguments

@@ -1,6 +1,15 @@
+import os
 from io import StringIO
 
+import pytest
 from pyinfra.operations import files, server
+
+from tests.deploys.hosts import LocalShell
+from tests.deploys.test_drift_report import drift
+from tpi.deploys import execution, team
+from tpi.deploys.settings import NodeSettings, Options
+from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor, Node
 
 
 def put(path, content, mode="644"):
@@ -64,3 +73,48 @@ def test_folders_and_links_are_left_alone_once_they_are_right(run, shell, tmp_pa
     assert run(deploy) is None
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["folder", "link"]
     assert (run(deploy), len(shell.commands)) == (None, 1)
+
+
+def test_a_file_with_another_mode_is_replaced_so_that_it_loses_its_owner_too(run, tmp_path):
+    file = tmp_path / "file"
+
+    def deploy(settings):
+        put(file, "same", "755")
+
+    assert run(deploy) is None
+    file.chmod(0o775)
+    if os.getuid() == 0:
+        os.chown(file, 1234, 1234)
+    inode = file.stat().st_ino
+    assert drift(run, deploy) == [f"{file} was changed"]
+    assert run(deploy) is None
+    assert (state(file), file.stat().st_uid) == (("same", 0o755), os.getuid())
+    assert file.stat().st_ino != inode
+    assert drift(run, deploy) == []
+
+
+@pytest.mark.parametrize(
+    ("make_odd", "operation"),
+    [
+        (os.mkdir, lambda path: put(path, "new")),
+        (os.mkdir, lambda path: files.template(src=StringIO("new"), dest=str(path), mode="644")),
+        (lambda path: path.symlink_to("nowhere"), lambda path: files.file(path=str(path))),
+    ],
+)
+def test_an_odd_path_fails_only_its_node_and_is_named(run, shell, tmp_path, make_odd, operation):
+    odd, sound, other = tmp_path / "odd", tmp_path / "sound", LocalShell()
+    make_odd(odd)
+    errors = execution._run_phase([lambda settings: operation(settings)], [odd, sound], [shell, other])
+    other.close()
+    assert errors == [f"Configuring node failed: {odd} exists and is not a file", None]
+    assert sound.is_file()
+    assert shell.is_open  # For the closing `drift end`.
+    assert drift(run, lambda settings: operation(odd)) == [f"{odd} was changed"]
+
+
+def test_a_teams_wrong_deploy_is_reported_as_that(run, tmp_path):
+    (tmp_path / "site.py").write_text(f"from pyinfra.operations import files\nfiles.link('{tmp_path}/link')\n")
+    node = Node("a-0", "a", 22, "")
+    options = Options(deploys=["site.py"], root=str(tmp_path))
+    with pytest.raises(TpiError, match="A deploy is wrong: If present is True target must be provided"):
+        run(team.configure, settings=NodeSettings(Descriptor("a", "u", "local", [node]), node, options))
