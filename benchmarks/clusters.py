@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.bench import Result, in_turns, report, run, timed, tpi, workspace
-from tpi.providers.local import boot, image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
+from tpi.providers.local import boot
+from tpi.tools.containers import Engine
 from tpi.workspace import backend, shell
 from tpi.workspace.engine import Engine as Pulumi
 from tpi.workspace.folder import Workspace
@@ -22,7 +23,7 @@ _BOOTED = "until systemctl is-system-running --wait 2>/dev/null | grep -qE 'runn
 def bare_containers(count: int) -> Iterator[list[str]]:
     """The same containers as a cluster's, with no Pulumi, SSH, users or Slurm. They are not started."""
     engine = Engine.default()
-    flags = [*engine.runner("create"), *boot.container_flags(engine), image.name(), *boot.ENTRY]
+    flags = [*engine.runner("create"), *boot.container_flags(engine), node_image.name(), *boot.ENTRY]
     names = [engine.call(*flags) for _ in range(count)]
     try:
         yield names

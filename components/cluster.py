@@ -152,7 +152,7 @@ class _Configuration:
             "placeholder_gpus": self.provider.traits.on_this_machine,
         }
         self.packages = settings.get(lambda spec: spec.packages)
-        self.deploys = settings.get(lambda spec: revision.of_team(team_files(spec), spec.deploys))
+        self.deploys = settings.get(lambda spec: revision.team_digests(team_files(spec), spec.deploys))
         self.revision = revision.current()
 
     def declare(self, budgeted: Mapping[str, StorageRate]) -> Resource:

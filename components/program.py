@@ -79,14 +79,14 @@ def _prepare(workspace: Workspace, stack: str, kind: str, declarations: Declarat
 def _require_its_place(workspace: Workspace, name: str, spec: Spec) -> None:
     """Refuse to make what is up already, or to begin renting on the strength of one laptop."""
     stack, is_plain = stacks.read(workspace, name).get(name, stacks.Stack(name)), backend.OF_WORKSPACE not in os.environ
-    home = (stack.identity and stack.elsewhere) or backend.url(workspace)
-    if is_plain and not backend.is_same(workspace, backend.of_engine(workspace), home):
-        if stack.identity and stack.elsewhere:
+    home = (stack.identity and stack.earlier_backend) or backend.url(workspace)
+    if is_plain and not backend.is_same(workspace, backend.engine_url(workspace), home):
+        if stack.identity and stack.earlier_backend:
             raise TpiError(
-                f"'{name}' is up already, and its state is still in {backend.place(home)}. `tpi state move` brings it "
+                f"'{name}' is up already, and its state is still in {backend.display_url(home)}. `tpi state move` brings it "
                 f'over, and eval "$(tpi env --stack {name})" works on it there.'
             )
-        raise TpiError(f"The state of '{name}' belongs in {backend.place(home)}. Run eval \"$(tpi env)\" again.")
+        raise TpiError(f"The state of '{name}' belongs in {backend.display_url(home)}. Run eval \"$(tpi env)\" again.")
     if stack.identity:
         return
     is_preview = pulumi.runtime.is_dry_run()

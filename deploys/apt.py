@@ -10,7 +10,7 @@ from tpi.deploys import assets, packages
 _RECORDS = "/var/lib/tpi-packages"
 
 
-def has(names: Sequence[str]) -> str:
+def are_installed(names: Sequence[str]) -> str:
     """A test of whether all of these are installed."""
     statuses = f"dpkg-query --show --showformat='${{db:Status-Status}}\\n' {' '.join(names)} 2>/dev/null"
     return f'[ "$({statuses} | grep -cx installed)" = {len(set(names))} ]'
@@ -32,7 +32,7 @@ def install(names: Sequence[str], *, change: bool = False) -> str:
 
 def ensure(names: Sequence[str]) -> str:
     """Installs packages unless they are there."""
-    return f"{has(names)} || {install(names)}"
+    return f"{are_installed(names)} || {install(names)}"
 
 
 def remove_added() -> str:

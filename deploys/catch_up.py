@@ -49,14 +49,14 @@ def leave_accounts(settings: NodeSettings) -> None:
     files.put(
         name="Note why it has missed the update",
         src=StringIO(settings.options.unreached),
-        dest=str(missed_updates.note(settings.node.name)),
+        dest=str(missed_updates.note_file(settings.node.name)),
         mode="644",
     )
 
 
 @deploy("Note of a missed update")
 def readmit(settings: NodeSettings) -> None:
-    files.file(name="Remove the note", path=str(missed_updates.note(settings.node.name)), present=False)
+    files.file(name="Remove the note", path=str(missed_updates.note_file(settings.node.name)), present=False)
 
 
 @deploy("Changes that were left for it")

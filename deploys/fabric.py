@@ -28,7 +28,7 @@ def configure(settings: NodeSettings) -> None:
     # A vendor's own stack replaces these packages, and mixing the two breaks both.
     commands.unless(
         name="Install the RDMA packages",
-        test=f"command -v ofed_info || {apt.has(packages.RDMA)}",
+        test=f"command -v ofed_info || {apt.are_installed(packages.RDMA)}",
         command=apt.install(packages.RDMA),
         about="the RDMA packages are missing",
     )

@@ -28,7 +28,7 @@ _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp,
 _JINJA_COMMENT = re.compile(r"(\{#-?).*?(-?#\})", re.DOTALL)
 
 
-def of_deploys(package: Path) -> str:
+def digest_deploys(package: Path) -> str:
     """`package` is the folder of `tpi`."""
     return _Fingerprint(package).digest()
 

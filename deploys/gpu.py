@@ -45,7 +45,7 @@ def _make_placeholders() -> None:
 def _install_driver(vendor: str, settings: NodeSettings) -> None:
     node, version = settings.node, settings.options.driver
     works, about = drivers.works(vendor, version), "the GPU driver does not work, or is another version"
-    if error := hooks.of_provider(settings.cluster.provider).missing_gpu_driver:
+    if error := hooks.hooks_for(settings.cluster.provider).missing_gpu_driver:
         commands.require(name="See that the driver works", test=works, error=error, about=about)
     else:
         install = drivers.install(vendor, str(node.gpu_model), version, node.hardware["nvswitch"])

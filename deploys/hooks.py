@@ -80,7 +80,7 @@ class Hooks:
 
 
 @cache
-def of_provider(provider: str) -> Hooks:
+def hooks_for(provider: str) -> Hooks:
     traits_of(provider)  # Refuses an unknown one.
     module = f"tpi.deploys.providers.{provider}"
     if importlib.util.find_spec(module) is None:
@@ -96,5 +96,5 @@ class At:
     point: Point
 
     def __call__(self, settings: NodeSettings) -> None:
-        if deploy := of_provider(settings.cluster.provider).deploys.get(self.point):
+        if deploy := hooks_for(settings.cluster.provider).deploys.get(self.point):
             deploy(settings=settings)

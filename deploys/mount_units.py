@@ -37,13 +37,13 @@ class Mount(NamedTuple):
         return f"tpi-mount-{self.name}"
 
 
-def of_state(server: str, efs: bool) -> Mount:
+def state_mount(server: str, efs: bool) -> Mount:
     """The mount of the state volume, on a node that has it from an NFS server."""
     path, options = ("/", EFS_OPTIONS) if efs else (str(layout.STATE), "vers=4")
     return Mount(STATE, str(layout.STATE), _nfs(server, path, f"{options},{_STATE_NFS}"))
 
 
-def of_storage(storage: Storage, node: str, is_ephemeral: bool) -> Mount:
+def storage_mount(storage: Storage, node: str, is_ephemeral: bool) -> Mount:
     """The mount of attached storage. A node that `is_ephemeral` starts with an empty disk each time."""
     name = f"{storage.type}-{storage.id}"
     site, mode = storage.site, "ro" if storage.read_only else "rw"
@@ -58,7 +58,7 @@ def of_storage(storage: Storage, node: str, is_ephemeral: bool) -> Mount:
         command = assets.shell(
             "storage/mount-read-only-bucket.sh",
             REMOTE=f"{storage.id}:{site['bucket']}",
-            CONFIG=f"{bucket_settings.FOR_MOUNTS}/{storage.id}",
+            CONFIG=f"{bucket_settings.MOUNT_CONFIGS}/{storage.id}",
             CACHE=layout.BUCKET_CACHE / storage.uuid,
             USERS_GID=layout.USERS_GID,
         ).rstrip()
@@ -90,7 +90,7 @@ def server_alias(storage: Storage) -> str:
     return f"s3-{storage.uuid[:8]}"
 
 
-def bucket(storage: Storage) -> ClusterBucket:
+def bucket_entry(storage: Storage) -> ClusterBucket:
     """An entry of layout.BUCKETS."""
     endpoint = storage.site.get("endpoint")
     if storage.backing == storage_descriptor.SERVER:

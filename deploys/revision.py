@@ -59,7 +59,7 @@ def deploys_version(package: Path) -> str:
             return version
     except (OSError, UnicodeDecodeError) as error:
         log.debug("The deploys' fingerprint is not in the cache: %s", error)
-    version = fingerprint.of_deploys(package)
+    version = fingerprint.digest_deploys(package)
     try:
         cached.parent.mkdir(parents=True, exist_ok=True)
         write_atomic(cached, version)
@@ -93,6 +93,6 @@ def team_files(root: Path, deploys: list[str]) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def of_team(files: dict[str, str], deploys: list[str]) -> list[dict[str, str]]:
+def team_digests(files: dict[str, str], deploys: list[str]) -> list[dict[str, str]]:
     """Each of a team's deploys, with a digest of its files."""
     return [{"path": name, "digest": digest({k: v for k, v in files.items() if covers(name, k)})} for name in deploys]

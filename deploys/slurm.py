@@ -140,7 +140,7 @@ def _configure_slurmd(settings: NodeSettings) -> None:
             await_mounts=mount_units.AWAIT,
             options=_SLURMD_OPTIONS,
             report_boot=report_boot,
-            missed_note=missed_updates.note(node),
+            missed_note=missed_updates.note_file(node),
         )
     flags = f"-N {node} -b" if can_be_woken else f"-N {node}"
     files.put(name="Set slurmd's flags", src=StringIO(f'SLURMD_OPTIONS="{flags}"\n'), dest=_SLURMD_OPTIONS, mode="644")

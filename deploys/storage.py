@@ -32,7 +32,7 @@ def mount_state(settings: NodeSettings) -> None:
     )
     if server := settings.options.state_server:
         tracked_apt.packages(name="Install the NFS client", packages=packages.NFS_CLIENT)
-        _mount(mount_units.of_state(server, settings.options.state_on_efs), settings)
+        _mount(mount_units.state_mount(server, settings.options.state_on_efs), settings)
         commands.require(
             name="See that its server answers",
             test=f"{IF_IT_ANSWERS} stat --file-system {layout.STATE}",
@@ -57,7 +57,7 @@ def store_keys(settings: NodeSettings) -> None:
 def store_private_keys(bucket: Storage, dest: Path, settings: NodeSettings) -> None:
     """Stores how to reach the archive or the backups, if whoever runs this update has the keys."""
     if (keys := settings.options.storage_keys.get(bucket.uuid)) is not None:
-        entry: ClusterBucket = {**mount_units.bucket(bucket), **keys}
+        entry: ClusterBucket = {**mount_units.bucket_entry(bucket), **keys}
         secret_files.bucket_keys(name=f"Store the keys of {bucket.id}", storage=bucket, keys=entry, dest=dest)
 
 
@@ -65,7 +65,7 @@ def store_private_keys(bucket: Storage, dest: Path, settings: NodeSettings) -> N
 def configure(settings: NodeSettings) -> None:
     attached = [Storage.from_json(mount) for mount in settings.cluster.mounts]
     is_ephemeral = settings.cluster.traits.ephemeral_nodes
-    mounts = [mount_units.of_storage(storage, settings.node.name, is_ephemeral) for storage in attached]
+    mounts = [mount_units.storage_mount(storage, settings.node.name, is_ephemeral) for storage in attached]
 
     kept = "".join(f" -e {name}" for name in (mount_units.STATE, *(mount.name for mount in mounts)))
     detached = f"$(ls {mount_units.SCRIPTS} 2>/dev/null | grep -vxF{kept})"
@@ -101,12 +101,12 @@ def _mount(mount: Mount, settings: NodeSettings, bucket: Storage | None = None) 
         mode="644",
         mount=mount,
         script=script,
-        stop_within=hooks.of_provider(settings.cluster.provider).bucket_stops_within,
+        stop_within=hooks.hooks_for(settings.cluster.provider).bucket_stops_within,
     )
     restart, watched = f"systemctl restart {mount.service}", [script, unit]
     if bucket:
         restart = f"{TPI_NODE} renew-mount {bucket.uuid}"
-        watched.append(f"{bucket_settings.FOR_MOUNTS}/{bucket.id}" if bucket.read_only else str(RUNTIME_VERSION))
+        watched.append(f"{bucket_settings.MOUNT_CONFIGS}/{bucket.id}" if bucket.read_only else str(RUNTIME_VERSION))
     is_mounted = f"grep -q ' {mount.path} ' /proc/self/mounts"
     stamped.command(
         name=f"Mount {mount.path}",
@@ -146,7 +146,7 @@ def _configure_buckets(buckets: list[Storage]) -> None:
         )
     files.put(
         name="List the buckets",
-        src=StringIO(json.dumps([mount_units.bucket(bucket) for bucket in buckets], indent=1) + "\n"),
+        src=StringIO(json.dumps([mount_units.bucket_entry(bucket) for bucket in buckets], indent=1) + "\n"),
         dest=str(layout.BUCKETS),
         mode="644",
     )
@@ -156,7 +156,7 @@ def _configure_buckets(buckets: list[Storage]) -> None:
         watched=[layout.BUCKETS, accounts.WANTED, in_runtime(bucket_settings)],  # The node daemon watches the keys.
         command=f"{TPI_NODE} buckets",
     )
-    variables = assets.shell("storage/bucket-variables.sh", SETTINGS=bucket_settings.FOR_PEOPLE)
+    variables = assets.shell("storage/bucket-variables.sh", SETTINGS=bucket_settings.USER_CONFIGS)
     for bucket in buckets:
         variables += f"offer TPI_BUCKET_{mount_units.variable_part(bucket.id)} {bucket.site['bucket']}\n"
     files.put(name="Tell jobs of them", src=StringIO(variables), dest=f"{layout.VARIABLE_PARTS}/buckets", mode="644")

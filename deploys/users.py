@@ -62,7 +62,7 @@ def configure(settings: NodeSettings) -> None:
             src=assets.script(
                 "users/admit.sh",
                 CLUSTER=layout.CLUSTER,
-                MISSED_NOTE=missed_updates.note(settings.node.name),
+                MISSED_NOTE=missed_updates.note_file(settings.node.name),
                 AUTHORIZED_KEYS=layout.AUTHORIZED_KEYS,
             ),
             dest=_ADMIT,

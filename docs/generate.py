@@ -80,7 +80,7 @@ def _table(title: str, schema: dict[str, Any]) -> Iterator[str]:
 
 
 def _files() -> Iterator[str]:
-    stack, job, policy = map(schemas.of, schemas.KINDS)
+    stack, job, policy = map(schemas.schema_for, schemas.KINDS)
     parts = stack["$defs"] | job.get("$defs", {}) | policy.get("$defs", {})
     for kind, schema in stack["properties"]["config"]["properties"].items():
         yield from _table(f"`{kind}`", parts.pop(re.sub(".*/", "", schema["$ref"])))

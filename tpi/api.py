@@ -12,7 +12,7 @@ from tpi.formats.job_status import QueuedJob
 from tpi.jobs import push as job_push
 from tpi.jobs.progress import Reporter
 from tpi.jobs.push import ClusterControl, Confirm
-from tpi.node.jobs.job_secrets import File
+from tpi.node.jobs.job_secrets import SecretFile
 from tpi.spec.job import JobSpec
 
 
@@ -64,7 +64,7 @@ def push_temporary(
     cluster_id: str,
     *,
     job_id: str | None = None,
-    held: Mapping[str, File] = {},
+    held: Mapping[str, SecretFile] = {},
     reporter: Reporter | None = None,
 ) -> QueuedJob:
     """`tpi.jobs.push.push_temporary`, which from here can also start the job's cluster."""

@@ -55,7 +55,7 @@ REST_IS_UPDATED = "The other nodes are up to date."
 MAKE_ROOM = "The disk is full. Make room with `tpi job delete` and `tpi job gc --all`, and try again."
 
 
-def protected(kind: str, name: str) -> TpiError:
+def deletion_protection_error(kind: str, name: str) -> TpiError:
     """The refusal to destroy a stack that has deletion protection."""
     command = f"`tpi {kind} edit {name} --deletion-protection false`, or " if kind != "network" else ""
     return TpiError(

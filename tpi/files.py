@@ -55,7 +55,7 @@ def write_json(path: Path, value: object, *, durable: bool = True) -> None:
     write_atomic(path, json.dumps(value) + "\n", durable=durable)
 
 
-def read_or_nothing(path: Path | str) -> str:
+def read_or_empty(path: Path | str) -> str:
     """A file's text, which is empty if it cannot be read. For files that come and go, such as the kernel's."""
     try:
         return Path(path).read_text(errors="replace")
@@ -65,13 +65,13 @@ def read_or_nothing(path: Path | str) -> str:
 
 def read_number(path: Path) -> int | None:
     """The whole number that a file holds, or None if it holds anything else or cannot be read."""
-    content = read_or_nothing(path).strip()
+    content = read_or_empty(path).strip()
     return int(content) if content.isdecimal() else None
 
 
 def sync(path: str | Path) -> None:
     """Have a file or a folder written to its disk."""
-    with reachable(path) as short:
+    with short_path(path) as short:
         descriptor = os.open(short, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -83,7 +83,7 @@ def hash_file(path: str | Path, on_read: Callable[[int], None] | None = None) ->
     """The number of bytes read and their SHA-256."""
     digest, size = hashlib.sha256(), 0
     with (
-        approached(path) as (folder, name),
+        dir_fd_and_name(path) as (folder, name),
         open(name, "rb", buffering=0, opener=functools.partial(os.open, dir_fd=folder)) as file,
     ):
         while chunk := file.read(CHUNK):
@@ -94,7 +94,7 @@ def hash_file(path: str | Path, on_read: Callable[[int], None] | None = None) ->
     return size, digest.hexdigest()
 
 
-def up_to_now(mtimes: Sequence[int], *, renew: bool = False) -> list[int]:
+def clamp_mtimes(mtimes: Sequence[int], *, renew: bool = False) -> list[int]:
     """Fit modification times from another clock to this one: those in the future, or with `renew` all, become now.
 
     They keep their order. To `make`, a file from the future is newer than a source that is yet to be edited.
@@ -117,7 +117,7 @@ def parents(path: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def approached(path: str | Path, longest: int = _LONGEST_ANYWHERE) -> Iterator[tuple[int | None, str]]:
+def dir_fd_and_name(path: str | Path, longest: int = _LONGEST_ANYWHERE) -> Iterator[tuple[int | None, str]]:
     """A `dir_fd` and a short name for `path`, which may be longer than PATH_MAX."""
     tail, folder = os.fsencode(path), None
     try:
@@ -132,27 +132,27 @@ def approached(path: str | Path, longest: int = _LONGEST_ANYWHERE) -> Iterator[t
 
 
 @contextlib.contextmanager
-def reachable(path: str | Path) -> Iterator[str]:
+def short_path(path: str | Path) -> Iterator[str]:
     """A name for `path` that Linux takes, even if `path` is longer than PATH_MAX."""
-    with approached(path, _LONGEST_PATH) as (folder, tail):
+    with dir_fd_and_name(path, _LONGEST_PATH) as (folder, tail):
         yield os.fspath(path) if folder is None else f"/proc/self/fd/{folder}/{tail}"
 
 
 def lstat(path: str | Path) -> os.stat_result:
     """os.lstat, for a path of any length."""
-    with approached(path) as (folder, name):
+    with dir_fd_and_name(path) as (folder, name):
         return os.lstat(name, dir_fd=folder)
 
 
 def readlink(path: str | Path) -> str:
     """os.readlink, for a path of any length."""
-    with approached(path) as (folder, name):
+    with dir_fd_and_name(path) as (folder, name):
         return os.readlink(name, dir_fd=folder)
 
 
 def permit(path: str | Path, bits: int) -> None:
     """Give the owner back a permission that a `chmod` took."""
-    with reachable(path) as short:
+    with short_path(path) as short:
         if not stat.S_ISLNK(mode := os.lstat(short).st_mode) and mode & bits != bits:
             os.chmod(short, stat.S_IMODE(mode) | bits)
 
@@ -160,7 +160,7 @@ def permit(path: str | Path, bits: int) -> None:
 def make_parents(root: str | Path, path: str, made: set[str]) -> None:
     """Make the folders between `root`, which must exist, and `path`. Those in `made` exist, and it gains the others."""
     for folder in reversed(list(itertools.takewhile(lambda parent: parent not in made, parents(path)))):
-        with reachable(f"{root}/{folder}") as short:
+        with short_path(f"{root}/{folder}") as short:
             try:
                 os.mkdir(short)
             except OSError:
@@ -202,7 +202,7 @@ def walk(
 
 
 def _open_to_list(folder: str, unlock: bool) -> int:
-    with reachable(folder) as short:
+    with short_path(folder) as short:
         try:
             return os.open(f"{short}/.", _AS_FOLDER)  # The dot needs the right to search it too.
         except PermissionError:

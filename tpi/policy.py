@@ -53,7 +53,7 @@ def counted_cost(spec: Spec) -> float:
 
 
 def _deployed_cost(stack: Stack) -> float:
-    found = applied.of(stack)
+    found = applied.from_stack(stack)
     return counted_cost(found.spec) if found else float(stack.identity.get("price_per_hour") or 0)
 
 

@@ -12,7 +12,7 @@ from tpi.components.aws.templates import table_of
 from tpi.components.settings import Settings
 from tpi.formats import storage_descriptor
 from tpi.formats.storage_descriptor import Mount
-from tpi.node.providers.aws.ec2 import WORDS_TAG
+from tpi.node.providers.aws.ec2 import STOP_REASON_TAG
 from tpi.node.providers.aws.metadata import SESSION_PREFIX
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers.aws.backings import NODES, ROLE_TAG
@@ -152,7 +152,7 @@ def controller_role(
     controller = scope.role("controller", trust({"AWS": node.arn}, Condition=only_root))
     ours = {"StringEquals": {f"aws:ResourceTag/{aws_api.UUID_TAG}": scope.identity["uuid"]}}
     instances = [_in_region(scope, "instance/*")]
-    own_tags = {"ForAllValues:StringEquals": {"aws:TagKeys": [WORDS_TAG, RELEASED_TAG]}}
+    own_tags = {"ForAllValues:StringEquals": {"aws:TagKeys": [STOP_REASON_TAG, RELEASED_TAG]}}
     power = policy(
         allow(["ec2:StartInstances", "ec2:StopInstances"], instances, Condition=ours),
         allow(["ec2:CreateTags"], instances, Condition=ours | own_tags),

@@ -82,7 +82,7 @@ class AwsDeclarations(Declarations):
         return Output.unsecret(Output.all(region, caller.account_id).apply(lambda both: _require_same_account(*both)))
 
     def prepare_program(self, workspace: Workspace, stack: str) -> None:
-        importing.prepare(stacks.home_of(workspace, stack))
+        importing.prepare(stacks.backend_of(workspace, stack))
 
 
 @refusing()

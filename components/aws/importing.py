@@ -18,7 +18,7 @@ _KEPT = {
 
 def prepare(url: str) -> None:
     """Have what is being adopted imported. `url` is the stack's backend: one in S3 is tagged, for others to see."""
-    found, place = being_adopted(), backend.place(url)
+    found, place = being_adopted(), backend.display_url(url)
     is_on_aws = re.fullmatch(r"s3://[\w./-]{1,250}", place) and "endpoint=" not in url
 
     def transform(resource: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tpi.clusters.networks import still_used
 from tpi.components.plugin.identity import refuse_if_newer
 from tpi.components.plugin.kind import Kind
-from tpi.errors import TpiError, protected
+from tpi.errors import TpiError, deletion_protection_error
 from tpi.formats import resource_types
 from tpi.formats.network_descriptor import Subnets
 from tpi.formats.providers import Site
@@ -14,7 +14,7 @@ from tpi.formats.resource_types import NetworkInputs
 from tpi.providers.aws import leftovers, network
 from tpi.providers.discovery import Found
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, filters, unless_code
+from tpi.remote.aws_api import Api, filters, ignoring_codes
 from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
@@ -79,7 +79,7 @@ def _check_existing(ec2: Api, vpc: str, subnets: dict[str, Subnets]) -> None:
             if not out or out[0].get("GatewayId", "").startswith("igw-") != (side == "public"):
                 way = "an internet gateway" if side == "public" else "NAT, since workers have no public address"
                 raise TpiError(f"{place} needs a default route through {way}.")
-    with unless_code("Unauthorized"):
+    with ignoring_codes("Unauthorized"):
         if not ec2("describe_vpc_attribute", VpcId=vpc, Attribute="enableDnsHostnames")["EnableDnsHostnames"]["Value"]:
             raise TpiError(f"aws.vpc: turn on DNS hostnames in {vpc}. Nodes find EFS by name.")
 
@@ -94,7 +94,7 @@ class NetworkGuard(Kind[Guard, Guard]):
         descriptor, workspace = state["descriptor"], Workspace.around(Path.cwd())
         refuse_if_newer(descriptor["id"], state["tpi_version"])
         if state["deletion_protection"]:
-            raise protected("network", descriptor["id"])
+            raise deletion_protection_error("network", descriptor["id"])
         if workspace and (users := stacks.on_network(stacks.read(workspace), descriptor["uuid"])):
             raise still_used(descriptor["id"], users)
         if descriptor["nat"]:  # Other workspaces, and other tools, may have put things in it too.

@@ -15,7 +15,7 @@ from tpi.components.plugin.properties import Json, plain
 from tpi.components.resource import Resource
 from tpi.formats.descriptor import Hardware
 from tpi.formats.network_descriptor import NetworkDescriptor
-from tpi.node.providers.aws.ec2 import WORDS_TAG
+from tpi.node.providers.aws.ec2 import STOP_REASON_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers.aws import boot, leftovers, placement, price_list
 from tpi.providers.aws.hardware import InstanceHardware
@@ -24,7 +24,7 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import OPERATOR_USER
 from tpi.spec.providers import ec2
 
-_TAGS_OF_A_STOP = [f"{tags}.{key}" for key in (WORDS_TAG, RELEASED_TAG) for tags in ("tags", "tagsAll")]
+_TAGS_OF_A_STOP = [f"{tags}.{key}" for key in (STOP_REASON_TAG, RELEASED_TAG) for tags in ("tags", "tagsAll")]
 
 
 class Nodes:

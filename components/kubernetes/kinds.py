@@ -11,7 +11,7 @@ from tpi.formats.unknowns import has_unknowns
 from tpi.providers.discovery import Found
 from tpi.providers.kubernetes import naming, pod_errors, waiting
 from tpi.providers.kubernetes.machines import KubernetesMachines
-from tpi.providers.kubernetes.pod_errors import Trouble
+from tpi.providers.kubernetes.pod_errors import Problem
 from tpi.remote.kubectl import Kubectl, Object
 
 ADMISSION = "tpi:kubernetes:Admission"
@@ -106,7 +106,7 @@ def _try_pod(kubectl: Kubectl, template: Object) -> None:
         raise
     except TpiError as error:
         if "exceeded quota" not in str(error):  # The pod that it replaces may be what fills the quota.
-            raise TpiError(f"No node can start: {pod_errors.of_creation(kubectl, str(error)).text}") from None
+            raise TpiError(f"No node can start: {pod_errors.creation_problem(kubectl, str(error)).text}") from None
 
 
 def _machines(values: Owner) -> KubernetesMachines:
@@ -171,7 +171,7 @@ class Door(Kind[DoorInputs, DoorState]):
     def update(self, state: DoorState, inputs: DoorInputs) -> DoorState:
         kubectl, name, found = Kubectl(inputs["site"]), inputs["service"], DoorState()
 
-        def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
+        def pending(hints: waiting.Hints) -> dict[str, Problem | None]:
             if not (service := kubectl.find("service", name)):
                 raise TpiError(f"The Service {name} no longer exists. `pulumi up --refresh` makes it again.")
             balanced = service["spec"]["type"] == "LoadBalancer"
@@ -180,7 +180,7 @@ class Door(Kind[DoorInputs, DoorState]):
             found["port"] = service["spec"]["ports"][0]["port" if balanced else "nodePort"]
             if found["address"]:
                 return {}
-            return {f"The load balancer {name} has no address": pod_errors.of_balancer(service, hints.events)}
+            return {f"The load balancer {name} has no address": pod_errors.balancer_problem(service, hints.events)}
 
         waiting.until(kubectl, pending, inputs["patience"], _ADDRESS_WITHIN)
         return found

@@ -6,10 +6,11 @@ from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.providers import Site
+from tpi.providers import node_image
 from tpi.providers.discovery import Found
-from tpi.providers.local import boot, image
+from tpi.providers.local import boot
 from tpi.providers.local.hub import Hub
-from tpi.providers.local.machines import LocalMachines, once_settled
+from tpi.providers.local.machines import LocalMachines, retry_while_in_use
 from tpi.spec.names import ADMIN_USER
 
 NETWORK = "tpi:local:Network"
@@ -102,14 +103,14 @@ class Node(Kind[NodeInputs, NodeState]):
                 *([f"--publish=127.0.0.1:{port}:22"] if inputs["login"] else []),
                 *machines.labels(inputs["cluster"], node),
                 *boot.container_flags(engine),
-                image.ensure(engine, base=inputs["image"] or None),
+                node_image.ensure(engine, base=inputs["image"] or None),
                 *boot.ENTRY,
             )
 
     def create(self, inputs: NodeInputs) -> tuple[str, NodeState]:
         machines, node = _machines(inputs), inputs["name"]
         engine, container = machines.engine, machines.name(node)
-        once_settled(lambda: self._ensure_container(inputs))
+        retry_while_in_use(lambda: self._ensure_container(inputs))
         engine.call("start", container)
         try:
             script = boot.first_boot(node, inputs["first_admins"])

@@ -183,7 +183,9 @@ class NodeConfig(Kind[NodeConfigInputs, NodeState]):
             raise TpiError("another version of tpi configured it")
         # A deploy that has been edited since is due to run anyway, and would pass for drift.
         paths = [deploy["path"] for deploy in state["deploys"] if (_root() / deploy["path"]).is_file()]
-        now = {each["path"]: each["digest"] for each in revision.of_team(revision.team_files(_root(), paths), paths)}
+        now = {
+            each["path"]: each["digest"] for each in revision.team_digests(revision.team_files(_root(), paths), paths)
+        }
         same = [deploy for deploy in state["deploys"] if now.get(deploy["path"]) == deploy["digest"]]
         return self._checker.submit(_settings(state | {"deploys": same}))
 

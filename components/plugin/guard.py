@@ -7,7 +7,7 @@ from tpi import text
 from tpi.clusters import activity, meter_readings, pending_uploads, permissions
 from tpi.components.plugin.identity import refuse_if_newer
 from tpi.components.plugin.kind import Kind, PartlyDone
-from tpi.errors import REST_IS_UPDATED, TpiError, protected
+from tpi.errors import REST_IS_UPDATED, TpiError, deletion_protection_error
 from tpi.formats import resource_types
 from tpi.formats.descriptor import Descriptor
 from tpi.providers.discovery import Found
@@ -37,12 +37,12 @@ class ClusterGuard(Kind[Guard, Guard]):
         return str(inputs["descriptor"]["uuid"]), {}
 
     def adopt(self, inputs: Guard, found: Found) -> tuple[str, Guard]:
-        activity.tell_protection(Descriptor.from_json(inputs["descriptor"]), inputs["deletion_protection"])
+        activity.send_protection(Descriptor.from_json(inputs["descriptor"]), inputs["deletion_protection"])
         return found.uuid, {}
 
     def update(self, state: Guard, inputs: Guard) -> None:
         if inputs["deletion_protection"] != state["deletion_protection"]:
-            activity.tell_protection(Descriptor.from_json(inputs["descriptor"]), inputs["deletion_protection"])
+            activity.send_protection(Descriptor.from_json(inputs["descriptor"]), inputs["deletion_protection"])
         if inputs.get("missed"):
             raise PartlyDone(_describe_missed(str(inputs["descriptor"]["id"]), inputs["missed"]))
 
@@ -51,8 +51,8 @@ class ClusterGuard(Kind[Guard, Guard]):
         refuse_if_newer(cluster.id, cluster.tpi_version)
         permissions.require_to_destroy(cluster, keys.holds_an_admins(cluster))
         if state["deletion_protection"] or recorded.earlier(cluster.id).is_protected:
-            raise protected("cluster", cluster.id)
-        if os.environ.get(activity.OVERRIDE) == cluster.uuid:
+            raise deletion_protection_error("cluster", cluster.id)
+        if os.environ.get(activity.DESTROY_WHILE_BUSY) == cluster.uuid:
             pending_uploads.require_sent(cluster)
             return
         instead = f"`tpi cluster destroy {cluster.id}` asks, and then destroys it anyway."
@@ -61,7 +61,7 @@ class ClusterGuard(Kind[Guard, Guard]):
         except TpiError as error:
             raise TpiError(f"Cannot tell whether '{cluster.id}' is running jobs. {error}\n{instead}") from None
         if jobs:
-            raise TpiError(f"'{cluster.id}' has {activity.summary(jobs)}. Wait, or cancel them. {instead}")
+            raise TpiError(f"'{cluster.id}' has {activity.describe_jobs(jobs)}. Wait, or cancel them. {instead}")
         pending_uploads.require_sent(cluster)
         try:
             activity.fill_archive(cluster)

@@ -35,7 +35,7 @@ def refuse_if_newer(stack: str, version: str) -> None:
 
 
 def _require_a_key(inputs: ClusterInputs) -> None:
-    if inputs["admins"] and not keys.among(keys.held(), inputs["admins"]):
+    if inputs["admins"] and not keys.matching(keys.held(), inputs["admins"]):
         raise TpiError(
             f"admins: you hold none of these keys, so you would be locked out of '{inputs['cluster']}'. "
             f"List your own public key too. {keys.WHERE_FROM}"
@@ -90,7 +90,7 @@ class ClusterIdentity(Kind[ClusterInputs, State]):
             return
         self.check_edit(old, new)
         # Someone who only previews, and holds no key at all, is told nothing here: `update` refuses them.
-        if new["admins"] != old["admins"] and keys.among(keys.held(), old["admins"] or [keys.own_key()]):
+        if new["admins"] != old["admins"] and keys.matching(keys.held(), old["admins"] or [keys.own_key()]):
             _require_a_key(new)
 
     @staticmethod
@@ -156,7 +156,7 @@ class ClusterIdentity(Kind[ClusterInputs, State]):
         return outputs
 
     def update(self, state: State, inputs: ClusterInputs) -> State:
-        if not keys.among(keys.held(), state["admin_keys"] + inputs["admins"]):
+        if not keys.matching(keys.held(), state["admin_keys"] + inputs["admins"]):
             admins = text.some(people.admins(state["admin_keys"], {}))
             raise TpiError(f"Only an admin of '{state['cluster']}' can update it: ask {admins}. {keys.WHERE_FROM}")
         _require_a_key(inputs)

@@ -27,8 +27,8 @@ def _new_settings(state: ClusterIdentity, inputs: ClusterInputs) -> dict[str, li
 def require_acceptable(cluster: Descriptor, state: ClusterIdentity, inputs: ClusterInputs) -> None:
     """Raise if the update would fail halfway: on the login, on a UID that is taken, or on Slurm's settings."""
     held = keys.held()
-    if keys.among(held, inputs["admins"]) and not keys.among(held, cluster.admins):
-        if keys.among(held, state["admin_keys"]):  # An update that brings their key was cut off.
+    if keys.matching(held, inputs["admins"]) and not keys.matching(held, cluster.admins):
+        if keys.matching(held, state["admin_keys"]):  # An update that brings their key was cut off.
             return
         raise Refused(
             f"admins: you hold none of the keys that '{cluster.id}' admits now, so you cannot give it new ones. "

@@ -158,7 +158,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             else:
                 resource_id, outputs = kind.create(revealed(inputs))
                 if kinds.is_identity(request.urn):
-                    owners.note(resource_id, Workspace.around(Path.cwd()))
+                    owners.record(resource_id, Workspace.around(Path.cwd()))
         return pb.CreateResponse(id=resource_id, properties=_struct(_outputs(outputs, inputs) | inputs))
 
     def Update(self, request: pb.UpdateRequest, context: Context) -> pb.UpdateResponse:

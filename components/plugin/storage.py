@@ -9,7 +9,7 @@ from tpi import __version__, providers
 from tpi.clusters import known
 from tpi.components.plugin.identity import refuse_another_identifier, refuse_if_newer
 from tpi.components.plugin.kind import NOT_KNOWN, Kind
-from tpi.errors import TpiError, protected
+from tpi.errors import TpiError, deletion_protection_error
 from tpi.formats import parsing, resource_types
 from tpi.formats.buckets import BucketKeys
 from tpi.formats.providers import Site
@@ -139,7 +139,7 @@ def _unless_needed(state: Data | Guard) -> Storage:
     """The storage, if it is neither protected nor attached."""
     storage = Storage.from_json(state["descriptor"])
     if state["deletion_protection"] or recorded.earlier(storage.id).is_protected:
-        raise protected("storage", storage.id)
+        raise deletion_protection_error("storage", storage.id)
     workspace = Workspace.around(Path.cwd())
     if workspace and (clusters := stacks.attached_to(stacks.read(workspace), storage.uuid)):
         raise still_attached(storage.id, clusters)

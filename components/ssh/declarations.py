@@ -11,7 +11,7 @@ from tpi.components.resource import Resource
 from tpi.components.ssh.inventory import ALONE
 from tpi.components.ssh.kinds import INVENTORY, MACHINE, STATE_EXPORT
 from tpi.formats.node_options import FabricOptions
-from tpi.providers.ssh.inventory import Record, endpoints, listed_hosts
+from tpi.providers.ssh.inventory import HostRecord, endpoints, listed_hosts
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
 
@@ -85,7 +85,7 @@ def _uids(spec: ClusterSpec) -> dict[str, int]:
     return uids | {names.OPERATOR_USER: names.uid_of(names.OPERATOR_USER)}
 
 
-def _hardware(record: Record) -> pulumi.Inputs:
+def _hardware(record: HostRecord) -> pulumi.Inputs:
     interface = record["interfaces"].get(record["ip"]) if record["ip"] != ALONE else None
     return {key: record.get(key) for key in _HARDWARE_KEYS} | {"interface": interface}
 

@@ -8,8 +8,8 @@ from tpi.deploys import claim
 from tpi.errors import TpiError
 from tpi.formats.unknowns import has_unknowns
 from tpi.providers.ssh import survey
-from tpi.providers.ssh.inventory import Owner, Record, as_node, check_renumbering, run, vouched_key
-from tpi.remote import hosts
+from tpi.providers.ssh.inventory import HostRecord, Owner, as_node, check_renumbering, run, trusted_host_key
+from tpi.remote import ssh_hosts
 from tpi.spec.catalog import InstanceType
 
 log = logging.getLogger(__name__)
@@ -19,13 +19,13 @@ ALONE = "127.0.0.1"  # The login node's `ip` while no worker has said how it rea
 
 
 class InventoryInputs(Owner, total=False):
-    hosts: list[Record]  # As the stack file lists them, with the login node first.
+    hosts: list[HostRecord]  # As the stack file lists them, with the login node first.
     instance_type: str
     uids: dict[str, int]  # Of the accounts that each machine will get.
 
 
 class InventoryState(InventoryInputs, total=False):
-    machines: dict[str, Record]  # Each host with what was found there, by its node's name.
+    machines: dict[str, HostRecord]  # Each host with what was found there, by its node's name.
 
 
 class Inventory(Kind[InventoryInputs, InventoryState]):
@@ -50,7 +50,7 @@ class Inventory(Kind[InventoryInputs, InventoryState]):
         """Give back any machine that an interrupted create took. The others no longer let their admin in."""
         login, *workers = (state["machines"][host["name"]] for host in state["hosts"])
 
-        def sweep(path: list[Record]) -> None:
+        def sweep(path: list[HostRecord]) -> None:
             try:
                 run(state, path, claim.give_back(state["uuid"], login=len(path) == 1), claimed=False)
             except TpiError as error:
@@ -61,17 +61,19 @@ class Inventory(Kind[InventoryInputs, InventoryState]):
         sweep([login])
 
 
-def _still_valid(state: InventoryState, inputs: InventoryInputs) -> dict[str, Record]:
+def _still_valid(state: InventoryState, inputs: InventoryInputs) -> dict[str, HostRecord]:
     """The records that still hold. A machine that is down must not keep the others from being updated."""
     if state["instance_type"] != inputs["instance_type"]:
         return {}
     return {host["name"]: state["machines"][host["name"]] for host in inputs["hosts"] if host in state["hosts"]}
 
 
-def _look_over_all(inputs: InventoryInputs, earlier: dict[str, Record], valid: dict[str, Record]) -> dict[str, Record]:
+def _look_over_all(
+    inputs: InventoryInputs, earlier: dict[str, HostRecord], valid: dict[str, HostRecord]
+) -> dict[str, HostRecord]:
     """Every machine's record. Those that are not among the `valid` of the `earlier` ones are made anew."""
 
-    def look(host: Record, login: Record | None) -> Record:
+    def look(host: HostRecord, login: HostRecord | None) -> HostRecord:
         if host["name"] in valid:
             return valid[host["name"]]
         before = earlier.get(host["name"])
@@ -98,15 +100,15 @@ def _look_over_all(inputs: InventoryInputs, earlier: dict[str, Record], valid: d
     return {machine["name"]: machine for machine in (login | {"ip": address}, *workers)}
 
 
-def _look_over(inputs: InventoryInputs, host: Record, login: Record | None, *, claimed: bool) -> Record:
+def _look_over(inputs: InventoryInputs, host: HostRecord, login: HostRecord | None, *, claimed: bool) -> HostRecord:
     through = None
     if login and not host.get("host_key"):
-        through = hosts.route(inputs["cluster"], inputs["uuid"], [as_node(login)], login["user"])
-    host = host | {"host_key": vouched_key(host["address"], host["port"], host.get("host_key"), through)}
+        through = ssh_hosts.route(inputs["cluster"], inputs["uuid"], [as_node(login)], login["user"])
+    host = host | {"host_key": trusted_host_key(host["address"], host["port"], host.get("host_key"), through)}
     output = run(inputs, [login, host] if login else [host], survey.script(inputs["uids"]), claimed=claimed)
     found = survey.Survey.parse(host["address"], output)
     found.require_usable(inputs["uuid"], inputs["uids"])
-    record: Record = {**host, **found.machine()}
+    record: HostRecord = {**host, **found.machine()}
     if host["worker"]:
         return {**record, **found.worker(InstanceType.parse(inputs["instance_type"]))}
     return record

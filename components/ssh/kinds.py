@@ -8,7 +8,7 @@ from tpi.deploys import claim, nfs
 from tpi.errors import TpiError, Unreachable
 from tpi.formats import layout
 from tpi.providers.discovery import Found
-from tpi.providers.ssh.inventory import ABANDON, Owner, Record, run
+from tpi.providers.ssh.inventory import ABANDON, HostRecord, Owner, run
 from tpi.remote import ssh
 from tpi.spec.names import ADMIN_USER
 
@@ -20,7 +20,7 @@ STATE_EXPORT = "tpi:ssh:StateExport"
 
 
 class OnMachine(Owner):
-    path: list[Record]  # The login node, and then the machine itself if it is another.
+    path: list[HostRecord]  # The login node, and then the machine itself if it is another.
 
 
 class MachineInputs(OnMachine, total=False):

@@ -49,7 +49,7 @@ class PackagesInstalled(Check):
     """Whether all of these are installed and configured. pyinfra's `DebPackages` would fetch the whole list."""
 
     def command(self, packages: Sequence[str]) -> str:
-        return yes_or_no(apt.has(packages))
+        return yes_or_no(apt.are_installed(packages))
 
 
 class StampIsCurrent(Check):

@@ -20,6 +20,6 @@ def packages(packages: Sequence[str]) -> Repairs:
     + packages: their names
     """
     if packages and not host.get_fact(PackagesInstalled, packages=packages):
-        is_there = apt.has(["$name"])
+        is_there = apt.are_installed(["$name"])
         explain = f"for name in {' '.join(packages)}; do {is_there} || echo the package $name was removed; done"
         yield Repair(apt.install(packages), "a package was removed", explain)

@@ -107,7 +107,7 @@ def test_someone_in_the_workspace_with_no_admins_key(deployed, command):
 
 
 def test_an_admin_who_has_set_tpi_user_is_told_to_unset_it(deployed, monkeypatch):
-    monkeypatch.setattr(keys, "held", lambda: [keys.HeldKey(keys.bare(ADMIN), None)])
+    monkeypatch.setattr(keys, "held", lambda: [keys.HeldKey(keys.without_comment(ADMIN), None)])
     permissions.require_admin(CLUSTER, "stop it")
     monkeypatch.setenv("TPI_USER", "eve")
     with pytest.raises(TpiError, match="TPI_USER sets your admin's key aside"):
@@ -117,7 +117,7 @@ def test_an_admin_who_has_set_tpi_user_is_told_to_unset_it(deployed, monkeypatch
 @pytest.mark.parametrize(("for_job", "permitted"), [(JOB, True), (None, False)])
 def test_tpi_user_leaves_an_admin_only_the_teardown_of_a_jobs_own_cluster(monkeypatch, tmp_path, for_job, permitted):
     calls = []
-    monkeypatch.setattr(keys, "held", lambda: [keys.HeldKey(keys.bare(ADMIN), tmp_path / "key")])
+    monkeypatch.setattr(keys, "held", lambda: [keys.HeldKey(keys.without_comment(ADMIN), tmp_path / "key")])
     monkeypatch.setattr(session, "ask", lambda route, verb, request: calls.append((route.user, verb.name, request)))
     monkeypatch.setenv("TPI_USER", "eve")
     cluster = dataclasses.replace(CLUSTER, spending={"for_job": for_job})

@@ -1,9 +1,9 @@
 """The jobs of all clusters."""
 
-from tpi.clusters import overview
 from tpi.dashboard import board
 from tpi.dashboard.feeds import Feed
 from tpi.formats.job_status import without_record
+from tpi.jobs import overview
 
 
 def test_a_clusters_archive_counts_only_while_the_cluster_does_not_answer():

@@ -10,7 +10,7 @@ from tests.support.client import write_files
 from tpi.deploys import fingerprint, revision
 
 PACKAGE = Path(tpi.__file__).parent
-UNEDITED = fingerprint.of_deploys(PACKAGE)
+UNEDITED = fingerprint.digest_deploys(PACKAGE)
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def edit(package, pattern, old, new):
 )
 def test_an_edit_with_no_effect_on_nodes_does_not_count(package, pattern, old, new):
     edit(package, pattern, old, new)
-    assert fingerprint.of_deploys(package) == UNEDITED
+    assert fingerprint.digest_deploys(package) == UNEDITED
 
 
 def test_nor_does_renaming_a_module_or_a_file(package):
@@ -57,7 +57,7 @@ def test_nor_does_renaming_a_module_or_a_file(package):
     edit(package, "deploys/*.py", "slurm_limits", "quotas")
     (package / "deploys/files/slurm/power.sh").rename(package / "deploys/files/switch.sh")
     edit(package, "deploys/*.py", "slurm/power.sh", "switch.sh")
-    assert fingerprint.of_deploys(package) == UNEDITED
+    assert fingerprint.digest_deploys(package) == UNEDITED
 
 
 @pytest.mark.parametrize(
@@ -90,12 +90,12 @@ def test_nor_does_renaming_a_module_or_a_file(package):
 )
 def test_an_edit_to_what_is_put_or_run_counts(package, pattern, old, new):
     edit(package, pattern, old, new)
-    assert fingerprint.of_deploys(package) != UNEDITED
+    assert fingerprint.digest_deploys(package) != UNEDITED
 
 
 def test_so_does_a_file_that_no_module_names(package):
     (package / "deploys/files/new.sh").write_text("true\n")
-    assert fingerprint.of_deploys(package) != UNEDITED
+    assert fingerprint.digest_deploys(package) != UNEDITED
 
 
 @pytest.mark.parametrize("provider", ["acme.py", "acme/__init__.py"])
@@ -104,9 +104,9 @@ def test_hooks_count_in_a_package_and_when_imported(package, provider, source):
     write_files(
         package / "deploys", {f"providers/{provider}": source, "acme.py": "HOOKS = Hooks(bucket_stops_within=111)"}
     )
-    before = fingerprint.of_deploys(package)
+    before = fingerprint.digest_deploys(package)
     edit(package, "deploys/**/*.py", "within=111", "within=222")
-    assert fingerprint.of_deploys(package) != before
+    assert fingerprint.digest_deploys(package) != before
 
 
 def test_the_descriptors_properties_and_the_traits_count_as_the_runtime():

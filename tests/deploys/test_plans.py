@@ -108,9 +108,9 @@ def test_the_scripts_for_borrowed_machines_are_valid_shell():
 
 
 def test_a_provider_need_have_no_hooks_but_must_be_known():
-    assert hooks.of_provider("ssh") == hooks.Hooks()
+    assert hooks.hooks_for("ssh") == hooks.Hooks()
     with pytest.raises(TpiError, match="does not know the provider 'acme'"):
-        hooks.of_provider("acme")
+        hooks.hooks_for("acme")
 
 
 def test_what_other_packages_import_does_not_import_pyinfra():

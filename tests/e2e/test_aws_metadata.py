@@ -10,8 +10,8 @@ from tests.support.aws.metadata import API, IPV4, IPV6
 from tests.support.client import REPOSITORY, until
 from tests.support.processes import run
 from tpi.deploys.providers import aws_metadata
-from tpi.providers.local import image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
+from tpi.tools.containers import Engine
 
 SET_UP = f"""
 ip address add {IPV4}/32 dev lo; ip address add {IPV6}/128 dev lo
@@ -35,7 +35,7 @@ def node():
 
     try:
         serve = ["python3", "-m", "tests.support.aws.metadata", str(aws_metadata.PORT)]
-        engine.call(*engine.runner("run"), *flags, image.ensure(engine), *serve)
+        engine.call(*engine.runner("run"), *flags, node_image.ensure(engine), *serve)
         engine.call("exec", "--interactive", name, "sh", "-ec", SET_UP, stdin=aws_metadata.rules(IPV4, IPV6).encode())
         until(lambda: as_user("ada", get("latest/meta-data/instance-id"), None) == "i-0123")
         yield as_user

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import bare
 from tests.support.client import gate, in_a_workspace, until, write_files
-from tpi.providers.local.containers import Engine
+from tpi.tools.containers import Engine
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.client import write_files
-from tpi.providers.local.containers import Engine
+from tpi.tools.containers import Engine
 
 
 @pytest.mark.parametrize(

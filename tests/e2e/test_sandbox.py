@@ -7,8 +7,8 @@ import tarfile
 import pytest
 
 from tests.support.client import gate, in_a_workspace, job_file, until, write_files
-from tpi.providers.local import image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
+from tpi.tools.containers import Engine
 
 REGISTRY = """
 version: 0.1
@@ -131,7 +131,7 @@ def test_references_and_presets_are_pulled_and_the_last_copy_outlasts_the_regist
 
 def test_a_docker_archive_on_a_volume_runs_with_its_own_bash(box, project, tmp_path):
     engine = Engine.default()
-    engine.call("save", f"--output={tmp_path}/debian.tar", image.debian(engine, print))
+    engine.call("save", f"--output={tmp_path}/debian.tar", node_image.debian(engine, print))
     box("storage", "cp", tmp_path / "debian.tar", "data:debian.tar")
     commands = ["! command -v sbatch", "echo $SHELL; getent hosts box-jumphost >/dev/null; echo ~"]
     assert (

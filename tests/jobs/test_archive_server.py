@@ -13,7 +13,7 @@ from tests.support.client import write_files
 from tests.support.records import answer_locally, begin, bucket, descriptor, edit_settings, new_record, served
 from tpi.formats import job_verbs, layout
 from tpi.formats.parsing import Damaged
-from tpi.jobs import archive_server, archives, client, diff, history, listen, observe, pull
+from tpi.jobs import archive_server, archives, client, diff, history, listen, monitoring, pull
 from tpi.node.jobs import events, extra_files, metrics, outputs, pack
 from tpi.node.jobs.masking import Masker
 
@@ -68,7 +68,7 @@ def job(record, tmp_path, monkeypatch, capfdbinary):
     )
     listed = [json.loads(objects[f"{key}.json"])["job"]]
     monkeypatch.setattr(archives, "connect", lambda _: connection)
-    monkeypatch.setattr(archives, "shelf", lambda *_: SimpleNamespace(cluster=CLUSTER, members=lambda _: listed))
+    monkeypatch.setattr(archives, "read_cluster", lambda *_: SimpleNamespace(cluster=CLUSTER, members=lambda _: listed))
     monkeypatch.setattr(client, "cluster_of", lambda _: CLUSTER)
     monkeypatch.setattr(client, "route_to", lambda cluster: SimpleNamespace(cluster=cluster))
     server = archive_server.Server(CLUSTER.archive, CLUSTER.uuid, "ada")
@@ -90,9 +90,9 @@ def test_it_is_shown_as_on_its_cluster(job):
     log = []
     assert (listen.listen(job, log.append, tail=1)["status"], log) == ("Completed", [b"two\n"])
     assert client.info(job)["outputs"] == {"files": 1, "size": 7, "unmatched": []}
-    assert "Noted." in [event["message"] for event in observe.events(job)["events"]]
-    assert [worker["status"] for worker in observe.workers(job)["workers"]] == ["Completed"]
-    assert [(sample["node"], sample["cpu_cores"]) for sample in observe.follow_samples(job)] == [("c-0", 0.5)]
+    assert "Noted." in [event["message"] for event in monitoring.events(job)["events"]]
+    assert [worker["status"] for worker in monitoring.workers(job)["workers"]] == ["Completed"]
+    assert [(sample["node"], sample["cpu_cores"]) for sample in monitoring.follow_samples(job)] == [("c-0", 0.5)]
     assert (history.spec_of(job).outputs, diff.diff(job, job)["files"]) == (["out/"], [])
 
 

@@ -33,7 +33,7 @@ def test_what_is_sound_is_found():
 
 @pytest.mark.parametrize("deleted", [0, 1])
 def test_deleting_a_job_leaves_the_others_as_they_were(client, monkeypatch, deleted):
-    monkeypatch.setattr(archives.Shelf, "user", lambda _: "ada")
+    monkeypatch.setattr(archives.ArchivedCluster, "user", lambda _: "ada")
     monkeypatch.setattr(archive_server.known, "by_uuid", lambda _: None)
     archive_server.Server(bucket("b"), "u", "ada").serve("delete", {"id": JOBS[deleted]["id"]}, Mock())
     assert json.loads(client.put_object.call_args.kwargs["Body"])["jobs"] == [JOBS[1 - deleted], "no job"]

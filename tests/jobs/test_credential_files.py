@@ -15,9 +15,9 @@ from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats import job_status, job_verbs, layout
 from tpi.formats.wire import Wire
 from tpi.jobs import credential_files, diff, push, snapshot, stream
-from tpi.jobs.credential_files import Withheld
+from tpi.jobs.credential_files import CredentialCollector
 from tpi.jobs.progress import Collector
-from tpi.jobs.submission import Order
+from tpi.jobs.submission import JobSubmission
 from tpi.jobs.walk import Walk
 from tpi.node.jobs import credentials, outputs
 from tpi.node.rpc import serving
@@ -28,7 +28,7 @@ ROUTE = SimpleNamespace(cluster=SimpleNamespace(id="c"))
 
 def scan(folder, wanted=(), ignore=()):
     """The manifest's files, and the credential files."""
-    manifest, withheld = io.BytesIO(), Withheld(folder, wanted)
+    manifest, withheld = io.BytesIO(), CredentialCollector(folder, wanted)
     mtimes = snapshot.write_manifest(Walk(folder, list(ignore)), manifest, lambda _: None, withheld)
     entries = list(map(json.loads, manifest.getvalue().splitlines()))
     assert len(mtimes) == len(entries)
@@ -77,7 +77,7 @@ def test_what_is_too_large_for_a_secret(tmp_path, monkeypatch):
 def test_a_rerun_takes_nothing_from_outside_the_folder(tmp_path):
     write_files(tmp_path, {"project/.env": "new", "outside": "private"})
     (tmp_path / "project/.netrc").symlink_to("../outside")
-    files = credential_files.taken_anew(tmp_path / "project", [".env", ".netrc", "../outside", "gone"])
+    files = credential_files.read_current(tmp_path / "project", [".env", ".netrc", "../outside", "gone"])
     assert {path: file.content for path, file in files.items()} == {".env": b"new"}
 
 
@@ -85,8 +85,8 @@ def send_to_an_earlier_cluster(folder, sent, **keys):
     accepted = json.dumps({key: job_record()[key] for key in ("resources", "plan")})
     wire, reporter = Wire(io.BytesIO(f"{accepted}\n".encode()), sent), Collector()
     wire.has_reply = lambda: False
-    push._Push(Order(JobSpec(commands=[], **keys)), folder, reporter)._send_manifest(
-        ROUTE, wire, io.BytesIO(), Withheld(folder)
+    push._Push(JobSubmission(JobSpec(commands=[], **keys)), folder, reporter)._send_manifest(
+        ROUTE, wire, io.BytesIO(), CredentialCollector(folder)
     )
     return reporter.warnings
 
@@ -104,7 +104,9 @@ def test_an_earlier_cluster_is_sent_no_credential_file_and_no_end_of_the_manifes
 def test_a_secret_that_is_too_short_to_mask_is_named(monkeypatch):
     for name, value in {"PIN": "123", "EMPTY": "", "TOKEN": "1234"}.items():
         monkeypatch.setenv(name, value)
-    warnings = Order(JobSpec(secrets=["PIN", "EMPTY", "TOKEN"])).warnings(ROUTE.cluster, {"guards_secrets": True})
+    warnings = JobSubmission(JobSpec(secrets=["PIN", "EMPTY", "TOKEN"])).warnings(
+        ROUTE.cluster, {"guards_secrets": True}
+    )
     assert warnings == ["Not masked in the log, being shorter than 4 bytes: PIN."]
 
 

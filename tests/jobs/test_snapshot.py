@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.client import write_files
 from tpi.jobs import snapshot
-from tpi.jobs.credential_files import Withheld
+from tpi.jobs.credential_files import CredentialCollector
 from tpi.jobs.walk import Walk
 
 
@@ -15,7 +15,7 @@ from tpi.jobs.walk import Walk
 def scan(tmp_path):
     def scan():
         manifest, read = io.BytesIO(), []
-        snapshot.write_manifest(Walk(tmp_path, []), manifest, read.append, Withheld(tmp_path))
+        snapshot.write_manifest(Walk(tmp_path, []), manifest, read.append, CredentialCollector(tmp_path))
         return {entry[0]: entry[-1] for entry in map(json.loads, manifest.getvalue().splitlines())}, sum(read)
 
     return scan

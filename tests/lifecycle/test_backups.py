@@ -82,7 +82,7 @@ MADE = [
     ],
 )
 def test_a_backup_is_chosen_by_cluster_and_time(source, at, chosen):
-    assert backups.choose(MADE, source, at and backups.moment(at))["id"] == chosen
+    assert backups.choose(MADE, source, at and backups.parse_time(at))["id"] == chosen
 
 
 def test_no_backup_is_guessed():
@@ -91,6 +91,6 @@ def test_no_backup_is_guessed():
     with pytest.raises(NotFound, match="It has those of"):
         backups.choose(MADE, "new")
     with pytest.raises(NotFound, match="no backup as old as that"):
-        backups.choose(MADE, "prod", backups.moment("2020-01-01"))
+        backups.choose(MADE, "prod", backups.parse_time("2020-01-01"))
     with pytest.raises(BadInput, match="--at yesterday: expected"):
-        backups.moment("yesterday")
+        backups.parse_time("yesterday")

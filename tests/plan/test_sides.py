@@ -32,7 +32,7 @@ def test_a_file_that_an_earlier_tpi_let_in_opens_and_can_be_mended(repo):
     spec = StackFile(repo.cwd / "stacks/Pulumi.dev.yaml").cluster(as_stored=True)
     outputs = {resource_types.IDENTITY: {"uuid": "u"}, resource_types.GUARD: {"applied": applied.to_input(spec)}}
     state = stacks.Stack("dev", resources=[{"type": kind, "outputs": its} for kind, its in outputs.items()])
-    assert applied.of(state).spec.users.keys() == {"ada", "bob"}
+    assert applied.from_stack(state).spec.users.keys() == {"ada", "bob"}
     assert "Ours" in repo.tpi("cluster", "info", "dev")
     assert '"dev"' in repo.tpi("me", "sshkey", "list", "--json")
     assert "opens the account 'bob'" in repo.tpi("me", "sshkey", "add", public_key("bob"), status=2)

@@ -19,8 +19,10 @@ def blocks(language):
 
 @pytest.mark.parametrize("kind", schemas.KINDS)
 def test_the_shipped_schemas_are_those_of_the_models(kind):
-    assert json.loads((REPOSITORY / f"schemas/{kind}.json").read_text()) == schemas.of(kind), "Run `make schemas`."
-    jsonschema.Draft202012Validator.check_schema(schemas.of(kind))
+    assert json.loads((REPOSITORY / f"schemas/{kind}.json").read_text()) == schemas.schema_for(kind), (
+        "Run `make schemas`."
+    )
+    jsonschema.Draft202012Validator.check_schema(schemas.schema_for(kind))
 
 
 def test_the_schemas_take_every_example():
@@ -34,7 +36,7 @@ def test_the_schemas_take_every_example():
         ("job", tomllib.loads, jobs + blocks("toml")),
         ("policy", YAML(typ="safe").load, policies),
     ):
-        validator = jsonschema.Draft202012Validator(schemas.of(kind))
+        validator = jsonschema.Draft202012Validator(schemas.schema_for(kind))
         for source in texts:
             validator.validate(load(source))
 
@@ -53,4 +55,4 @@ def test_the_schemas_take_every_example():
     ],
 )
 def test_the_schemas_refuse(kind, data):
-    assert not jsonschema.Draft202012Validator(schemas.of(kind)).is_valid(data)
+    assert not jsonschema.Draft202012Validator(schemas.schema_for(kind)).is_valid(data)

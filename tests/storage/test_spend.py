@@ -18,7 +18,7 @@ def test_shared_storage_counts_against_one_budget():
     assert [spend.in_budget(found, name, spec) for name in "ab"] == [{}, counted]
     found["a"] = cluster_stack("a", charges={"storage": counted})  # Both were made at once.
     assert [spend.in_budget(found, name, spec) for name in "ab"] == [counted, {}]
-    assert [spend.is_outdated(found, name, spec) for name in "ab"] == [
+    assert [spend.why_outdated(found, name, spec) for name in "ab"] == [
         None,
         "the storage that its budget counts has changed",
     ]
@@ -29,5 +29,5 @@ def test_a_damaged_reading_of_destroyed_storage_is_a_warning(tmp_path):
     whole = {"id": "a", "uuid": "a", "spans": [[0, 1, None]]}
     for reading in (whole, {"uuid": "b"}):
         spend.save_last(reading, workspace)
-    assert spend.of_destroyed(workspace, warnings) == [whole]
+    assert spend.read_destroyed(workspace, warnings) == [whole]
     assert "b.json is damaged" in warnings[0]

@@ -21,4 +21,4 @@ def set_in_project(workspace, line):
 
 
 def homes(workspace):
-    return {name: stack.elsewhere for name, stack in stacks.read(workspace).items()}
+    return {name: stack.earlier_backend for name, stack in stacks.read(workspace).items()}

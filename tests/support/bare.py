@@ -10,10 +10,11 @@ from pathlib import Path
 
 from tests.support.client import until
 from tests.support.processes import run
-from tpi.providers.local import boot, image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
+from tpi.providers.local import boot
 from tpi.providers.local.machines import free_port
 from tpi.tools import system
+from tpi.tools.containers import Engine
 
 RELEASES = ("debian", "ubuntu")
 
@@ -29,7 +30,7 @@ apt-get install --yes --no-install-recommends systemd systemd-sysv dbus libpam-s
 ! grep -qx ID=ubuntu /etc/os-release || apt-get install --yes --no-install-recommends needrestart
 echo LANG=C.UTF-8 > /etc/default/locale
 apt-get clean
-systemctl mask {" ".join(image.MASKED.split())}
+systemctl mask {" ".join(node_image.MASKED.split())}
 useradd --create-home --password '*' owner
 echo 'owner ALL=(ALL) NOPASSWD:ALL' > /etc/sudoers.d/owner
 rm -f /usr/sbin/policy-rc.d; : > /etc/machine-id
@@ -59,8 +60,8 @@ def ubuntu(engine):
 def system_image(engine, release):
     name = f"localhost/tpi-test-bare:{release}-{hashlib.sha256(_RECIPE.encode()).hexdigest()[:12]}"
     if not engine.succeeds("image", "inspect", name):
-        image.build(
-            engine, ubuntu(engine) if release == "ubuntu" else image.debian(engine, print), name, _RECIPE, print
+        node_image.build(
+            engine, ubuntu(engine) if release == "ubuntu" else node_image.debian(engine, print), name, _RECIPE, print
         )
     return name
 
@@ -101,8 +102,8 @@ def machine(release, public_key, published=()):
 @contextlib.contextmanager
 def marked_image(engine, name):
     """tpi's node image with the file /new-image, for use as a team's own."""
-    image.build(engine, image.ensure(engine), name, "touch /new-image", print)
+    node_image.build(engine, node_image.ensure(engine), name, "touch /new-image", print)
     try:
         yield
     finally:
-        engine.succeeds("rmi", image.name(name), name)
+        engine.succeeds("rmi", node_image.name(name), name)

@@ -14,11 +14,11 @@ from tests.support.client import until
 from tpi import paths
 from tpi.files import write_atomic
 from tpi.node.storage import s3_settings
-from tpi.providers.local import image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
 from tpi.providers.local.machines import free_port
 from tpi.remote import s3
 from tpi.tools import s3_server
+from tpi.tools.containers import Engine
 
 _SERVE = """
 import os, sys
@@ -37,7 +37,7 @@ os._exit(0)
 @functools.cache
 def _node_programs():
     engine = Engine.default()
-    name = image.ensure(engine)
+    name = node_image.ensure(engine)
     (folder := paths.cache() / f"test-programs-{name.rpartition(':')[2]}").mkdir(exist_ok=True)
     for program in ("rclone", "fusermount3", "fusermount"):
         if not (folder / program).exists():

@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 from tests.support import processes
 from tests.support.processes import Process, run
 from tpi import paths, providers
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.formats.storage_descriptor import SERVER, VOLUME, Storage
 from tpi.remote import ssh
 
@@ -269,7 +269,7 @@ class Client:
     def disconnect(self):
         """And remove the notes of who owns what, which tpi keeps in its cache."""
         for note in paths.cache().glob("owners/[!.]*"):
-            if read_or_nothing(note).startswith(f"{self.home.as_uri()}/"):
+            if read_or_empty(note).startswith(f"{self.home.as_uri()}/"):
                 note.unlink(missing_ok=True)
         self._close_connections()
 

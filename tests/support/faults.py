@@ -10,7 +10,7 @@ import time
 
 from tests.support.client import until, write_files
 from tpi.formats import layout
-from tpi.providers.local.containers import Engine
+from tpi.tools.containers import Engine
 
 # Podman 4.3 takes `size` for a quota of its own.
 _SMALL_VOLUMES = """#!/bin/sh

@@ -7,7 +7,7 @@ from tests.support import bare, browser, frameworks, guests, processes, releases
 from tests.support.aws import hosts, terraform
 from tests.support.kubernetes import cluster, parts
 from tpi.providers.kubernetes import image
-from tpi.providers.local.containers import Engine
+from tpi.tools.containers import Engine
 
 PARTS = {
     "releases": lambda: [releases.install(release) for release in releases.RELEASES],

@@ -15,7 +15,7 @@ from tpi.formats.storage_descriptor import Storage
 from tpi.formats.wire import Wire
 from tpi.node.jobs import outputs, save_outputs, upload_cache
 from tpi.node.jobs.records import Attempt, Record
-from tpi.node.jobs.workdirs import Work
+from tpi.node.jobs.workdirs import WorkingFolder
 from tpi.remote import session
 from tpi.spec.job import JobSpec
 
@@ -92,7 +92,7 @@ def new_record(folder, pushed, wanted=(), workers=1, volumes=()):
     job["plan"]["volumes"] = [{"read_only": False} | volume for volume in volumes]
     write_files(record.folder, {"manifest.jsonl": "".join(lines), "job.json": json.dumps(job)})
     for rank in range(workers):
-        Work(record, rank).check_out()
+        WorkingFolder(record, rank).check_out()
     return record
 
 

@@ -58,7 +58,7 @@ class _Provider(pulumi.runtime.Mocks):
 def _meaning(state):
     """The guard keeps the settings as they were written, so a default that is spelled out is another text."""
     inputs = {item["urn"]: item["inputs"] | {"applied": None} for item in state.resources}
-    found = applied.of(state)
+    found = applied.from_stack(state)
     return inputs, found and (found.spec.model_dump(), found.files)
 
 

@@ -10,22 +10,22 @@ from tpi.workspace.folder import Workspace
 
 def test_whose_a_namesake_is(workspace, tmp_path):
     other = Workspace.create(tmp_path / "b")
-    assert owners.of(workspace, "dev", Label(UUID)) == (None, False, False)
+    assert owners.find_owner(workspace, "dev", Label(UUID)) == (None, False, False)
     url = record(folder := backend.folder(other), "dev")
-    owners.note(UUID, other)
-    assert owners.of(workspace, "dev", Label(UUID)) == (url, True, False)
+    owners.record(UUID, other)
+    assert owners.find_owner(workspace, "dev", Label(UUID)) == (url, True, False)
     shutil.rmtree(other.root)
-    assert owners.of(workspace, "dev", Label(UUID)) == (url, False, False)
+    assert owners.find_owner(workspace, "dev", Label(UUID)) == (url, False, False)
     shutil.rmtree(folder)
-    assert owners.of(workspace, "dev", Label(UUID)) == (None, False, True)
+    assert owners.find_owner(workspace, "dev", Label(UUID)) == (None, False, True)
 
 
 def test_a_workspaces_own_state_is_no_others_after_its_home_or_variable_is_lost(workspace, tmp_path, monkeypatch):
     default = record(backend.folder(workspace), "dev")
-    owners.note(UUID, workspace)
+    owners.record(UUID, workspace)
     monkeypatch.setenv("TPI_HOME", str(tmp_path / "second home"))
-    assert owners.of(workspace, "dev", Label(UUID)) == (default, False, False)
+    assert owners.find_owner(workspace, "dev", Label(UUID)) == (default, False, False)
     monkeypatch.setenv(backend.VARIABLE, own := record(tmp_path / "own", "data"))
-    owners.note(UUID, workspace)
+    owners.record(UUID, workspace)
     monkeypatch.delenv(backend.VARIABLE)
-    assert owners.of(workspace, "data", Label(UUID)) == (own, False, False)
+    assert owners.find_owner(workspace, "data", Label(UUID)) == (own, False, False)

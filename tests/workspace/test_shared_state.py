@@ -39,7 +39,7 @@ def test_clones_agree_on_a_bucket_and_other_workspaces_do_not(tmp_path, monkeypa
     for command in (["init"], ["add", "."], ["commit", "-m", "Begin"], ["clone", ".", "../clone"]):
         git(tmp_path / "repo", *command)
     copy = Workspace(shutil.copytree(loose.root, tmp_path / "copy"))
-    urls = [shared_state.own_url(each, "us-east-1") for each in (first, beside, loose, copy)]
+    urls = [shared_state.default_shared_url(each, "us-east-1") for each in (first, beside, loose, copy)]
     assert len(set(urls)) == 4
-    assert shared_state.own_url(Workspace(tmp_path / "clone/a"), "us-east-1") == urls[0]
-    assert shared_state.own_url(loose, "us-east-1") == urls[2]
+    assert shared_state.default_shared_url(Workspace(tmp_path / "clone/a"), "us-east-1") == urls[0]
+    assert shared_state.default_shared_url(loose, "us-east-1") == urls[2]

@@ -34,7 +34,7 @@ def resource(resource_type, **keys):
 @pytest.mark.parametrize("checkpoint", [{}, {"latest": None}, {"latest": {"manifest": {"time": "0001-01-01"}}}])
 def test_a_stack_that_was_never_updated_is_empty(read, checkpoint):
     stack = read(checkpoint)
-    assert (stack.identity, stack.kind, stack.descriptor(), applied.of(stack)) == ({}, None, None, None)
+    assert (stack.identity, stack.kind, stack.descriptor(), applied.from_stack(stack)) == ({}, None, None, None)
 
 
 def test_an_update_that_was_killed_while_attaching(read):
@@ -45,7 +45,7 @@ def test_an_update_that_was_killed_while_attaching(read):
     ]
     stack = read({"latest": {"resources": [resource("pulumi:pulumi:Stack")], "pending_operations": pending}})
     assert stacks.attached_to({"c": stack}, "u") == ["c"]
-    assert stacks.phase(stack, resource_types.IDENTITY) == ("PENDING", None)
+    assert stacks.unfinished_status(stack, resource_types.IDENTITY) == ("PENDING", None)
 
 
 def test_a_users_own_resources_and_secrets(read):
@@ -55,7 +55,7 @@ def test_a_users_own_resources_and_secrets(read):
         resource(resource_types.GUARD, outputs={"deletion_protection": False, "applied": SECRET}),
     ]
     stack = read({"latest": {"resources": resources}})
-    assert (stack.identity["uuid"], stack.is_whole, applied.of(stack)) == ("u", True, None)
+    assert (stack.identity["uuid"], stack.is_complete, applied.from_stack(stack)) == ("u", True, None)
     assert stack.has("random:index:Pet")
 
 

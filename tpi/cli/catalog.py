@@ -24,7 +24,7 @@ def catalog(provider: provider_flags.CatalogProvider = None, json: Json = False)
         terminal.show_json(found)
         return
 
-    def row(offer: offers.Listed) -> list[object]:
+    def row(offer: offers.OfferInfo) -> list[object]:
         gpus = f"{offer['gpus']} x {offer['gpu_memory_gb']} GB"
         if providers.get(offer["provider"]).traits.on_this_machine:
             gpus += " (placeholder)"

@@ -16,7 +16,7 @@ from tpi.cli import (
     provider_flags,
     terminal,
 )
-from tpi.cli.options import ClusterId, Json, OneOrNone, StorageId, Wait, instance_types, storage_ids
+from tpi.cli.options import ClusterId, Json, OptionalClusterId, StorageId, Wait, instance_types, storage_ids
 from tpi.errors import BadInput, TpiError
 from tpi.workspace.folder import Workspace
 
@@ -120,7 +120,7 @@ def create(
     if no_apply or dry_run:
         if command or others:
             raise BadInput("A stack file holds one type and no --command. Leave those out, or apply it now.")
-        name = name or updates.made_up_id("c")
+        name = name or updates.random_id("c")
         ids = [f"{name}-{number + 1}" for number in range(count)] if count else [name]
         planned = {each: cluster_stacks.plan(workspace, each, values, as_a_draft=True) for each in ids}
         drafts.show(workspace, planned, new=True, write=not dry_run, json=json, as_list=bool(count))
@@ -252,7 +252,7 @@ def _schedule_stop(cluster: str | None, after: str | None, json: bool) -> None:
 
     here = Descriptor.read_if_present(layout.DESCRIPTOR)  # If this tpi is installed on a node.
     if here and cluster in (None, here.id):
-        terminal.show(stop_requests.from_a_shell(["cluster", "stop", f"--after={after}" if after else "--cancel"]))
+        terminal.show(stop_requests.run_shell_command(["cluster", "stop", f"--after={after}" if after else "--cancel"]))
         return
     if not cluster:
         raise BadInput("Name the cluster: `tpi cluster stop CLUSTER --after 2h`.")
@@ -267,7 +267,7 @@ def _schedule_stop(cluster: str | None, after: str | None, json: bool) -> None:
 @app.command()
 @after_command.changes_stacks
 def stop(
-    cluster: OneOrNone = None,
+    cluster: OptionalClusterId = None,
     prefix: Prefix = None,
     count: MostMatches = None,
     after: Annotated[str | None, typer.Option(metavar="TIME", help="Have the cluster do so itself, as in 2h.")] = None,
@@ -306,7 +306,11 @@ def start(cluster: ClusterId, wait: Wait = False, json: Json = False) -> None:
 @app.command()
 @after_command.changes_stacks
 def destroy(
-    cluster: OneOrNone = None, prefix: Prefix = None, count: MostMatches = None, wait: Wait = False, json: Json = False
+    cluster: OptionalClusterId = None,
+    prefix: Prefix = None,
+    count: MostMatches = None,
+    wait: Wait = False,
+    json: Json = False,
 ) -> None:
     """Delete a cluster, with the homes and jobs on it. Its storage stays. Asks first."""
     from tpi.lifecycle import bulk, cluster_stacks
@@ -323,7 +327,7 @@ def destroy(
 
 @app.command()
 @after_command.only_reminds
-def homes(cluster: OneOrNone = None, json: Json = False) -> None:
+def homes(cluster: OptionalClusterId = None, json: Json = False) -> None:
     """List the homes that teardowns have archived, and what they left out."""
     from tpi.jobs import archived_homes
 

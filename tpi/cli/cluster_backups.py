@@ -6,7 +6,7 @@ import typer
 
 from tpi import text
 from tpi.cli import after_command, terminal
-from tpi.cli.options import ClusterId, Json, OneOrNone, storage_ids
+from tpi.cli.options import ClusterId, Json, OptionalClusterId, storage_ids
 from tpi.errors import BadInput, TpiError
 from tpi.formats.backup import OVERWRITE, REFUSE, SKIP
 from tpi.jobs.descriptions import local_time
@@ -42,7 +42,7 @@ def backup(
 @app.command()
 @after_command.only_reminds
 def backups(
-    cluster: OneOrNone = None,
+    cluster: OptionalClusterId = None,
     bucket: Annotated[
         str | None, typer.Option(metavar="ID", autocompletion=storage_ids, help="Look only in this one.")
     ] = None,
@@ -104,7 +104,7 @@ def restore(
         terminal.confirm,
         terminal.say,
         source=source,
-        before=None if at is None else library.moment(at),
+        before=None if at is None else library.parse_time(at),
         only=user or (),
         without=without or (),
         on_conflict=on_conflict,

@@ -40,7 +40,7 @@ def _budget(cluster: ClusterInfo) -> str | None:
 
 
 def _backup(backup: ClusterBackup) -> list[str]:
-    from tpi.node.backup.status import trouble
+    from tpi.node.backup.status import describe_problem
 
     when = f"every {text.duration(backup['every'])}" if backup["every"] else "when asked"
     lines = [f"to {backup['bucket']}, {when}"]
@@ -49,7 +49,7 @@ def _backup(backup: ClusterBackup) -> list[str]:
         summary = BackupSummary(
             last=backup["last"], running=backup["running"], error=backup["error"], overdue=backup["overdue"]
         )
-        if problem := trouble(summary):
+        if problem := describe_problem(summary):
             lines.append(f"the latest {problem}" if backup["error"] else f"the next {problem}")
         if backup["running"]:
             lines.append("one is under way")

@@ -6,7 +6,7 @@ import typer
 
 from tpi import text
 from tpi.cli import after_command, terminal
-from tpi.cli.options import Json, OneOrNone
+from tpi.cli.options import Json, OptionalClusterId
 from tpi.errors import BadInput
 from tpi.workspace.folder import Workspace
 
@@ -73,7 +73,7 @@ def _total(report: "Report") -> str:
 @app.command()
 @after_command.only_reminds
 def cost(
-    cluster: OneOrNone = None,
+    cluster: OptionalClusterId = None,
     by: Annotated[str | None, typer.Option(metavar="|".join(_TABLES), help="Only this table, in full.")] = None,
     since: Annotated[str | None, typer.Option(metavar="DATE|TIME", help="Such as 2026-12-01, or 7d.")] = None,
     json: Json = False,
@@ -83,7 +83,7 @@ def cost(
 
     if by not in (None, *_TABLES):
         raise BadInput(f"--by {by}: expected one of {', '.join(_TABLES)}.")
-    report = library.report(Workspace.current(), cluster, library.moment(since) if since else 0)
+    report = library.report(Workspace.current(), cluster, library.parse_since(since) if since else 0)
     for warning in report["warnings"]:
         terminal.warn(warning)
     if json:

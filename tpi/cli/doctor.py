@@ -6,7 +6,7 @@ import typer
 
 from tpi import text
 from tpi.cli import terminal
-from tpi.cli.options import Json, OneOrNone
+from tpi.cli.options import Json, OptionalClusterId
 from tpi.doctor import findings
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 
@@ -17,7 +17,7 @@ _COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
 
 @app.command()
 def doctor(
-    cluster: OneOrNone = None,
+    cluster: OptionalClusterId = None,
     deep: Annotated[bool, typer.Option("--deep", help="Also measure the bandwidth between idle nodes.")] = False,
     bundle: Annotated[
         bool, typer.Option("--bundle", help="Also write an archive of versions and logs for a bug report, and exit 0.")

@@ -72,7 +72,9 @@ def instance_types() -> list[str]:
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Wait = Annotated[bool, typer.Option("--wait", hidden=True)]  # These commands always wait; `tp` has to be told to.
 ClusterId = Annotated[str, typer.Argument(metavar="CLUSTER", autocompletion=cluster_ids, show_default=False)]
-OneOrNone = Annotated[str | None, typer.Argument(metavar="[CLUSTER]", autocompletion=cluster_ids, show_default=False)]
+OptionalClusterId = Annotated[
+    str | None, typer.Argument(metavar="[CLUSTER]", autocompletion=cluster_ids, show_default=False)
+]
 JobId = Annotated[str, typer.Argument(metavar="ID", autocompletion=job_ids, show_default=False)]
 StorageId = Annotated[str, typer.Argument(metavar="STORAGE", autocompletion=storage_ids, show_default=False)]
 NodeName = Annotated[str, typer.Argument(metavar="NODE", autocompletion=node_names, show_default=False)]

@@ -5,7 +5,7 @@ import typer
 from tpi import text
 from tpi.cli import terminal
 from tpi.errors import TpiError
-from tpi.files import read_or_nothing, write_if_changed
+from tpi.files import read_or_empty, write_if_changed
 from tpi.formats.providers import traits_of
 from tpi.lifecycle import state_move
 from tpi.workspace import backend, stacks
@@ -30,7 +30,7 @@ def _offer(workspace: Workspace) -> None:
             write_if_changed(declined, " ".join(left_behind))
             raise TpiError("Nothing was moved. `tpi state move` does it later.")
 
-    if set(left_behind) - set(read_or_nothing(declined).split()):
+    if set(left_behind) - set(read_or_empty(declined).split()):
         state_move.move(workspace, None, ask, terminal.say, source=None, region=None)
 
 
@@ -39,6 +39,6 @@ def _left_behind(workspace: Workspace) -> list[str]:
     for stack in stacks.read(workspace).values():
         provider = stack.identity.get("provider")
         is_billed_from_a_laptop = is_unchosen and provider and traits_of(provider).billed
-        if stack.identity and (stack.elsewhere or is_billed_from_a_laptop):
+        if stack.identity and (stack.earlier_backend or is_billed_from_a_laptop):
             names.append(stack.name)
     return names

@@ -115,7 +115,7 @@ def create(
         existing=existing,
     )
     if no_apply or dry_run:
-        name = name or updates.made_up_id("s")
+        name = name or updates.random_id("s")
         planned = {name: storage_stacks.plan(Workspace.current(), name, values)}
         drafts.show(Workspace.current(), planned, new=True, write=not dry_run, json=json)
         return

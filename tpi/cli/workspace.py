@@ -69,7 +69,7 @@ def env(
 
     workspace = Workspace.current().remember()
     found = stacks.read(workspace, stack).get(stack) if stack else None
-    changes = shell.changes(workspace, found.elsewhere if found else None)
+    changes = shell.changes(workspace, found.earlier_backend if found else None)
     if not stack and backend.url(workspace) != (default := backend.default_url(workspace)):
         for left in stacks.read_at(workspace, default).values():
             if left.identity:
@@ -85,7 +85,7 @@ def schema(kind: Annotated[str, typer.Argument(metavar="stack|job|policy")]) -> 
     """Print the JSON Schema of a file, for editors and agents."""
     from tpi.spec import schemas
 
-    terminal.show_json(schemas.of(kind))
+    terminal.show_json(schemas.schema_for(kind))
 
 
 @app.command()

@@ -19,7 +19,7 @@ from tpi.remote import keys, session, ssh
 log = logging.getLogger(__name__)
 
 # Set to a cluster's UUID, this tells its guard that the user has agreed to end its jobs. It lifts no protection.
-OVERRIDE = "TPI_DESTROY_BUSY_CLUSTER"
+DESTROY_WHILE_BUSY = "TPI_DESTROY_BUSY_CLUSTER"
 MAY_START = "TPI_START_CLUSTER"  # Set to the id of a stopped cluster, this lets an update rent machines for it.
 FOR_UPDATE = "tpi:update"  # Slurm's reason for a node that tpi drained, and so may resume.
 BEHIND = "tpi:behind, until `tpi cluster start`"  # And for one that slept through an update.
@@ -75,7 +75,7 @@ def on_nodes(found: list[ActiveJob], nodes: Iterable[str]) -> list[ActiveJob]:
     return [job for job in found if wanted.intersection(job["nodes"])]
 
 
-def summary(found: list[ActiveJob]) -> str:
+def describe_jobs(found: list[ActiveJob]) -> str:
     """Such as "2 unfinished jobs: train (alice), test (bob)"."""
     names = (f"{text.printable(job['name'])} ({job['user']})" for job in found)
     return f"{text.count(len(found), 'unfinished job')}: {text.some(names)}"
@@ -90,7 +90,7 @@ def refuse_to_disturb(cluster: Descriptor, found: list[ActiveJob], going: list[s
     harmed = found if retyped else on_nodes(found, going)
     if harmed:
         raise Refused(
-            f"This would remove or change nodes that have {summary(harmed)}. Cancel them, or let "
+            f"This would remove or change nodes that have {describe_jobs(harmed)}. Cancel them, or let "
             f"`tpi cluster edit {cluster.id} … --wait` wait for them."
         )
 
@@ -109,7 +109,7 @@ def refuse_if_in_use(cluster: Descriptor, mounts: list[Mount], nodes: list[str])
             )
 
 
-def tell_protection(cluster: Descriptor, protected: bool) -> None:
+def send_protection(cluster: Descriptor, protected: bool) -> None:
     """Tell a running cluster whether it has deletion protection, so that it refuses a teardown at once.
 
     This never fails. A cluster that cannot be told may stop for a teardown, but its guard still refuses the destroy.

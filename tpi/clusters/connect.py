@@ -3,7 +3,7 @@
 from tpi.clusters import known, remote_descriptor
 from tpi.errors import BadInput, NotFound, TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor, Node
-from tpi.remote import hosts, keys, ssh
+from tpi.remote import keys, ssh, ssh_hosts
 from tpi.spec.providers.ssh import Endpoint
 from tpi.spec.reading import validate
 from tpi.text import Confirm
@@ -41,15 +41,15 @@ def connect(address: str, host_key: str | None, trust: Confirm) -> Descriptor:
 
 
 def _host_key(place: Endpoint, given: str | None, trust: Confirm) -> str:
-    if not given and (remembered := hosts.known_keys(place.host, place.port)):
+    if not given and (remembered := ssh_hosts.known_keys(place.host, place.port)):
         return remembered[0]
-    if not (offered := hosts.offered_keys(place.host, place.port)):
+    if not (offered := ssh_hosts.offered_keys(place.host, place.port)):
         raise Unreachable(f"No SSH server answers at {place.host} on port {place.port}.")
     if not given:
         trust(f"{place} has the host key {keys.fingerprint(offered[0])}. Is that what your operator gave you?")
         return offered[0]
     for key in offered:
-        if keys.bare(given) in (key, keys.fingerprint(key)):
+        if keys.without_comment(given) in (key, keys.fingerprint(key)):
             return key
     raise TpiError(f"{place} has the host key {keys.fingerprint(offered[0])}, not the one given. Nothing was sent.")
 

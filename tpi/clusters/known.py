@@ -144,7 +144,7 @@ def connected() -> list[Descriptor]:
     return [cluster for cluster in _load(_folder(None).glob("*.json")) if cluster.is_connected]
 
 
-def only_connected(name: str, kind: str) -> str | None:
+def explain_only_connected(name: str, kind: str) -> str | None:
     """Why this person cannot change a cluster, or its storage, that they use but whose stack they lack."""
     for cluster in connected():
         used = {("cluster", cluster.id), *(("storage", mount["id"]) for mount in cluster.mounts)}

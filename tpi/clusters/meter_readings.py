@@ -64,7 +64,7 @@ def _save_stopped(cluster: Descriptor, workspace: Workspace | None) -> None:
     if not last and not reason:
         return
     last = last or empty(cluster)
-    ends = standing_charges.so_far(cluster, last, reason, {}, [])
+    ends = standing_charges.ends_so_far(cluster, last, reason, {}, [])
     final: SavedReading = {**last, "words": reason or {}, "ends": list(ends)}
     save(final, workspace)
 

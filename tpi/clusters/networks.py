@@ -50,7 +50,7 @@ def require_ready(workspace: Workspace, network_id: str) -> NetworkDescriptor:
 
 def list_networks(workspace: Workspace) -> list[NetworkInfo]:
     found = stacks.read(workspace)
-    return [describe(workspace, stack, found) for stack in stacks.of_kind(workspace, found, "network")]
+    return [describe(workspace, stack, found) for stack in stacks.list_by_kind(workspace, found, "network")]
 
 
 def info(workspace: Workspace, network_id: str) -> NetworkInfo:
@@ -60,7 +60,7 @@ def info(workspace: Workspace, network_id: str) -> NetworkInfo:
 
 def describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> NetworkInfo:
     """Describe one network. `found` has all the workspace's stacks, among which are those that use it."""
-    status, reason = stacks.phase(stack, resource_types.NETWORK_IDENTITY) or (READY, None)
+    status, reason = stacks.unfinished_status(stack, resource_types.NETWORK_IDENTITY) or (READY, None)
     guard = stack.output(resource_types.NETWORK_GUARD)
     made, spec = guard.get("descriptor"), None
     if not stack.identity:

@@ -68,7 +68,7 @@ def is_borrowed(stack: str, spec: Spec) -> bool:
 def namesakes(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
     """All that carries the name of a stack that the state lacks."""
     labels = [] if is_borrowed(stack, spec) else _labels(stack, spec)
-    return [Namesake(label.uuid, owners.of(workspace, stack, label)) for label in labels]
+    return [Namesake(label.uuid, owners.find_owner(workspace, stack, label)) for label in labels]
 
 
 def _namesakes_unless_allowed(workspace: Workspace, stack: str, spec: Spec) -> list[Namesake]:
@@ -92,10 +92,10 @@ def remedy(stack: str, owner: Owner) -> str:
 
 
 def _up_elsewhere(stack: str, url: str) -> str:
-    message = f"Another '{stack}' is up, whose state is in {backend.place(url)}"
+    message = f"Another '{stack}' is up, whose state is in {backend.display_url(url)}"
     if backend.is_a_default(url):
         return message
-    return f"{message}. If that is this workspace's state, run `tpi init --backend {backend.place(url)}`"
+    return f"{message}. If that is this workspace's state, run `tpi init --backend {backend.display_url(url)}`"
 
 
 def require_none(workspace: Workspace, stack: str, spec: Spec, *, only_if_seen: bool = False) -> list[str]:
@@ -130,9 +130,9 @@ def refine_status(
 ) -> tuple[str, str | None]:
     """Add to a stack's status and reason what only the provider's labels or an earlier backend can tell."""
     if stack.namesake:
-        return status, join_reasons(reason, str(stacks.two_of(stack.name, stack.namesake)).rstrip("."))
-    if stack.elsewhere and stack.identity:
-        left = f"its state is still in {backend.place(stack.elsewhere)}. `tpi state move` brings it over"
+        return status, join_reasons(reason, str(stacks.duplicate_name_error(stack.name, stack.namesake)).rstrip("."))
+    if stack.earlier_backend and stack.identity:
+        left = f"its state is still in {backend.display_url(stack.earlier_backend)}. `tpi state move` brings it over"
         return status, join_reasons(reason, left)
     if status != "PENDING" or not spec:
         return status, reason

@@ -22,7 +22,7 @@ KEYS_LOST = "TPI_ADMIN_KEYS_LOST"  # Set to a cluster's UUID, this lets it be de
 def require_admin(cluster: Descriptor, to: str) -> None:
     """Raise unless this person has an admin's key. `to` is what they are about to do, such as "stop it"."""
     if not keys.is_admin(cluster):
-        raise TpiError(keys.no_admin(cluster, to))
+        raise TpiError(keys.not_admin_message(cluster, to))
 
 
 def require_operator(stack: "Stack", to: str) -> None:
@@ -32,7 +32,7 @@ def require_operator(stack: "Stack", to: str) -> None:
     """
     if cluster := stack.descriptor():
         require_admin(cluster, to)
-    elif not stack.resources and (why := known.only_connected(stack.name, "cluster")):
+    elif not stack.resources and (why := known.explain_only_connected(stack.name, "cluster")):
         raise TpiError(why)
 
 
@@ -40,7 +40,7 @@ def require_to_destroy(cluster: Descriptor, is_admin: bool) -> None:
     """Raise unless this person may destroy a cluster. One that nobody can enter any more must not bill for ever."""
     if not is_admin and os.environ.get(KEYS_LOST) != cluster.uuid:
         raise TpiError(
-            f"{keys.no_admin(cluster, 'destroy it')}\nIf every admin's key is lost, set {KEYS_LOST}={cluster.uuid}."
+            f"{keys.not_admin_message(cluster, 'destroy it')}\nIf every admin's key is lost, set {KEYS_LOST}={cluster.uuid}."
         )
 
 

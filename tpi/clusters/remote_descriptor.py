@@ -6,13 +6,13 @@ from tpi.errors import TpiError
 from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Empty
-from tpi.remote import hosts, keys, session, ssh
+from tpi.remote import keys, session, ssh, ssh_hosts
 
 
 def fetch(last_seen: Descriptor) -> Descriptor:
     """The cluster as it now describes itself, with the address and the account through which this person got in."""
     entry, user = last_seen.login, last_seen.site["connected_as"]
-    route = hosts.route(last_seen.id, last_seen.uuid, [entry], user)
+    route = ssh_hosts.route(last_seen.id, last_seen.uuid, [entry], user)
     try:
         cluster = Descriptor.from_json(session.ask(route, job_verbs.DESCRIPTOR, Empty())["descriptor"])
     except ssh.Refused:

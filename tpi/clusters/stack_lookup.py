@@ -12,6 +12,6 @@ def find(workspace: Workspace, name: str, kind: str, found: dict[str, Stack] | N
     try:
         return stacks.find(workspace, name, kind, found)
     except stacks.NoSuchStack:
-        if reason := known.only_connected(name, kind):
+        if reason := known.explain_only_connected(name, kind):
             raise NotFound(reason) from None
         raise

@@ -24,7 +24,7 @@ class Ends(NamedTuple):
     reservation_rate: float | None = None
 
 
-def so_far(
+def ends_so_far(
     cluster: Descriptor, reading: Reading, reason: StopReason | None, counted: dict[str, float], warnings: list[str]
 ) -> Ends:
     """How long the charges of a cluster that is off have run by now.
@@ -48,7 +48,7 @@ def so_far(
     if free is not None:
         places = min(places, max(0, free - counted.get(name, 0)))
         counted[name] = counted.get(name, 0) + places
-    rate = charges.for_places(reserved.get("per_hour"), len(cluster.workers), places)
+    rate = charges.rate_for_places(reserved.get("per_hour"), len(cluster.workers), places)
     return ends._replace(reservation=until, reservation_rate=rate)
 
 
@@ -58,7 +58,7 @@ def cost(reading: Reading, reason: StopReason | None, ends: Ends, since: float =
     `reason` is what the cluster left as it stopped itself, which may be later than its last reading.
     """
     history = _history(reading)
-    total, known_until = usage.standing(reading, since), reading["at"]
+    total, known_until = usage.standing_cost(reading, since), reading["at"]
     disks, reserved = usage.standing_rates(history)
     if reason and reason["at"] > known_until and "standing" in reason:
         if since:
@@ -80,4 +80,4 @@ def _history(reading: Reading) -> ChargeHistory:
 
 
 def _accrued(disks_rate: float | None, reservation_rate: float | None, start: float, ends: Ends) -> Amount:
-    return usage.within([(start, ends.disks, disks_rate), (start, ends.reservation, reservation_rate)])
+    return usage.amount_within([(start, ends.disks, disks_rate), (start, ends.reservation, reservation_rate)])

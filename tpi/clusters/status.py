@@ -26,7 +26,7 @@ PENDING, CONFIGURING, RUNNING = "PENDING", "CONFIGURING", "RUNNING"
 STOPPED, DESTROYED, FAILED = "STOPPED", "DESTROYED", "FAILED"
 
 # The state of a worker that Slurm does not list.
-FORGOTTEN = NodeState(state="unknown", reason=None, responding=False, drained=False, asleep=False, waking=False)
+UNLISTED = NodeState(state="unknown", reason=None, responding=False, drained=False, asleep=False, waking=False)
 
 
 def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: bool = False) -> list[ClusterInfo]:
@@ -38,7 +38,7 @@ def list_clusters(workspace: Workspace, *, everyone: bool = True, ask_slurm: boo
     deployed = known.replace(workspace, found)
     pairs = [
         (_describe_in_a_list(workspace, stack, censuses), deployed.get(stack.name))
-        for stack in stacks.of_kind(workspace, found, "cluster")
+        for stack in stacks.list_by_kind(workspace, found, "cluster")
         if everyone or stack.name not in deployed or keys.opens(held, deployed[stack.name])
     ]
     own = {cluster.uuid for cluster in deployed.values()}
@@ -74,7 +74,7 @@ def require_up(workspace: Workspace, cluster_id: str, *, to: str | None = None) 
     stack = find_stack(workspace, cluster_id)
     if to:
         permissions.require_operator(stack, to)
-    if not stack.is_whole or not (cluster := stack.descriptor()):
+    if not stack.is_complete or not (cluster := stack.descriptor()):
         orphans.refuse_if_orphaned(describe(workspace, stack))
         raise TpiError(f"Cluster '{cluster_id}' is not up. `tpi cluster create --name {cluster_id}` brings it up.")
     return cluster
@@ -156,7 +156,7 @@ def describe(workspace: Workspace, stack: Stack, censuses: dict[str, Census] | N
         "stopped_itself": stopped_itself,
         "still_billing": billing,
         "nodes": nodes,
-        "deletion_protection": stack.is_protected if stack.is_whole else bool(spec and spec.deletion_protection),
+        "deletion_protection": stack.is_protected if stack.is_complete else bool(spec and spec.deletion_protection),
         "stack_file": str(workspace.stack_file(stack.name)),
     }
 
@@ -174,7 +174,7 @@ def _read_spec(workspace: Workspace, cluster_id: str) -> tuple[ClusterSpec | Non
 
 def _node_status(stack: Stack, cluster_status: str, is_on: bool | None) -> str:
     """`is_on` is None for a node that no longer exists."""
-    if not stack.is_whole or (stack.updating and cluster_status == CONFIGURING):
+    if not stack.is_complete or (stack.updating and cluster_status == CONFIGURING):
         return cluster_status
     if is_on is None:
         return FAILED
@@ -205,7 +205,7 @@ def still_billing(stack: Stack) -> list[str]:
 
 def _decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None, *, sleeps: bool) -> tuple[str, str | None]:
     """The status and the reason for it."""
-    if unfinished := stacks.phase(stack, resource_types.IDENTITY):
+    if unfinished := stacks.unfinished_status(stack, resource_types.IDENTITY):
         return unfinished
     if stack.updating and stack.pending:
         return CONFIGURING, None
@@ -218,7 +218,7 @@ def _decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None, *, 
         return STOPPED, None
     if stopped and not (sleeps and running[nodes[0]]):
         return FAILED, f"{text.some(stopped)} is not running. `tpi cluster start {stack.name}` starts it"
-    if behind := missed(stack):
+    if behind := unreached_workers(stack):
         remedy = f"Once it is back, run `tpi cluster start {stack.name}`"
         return FAILED, f"the last update did not reach {text.some(behind)}, which takes no job. {remedy}"
     if any(item.get("initErrors") for item in stack.resources):
@@ -233,7 +233,7 @@ def _decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None, *, 
     return RUNNING, None
 
 
-def missed(stack: Stack) -> list[str]:
+def unreached_workers(stack: Stack) -> list[str]:
     """The workers that the last update could not reach."""
     return list(stack.output(resource_types.CLUSTER_CONFIG).get("missed") or ())
 
@@ -285,7 +285,7 @@ def _add_reply(described: ClusterInfo, cluster: Descriptor, reply: NodesReply) -
     for node in described["nodes"]:
         if not node["worker"] and node["name"] not in reply["nodes"]:
             continue
-        node["slurm"] = state = reply["nodes"].get(node["name"], FORGOTTEN)
+        node["slurm"] = state = reply["nodes"].get(node["name"], UNLISTED)
         if (node["status"] == RUNNING or cluster.sleeps) and has_failed(state):
             node["status"] = FAILED
         elif state["asleep"] and not described["stack_file"]:  # Who has only connected cannot ask the provider.

@@ -10,7 +10,7 @@ from tpi.spec.catalog import InstanceType
 _GPU_MEMORY_GB = {"B300": 268, "B200": 179, "H200": 141, "H100": 80, "L40S": 45, "MI300X": 192}
 
 
-class Listed(TypedDict):
+class OfferInfo(TypedDict):
     """An entry of `tpi catalog --json`."""
 
     id: str
@@ -27,7 +27,7 @@ class Listed(TypedDict):
     priced: str | None
 
 
-def _listed(provider: str, offer: Offer) -> Listed:
+def _listed(provider: str, offer: Offer) -> OfferInfo:
     shape = InstanceType.parse(offer.instance_type)
     return {
         "id": offer.instance_type,
@@ -45,6 +45,6 @@ def _listed(provider: str, offer: Offer) -> Listed:
     }
 
 
-def all_offers() -> list[Listed]:
+def all_offers() -> list[OfferInfo]:
     by_name = sorted(providers.every(), key=lambda provider: provider.name)
     return [_listed(provider.name, offer) for provider in by_name for offer in provider.offers()]

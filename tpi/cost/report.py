@@ -39,7 +39,7 @@ class _Metered(NamedTuple):
     is_archived: bool
 
 
-def moment(since: str) -> float:
+def parse_since(since: str) -> float:
     """The Unix time for `--since`, which is a date, a time, or how long ago."""
     with contextlib.suppress(ValueError):  # It is no duration.
         return time.time() - durations.seconds(since)
@@ -83,7 +83,7 @@ def _gather(workspace: Workspace, cluster_id: str | None, up: list[Descriptor], 
     with ThreadPoolExecutor(16) as pool:
         states = list(pool.map(lambda cluster: _read_meter(workspace, cluster, warnings), up))
     archived = {}
-    for shelf in archives.shelves(workspace, warnings):
+    for shelf in archives.archived_clusters(workspace, warnings):
         if shelf.usage:
             archived[shelf.cluster.uuid] = shelf.usage
         else:
@@ -104,7 +104,7 @@ def _gather(workspace: Workspace, cluster_id: str | None, up: list[Descriptor], 
     for cluster, (status, reason) in zip(up, states, strict=True):
         reading, ends = latest.get(cluster.uuid) or meter_readings.empty(cluster), Ends()
         if status != "RUNNING":
-            ends = standing_charges.so_far(cluster, reading, reason, reserved_places, warnings)
+            ends = standing_charges.ends_so_far(cluster, reading, reason, reserved_places, warnings)
         has_billed_disks = "disks" in cluster.charges
         found[cluster.uuid] = _Metered(reading, status, reason, ends, has_billed_disks, cluster.uuid in archived)
 
@@ -201,16 +201,16 @@ def _storage_rows(
         ids = {cluster.id for cluster in clusters}
         up = {uuid: stack for uuid, stack in up.items() if ids.intersection(stacks.attached_to(found, uuid))}
     with ThreadPoolExecutor(8) as pool:
-        readings = list(filter(None, pool.map(lambda stack: spend.of_stack(stack, warnings), up.values())))
+        readings = list(filter(None, pool.map(lambda stack: spend.read_stack(stack, warnings), up.values())))
     if clusters is None:
-        readings += [reading for reading in spend.of_destroyed(workspace, warnings) if reading["uuid"] not in up]
+        readings += [reading for reading in spend.read_destroyed(workspace, warnings) if reading["uuid"] not in up]
     return [
         {
             "id": reading["id"],
             "status": "READY" if reading["uuid"] in up else "DESTROYED",
             "uuid": reading["uuid"],
             "clusters": stacks.attached_to(found, reading["uuid"]),
-            "cost": usage.rounded(usage.within(reading["spans"], since).dollars),
+            "cost": usage.rounded(usage.amount_within(reading["spans"], since).dollars),
         }
         for reading in sorted(readings, key=lambda reading: reading["id"])
     ]
@@ -221,7 +221,7 @@ def _job_rows(reading: Reading, since: float) -> tuple[list[JobRow], Amount]:
     rows: dict[tuple[str, str], JobRow] = {}
     amounts = defaultdict[tuple[str, str], Amount](Amount)
     used = Amount()
-    for run, amount in zip(reading["runs"], usage.divide(reading, since), strict=True):
+    for run, amount in zip(reading["runs"], usage.amounts_by_run(reading, since), strict=True):
         if run["ended"] < since:
             continue
         job = run["name"] if JOB_ID.fullmatch(run["name"]) else f"slurm-{run['slurm_id']}"

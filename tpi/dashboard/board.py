@@ -3,13 +3,13 @@
 from functools import partial
 from typing import NamedTuple
 
-from tpi.clusters import known, overview
+from tpi.clusters import known
 from tpi.dashboard.feeds import Feed
 from tpi.errors import TpiError
 from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_status import Job
-from tpi.jobs import archives, index
+from tpi.jobs import archives, index, overview
 from tpi.remote import keys
 from tpi.workspace.folder import Workspace
 
@@ -37,7 +37,7 @@ def _read_archives() -> _Archived:
     workspace, archived = Workspace.current(), _Archived({}, [])
     known.refreshed(workspace)
     if known.archives(workspace):
-        for shelf in archives.shelves(workspace, archived.errors):
+        for shelf in archives.archived_clusters(workspace, archived.errors):
             archived.jobs[shelf.cluster.uuid] = shelf.listing(everyone=True)
     return archived
 

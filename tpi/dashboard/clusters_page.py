@@ -6,7 +6,7 @@ from fastapi import Request
 from nicegui import ui
 
 from tpi import text
-from tpi.clusters import known, overview, status
+from tpi.clusters import known, status
 from tpi.cost import report
 from tpi.dashboard import board, frame, widgets
 from tpi.dashboard.feeds import Feed
@@ -14,7 +14,7 @@ from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import Row, div
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.status_verbs import NodeState, QueueEntry, WorkerOverview
-from tpi.jobs import descriptions
+from tpi.jobs import descriptions, overview
 from tpi.node.jobs.records import JOB_ID
 from tpi.storage import status as storage_status
 from tpi.workspace.folder import Workspace
@@ -77,7 +77,7 @@ def _draw_clusters(clusters: _Clusters) -> None:
 
 def _usage(uuid: str) -> _Usage | _Stopped:
     try:
-        reply = overview.of(board.current(uuid))
+        reply = overview.fetch(board.current(uuid))
     except overview.Stopped as error:
         return _Stopped(str(error))
     return _Usage(
@@ -112,7 +112,7 @@ def _node_health(node: WorkerOverview, state: NodeState, now: float) -> str:
 
 
 def _node_row(node: WorkerOverview, now: float) -> Row:
-    state = node["slurm"] or status.FORGOTTEN
+    state = node["slurm"] or status.UNLISTED
     return {
         "id": node["name"],
         "status": _node_status(node, state),

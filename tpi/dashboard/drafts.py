@@ -20,7 +20,7 @@ from tpi.errors import BadInput, NotFound
 from tpi.files import is_inside, remove_tree
 from tpi.jobs.credential_files import MOST_BYTES as MOST_SECRET_BYTES
 from tpi.node.jobs import credentials
-from tpi.node.jobs.job_secrets import File
+from tpi.node.jobs.job_secrets import SecretFile
 from tpi.spec.job import JobSpec, load_job
 
 MOST_BYTES, MOST_FILES = 1 << 30, 10_000
@@ -65,7 +65,7 @@ class Draft:
         self.folder.mkdir()
         self.sizes: dict[str, int] = {}
         self.detector = credentials.Detector()
-        self.secret_files: dict[str, File] = {}
+        self.secret_files: dict[str, SecretFile] = {}
         self._arriving = 0  # The bytes of uploads that are under way.
         self._lock = threading.Lock()
         _open[self.name] = self
@@ -124,7 +124,9 @@ class Draft:
                 self.secret_files.pop(path, None)
                 if is_secret:
                     content = memory.getvalue()
-                    self.secret_files[path] = File(content, content.startswith(b"#!"), os.stat(file.name).st_mtime_ns)
+                    self.secret_files[path] = SecretFile(
+                        content, content.startswith(b"#!"), os.stat(file.name).st_mtime_ns
+                    )
         finally:
             self._arriving -= size
 

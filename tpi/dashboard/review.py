@@ -18,7 +18,7 @@ from tpi.dashboard.widgets import div
 from tpi.jobs import credential_files, descriptions, submission
 from tpi.jobs.progress import Collector
 from tpi.jobs.walk import Walk
-from tpi.node.jobs.job_secrets import File
+from tpi.node.jobs.job_secrets import SecretFile
 from tpi.node.slurm import resources
 from tpi.remote import keys
 from tpi.spec.job import JobSpec
@@ -33,17 +33,19 @@ class Plan(NamedTuple):
     id: str  # Made once, so that creating it again after a dropped connection makes no second job.
     facts: dict[str, str | None]
     warnings: list[str]
-    held: Mapping[str, File]  # The credential files that are not on the disk.
+    held: Mapping[str, SecretFile]  # The credential files that are not on the disk.
 
 
-def plan(spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str], held: Mapping[str, File]) -> Plan:
+def plan(
+    spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str], held: Mapping[str, SecretFile]
+) -> Plan:
     """Work out what a push would do. This refuses what the cluster would, as far as its descriptor tells."""
-    cluster, job = known.by_id(cluster_id), submission.Order(spec)
+    cluster, job = known.by_id(cluster_id), submission.JobSubmission(spec)
     settings = job.request["spec"].copy()
     settings["python"] = None  # Only the cluster knows which it has.
     placed = resources.place(settings, job.request["needs"], cluster, keys.as_person(cluster).user)
     walk = Walk(folder, spec.ignore, spec.gitignore)
-    withheld, sizes = credential_files.Withheld(walk.root, spec.credential_files, held), {}
+    withheld, sizes = credential_files.CredentialCollector(walk.root, spec.credential_files, held), {}
     for path, found in walk:
         if stat.S_ISREG(found.st_mode) and withheld.takes(path, found.st_size):
             sizes[path] = len(withheld.files[path].content)

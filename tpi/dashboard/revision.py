@@ -8,12 +8,12 @@ from tpi import text
 from tpi.clusters import known
 from tpi.dashboard import drafts, review
 from tpi.errors import BadInput
-from tpi.files import up_to_now
+from tpi.files import clamp_mtimes
 from tpi.formats.job_files import Entry
 from tpi.jobs import credential_files, history, index, project, pull, stream
 from tpi.jobs.progress import Collector
 from tpi.node.jobs import credentials
-from tpi.node.jobs.job_secrets import File
+from tpi.node.jobs.job_secrets import SecretFile
 
 LARGEST_EDITED = 1 << 19  # Bytes.
 
@@ -95,7 +95,7 @@ class Revision:
         planned = review.plan(spec, cluster.id, folder, self.draft.sizes, secret_files | self.draft.secret_files)
         return planned._replace(warnings=warnings + planned.warnings)
 
-    def _assemble(self, secret_files: dict[str, File], reporter: Collector) -> Path:
+    def _assemble(self, secret_files: dict[str, SecretFile], reporter: Collector) -> Path:
         """A new folder with the job's files and the changes. Each of the `secret_files` is empty there."""
         self._planned.close()
         folder = self._planned.enter_context(self.draft.scratch())
@@ -108,16 +108,16 @@ class Revision:
         for path in self.removed:
             drafts.remove(folder, path)
         # Even an old file is a change here, which `make` has to notice.
-        mtimes = up_to_now([(self.draft.folder / path).stat().st_mtime_ns for path in self.draft.sizes], renew=True)
+        mtimes = clamp_mtimes([(self.draft.folder / path).stat().st_mtime_ns for path in self.draft.sizes], renew=True)
         for path, mtime in zip(self.draft.sizes, mtimes, strict=True):
             drafts.place(self.draft.folder / path, folder, path)
             os.utime(folder / path, ns=(mtime, mtime))
         return folder
 
-    def _read_credential_files(self, origin: Path | None) -> dict[str, File]:
+    def _read_credential_files(self, origin: Path | None) -> dict[str, SecretFile]:
         """Those that the new job still needs, from the folder that the first was pushed from."""
         needed = self._withheld - self.removed - self.draft.sizes.keys()
-        files = credential_files.taken_anew(origin, needed)
+        files = credential_files.read_current(origin, needed)
         if lacking := needed - files.keys():
             raise BadInput(
                 f"The new job needs {credential_files.named(lacking)}. Credentials are not kept with a job, and "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from tpi import __version__, text
-from tpi.clusters import overview, status
+from tpi.clusters import status
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import MAKE_ROOM, TpiError
 from tpi.formats.backup import BackupSummary
@@ -13,7 +13,7 @@ from tpi.formats.bandwidth import FabricPort
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.status_verbs import CHECK, NodeState, Overview, WorkerOverview
 from tpi.formats.wire import Empty
-from tpi.jobs import client
+from tpi.jobs import client, overview
 from tpi.jobs.descriptions import local_time
 from tpi.node.backup import status as backups
 from tpi.node.hardware import health
@@ -41,7 +41,7 @@ def examine(cluster: Descriptor) -> tuple[list[Finding], Ports | None]:
     """Its findings, and the workers that are on and have no job, if the cluster answered."""
     try:
         route = client.route_to(cluster)
-        began, report = time.time(), overview.of(cluster)
+        began, report = time.time(), overview.fetch(cluster)
     except TpiError as error:
         return [_unanswered(cluster, error)], None
     findings = [Finding(cluster.id, "login", OK, f"{cluster.login.name} answers, and knows you as {route.user}.")]
@@ -104,7 +104,7 @@ def _check_cluster(cluster: Descriptor, report: Overview, skew: float) -> Iterat
 
 def _check_backups(name: str, summary: BackupSummary) -> Finding:
     last = f"The last backup is from {local_time(summary['last'])}." if summary["last"] else "It has no backup yet."
-    if problem := backups.trouble(summary):
+    if problem := backups.describe_problem(summary):
         remedy = f"`tpi cluster backup {name}` tries now, and says what fails."
         return Finding(name, "backup", FAILED, f"Its backup {problem}. {last}", remedy)
     return Finding(name, "backup", OK, last)
@@ -141,7 +141,7 @@ def _check_worker(cluster: Descriptor, node: WorkerOverview) -> tuple[list[Findi
     if not report["faults"]:
         unchecked = f" Not checked: {', '.join(report['unchecked'])}." if report["unchecked"] else ""
         findings.append(Finding(name, "health", OK, f"It passes its checks.{unchecked}"))
-    if state and not (report["faults"] and health.is_ours(state["reason"])):
+    if state and not (report["faults"] and health.is_health_drain(state["reason"])):
         findings += _check_drain(name, state)
     return findings, reply["ports"]
 
@@ -149,6 +149,6 @@ def _check_worker(cluster: Descriptor, node: WorkerOverview) -> tuple[list[Findi
 def _check_drain(name: str, state: NodeState) -> Iterator[Finding]:
     if state["drained"]:
         remedy = f"`tpi cluster resume {name}`."
-        if health.is_ours(state["reason"]):
+        if health.is_health_drain(state["reason"]):
             remedy = f"It returns by itself once it stays well, or now with {remedy}"
         yield Finding(name, "drained", WARNING, f"It takes no jobs: {state['reason']}.", remedy)

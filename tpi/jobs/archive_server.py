@@ -84,7 +84,7 @@ class Server:
 
     def _open(self, request: JobRequest) -> None:
         self._bucket, self._id = archives.connect(self._archive), request["id"]
-        shelf = archives.shelf(self._bucket, self._uuid)
+        shelf = archives.read_cluster(self._bucket, self._uuid)
         self._jobs = [job for job in (shelf.members(self._id) if shelf else ()) if job["user"] == self._user]
         if not shelf or not self._jobs:
             raise NotFound(f"The archive '{self._archive['id']}' has no job {self._id}.")

@@ -22,12 +22,14 @@ class Home(TypedDict):
 
 def list_homes(workspace: Workspace, cluster_id: str | None, errors: list[str]) -> list[Home]:
     """The archived homes, newest first. An archive that cannot be read adds to `errors`."""
-    shelves = (shelf for shelf in archives.shelves(workspace, errors) if cluster_id in (None, shelf.cluster.id))
+    shelves = (
+        shelf for shelf in archives.archived_clusters(workspace, errors) if cluster_id in (None, shelf.cluster.id)
+    )
     homes = [home for shelf in shelves for home in _homes_in(shelf)]
     return sorted(homes, key=lambda home: home["archived"] or "", reverse=True)
 
 
-def _homes_in(shelf: archives.Shelf) -> list[Home]:
+def _homes_in(shelf: archives.ArchivedCluster) -> list[Home]:
     assert shelf.cluster.archive
     folder = f"{shelf.cluster.archive['id']}:homes/{shelf.cluster.uuid}"
     return [
@@ -51,7 +53,7 @@ def name_left_out(left_out: dict[str, str], most: int = 10) -> str:
     return text.some((f"{name} ({left_out[name]})" for name in names), most)
 
 
-def describe_teardown(shelf: archives.Shelf) -> list[str]:
+def describe_teardown(shelf: archives.ArchivedCluster) -> list[str]:
     """Lines that say which homes a teardown archived, and what it left out."""
     lines = []
     for home in _homes_in(shelf):

@@ -43,7 +43,7 @@ class UncheckedIndex(TypedDict):
     teardown: NotRequired[object]
 
 
-class Shelf(NamedTuple):
+class ArchivedCluster(NamedTuple):
     """What one cluster has put in an archive."""
 
     cluster: Descriptor
@@ -105,7 +105,7 @@ def read(connection: "Connection", shape: type[T], key: str) -> T | None:
     return parsing.checked(shape, header, key)
 
 
-def shelf(connection: "Connection", uuid: str) -> Shelf | None:
+def read_cluster(connection: "Connection", uuid: str) -> ArchivedCluster | None:
     """What is sound of a cluster's index, or None if the archive has none."""
     key = f"clusters/{uuid}.json"
     if not (found := read(connection, UncheckedIndex, key)):
@@ -117,7 +117,7 @@ def shelf(connection: "Connection", uuid: str) -> Shelf | None:
         except Damaged as error:
             log.warning("%s", error)
     homes = _if_sound(dict[str, object], found.get("homes", {}), f"The homes in {key}") or {}
-    return Shelf(
+    return ArchivedCluster(
         Descriptor.from_json(found["descriptor"]),
         jobs,
         _if_sound(Reading, found.get("usage"), f"The usage in {key}"),
@@ -134,18 +134,18 @@ def _if_sound(shape: type[T], value: object, source: str) -> T | None:
         return None
 
 
-def shelf_of(cluster: Descriptor) -> Shelf:
-    if not cluster.archive or not (found := shelf(connect(cluster.archive), cluster.uuid)):
+def archive_of(cluster: Descriptor) -> ArchivedCluster:
+    if not cluster.archive or not (found := read_cluster(connect(cluster.archive), cluster.uuid)):
         raise TpiError(f"No archive has the jobs of '{cluster.id}'. `tpi cluster start {cluster.id}` gets at them.")
     return found
 
 
-def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str], errors: list[str]) -> list[Shelf]:
+def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str], errors: list[str]) -> list[ArchivedCluster]:
     connection = connect(archive)
 
-    def read_shelf(uuid: str) -> Shelf | None:
+    def read_shelf(uuid: str) -> ArchivedCluster | None:
         try:
-            return shelf(connection, uuid)
+            return read_cluster(connection, uuid)
         except TpiError as error:
             errors.append(f"Part of the archive '{archive['id']}' cannot be read. {error}")
             return None
@@ -165,9 +165,9 @@ def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str], erro
     return [each._replace(cluster=replace(each.cluster, archive=archive)) for each in found if each]
 
 
-def shelves(
+def archived_clusters(
     workspace: Workspace, errors: list[str], only: str | None = None, skipped: Collection[str] = ()
-) -> Iterator[Shelf]:
+) -> Iterator[ArchivedCluster]:
     """What each cluster has archived, or `only` that of this UUID. An archive that cannot be read adds to `errors`."""
     for archive in known.archives(workspace):
         try:
@@ -181,7 +181,7 @@ def shelves(
 
 def find(workspace: Workspace, job: str, errors: list[str], only: str | None = None) -> Descriptor | None:
     """The descriptor of the cluster that archived a job, marked so that `client.route_to` leads into the archive."""
-    for found in shelves(workspace, errors, only):
+    for found in archived_clusters(workspace, errors, only):
         if members := found.members(job):
             owner, cluster = members[0]["user"], found.cluster
             account = cluster.users.get(found.user() or "")

@@ -47,7 +47,7 @@ def _as_self_or_owner(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> 
         return action(route.as_user(refusal.owner, has_left=refusal.owner_has_left))
 
 
-def connected(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
+def on_cluster(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
     """Run `action`; if that fails and someone else has changed the cluster since it was cached, run it again."""
     try:
         return _as_self_or_owner(cluster, action)
@@ -62,11 +62,11 @@ def connected(cluster: Descriptor, action: Callable[[ssh.Route], T]) -> T:
     return _as_self_or_owner(latest, action)
 
 
-def about(job: str, action: Callable[[ssh.Route], T]) -> T:
+def on_cluster_of(job: str, action: Callable[[ssh.Route], T]) -> T:
     """Run `action` on a job's cluster, or on its archive if the cluster is off or goes meanwhile."""
     cluster = cluster_of(job)
     try:
-        return connected(cluster, action)
+        return on_cluster(cluster, action)
     except (Unreachable, NotFound) as error:
         if (
             not cluster.archive
@@ -74,7 +74,7 @@ def about(job: str, action: Callable[[ssh.Route], T]) -> T:
             or (isinstance(error, NotFound) and known.by_uuid(cluster.uuid))
         ):
             raise
-        return connected(_in_archive_instead(job, cluster, error), action)
+        return on_cluster(_in_archive_instead(job, cluster, error), action)
 
 
 def _in_archive_instead(job: str, cluster: Descriptor, error: TpiError) -> Descriptor:
@@ -101,12 +101,12 @@ def _asking(verb: Verb[Request, Reply], request: Request) -> Callable[[ssh.Route
 
 def ask_cluster(cluster: Descriptor, verb: Verb[Request, Reply], request: Request) -> Reply:
     """Make a request that is safe to repeat."""
-    return connected(cluster, _asking(verb, request))
+    return on_cluster(cluster, _asking(verb, request))
 
 
 def ask_about(job: str, verb: Verb[Request, Reply], request: Request) -> Reply:
     """Make a request that is safe to repeat, of whichever cluster or archive has this job."""
-    return about(job, _asking(verb, request))
+    return on_cluster_of(job, _asking(verb, request))
 
 
 def cluster_of(job: str) -> Descriptor:
@@ -208,7 +208,7 @@ def _all_jobs(cluster_id: str | None, reporter: Reporter, everyone: bool) -> lis
     jobs, errors = [job for reply in replies.values() for job in reply["jobs"]], list[str]()
     answered = {cluster.uuid for cluster in known.cached(workspace) if cluster.id in replies}
     listed = {job["id"] for job in jobs}  # A restore may have brought a job of another cluster.
-    for archived in archives.shelves(workspace, errors, skipped=answered):
+    for archived in archives.archived_clusters(workspace, errors, skipped=answered):
         if cluster_id in (None, archived.cluster.id):
             jobs += [job for job in archived.listing(everyone) if job["id"] not in listed]
     if failure and not jobs:
@@ -268,7 +268,7 @@ def cancel(job: str, grace: float = DEFAULT_GRACE, *, teardown: bool = False) ->
             permissions.permit_teardown(route, job)
         return session.ask(route, job_verbs.CANCEL, CancelRequest(id=job, grace=grace, teardown=teardown))
 
-    reply = about(job, lambda route: session.retrying(lambda: request(route), 2))
+    reply = on_cluster_of(job, lambda route: session.retrying(lambda: request(route), 2))
     return reply["job"], not reply.get("already_ended")
 
 

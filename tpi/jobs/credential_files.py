@@ -12,7 +12,7 @@ from tpi.formats.job_files import FileEntry, Listing
 from tpi.jobs import fetch
 from tpi.jobs.walk import unreadable
 from tpi.node.jobs import credentials
-from tpi.node.jobs.job_secrets import File
+from tpi.node.jobs.job_secrets import SecretFile
 from tpi.remote import ssh
 
 MOST_BYTES = 16 << 20  # Of all together. Every worker holds them in memory.
@@ -24,35 +24,35 @@ def named(paths: Collection[str]) -> str:
     return text.some(map(text.path, sorted(paths)), _MOST_NAMED)
 
 
-def _read(root: Path, path: str) -> File:
+def _read(root: Path, path: str) -> SecretFile:
     content, found = credentials.content_of(f"{root}/{path}"), os.stat(f"{root}/{path}")
     if len(content) > credentials.LARGEST:
         raise BadInput(
             f"credential_files: {text.path(path)} has {text.size(found.st_size)}, and the most for such a file is "
             f"{text.size(credentials.LARGEST)}. Narrow the pattern."
         )
-    return File(content, bool(found.st_mode & stat.S_IXUSR), found.st_mtime_ns)
+    return SecretFile(content, bool(found.st_mode & stat.S_IXUSR), found.st_mtime_ns)
 
 
-class Withheld:
+class CredentialCollector:
     """Collects the credential files during a walk of the project.
 
     `held` are files that are in memory, for which the folder has empty stand-ins.
     """
 
-    def __init__(self, root: Path, wanted: Sequence[str] = (), held: Mapping[str, File] = {}) -> None:
+    def __init__(self, root: Path, wanted: Sequence[str] = (), held: Mapping[str, SecretFile] = {}) -> None:
         self._root, self._detector, self._held = root, credentials.Detector(wanted), held
-        self.files: dict[str, File] = {}
+        self.files: dict[str, SecretFile] = {}
         self.linked: set[str] = set()  # What a symlink such as `.env` leads to, whatever its own name.
         self._size = 0
 
-    def at_a_glance(self, path: str, size: int) -> bool | None:
+    def matches_by_name(self, path: str, size: int) -> bool | None:
         """Whether this is one, by its name and size. None if it takes the file's content to tell."""
-        return path in self._held or path in self.linked or self._detector.at_a_glance(path, size)
+        return path in self._held or path in self.linked or self._detector.matches_by_name(path, size)
 
     def takes(self, path: str, size: int) -> bool:
         """Keep a file if it holds credentials, and give whether it does."""
-        if (is_one := self.at_a_glance(path, size)) is False:
+        if (is_one := self.matches_by_name(path, size)) is False:
             return False
         try:
             file = self._held.get(path) or _read(self._root, path)
@@ -74,7 +74,7 @@ class Withheld:
 
     def follow(self, link: str) -> None:
         """If a symlink has a credential file's name, count what it leads to as one."""
-        if not self._detector.at_a_glance(link, 1):
+        if not self._detector.matches_by_name(link, 1):
             return
         real = Path(os.path.realpath(self._root / link))
         if real.is_relative_to(self._root) and real.is_file() and 0 < real.stat().st_size <= credentials.LARGEST:
@@ -86,7 +86,7 @@ class Withheld:
         return f"Sending as secrets, which are not kept after the job: {named(self.files)}."
 
 
-def taken_anew(folder: Path | None, paths: Collection[str]) -> dict[str, File]:
+def read_current(folder: Path | None, paths: Collection[str]) -> dict[str, SecretFile]:
     """Read those of these files that the folder has now. As in a push, no symlink is followed out of it."""
     if folder is None:
         return {}
@@ -113,7 +113,7 @@ def in_listing(route: ssh.Route, job: str, listing: Listing) -> set[str]:
     for entry in listing["entries"]:
         if "link" in entry:
             continue
-        is_one = detector.at_a_glance(entry["path"], entry["size"])
+        is_one = detector.matches_by_name(entry["path"], entry["size"])
         if is_one:
             found.add(entry["path"])
         elif is_one is None and not is_screened:

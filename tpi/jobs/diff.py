@@ -8,7 +8,7 @@ from tpi.formats import job_verbs
 from tpi.formats.job_files import Entry
 from tpi.formats.job_verbs import ListingRequest
 from tpi.jobs import credential_files, fetch
-from tpi.jobs.client import about
+from tpi.jobs.client import on_cluster_of
 from tpi.jobs.history import spec_of
 from tpi.remote import session, ssh
 
@@ -71,7 +71,7 @@ def _snapshot(job: str) -> tuple[_Snapshot, set[str]]:
         entries: _Snapshot = {entry["path"]: entry for entry in listing["entries"]}
         return entries | dict.fromkeys(hidden), hidden
 
-    return about(job, lambda route: session.retrying(lambda: ask(route), 2))
+    return on_cluster_of(job, lambda route: session.retrying(lambda: ask(route), 2))
 
 
 def _flattened(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
@@ -114,7 +114,7 @@ def _contents(job: str, entries: _Snapshot) -> dict[str, bytes | None]:
                 contents[entry["path"]] = None if b"\0" in data or len(data) < entry["size"] else data
 
     if files:
-        about(job, read_files)
+        on_cluster_of(job, read_files)
     return contents
 
 

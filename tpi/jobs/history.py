@@ -23,7 +23,7 @@ from tpi.formats.job_verbs import (
 from tpi.jobs import credential_files, index, template
 from tpi.jobs.client import ask_about, cluster_of, route_to
 from tpi.jobs.progress import Reporter
-from tpi.jobs.submission import UPDATE, Order
+from tpi.jobs.submission import UPDATE, JobSubmission
 from tpi.node.jobs import job_secrets
 from tpi.remote import session, ssh
 from tpi.spec.job import JobSpec
@@ -61,7 +61,7 @@ def rerun(
     cluster, folder, accepted = route.cluster, pushed.folder if pushed else None, False
     settings = ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job, for_rerun=True))
     spec = validate(JobSpec, settings["spec"], f"Job {job}")
-    order = Order(spec.overridden({"after": [], **overrides}), rerun_of=job)
+    order = JobSubmission(spec.overridden({"after": [], **overrides}), rerun_of=job)
     files = _credentials_for(job, settings, credentials_from or folder, reporter)
     order.request["credential_files"] = job_secrets.encode(files)
 
@@ -87,8 +87,8 @@ def rerun(
 
 def _credentials_for(
     job: str, settings: SettingsReply, folder: Path | None, reporter: Reporter
-) -> dict[str, job_secrets.File]:
-    files = credential_files.taken_anew(folder, paths := settings.get("credential_files", ()))
+) -> dict[str, job_secrets.SecretFile]:
+    files = credential_files.read_current(folder, paths := settings.get("credential_files", ()))
     if lacking := credential_files.named(set(paths) - files.keys()):
         if not settings.get("has_copies"):
             raise BadInput(

@@ -8,7 +8,7 @@ from tpi.errors import BadInput, TpiError
 from tpi.formats import job_verbs, layout
 from tpi.formats.job_status import Job, jobs_in
 from tpi.formats.job_verbs import InfoRequest
-from tpi.jobs.client import cluster_of, connected
+from tpi.jobs.client import cluster_of, on_cluster
 from tpi.jobs.descriptions import status_line
 from tpi.jobs.progress import Reporter
 from tpi.node import PROTOCOL
@@ -26,7 +26,7 @@ def once_running(job: str, worker: int | None, reporter: Reporter) -> tuple[ssh.
 
     cluster, shown, began = cluster_of(check_job_id(job)), "", time.monotonic()
     while True:
-        route, found = connected(cluster, look)
+        route, found = on_cluster(cluster, look)
         if found["status"] in FINAL:
             raise TpiError(f"Job {job} has ended as {found['status']}.")
         if found["status"] != "Pending" and found["workers"]:

@@ -9,7 +9,7 @@ from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_status import JobOrSweep
 from tpi.formats.job_verbs import FollowReply, FollowRequest
-from tpi.jobs.client import about
+from tpi.jobs.client import on_cluster_of
 from tpi.jobs.descriptions import status_line
 from tpi.jobs.progress import Reporter
 from tpi.remote import session, ssh
@@ -41,7 +41,7 @@ def listen(
         id=job, log=write is not None, tail=tail, tail_bytes=tail_bytes, follow=follow, worker=worker, attempt=attempt
     )
     listener = _Listener(request, write, reporter or Reporter(), check)
-    return about(job, listener.run)
+    return on_cluster_of(job, listener.run)
 
 
 def _has_stopped_itself(cluster: Descriptor) -> bool:

@@ -10,13 +10,13 @@ from typing import Literal, NotRequired, TypedDict
 
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.files import CHUNK, up_to_now
+from tpi.files import CHUNK, clamp_mtimes
 from tpi.formats import job_verbs
 from tpi.formats.job_files import Area, Entry, FileEntry
 from tpi.formats.job_status import jobs_in
 from tpi.formats.job_verbs import ListingReply, ListingRequest
 from tpi.jobs import credential_files, descriptions, fetch, index
-from tpi.jobs.client import about, info
+from tpi.jobs.client import info, on_cluster_of
 from tpi.jobs.progress import Reporter
 from tpi.jobs.pull_folder import BAD_NAME, Target
 from tpi.node.jobs.records import FINAL, is_sweep
@@ -102,7 +102,7 @@ def pull(
         part = "source"
 
     def pull_one(name: str, folder: Path) -> Pulled:
-        return about(name, _Pull(name, part, asked, folder, force, reporter, without).run)
+        return on_cluster_of(name, _Pull(name, part, asked, folder, force, reporter, without).run)
 
     try:
         return _pull_sweep(job, to, pull_one, reporter) if is_sweep(job) and not source else pull_one(job, to)
@@ -251,7 +251,7 @@ class _Pull:
     def _set_times(self, files: list[FileEntry]) -> None:
         """Adjust the files' times: what was made here from one that is overwritten must look older than the new."""
         dated = [entry for entry in files if entry.get("mtime_ns") is not None]
-        mtimes = up_to_now([entry["mtime_ns"] or 0 for entry in dated], renew=self.target.overwrites)
+        mtimes = clamp_mtimes([entry["mtime_ns"] or 0 for entry in dated], renew=self.target.overwrites)
         for entry, mtime in zip(dated, mtimes, strict=True):
             entry["mtime_ns"] = mtime
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.files import approached, hash_file, is_inside, parents, readlink, sync
+from tpi.files import dir_fd_and_name, hash_file, is_inside, parents, readlink, sync
 from tpi.formats.job_files import Entry
 from tpi.jobs.walk import PARTIAL_PULLS
 from tpi.node.jobs.workdirs import FileTree
@@ -130,7 +130,7 @@ class Target:
 
     def _look_at(self, relative: str, *, follow: bool = False) -> os.stat_result | None:
         try:
-            with approached(f"{self.root}/{relative}") as (folder, name):
+            with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
                 return os.stat(name, dir_fd=folder, follow_symlinks=follow)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ELOOP, *BAD_NAME):
@@ -170,7 +170,7 @@ class Target:
 
     def _make(self, folders: list[str]) -> None:
         for relative in folders:
-            with approached(f"{self.root}/{relative}") as (folder, name):
+            with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
                 os.mkdir(name, dir_fd=folder)
             self._folders.add(relative)
 
@@ -185,7 +185,7 @@ class Target:
             times[outer] = max(before.st_mtime_ns, mtime)
         for path, moment in times.items():
             # The folder may be someone else's, and its time is only a convenience.
-            with contextlib.suppress(OSError), approached(f"{self.root}/{path}") as (folder, name):
+            with contextlib.suppress(OSError), dir_fd_and_name(f"{self.root}/{path}") as (folder, name):
                 os.utime(name, ns=(time.time_ns(), moment), dir_fd=folder)
 
     def _is_same(self, entry: Entry) -> bool:
@@ -234,6 +234,6 @@ class Target:
                 self._folders.clear()
         with self._keeping_time(relative, lacking, mtime or 0):
             self._make(lacking)
-            with approached(f"{self.root}/{relative}") as (folder, name):
+            with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
                 os.replace(partial, name, dst_dir_fd=folder)
         self.discard(entry)

@@ -19,9 +19,9 @@ from tpi.formats.job_record import Upload
 from tpi.formats.job_status import QueuedJob
 from tpi.formats.job_verbs import Chunk, ManifestPart, PushAccepted, PushResult
 from tpi.jobs import credential_files, project, snapshot
-from tpi.jobs.client import connected
+from tpi.jobs.client import on_cluster
 from tpi.jobs.progress import Reporter
-from tpi.jobs.submission import UPDATE, Order
+from tpi.jobs.submission import UPDATE, JobSubmission
 from tpi.jobs.walk import Walk, unreadable
 from tpi.node.jobs import job_secrets
 from tpi.remote import keys, ssh
@@ -74,7 +74,7 @@ def push(
     """
     reporter = reporter or Reporter()
     spec, root = project.load(path, reporter)
-    pushing = _Push(Order(spec.overridden(dict(overrides)), job_id, teardown=teardown), root, reporter, control)
+    pushing = _Push(JobSubmission(spec.overridden(dict(overrides)), job_id, teardown=teardown), root, reporter, control)
     return pushing.run(cluster_id, confirm or reporter.note)
 
 
@@ -84,7 +84,7 @@ def push_temporary(
     cluster_id: str,
     *,
     job_id: str | None = None,
-    held: Mapping[str, job_secrets.File] = {},
+    held: Mapping[str, job_secrets.SecretFile] = {},
     reporter: Reporter | None = None,
     control: ClusterControl | None = None,
 ) -> QueuedJob:
@@ -94,7 +94,7 @@ def push_temporary(
     """
     reporter, root = reporter or Reporter(), folder.resolve()
     try:
-        pushing = _Push(Order(spec, job_id), root, reporter, control, lasts=False, held=held)
+        pushing = _Push(JobSubmission(spec, job_id), root, reporter, control, lasts=False, held=held)
         return pushing.run(cluster_id, reporter.note)
     finally:
         snapshot.index_file(root).unlink(missing_ok=True)
@@ -105,13 +105,13 @@ class _Push:
 
     def __init__(
         self,
-        order: Order,
+        order: JobSubmission,
         root: Path,
         reporter: Reporter,
         control: ClusterControl | None = None,
         *,
         lasts: bool = True,
-        held: Mapping[str, job_secrets.File] = {},
+        held: Mapping[str, job_secrets.SecretFile] = {},
     ) -> None:
         self.order, self.root, self.reporter, self._lasts = order, root, reporter, lasts
         self.all_sent, self._held, self._control = False, held, control
@@ -120,7 +120,7 @@ class _Push:
     def run(self, cluster_id: str | None, confirm: Confirm) -> QueuedJob:
         try:
             with self._destination(cluster_id, confirm) as cluster:
-                return connected(cluster, self._to)
+                return on_cluster(cluster, self._to)
         except Unreachable as error:
             if self.all_sent:
                 raise self.order.uncertain(error) from None
@@ -172,7 +172,7 @@ class _Push:
         if self.order.request["teardown"] and not self.all_sent:
             permissions.permit_teardown(route, self.order.id)
         with begin(route, job_verbs.PUSH, self.order.request) as session, tempfile.TemporaryFile() as manifest:
-            withheld = credential_files.Withheld(self.root, self.order.spec.credential_files, self._held)
+            withheld = credential_files.CredentialCollector(self.root, self.order.spec.credential_files, self._held)
             accepted = self._send_manifest(route, session, manifest, withheld)
             upload, lacking = session.read(Upload)
 
@@ -194,7 +194,11 @@ class _Push:
         return self.order.queued(route.cluster, accepted, upload, withheld.files)
 
     def _send_manifest(
-        self, route: ssh.Route, session: Conversation, manifest: IO[bytes], withheld: credential_files.Withheld
+        self,
+        route: ssh.Route,
+        session: Conversation,
+        manifest: IO[bytes],
+        withheld: credential_files.CredentialCollector,
     ) -> PushAccepted:
         """List the files while the cluster considers the job, and stop early if it refuses."""
         accepted: PushAccepted | None = None

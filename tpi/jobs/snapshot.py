@@ -20,7 +20,7 @@ from tpi.files import hash_file
 from tpi.formats import parsing
 from tpi.formats.manifest import FILE, FOLDER, LINK, PROGRAM, Entry
 from tpi.formats.parsing import Damaged
-from tpi.jobs.credential_files import Withheld
+from tpi.jobs.credential_files import CredentialCollector
 from tpi.jobs.walk import Walk, unreadable
 
 # A file that changed this recently could change again within the same tick of its file system's clock.
@@ -59,7 +59,9 @@ class _Index:
         return indexed.split("/") < path.split("/")
 
 
-def write_manifest(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], withheld: Withheld) -> list[int]:
+def write_manifest(
+    walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], withheld: CredentialCollector
+) -> list[int]:
     """Write the manifest, and give each entry's modification time. Credential files go to `withheld`, unhashed."""
     mtimes = _scan(walk, manifest, on_hashed, withheld)
     if withheld.linked - withheld.files.keys():  # The walk had passed a file when a link showed what it is.
@@ -69,7 +71,9 @@ def write_manifest(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], N
     return mtimes
 
 
-def _scan(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], withheld: Withheld) -> list[int]:
+def _scan(
+    walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], withheld: CredentialCollector
+) -> list[int]:
     path, settled, mtimes = index_file(walk.root), time.time_ns() - _SETTLED_NS, []
     with contextlib.ExitStack() as stack:
         index = _Index(stack.enter_context(path.open(errors="replace")) if path.exists() else iter(()))
@@ -77,7 +81,7 @@ def _scan(walk: Walk, manifest: IO[bytes], on_hashed: Callable[[int], None], wit
         new_index = stack.enter_context(draft.open("w"))
         for name, found in walk:
             if stat.S_ISREG(found.st_mode):
-                is_secret = withheld.at_a_glance(name, found.st_size)
+                is_secret = withheld.matches_by_name(name, found.st_size)
                 mark = " no-key" if is_secret is None else ""
                 stamp = f"{found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}{mark}\t"
                 start = stamp + _start(name, found, found.st_size)

@@ -10,7 +10,7 @@ from tpi.files import is_inside
 from tpi.formats.job_files import Entry, FileEntry
 from tpi.formats.job_verbs import ListingReply
 from tpi.jobs import credential_files, fetch
-from tpi.jobs.client import about
+from tpi.jobs.client import on_cluster_of
 from tpi.jobs.pull import Part, listing_of
 from tpi.jobs.pull_folder import Target
 from tpi.node.jobs.records import check_job_id
@@ -25,7 +25,7 @@ class Files:
             listing = session.retrying(lambda: listing_of(route, job, part, [path] if path else []), 2)
             return route, listing, session.retrying(lambda: credential_files.in_listing(route, job, listing), 2)
 
-        self._route, listing, self.credential_files = about(check_job_id(job), ask)
+        self._route, listing, self.credential_files = on_cluster_of(check_job_id(job), ask)
         self._job, self._area = job, listing["area"]
         self.are_saved = listing["saved"]  # Or else they are as the job has them now.
         unmatched = listing["unmatched"] if self.are_saved else ()

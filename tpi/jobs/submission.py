@@ -23,7 +23,7 @@ def _id(kind: str, entropy: bytes) -> str:
     return f"{kind}-" + "".join("23456789abcdefghijkmnpqrstuvwxyz"[byte % 32] for byte in entropy[:12])
 
 
-class Order:
+class JobSubmission:
     """One push or rerun: its request, and what to tell of it afterwards."""
 
     def __init__(

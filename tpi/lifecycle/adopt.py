@@ -72,12 +72,12 @@ def adopt(
         )
     lines = [_summary(each) for each in due]
     if any(each.spec.traits.billed for each in due):
-        lines += shared_state.before_renting(workspace)
+        lines += shared_state.notice_before_renting(workspace)
     confirm("\n".join([*lines, "Adopt these?"]))
 
     results = []
     for each in due:
-        with updates.exclusive(workspace, each.id):
+        with updates.lock_stack(workspace, each.id):
             _rebuild_state(workspace, each, say)
             results.append(_update(workspace, each, say))
     return results
@@ -116,7 +116,7 @@ def _choose(
         its_uuid, owner = _the_one(name, every, uuids)
         if owner.in_use and owner.url and not (take and name in only):
             raise TpiError(
-                f"'{name}' belongs to the state in {backend.place(owner.url)}. `tpi init --backend` shares that state. "
+                f"'{name}' belongs to the state in {backend.display_url(owner.url)}. `tpi init --backend` shares that state. "
                 f"`tpi state adopt {name} --take` takes it even so."
             )
         if not owner.is_gone and not take:
@@ -218,7 +218,7 @@ def _summary(orphan: Orphan) -> str:
             )
     if orphan.taken_from:
         summary += (
-            f" The state in {backend.place(orphan.taken_from)} still has it, and could destroy it. "
+            f" The state in {backend.display_url(orphan.taken_from)} still has it, and could destroy it. "
             f"Afterwards, run there: pulumi stack rm --force --preserve-config {orphan.id}"
         )
     return summary
@@ -228,7 +228,7 @@ def _rebuild_state(workspace: Workspace, orphan: Orphan, say: Say) -> None:
     """Run the stack's program against what is there, in a scratch backend, and move the result to the real one."""
     say(f"Adopting {orphan.id}.")
     if orphan.spec.traits.billed:
-        shared_state.leave_the_laptop(workspace, orphan.id, orphan.spec.table.regions[0], say)
+        shared_state.switch_to_shared_backend(workspace, orphan.id, orphan.spec.table.regions[0], say)
     with tempfile.TemporaryDirectory() as name:
         engine = Engine(workspace, backend.folder_url(Path(name)), explain=providers.explain)
         engine.create_stack(orphan.id)

@@ -212,7 +212,7 @@ def describe(backup: BackupInfo) -> str:
     return f"{backup['id']} of '{backup['cluster']}' from {when} ({text.size(backup['size'])}, {jobs})"
 
 
-def moment(at: str) -> float:
+def parse_time(at: str) -> float:
     """The Unix time for `--at`, which is how long ago, a day (and then its end), or a time."""
     with contextlib.suppress(ValueError):  # It is no duration.
         return time.time() - durations.seconds(at)

@@ -56,7 +56,7 @@ def create(
     confirm: Confirm | None = None,
 ) -> list[ClusterInfo]:
     """Create `<prefix>-1` to `<prefix>-<count>`, and run `command` on each. Those that are up are left as they are."""
-    prefix = prefix or updates.made_up_id("c")
+    prefix = prefix or updates.random_id("c")
     ids = [f"{prefix}-{number}" for number in range(1, count + 1)]
     choices = [values, *(values | {"instance_type": other} for other in else_types)]
     for name in ids:  # Each may be refused, and all have the same settings.

@@ -68,12 +68,12 @@ def create(
 
     `else_types` are tried in turn if the provider cannot give the instance type. `confirm` is asked before renting.
     """
-    cluster_id = cluster_id or updates.made_up_id("c")
+    cluster_id = cluster_id or updates.random_id("c")
     choices = [values, *(values | {"instance_type": other} for other in else_types)]
     specs = [plan(workspace, cluster_id, choice)[1] for choice in choices]
     pulumi.require()
-    with updates.exclusive(workspace, cluster_id):
-        if (stack := stacks.read(workspace, cluster_id).get(cluster_id)) and stack.is_whole:
+    with updates.lock_stack(workspace, cluster_id):
+        if (stack := stacks.read(workspace, cluster_id).get(cluster_id)) and stack.is_complete:
             raise TpiError(f"Cluster '{cluster_id}' exists. To change it, use `tpi cluster edit {cluster_id}`.")
         for line in orphans.require_new(workspace, cluster_id, specs[0]):
             say(line)
@@ -136,8 +136,8 @@ def destroy(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -
 
 def destroy_agreed(workspace: Workspace, stack: stacks.Stack, loss: Loss, say: Say) -> ClusterInfo:
     """Destroy a cluster, once its user has agreed to `loss`."""
-    cluster, deployed = stack.descriptor(), applied.of(stack)
-    with updates.exclusive(workspace, stack.name):
+    cluster, deployed = stack.descriptor(), applied.from_stack(stack)
+    with updates.lock_stack(workspace, stack.name):
         if cluster and loss.variables:  # Otherwise the guard does this.
             meter_readings.save_before_destroy(cluster, workspace)
         try:

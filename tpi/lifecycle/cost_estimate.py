@@ -77,7 +77,7 @@ def _question(
     if network:
         lines.append(networks.cost(network))
     if spec.traits.billed:
-        lines += shared_state.before_renting(workspace)
+        lines += shared_state.notice_before_renting(workspace)
     lines.append(f"Create {ids} in {account}?" if account else f"Create {ids}?")
     return "\n".join(lines)
 

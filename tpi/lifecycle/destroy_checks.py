@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tpi import text
 from tpi.clusters import activity, pending_uploads, permissions, stop_reason
-from tpi.errors import TpiError, protected
+from tpi.errors import TpiError, deletion_protection_error
 from tpi.formats.descriptor import Descriptor
 from tpi.jobs import archived_homes, archives
 from tpi.lifecycle import unsaved_data
@@ -22,14 +22,14 @@ class Loss(NamedTuple):
 
 def assess(stack: Stack) -> Loss:
     """Raise if the destroy would be refused, and else say what it would take. A running cluster fills its archive."""
-    cluster = stack.descriptor() if stack.is_whole else None
+    cluster = stack.descriptor() if stack.is_complete else None
     if cluster:
         permissions.require_to_destroy(cluster, keys.is_admin(cluster))
     if stack.is_protected:
-        raise protected("cluster", stack.name)
+        raise deletion_protection_error("cluster", stack.name)
     if not cluster:
         return Loss([], {})
-    override = {activity.OVERRIDE: cluster.uuid}
+    override = {activity.DESTROY_WHILE_BUSY: cluster.uuid}
     try:
         is_on, jobs = activity.is_on(cluster), activity.jobs(cluster)
     except TpiError as error:
@@ -38,7 +38,7 @@ def assess(stack: Stack) -> Loss:
     pending_uploads.require_sent(cluster)
     if not is_on:
         return Loss(_loss_when_stopped(cluster), {})
-    busy = [f"'{cluster.id}' has {activity.summary(jobs)}."] if jobs else []
+    busy = [f"'{cluster.id}' has {activity.describe_jobs(jobs)}."] if jobs else []
     unarchived = _fill_archive(cluster)
     return Loss(busy + unsaved_data.describe(cluster) + unarchived, override if busy or unarchived else {})
 
@@ -47,7 +47,7 @@ def _loss_when_stopped(cluster: Descriptor) -> list[str]:
     reason = stop_reason.read(cluster)
     if stop_reason.awaits_destroy(reason):
         try:
-            return archived_homes.describe_teardown(archives.shelf_of(cluster))
+            return archived_homes.describe_teardown(archives.archive_of(cluster))
         except TpiError as error:
             return [f"'{cluster.id}' was torn down into an archive that cannot be read now. {error}"]
     if reason and stop_reason.is_teardown(reason):

@@ -74,7 +74,7 @@ def change(
     with contextlib.ExitStack() as held:
         if wait and cluster:
             held.enter_context(_drained(cluster, stack.identity["nodes"], spec, say))
-        held.enter_context(updates.exclusive(workspace, cluster_id))
+        held.enter_context(updates.lock_stack(workspace, cluster_id))
         variables = {activity.MAY_START: cluster_id} if starting else {}
         try:
             updates.apply(workspace, cluster_id, edited(workspace, cluster_id, how)[0], say, variables)
@@ -96,7 +96,7 @@ def _finish_rollout(workspace: Workspace, cluster: Descriptor, say: Say) -> None
     """Update again each time that a node which still has the earlier software falls idle."""
     while behind := _running_behind(workspace, cluster):
         await_jobs(cluster, lambda jobs: _unless_one_is_idle(jobs, behind), say)
-        with updates.exclusive(workspace, cluster.id):
+        with updates.lock_stack(workspace, cluster.id):
             updates.up(workspace, cluster.id, say, warn=False)
 
 
@@ -118,7 +118,7 @@ def await_jobs(cluster: Descriptor, in_the_way: Callable[[list[ActiveJob]], list
     """Wait until `in_the_way` picks none of the cluster's unfinished jobs."""
     last_message = None
     while jobs := in_the_way(activity.jobs(cluster)):
-        message = f"Waiting for {activity.summary(jobs)}."
+        message = f"Waiting for {activity.describe_jobs(jobs)}."
         if message != last_message:
             say(message)
             last_message = message

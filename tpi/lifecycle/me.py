@@ -105,7 +105,7 @@ def user_name(workspace: Workspace) -> str:
     if chosen := os.environ.get("TPI_USER"):
         return chosen
     users = [user for users in _users_by_place(workspace).values() for user in users.items()]
-    return next((name for key in keys.held() for name, theirs in users if keys.among([key], theirs)), login_name())
+    return next((name for key in keys.held() for name, theirs in users if keys.matching([key], theirs)), login_name())
 
 
 def _key_info(key: str) -> KeyInfo:
@@ -113,7 +113,7 @@ def _key_info(key: str) -> KeyInfo:
 
 
 def _has_key(listed_keys: list[str], key: str) -> bool:
-    return keys.bare(key) in map(keys.bare, listed_keys)
+    return keys.without_comment(key) in map(keys.without_comment, listed_keys)
 
 
 def describe(workspace: Workspace) -> Profile:
@@ -121,7 +121,7 @@ def describe(workspace: Workspace) -> Profile:
     held, accounts = keys.held(), []
     for cluster in known.refreshed(workspace):
         if keys.opens(held, cluster):
-            is_admin = bool(keys.among(held, cluster.admins))
+            is_admin = bool(keys.matching(held, cluster.admins))
             accounts.append(AccountInfo(cluster=cluster.id, user=keys.as_person(cluster).user, admin=is_admin))
     return {
         "id": user_name(workspace),
@@ -140,8 +140,10 @@ def list_keys(workspace: Workspace) -> list[ListedKey]:
     found: dict[str, ListedKey] = {}
     for place, users in _users_by_place(workspace).items():
         for key in users.get(name, []):
-            status = "HELD" if keys.among(held, [key]) else "ELSEWHERE"
-            entry = found.setdefault(keys.bare(key), {**_key_info(key), "status": status, "user": name, "in": []})
+            status = "HELD" if keys.matching(held, [key]) else "ELSEWHERE"
+            entry = found.setdefault(
+                keys.without_comment(key), {**_key_info(key), "status": status, "user": name, "in": []}
+            )
             entry["in"].append(place)
     return list(found.values())
 
@@ -168,14 +170,16 @@ def add_key(workspace: Workspace, file_or_key: str, clusters: list[str], say: Sa
 def remove_key(workspace: Workspace, which: str, say: Say) -> list[ListedKey]:
     """Remove one of this person's keys wherever it is listed. `which` is its fingerprint, comment, text or file."""
     own = list_keys(workspace)
-    text = keys.bare(read_key(which) if Path(which[:255]).expanduser().is_file() else which)
-    chosen = [key for key in own if which in (key["id"], key["comment"]) or text == keys.bare(key["key"])]
+    text = keys.without_comment(read_key(which) if Path(which[:255]).expanduser().is_file() else which)
+    chosen = [key for key in own if which in (key["id"], key["comment"]) or text == keys.without_comment(key["key"])]
     if len(chosen) != 1:
         raise NotFound(
             f"{len(chosen) or 'None'} of your keys match '{which}'. Name one by its id in `tpi me sshkey list`."
         )
-    name, places, gone = chosen[0]["user"], _users_by_place(workspace), keys.bare(chosen[0]["key"])
-    left = {place: [key for key in places[place][name] if keys.bare(key) != gone] for place in chosen[0]["in"]}
+    name, places, gone = chosen[0]["user"], _users_by_place(workspace), keys.without_comment(chosen[0]["key"])
+    left = {
+        place: [key for key in places[place][name] if keys.without_comment(key) != gone] for place in chosen[0]["in"]
+    }
     if last := [place for place, kept in left.items() if not kept and place != defaults.FILE]:
         raise TpiError(f"That is your last key on {', '.join(last)}. Add another first, or remove users.{name} there.")
     _set_keys(workspace, name, left, say)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tpi import providers
 from tpi.clusters import orphans, stack_lookup
 from tpi.clusters.networks import READY, NetworkInfo, describe, descriptor, info, still_used
-from tpi.errors import NotFound, TpiError, protected
+from tpi.errors import NotFound, TpiError, deletion_protection_error
 from tpi.lifecycle import updates
 from tpi.spec import names, network
 from tpi.spec.stack_file import NETWORK, Spec, StackFile
@@ -50,7 +50,7 @@ def _id(file: StackFile) -> str:
 def bring_up(workspace: Workspace, file: StackFile, say: Say) -> NetworkInfo:
     """Save a network's stack file, and apply it."""
     network_id = _id(file)
-    with updates.exclusive(workspace, network_id):
+    with updates.lock_stack(workspace, network_id):
         for line in orphans.require_new(workspace, network_id, file.network()):
             say(line)
         file.save()
@@ -74,14 +74,14 @@ def destroy(workspace: Workspace, network_id: str, confirm: Confirm, say: Say) -
         say(f"Network '{network_id}' is not up, so there is nothing to destroy.")
         return described
     if described["deletion_protection"]:
-        raise protected("network", network_id)
+        raise deletion_protection_error("network", network_id)
     if described["used_by"]:
         raise still_used(network_id, described["used_by"])
     if described["nat"] is False:
         confirm(f"Forget '{network_id}'? Its VPC stays.")
     else:
         confirm(f"Destroy network '{network_id}'?")
-    with updates.exclusive(workspace, network_id):
+    with updates.lock_stack(workspace, network_id):
         updates.destroy(workspace, network_id, say)
     say(f"{network_id}: {DESTROYED}")
     return info(workspace, network_id)

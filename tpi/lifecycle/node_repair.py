@@ -63,7 +63,7 @@ def _stays_out(cluster: Descriptor, name: str) -> str:
 def resume(workspace: Workspace, name: str) -> NodeResult:
     """Let a drained worker take jobs again."""
     cluster = _cluster_of(workspace, name, worker=True)
-    if name in status.missed(status.find_stack(workspace, cluster.id)):
+    if name in status.unreached_workers(status.find_stack(workspace, cluster.id)):
         raise TpiError(_stays_out(cluster, name))
     if activity.ask(cluster, RESUME, ResumeRequest(nodes=[name]))["resumed"] and activity.is_on(cluster, name):
         try:
@@ -100,7 +100,7 @@ def _out_of_service(
         _end_repair(cluster, name)
         raise
     cluster = known.by_uuid(cluster.uuid) or cluster  # Another machine may have another address and key.
-    if name in status.missed(status.find_stack(workspace, cluster.id)):
+    if name in status.unreached_workers(status.find_stack(workspace, cluster.id)):
         say(_stays_out(cluster, name))
     else:
         readiness.await_workers(cluster, [name])
@@ -114,7 +114,7 @@ def _empty(cluster: Descriptor, name: str, losing: list[str], say: Say, wait: bo
         if wait:
             edits.await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, [name]), say)
         elif not force and (jobs := activity.on_nodes(activity.jobs(cluster), [name])):
-            raise TpiError(f"{name} has {activity.summary(jobs)}. --wait lets them end, and --force kills them.")
+            raise TpiError(f"{name} has {activity.describe_jobs(jobs)}. --wait lets them end, and --force kills them.")
         pending_uploads.require_sent(cluster, losing)
     except BaseException:
         _end_repair(cluster, name)
@@ -156,7 +156,7 @@ def replace(
     StackFile(workspace.stack_file(cluster.id)).cluster()  # Before the node goes, since the update needs it.
     with (
         _out_of_service(workspace, cluster, name, say, wait, force, disk_goes=True),
-        updates.exclusive(workspace, cluster.id),
+        updates.lock_stack(workspace, cluster.id),
     ):
         machines.discard(name)
         if name == cluster.login.name:

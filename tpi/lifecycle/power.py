@@ -54,7 +54,7 @@ def assess_stop(cluster: Descriptor) -> list[str]:
         return [f"Cannot tell whether '{cluster.id}' is running jobs. {error}"]
     if not jobs:
         return []
-    return [f"'{cluster.id}' has {activity.summary(jobs)}. They are canceled, and their outputs saved."]
+    return [f"'{cluster.id}' has {activity.describe_jobs(jobs)}. They are canceled, and their outputs saved."]
 
 
 def stop(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> ClusterInfo:
@@ -68,7 +68,7 @@ def stop(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> C
 def stop_agreed(workspace: Workspace, cluster: Descriptor, may_cancel: bool, say: Say) -> ClusterInfo:
     """Power the workers off, and then the login node. `may_cancel` says that the user has agreed to end its jobs."""
     machines, login = providers.machines_of(cluster), cluster.login.name
-    with updates.exclusive(workspace, cluster.id):
+    with updates.lock_stack(workspace, cluster.id):
         running = machines.running()
         login_is_on = running.get(login, False)
         # An ephemeral node that is not running may be stuck, and yet start.
@@ -100,7 +100,7 @@ def _end_jobs(cluster: Descriptor, may_cancel: bool, say: Say) -> None:
     try:
         jobs = _running(activity.jobs(cluster))
         if jobs and not may_cancel:
-            raise TpiError(f"'{cluster.id}' has just begun {activity.summary(jobs)}. It was not stopped.")
+            raise TpiError(f"'{cluster.id}' has just begun {activity.describe_jobs(jobs)}. It was not stopped.")
         activity.ask(
             cluster, ORDER_STOP, OrderStopRequest(after=None)
         )  # Or a teardown would take the cluster as it next starts.
@@ -163,7 +163,7 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> ClusterInfo:
     """Start the nodes that are off, apply what they missed, and wait until Slurm has them all."""
     cluster = status.require_up(workspace, cluster_id, to="start it")
     machines, names = providers.machines_of(cluster), [node.name for node in cluster.nodes]
-    with updates.exclusive(workspace, cluster_id):
+    with updates.lock_stack(workspace, cluster_id):
         running = machines.running(names)
         if missing := [name for name in names if name not in running]:
             raise TpiError(f"{text.some(missing)} no longer exists. `tpi cluster replace {missing[0]}` makes it again.")
@@ -183,7 +183,7 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> ClusterInfo:
         if off:
             protected = status.find_stack(workspace, cluster_id).is_protected
             if protected != stop_requests["protected"]:
-                activity.tell_protection(cluster, protected)
+                activity.send_protection(cluster, protected)
         if cluster.login.name not in off:  # A stop may have been killed halfway.
             activity.ask(cluster, SCHEDULING, SchedulingRequest(enabled=True))
     started = status.info(workspace, cluster_id)

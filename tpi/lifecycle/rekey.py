@@ -40,7 +40,7 @@ def rekey(workspace: Workspace, storage_id: str, say: Say) -> StorageInfo:
     backing.require_new_keys()
     found = stacks.read(workspace)
     done, problems, changed = {}, [], False
-    with updates.exclusive(workspace, storage_id):
+    with updates.lock_stack(workspace, storage_id):
         for name in stacks.attached_to(found, storage.uuid):
             try:
                 cluster = found[name].descriptor()
@@ -63,7 +63,7 @@ def rekey(workspace: Workspace, storage_id: str, say: Say) -> StorageInfo:
             )
         if done:
             say(f"Waiting for the programs on {text.some(done)} to take their new keys…")
-            time.sleep(_REACHES_NODES_WITHIN + bucket_settings.KEPT_FOR)
+            time.sleep(_REACHES_NODES_WITHIN + bucket_settings.KEY_CACHED_FOR)
         try:
             outcome = backing.end_old_keys(list(done.values()))
         except TpiError as error:

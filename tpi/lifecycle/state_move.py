@@ -39,25 +39,31 @@ def move(
     """
     present = backend.url(workspace)
     if to:
-        to = shared_state.checked(to, "tpi state move")
-        if backend.own_variable(workspace):
+        to = shared_state.validate_url(to, "tpi state move")
+        if backend.user_override(workspace):
             raise BadInput(f"{backend.VARIABLE} would override {to}. Unset it, and pass its URL as --from.")
     if source:
-        source = shared_state.checked(source, "--from")
+        source = shared_state.validate_url(source, "--from")
         if not _used_stacks(workspace, source):
             raise BadInput(f"--from: {source} has no stacks.")
-    urls = {backend.place(url): url for url in (*backend.earlier(workspace, present), source, present) if url}
+    urls = {
+        backend.display_url(url): url for url in (*backend.earlier_urls(workspace, present), source, present) if url
+    }
     sources = {url: found for url in urls.values() if (found := _used_stacks(workspace, url))}
     if not to and _leaves_the_folder(workspace, sources):
         region = region or _region_of(sources) or _region_in_files(workspace) or aws_api.usual_region()
-        to = shared_state.own_url(workspace, region)
+        to = shared_state.default_shared_url(workspace, region)
     target = backend.default_url(workspace) if to == backend.LOCAL else to or present
     sources = {url: found for url, found in sources.items() if not backend.is_same(workspace, url, target)}
     if not sources and not to:
-        say(f"All of this workspace's state is in {backend.place(present)}.")
+        say(f"All of this workspace's state is in {backend.display_url(present)}.")
         return []
-    lines = [f"{backend.place(url)} has {', '.join(each.name for each in found)}." for url, found in sources.items()]
-    confirm("\n".join([*lines, f"Keep this workspace's state in {backend.place(target)}? Nothing that runs changes."]))
+    lines = [
+        f"{backend.display_url(url)} has {', '.join(each.name for each in found)}." for url, found in sources.items()
+    ]
+    confirm(
+        "\n".join([*lines, f"Keep this workspace's state in {backend.display_url(target)}? Nothing that runs changes."])
+    )
 
     for url in sources:
         backend.remember(workspace, url)
@@ -91,7 +97,7 @@ def _leaves_the_folder(workspace: Workspace, sources: dict[str, list[Stack]]) ->
     Stacks from elsewhere are brought to the default folder, unless that would put rented machines there.
     """
     default = backend.default_url(workspace)
-    if backend.url(workspace) != default or backend.own_variable(workspace):
+    if backend.url(workspace) != default or backend.user_override(workspace):
         return False
     return sources.keys() <= {default} or (backend.is_unchosen(workspace) and bool(_region_of(sources)))
 
@@ -102,21 +108,24 @@ def _move_one(workspace: Workspace, source: str, name: str, say: Say) -> MoveRes
     stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%dT%H%M%S.%f")
     backup = workspace.state_folder() / "moved" / f"{name}-{stamp}.json"
     try:
-        with updates.exclusive(workspace, name):
+        with updates.lock_stack(workspace, name):
             with locks.held(workspace, source, name):
-                if not backend_files.of(workspace, source) and stacks.read_at(workspace, source, name)[name].updating:
+                if (
+                    not backend_files.open_store(workspace, source)
+                    and stacks.read_at(workspace, source, name)[name].updating
+                ):
                     raise TpiError(f"An update of '{name}' is running. Try again when it has ended.")
                 state = export(old, name)
                 backup.parent.mkdir(exist_ok=True)
                 write_atomic(backup, json.dumps(state, indent=1), mode=0o600)
                 _copy(workspace, name, state, source)
             if _contents(export(old, name)) != _contents(state):
-                raise TpiError(f"'{name}' was updated in {backend.place(source)} while it was being copied.")
+                raise TpiError(f"'{name}' was updated in {backend.display_url(source)} while it was being copied.")
             old.call("stack", "rm", "--yes", "--force", "--preserve-config", name)
     except TpiError as error:
         say(f"{name}: not moved: {error}")
         return {"id": name, "status": "FAILED", "reason": str(error), "backup": None}
-    say(f"{name}: moved to {backend.place(target)}. Its earlier state is kept in {backup}.")
+    say(f"{name}: moved to {backend.display_url(target)}. Its earlier state is kept in {backup}.")
     return {"id": name, "status": "MOVED", "reason": None, "backup": str(backup)}
 
 
@@ -137,7 +146,7 @@ def _may_have_rented(step: PendingOperation) -> bool:
 
 def _copy(workspace: Workspace, name: str, state: Export, source: str) -> None:
     """Give the workspace's backend a stack's state, unless it has that already. It never overwrites another."""
-    target, own = backend.url(workspace), stacks.of_deployment(name, state.get("deployment"))
+    target, own = backend.url(workspace), stacks.from_deployment(name, state.get("deployment"))
     there = stacks.read_at(workspace, target, name).get(name)
     if any(map(_may_have_rented, own.pending)):
         raise TpiError(  # An import drops these steps, and nothing would then remove what they made.
@@ -150,12 +159,12 @@ def _copy(workspace: Workspace, name: str, state: Export, source: str) -> None:
     elif not (there and _holds_anything(there)):
         put(workspace, name, state)
     elif there.identity.get("uuid") != own.identity.get("uuid") or not (own.identity or _ids(there) == _ids(own)):
-        raise stacks.two_of(name, source)
+        raise stacks.duplicate_name_error(name, source)
     else:  # An earlier move was cut off, or it was copied by hand.
         theirs = export(PulumiCli(workspace), name)
         if _contents(state) != _contents(theirs) and _written_at(state) > _written_at(theirs):
             raise TpiError(
-                f"{backend.place(target)} has an older copy of '{name}'. To move this one over it, first run: "
+                f"{backend.display_url(target)} has an older copy of '{name}'. To move this one over it, first run: "
                 f"pulumi stack rm --force --preserve-config {name}"
             )
 
@@ -196,7 +205,7 @@ def put(workspace: Workspace, name: str, state: Export) -> None:
     cli, url, file = PulumiCli(workspace), backend.url(workspace), workspace.stack_file(name)
     there = stacks.read_at(workspace, url, name).get(name)
     if there and _holds_anything(there):
-        raise TpiError(f"'{name}' has just been made in {backend.place(url)}.")
+        raise TpiError(f"'{name}' has just been made in {backend.display_url(url)}.")
     if not there:
         had_a_file = file.exists()
         cli.create_stack(name)
@@ -208,6 +217,6 @@ def put(workspace: Workspace, name: str, state: Export) -> None:
         copy.write_text(json.dumps(state), encoding="utf-8")
         cli.call("stack", "import", "--stack", name, "--file", str(copy))
     if _contents(export(cli, name)) != _contents(state):
-        raise TpiError(f"{backend.place(url)} gave back another state of '{name}' than it was given.")
-    if identity := stacks.of_deployment(name, state["deployment"]).identity:
-        owners.note(identity["uuid"], workspace)
+        raise TpiError(f"{backend.display_url(url)} gave back another state of '{name}' than it was given.")
+    if identity := stacks.from_deployment(name, state["deployment"]).identity:
+        owners.record(identity["uuid"], workspace)

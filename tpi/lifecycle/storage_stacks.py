@@ -4,7 +4,7 @@ from typing import TypedDict
 
 from tpi import policy, providers
 from tpi.clusters import known, orphans, stack_lookup
-from tpi.errors import NotFound, TpiError, protected
+from tpi.errors import NotFound, TpiError, deletion_protection_error
 from tpi.formats import providers as register
 from tpi.formats import storage_descriptor
 from tpi.lifecycle import cost_estimate, networks, updates
@@ -50,11 +50,11 @@ def create(
     workspace: Workspace, storage_id: str | None, values: Values, say: Say, *, confirm: Confirm | None = None
 ) -> StorageInfo:
     """Set `values` in the stack file, and bring the storage up. Running it again finishes an interrupted one."""
-    storage_id = names.check_id(storage_id or updates.made_up_id("s"))
-    with updates.exclusive(workspace, storage_id):
+    storage_id = names.check_id(storage_id or updates.random_id("s"))
+    with updates.lock_stack(workspace, storage_id):
         file, spec = plan(workspace, storage_id, values)
         policy.enforce(workspace, {storage_id: spec})
-        if (stack := stacks.read(workspace, storage_id).get(storage_id)) and stack.is_whole:
+        if (stack := stacks.read(workspace, storage_id).get(storage_id)) and stack.is_complete:
             raise TpiError(f"Storage '{storage_id}' exists. To change it, use `tpi storage edit {storage_id}`.")
         for line in orphans.require_new(workspace, storage_id, spec):
             say(line)
@@ -92,7 +92,7 @@ def edited(workspace: Workspace, storage_id: str, values: Values) -> tuple[Stack
 def edit(workspace: Workspace, storage_id: str, values: Values, say: Say) -> StorageInfo:
     """Set these keys of the stack file, remove those that are None, and apply the file."""
     stack_lookup.find(workspace, storage_id, "storage")
-    with updates.exclusive(workspace, storage_id):
+    with updates.lock_stack(workspace, storage_id):
         updates.apply(workspace, storage_id, edited(workspace, storage_id, values)[0], say)
     return status.info(workspace, storage_id)
 
@@ -106,7 +106,7 @@ def destroy(workspace: Workspace, storage_id: str, confirm: Confirm, say: Say) -
         say(f"Storage '{storage_id}' is not up, so there is nothing to destroy.")
         return described
     if stack.is_protected:
-        raise protected("storage", storage_id)
+        raise deletion_protection_error("storage", storage_id)
     if clusters := described["clusters"]:
         raise status.still_attached(storage_id, clusters)
     pulumi.require()
@@ -114,7 +114,7 @@ def destroy(workspace: Workspace, storage_id: str, confirm: Confirm, say: Say) -
         confirm(f"Forget '{storage_id}'? Its data at {described['location']} stays as it is.")
     else:
         confirm(f"Destroy '{storage_id}', and delete every file in it for good?")
-    with updates.exclusive(workspace, storage_id):
+    with updates.lock_stack(workspace, storage_id):
         updates.destroy(workspace, storage_id, say)
     say(f"{storage_id}: {status.DESTROYED}{cost_estimate.still_billing(stack, destroyed=True)}")
     return {**described, "status": status.DESTROYED, "uuid": None}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tpi import policy, providers
 from tpi.clusters import known, pending_teardowns, status
-from tpi.errors import BadInput, TpiError, protected
+from tpi.errors import BadInput, TpiError, deletion_protection_error
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.storage_descriptor import Storage
 from tpi.lifecycle import cluster_stacks, cost_estimate, edits, networks, storage_stacks
@@ -74,11 +74,11 @@ def prepare(workspace: Workspace, cluster: Descriptor, confirm: Confirm, say: Sa
     if why := cluster.spending.get("unstoppable"):
         raise TpiError(f"--teardown: {why}.")
     stack = stacks.read(workspace, cluster.id).get(cluster.id) if keys.is_admin(cluster) else None
-    deployed = applied.of(stack) if stack else None
+    deployed = applied.from_stack(stack) if stack else None
     if not stack or not deployed:  # The cluster itself will say what is lacking.
         return cluster
     if stack.is_protected:
-        raise protected("cluster", cluster.id)
+        raise deletion_protection_error("cluster", cluster.id)
     if not cluster.archive:
         assert isinstance(deployed.spec, ClusterSpec)
         if StackFile(workspace.stack_file(cluster.id)).cluster(as_stored=True) != deployed.spec:

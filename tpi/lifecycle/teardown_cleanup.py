@@ -8,7 +8,7 @@ import time
 
 from tpi import providers
 from tpi.clusters import activity, known, pending_teardowns, status, stop_reason
-from tpi.errors import TpiError, Unreachable, protected
+from tpi.errors import TpiError, Unreachable, deletion_protection_error
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.status_verbs import NODES
 from tpi.formats.wire import Empty
@@ -96,7 +96,7 @@ def _destroy_if_torn_down(workspace: Workspace, cluster: Descriptor, job: str | 
     if not stop_reason.awaits_destroy(stop_reason.read(cluster)):
         return False
     try:
-        shelf = archives.shelf_of(cluster)
+        shelf = archives.archive_of(cluster)
         if job and not shelf.is_torn_down_for(job):
             return False
         say(f"'{cluster.id}' has torn itself down, and its jobs are in the archive. Destroying what is left.")
@@ -114,7 +114,7 @@ def destroy(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
     stack = status.find_stack(workspace, cluster.id)
     if stack.identity.get("uuid") == cluster.uuid:
         if stack.is_protected:
-            raise protected("cluster", cluster.id)
+            raise deletion_protection_error("cluster", cluster.id)
         cluster_stacks.destroy_agreed(workspace, stack, Loss([], {}), say)
     pending_teardowns.unwatch(cluster.uuid)
 

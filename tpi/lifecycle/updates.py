@@ -33,7 +33,7 @@ _STATUS_AT = {
 }
 
 
-def made_up_id(prefix: str) -> str:
+def random_id(prefix: str) -> str:
     """A random id for a stack that was given none."""
     return f"{prefix}-" + "".join(random.choices("abcdefghijkmnpqrstuvwxyz", k=6))
 
@@ -54,7 +54,7 @@ def _progress_printer(stack: str, say: Say, statuses: bool) -> OnStep:
 
 
 @contextlib.contextmanager
-def exclusive(workspace: Workspace, stack: str) -> Iterator[None]:
+def lock_stack(workspace: Workspace, stack: str) -> Iterator[None]:
     """Keep this machine's other tpi commands from changing a stack.
 
     Pulumi's lock covers the state. This one covers the stack file too, and ends with the process.
@@ -76,7 +76,7 @@ def _prepare_new(workspace: Workspace, stack: str, say: Say) -> None:
     spec = parse_spec(file.source, file.path)
     if spec.traits.billed and shared_state.needs_a_bucket(workspace):
         orphans.require_none(workspace, stack, spec)
-        shared_state.leave_the_laptop(workspace, stack, spec.table.regions[0], say)
+        shared_state.switch_to_shared_backend(workspace, stack, spec.table.regions[0], say)
 
 
 def _forget(engine: Engine, stack: str, urns: Iterable[str]) -> None:
@@ -101,7 +101,7 @@ def up(
     found = stacks.require_unambiguous(workspace, stacks.read(workspace, stack).get(stack, Stack(stack)))
     if not found.identity:
         _prepare_new(workspace, stack, say)
-    url = found.elsewhere if found.identity and found.elsewhere else backend.url(workspace)
+    url = found.earlier_backend if found.identity and found.earlier_backend else backend.url(workspace)
     engine = Engine(workspace, url, explain=providers.explain)
     if not found.identity and stack not in stacks.read_at(workspace, url, stack):
         engine.create_stack(stack)
@@ -109,18 +109,18 @@ def up(
     locks.clear_stale(workspace, url, stack)
     if "--refresh" not in flags:
         _forget(engine, stack, _vanished(found, None if MAY_START in variables else workspace.stack_file(stack)))
-    on_step = _progress_printer(stack, say, statuses=not found.is_whole)
+    on_step = _progress_printer(stack, say, statuses=not found.is_complete)
     engine.update("up", stack, on_step, variables, flags, on_warning=say if warn else lambda _: None)
 
 
 def destroy(workspace: Workspace, stack: str, say: Say, variables: Mapping[str, str] = {}) -> None:
     """Run `pulumi destroy`. Hold `exclusive` around it. Protection does not hold for a stack that is not whole."""
     found = stacks.read(workspace, stack)[stack]
-    url = found.elsewhere or backend.url(workspace)
+    url = found.earlier_backend or backend.url(workspace)
     engine = Engine(workspace, url, explain=providers.explain)
     locks.clear_stale(workspace, url, stack)
     say(f"{stack}: DESTROYING")
-    if not found.is_whole and any(item.get("protect") for item in found.resources):
+    if not found.is_complete and any(item.get("protect") for item in found.resources):
         engine.call("state", "unprotect", "--all", "--yes", "--stack", stack)
     _forget(engine, stack, _vanished(found))
     engine.update("destroy", stack, _progress_printer(stack, say, statuses=False), variables, on_warning=say)

@@ -175,7 +175,7 @@ def _wakes() -> None:
 def _shell(*arguments: str) -> None:
     from tpi.node.daemon import stop_requests
 
-    print(stop_requests.from_a_shell(list(arguments)))
+    print(stop_requests.run_shell_command(list(arguments)))
 
 
 # For the deploys. A verb that ends in `-match` fails if there is something to apply.

@@ -110,7 +110,7 @@ def _reason_to_skip(
 def _was_being_destroyed(workspace: Workspace, stack: Stack) -> bool:
     if any(step["type"] == "deleting" for step in stack.pending):
         return True
-    cli = PulumiCli(workspace, stack.elsewhere)
+    cli = PulumiCli(workspace, stack.earlier_backend)
     printed = cli.call("stack", "history", "--json", "--page-size=50", "--stack", stack.name)
     history = parsing.loads(list[pulumi.HistoryEntry], printed, f"The history of '{stack.name}'")
     return next((each["kind"] for each in history if each["kind"] in ("update", "destroy")), None) == "destroy"
@@ -120,7 +120,7 @@ def _question(workspace: Workspace, plan: Plan, specs: dict[str, Spec], namesake
     new = [entry["id"] for entry in plan["stacks"] if entry["change"] == "create"]
     notes = [note for name in new for note in namesakes.require_answer(name)]
     if any(specs[name].traits.billed for name in new):
-        notes += shared_state.before_renting(workspace)
+        notes += shared_state.notice_before_renting(workspace)
     return "\n".join([*notes, "Apply this?"])
 
 
@@ -139,5 +139,5 @@ def _update(workspace: Workspace, name: str, spec: Spec, stack: Stack | None, na
     if isinstance(spec, StorageSpec) and spec.backing == storage_descriptor.SERVER:
         s3_server.ensure(say)
     say(f"Applying {name}.")
-    with updates.exclusive(workspace, name):
+    with updates.lock_stack(workspace, name):
         updates.up(workspace, name, say, variables=namesakes.variables_for(name))

@@ -129,7 +129,7 @@ def _stack_names(comparison: Comparison, only: Sequence[str]) -> list[str]:
     if not comparison.files_only:
         names.update(name for name, stack in comparison.state.items() if stack.resources)
     if missing := [name for name in only if name not in names]:
-        reason = known.only_connected(missing[0], "cluster")
+        reason = known.explain_only_connected(missing[0], "cluster")
         raise NotFound(reason or f"There is no stack '{missing[0]}'.{text.suggest(missing[0], sorted(names))}")
     return sorted(set(only) or names)
 

@@ -29,7 +29,7 @@ def add_to(entry: Entry, comparison: Comparison) -> None:
     cluster = stack.descriptor()
     if not cluster or not old or not isinstance(new, ClusterSpec):
         return
-    found = effects.of(name, old, new)
+    found = effects.of_edit(name, old, new)
     try:
         if refusal := _refusal(stack, new, comparison.state):
             entry["refused"].append(refusal)

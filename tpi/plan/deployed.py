@@ -21,13 +21,13 @@ def outstanding_work(comparison: Comparison, name: str, spec: Spec, *, file_chan
     stack = comparison.deployed(name)
     if not stack:
         return None
-    if stack.is_whole and (reason := _unfinished_work(stack)):
+    if stack.is_complete and (reason := _unfinished_work(stack)):
         return reason
     if file_changed:
         return None
     if isinstance(spec, ClusterSpec) and (reason := _remounts(comparison, stack, spec)):
         return reason
-    return spend.is_outdated(comparison.state, name, spec) if stack.is_whole else None
+    return spend.why_outdated(comparison.state, name, spec) if stack.is_complete else None
 
 
 def _unfinished_work(stack: Stack) -> str | None:

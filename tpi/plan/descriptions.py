@@ -7,7 +7,7 @@ from tpi import text
 from tpi.formats import providers
 from tpi.formats.storage_descriptor import place_of
 from tpi.plan import redaction
-from tpi.remote.keys import bare, fingerprint
+from tpi.remote.keys import fingerprint, without_comment
 from tpi.spec.addresses import is_the_world
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
@@ -111,7 +111,7 @@ def access(old: Spec | None, new: Spec) -> list[str]:
 def _key_changes(whose: str, old: list[str], new: list[str]) -> Iterator[str]:
     for verb, listed, others in (("gains", new, old), ("loses", old, new)):
         for key in listed:
-            if bare(key) not in map(bare, others):
+            if without_comment(key) not in map(without_comment, others):
                 line = f"{whose} {verb} the key {fingerprint(key)}"
                 comment = " ".join(key.split()[2:])
                 yield f"{line} ({comment})" if comment else line
@@ -121,7 +121,7 @@ def _admin_changes(old: ClusterSpec | None, new: ClusterSpec) -> Iterator[str]:
     yield from _key_changes("admins", old.admins if old else [], new.admins)
     if old and new.admins and not old.admins:
         yield "tpi's own key stops being an admin's, unless it is among these"
-    elif old and old.admins and not {*map(bare, old.admins)} & {*map(bare, new.admins)}:
+    elif old and old.admins and not {*map(without_comment, old.admins)} & {*map(without_comment, new.admins)}:
         yield "NO ADMIN KEEPS ACCESS. Whoever applies this must hold a key that opens it now, and one of the new ones"
 
 

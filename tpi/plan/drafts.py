@@ -40,7 +40,7 @@ def draft(
     policy.enforce(workspace, {name: spec for name, (_, spec) in planned.items()}, with_state=bool(state))
     drafts = []
     for name, (file, spec) in planned.items():
-        stack = state[name] if name in state and state[name].is_whole else None
+        stack = state[name] if name in state and state[name].is_complete else None
         if new and stack:
             raise TpiError(f"'{name}' exists. To change it, use `edit`.")
         before = _saved_spec(file)

@@ -26,7 +26,7 @@ class Effects:
         return bool(self.going or self.outdated or self.removed_users or self.unmounted)
 
 
-def of(stack: str, old: Spec, new: Spec) -> Effects:
+def of_edit(stack: str, old: Spec, new: Spec) -> Effects:
     """The effects of taking a stack that is up from `old` to `new`."""
     effects = Effects()
     if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):

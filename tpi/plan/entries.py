@@ -139,7 +139,7 @@ def _describe_create(comparison: Comparison, entry: Entry, spec: Spec) -> None:
 
 
 def _describe_update(comparison: Comparison, entry: Entry, old: Spec, new: Spec) -> None:
-    found = effects.of(entry["id"], old, new)
+    found = effects.of_edit(entry["id"], old, new)
     entry["change"] = "update"
     entry["summary"] = descriptions.summary(old, new)
     entry["effects"] = found.lines

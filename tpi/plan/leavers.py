@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from tpi import text
 from tpi.formats import storage_descriptor
-from tpi.remote.keys import bare
+from tpi.remote.keys import without_comment
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
@@ -17,7 +17,7 @@ def keys_kept(old: Spec, new: Spec, specs: Mapping[str, Spec | None], state: Map
         return
     removed = sorted(old.users.keys() - new.users.keys())
     roots = [name for name, was in old.users.items() if was.sudo and not (name in new.users and new.users[name].sudo)]
-    if {*map(bare, old.admins)} - {*map(bare, new.admins)}:
+    if {*map(without_comment, old.admins)} - {*map(without_comment, new.admins)}:
         roots.append("the admin whose key goes")
     for name in old.needs():
         if not isinstance(spec := specs.get(name), StorageSpec):

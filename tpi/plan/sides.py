@@ -106,4 +106,6 @@ def read_commit(workspace: Workspace, commit: str) -> tuple[Side, str]:
 
 def from_state(state: dict[str, Stack]) -> Side:
     """The stacks as their last whole updates applied them."""
-    return {name: Version(last.spec, last.files) for name, stack in state.items() if (last := applied.of(stack))}
+    return {
+        name: Version(last.spec, last.files) for name, stack in state.items() if (last := applied.from_stack(stack))
+    }

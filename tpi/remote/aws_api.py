@@ -118,7 +118,7 @@ class Api:
 
 
 @contextlib.contextmanager
-def unless_code(*parts: str) -> Iterator[None]:
+def ignoring_codes(*parts: str) -> Iterator[None]:
     """Pass over an error whose code has one of these in it."""
     try:
         yield
@@ -158,7 +158,7 @@ def usual_region() -> str:
 
 def bucket_region(bucket: str, region: str) -> str | None:
     """A bucket's region, or None if there is no such bucket. `region` is where to ask."""
-    with unless_code("NoSuchBucket"):
+    with ignoring_codes("NoSuchBucket"):
         found = Api({"region": region}, "s3")("get_bucket_location", Bucket=bucket).get("LocationConstraint")
         return "eu-west-1" if found == "EU" else str(found or "us-east-1")
     return None

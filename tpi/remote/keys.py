@@ -41,7 +41,7 @@ class Login(NamedTuple):
     keys: list[HeldKey]
 
 
-def bare(key: str) -> str:
+def without_comment(key: str) -> str:
     """A public key without its comment."""
     return " ".join(key.split()[:2])
 
@@ -63,14 +63,14 @@ def own_key() -> str:
 def _public_half(private: Path) -> str:
     public = private.with_name(private.name + ".pub")
     if public.is_file():
-        return bare(public.read_text(errors="replace"))
+        return without_comment(public.read_text(errors="replace"))
     derived = subprocess.run(["ssh-keygen", "-y", "-P", "", "-f", private], capture_output=True, text=True)
     if derived.returncode:
         raise BadInput(
             f"{private} is not a private key that tpi can read, and {public.name} is not beside it. "
             "A key must be readable by you alone (chmod 600); one with a passphrase goes in the SSH agent."
         )
-    return bare(derived.stdout)
+    return without_comment(derived.stdout)
 
 
 def held() -> list[HeldKey]:
@@ -85,24 +85,24 @@ def held() -> list[HeldKey]:
     if os.environ.get("SSH_AUTH_SOCK") and shutil.which("ssh-add"):
         agent = subprocess.run(["ssh-add", "-L"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
         if not agent.returncode:
-            keys += [HeldKey(bare(line), None) for line in agent.stdout.splitlines()]
+            keys += [HeldKey(without_comment(line), None) for line in agent.stdout.splitlines()]
     files = [public.with_suffix("") for public in sorted((Path.home() / ".ssh").glob("*.pub")) if public.is_file()]
     return keys + [HeldKey(_public_half(file), file) for file in [*files, _own_key_file()] if file.is_file()]
 
 
-def among(keys: list[HeldKey], listed: Iterable[str]) -> list[HeldKey]:
+def matching(keys: list[HeldKey], listed: Iterable[str]) -> list[HeldKey]:
     """Those of `keys` whose public halves are listed."""
-    wanted = set(map(bare, listed))
+    wanted = set(map(without_comment, listed))
     return [key for key in keys if key.public in wanted]
 
 
 def opens(keys: list[HeldKey], cluster: Descriptor) -> bool:
     """Whether any of these keys is an admin's or a user's."""
-    return bool(among(keys, [*cluster.admins, *(key for user in cluster.users.values() for key in user["keys"])]))
+    return bool(matching(keys, [*cluster.admins, *(key for user in cluster.users.values() for key in user["keys"])]))
 
 
 def holds_an_admins(cluster: Descriptor) -> bool:
-    return bool(among(held(), cluster.admins))
+    return bool(matching(held(), cluster.admins))
 
 
 def is_admin(cluster: Descriptor) -> bool:
@@ -114,7 +114,7 @@ def _admins(cluster: Descriptor) -> str:
     return text.some(people.admins(cluster.admins, cluster.users))
 
 
-def no_admin(cluster: Descriptor, to: str) -> str:
+def not_admin_message(cluster: Descriptor, to: str) -> str:
     """Why this person may not do something, and who may."""
     if holds_an_admins(cluster):
         why = "TPI_USER sets your admin's key aside, so unset it."
@@ -138,8 +138,8 @@ def as_admin(cluster: Descriptor) -> Login:
     Listed keys go first. The others follow because, during a change of `admins`, nodes have the old list.
     """
     keys = held()
-    if not (listed := among(keys, cluster.admins)):
-        raise TpiError(no_admin(cluster, "do this"))
+    if not (listed := matching(keys, cluster.admins)):
+        raise TpiError(not_admin_message(cluster, "do this"))
     return Login(ADMIN_USER, (listed + [key for key in reversed(keys) if key not in listed])[:10])
 
 
@@ -150,7 +150,7 @@ def as_person(cluster: Descriptor) -> Login:
     for candidates in (accounts, {OPERATOR_USER: cluster.admins}):
         for key in keys:
             for name, listed in candidates.items():
-                if chosen in (None, "", name) and among([key], listed):
+                if chosen in (None, "", name) and matching([key], listed):
                     return Login(name, [key])
     whose = f"user '{chosen}'" if chosen else "any user"
     raise TpiError(

@@ -38,7 +38,7 @@ def _run(command: list[str], stdin: str = "") -> subprocess.CompletedProcess[str
     return subprocess.run(command, input=stdin, env=environment, capture_output=True, text=True, errors="replace")
 
 
-def chosen(context: str | None) -> dict[str, str]:
+def context_and_namespace(context: str | None) -> dict[str, str]:
     """This context, or else the current one, with its namespace. Empty if the kubeconfig does not have it."""
     command = ["kubectl", "config", "view", "--minify", "--output=json"]
     if context:

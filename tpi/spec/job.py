@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tpi.errors import BadInput
 from tpi.formats.job_record import Needs
 from tpi.node.runner import command_sources
-from tpi.node.runner.frameworks import launched
+from tpi.node.runner.frameworks import launch_index
 from tpi.node.runner.launch_scope import FRAMEWORKS, LAUNCHER
 from tpi.spec import job_parts as parts
 from tpi.spec.catalog import InstanceType
@@ -126,7 +126,7 @@ class JobSpec(Model):
             self._check_roles()
         elif self.framework == "deployment" and not self.commands:
             raise ValueError("commands: a deployment needs the command that serves.")
-        index = launched(self.commands, self.launch)
+        index = launch_index(self.commands, self.launch)
         started = [role.command for role in self.roles.values()] or self.commands[index : index + 1]
         for command in started:
             if self.framework == "mpi" and (match := re.match(r"\s*(mpirun|mpiexec|srun)\s", command)):

@@ -68,7 +68,7 @@ class _AsTyped(GenerateJsonSchema):
         return False
 
 
-def of(kind: str) -> dict[str, Any]:
+def schema_for(kind: str) -> dict[str, Any]:
     if kind not in KINDS:
         raise BadInput(f"There is no schema '{kind}'. There are: {', '.join(KINDS)}.")
     head = {"$schema": _AsTyped.schema_dialect, "title": f"A {kind} file of tpi"}

@@ -77,19 +77,19 @@ def _spans_by_size(per_tb_month: float, sizes: _Sizes, since: float, until: floa
     for (began, size), changed in zip(sizes, changes, strict=False):
         start, end = max(began, since), min(changed, until)
         if start < end:
-            spans.append((start, end, charges.for_size(per_tb_month, size)))
+            spans.append((start, end, charges.rate_for_size(per_tb_month, size)))
     return spans
 
 
 def _billed_spec(stack: Stack) -> StorageSpec | None:
     """What was last applied to a stack, if it is storage that costs money."""
-    found = applied.of(stack)
+    found = applied.from_stack(stack)
     if found and isinstance(found.spec, StorageSpec) and rates.rate(found.spec):
         return found.spec
     return None
 
 
-def of_stack(stack: Stack, warnings: list[str]) -> StorageReading | None:
+def read_stack(stack: Stack, warnings: list[str]) -> StorageReading | None:
     """What a stack has cost until now. None unless it is storage that costs money."""
     storage = stack.storage()
     if not storage:
@@ -112,7 +112,7 @@ def save_last(reading: StorageReading, workspace: Workspace) -> None:
     write_json(_folder(workspace) / f"{reading['uuid']}.json", reading)
 
 
-def of_destroyed(workspace: Workspace, warnings: list[str]) -> list[StorageReading]:
+def read_destroyed(workspace: Workspace, warnings: list[str]) -> list[StorageReading]:
     """The readings that `save_last` has kept. One that is damaged adds to `warnings`."""
     readings = []
     for path in sorted(_folder(workspace).glob("[!.]*.json")):
@@ -148,7 +148,7 @@ def in_budget(found: dict[str, Stack], cluster: str, spec: ClusterSpec) -> dict[
     return counted
 
 
-def is_outdated(found: dict[str, Stack], name: str, spec: Spec) -> str | None:
+def why_outdated(found: dict[str, Stack], name: str, spec: Spec) -> str | None:
     """Why an update would change what is counted for a stack whose file is as it was. None if it would not."""
     if isinstance(spec, StorageSpec):
         if rates.rate(spec) != found[name].output(resource_types.STORAGE_GUARD).get("rate", {}):

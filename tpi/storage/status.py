@@ -63,7 +63,7 @@ def still_attached(storage_id: str, clusters: list[str]) -> TpiError:
 
 def list_storage(workspace: Workspace) -> list[StorageInfo]:
     found = stacks.read(workspace)
-    return [_describe(workspace, stack, found) for stack in stacks.of_kind(workspace, found, "storage")]
+    return [_describe(workspace, stack, found) for stack in stacks.list_by_kind(workspace, found, "storage")]
 
 
 def info(workspace: Workspace, storage_id: str) -> StorageInfo:
@@ -96,7 +96,7 @@ def _location(settings: _Settings) -> str:
 
 def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> StorageInfo:
     spec, file_error = _read_spec(workspace, stack.name)
-    status, reason = stacks.phase(stack, resource_types.STORAGE_IDENTITY) or (READY, None)
+    status, reason = stacks.unfinished_status(stack, resource_types.STORAGE_IDENTITY) or (READY, None)
     status, reason = orphans.refine_status(workspace, stack, spec, status, join_reasons(reason, file_error))
     settings, storage, uuid = _settings(stack, spec), stack.storage(), stack.identity.get("uuid")
     return {
@@ -113,7 +113,7 @@ def _describe(workspace: Workspace, stack: Stack, found: dict[str, Stack]) -> St
         "bucket": settings.site.get("bucket") if settings else None,
         "existing": bool(storage and storage.is_borrowed),
         "read_only": storage.read_only if storage else bool(spec and spec.read_only),
-        "deletion_protection": stack.is_protected if stack.is_whole else bool(spec and spec.deletion_protection),
+        "deletion_protection": stack.is_protected if stack.is_complete else bool(spec and spec.deletion_protection),
         "clusters": stacks.attached_to(found, uuid) if uuid else [],
         "stack_file": str(workspace.stack_file(stack.name)),
     }

@@ -22,7 +22,7 @@ def to_input(spec: Spec, files: Mapping[str, str] = {}) -> str:
     return json.dumps(settings, sort_keys=True)
 
 
-def of(stack: Stack) -> Applied | None:
+def from_stack(stack: Stack) -> Applied | None:
     """None if the stack is not whole, or an earlier tpi has kept nothing."""
     stored = (
         stack.output(resource_types.GUARD).get("applied")

@@ -9,7 +9,7 @@ from typing import TypedDict
 from urllib.parse import quote, unquote
 
 from tpi.errors import BadInput, TpiError
-from tpi.files import read_or_nothing, write_if_changed
+from tpi.files import read_or_empty, write_if_changed
 from tpi.formats import parsing, pulumi
 from tpi.spec.reading import read_text
 from tpi.spec.stack_file import parse_yaml
@@ -58,10 +58,10 @@ def default_url(workspace: Workspace) -> str:
 
 def is_a_default(url: str) -> bool:
     """Whether this is the default folder of some workspace."""
-    return bool(re.fullmatch(r"file://.*/workspaces/[0-9a-f]{16}/backend", place(url)))
+    return bool(re.fullmatch(r"file://.*/workspaces/[0-9a-f]{16}/backend", display_url(url)))
 
 
-def place(url: str) -> str:
+def display_url(url: str) -> str:
     """The URL without a password or options: fit to show, and the same for everyone who shares the backend."""
     return re.sub(r"://[^/]*@", "://", url.partition("?")[0]).rstrip("/")
 
@@ -80,10 +80,10 @@ def folder(workspace: Workspace) -> Path | None:
 
 def is_same(workspace: Workspace, one: str, other: str) -> bool:
     first, second = folder_of(workspace, one), folder_of(workspace, other)
-    return first.resolve() == second.resolve() if first and second else place(one) == place(other)
+    return first.resolve() == second.resolve() if first and second else display_url(one) == display_url(other)
 
 
-def own_variable(workspace: Workspace) -> str | None:
+def user_override(workspace: Workspace) -> str | None:
     """PULUMI_BACKEND_URL, unless `tpi env` set it.
 
     A shell that has lost FROM_ENV still shows, on its PATH, for which other workspace `tpi env` ran.
@@ -98,7 +98,7 @@ def own_variable(workspace: Workspace) -> str | None:
 
 def url(workspace: Workspace) -> str:
     """The workspace's backend: the team's own choice, in Pulumi's order of precedence, or else the default folder."""
-    if chosen := os.environ.get(OF_WORKSPACE) or own_variable(workspace):
+    if chosen := os.environ.get(OF_WORKSPACE) or user_override(workspace):
         return chosen
     settings = project(workspace)
     if chosen := settings["backend_url"]:
@@ -113,7 +113,7 @@ def url(workspace: Workspace) -> str:
 def is_unchosen(workspace: Workspace) -> bool:
     """Whether the state is in the default folder only because nobody has said where it should be."""
     is_default = url(workspace) == default_url(workspace)
-    return is_default and not own_variable(workspace) and not project(workspace)["is_local"]
+    return is_default and not user_override(workspace) and not project(workspace)["is_local"]
 
 
 def stored_login() -> str | None:
@@ -130,7 +130,7 @@ def stored_login() -> str | None:
 
 
 def _record_of_use(workspace: Workspace, url: str) -> Path:
-    return workspace.state_folder() / "backends" / hashlib.sha256(place(url).encode()).hexdigest()[:16]
+    return workspace.state_folder() / "backends" / hashlib.sha256(display_url(url).encode()).hexdigest()[:16]
 
 
 def remember(workspace: Workspace, url: str) -> None:
@@ -145,25 +145,25 @@ def forget(workspace: Workspace, url: str) -> None:
 
 def remembered(state_folder: Path) -> list[str]:
     """The backends that `remember` has noted for a workspace."""
-    return list(filter(None, map(read_or_nothing, sorted(state_folder.glob("backends/[!.]*")))))
+    return list(filter(None, map(read_or_empty, sorted(state_folder.glob("backends/[!.]*")))))
 
 
-def earlier(workspace: Workspace, current: str) -> list[str]:
+def earlier_urls(workspace: Workspace, current: str) -> list[str]:
     """The other backends in which this machine may have stacks of the workspace."""
     every = [default_url(workspace), *remembered(workspace.state_folder())]
     return [other for other in every if not is_same(workspace, other, current)]
 
 
-def of_engine(workspace: Workspace) -> str:
+def engine_url(workspace: Workspace) -> str:
     """In a program or a provider: the backend that the engine above it is using."""
     return os.environ.get(VARIABLE) or url(workspace)
 
 
 def refuse_anothers_default(workspace: Workspace) -> None:
     """Raise if the shell still names another workspace's state, as it does after `cd` from that one to this."""
-    if OF_WORKSPACE in os.environ or own_variable(workspace):
+    if OF_WORKSPACE in os.environ or user_override(workspace):
         return
-    if of_engine(workspace) not in (current := url(workspace), *earlier(workspace, current)):
+    if engine_url(workspace) not in (current := url(workspace), *earlier_urls(workspace, current)):
         raise TpiError(
             f'{VARIABLE} names the state of another workspace than {workspace.root}. Run eval "$(tpi env)" here.'
         )

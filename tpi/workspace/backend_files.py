@@ -47,7 +47,7 @@ class Folder:
         (self._root / path).unlink(missing_ok=True)
 
 
-def of(workspace: Workspace, url: str) -> Store | None:
+def open_store(workspace: Workspace, url: str) -> Store | None:
     """The files of the backend at `url`. None for a backend that only the engine can open."""
     if folder := backend.folder_of(workspace, url):
         return Folder(folder)

@@ -40,7 +40,7 @@ class Engine(PulumiCli):
             copy = Path(name, "stacks", file.name)
             copy.parent.mkdir()
             shutil.copyfile(file, copy)
-            url = self._scratch_backend(Path(name), stack) if is_new else stacks.home_of(self.workspace, stack)
+            url = self._scratch_backend(Path(name), stack) if is_new else stacks.backend_of(self.workspace, stack)
             arguments = ["preview", "--stack", stack, "--json", f"--config-file={copy}", *flags]
             done = pulumi_cli.run(arguments, self.workspace.root, self._environment | {backend.VARIABLE: url})
         try:

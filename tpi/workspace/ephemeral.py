@@ -20,6 +20,6 @@ def keep_out_of_git(workspace: Workspace, stack: str, listed: bool = True) -> No
 
 def remove(workspace: Workspace, stack: str) -> None:
     """Remove a stack that has been destroyed from the backend, and its file."""
-    PulumiCli(workspace, stacks.home_of(workspace, stack)).call("stack", "rm", "--yes", "--preserve-config", stack)
+    PulumiCli(workspace, stacks.backend_of(workspace, stack)).call("stack", "rm", "--yes", "--preserve-config", stack)
     workspace.stack_file(stack).unlink(missing_ok=True)
     keep_out_of_git(workspace, stack, listed=False)

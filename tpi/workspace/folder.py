@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tpi import paths
 from tpi.errors import BadInput
-from tpi.files import read_or_nothing, write_if_changed
+from tpi.files import read_or_empty, write_if_changed
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Workspace:
                 return found.remember()
         except OSError as error:  # The current folder may have been deleted.
             log.warning("Cannot use the current folder as a workspace: %s", error)
-        last = read_or_nothing(paths.home() / "last-workspace")
+        last = read_or_empty(paths.home() / "last-workspace")
         if last and _is_workspace(Path(last)):
             return cls(Path(last))
         return cls.create(paths.state("workspace"))
@@ -119,7 +119,7 @@ class Workspace:
     def state_folder(self) -> Path:
         """This workspace's part of TPI_HOME: out of the reach of `git clean`, and not shared with a copy."""
         folder = _state_folder(self.root)
-        before = "" if folder.exists() else read_or_nothing(self.root / ".tpi/root")
+        before = "" if folder.exists() else read_or_empty(self.root / ".tpi/root")
         if before and not _is_workspace(Path(before)):  # It was moved, not copied.
             with contextlib.suppress(FileNotFoundError):  # It was moved from another machine.
                 _state_folder(Path(before)).rename(folder)
@@ -144,9 +144,9 @@ def _state_folder(root: Path) -> Path:
     return paths.state("workspaces") / key_of(root)
 
 
-def user_of(state_folder: Path) -> Workspace | None:
+def workspace_of(state_folder: Path) -> Workspace | None:
     """The workspace that a folder of TPI_HOME belongs to, unless that has gone or the folder is a copy."""
-    root = Path(read_or_nothing(state_folder / "root"))
+    root = Path(read_or_empty(state_folder / "root"))
     return Workspace(root) if key_of(root) == state_folder.name and _is_workspace(root) else None
 
 

@@ -26,7 +26,7 @@ def is_held(store: Store, project: str, stack: str) -> bool:
 
 def clear_stale(workspace: Workspace, url: str, stack: str) -> None:
     """Remove the locks whose process on this machine has gone."""
-    if store := backend_files.of(workspace, url):
+    if store := backend_files.open_store(workspace, url):
         for lock in _locks(store, backend.project(workspace)["name"], stack):
             if _is_stale(store.read(lock)):
                 store.remove(lock)
@@ -35,7 +35,7 @@ def clear_stale(workspace: Workspace, url: str, stack: str) -> None:
 @contextlib.contextmanager
 def held(workspace: Workspace, url: str, stack: str) -> Iterator[None]:
     """Keep every update off a stack, in the way that the engine does. Not in a backend that only it can open."""
-    if not (store := backend_files.of(workspace, url)):
+    if not (store := backend_files.open_store(workspace, url)):
         yield
         return
     clear_stale(workspace, url, stack)
@@ -45,7 +45,9 @@ def held(workspace: Workspace, url: str, stack: str) -> Iterator[None]:
     store.write(own, json.dumps(holder).encode())
     try:
         if _locks(store, project, stack) != [own]:
-            raise TpiError(f"An update of '{stack}' is running in {backend.place(url)}. Try again when it has ended.")
+            raise TpiError(
+                f"An update of '{stack}' is running in {backend.display_url(url)}. Try again when it has ended."
+            )
         yield
     finally:
         store.remove(own)

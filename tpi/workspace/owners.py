@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from tpi import paths
 from tpi.errors import TpiError
-from tpi.files import read_or_nothing, write_if_changed
+from tpi.files import read_or_empty, write_if_changed
 from tpi.workspace import backend, folder, s3_backend, stacks
 from tpi.workspace.folder import Workspace
 
@@ -42,7 +42,7 @@ def _note_file(uuid: str) -> Path:
     return paths.cache() / "owners" / uuid
 
 
-def note(uuid: str, workspace: Workspace | None) -> None:
+def record(uuid: str, workspace: Workspace | None) -> None:
     """Record that this workspace's backend has a stack, if the backend is a folder.
 
     A stack that has left a shared backend may have been moved by someone else, so a note of that would mislead.
@@ -58,9 +58,9 @@ def forget(uuid: str) -> None:
     _note_file(uuid).unlink(missing_ok=True)
 
 
-def of(workspace: Workspace, stack: str, label: Label) -> Owner:
+def find_owner(workspace: Workspace, stack: str, label: Label) -> Owner:
     """Look for a stack in every backend that this machine knows of."""
-    written = read_or_nothing(_note_file(label.uuid)) if re.fullmatch(r"[0-9a-f-]{36}", label.uuid) else ""
+    written = read_or_empty(_note_file(label.uuid)) if re.fullmatch(r"[0-9a-f-]{36}", label.uuid) else ""
     noted, _, noted_root = written.partition("\n")
     noted_folder = backend.folder_of(workspace, noted)
     homes = [paths.state("workspaces")]
@@ -78,11 +78,11 @@ def of(workspace: Workspace, stack: str, label: Label) -> Owner:
         try:
             found = stacks.read_at(workspace, url, stack).get(stack)
         except (TpiError, OSError) as error:
-            log.info("Cannot look for '%s' in %s: %s", stack, backend.place(url), error)
+            log.info("Cannot look for '%s' in %s: %s", stack, backend.display_url(url), error)
             is_gone = is_gone and url != noted
             continue
         if found and found.identity and label.uuid in ("", found.identity["uuid"]):
             if backend.is_a_default(url) and (path := backend.folder_of(workspace, url)):
-                return Owner(url, in_use=folder.user_of(path.parent) not in (None, workspace))
+                return Owner(url, in_use=folder.workspace_of(path.parent) not in (None, workspace))
             return Owner(url, in_use=(url, noted_root) != (noted, str(workspace.root)))
     return Owner(is_gone=is_gone)

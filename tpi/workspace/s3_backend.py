@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from tpi.errors import NotFound, TpiError
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, unless_code
+from tpi.remote.aws_api import Api, ignoring_codes
 from tpi.text import Say
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Bucket:
 
     def names(self, folder: str) -> list[str]:
         prefix, both = f"{self._root}{folder}/", "[Contents[].Key, CommonPrefixes[].Prefix][]"
-        with unless_code("NoSuchBucket"):
+        with ignoring_codes("NoSuchBucket"):
             keys = self._s3.all("list_objects_v2", both, Bucket=self._bucket, Prefix=prefix, Delimiter="/")
             return sorted(key.removeprefix(prefix).rstrip("/") for key in keys if key)
         raise NotFound(
@@ -35,7 +35,7 @@ class Bucket:
         )
 
     def read(self, path: str) -> bytes | None:
-        with unless_code("NoSuchKey"):
+        with ignoring_codes("NoSuchKey"):
             return bytes(self._s3("get_object", Bucket=self._bucket, Key=self._root + path)["Body"].read())
         return None
 

@@ -7,7 +7,7 @@ import secrets
 
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.files import locked, read_or_nothing, write_if_changed
+from tpi.files import locked, read_or_empty, write_if_changed
 from tpi.formats.providers import traits_of
 from tpi.spec.stack_file import YamlFile
 from tpi.text import Say
@@ -15,7 +15,7 @@ from tpi.workspace import backend, git, s3_backend, stacks
 from tpi.workspace.folder import PROJECT_FILE, Workspace
 
 
-def checked(url: str, argument: str) -> str:
+def validate_url(url: str, argument: str) -> str:
     """A backend as the user gave it in `argument`, if it is a URL that can be committed, or LOCAL."""
     if url.lower() == backend.LOCAL:
         return backend.LOCAL
@@ -26,7 +26,7 @@ def checked(url: str, argument: str) -> str:
 
 def share(workspace: Workspace, url: str, region: str | None, say: Say) -> None:
     """Give the workspace another backend, unless the present one has stacks that are up."""
-    url, present = checked(url, "--backend"), backend.url(workspace)
+    url, present = validate_url(url, "--backend"), backend.url(workspace)
     if not backend.is_same(workspace, backend.default_url(workspace) if url == backend.LOCAL else url, present):
         try:
             live = [name for name, stack in stacks.read_at(workspace, present).items() if stack.identity]
@@ -38,7 +38,7 @@ def share(workspace: Workspace, url: str, region: str | None, say: Say) -> None:
                 f"`tpi state move '{url}'` takes them along."
             )
     choose(workspace, url, region, say)
-    if (own := backend.own_variable(workspace)) and not backend.is_same(workspace, own, url):
+    if (own := backend.user_override(workspace)) and not backend.is_same(workspace, own, url):
         say(f"{backend.VARIABLE} overrides that in this shell. Unset it.")
 
 
@@ -59,7 +59,7 @@ def choose(workspace: Workspace, url: str, region: str | None, say: Say) -> None
     say(f"State now goes to {'a folder on this machine' if url == backend.LOCAL else url}. Commit {PROJECT_FILE}.")
 
 
-def own_url(workspace: Workspace, region: str) -> str:
+def default_shared_url(workspace: Workspace, region: str) -> str:
     """Where a workspace's state goes when it leaves the default folder: to a `pulumi login`, or to its own bucket."""
     return backend.stored_login() or s3_backend.default_url(region, _bucket_key(workspace))
 
@@ -70,7 +70,7 @@ def _bucket_key(workspace: Workspace) -> str:
     if not (workspace.root / "tpi/workspace").is_dir() and (origin := git.origin(workspace.root, PROJECT_FILE)):
         return hashlib.sha256(os.fsencode(origin)).hexdigest()[:12]
     kept = workspace.state_folder() / "bucket-key"
-    key = read_or_nothing(kept) or secrets.token_hex(6)
+    key = read_or_empty(kept) or secrets.token_hex(6)
     write_if_changed(kept, key)
     return key
 
@@ -86,7 +86,7 @@ def needs_a_bucket(workspace: Workspace) -> bool:
     return not any(traits_of(provider).billed for provider in providers if provider)
 
 
-def before_renting(workspace: Workspace) -> list[str]:
+def notice_before_renting(workspace: Workspace) -> list[str]:
     """What to say of the state, in the question before a billed stack is made."""
     if needs_a_bucket(workspace):
         where = backend.stored_login() or "a private, versioned S3 bucket"
@@ -96,7 +96,7 @@ def before_renting(workspace: Workspace) -> list[str]:
     return []
 
 
-def leave_the_laptop(workspace: Workspace, stack: str, region: str, say: Say) -> None:
+def switch_to_shared_backend(workspace: Workspace, stack: str, region: str, say: Say) -> None:
     """Give the workspace a shared backend before its first billed stack is made.
 
     Stacks that are up stay in the folder, and in sight, until they move.
@@ -104,9 +104,9 @@ def leave_the_laptop(workspace: Workspace, stack: str, region: str, say: Say) ->
     with locked(workspace.state_folder() / ".backend.lock"):
         if not needs_a_bucket(workspace):
             return
-        choose(workspace, own_url(workspace, region), region, say)
+        choose(workspace, default_shared_url(workspace, region), region, say)
     found = stacks.read(workspace)
     if stack in found and found[stack].identity:
         raise TpiError(f"Another clone of this workspace has made '{stack}' already. It is in sight here now.")
-    if left := [name for name, each in found.items() if each.identity and each.elsewhere]:
+    if left := [name for name, each in found.items() if each.identity and each.earlier_backend]:
         say(f"The state of {text.some(left)} stays on this machine until you run `tpi state move`.")

@@ -39,7 +39,7 @@ def changes(workspace: Workspace, earlier: str | None = None) -> dict[str, str |
     marks = (backend.VARIABLE, backend.FROM_ENV)
     if earlier:
         result |= dict.fromkeys(marks, earlier)
-    elif backend.own_variable(workspace):
+    elif backend.user_override(workspace):
         result |= dict.fromkeys(os.environ.keys() & {backend.FROM_ENV})
     elif url == backend.default_url(workspace):
         result |= dict.fromkeys(marks, url)

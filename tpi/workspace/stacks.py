@@ -50,7 +50,7 @@ class Stack:
     resources: list[pulumi.Resource] = field(default_factory=list)
     pending: list[pulumi.PendingOperation] = field(default_factory=list)
     updating: bool = False
-    elsewhere: str | None = None  # The earlier backend that its state is in, if it is not in the workspace's.
+    earlier_backend: str | None = None  # The earlier backend that its state is in, if it is not in the workspace's.
     namesake: str | None = None  # An earlier backend in which another stack of this name is up.
 
     def has(self, resource_type: str) -> bool:
@@ -72,7 +72,7 @@ class Stack:
         return parsing.checked(shape, _without_secrets(properties), f"The state of '{self.name}' ({resource_type})")
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether a create has finished, and no destroy has begun."""
         return self.has(GUARD) or self.has(STORAGE_GUARD) or self.has(NETWORK_GUARD)
 
@@ -82,7 +82,7 @@ class Stack:
 
         What was never finished holds no data, and must stay easy to destroy, since it may be billing.
         """
-        return self.is_whole and any(
+        return self.is_complete and any(
             item.get("protect") or (item.get("outputs") or {}).get("deletion_protection") for item in self.resources
         )
 
@@ -146,18 +146,18 @@ def read(workspace: Workspace, only: str | None = None) -> dict[str, Stack]:
     found = read_at(workspace, current := backend.url(workspace), only)
     if any(stack.resources or stack.ever_updated for stack in found.values()):
         backend.remember(workspace, current)
-    for url in backend.earlier(workspace, current):
+    for url in backend.earlier_urls(workspace, current):
         try:
             left = read_at(workspace, url, only)
         except (TpiError, OSError) as error:  # Until it can be read, its stacks are found by their labels.
-            log.warning("Cannot read the earlier backend %s: %s", backend.place(url), error)
+            log.warning("Cannot read the earlier backend %s: %s", backend.display_url(url), error)
             continue
         if not left and not only and not backend.folder_of(workspace, url):  # A folder may only be unmounted.
             backend.forget(workspace, url)
         for name, stack in left.items():
             ours = found.get(name)
             if not ours or (stack.identity and not ours.identity):
-                found[name] = replace(stack, elsewhere=url)
+                found[name] = replace(stack, earlier_backend=url)
             elif stack.identity and stack.identity["uuid"] != ours.identity["uuid"]:
                 found[name] = replace(ours, namesake=url)
     return found
@@ -165,7 +165,7 @@ def read(workspace: Workspace, only: str | None = None) -> dict[str, Stack]:
 
 def read_at(workspace: Workspace, url: str, only: str | None = None) -> dict[str, Stack]:
     """The stacks in one backend."""
-    store, project = backend_files.of(workspace, url), backend.project(workspace)["name"]
+    store, project = backend_files.open_store(workspace, url), backend.project(workspace)["name"]
     files = store.names(f"stacks/{project}") if store else []
     is_packed = any(name.endswith((".json.gz", ".json.zst")) for name in files)
     if not store or is_packed or (not files and any(".json" in name for name in store.names("stacks"))):
@@ -174,8 +174,8 @@ def read_at(workspace: Workspace, url: str, only: str | None = None) -> dict[str
     def read_one(name: str) -> Stack | None:
         if (content := store.read(f"stacks/{project}/{name}.json")) is None:
             return None
-        file = parsing.loads(pulumi.CheckpointFile, content, f"The state of '{name}' in {backend.place(url)}")
-        stack = of_deployment(name, file["checkpoint"].get("latest"))
+        file = parsing.loads(pulumi.CheckpointFile, content, f"The state of '{name}' in {backend.display_url(url)}")
+        stack = from_deployment(name, file["checkpoint"].get("latest"))
         ever_updated = bool(stack.resources) or name in store.names(f"history/{project}")
         return replace(stack, ever_updated=ever_updated, updating=locks.is_held(store, project, name))
 
@@ -185,27 +185,27 @@ def read_at(workspace: Workspace, url: str, only: str | None = None) -> dict[str
         return {stack.name: stack for stack in pool.map(read_one, names) if stack}
 
 
-def home_of(workspace: Workspace, name: str) -> str:
+def backend_of(workspace: Workspace, name: str) -> str:
     """The backend that has a stack."""
     stack = read(workspace, name).get(name)
-    return (stack and stack.elsewhere) or backend.url(workspace)
+    return (stack and stack.earlier_backend) or backend.url(workspace)
 
 
-def two_of(name: str, url: str) -> TpiError:
+def duplicate_name_error(name: str, url: str) -> TpiError:
     """The error for a name that a stack in the backend at `url` has too."""
     return TpiError(
-        f"Two stacks are called '{name}': one in the workspace's backend, and one in {backend.place(url)}. "
+        f"Two stacks are called '{name}': one in the workspace's backend, and one in {backend.display_url(url)}. "
         f"Set {backend.VARIABLE} to the backend of the one that you mean, until either has been destroyed."
     )
 
 
 def require_unambiguous(workspace: Workspace, stack: Stack) -> Stack:
-    if stack.namesake and not backend.own_variable(workspace):
-        raise two_of(stack.name, stack.namesake)
+    if stack.namesake and not backend.user_override(workspace):
+        raise duplicate_name_error(stack.name, stack.namesake)
     return stack
 
 
-def of_deployment(name: str, deployment: pulumi.Deployment | None) -> Stack:
+def from_deployment(name: str, deployment: pulumi.Deployment | None) -> Stack:
     deployment = deployment or {}
     resources, pending = deployment.get("resources") or [], deployment.get("pending_operations") or []
     # The engine keeps a create that was cut off on its list, even after a later update has made the resource.
@@ -224,7 +224,7 @@ def _read_through_engine(workspace: Workspace, url: str, only: str | None) -> di
     def export(summary: pulumi.StackSummary) -> Stack:
         name = summary["name"]
         state = parsing.loads(pulumi.Export, cli.call("stack", "export", "--stack", name), f"The state of '{name}'")
-        stack = of_deployment(name.rpartition("/")[2], state.get("deployment"))
+        stack = from_deployment(name.rpartition("/")[2], state.get("deployment"))
         # Only Pulumi Cloud says whether an update is running. Elsewhere a pending step is the best sign.
         updating = summary.get("updateInProgress", bool(stack.pending and stack.resources))
         return replace(stack, ever_updated=bool(stack.resources) or has_history(name), updating=updating)
@@ -235,7 +235,7 @@ def _read_through_engine(workspace: Workspace, url: str, only: str | None) -> di
     return {stack.name: stack for stack in found}
 
 
-def of_kind(workspace: Workspace, found: dict[str, Stack], kind: str) -> list[Stack]:
+def list_by_kind(workspace: Workspace, found: dict[str, Stack], kind: str) -> list[Stack]:
     """The stacks of one kind that have a file or resources, by name. One that has only a file is empty."""
     return [found.get(name, Stack(name)) for name, other in sorted(_kinds(workspace, found).items()) if other == kind]
 
@@ -261,9 +261,9 @@ def find(workspace: Workspace, name: str, kind: str, found: dict[str, Stack] | N
     raise NoSuchStack(f"There is no {kind} '{name}' in {workspace.root}.{hint}")
 
 
-def phase(stack: Stack, identity: str) -> tuple[str, str | None] | None:
+def unfinished_status(stack: Stack, identity: str) -> tuple[str, str | None] | None:
     """The status of a stack that is not whole, and the reason for it. `identity` is its first resource's type."""
-    if stack.is_whole:
+    if stack.is_complete:
         return None
     if stack.updating:
         if any(step["type"] == "deleting" for step in stack.pending):

@@ -10,7 +10,7 @@ from tests.support.aws.programs import cluster, storage
 from tpi.components import GpuCluster, Network, ObjectBucket
 from tpi.cost import offers
 from tpi.providers.aws import boot
-from tpi.providers.aws.hardware import of_type
+from tpi.providers.aws.hardware import from_description
 from tpi.spec import catalog
 from tpi.spec.providers import ec2
 
@@ -55,7 +55,7 @@ def test_every_catalog_type_has_its_hardware_and_its_efa_layout(shape, ec2_type,
 def test_the_catalog_has_every_gpu_shape_that_ec2_has_and_the_smallest_type_for_each():
     shapes = {}
     for name, data in INSTANCE_TYPES.items():
-        machine = of_type(data)
+        machine = from_description(data)
         shapes.setdefault(f"{machine['gpus']}x{machine['gpu_model']}", []).append((machine["cpus"], name))
     assert {name for name in catalog.NAMES if name in shapes} == {name for name in ec2.CATALOG if "CPU" not in name}
     for name in shapes.keys() & ec2.CATALOG.keys():
@@ -64,7 +64,7 @@ def test_the_catalog_has_every_gpu_shape_that_ec2_has_and_the_smallest_type_for_
 
 def test_the_layout_of_any_ec2_type_is_one_that_ec2_allows():
     for data in INSTANCE_TYPES.values():
-        network, interfaces = data["NetworkInfo"], of_type(data)["interfaces"]
+        network, interfaces = data["NetworkInfo"], from_description(data)["interfaces"]
         cards = {card["NetworkCardIndex"]: card for card in network["NetworkCards"]}
         assert len({(each["card"], each["device"]) for each in interfaces}) == len(interfaces)
         assert sum(each["type"] != "interface" for each in interfaces) == network.get("EfaInfo", {}).get(

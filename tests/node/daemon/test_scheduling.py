@@ -43,7 +43,7 @@ def test_a_node_is_drained_for_as_long_as_it_has_a_note(drains):
     assert operators._missed({"nodes": {"c-1": "No route."}}) == {"missed": {"c-1": "No route."}}
     assert operators._resume({"nodes": ["c-1"]}) == {"resumed": []}
     assert drains == {"c-0": None, "c-1": missed_updates.REASON}
-    missed_updates.note("c-1").unlink()
+    missed_updates.note_file("c-1").unlink()
     assert (scheduling.drain_missed(CLUSTER), drains["c-1"]) == ([], None)
 
 
@@ -51,6 +51,6 @@ def test_an_operators_drain_outlasts_the_note_and_the_note_outlasts_that_drain(d
     drains |= {"c-0": "bad GPU", "c-1": "tpi:repair"}
     operators._missed({"nodes": {"c-0": "Off.", "c-1": "Off."}})
     operators._resume({"nodes": ["c-1"], "reason": "tpi:repair"})
-    missed_updates.note("c-0").unlink()
+    missed_updates.note_file("c-0").unlink()
     scheduling.drain_missed(CLUSTER)
     assert drains == {"c-0": "bad GPU", "c-1": missed_updates.REASON}

@@ -27,7 +27,7 @@ SHARED = account("ada") | account("bob")
 @pytest.fixture
 def describe(tmp_path, monkeypatch):
     """Call it to set the cluster's users and spending."""
-    for name in ("JOBS", "KEYS", "STOP_REQUESTS", "DESCRIPTOR", "CLOSING"):
+    for name in ("JOBS", "KEYS", "STOP_REQUESTS", "DESCRIPTOR", "STOPPING"):
         monkeypatch.setattr(layout, name, tmp_path / name)
     monkeypatch.setattr(os, "getuid", lambda: 0)
     for folder in (layout.KEYS, layout.JOBS / "tpi"):

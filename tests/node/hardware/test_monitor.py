@@ -42,7 +42,7 @@ def node(tmp_path, monkeypatch):
 
 def check():
     """Each time as a daemon that has just restarted, which has only its notes."""
-    return [fault["message"] for fault in monitor.Keeper("w", print).check(CLUSTER, NODE, asked=True)["faults"]]
+    return [fault["message"] for fault in monitor.HealthMonitor("w", print).check(CLUSTER, NODE, asked=True)["faults"]]
 
 
 def test_a_node_is_drained_while_it_has_a_fault(node):

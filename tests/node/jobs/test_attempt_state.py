@@ -1,6 +1,6 @@
 import pytest
 
-from tpi.node.jobs.attempt_state import Evidence, Verdict, decide, is_retried
+from tpi.node.jobs.attempt_state import Evidence, Outcome, decide, is_retried
 from tpi.node.slurm import Queued
 
 STARTED = {"started": 10}
@@ -59,8 +59,8 @@ def test_status(evidence, expected):
     ],
 )
 def test_what_is_retried(retry_on, retried):
-    failed = [Verdict("Failed", None, cause) for cause in ("node", "tpi", "preempted", "spot", "not_queued", "record")]
-    endings = [*failed, Verdict("Error", None, "command"), Verdict("Error", None, "memory"), Verdict("Canceled")]
+    failed = [Outcome("Failed", None, cause) for cause in ("node", "tpi", "preempted", "spot", "not_queued", "record")]
+    endings = [*failed, Outcome("Error", None, "command"), Outcome("Error", None, "memory"), Outcome("Canceled")]
     spec = {"retries": 2, "retry_on": [retry_on], "framework": "simple"}
     assert {ending.cause for ending in endings if is_retried(spec, 2, ending)} == retried
     assert not any(is_retried(spec, 3, ending) for ending in endings)

@@ -12,8 +12,8 @@ from tpi.errors import TpiError
 from tpi.files import write_json
 from tpi.formats import layout, manifest
 from tpi.node.jobs import credentials, extra_files, job_secrets, outputs, pack, reconcile, upload_cache
-from tpi.node.jobs.job_secrets import File
-from tpi.node.jobs.workdirs import Work
+from tpi.node.jobs.job_secrets import SecretFile
+from tpi.node.jobs.workdirs import WorkingFolder
 from tpi.node.rpc import submit
 from tpi.node.runner import workdir
 from tpi.node.runner.frameworks import Place
@@ -65,7 +65,7 @@ def test_a_file_that_holds_none(path, content):
 def test_the_job_file_has_the_last_word():
     detector = credentials.Detector(["/settings.yaml", "!tests/", "tests/real.env"])
     paths = ["settings.yaml", "a/settings.yaml", "tests/tls/id_rsa", "tests/real.env", ".env"]
-    assert [path for path in paths if detector.at_a_glance(path, 1)] == ["settings.yaml", "tests/real.env", ".env"]
+    assert [path for path in paths if detector.matches_by_name(path, 1)] == ["settings.yaml", "tests/real.env", ".env"]
 
 
 @pytest.mark.parametrize(
@@ -127,9 +127,11 @@ def running(folder, wanted=(), workers=1, **spec):
     job = record.job()
     write_json(record.job_file, job | {"credential_files": sorted(SENT), "spec": job["spec"] | spec})
     record.secrets.parent.mkdir()
-    write_json(record.credential_files, job_secrets.encode({path: File(its.encode()) for path, its in SENT.items()}))
-    for work in Work.all(record):
-        job_secrets.put_in(work.folder, record)
+    write_json(
+        record.credential_files, job_secrets.encode({path: SecretFile(its.encode()) for path, its in SENT.items()})
+    )
+    for work in WorkingFolder.all(record):
+        job_secrets.write_credential_files(work.folder, record)
     return record
 
 
@@ -150,7 +152,7 @@ def test_the_files_are_private_are_no_results_and_go_with_the_job(folder, monkey
     reconcile.forget(record)
     assert (holders(folder), os.listdir(record.secrets.parent)) == ([], [])
     with pytest.raises(TpiError, match="secrets are gone"):
-        job_secrets.put_in(record.work, record)
+        job_secrets.write_credential_files(record.work, record)
 
 
 def test_what_the_job_changed_survives_a_retry_and_the_end_and_can_be_pulled(folder, monkeypatch):
@@ -158,9 +160,9 @@ def test_what_the_job_changed_survives_a_retry_and_the_end_and_can_be_pulled(fol
     changed = {".env": ENV + "NEW=1\n"}
     write_files(record.work, changed)
     (record.work / "conf/deploy").unlink()
-    job_secrets.put_in(record.work, record)
+    job_secrets.write_credential_files(record.work, record)
     assert (record.work / "conf/deploy").read_text() == KEY
-    assert job_secrets.take_out(record) == [".env"]
+    assert job_secrets.remove_credential_files(record) == [".env"]
     outputs.save(begin(record), ["**"])
     reconcile.forget(record)
     assert served(record, monkeypatch) == {"train.py": "code"}
@@ -179,9 +181,9 @@ def test_no_file_is_put_or_removed_through_a_symlink(folder):
     record, storage = running(folder), folder / "storage"
     (record.work / "conf").rename(storage)
     (record.work / "conf").symlink_to(storage)
-    assert (job_secrets.take_out(record), os.listdir(storage)) == ([], ["deploy"])
+    assert (job_secrets.remove_credential_files(record), os.listdir(storage)) == ([], ["deploy"])
     (storage / "deploy").unlink()
-    job_secrets.put_in(record.work, record)
+    job_secrets.write_credential_files(record.work, record)
     assert os.listdir(storage) == []
 
 
@@ -201,7 +203,7 @@ WRITTEN = {"out/code/.env": ENV, "out/new.pem": OWN_KEY, "out/run.env": "LOSS=1"
 def test_what_the_job_made_is_saved_if_it_is_asked_for_and_repeats_no_secret(folder, monkeypatch, wanted, spec, saved):
     record = running(folder, wanted, **spec)
     write_files(record.work, WRITTEN)
-    job_secrets.take_out(record)
+    job_secrets.remove_credential_files(record)
     warnings = outputs.save(begin(record), wanted)[1]
     assert sorted(served(record, monkeypatch)) == saved
     assert any("out/code/.env was not saved: it holds" in each for each in warnings) == ("out/login.env" not in wanted)
@@ -221,7 +223,7 @@ def test_a_file_that_was_sent_is_a_result_once_the_job_has_made_it_anew(folder, 
     """As in every run after the first, whose pull has put that result in the project."""
     record = running(folder, [wanted])
     write_files(record.work, written)
-    job_secrets.take_out(record)
+    job_secrets.remove_credential_files(record)
     outputs.save(begin(record), [wanted])
     assert (served(record, monkeypatch).items() >= written.items()) == is_saved
 
@@ -252,7 +254,7 @@ def test_an_old_job_stays_whole_and_its_archive_and_rerun_are_clean(old, folder)
     pack._leave_out_credentials(old, saved, source)
     assert [entry["path"] for entry in source["entries"] + saved["entries"]] == ["train.py"] * 2
 
-    request = {"rerun_of": old.id, "credential_files": job_secrets.encode({".env": File(b"new")})}
+    request = {"rerun_of": old.id, "credential_files": job_secrets.encode({".env": SecretFile(b"new")})}
     files = submit._manifest(request, None, upload_cache.Cache("ada"), folder / "manifest")
     assert {path: file.content for path, file in files.items()} == {".env": b"new", "deploy": KEY.encode()}
     assert [entry.path for entry in manifest.read(folder / "manifest")] == ["train.py"]
@@ -266,4 +268,4 @@ def test_an_earlier_client_cannot_rerun_a_job_without_its_credentials(old, folde
 
 def test_a_path_that_leaves_the_folder_is_refused():
     with pytest.raises(TpiError, match="invalid entry"):
-        job_secrets.decode(job_secrets.encode({"../.env": File(b"x")}))
+        job_secrets.decode(job_secrets.encode({"../.env": SecretFile(b"x")}))

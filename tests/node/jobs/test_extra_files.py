@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.client import write_files
 from tests.support.records import bucket, descriptor
-from tpi.files import make_parents, reachable, remove_tree
+from tpi.files import make_parents, remove_tree, short_path
 from tpi.formats import layout
 from tpi.node import slurm
 from tpi.node.jobs import extra_files, pack, unsaved_data
@@ -114,7 +114,7 @@ def test_any_tree_comes_back_from_its_tar_file(state, folder, part, packed):
 
 def test_folders_deeper_than_any_path_are_packed(folder, packed):
     make_parents(folder, name := "deep/" * 1200 + "file", set())
-    with reachable(f"{folder}/{name}") as short, open(short, "w") as file:
+    with short_path(f"{folder}/{name}") as short, open(short, "w") as file:
         file.write("bottom")
     with tarfile.open(packed()[0]) as tar:
         assert tar.extractfile(f"./{name}").read() == b"bottom"

@@ -48,7 +48,7 @@ def test_a_leavers_job_is_listed_once_under_their_name(by_slurm):
     layout.LEDGER.write_text(layout.LEDGER.read_text().replace("ada-gone", by_slurm))  # As an earlier release wrote.
     assert listed() == [(JOB, "ada-gone", "Canceled")]
     with pytest.raises(NotYours, match="only an admin") as refusal:
-        team_jobs.refuse_anothers(JOB)
+        team_jobs.require_not_another_users(JOB)
     assert (refusal.value.owner, refusal.value.owner_has_left) == ("ada-gone", True)
 
 

@@ -12,7 +12,7 @@ from tpi.files import walk
 from tpi.formats import layout
 from tpi.formats.wire import Wire
 from tpi.jobs import snapshot
-from tpi.jobs.credential_files import Withheld
+from tpi.jobs.credential_files import CredentialCollector
 from tpi.jobs.walk import Walk
 from tpi.node.jobs import outputs, upload_cache
 from tpi.node.jobs.records import Record
@@ -31,7 +31,7 @@ def project(tmp_path, monkeypatch):
 def pushed(project, with_times=True):
     """The record of a job that has checked the project out."""
     manifest, stream, cache = io.BytesIO(), io.BytesIO(), upload_cache.Cache("ada")
-    mtimes = snapshot.write_manifest(Walk(project, []), manifest, lambda _: None, Withheld(project))
+    mtimes = snapshot.write_manifest(Walk(project, []), manifest, lambda _: None, CredentialCollector(project))
     first, *others = manifest.getvalue().splitlines(keepends=True)
     wire, record = Wire(stream, stream), Record(project.with_name("job"))
     for message in ({"mtimes": mtimes} if with_times else {}, first), ({}, b"".join(others)), ({},):

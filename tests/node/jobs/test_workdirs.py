@@ -12,7 +12,7 @@ from tests.support.records import dig, new_record, served, unprivileged
 from tpi.files import hash_file, remove_tree
 from tpi.formats import layout
 from tpi.node.jobs import workdirs
-from tpi.node.jobs.workdirs import Work
+from tpi.node.jobs.workdirs import WorkingFolder
 from tpi.node.runner import fence
 
 PUSHED = {"ckpt": "pushed", "shard-1": "pushed", "old": "pushed"}
@@ -31,7 +31,7 @@ def record(folder):
 
 
 def seen(record, rank=0):
-    return {path: (record.work_of(rank) / path).read_text() for path in Work(record, rank).files()}
+    return {path: (record.work_of(rank) / path).read_text() for path in WorkingFolder(record, rank).files()}
 
 
 def lend(record, lender, borrower, path, as_link=False):
@@ -125,7 +125,7 @@ def test_a_record_with_borrowed_files_still_pulls(folder, monkeypatch):
 def test_borrowed_files_are_still_known_behind_a_fence(folder):
     """One is raised after every attempt of an earlier release."""
     record, expected = retried_by_an_earlier_release(folder)
-    fence.raise_around(record)
+    fence.rebuild_folders(record)
     workdirs.unite(record)
     assert seen(record) == expected
 

@@ -15,8 +15,8 @@ def run(nodes, started, ended, share=1.0):
 def test_a_job_pays_its_share_at_the_price_of_each_second():
     spans = {"a": [[0, 1800, 10], [1800, 7200, 20]], "b": [[0, 900, 10], [2700, 7200, 10]]}
     runs = [run(["a", "b"], 0, 3600, 0.5), run(["a"], 3600, 3601), run(["gone"], 0, 10)]
-    assert usage.divide({"spans": spans, "runs": runs}) == [(2700, 10), (1, 20 / 3600), (0, 0)]
-    assert usage.divide({"spans": spans, "runs": runs}, since=2700)[0] == (900, 3.75)
+    assert usage.amounts_by_run({"spans": spans, "runs": runs}) == [(2700, 10), (1, 20 / 3600), (0, 0)]
+    assert usage.amounts_by_run({"spans": spans, "runs": runs}, since=2700)[0] == (900, 3.75)
     assert usage.total(spans) == (12_600, 50)
 
 
@@ -27,7 +27,7 @@ def test_an_unknown_price_is_never_nothing():
 @given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 50), st.sampled_from([0.125, 0.5, 1])), max_size=8))
 def test_jobs_never_cost_more_than_their_node(jobs):
     runs = [run(["a"], start, start + length, share) for start, length, share in jobs]
-    amounts = usage.divide({"spans": {"a": [[10, 60, 3600], [70, 120, 3600]]}, "runs": runs})
+    amounts = usage.amounts_by_run({"spans": {"a": [[10, 60, 3600], [70, 120, 3600]]}, "runs": runs})
     seconds = [*range(10, 60), *range(70, 120)]
     used = sum(min(1, sum(r["share"] for r in runs if r["started"] <= at < r["ended"])) for at in seconds)
     assert sum(amount.dollars for amount in amounts) == pytest.approx(used)

@@ -20,7 +20,7 @@ def record(tmp_path):
 def test_it_can_change_nothing_through_them(record):
     folders = [os.open(path, os.O_RDONLY) for path in (record.work, record.work / "ckpt", record.work_of(1))]
     with open(record.work / "log", "a") as log:
-        fence.raise_around(record)
+        fence.rebuild_folders(record)
         log.write("late")
     for folder in folders:
         with pytest.raises(FileNotFoundError):
@@ -45,7 +45,7 @@ def test_times_modes_links_and_odd_entries_stay_and_old_checkpoints_are_not_copi
         return [(path.stat().st_mtime, path.stat().st_mode) for path in paths], old.stat().st_ino
 
     before = seen()
-    fence.raise_around(record)
+    fence.rebuild_folders(record)
     assert seen() == before
     assert os.readlink(record.work / "latest") == "ckpt"
     assert sorted(os.listdir(record.work)) == ["ckpt", "deep", "latest", "log", "pipe"]
@@ -55,7 +55,7 @@ def test_times_modes_links_and_odd_entries_stay_and_old_checkpoints_are_not_copi
 @pytest.mark.parametrize("left", [["work", "work.new"], ["work.old", "work.new"], ["work", "work.old"]])
 def test_a_crash_at_any_point_loses_nothing(tmp_path, left):
     write_files(tmp_path, {f"{left[0]}/model": "whole", f"{left[1]}/half": ""})
-    fence.raise_around(Record(tmp_path))
+    fence.rebuild_folders(Record(tmp_path))
     assert [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")] == ["work", "work/model"]
 
 

@@ -59,7 +59,7 @@ def test_disks_count_from_the_upgrade_and_through_a_stop(state, clock):
     note(clock, 5110, disks=2, state=0.5)
     assert usage.against_budget(CLUSTER, 0, clock(5110)) == 10 + 100 + 25
     assert usage.against_budget(CLUSTER, clock(5090), clock(5110)) == 10 + 25
-    assert usage.standing(usage.meters(CLUSTER, clock(5110))).dollars is None
+    assert usage.standing_cost(usage.meters(CLUSTER, clock(5110))).dollars is None
 
 
 @pytest.mark.parametrize(("item", "counted"), [(charges.RESERVATION, 201), (charges.PREPAID, 1)])
@@ -69,7 +69,7 @@ def test_a_reservation_counts_once_used_or_not_and_a_prepaid_one_in_no_budget(st
     was_on(clock, "c-jumphost", 0, 10, 0.1)
     note(clock, 10, **{item: 20})
     reading = usage.meters(CLUSTER, clock(10))
-    assert (usage.total(reading["spans"]).dollars, usage.standing(reading).dollars) == (41, 160)
+    assert (usage.total(reading["spans"]).dollars, usage.standing_cost(reading).dollars) == (41, 160)
     assert usage.against_budget(CLUSTER, 0, clock(10)) == counted
 
 
@@ -89,7 +89,7 @@ def test_the_past_of_a_block_counts_in_no_budget_after_an_upgrade(state, clock):
 
 
 def test_a_gigabyte_of_storage_is_binary():
-    assert charges.for_size(300, 10 * 2**40) * 730 == pytest.approx(3072, rel=0.002)
+    assert charges.rate_for_size(300, 10 * 2**40) * 730 == pytest.approx(3072, rel=0.002)
 
 
 def test_storage_counts_in_the_budget_and_not_as_the_clusters_own_cost(state, clock):
@@ -97,7 +97,7 @@ def test_storage_counts_in_the_budget_and_not_as_the_clusters_own_cost(state, cl
     note(clock, 2, **{"storage:s": 3})
     note(clock, 2.01)  # It was detached.
     assert usage.against_budget(CLUSTER, 0, clock(9)) == pytest.approx(6.03)
-    assert usage.standing(usage.meters(CLUSTER, clock(9))).dollars == 0
+    assert usage.standing_cost(usage.meters(CLUSTER, clock(9))).dollars == 0
 
 
 def test_what_went_or_shrank_during_a_stop_is_not_charged_for_it(state, clock, monkeypatch):
@@ -108,7 +108,7 @@ def test_what_went_or_shrank_during_a_stop_is_not_charged_for_it(state, clock, m
     charge_meter(clock(0)).note(before)
     last = usage.meters(before, clock(0)) | {"at": clock(0)}
     meter = charge_meter(clock(720))
-    assert standing_charges.cost(last, None, standing_charges.so_far(after, last, None, {}, [])) == 720
+    assert standing_charges.cost(last, None, standing_charges.ends_so_far(after, last, None, {}, [])) == 720
     layout.HOLD.touch()
     meter.note(before)  # It boots with the descriptor that it stopped with.
     layout.HOLD.unlink()
@@ -131,7 +131,7 @@ def stop_for_ten_hours(cloud, status):
 
 
 def reported(last, cluster=RESERVED, counted=None):
-    ends = standing_charges.so_far(cluster, last, None, {} if counted is None else counted, [])
+    ends = standing_charges.ends_so_far(cluster, last, None, {} if counted is None else counted, [])
     return pytest.approx(standing_charges.cost(last, None, ends), abs=0.1)
 
 
@@ -210,7 +210,7 @@ def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, mo
 def test_a_cluster_that_stopped_itself_says_what_goes_on_billing(state, clock, monkeypatch):
     left = []
     monkeypatch.setattr(ec2, "tag", lambda *arguments: left.append(json.loads(arguments[-1])))
-    for name in ("LAST_WORDS", "STOPPED"):
+    for name in ("STOP_REASON", "STOPPED"):
         monkeypatch.setattr(layout, name, state / name)
     note(clock, 0, disks=1, state=0.5)
     early = usage.meters(CLUSTER, clock(0)) | {"at": clock(0)}
@@ -227,9 +227,9 @@ def test_storage_is_charged_at_the_rate_and_size_of_each_day(cloud):
         publish_size(cloud, "AWS/EFS", "StorageBytes", dimensions, days_ago, size)
     since = time.time() - 3 * charges.DAY - 60
     site = SITE | {"server": "fs-1.efs.us-east-1.amazonaws.com"}
-    reading = spend.of_stack(storage_stack("data", ON_AWS, site, [{"since": since, "per_tb_month": 300}]), [])
+    reading = spend.read_stack(storage_stack("data", ON_AWS, site, [{"since": since, "per_tb_month": 300}]), [])
     assert [span[2] for span in reading["spans"]] == [3, 6]
-    assert usage.within(reading["spans"]).dollars == pytest.approx(24 * 3 + 48 * 6, rel=0.01)
+    assert usage.amount_within(reading["spans"]).dollars == pytest.approx(24 * 3 + 48 * 6, rel=0.01)
 
 
 def test_a_bucket_that_has_not_been_measured_is_unknown_unless_it_is_empty(cloud):
@@ -240,6 +240,6 @@ def test_a_bucket_that_has_not_been_measured_is_unknown_unless_it_is_empty(cloud
     with Stubber(aws_api._client("cloudwatch", "eu-west-1")) as stubber:  # moto measures a bucket at once.
         for expected in (0, None):
             stubber.add_response("get_metric_statistics", {"Datapoints": []})
-            assert usage.within(spend.of_stack(stack, warnings)["spans"]).dollars == expected
+            assert usage.amount_within(spend.read_stack(stack, warnings)["spans"]).dollars == expected
             s3.put_object(Bucket="new", Key="a", Body=b"a")
     assert warnings == ["The size of 'new' is not known, nor is its cost: AWS measures it once a day."]

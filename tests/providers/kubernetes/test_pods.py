@@ -92,9 +92,9 @@ def event(reason, message="", uid="p"):
 
 def test_an_autoscaler_that_is_adding_a_machine_is_waited_for():
     stuck = pending("0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")
-    assert "Free some" in pod_errors.of_pod(stuck, [], [event("TriggeredScaleUp", uid="another")]).text
-    assert pod_errors.of_pod(stuck, [], [event("TriggeredScaleUp")]) is None
-    assert pod_errors.of_pod(stuck, [], [event("Nominated")]) is None
+    assert "Free some" in pod_errors.pod_problem(stuck, [], [event("TriggeredScaleUp", uid="another")]).text
+    assert pod_errors.pod_problem(stuck, [], [event("TriggeredScaleUp")]) is None
+    assert pod_errors.pod_problem(stuck, [], [event("Nominated")]) is None
 
 
 @pytest.mark.parametrize(
@@ -106,34 +106,36 @@ def test_an_autoscaler_that_is_adding_a_machine_is_waited_for():
     ],
 )
 def test_the_remedy_suits_the_schedulers_reason(reason, remedy):
-    trouble = pod_errors.of_pod(pending(f"0/3 nodes are available: {reason}. preemption: not helpful"), [], [])
-    assert f"{reason}. " in trouble.text
-    assert remedy in trouble.text
-    assert "preemption" not in trouble.text
+    problem = pod_errors.pod_problem(pending(f"0/3 nodes are available: {reason}. preemption: not helpful"), [], [])
+    assert f"{reason}. " in problem.text
+    assert remedy in problem.text
+    assert "preemption" not in problem.text
 
 
 def test_a_volume_that_is_being_made_is_waited_for_and_one_that_nothing_makes_is_not():
     claim = {"metadata": {"uid": "p", "name": "tpi.data"}, "status": {"phase": "Pending"}}
     asked = event("ExternalProvisioning", "Waiting for a volume to be created")
-    assert "does not bind" in pod_errors.of_claim(claim, [asked]).text
+    assert "does not bind" in pod_errors.claim_problem(claim, [asked]).text
     at_work = [event("Provisioning"), event("ProvisioningFailed", "rpc error: code = DeadlineExceeded"), asked]
-    assert pod_errors.of_claim(claim, at_work) is None
+    assert pod_errors.claim_problem(claim, at_work) is None
 
 
 def test_a_sidecar_does_not_pass_for_the_node():
     pulling = {"name": "node", "state": {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}}
     stuck = pending("") | {"status": {"containerStatuses": [{"name": "a-proxy", "state": {"running": {}}}, pulling]}}
     assert not pod_errors.is_running(stuck)
-    assert pod_errors.of_pod(stuck, [], []).final
+    assert pod_errors.pod_problem(stuck, [], []).final
 
 
 def test_a_pod_on_a_dead_machine_is_named_with_the_way_out():
     ending = pending("") | {"metadata": {"uid": "p", "name": "dev-0-0", "deletionTimestamp": "2999-01-01T00:00:00Z"}}
-    assert pod_errors.of_ending(Kubectl(SITE), ending, []) is None
-    assert "delete pod dev-0-0 --force" in pod_errors.of_ending(Kubectl(SITE), ending, [event("NodeNotReady")]).text
+    assert pod_errors.ending_problem(Kubectl(SITE), ending, []) is None
+    assert (
+        "delete pod dev-0-0 --force" in pod_errors.ending_problem(Kubectl(SITE), ending, [event("NodeNotReady")]).text
+    )
 
 
 def test_a_quota_lets_the_next_type_be_tried():
-    said = pod_errors.of_creation(Kubectl(SITE), 'pods "a" is forbidden: exceeded quota: gpus, requested: 8').text
+    said = pod_errors.creation_problem(Kubectl(SITE), 'pods "a" is forbidden: exceeded quota: gpus, requested: 8').text
     assert said.startswith("Kubernetes refuses it: exceeded quota: gpus, requested: 8. ")
     assert said.endswith("Choose another instance_type.")

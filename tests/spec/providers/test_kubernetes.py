@@ -79,8 +79,8 @@ def test_storage_has_to_be_in_reach():
 
 
 def test_a_plan_says_which_pods_are_replaced_and_who_can_reach_ssh():
-    assert effects.of("dev", cluster(), cluster({"cpus": 4})).lines == ["dev-0, dev-1 are replaced"]
-    assert effects.of("dev", cluster(), cluster({"patience": "1h"})).lines == []
+    assert effects.of_edit("dev", cluster(), cluster({"cpus": 4})).lines == ["dev-0, dev-1 are replaced"]
+    assert effects.of_edit("dev", cluster(), cluster({"patience": "1h"})).lines == []
     wide = cluster({"expose": "LoadBalancer", "ssh_from": "0.0.0.0/0"})
     assert descriptions.access(cluster(), wide) == ["SSH is opened to 0.0.0.0/0, THE WHOLE INTERNET"]
     assert "kubernetes.ssh_from" in policy.broken_by(Policy(forbid_open_ssh=True), "dev", wide)[0]

@@ -38,7 +38,7 @@ from tests.support.aws import terraform
 from tests.support.aws.filters import with_asked_tags
 from tests.support.aws.market import BY_USER, NO_CAPACITY, Market
 from tests.support.client import REPOSITORY, write_files
-from tpi.providers.aws.hardware import of_type
+from tpi.providers.aws.hardware import from_description
 
 ACCOUNT, REGION = "123456789012", "us-east-1"
 
@@ -263,7 +263,7 @@ class Cloud:
         instance.disable_api_termination = bool(response._get_param("DisableApiTermination"))
         instance.security_groups = list(instance.nics[0].group_set)
         if self.hosts:
-            gpus = of_type(INSTANCE_TYPES[instance.instance_type])["gpus"]
+            gpus = from_description(INSTANCE_TYPES[instance.instance_type])["gpus"]
             self.hosts.launch(instance.id, instance.private_ip, _user_data(instance), gpus, len(cards) - 1)
         self.after_launch(instance)
         return reply

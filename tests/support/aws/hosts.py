@@ -12,8 +12,9 @@ import threading
 from pathlib import Path
 
 from tests.support.processes import run
-from tpi.providers.local import boot, image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
+from tpi.providers.local import boot
+from tpi.tools.containers import Engine
 
 CIDR = "10.213.0.0/16"
 
@@ -59,9 +60,9 @@ _RECIPE = (
 
 
 def system_image(engine):
-    name = f"localhost/tpi-test-aws:{hashlib.sha256((image.name() + _RECIPE).encode()).hexdigest()[:12]}"
+    name = f"localhost/tpi-test-aws:{hashlib.sha256((node_image.name() + _RECIPE).encode()).hexdigest()[:12]}"
     if not engine.succeeds("image", "inspect", name):
-        image.build(engine, image.ensure(engine), name, _RECIPE, print)
+        node_image.build(engine, node_image.ensure(engine), name, _RECIPE, print)
     return name
 
 

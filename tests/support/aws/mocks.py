@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict
 from pulumi.runtime import mocks, settings, stack
 
 from tpi.components.plugin.properties import plain
-from tpi.providers.aws.hardware import of_type
+from tpi.providers.aws.hardware import from_description
 
 ACCOUNT, IMAGE = "123456789012", "ami-0123456789abcdef0"
 NETWORK = {
@@ -80,7 +80,7 @@ class _Mocks(pulumi.runtime.Mocks):
 
     def _of_tpi(self, kind, inputs):
         if kind == "Placement":
-            machine = of_type(self._describe(inputs["ec2_type"]))
+            machine = from_description(self._describe(inputs["ec2_type"]))
             zone = inputs.get("wanted_zone", inputs["zones"][0])
             images = {"pinned_images": {machine["architecture"]: IMAGE}, "image_gb": 75}
             return {"machine": machine, "zone": zone, "controller_token": "token", **images}

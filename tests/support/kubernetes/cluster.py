@@ -17,8 +17,8 @@ from tests.support.kubernetes import devices, parts
 from tests.support.processes import Process, run
 from tpi import paths
 from tpi.providers.kubernetes import image
-from tpi.providers.local.containers import Engine
 from tpi.tools import kubernetes_plugin, pulumi
+from tpi.tools.containers import Engine
 
 ADDRESS, CONTEXT, NAMESPACE = "10.244.0.1", "lab's cluster", "ml"
 IMAGE, NOT_A_NODE = "localhost/tpi-test-pod:1", "localhost/pause:1"

@@ -9,7 +9,7 @@ from starlette.datastructures import QueryParams
 from tpi.dashboard import frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.formats.job_status import Job
-from tpi.jobs.observe import Reply
+from tpi.jobs.monitoring import Reply
 from tpi.node.jobs.records import FINAL
 
 ALL = -1  # In a select of workers.

@@ -5,7 +5,7 @@ from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context
 from tpi.formats.job_monitoring import Event
 from tpi.formats.job_verbs import EventsReply
-from tpi.jobs import descriptions, observe
+from tpi.jobs import descriptions, monitoring
 
 _COLUMNS = {"time": "Time", "kind": "Kind", "message": "What happened", "attempt": "Attempt", "node": "Node"}
 
@@ -23,4 +23,4 @@ def build(context: Context) -> None:
     def draw(reply: EventsReply) -> None:
         widgets.table(_COLUMNS, [_row(event) for event in reply["events"]], 200, kind="status")
 
-    widgets.live(context.feed(lambda: observe.events(context.id)), draw)
+    widgets.live(context.feed(lambda: monitoring.events(context.id)), draw)

@@ -12,7 +12,7 @@ from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context, worker_of
 from tpi.dashboard.widgets import div
 from tpi.formats.job_status import Job
-from tpi.jobs import observe, readings
+from tpi.jobs import monitoring, readings
 from tpi.node.jobs.records import FINAL, JOB_ID
 
 POINTS = 300
@@ -78,8 +78,8 @@ class Metrics:
     def _run(self, job: str, worker: int | None, attempt: int | None) -> charts.Run:
         if not attempt and (known := self._finished.get((job, worker))):
             return known
-        reply = observe.metrics(job, worker=worker, attempt=attempt, points=POINTS)
-        run = charts.Run(reply, observe.events(job)["events"] if job == self._context.id else [])
+        reply = monitoring.metrics(job, worker=worker, attempt=attempt, points=POINTS)
+        run = charts.Run(reply, monitoring.events(job)["events"] if job == self._context.id else [])
         if not attempt and reply["job"]["status"] in FINAL:
             self._finished[job, worker] = run
         return run

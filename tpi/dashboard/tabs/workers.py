@@ -4,7 +4,7 @@ from tpi.dashboard import widgets
 from tpi.dashboard.lines import safe
 from tpi.dashboard.tabs.context import Context
 from tpi.formats.job_verbs import WorkersReply
-from tpi.jobs import observe, readings
+from tpi.jobs import monitoring, readings
 
 _COLUMNS = {
     "id": "Worker",
@@ -32,7 +32,7 @@ def build(context: Context) -> None:
         table.set_visibility(bool(table.rows))
         nothing.set_visibility(not table.rows)
 
-    widgets.on_change(context.feed(lambda: observe.workers(context.id)), update)
+    widgets.on_change(context.feed(lambda: monitoring.workers(context.id)), update)
     table = widgets.table(_COLUMNS, [], status="status").set_visibility(False)
     with widgets.div("panel").set_visibility(False) as nothing:
         widgets.empty("memory", "No workers", "A job gets them when Slurm places it on its nodes.")

@@ -15,7 +15,7 @@ from tpi.formats.backup import JOB_NOTES, Adoption, JobNote, Source
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_status import RestoredJob
 from tpi.node.jobs import records, status
-from tpi.node.jobs.job_state import Standing
+from tpi.node.jobs.job_state import JobState
 from tpi.node.jobs.records import FAILED, FINAL, Record
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def _adopt_job(record: Record, note: JobNote, source: Source, cluster: str) -> R
     job.setdefault("restored", {**source, "unfinished": note["status"] not in FINAL})
     job["cluster"], job["teardown"] = cluster, False  # Its teardown was that of the other cluster.
     write_json(record.job_file, job)
-    now = status.summary(Standing(record))
+    now = status.summary(JobState(record))
     return RestoredJob(status=now["status"], created=now["created"], started=now["started"], ended=now["ended"])
 
 
@@ -59,11 +59,11 @@ def _close_attempts(record: Record, note: JobNote, source: Source) -> None:
     *earlier, last = record.attempts()
     for attempt in earlier:
         if closed := attempt.closed():
-            write_json(attempt.closing, closed | {"slurm_id": None})
+            write_json(attempt.closed_file, closed | {"slurm_id": None})
     closed = note["attempt"]
     if note["status"] not in FINAL:
         reason = f"it was still {note['status']} on '{source['cluster']}' when that was backed up"
-        closed = Standing(record).as_attempt()
+        closed = JobState(record).as_attempt()
         closed |= {"status": FAILED, "reason": reason, "cause": "backup", "exit_code": None, "ended": source["time"]}
     last.folder.mkdir(parents=True, exist_ok=True)
-    write_json(last.closing, closed | {"slurm_id": None})
+    write_json(last.closed_file, closed | {"slurm_id": None})

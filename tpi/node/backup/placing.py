@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpi.files import approached, walk
+from tpi.files import dir_fd_and_name, walk
 from tpi.formats import layout
 from tpi.node.jobs import gc, records
 
@@ -19,7 +19,7 @@ def hand_over(folder: Path, uid: int) -> None:
     """Give all in a folder to a user, while only root can reach it. That clears any setuid bit or capability."""
     for path, entry in walk(folder):
         found = entry.stat(follow_symlinks=False)
-        with approached(f"{folder}/{path}") as (parent, name):
+        with dir_fd_and_name(f"{folder}/{path}") as (parent, name):
             if stat.S_ISBLK(found.st_mode) or stat.S_ISCHR(found.st_mode):
                 os.unlink(name, dir_fd=parent)
             else:

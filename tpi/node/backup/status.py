@@ -65,7 +65,7 @@ def summary(cluster: Descriptor) -> BackupSummary | None:
     }
 
 
-def trouble(shown: BackupSummary) -> str | None:
+def describe_problem(shown: BackupSummary) -> str | None:
     """What is wrong, if anything, in words that follow 'The backup'."""
     if shown["error"]:
         return f"failed: {shown['error'].rstrip('.')}"

@@ -7,7 +7,7 @@ import re
 import stat
 
 from tpi.errors import NotFound, TpiError
-from tpi.files import reachable, walk
+from tpi.files import short_path, walk
 from tpi.formats import layout
 from tpi.formats.backup import JobNote, Survey
 from tpi.formats.job_record_parts import Credentials
@@ -63,7 +63,7 @@ class _Tally:
             elif name.rpartition("/")[0] in environments:
                 kind = ENVIRONMENT
             elif detector and not entry.is_symlink():
-                with reachable(f"{layout.STATE}/{top}/{name}") as place:
+                with short_path(f"{layout.STATE}/{top}/{name}") as place:
                     kind = archive_excludes.kind_of(name, place, is_folder, detector)
             if kind in (CACHE, CREDENTIAL, TOO_LONG):
                 self.left_out[f"{top}/{name}"] = kind

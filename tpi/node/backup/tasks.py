@@ -113,7 +113,7 @@ def run(task: str) -> None:
 
 
 def _carry_out(request: Request, cluster: Descriptor, say: Say) -> Backup | dict[str, UserRestore]:
-    if layout.CLOSING.exists():
+    if layout.STOPPING.exists():
         raise TpiError(f"'{cluster.id}' is stopping. Run this again after `tpi cluster start {cluster.id}`.")
     if request["task"] == "restore":
         return restore.restore(cluster, request, say)
@@ -138,6 +138,6 @@ def run_if_due() -> None:
     with locked(status.LOCK):
         cluster = _prepare()
         is_due = status.is_due(status.read(cluster), cluster.backup_schedule["every"], time.time())
-        if is_due and not layout.CLOSING.exists():
+        if is_due and not layout.STOPPING.exists():
             for user, why in save.save(cluster, new_id(), log.info)["troubles"].items():
                 log.warning("The backup lacks files of %s: %s", user, why)

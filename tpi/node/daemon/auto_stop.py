@@ -36,7 +36,7 @@ class AutoStop:
         self._job_last_ran: float | None = None
         self._sleeper = idle.Sleeper()
         self._stopping = threading.Lock()
-        self._was_cut_short = layout.CLOSING.exists()  # An update has restarted the daemon in the middle of a stop.
+        self._was_cut_short = layout.STOPPING.exists()  # An update has restarted the daemon in the middle of a stop.
 
     def follow_requests(self, cluster: Descriptor) -> None:
         """Carry out a stop or a teardown that is due."""
@@ -100,7 +100,7 @@ class AutoStop:
     def _reopen(self) -> None:
         """Undo the start of a stop that was cut short. It begins again if it is still due."""
         with self._stopping:
-            layout.CLOSING.unlink(missing_ok=True)
+            layout.STOPPING.unlink(missing_ok=True)
             scheduling.set_enabled(True)
             self._was_cut_short = False
 
@@ -121,14 +121,14 @@ class AutoStop:
         if not self._stopping.acquire(blocking=False):
             return
         try:
-            layout.CLOSING.touch()
+            layout.STOPPING.touch()
             if still_due():
                 log.info("Stopping the cluster: %s.", reason or why)
                 shutdown.end_jobs(reason)
                 shutdown.power_off(cluster, why, self._last_call)
                 time.sleep(_OFF_WITHIN)
         finally:
-            layout.CLOSING.unlink(missing_ok=True)
+            layout.STOPPING.unlink(missing_ok=True)
             try:
                 scheduling.set_enabled(True)
             except slurm.SlurmError as error:

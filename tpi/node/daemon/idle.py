@@ -72,7 +72,9 @@ class Sleeper:
         # Only its own daemon puts back a node that failed its checks, and Slurm wakes none that is drained.
         now = time.monotonic()
         recent = {name for name, at in self._retried_at.items() if at > now - _RETRY_UNFIT_EVERY}
-        if unfit := [name for name, worker in asleep.items() if health.is_ours(worker.reason) and name not in recent]:
+        if unfit := [
+            name for name, worker in asleep.items() if health.is_health_drain(worker.reason) and name not in recent
+        ]:
             slurm.update_nodes(unfit, "State=RESUME")
             self._retried_at |= dict.fromkeys(unfit, now)
 

@@ -125,7 +125,7 @@ class ChargeMeter:
             if state and state.until == math.inf:
                 reserved = {**current, "workers": workers}
                 item = charges.PREPAID if current["prepaid"] else charges.RESERVATION
-                rates[item] = charges.for_places(current.get("per_hour"), workers, state.places)
+                rates[item] = charges.rate_for_places(current.get("per_hour"), workers, state.places)
         charges.note(rates, reserved, interims)
 
     def _reservation(self, provider: NodeProvider, reservation_id: str) -> ReservationState | None:
@@ -145,7 +145,7 @@ class ChargeMeter:
                 log.warning("Cannot find out how much of %s was free: %s", reserved["id"], error)
                 return None
             if free is not None:
-                rate = charges.for_places(reserved.get("per_hour"), reserved["workers"], free)
+                rate = charges.rate_for_places(reserved.get("per_hour"), reserved["workers"], free)
         return charges.Interim(state.until, rate)
 
     def _storage_rate(self, provider: NodeProvider, storage: StorageRate) -> float | None:
@@ -158,7 +158,7 @@ class ChargeMeter:
             )
         elif "path" in storage:
             size = self._sizes.get(storage["path"], lambda: _used_bytes(storage["path"]))
-        return None if size is None else charges.for_size(storage["per_tb_month"], size)
+        return None if size is None else charges.rate_for_size(storage["per_tb_month"], size)
 
 
 def _used_bytes(path: str) -> float:

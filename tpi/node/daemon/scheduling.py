@@ -19,7 +19,7 @@ def drain(names: list[str], reason: str, *, override: bool = False) -> list[str]
     """Drain these nodes, and give those that were not before. The others keep their reason, unless `override`."""
     states = nodes.states()
     # One that its checks have drained could come back at any moment.
-    held = [name for name, node in states.items() if node["drained"] and not health.is_ours(node["reason"])]
+    held = [name for name, node in states.items() if node["drained"] and not health.is_health_drain(node["reason"])]
     fresh = [name for name in names if name in states and name not in held]
     chosen = names if override else fresh
     if chosen:

@@ -16,7 +16,7 @@ from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Empty
 from tpi.node.daemon import activity, archive, auto_stop, idle, power_control, rates, scheduling, updates, webhook
-from tpi.node.hardware.health.monitor import Keeper
+from tpi.node.hardware.health.monitor import HealthMonitor
 from tpi.node.jobs import maintenance
 from tpi.node.providers import power_files
 from tpi.node.storage import bucket_settings, unsent_notes
@@ -71,10 +71,10 @@ def _duties(node: str, booted: float) -> dict[str, Duty]:
         "halt": power_control.HaltWatch(node, booted).halt_if_due,
         "catch up": lambda _: updates.catch_up(node),
         "activity": activity.Reporter(node).report,
-        "health": Keeper(node, _tidy_as).attend,
+        "health": HealthMonitor(node, _tidy_as).attend,
         "unsent uploads": lambda _: unsent_notes.write(node),
         "firewall": tables.keep_loaded,
-        "bucket keys": bucket_settings.Watch().attend,
+        "bucket keys": bucket_settings.KeyWatcher().attend,
     }
 
 

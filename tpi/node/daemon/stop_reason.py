@@ -34,11 +34,11 @@ def publish(cluster: Descriptor, why: Cause, kept: str | None, *, whole: bool = 
         reason["whole"] = True
     if unsent:
         reason["unsent"] = True
-    if (so_far := usage.standing(meters)).seconds:
+    if (so_far := usage.standing_cost(meters)).seconds:
         disks, reservation = usage.standing_rates(meters["charges"])
         reason["standing"] = usage.rounded(so_far.dollars), usage.rounded(disks), usage.rounded(reservation)
     try:
-        write_atomic(layout.LAST_WORDS, _serialize(reason))
+        write_atomic(layout.STOP_REASON, _serialize(reason))
         layout.STOPPED.parent.mkdir(exist_ok=True)
         layout.STOPPED.touch()
     except OSError as error:  # Without the first of these files, the reason would never be withdrawn.
@@ -61,12 +61,12 @@ def withdraw(cluster: Descriptor) -> None:
     One of its two files stays until the provider has done so too, so that a failure there is tried again. Workers halt
     themselves while they see `STOPPED`, so that goes first, unless the other has gone with the node's last disk.
     """
-    if layout.LAST_WORDS.exists() or layout.STOPPED.exists():
+    if layout.STOP_REASON.exists() or layout.STOPPED.exists():
         if not cluster.traits.ephemeral_nodes:
             layout.STOPPED.unlink(missing_ok=True)
         registry.for_cluster(cluster).publish_stop_reason("")
         layout.STOPPED.unlink(missing_ok=True)
-        layout.LAST_WORDS.unlink(missing_ok=True)
+        layout.STOP_REASON.unlink(missing_ok=True)
 
 
 def describe_unsent(cluster: Descriptor) -> str | None:
@@ -86,7 +86,7 @@ def note_operators_stop(cluster: Descriptor) -> str | None:
 
 def operator_is_stopping(booted: float) -> bool:
     """Whether an operator's stop has just published a reason, which must then stay."""
-    reason = parsing.read(StopReason, layout.LAST_WORDS)
+    reason = parsing.read(StopReason, layout.STOP_REASON)
     if not reason or reason["why"] != "operator":
         return False
     return reason["at"] > max(booted, time.time() - _OPERATOR_STOPS_WITHIN)

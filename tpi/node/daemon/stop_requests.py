@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 
 from tpi import durations, text
-from tpi.errors import BadInput, TpiError, protected
+from tpi.errors import BadInput, TpiError, deletion_protection_error
 from tpi.files import locked, write_json
 from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor
@@ -56,7 +56,7 @@ def is_teardown_due() -> bool:
 
 def require_open() -> None:
     """Refuse a new job while the cluster is stopping."""
-    if layout.CLOSING.exists():
+    if layout.STOPPING.exists():
         raise TpiError("The cluster is stopping. Push again once it has, or to another.")
 
 
@@ -113,7 +113,7 @@ def check_teardown(job: str, user: str | None) -> None:
     if user:
         _require_right(cluster, job, user)
     if read()["protected"]:
-        raise protected("cluster", cluster.id)
+        raise deletion_protection_error("cluster", cluster.id)
     if not cluster.archive:
         raise TpiError(
             f"--teardown: '{cluster.id}' has no archive to keep its jobs in. "
@@ -143,7 +143,7 @@ def schedule_stop(after: float | None, user: str) -> StopRequests:
     """Have the cluster stop in so many seconds. With None, withdraw every request. Gives what then stands."""
     _stoppable_cluster()
     _require_root(_TO_STOP)
-    if layout.CLOSING.exists():
+    if layout.STOPPING.exists():
         raise TpiError("The cluster is stopping already.")
     if after is None:
         clear()
@@ -184,7 +184,7 @@ def _become_root() -> None:
     os.setresuid(0, 0, 0)
 
 
-def from_a_shell(arguments: list[str]) -> str:
+def run_shell_command(arguments: list[str]) -> str:
     """Run `tpi cluster stop`, the one command that `tpi` has on a node. Gives what to print."""
     cluster = _stoppable_cluster().id
     match = re.fullmatch(

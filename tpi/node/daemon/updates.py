@@ -18,7 +18,7 @@ _CATCH_UP_EVERY = 20
 
 def catch_up(node: str) -> float | None:
     """Run the script that an update has left for this worker, if there is one. Gives when to try again."""
-    is_behind, script = layout.HOLD.exists() or missed_updates.note(node).exists(), layout.CATCH_UP / node
+    is_behind, script = layout.HOLD.exists() or missed_updates.note_file(node).exists(), layout.CATCH_UP / node
     if is_behind and script.exists():
         with locked(layout.CATCH_UP_LOCK):
             if script.exists():

@@ -120,7 +120,7 @@ def _backup_news(cluster: Descriptor, before: str | None) -> tuple[str | None, s
         now = "overdue"
     if now == before or (now == "overdue" and time.time() < activity.booted() + _CATCHES_UP_WITHIN):
         return None, before
-    return f"The backup of {cluster.id} {backups.trouble(summary) or 'works again'}.", now
+    return f"The backup of {cluster.id} {backups.describe_problem(summary) or 'works again'}.", now
 
 
 def _stored_state() -> WebhookState:
@@ -164,7 +164,7 @@ class Notifier:
 
     def _nodes_out(self, before: dict[str, str]) -> dict[str, str]:
         """Slurm is asked only now and then, and not by a cluster that is stopping: it loses its workers on purpose."""
-        if (time.monotonic() < self._nodes_due and not self._failures) or layout.CLOSING.exists():
+        if (time.monotonic() < self._nodes_due and not self._failures) or layout.STOPPING.exists():
             return before
         self._nodes_due = time.monotonic() + _NODES_EVERY
         try:

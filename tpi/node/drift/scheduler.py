@@ -57,7 +57,7 @@ def findings() -> list[Finding]:
     The deploys report a stopped controller or munge. A cluster that is stopping takes its partitions down.
     """
     recorded = parsing.read(Partitions, _RECORD)
-    if not recorded or layout.CLOSING.exists() or not all(map(_is_active, ("munge", "slurmctld"))):
+    if not recorded or layout.STOPPING.exists() or not all(map(_is_active, ("munge", "slurmctld"))):
         return []
     return [*_partition_findings(recorded["partitions"], _partitions()), *_node_findings(), *_reservation_findings()]
 

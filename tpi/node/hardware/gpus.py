@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tpi.errors import TpiError
-from tpi.files import read_number, read_or_nothing
+from tpi.files import read_number, read_or_empty
 from tpi.formats.gpus import Condition, Description, Reading, Survey, SurveyedGpu
 
 log = logging.getLogger(__name__)
@@ -169,13 +169,13 @@ class Amd:
         return len(self._devices)
 
     def describe(self, index: int) -> Description:
-        driver = read_or_nothing(self._root / "sys/module/amdgpu/version").strip() or None
+        driver = read_or_empty(self._root / "sys/module/amdgpu/version").strip() or None
         if index >= self.count():
             return {"model": None, "uuid": None, "pci": None, "memory_bytes": None, "driver": driver}
         device = self._devices[index]
         return {
-            "model": read_or_nothing(device / "product_name").strip() or None,
-            "uuid": read_or_nothing(device / "unique_id").strip() or None,
+            "model": read_or_empty(device / "product_name").strip() or None,
+            "uuid": read_or_empty(device / "unique_id").strip() or None,
             "pci": device.name,
             "memory_bytes": read_number(device / "mem_info_vram_total"),
             "driver": driver,
@@ -194,6 +194,6 @@ class Amd:
         )
 
     def condition(self, index: int) -> Condition:
-        counts = "\n".join(map(read_or_nothing, self._devices[index].glob("ras/*_err_count")))
+        counts = "\n".join(map(read_or_empty, self._devices[index].glob("ras/*_err_count")))
         uncorrected = sum(map(int, re.findall(r"^ue: (\d+)$", counts, re.M)))
         return {"lost": False, "uncorrected": uncorrected, "out_of_spares": False}

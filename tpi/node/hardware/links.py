@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from tpi.files import read_number, read_or_nothing
+from tpi.files import read_number, read_or_empty
 
 SYS = Path("/sys/class")
 
@@ -26,13 +26,13 @@ class Port(NamedTuple):
 def ports(root: Path = SYS, devices: Path = Path("/dev/infiniband")) -> list[Port]:
     """The RDMA ports that a program here can use. A pod sees all of its machine's."""
     own = [
-        read_or_nothing(verbs / "ibdev").strip()
+        read_or_empty(verbs / "ibdev").strip()
         for verbs in root.glob("infiniband_verbs/uverbs*")
         if (devices / verbs.name).exists()
     ]
     found = []
     for port in sorted(port for device in own for port in root.glob(f"infiniband/{device}/ports/*")):
-        state, rate = (read_or_nothing(port / name).split() for name in ("state", "rate"))  # 4: ACTIVE; 400 Gb/sec
+        state, rate = (read_or_empty(port / name).split() for name in ("state", "rate"))  # 4: ACTIVE; 400 Gb/sec
         found.append(Port(port.parents[1].name, int(port.name), "ACTIVE" in state, float(rate[0]) if rate else 0))
     return found
 

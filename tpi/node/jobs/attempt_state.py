@@ -9,7 +9,7 @@ from tpi.node import slurm
 from tpi.node.jobs.records import CANCELED, CANCELING, ERROR, FAILED, PENDING, RUNNING
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     """A status, and why."""
 
     status: str
@@ -17,16 +17,16 @@ class Verdict(NamedTuple):
     cause: str | None = None  # Of an Error or a Failed, for programs. docs/jobs.md lists them.
 
 
-PREEMPTED = Verdict(FAILED, "it was preempted by a job of higher priority", "preempted")
-LOST = Verdict(FAILED, "Slurm lost it", "tpi")
-CRASHED = Verdict(FAILED, "Slurm's controller crashed as it began", "tpi")
-SCANCELED = Verdict(CANCELED, "canceled through Slurm")
-NOT_QUEUED = Verdict(FAILED, "the push was cut off before the job reached Slurm. Push it again", "not_queued")
+PREEMPTED = Outcome(FAILED, "it was preempted by a job of higher priority", "preempted")
+LOST = Outcome(FAILED, "Slurm lost it", "tpi")
+CRASHED = Outcome(FAILED, "Slurm's controller crashed as it began", "tpi")
+SCANCELED = Outcome(CANCELED, "canceled through Slurm")
+NOT_QUEUED = Outcome(FAILED, "the push was cut off before the job reached Slurm. Push it again", "not_queued")
 BY_SLURM = {
-    "NODE_FAIL": Verdict(FAILED, "its node stopped responding", "node"),
-    "BOOT_FAIL": Verdict(FAILED, "its node did not start", "node"),
-    "TIMEOUT": Verdict(ERROR, "it reached its time limit", "time_limit"),
-    "OUT_OF_MEMORY": Verdict(ERROR, "it ran out of memory", "memory"),
+    "NODE_FAIL": Outcome(FAILED, "its node stopped responding", "node"),
+    "BOOT_FAIL": Outcome(FAILED, "its node did not start", "node"),
+    "TIMEOUT": Outcome(ERROR, "it reached its time limit", "time_limit"),
+    "OUT_OF_MEMORY": Outcome(ERROR, "it ran out of memory", "memory"),
     "PREEMPTED": PREEMPTED,
 }
 _CLOCKS_DIFFER_BY = 2  # Seconds at most. A controller takes longer to come back and start a job.
@@ -65,11 +65,11 @@ class Evidence:
         return self.queued.state if self.queued and self.queued.state in slurm.ENDED else None
 
 
-def decide(evidence: Evidence) -> Verdict:
+def decide(evidence: Evidence) -> Outcome:
     """An attempt's status. The runner's word counts, unless it was interrupted, or came too late."""
     state, ended, queued, cancellation = evidence.state, evidence.ended, evidence.queued, evidence.cancellation
     by_slurm = evidence.slurm_end_state
-    by_runner = Verdict(state["status"], state.get("reason"), state.get("cause")) if "status" in state else None
+    by_runner = Outcome(state["status"], state.get("reason"), state.get("cause")) if "status" in state else None
 
     # A node that was cut off may finish after its job was declared Failed, and a final status never changes.
     too_late = ended is not None and by_slurm == "NODE_FAIL" and state.get("ended", 0) > ended["ended"] + 1
@@ -79,11 +79,11 @@ def decide(evidence: Evidence) -> Verdict:
     if by_slurm == "CANCELLED" and not cancellation and _was_started_again(evidence):
         return CRASHED
     if by_slurm == "CANCELLED" and queued and queued.state == "COMPLETING" and not by_runner:
-        return Verdict(CANCELING)
+        return Outcome(CANCELING)
     if by_slurm == "CANCELLED":
-        return Verdict(CANCELED, cancellation.get("reason")) if cancellation else SCANCELED
+        return Outcome(CANCELED, cancellation.get("reason")) if cancellation else SCANCELED
     if by_slurm == "NODE_FAIL" and len(state.get("nodes", ())) > 1:
-        return Verdict(FAILED, "one of its nodes stopped responding", "node")
+        return Outcome(FAILED, "one of its nodes stopped responding", "node")
     if by_slurm in BY_SLURM:
         return BY_SLURM[by_slurm]
 
@@ -91,20 +91,20 @@ def decide(evidence: Evidence) -> Verdict:
     if not by_slurm and (queued or evidence.submitting or not evidence.slurm_answered):
         reason = None if evidence.slurm_answered else "Slurm's controller is not answering"
         if cancellation:
-            return Verdict(CANCELING, reason)
+            return Outcome(CANCELING, reason)
         if state or (queued and queued.state in ("RUNNING", "COMPLETING", "SUSPENDED")):
             doing = f"stopping, since {by_runner.reason}" if by_runner else state.get("doing")
-            return Verdict(RUNNING, reason or doing)
+            return Outcome(RUNNING, reason or doing)
         if queued and queued.state == "CONFIGURING":
-            return Verdict(PENDING, "waiting for its nodes to start")
-        return Verdict(PENDING, _why_waiting(queued.reason) if queued else reason)
+            return Outcome(PENDING, "waiting for its nodes to start")
+        return Outcome(PENDING, _why_waiting(queued.reason) if queued else reason)
 
     if by_runner:
         return by_runner
     if cancellation and not state:
-        return Verdict(CANCELED, cancellation.get("reason"))
+        return Outcome(CANCELED, cancellation.get("reason"))
     if by_slurm:
-        return Verdict(FAILED, "tpi's runner was killed or could not write the job's record. Is the disk full?", "tpi")
+        return Outcome(FAILED, "tpi's runner was killed or could not write the job's record. Is the disk full?", "tpi")
     if evidence.submitted or state:
         return LOST
     return NOT_QUEUED
@@ -126,7 +126,7 @@ def may_retry(spec: RetrySettings) -> bool:
     return bool(spec["retries"]) or spec["framework"] == "deployment"
 
 
-def is_retried(spec: RetrySettings, attempt: int, outcome: Verdict) -> bool:
+def is_retried(spec: RetrySettings, attempt: int, outcome: Outcome) -> bool:
     """Whether another attempt follows the one of this number."""
     if outcome.status not in (ERROR, FAILED) or outcome.cause in ("not_queued", "record", "upload", "backup"):
         return False

@@ -7,7 +7,7 @@ import re
 from tpi.files import parents
 from tpi.formats.job_record_parts import Credentials
 from tpi.node.jobs import credentials, job_secrets, patterns
-from tpi.node.jobs.workdirs import Work
+from tpi.node.jobs.workdirs import WorkingFolder
 
 REASON = "it holds credentials. Pull it by its path, or name it in `outputs`"
 
@@ -20,14 +20,14 @@ def _lines(content: bytes) -> set[bytes]:
 class CredentialFilter:
     """Decides which of the files that a job's `outputs` match are kept from being saved."""
 
-    def __init__(self, first: Work, wanted: list[str]) -> None:
+    def __init__(self, first: WorkingFolder, wanted: list[str]) -> None:
         self._first, self._job = first, first.record.read(Credentials)
         self._detector, self.sent = job_secrets.detector_of(self._job), set(self._job.get("credential_files", ()))
         rules = [rule for rule in patterns.parse(wanted) if not rule.negated]
         self._naming = [rule for rule in rules if not re.search(r"[*?[]", rule.text.rpartition("/")[2])]
         self._narrow = [rule for rule in rules if rule.text.strip("*?./ ")]  # Not `**`, `/*` or `.*`.
 
-    def withholds(self, work: Work, path: str, place: str) -> bool:
+    def withholds(self, work: WorkingFolder, path: str, place: str) -> bool:
         """Whether to leave a file out. A key that the job made is kept, if a pattern such as `certs/` asks for it."""
         real = place.removeprefix(f"{work.folder}/")  # It differs from `path` behind a symlink.
         if real in work.credentials and not work.owns(real):
@@ -42,7 +42,7 @@ class CredentialFilter:
             return True
         return self._quotes(place, self._first.credentials.get(real))
 
-    def _quotes(self, place: str, replaced: job_secrets.File | None) -> bool:
+    def _quotes(self, place: str, replaced: job_secrets.SecretFile | None) -> bool:
         """Whether a file has something of what the job was given, or a line of the one it replaced. In doubt it has.
 
         A key that an earlier job made, and that was pulled into the project, is sent to the next, which makes it anew.

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from tpi.files import lstat, parents, reachable
+from tpi.files import lstat, parents, short_path
 from tpi.node.jobs import patterns
 
 LARGEST = 1 << 20  # A file that is larger is data, whatever its name.
@@ -94,7 +94,7 @@ class Detector:
                 return not rule.negated
         return None
 
-    def at_a_glance(self, path: str, size: int) -> bool | None:
+    def matches_by_name(self, path: str, size: int) -> bool | None:
         """Whether this is one, by its name and size. None if it takes the file's content to tell."""
         if not size:
             return False
@@ -105,7 +105,7 @@ class Detector:
         return None if size in _KEY_SIZES and not path.endswith(_NOT_KEYS) else False
 
     def matches(self, path: str, size: int, read: Callable[[], bytes]) -> bool:
-        found = self.at_a_glance(path, size)
+        found = self.matches_by_name(path, size)
         return holds_a_key(path, read()) if found is None else found
 
     def matches_file(self, path: str, place: str) -> bool:
@@ -119,7 +119,7 @@ class Detector:
 
 def content_of(place: str | Path) -> bytes:
     """A small file's content. If it has grown meanwhile, one byte more than LARGEST."""
-    with reachable(place) as short, open(short, "rb") as file:
+    with short_path(place) as short, open(short, "rb") as file:
         return file.read(LARGEST + 1)
 
 

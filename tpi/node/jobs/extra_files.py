@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tpi import text
 from tpi.errors import NotFound, TpiError
-from tpi.files import hash_file, lstat, parents, reachable, walk
+from tpi.files import hash_file, lstat, parents, short_path, walk
 from tpi.formats import layout
 from tpi.formats.archive import ExtraFilesSummary, Labels
 from tpi.formats.job_files import Entry
@@ -52,7 +52,7 @@ class ExtraFiles:
         self._detector = credentials.Detector()
 
     def _is_left_out(self, name: str, place: str, is_folder: bool) -> bool:
-        with reachable(place) as short:
+        with short_path(place) as short:
             kind = archive_excludes.kind_of(name, short, is_folder, self._detector)
         if kind:
             self.left_out[name] = kind
@@ -62,7 +62,7 @@ class ExtraFiles:
         try:
             found = lstat(place)
             if stat.S_ISREG(found.st_mode) and not (self.unlock and found.st_uid == os.geteuid()):
-                with reachable(place) as short:
+                with short_path(place) as short:
                     os.close(os.open(short, os.O_RDONLY | os.O_NONBLOCK))
         except FileNotFoundError:
             return

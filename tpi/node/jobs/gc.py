@@ -16,7 +16,7 @@ from tpi.formats.job_record import SweepJobs
 from tpi.formats.job_verbs import CollectReply, CollectRequest
 from tpi.node.jobs import records, save_outputs, status, sweeps, upload_cache
 from tpi.node.jobs.records import FINAL, Record
-from tpi.node.jobs.workdirs import Work
+from tpi.node.jobs.workdirs import WorkingFolder
 from tpi.text import timestamp
 
 log = logging.getLogger(__name__)
@@ -94,14 +94,14 @@ def _working_copies(record: Record, cache: upload_cache.Cache) -> int:
         save_outputs.drop_unpublished(record)
         freed += sum(map(_remove_what_can_go, _half_made(record)))
         if record.saved_outputs():  # Unsaved outputs are pulled from these folders.
-            freed += sum(_unchanged_copies(work, cache) for work in Work.all(record))
+            freed += sum(_unchanged_copies(work, cache) for work in WorkingFolder.all(record))
             done.touch()
     except FileNotFoundError:
         log.info("Job %s was deleted while its space was being freed.", record.id)
     return freed
 
 
-def _unchanged_copies(work: Work, cache: upload_cache.Cache) -> int:
+def _unchanged_copies(work: WorkingFolder, cache: upload_cache.Cache) -> int:
     freed = 0
     for path, size, digest in upload_cache.contents(work.record.manifest):
         try:

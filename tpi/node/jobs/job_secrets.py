@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpi.errors import TpiError
-from tpi.files import is_inside, lstat, make_parents, parents, permit, reachable, write_atomic
+from tpi.files import is_inside, lstat, make_parents, parents, permit, short_path, write_atomic
 from tpi.formats import manifest, parsing
 from tpi.formats.job_files import CredentialFile
 from tpi.formats.job_record_parts import Credentials, SentCredentials
@@ -26,7 +26,7 @@ from tpi.node.jobs.records import Record
 GONE = "its secrets are gone. `tpi job rerun` sends them again"
 
 
-class File(NamedTuple):
+class SecretFile(NamedTuple):
     """A credential file, in memory."""
 
     content: bytes
@@ -34,7 +34,7 @@ class File(NamedTuple):
     mtime_ns: int | None = None
 
 
-def encode(files: Mapping[str, File]) -> dict[str, CredentialFile]:
+def encode(files: Mapping[str, SecretFile]) -> dict[str, CredentialFile]:
     """Credential files as they are sent and stored."""
     return {
         path: {"base64": base64.b64encode(content).decode(), "executable": is_executable, "mtime_ns": mtime_ns}
@@ -42,19 +42,19 @@ def encode(files: Mapping[str, File]) -> dict[str, CredentialFile]:
     }
 
 
-def decode(files: Mapping[str, CredentialFile]) -> dict[str, File]:
+def decode(files: Mapping[str, CredentialFile]) -> dict[str, SecretFile]:
     if outside := [path for path in files if not is_inside(path)]:
         raise TpiError(f"The upload lists an invalid entry: {outside[0]!r}.")
     try:
         return {
-            path: File(base64.b64decode(file["base64"]), file["executable"], file["mtime_ns"])
+            path: SecretFile(base64.b64decode(file["base64"]), file["executable"], file["mtime_ns"])
             for path, file in files.items()
         }
     except ValueError:
         raise Damaged("A credential file of the job is damaged: it is not base64.") from None
 
 
-def stage(folder: Path, variables: Mapping[str, str], files: Mapping[str, File]) -> None:
+def stage(folder: Path, variables: Mapping[str, str], files: Mapping[str, SecretFile]) -> None:
     """Write a push's secrets to its staging folder, from which each of its jobs gets a link."""
     for name, value in (("secrets", variables), ("credential-files", encode(files))):
         if value:
@@ -75,7 +75,7 @@ def paths_of(record: Record) -> list[str] | None:
         return None
 
 
-def files_of(record: Record) -> dict[str, File]:
+def files_of(record: Record) -> dict[str, SecretFile]:
     """A job's credential files, until it has ended."""
     return decode(parsing.read(dict[str, CredentialFile], record.credential_files) or {})
 
@@ -96,14 +96,14 @@ def detector_of(job: Credentials) -> credentials.Detector:
     return credentials.Detector(job["spec"].get("credential_files", ()), job.get("credential_files", ()))
 
 
-def is_unchanged(place: str, file: File) -> bool:
+def is_unchanged(place: str, file: SecretFile) -> bool:
     found = lstat(place)
     if not stat.S_ISREG(found.st_mode) or found.st_size != len(file.content):
         return False
     return credentials.content_of(place) == file.content
 
 
-def put_in(folder: Path, record: Record) -> None:
+def write_credential_files(folder: Path, record: Record) -> None:
     """Write a job's credential files into a working folder.
 
     What an earlier attempt has put in a file's place stays. No file goes through a symlink, as to shared storage.
@@ -115,7 +115,7 @@ def put_in(folder: Path, record: Record) -> None:
         if any(_is_in_the_way(f"{folder}/{parent}") for parent in parents(path)):
             continue
         make_parents(folder, path, made)
-        with reachable(f"{folder}/{path}") as place:
+        with short_path(f"{folder}/{path}") as place:
             if not os.path.lexists(place):
                 permit(os.path.dirname(place), stat.S_IWUSR)
                 write_atomic(Path(place), file.content, mode=0o700 if file.is_executable else 0o600)
@@ -124,11 +124,11 @@ def put_in(folder: Path, record: Record) -> None:
 
 
 def _is_in_the_way(folder: str) -> bool:
-    with reachable(folder) as short:
+    with short_path(folder) as short:
         return os.path.islink(short) or os.path.isfile(short)
 
 
-def take_out(record: Record) -> list[str]:
+def remove_credential_files(record: Record) -> list[str]:
     """Remove the credential files from every working folder. Gives those that stay, being changed or stuck."""
     left = set()
     for path, file in files_of(record).items():
@@ -143,7 +143,7 @@ def take_out(record: Record) -> list[str]:
     return sorted(left)
 
 
-def _remove_if_unchanged(folder: Path, path: str, file: File) -> bool:
+def _remove_if_unchanged(folder: Path, path: str, file: SecretFile) -> bool:
     for parent in ("", *reversed(list(parents(path)))):
         if not stat.S_ISDIR(lstat(f"{folder}/{parent}".rstrip("/")).st_mode):
             return True  # What a link leads to is not the job's folder.
@@ -152,14 +152,14 @@ def _remove_if_unchanged(folder: Path, path: str, file: File) -> bool:
     if not is_unchanged(place, file):
         return not stat.S_ISREG(lstat(place).st_mode)
     permit(os.path.dirname(place), stat.S_IWUSR)
-    with reachable(place) as short:
+    with short_path(place) as short:
         os.unlink(short)
     return True
 
 
 def forget(record: Record) -> None:
     """Remove all copies of a job's secrets and credential files."""
-    take_out(record)
+    remove_credential_files(record)
     record.credential_files.unlink(missing_ok=True)
     record.secrets.unlink(missing_ok=True)
 

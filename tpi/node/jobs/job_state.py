@@ -8,7 +8,7 @@ from tpi.formats.job_record import AttemptState, AttemptSummary
 from tpi.formats.parsing import Damaged
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state
-from tpi.node.jobs.attempt_state import Evidence, Verdict
+from tpi.node.jobs.attempt_state import Evidence, Outcome
 from tpi.node.jobs.records import FAILED, FINAL, Attempt, Record
 from tpi.node.slurm import ledger, priorities, whole_queue
 from tpi.text import LAST_TIME, timestamp
@@ -19,7 +19,7 @@ QUEUE_TIMEOUT = 4  # With the controller away, squeue retries for much longer th
 _SILENT_AFTER = 3600  # A runner that has not ended this long after Slurm ended its job never will.
 
 
-class Standing:
+class JobState:
     """What is known of a job and its last attempt."""
 
     def __init__(self, record: Record) -> None:
@@ -36,7 +36,7 @@ class Standing:
         self.closed = self.attempt.closed()
 
     @property
-    def is_unsure(self) -> bool:
+    def needs_slurm(self) -> bool:
         """Whether it takes Slurm to tell the status, since the runner has not finished or was interrupted."""
         return "status" not in self.evidence.state or bool(self.evidence.state.get("interrupted"))
 
@@ -60,12 +60,12 @@ class Standing:
             return (user, slurm_id) == (self.record.user, self.submission["slurm_id"])
         return user == self.record.user and all(slurm_id != earlier["slurm_id"] for earlier in self.earlier)
 
-    def close(self, outcome: Verdict) -> None:
+    def close(self, outcome: Outcome) -> None:
         """Make this outcome final, which stops a runner that is still there. Call it with the record's lock."""
         last = self.as_attempt().copy()
         last["status"], last["reason"], last["cause"] = outcome
         last["ended"] = last["ended"] or timestamp(time.time())
-        write_json(self.attempt.closing, last)
+        write_json(self.attempt.closed_file, last)
         self.read_record()
 
     def close_if_slurm_may_forget(self) -> None:
@@ -88,10 +88,10 @@ class Standing:
         except OSError as error:  # The disk is full, say. The next look tries again.
             log.warning("Cannot close the last attempt of %s: %s", self.record.id, error)
 
-    def outcome(self) -> Verdict:
+    def outcome(self) -> Outcome:
         """The status of the last attempt."""
         if self.closed:
-            return Verdict(self.closed["status"], self.closed["reason"], self.closed["cause"])
+            return Outcome(self.closed["status"], self.closed["reason"], self.closed["cause"])
         return attempt_state.decide(self.evidence)
 
     def as_attempt(self) -> AttemptSummary:
@@ -129,13 +129,13 @@ def _state(attempt: Attempt) -> AttemptState:
     return state if has_times and state.get("status", FAILED) in FINAL else damaged
 
 
-def examine(records: list[Record], *, ask_slurm: bool = True) -> list[Standing]:
+def examine(records: list[Record], *, ask_slurm: bool = True) -> list[JobState]:
     """The state of each of these jobs. Without `ask_slurm`, only of those whose runner has finished."""
     # A job moves from the client to the queue to the ledger. Looking in that order cannot miss it.
-    states = {found.record.id: found for found in map(Standing, records) if ask_slurm or not found.is_unsure}
+    states = {found.record.id: found for found in map(JobState, records) if ask_slurm or not found.needs_slurm}
     if not states:
         return []
-    if unsure := [found for found in states.values() if found.is_unsure]:
+    if unsure := [found for found in states.values() if found.needs_slurm]:
         _ask_slurm(unsure)
     start = min(found.submission.get("ledger", 0) if found.submission else 0 for found in states.values())
     for entry in ledger.entries(*states, start=start):
@@ -158,7 +158,7 @@ def _places() -> dict[str, int]:
         return {}
 
 
-def _ask_slurm(states: list[Standing]) -> None:
+def _ask_slurm(states: list[JobState]) -> None:
     for found in states:
         if not found.attempt.submission.exists():
             found.evidence.submitting = found.attempt.number > 1 or is_held(found.record.lock)

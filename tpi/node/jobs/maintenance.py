@@ -34,7 +34,7 @@ def job_ended(values: list[str]) -> None:
         ledger.append(values, usage.share_of(values[0], values[-1]))
     finally:
         user, uid = (values[ledger.VARIABLES.index(name)] for name in ("USERNAME", "UID"))
-        _advance(people.named(user, int(uid)))
+        _advance(people.owner_name(user, int(uid)))
 
 
 def usage_of_all() -> Reading:

@@ -14,11 +14,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tpi.files import lstat, reachable, readlink, walk
+from tpi.files import lstat, readlink, short_path, walk
 from tpi.formats.job_record_parts import WithVolumes
 from tpi.node.jobs import credential_outputs, patterns
 from tpi.node.jobs.records import Record
-from tpi.node.jobs.workdirs import FileTree, Work
+from tpi.node.jobs.workdirs import FileTree, WorkingFolder
 
 
 class Matches(NamedTuple):
@@ -155,7 +155,7 @@ class _Search:
         return any(_is_within(real, folder) for folder in self._own)
 
     def _resolve(self, link: str) -> str:
-        with reachable(link) as short, contextlib.suppress(FileNotFoundError):
+        with short_path(link) as short, contextlib.suppress(FileNotFoundError):
             os.stat(short)  # The kernel gives up on a long chain of links, and `realpath` would not.
         real = os.path.realpath(os.path.join(os.path.dirname(link), readlink(link)))
         for inside in sorted(self._volumes, reverse=True):
@@ -165,7 +165,7 @@ class _Search:
 
     def _leads_to_a_folder(self, link: str) -> bool:
         try:
-            with reachable(self._resolve(link) if self._volumes else link) as short:
+            with short_path(self._resolve(link) if self._volumes else link) as short:
                 return os.path.isdir(short)
         except OSError:
             return False
@@ -200,12 +200,12 @@ class _Search:
 
 def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Matches:
     """The outputs of all workers. One whose name another has written to goes under `node-RANK/`."""
-    first, *others = works = Work.all(record)
+    first, *others = works = WorkingFolder.all(record)
     mounted = record.read(WithVolumes)["plan"]["volumes"]
     volumes = {volume["path"]: f"{volume['mount']}/{volume['folder']}" for volume in mounted}
     screen = credential_outputs.CredentialFilter(first, wanted)
 
-    def find_in(work: Work) -> Matches:
+    def find_in(work: WorkingFolder) -> Matches:
         siblings = [each.folder for each in works]
         found = find(work.folder, wanted, work.is_borrowed, siblings=siblings, volumes=volumes, unlock=unlock)
         for path in [path for path, place in found.files.items() if screen.withholds(work, path, place)]:

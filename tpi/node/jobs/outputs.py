@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Iterator
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.files import CHUNK, is_inside, lstat, parents, permit, reachable, readlink
+from tpi.files import CHUNK, is_inside, lstat, parents, permit, readlink, short_path
 from tpi.formats import manifest
 from tpi.formats.job_files import Entry, FileEntry, LinkEntry, Listing, OutputsSummary, Written
 from tpi.formats.job_record_parts import WithOutputs
@@ -72,7 +72,7 @@ def _only_pushed(record: Record, wanted: list[str], entries: list[FileEntry]) ->
     """The patterns whose files, which an earlier job's pull may have left in the project, would pass for results."""
     if not entries:
         return []
-    pushed = workdirs.Work(record, 0).pushed
+    pushed = workdirs.WorkingFolder(record, 0).pushed
     old, new = dict[str, bool](), dict[str, bool]()  # For each path, whether it is a folder.
     for entry in entries:
         before = pushed.get(entry["path"])
@@ -276,7 +276,7 @@ def fetch(request: FetchRequest, wire: Wire) -> None:
         if not isinstance(path, str) or not is_inside(path.removeprefix("/") if request["area"] == "record" else path):
             raise TpiError(f"{path!r} is not an output of job {record.id}.")
         try:
-            with reachable(os.path.join(folder, path)) as short, open(short, "rb", buffering=0) as file:
+            with short_path(os.path.join(folder, path)) as short, open(short, "rb", buffering=0) as file:
                 file.seek(offset)
                 while offset < size and (data := file.read(min(CHUNK, size - offset))):
                     wire.send(Chunk(more=True), data, flush=False)

@@ -20,7 +20,7 @@ from typing import IO
 
 from tpi import text
 from tpi.errors import NotFound, TpiError
-from tpi.files import CHUNK, permit, reachable, readlink, walk
+from tpi.files import CHUNK, permit, readlink, short_path, walk
 from tpi.formats import layout, parsing
 from tpi.formats.archive import FORMAT, ExtraFilesIndex, JobIndex, TarRange
 from tpi.formats.descriptor import Descriptor
@@ -89,16 +89,16 @@ class _Tar:
         while data := file.read(min(CHUNK, end - self._size)):
             digest.update(data)
             self._write(data)
-        is_whole = self._size == end
+        is_complete = self._size == end
         while self._size < end:
             self._write(bytes(min(CHUNK, end - self._size)))
         self._write(bytes(-self._size % tarfile.BLOCKSIZE))
-        return digest.hexdigest() if is_whole else None
+        return digest.hexdigest() if is_complete else None
 
     def add_file(self, name: str, path: Path, *, executable: bool = False, sha256: str | None = None) -> TarRange:
         """Add a file, which must match `sha256` if that is given."""
         member = tarfile.TarInfo(name)
-        with reachable(path) as short, open(short, "rb", buffering=0) as file:
+        with short_path(path) as short, open(short, "rb", buffering=0) as file:
             found = os.fstat(file.fileno())
             member.size, member.mtime = found.st_size, int(found.st_mtime)
             member.mode = 0o755 if executable else 0o644
@@ -247,7 +247,7 @@ def _add_extra_file(
     if seen.st_uid == os.geteuid():
         permit(place, stat.S_IRUSR)
     member.size, member.mode = seen.st_size, member.mode | stat.S_IRUSR
-    with reachable(place) as short, open(short, "rb", buffering=0) as file:
+    with short_path(place) as short, open(short, "rb", buffering=0) as file:
         offset, digest = tar.begin(member), tar.fill(file, member.size)
     if not digest:
         return None

@@ -17,7 +17,7 @@ from tpi.formats.job_record_parts import ForStatus
 from tpi.formats.parsing import Damaged
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, job_secrets, job_state, records, sbatch, status
-from tpi.node.jobs.job_state import Standing
+from tpi.node.jobs.job_state import JobState
 from tpi.node.jobs.records import COMPLETED, FAILED, FINAL, PENDING, Attempt, Record
 from tpi.node.system import people
 
@@ -47,7 +47,7 @@ def advance() -> list[str]:
     return queued
 
 
-def _step_or_forget(found: Standing, statuses: dict[str, str]) -> str | None:
+def _step_or_forget(found: JobState, statuses: dict[str, str]) -> str | None:
     try:
         return _step(found, statuses)
     except NotFound:  # It has been deleted.
@@ -93,7 +93,7 @@ def dequeue(jobs: list[Record]) -> None:
         log.warning("Canceled jobs stay in the queue for now: %s", error)
 
 
-def _step(found: Standing, statuses: dict[str, str]) -> str | None:
+def _step(found: JobState, statuses: dict[str, str]) -> str | None:
     """Do what is due for one job. `statuses` remembers those of the jobs that others wait for."""
     record, job, queued = found.record, status.summary(found), found.evidence.queued
     if job["status"] in FINAL:
@@ -114,14 +114,14 @@ def _step(found: Standing, statuses: dict[str, str]) -> str | None:
     return None
 
 
-def _retry(found: Standing) -> str | None:
+def _retry(found: JobState) -> str | None:
     found.record.job()  # No runner starts from a damaged record, so the retry waits until that is repaired.
     following, outcome = Attempt(found.record, found.attempt.number + 1), found.outcome()
     with locked(found.record.lock):
         found.read_record()  # The runner may have completed after all.
         if found.outcome() != outcome or found.record.cancel_request.exists() or following.folder.exists():
             return None
-        write_json(found.attempt.closing, closed := found.as_attempt())
+        write_json(found.attempt.closed_file, closed := found.as_attempt())
         following.folder.mkdir()
     return _queue_again(following, [*found.earlier, closed])
 

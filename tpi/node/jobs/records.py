@@ -212,7 +212,7 @@ class Attempt:
         self.prepared = self.workers / "0/prepared.json"  # The names in the shared folder, as the launch begins.
         self.events = self.folder / "events.jsonl"
         # How it ended, written before the next is queued or if Slurm lost it. A runner stops when it sees this.
-        self.closing = self.folder / "closed.json"
+        self.closed_file = self.folder / "closed.json"
 
     def state(self) -> AttemptState:
         """What the runner last wrote. It has `status` once the runner has finished."""
@@ -220,7 +220,7 @@ class Attempt:
 
     def closed(self) -> AttemptSummary | None:
         """How it ended, or None if it has not been closed or that file is damaged."""
-        summary = _read_if_sound(AttemptSummary, self.closing)
+        summary = _read_if_sound(AttemptSummary, self.closed_file)
         if summary and _is_time(summary["started"]) and _is_time(summary["ended"]):
             return summary
         return None
@@ -231,7 +231,7 @@ class Attempt:
 
     def is_closed(self) -> bool:
         # Listing the folder makes an NFS client forget that the file was absent.
-        return self.closing.name in os.listdir(self.folder)
+        return self.closed_file.name in os.listdir(self.folder)
 
     def read_submission(self) -> Submission | None:
         return _read_if_sound(Submission, self.submission)

@@ -12,7 +12,7 @@ import stat
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import hash_file, locked, lstat, make_parents, permit, reachable, remove_tree, sync, walk, write_json
+from tpi.files import hash_file, locked, lstat, make_parents, permit, remove_tree, short_path, sync, walk, write_json
 from tpi.formats.job_files import FileEntry, SavedOutputs
 from tpi.formats.parsing import Damaged
 from tpi.node.jobs.records import Attempt, Record
@@ -64,7 +64,7 @@ class Staging:
     def add(self, name: str, source: str) -> FileEntry:
         """Stage a file, read-only and synced."""
         make_parents(self._files, name, self._made)
-        with reachable(source) as old, reachable(f"{self._files}/{name}") as new:
+        with short_path(source) as old, short_path(f"{self._files}/{name}") as new:
             found = os.lstat(old)
             # A hard link costs no space. A file that is not the job's alone, though, could change under another name.
             is_own = source.startswith(self._own) and found.st_uid == os.geteuid()

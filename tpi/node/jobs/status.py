@@ -11,8 +11,8 @@ from tpi.formats.job_record_parts import Created, ForStatus, WithLabels
 from tpi.formats.job_status import Job, with_sound_values, without_record
 from tpi.formats.parsing import Damaged
 from tpi.node.jobs import archive_status, attempt_state
-from tpi.node.jobs.attempt_state import Verdict
-from tpi.node.jobs.job_state import Standing, examine
+from tpi.node.jobs.attempt_state import Outcome
+from tpi.node.jobs.job_state import JobState, examine
 from tpi.node.jobs.records import CANCELED, COMPLETED, FAILED, FINAL, PENDING, RUNNING, Record
 from tpi.text import timestamp
 
@@ -29,17 +29,17 @@ def describe(records: list[Record], *, ask_slurm: bool = True) -> list[Job]:
     return jobs
 
 
-def _overall(found: Standing, spec: RetrySettings) -> Verdict:
+def _overall(found: JobState, spec: RetrySettings) -> Outcome:
     """The job's status, which is its last attempt's unless another follows."""
     outcome, record = found.outcome(), found.record
     if attempt_state.is_retried(spec, found.attempt.number, outcome):
         if record.cancel_request.exists():
-            return Verdict(CANCELED)
-        return Verdict(PENDING, f"about to run again, since {outcome.reason}")
+            return Outcome(CANCELED)
+        return Outcome(PENDING, f"about to run again, since {outcome.reason}")
     if found.is_being_stopped:
-        return Verdict(RUNNING, f"stopping, since {outcome.reason}")
+        return Outcome(RUNNING, f"stopping, since {outcome.reason}")
     if outcome.reason == "held" and (awaited := _awaited(record)):
-        return Verdict(PENDING, f"waiting for {text.some(awaited)} to complete")
+        return Outcome(PENDING, f"waiting for {text.some(awaited)} to complete")
     return outcome
 
 
@@ -50,18 +50,18 @@ def _awaited(record: Record) -> list[str]:
         return []
 
 
-def _once_archived(record: Record, outcome: Verdict, being_saved: bool) -> Verdict:
+def _once_archived(record: Record, outcome: Outcome, being_saved: bool) -> Outcome:
     """The status of a job whose cluster goes with it, which is complete only when the archive has it."""
     note = archive_status.note(record.user, record.id)
     if note and note["error"]:
         where = "They have been saved since" if note["archive"] or being_saved else "They are on the cluster's disk"
-        return Verdict(FAILED, f"its outputs could not be saved to the archive: {note['error']}. {where}", "archive")
+        return Outcome(FAILED, f"its outputs could not be saved to the archive: {note['error']}. {where}", "archive")
     if note or being_saved or not Descriptor.read(layout.DESCRIPTOR).archive:
         return outcome
-    return Verdict(RUNNING, "saving to the archive")
+    return Outcome(RUNNING, "saving to the archive")
 
 
-def summary(found: Standing, *, being_saved: bool = False) -> Job:
+def summary(found: JobState, *, being_saved: bool = False) -> Job:
     """One job's status. `being_saved` gives it as it will be once the archive has the job."""
     record = found.record
     try:
@@ -72,14 +72,14 @@ def summary(found: Standing, *, being_saved: bool = False) -> Job:
     return _with_record(_from_attempts(found, outcome), pushed)
 
 
-def _outcome(found: Standing, spec: RetrySettings, teardown: bool, being_saved: bool) -> Verdict:
+def _outcome(found: JobState, spec: RetrySettings, teardown: bool, being_saved: bool) -> Outcome:
     outcome = _overall(found, spec)
     if teardown and outcome.status == COMPLETED:
         return _once_archived(found.record, outcome, being_saved)
     return outcome
 
 
-def _of_damaged(found: Standing, error: Damaged, being_saved: bool) -> Job:
+def _of_damaged(found: JobState, error: Damaged, being_saved: bool) -> Job:
     """The status of a job whose record is damaged, with what is sound of the keys that find and order it."""
     record, reason = found.record, f"its record is damaged: {found.record.job_file}"
     try:
@@ -104,7 +104,7 @@ def _of_damaged(found: Standing, error: Damaged, being_saved: bool) -> Job:
     return with_sound_values(Job, job, values)
 
 
-def _from_attempts(found: Standing, outcome: Verdict) -> Job:
+def _from_attempts(found: JobState, outcome: Outcome) -> Job:
     state, last = found.evidence.state, found.as_attempt()
     attempts = [*found.earlier, last]
     saved = state["outputs"].copy() if "outputs" in state else None

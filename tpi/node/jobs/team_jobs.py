@@ -28,7 +28,7 @@ def _queue() -> list[slurm.Queued]:
         return []
 
 
-def refuse_anothers(job: str) -> None:
+def require_not_another_users(job: str) -> None:
     """Raise NotYours if a job of this id is someone else's."""
     owners = [queued.user for queued in _queue() if queued.name == job]
     owners += [entry["user"] for entry in ledger.entries(job)]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpi.errors import TpiError
-from tpi.files import locked, remove_tree, up_to_now
+from tpi.files import clamp_mtimes, locked, remove_tree
 from tpi.formats import layout, manifest
 from tpi.formats.job_verbs import Chunk, ManifestPart
 from tpi.formats.wire import Wire
@@ -18,7 +18,7 @@ from tpi.formats.wire import Wire
 def receive_manifest(wire: Wire, path: Path) -> ManifestPart:
     """Write a push's manifest to `path`, with each line's time added. Gives the message that ends it."""
     message, data = wire.read(ManifestPart)
-    mtimes = iter(up_to_now(message["mtimes"])) if "mtimes" in message else None
+    mtimes = iter(clamp_mtimes(message["mtimes"])) if "mtimes" in message else None
     with path.open("wb") as file:
         while data:
             if mtimes:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from tpi.files import hash_file, lstat, make_parents, parents, permit, reachable, readlink, remove_tree, walk
+from tpi.files import hash_file, lstat, make_parents, parents, permit, readlink, remove_tree, short_path, walk
 from tpi.formats import manifest, parsing
 from tpi.node.jobs import job_secrets, upload_cache
 from tpi.node.jobs.json_lines import whole_lines
@@ -30,7 +30,7 @@ def _lines(shape: type[T], journal: Path) -> list[T]:
     return [parsing.loads(shape, line, journal) for line in whole_lines(journal)]
 
 
-class Work:
+class WorkingFolder:
     """One worker's working folder."""
 
     def __init__(self, record: Record, rank: int, pushed: dict[str, manifest.Entry] | None = None) -> None:
@@ -40,7 +40,7 @@ class Work:
         self._checked_out = record.folder / f"checked-out-{rank}"  # Its time spares hashing what is untouched.
 
     @classmethod
-    def all(cls, record: Record) -> list["Work"]:
+    def all(cls, record: Record) -> list["WorkingFolder"]:
         """The first worker's, and then the others'."""
         first = cls(record, 0)
         return [first, *(cls(record, rank, first.pushed) for rank in record.work_folders() if rank)]
@@ -51,7 +51,7 @@ class Work:
         return self._pushed or {entry.path: entry for entry in manifest.read(self.record.manifest)}
 
     @functools.cached_property
-    def credentials(self) -> dict[str, job_secrets.File]:
+    def credentials(self) -> dict[str, job_secrets.SecretFile]:
         return job_secrets.files_of(self.record)
 
     @functools.cached_property
@@ -138,7 +138,7 @@ class FileTree:
     def add_folder(self, name: str) -> None:
         self._folders.update([name, *self._new_folders(name)])
 
-    def merge(self, first: Work, other: Work, files: Iterable[tuple[str, str]]) -> None:
+    def merge(self, first: WorkingFolder, other: WorkingFolder, files: Iterable[tuple[str, str]]) -> None:
         """Add another worker's files. One whose name a different file has goes under `node-RANK/`."""
         for path, place in files:
             if (taken := self.places.get(path)) == first.place(path) and not first.owns(path):
@@ -150,7 +150,7 @@ class FileTree:
 
 def _are_equal(one: str, other: str) -> bool:
     try:
-        with reachable(one) as one, reachable(other) as other:
+        with short_path(one) as one, short_path(other) as other:
             if os.path.islink(one) and os.path.islink(other) and os.readlink(one) == os.readlink(other):
                 return True
             return filecmp.cmp(one, other, shallow=False)
@@ -160,7 +160,7 @@ def _are_equal(one: str, other: str) -> bool:
 
 def written(record: Record, on_error: OnError | None = None, *, unlock: bool = False) -> dict[str, str]:
     """Where each file or symlink is that a worker wrote, by the name that it would have as an output."""
-    (first, *others), names = Work.all(record), FileTree()
+    (first, *others), names = WorkingFolder.all(record), FileTree()
     for path, entry in walk(first.folder, on_error, unlock=unlock):
         if entry.is_dir(follow_symlinks=False):
             names.add_folder(path)
@@ -174,7 +174,7 @@ def written(record: Record, on_error: OnError | None = None, *, unlock: bool = F
 
 def _move(source: str, folder: Path, name: str, made: set[str]) -> None:
     make_parents(folder, name, made)
-    with reachable(source) as old, reachable(f"{folder}/{name}") as new:
+    with short_path(source) as old, short_path(f"{folder}/{name}") as new:
         os.replace(old, new)
 
 
@@ -183,7 +183,7 @@ def move_to_first(record: Record) -> None:
 
     What cannot be moved stays, and is still an output.
     """
-    (first, *others), made = Work.all(record), set[str]()
+    (first, *others), made = WorkingFolder.all(record), set[str]()
     for other in others:
         for path in filter(other.owns, other.files()):
             if not first.owns(path) and not _passes_a_link(first, path, made):
@@ -193,7 +193,7 @@ def move_to_first(record: Record) -> None:
                     _move(other.place(path), first.folder, path, made)
 
 
-def _passes_a_link(work: Work, path: str, folders: set[str]) -> bool:
+def _passes_a_link(work: WorkingFolder, path: str, folders: set[str]) -> bool:
     """Whether a parent is a symlink, which could lead to storage that all workers share."""
     for parent in itertools.takewhile(lambda parent: parent not in folders, parents(path)):
         with contextlib.suppress(FileNotFoundError):
@@ -207,8 +207,8 @@ def move_back(record: Record) -> None:
     for path, rank in _lines(tuple[str, int], journal := record.folder / "moved.jsonl"):
         with (
             contextlib.suppress(FileNotFoundError, PermissionError),
-            reachable(f"{record.work}/{path}") as moved,
-            reachable(f"{record.work_of(rank)}/{path}") as home,
+            short_path(f"{record.work}/{path}") as moved,
+            short_path(f"{record.work_of(rank)}/{path}") as home,
         ):
             if not os.path.lexists(home):
                 os.rename(moved, home)
@@ -223,7 +223,7 @@ def unite(record: Record) -> None:
     if record.work_folders().keys() <= {0}:
         _remove_notes(record)
         return
-    first, *others = Work.all(record)
+    first, *others = WorkingFolder.all(record)
     if not first.folder.exists():
         first.check_out()
     first.drop_borrowed()
@@ -251,14 +251,14 @@ def _remove_notes(record: Record) -> None:
             (record.folder / name).unlink()
 
 
-def _open_for_writing(work: Work, path: str) -> None:
+def _open_for_writing(work: WorkingFolder, path: str) -> None:
     for parent in (*parents(path), ""):
         with contextlib.suppress(FileNotFoundError):
             permit(work.place(parent), stat.S_IWUSR)
             break
 
 
-def _repoint_links(first: Work, own: dict[str, str]) -> None:
+def _repoint_links(first: WorkingFolder, own: dict[str, str]) -> None:
     """Change the symlinks that name a working folder that is about to go."""
     names, draft = {place: name for name, place in own.items()}, first.record.folder / "link.new"
     in_another = re.compile(rf"{re.escape(str(first.folder))}-\d+(?:/|$)(.*)", re.S)
@@ -267,5 +267,5 @@ def _repoint_links(first: Work, own: dict[str, str]) -> None:
             draft.unlink(missing_ok=True)
             draft.symlink_to(first.place(names.get(target, match[1])))
             permit(os.path.dirname(place), stat.S_IWUSR)
-            with reachable(place) as link:
+            with short_path(place) as link:
                 draft.replace(link)

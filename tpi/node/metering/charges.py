@@ -38,7 +38,7 @@ def is_prepaid(charges: Charges) -> bool:
     return "reservation" in charges and charges["reservation"]["prepaid"]
 
 
-def for_size(per_tb_month: float, size: float) -> float:
+def rate_for_size(per_tb_month: float, size: float) -> float:
     """Dollars an hour for this many bytes. To three digits, or a volume in use would get a span for each note."""
     return float(f"{per_tb_month * size / TB / HOURS_A_MONTH:.3g}")
 
@@ -50,7 +50,7 @@ def reserved_until(state: str, end_date: float | None) -> float:
     return end_date if end_date and state == "expired" else 0
 
 
-def for_places(per_hour: float | None, workers: int, places: float) -> float | None:
+def rate_for_places(per_hour: float | None, workers: int, places: float) -> float | None:
     """A reservation's rate for a cluster that has only so many places in it, since others have taken the rest."""
     return per_hour and round(per_hour * min(1, places / workers), 6)
 

@@ -130,7 +130,7 @@ def share_of(slurm_id: str, nodes: str) -> float | None:
     return None
 
 
-def within(spans: Iterable[Span], start: float = 0, end: float = float("inf"), part: float = 1) -> Amount:
+def amount_within(spans: Iterable[Span], start: float = 0, end: float = float("inf"), part: float = 1) -> Amount:
     """What a `part` of these spans comes to between two moments."""
     total = Amount()
     for began, ended, price in spans:
@@ -140,7 +140,7 @@ def within(spans: Iterable[Span], start: float = 0, end: float = float("inf"), p
 
 
 def total(spans: dict[str, list[Span]], since: float = 0) -> Amount:
-    return within((span for each in spans.values() for span in each), since)
+    return amount_within((span for each in spans.values() for span in each), since)
 
 
 def _unused(reserved: list[Span], reading: Meters, since: float) -> Amount:
@@ -148,12 +148,12 @@ def _unused(reserved: list[Span], reading: Meters, since: float) -> Amount:
     workers = [span for node, spans in reading["spans"].items() if node not in reading["jumphosts"] for span in spans]
     unused = Amount()
     for span in reserved:
-        whole, used = within([span], since).dollars, within(workers, max(span[0], since), span[1]).dollars
+        whole, used = amount_within([span], since).dollars, amount_within(workers, max(span[0], since), span[1]).dollars
         unused = unused.plus(Amount(0, None if whole is None or used is None else max(0, whole - used)))
     return unused
 
 
-def standing(reading: Meters, since: float = 0) -> Amount:
+def standing_cost(reading: Meters, since: float = 0) -> Amount:
     """What the cluster's disks, state volume and unused reservation have cost. An older reading has none."""
     spans = reading["charges"]["spans"] if "charges" in reading else {}
     disks = total({item: spans.get(item, []) for item in (charges.DISKS, charges.STATE)}, since)
@@ -200,7 +200,7 @@ def period_start(period: str, now: float) -> float:
     return calendar.timegm((*time.gmtime(now)[:2], 1, 0, 0, 0)) if period == "month" else 0
 
 
-def divide(reading: Reading, since: float = 0) -> list[Amount]:
+def amounts_by_run(reading: Reading, since: float = 0) -> list[Amount]:
     """What each run used. Runs whose shares of a node add up to more than all of it share it in proportion."""
     runs, events = reading["runs"], defaultdict[str, list[tuple[float, int]]](list)
     for index, run in enumerate(runs):
@@ -216,7 +216,9 @@ def divide(reading: Reading, since: float = 0) -> list[Amount]:
             past = next((at for at in range(first, len(spans)) if spans[at][0] >= moment), len(spans))
             taken = max(1, sum(runs[each]["share"] for each in present))
             for each in present:
-                amounts[each] = amounts[each].plus(within(spans[first:past], last, moment, runs[each]["share"] / taken))
+                amounts[each] = amounts[each].plus(
+                    amount_within(spans[first:past], last, moment, runs[each]["share"] / taken)
+                )
             present ^= {index}
             last = max(moment, since)
     return amounts
@@ -228,7 +230,7 @@ def add_costs(jobs: Sequence[Job]) -> None:
     costs: dict[tuple[str, str], Amount] = defaultdict(Amount)
     if any(prices):
         reading = read(around={job["id"] for job in jobs})
-        for run, amount in zip(reading["runs"], divide(reading), strict=True):
+        for run, amount in zip(reading["runs"], amounts_by_run(reading), strict=True):
             costs[run["user"], run["name"]] = costs[run["user"], run["name"]].plus(amount)
     for job in jobs:
         is_known = prices - {None} and not job.get("restored")  # It ran on another cluster.

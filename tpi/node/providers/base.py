@@ -81,7 +81,7 @@ class NodeProvider:
         """Put why the cluster stopped where the provider's client side can read it while all nodes are off.
 
         `reason` is a `tpi.formats.stopping.StopReason` as JSON, of at most 255 characters. It is empty, to withdraw
-        that, once the cluster runs again. By default the reason is only in `layout.LAST_WORDS`, on the login
+        that, once the cluster runs again. By default the reason is only in `layout.STOP_REASON`, on the login
         node's own disk.
         """
 

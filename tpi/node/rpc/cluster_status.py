@@ -37,7 +37,7 @@ def _nodes(_: Empty) -> verbs.NodesReply:
     return {
         "nodes": nodes.states(),
         "orders": stop_requests.read(),
-        "closing": layout.CLOSING.exists(),
+        "closing": layout.STOPPING.exists(),
         "backup": backups.summary(Descriptor.read(layout.DESCRIPTOR)),
     }
 
@@ -116,7 +116,7 @@ def _check(_: Empty) -> verbs.CheckReply:
         for port in links.ports()
         if port.active
     ]
-    return {"health": health.Question().answer(), "ports": ports, "time": time.time()}
+    return {"health": health.CheckRequest().answer(), "ports": ports, "time": time.time()}
 
 
 def _receive(request: ReceiveRequest, wire: Wire) -> None:

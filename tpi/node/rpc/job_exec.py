@@ -99,7 +99,7 @@ def replicas(request: JobRequest) -> ReplicasReply:
 
 def connect(request: ConnectRequest, wire: Wire) -> None:
     """On a worker, relay a connection to one of a job's ports. It replies once it is connected."""
-    if ports.is_anothers(request["port"], request["slurm_id"] or ""):
+    if ports.is_used_by_another(request["port"], request["slurm_id"] or ""):
         raise PortTaken(f"Port {request['port']} of {request['node']} is taken by something other than this job.")
     service = _connect_to(request["node"], request["port"])
     service.settimeout(None)

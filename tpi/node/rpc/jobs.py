@@ -95,7 +95,7 @@ def owners_only(*entries: tuple[str, Handler]) -> dict[str, Handler]:
         def handle(message: Message, wire: Wire) -> None:
             job = parsing.checked(JobRequest, message, "The request")["id"]
             if not is_sweep(job) and not Record.of(job).folder.is_dir():
-                team_jobs.refuse_anothers(job)
+                team_jobs.require_not_another_users(job)
             handler(message, wire)
 
         return handle

@@ -67,7 +67,9 @@ def _resume(request: verbs.ResumeRequest) -> verbs.ResumeReply:
 def _missed(request: verbs.MissedRequest) -> verbs.MissedReply:
     for node, why in request["nodes"].items():
         missed_updates.add(node, why)
-    return {"missed": {node: missed_updates.note(node).read_text() for node in scheduling.drain_missed(_cluster())}}
+    return {
+        "missed": {node: missed_updates.note_file(node).read_text() for node in scheduling.drain_missed(_cluster())}
+    }
 
 
 def _scheduling(request: verbs.SchedulingRequest) -> Empty:

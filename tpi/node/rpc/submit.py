@@ -19,7 +19,7 @@ from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
 from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
-from tpi.node.jobs.job_secrets import File
+from tpi.node.jobs.job_secrets import SecretFile
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
 from tpi.node.slurm import resources
 
@@ -95,7 +95,7 @@ def _awaited(after: list[str], cluster: str) -> list[str]:
 
 def _manifest(
     request: PushRequest, wire: Wire, cache: upload_cache.Cache, manifest_file: Path
-) -> dict[str, File] | None:
+) -> dict[str, SecretFile] | None:
     """Get the manifest. Gives the credential files, or None if the client is one that does not set them apart."""
     earlier = request.get("rerun_of")
     if earlier:
@@ -117,7 +117,7 @@ def _manifest(
     for path, entry in old.items():
         if path not in files and cache.has(entry.size, entry.digest):
             content = Path(cache.path(entry.digest)).read_bytes()
-            files[path] = File(content, entry.kind == manifest.PROGRAM, entry.mtime_ns)
+            files[path] = SecretFile(content, entry.kind == manifest.PROGRAM, entry.mtime_ns)
     with manifest_file.open("w") as file:
         file.writelines(entry.to_line() for entry in manifest.read(record.manifest) if entry.path not in files)
     return files
@@ -214,7 +214,7 @@ def _commit(job: JobRecord, staging: Path, awaited: list[str]) -> None:
             return
     with locked(record.lock):
         if not sbatch.submitted(first := Attempt(record, 1)):
-            if first.closing.exists():
+            if first.closed_file.exists():
                 raise TpiError(f"Job {record.id} has Failed: {attempt_state.NOT_QUEUED.reason}.")
             _submit(record, record.job(), staging, awaited)
 

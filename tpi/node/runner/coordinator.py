@@ -18,8 +18,8 @@ from tpi.formats.job_record import DEFAULT_GRACE, JobRecord
 from tpi.formats.runner import Arrived, Begin, Notice, Pass, Report, TextReport
 from tpi.node import slurm
 from tpi.node.jobs import attempt_state, events, job_secrets, outputs, records, save_outputs, workdirs
-from tpi.node.jobs.attempt_state import Verdict
-from tpi.node.jobs.job_state import Standing
+from tpi.node.jobs.attempt_state import Outcome
+from tpi.node.jobs.job_state import JobState
 from tpi.node.jobs.records import CANCELED, ERROR, FAILED, Attempt, Record
 from tpi.node.runner import (
     cluster_settings,
@@ -71,8 +71,8 @@ def main(job: str, number: str) -> int:
 
 def _refuse_second_start(attempt: Attempt) -> int:
     """Slurm's controller crashed before it had saved the first start. Closing the attempt kills a first runner."""
-    found = Standing(attempt.record)
-    if found.attempt.number == attempt.number and not found.closed and found.is_unsure:
+    found = JobState(attempt.record)
+    if found.attempt.number == attempt.number and not found.closed and found.needs_slurm:
         found.close(attempt_state.CRASHED)
     return records.FINAL[attempt.state().get("status", FAILED)]
 
@@ -153,17 +153,17 @@ class Coordinator:
 
     def _make_folders(self) -> None:
         """Get the first working folder ready, with what earlier attempts have left."""
-        record, first = self._record, workdirs.Work(self._record, 0)
+        record, first = self._record, workdirs.WorkingFolder(self._record, 0)
         save_outputs.withdraw(record)
         if fence.is_needed(self._attempt):
             self._progress.publish({"doing": "taking its files out of the last attempt's reach"})
-            fence.raise_around(record)
+            fence.rebuild_folders(record)
             self._progress.state["doing"] = None
         if not first.folder.exists():
             first.check_out()
         self._plan = launch_scope.plan_launch(self._spec, len(self._nodes), first.folder)
         workdirs.move_back(record)
-        job_secrets.put_in(first.folder, record)
+        job_secrets.write_credential_files(first.folder, record)
         if self._plan.shared:
             workdirs.unite(record)
             if len(self._nodes) > 1 and self._plan.prepares(self._spec):
@@ -352,7 +352,7 @@ class Coordinator:
         state = self._progress.state
         if state.get("interrupted") or self._record.cancellation():
             return False
-        verdict = Verdict(state["status"], None, state["cause"])
+        verdict = Outcome(state["status"], None, state["cause"])
         return attempt_state.is_retried(self._spec, self._attempt.number, verdict)
 
     def _halve_reserve(self) -> None:
@@ -365,7 +365,7 @@ class Coordinator:
             log.warning("The room that was set aside for %s could not be freed: %s", self._record.id, error)
 
     def _take_out_credentials(self) -> None:
-        if left := job_secrets.take_out(self._record):
+        if left := job_secrets.remove_credential_files(self._record):
             self._progress.state["warnings"].append(
                 f"The job changed {text.some(map(text.path, left))}, so those credentials stay in its folder, and go "
                 f"with the job or its cluster. `tpi job pull {self._record.id} PATH` fetches one."

@@ -3,7 +3,7 @@
 from tpi import text
 from tpi.formats.job_record import AttemptState, Settings
 from tpi.formats.runner import Failed
-from tpi.node.jobs.attempt_state import Verdict
+from tpi.node.jobs.attempt_state import Outcome
 from tpi.node.jobs.records import COMPLETED, ERROR, FAILED
 
 Ending = AttemptState  # With `status`, `reason` and `cause`, and perhaps what says which worker or command failed.
@@ -13,7 +13,7 @@ def ending(status: str, reason: str | None = None, cause: str | None = None) -> 
     return {"status": status, "reason": reason, "cause": cause}
 
 
-def from_verdict(verdict: Verdict) -> Ending:
+def from_verdict(verdict: Outcome) -> Ending:
     return ending(verdict.status, verdict.reason, verdict.cause)
 
 

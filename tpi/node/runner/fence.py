@@ -11,7 +11,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from tpi.files import lstat, permit, reachable, remove_tree, walk
+from tpi.files import lstat, permit, remove_tree, short_path, walk
 from tpi.node.jobs.records import Attempt, Record
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def is_needed(attempt: Attempt) -> bool:
     return bool(begun) and begun[-1].state().get("lost", True)
 
 
-def raise_around(record: Record) -> None:
+def rebuild_folders(record: Record) -> None:
     """Rebuild the job's working folders. This can be repeated after a crash at any point."""
     for old in record.folder.glob("work*.old"):
         if old.with_suffix("").exists():
@@ -54,14 +54,14 @@ def _link_tree(source: Path, target: Path) -> None:
     target.mkdir()
     folders = []
     for path, entry in walk(source, refuse, unlock=True):
-        with reachable(f"{source}/{path}") as old, reachable(f"{target}/{path}") as new:
+        with short_path(f"{source}/{path}") as old, short_path(f"{target}/{path}") as new:
             if entry.is_dir(follow_symlinks=False):
                 os.mkdir(new)
                 folders.append((path, entry.stat()))
             else:
                 os.link(old, new, follow_symlinks=False)
     for path, found in reversed(folders):  # Scripts find their newest checkpoint by these times.
-        with reachable(f"{target}/{path}") as new:
+        with short_path(f"{target}/{path}") as new:
             os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
             os.chmod(new, stat.S_IMODE(found.st_mode))
 
@@ -72,7 +72,7 @@ def _renew_files(folder: Path, draft: Path) -> None:
     last_write = max((found.st_mtime for _, found in files), default=0)
     for path, found in files:
         if found.st_size <= _SMALL or found.st_mtime > last_write - _LATELY:
-            with reachable(f"{folder}/{path}") as file:
+            with short_path(f"{folder}/{path}") as file:
                 _renew(file, draft)
     draft.unlink(missing_ok=True)
 

@@ -63,7 +63,7 @@ class Process(NamedTuple):
     memory_mb: int | None = None
 
 
-def launched(commands: list[str], launch: str | None) -> int:
+def launch_index(commands: list[str], launch: str | None) -> int:
     """The index of the command that `launch` marks: by its number from 1, or by how it starts."""
     if launch is None:
         return len(commands) - 1

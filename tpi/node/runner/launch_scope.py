@@ -61,7 +61,7 @@ class Scope(NamedTuple):
 def plan_launch(spec: Settings, nodes: int, folder: Path) -> frameworks.LaunchPlan:
     """Decide from the pushed files, in `folder`, which command is launched and whether the nodes share a folder."""
     commands, framework = spec["commands"], spec["framework"]
-    index = frameworks.launched(commands, spec["launch"])
+    index = frameworks.launch_index(commands, spec["launch"])
     if framework not in FRAMEWORKS or not commands:
         return frameworks.LaunchPlan(index, shared=framework not in ("simple", "deployment"), uses_slurm=False)
     sources = [command_sources.read(commands[: number + 1], folder, python=False) for number in range(len(commands))]

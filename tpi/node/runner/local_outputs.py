@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tpi.files import make_parents, parents, reachable, remove_tree, walk
+from tpi.files import make_parents, parents, remove_tree, short_path, walk
 from tpi.formats import layout
 from tpi.formats.job_record import JobRecord, Plan
 from tpi.node.hardware import local_disk
@@ -51,7 +51,7 @@ def rescue(job: JobRecord, work: Path, scratch: Path, held: dict[str, int], kept
         make_parents(kept, f"{empty}/", made)
     for name in filter(is_local, [*found.files, *found.links]):
         make_parents(kept, name, made)
-        with reachable(f"{kept}/{name}") as copy:
+        with short_path(f"{kept}/{name}") as copy:
             if name in found.links:
                 os.symlink(found.links[name], copy)
             elif os.access(found.files[name], os.R_OK):
@@ -79,7 +79,7 @@ def put_in_place(attempt: Attempt, rank: int, work: Path) -> None:
     """
     kept, made = attempt.kept(rank), set[str]()
     for name, entry in list(walk(kept)):
-        with reachable(f"{work}/{name}") as place, reachable(f"{kept}/{name}") as copy:
+        with short_path(f"{work}/{name}") as place, short_path(f"{kept}/{name}") as copy:
             if os.path.islink(place):
                 os.unlink(place)
             if entry.is_dir(follow_symlinks=False):

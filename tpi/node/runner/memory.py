@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.node.system import processes
 
 EVERY = 0.5  # Seconds between checks, unless that would take more than its share.
@@ -16,19 +16,19 @@ WHOLE_JOB = 0  # In place of a process id.
 
 def _job_groups() -> dict[str, Path]:
     """The cgroups of the Slurm job that this process is in, by controller. In version 2 that is ''."""
-    found = re.findall(r"^\d+:([\w,]*):(.*?/job_\d+)(?:/|$)", read_or_nothing("/proc/self/cgroup"), re.M)
+    found = re.findall(r"^\d+:([\w,]*):(.*?/job_\d+)(?:/|$)", read_or_empty("/proc/self/cgroup"), re.M)
     return {controller: Path("/sys/fs/cgroup", controller, path.lstrip("/")) for controller, path in found}
 
 
 def resident(pid: int) -> int:
     """A process's resident bytes, which are quick to get but count shared pages in full."""
-    fields = read_or_nothing(f"/proc/{pid}/statm").split()
+    fields = read_or_empty(f"/proc/{pid}/statm").split()
     return int(fields[1]) * os.sysconf("SC_PAGESIZE") if fields else 0
 
 
 def _unshared(pid: int) -> int:
     """Pages that a fork shares count once, and those of files, which can be dropped, not at all."""
-    sizes = re.findall(r"^Pss_(?:Anon|Shmem): +(\d+) kB", read_or_nothing(f"/proc/{pid}/smaps_rollup"), re.M)
+    sizes = re.findall(r"^Pss_(?:Anon|Shmem): +(\d+) kB", read_or_empty(f"/proc/{pid}/smaps_rollup"), re.M)
     return sum(map(int, sizes)) << 10
 
 
@@ -53,7 +53,7 @@ class Monitor:
         self._group = groups.get("freezer") or groups.get("")
         self._unified, self._worker, self._excluded = groups.get(""), os.getpid(), {os.getpid(), os.getppid()}
         self._limited = groups.get("memory")  # The cgroup in which the kernel enforces the limit, if any.
-        if "" in groups and read_or_nothing(groups[""] / "memory.max").strip().isdecimal():
+        if "" in groups and read_or_empty(groups[""] / "memory.max").strip().isdecimal():
             self._limited = groups[""]
 
     def exclude(self, pid: int) -> None:
@@ -66,23 +66,21 @@ class Monitor:
             return processes.descendants(self._worker)
         found: list[int] = []
         for folder, _, _ in os.walk(self._group):
-            found += filter(_is_own, map(int, read_or_nothing(f"{folder}/cgroup.procs").split()))
+            found += filter(_is_own, map(int, read_or_empty(f"{folder}/cgroup.procs").split()))
         return [pid for pid in found if pid not in self._excluded]
 
     def bytes_used(self) -> int:
         """The job's memory, without the cache of files, which gives way."""
-        stat = read_or_nothing(self._limited / "memory.stat") if self._limited else ""
+        stat = read_or_empty(self._limited / "memory.stat") if self._limited else ""
         sizes = re.findall(r"^total_(?:rss|shmem) (\d+)$", stat, re.M)  # In version 1.
         sizes = sizes or re.findall(r"^(?:anon|shmem) (\d+)$", stat, re.M)
         return sum(map(int, sizes)) if sizes else sum(map(_unshared, self.pids()))
 
     def cpu_seconds(self) -> float:
         """The job's CPU time so far. Without a cgroup to count them, a process's go to its parent as it ends."""
-        if self._unified and (used := re.match(r"usage_usec (\d+)", read_or_nothing(self._unified / "cpu.stat"))):
+        if self._unified and (used := re.match(r"usage_usec (\d+)", read_or_empty(self._unified / "cpu.stat"))):
             return int(used[1]) / 1e6
-        stats = (
-            read_or_nothing(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in (self._worker, *self.pids())
-        )
+        stats = (read_or_empty(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in (self._worker, *self.pids()))
         return sum(int(ticks) for fields in stats for ticks in fields[11:15]) / os.sysconf("SC_CLK_TCK")
 
     def is_due(self) -> bool:
@@ -101,8 +99,6 @@ class Monitor:
         """Whether the kernel has killed one of the job's processes for lack of memory."""
         folders = [folder for folder, _, _ in os.walk(self._limited)] if self._limited else []
         events = "".join(
-            read_or_nothing(f"{folder}/{name}")
-            for folder in folders
-            for name in ("memory.events", "memory.oom_control")
+            read_or_empty(f"{folder}/{name}") for folder in folders for name in ("memory.events", "memory.oom_control")
         )
         return bool(re.search(r"^oom_kill [1-9]", events, re.M))

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.node import slurm
 from tpi.node.system import firewall
 
@@ -64,7 +64,7 @@ def _lock(port: int, held: contextlib.ExitStack) -> bool:
 
 def can_be_guarded() -> bool:
     """Whether this node may filter packets. A container that an earlier tpi made may not."""
-    bounding = re.findall(r"CapBnd:\s*(\w+)", read_or_nothing("/proc/self/status"))
+    bounding = re.findall(r"CapBnd:\s*(\w+)", read_or_empty("/proc/self/status"))
     return bool(int(bounding[0], 16) >> _CAP_NET_ADMIN & 1)
 
 
@@ -78,10 +78,10 @@ def guard(ports: Iterable[int]) -> None:
 
 def is_served_by(port: int, slurm_id: str) -> bool:
     """Whether that job, and nothing else, has this port."""
-    return not _is_free(port) and not is_anothers(port, slurm_id)
+    return not _is_free(port) and not is_used_by_another(port, slurm_id)
 
 
-def is_anothers(port: int, slurm_id: str) -> bool:
+def is_used_by_another(port: int, slurm_id: str) -> bool:
     """Whether something listens on this port that is not part of that job."""
     listeners = _listeners(port)
     if not listeners:
@@ -90,7 +90,7 @@ def is_anothers(port: int, slurm_id: str) -> bool:
         return True
     unexplained = set(listeners)
     for process in Path("/proc").glob("[0-9]*"):
-        if f"/job_{slurm_id}/" in read_or_nothing(process / "cgroup"):
+        if f"/job_{slurm_id}/" in read_or_empty(process / "cgroup"):
             unexplained -= _open_files(process)
             if not unexplained:
                 return False

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from tpi import text
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.node.runner import pmix, script
 from tpi.node.runner.frameworks import Process
 from tpi.node.runner.shell import Shell
@@ -18,7 +18,7 @@ LONGEST_PAUSE = 60
 
 
 def _belongs_to_replica(pid: int, number: int) -> bool:
-    return f"TPI_REPLICA={number}" in read_or_nothing(f"/proc/{pid}/environ").split("\0")
+    return f"TPI_REPLICA={number}" in read_or_empty(f"/proc/{pid}/environ").split("\0")
 
 
 class RankGroup:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.formats.descriptor import Node
 from tpi.formats.gpus import IndexedDescription, Reading
 from tpi.formats.job_monitoring import WorkerHardware
@@ -107,7 +107,7 @@ def _gpu_reader(node: Node) -> gpus.Reader | None:
 
 def _hardware(node: Node | None, placeholders: bool, indexes: list[int], reader: gpus.Reader | None) -> WorkerHardware:
     hardware = metrics.as_configured(node, placeholders)
-    if model := re.search(r"^model name\s*: (.*)", read_or_nothing("/proc/cpuinfo"), re.M):
+    if model := re.search(r"^model name\s*: (.*)", read_or_empty("/proc/cpuinfo"), re.M):
         hardware["cpu_model"] = model[1]
     hardware["gpus"] = [_describe_gpu(index, reader) for index in indexes]
     return hardware

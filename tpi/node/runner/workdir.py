@@ -13,7 +13,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import make_parents, reachable, walk, write_json
+from tpi.files import make_parents, short_path, walk, write_json
 from tpi.formats import parsing
 from tpi.node.hardware import local_disk
 from tpi.node.jobs import job_secrets, output_matching, upload_cache, workdirs
@@ -53,9 +53,9 @@ class Workdir:
             self._copy.mkdir()
             _tar("--extract", "--warning=no-timestamp", f"--file={self._record.packed}", f"--directory={self._copy}")
         elif not self.lasting.exists():
-            workdirs.Work(self._record, self._rank).check_out()
+            workdirs.WorkingFolder(self._record, self._rank).check_out()
         if self.current != self._record.work:  # The coordinator has seen to that one.
-            job_secrets.put_in(self.current, self._record)
+            job_secrets.write_credential_files(self.current, self._record)
 
     def join(self) -> str:
         """Leave the throwaway copy for the shared folder. Gives the bash that takes the shell along.
@@ -101,13 +101,13 @@ class Workdir:
                     self._copy_over(name, made)
 
     def _pushed(self) -> Collection[str]:
-        first = workdirs.Work(self._record, 0)
+        first = workdirs.WorkingFolder(self._record, 0)
         return first.pushed.keys() | first.credentials.keys()
 
     def _copy_over(self, name: str, made: set[str]) -> None:
         """Another node may be bringing a file of this name."""
         make_parents(self.lasting, name, made)
         draft = self._attempt.log(self._rank).with_name("new")
-        with reachable(f"{self._copy}/{name}") as source, reachable(f"{self.lasting}/{name}") as target:
+        with short_path(f"{self._copy}/{name}") as source, short_path(f"{self.lasting}/{name}") as target:
             shutil.copy2(source, draft, follow_symlinks=False)
             os.replace(draft, target)

@@ -52,7 +52,7 @@ def work(attempt: Attempt, rank: int, channel: Channel) -> None:
     signal.signal(signal.SIGTERM, lambda *_: setattr(link, "terminated", True))
     # Slurm lifts this limit, and a trainer's core would fill the shared disk. `ulimit -c` lifts it again.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    health_check = health.Question()  # It goes on while the node is prepared.
+    health_check = health.CheckRequest()  # It goes on while the node is prepared.
     if begin := link.await_begin():
         Worker(attempt, link, begin, started).run(health_check)
 
@@ -83,7 +83,7 @@ class Worker:
         self._state: WorkerState = {"format": records.FORMAT}
         self._publishing = Tolerated(log, f"The state of a worker of {attempt.record.id} was not written", OSError)
 
-    def run(self, health_check: health.Question) -> None:
+    def run(self, health_check: health.CheckRequest) -> None:
         link, stopped = self._link, False
         with self._cleanup:
             try:
@@ -100,7 +100,7 @@ class Worker:
             except Exception as error:  # Whatever it is, the coordinator has to know.
                 self._report_error(error)
             if link.suspects_node and self._step >= 0 and not link.terminated:
-                report = health.Question().answer()
+                report = health.CheckRequest().answer()
                 self._report_faults(report["faults"] if report else [])
             link.report_end(stopped or link.terminated)
 
@@ -123,7 +123,7 @@ class Worker:
         self._launch.write_script(self._workdir.current, self._cleanup)
         self._guard_ports(self._spec["ports"])
 
-    def _require_healthy(self, health_check: health.Question) -> None:
+    def _require_healthy(self, health_check: health.CheckRequest) -> None:
         report = health_check.answer(self._link.raise_if_stopped)
         if report and self._report_faults(report["faults"]):
             raise Stopped

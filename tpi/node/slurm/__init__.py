@@ -86,7 +86,16 @@ def _queued(row: str) -> Queued:
         sent, began, part, rank, slurm_id, uid, user, state, nodes, reason, name = row.split("|", 10)
         times = _number(sent), _number(began)
         return Queued(
-            slurm_id, int(uid), people.named(user, int(uid)), state, nodes, reason, name, *times, part, _number(rank)
+            slurm_id,
+            int(uid),
+            people.owner_name(user, int(uid)),
+            state,
+            nodes,
+            reason,
+            name,
+            *times,
+            part,
+            _number(rank),
         )
     except ValueError:
         raise _not_understood(row) from None

@@ -33,7 +33,7 @@ def append(values: list[str], share: float | None = None) -> None:
         "slurm_id": slurm_id,
         "name": name,
         "uid": int(uid),
-        "user": people.named(user, int(uid)),
+        "user": people.owner_name(user, int(uid)),
         "state": state,
         "exit_code": exit_code,
         "submitted": int(submitted),
@@ -118,7 +118,7 @@ def _parsed(line: bytes) -> LedgerEntry | None:
     except Damaged:
         return None
     if "uid" in entry:  # An earlier tpi wrote a leaver's name as Slurm gave it.
-        entry["user"] = people.named(entry["user"], entry["uid"])
+        entry["user"] = people.owner_name(entry["user"], entry["uid"])
     return entry
 
 

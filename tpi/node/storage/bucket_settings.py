@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_or_nothing, write_atomic, write_if_changed
+from tpi.files import locked, read_or_empty, write_atomic, write_if_changed
 from tpi.formats import layout, parsing
 from tpi.formats.buckets import (
     BucketKeys,
@@ -28,15 +28,15 @@ from tpi.formats.buckets import (
 )
 from tpi.node.storage import bucket_uploads, s3_settings
 
-FOR_MOUNTS = layout.S3 / "mounts"
-FOR_PEOPLE = layout.S3 / "users"
+MOUNT_CONFIGS = layout.S3 / "mounts"
+USER_CONFIGS = layout.S3 / "users"
 KEYS = layout.S3 / "keys"  # BUCKET.UID, which root owns, and only that user's group can read.
 SCRIPT = layout.S3 / "current-key"
 RCLONE_PROFILES = layout.S3 / "rclone-profiles"
 # The UUID of each bucket whose mount an earlier tpi started, with a key that it keeps until it is renewed.
 KEYED_MOUNTS = Path("/run/tpi-keyed-mounts")
 
-KEPT_FOR = 10  # Seconds for which a client goes on with the key that it has.
+KEY_CACHED_FOR = 10  # Seconds for which a client goes on with the key that it has.
 _BOTO_RENEWS_EARLY_BY = 900
 
 
@@ -78,7 +78,7 @@ def private_key(use: str) -> str:
     """What the `credential_process` of root's rclone prints. `use` is "archive" or "backup"."""
     file = layout.KEYS / f"{use}.json"
     credentials = _credentials(parsing.loads(Key, file.read_bytes(), file))
-    credentials["Expiration"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + KEPT_FOR))
+    credentials["Expiration"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + KEY_CACHED_FOR))
     return json.dumps(credentials)
 
 
@@ -101,7 +101,7 @@ def _write_key_files(bucket: ClusterBucket, keys: BucketKeys) -> list[Path]:
     for uid, gid, key in _key_holders(bucket, keys):
         path, draft = KEYS / f"{bucket['id']}.{uid}", KEYS / ".new"
         line = json.dumps(_credentials(key)) + "\n"
-        if read_or_nothing(path) != line:
+        if read_or_empty(path) != line:
             write_atomic(draft, line, mode=0o440 if uid else 0o400)
             os.chown(draft, 0, gid)
             draft.replace(path)
@@ -110,8 +110,8 @@ def _write_key_files(bucket: ClusterBucket, keys: BucketKeys) -> list[Path]:
 
 
 def _write_mount_config(bucket: ClusterBucket) -> Path:
-    path = FOR_MOUNTS / bucket["id"]
-    if "secret_access_key" in read_or_nothing(path):
+    path = MOUNT_CONFIGS / bucket["id"]
+    if "secret_access_key" in read_or_empty(path):
         KEYED_MOUNTS.mkdir(exist_ok=True)
         (KEYED_MOUNTS / bucket["uuid"]).touch()
     write_if_changed(path, s3_settings.rclone_remote(bucket), mode=0o600)
@@ -124,7 +124,7 @@ def _write_rclone_profiles(buckets: list[ClusterBucket]) -> None:
     for bucket in buckets:
         if "process" in bucket:
             for_rclone = bucket.copy()
-            for_rclone["process"] = _credential_process(bucket, KEPT_FOR)
+            for_rclone["process"] = _credential_process(bucket, KEY_CACHED_FOR)
             profiles.append(s3_settings.aws_profile(for_rclone, bucket["id"]))
     write_if_changed(RCLONE_PROFILES, "".join(profiles))
 
@@ -134,17 +134,17 @@ def _write_user_configs(buckets: list[ClusterBucket]) -> None:
     usable = [bucket for bucket in buckets if not (bucket["read_only"] and "process" in bucket)]
     profiles = {"default": usable[0]} if usable else {}
     profiles |= {bucket["id"]: bucket for bucket in usable}
-    write_if_changed(FOR_PEOPLE / "aws", "".join(s3_settings.aws_profile(b, name) for name, b in profiles.items()))
-    write_if_changed(FOR_PEOPLE / "rclone", "".join(map(s3_settings.rclone_remote, usable)))
+    write_if_changed(USER_CONFIGS / "aws", "".join(s3_settings.aws_profile(b, name) for name, b in profiles.items()))
+    write_if_changed(USER_CONFIGS / "rclone", "".join(map(s3_settings.rclone_remote, usable)))
 
 
 def apply() -> None:
     """Bring this node's settings and key files in line with its list of buckets and their keys."""
-    FOR_MOUNTS.mkdir(mode=0o700, exist_ok=True)
-    for folder in (FOR_PEOPLE, KEYS):
+    MOUNT_CONFIGS.mkdir(mode=0o700, exist_ok=True)
+    for folder in (USER_CONFIGS, KEYS):
         folder.mkdir(mode=0o750, exist_ok=True)
         os.chown(folder, 0, layout.USERS_GID)
-    with locked(FOR_MOUNTS / ".lock"):  # Both the deploys and the node daemon do this.
+    with locked(MOUNT_CONFIGS / ".lock"):  # Both the deploys and the node daemon do this.
         _apply(parsing.loads(list[ClusterBucket], layout.BUCKETS.read_bytes(), layout.BUCKETS))
 
 
@@ -157,7 +157,7 @@ def _apply(wanted: list[ClusterBucket]) -> None:
             raise TpiError(f"This cluster has no keys for storage '{bucket['id']}'. Detach it, and attach it again.")
         if "access_key_id" in keys:
             written += _write_key_files(bucket, keys)
-            process = _credential_process(bucket, KEPT_FOR + _BOTO_RENEWS_EARLY_BY)
+            process = _credential_process(bucket, KEY_CACHED_FOR + _BOTO_RENEWS_EARLY_BY)
             buckets.append({**bucket, "process": process, "profiles": str(RCLONE_PROFILES)})
         else:
             buckets.append({**bucket, **keys})
@@ -165,7 +165,7 @@ def _apply(wanted: list[ClusterBucket]) -> None:
     write_if_changed(SCRIPT, _script())
     _write_rclone_profiles(buckets)
     written += map(_write_mount_config, buckets)
-    for path in {*FOR_MOUNTS.glob("[!.]*"), *KEYS.iterdir()} - {*written}:
+    for path in {*MOUNT_CONFIGS.glob("[!.]*"), *KEYS.iterdir()} - {*written}:
         path.unlink()
     _write_user_configs(buckets)
 
@@ -191,7 +191,7 @@ def has_a_keyed_mount(request: KeyedMountRequest) -> KeyedMountReply:
     return {"found": (KEYED_MOUNTS / request["uuid"]).exists()}
 
 
-class Watch:
+class KeyWatcher:
     """The node daemon's duty of taking over keys that have changed, also while its node was off."""
 
     def __init__(self) -> None:
@@ -200,7 +200,7 @@ class Watch:
     def attend(self, _: object) -> float:
         """Gives the seconds until this should be called again."""
         files = [layout.STORAGE_KEYS / f"{bucket['uuid']}.json" for bucket in bucket_uploads.attached_buckets()]
-        keys = list(map(read_or_nothing, files))
+        keys = list(map(read_or_empty, files))
         if keys != self._applied:
             apply()
             self._applied = keys

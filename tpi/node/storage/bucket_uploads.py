@@ -112,9 +112,18 @@ def find_bucket(uuid: str) -> ClusterBucket | None:
     return next((bucket for bucket in attached_buckets() if bucket["uuid"] == uuid), None)
 
 
+class _Attached(TypedDict):
+    """Only what is needed of a `ClusterBucket`, since a job's runner may outlive the tpi that wrote it."""
+
+    id: str
+    uuid: str
+    read_only: bool
+
+
 def mounts() -> list[Mount]:
     """Those of the buckets that can be written to."""
-    return [Mount.for_storage(each["id"], each["uuid"]) for each in attached_buckets() if not each["read_only"]]
+    attached = parsing.read(list[_Attached], layout.BUCKETS) or []
+    return [Mount.for_storage(each["id"], each["uuid"]) for each in attached if not each["read_only"]]
 
 
 def each_unsent() -> Iterator[str]:
@@ -162,7 +171,7 @@ def flush_one(mount: Mount, since: float, keep_waiting: Callable[[], bool]) -> l
 def _report(mount: Mount, since: float, until: float) -> UploadReport:
     try:
         return _ask_service(mount, since, until)
-    except OSError as error:  # It is starting again, and will send what it finds.
+    except (OSError, parsing.Damaged) as error:  # It is starting again and will send what it finds, or is a later one.
         log.warning("The service of %s does not answer, so its spool is read: %s", mount.path, error)
     left = sorted(key for key, file in mount.unsent() if _is_newer(file, since))
     return {"left": left, "failing": False, "progress": None, "finished": 0}

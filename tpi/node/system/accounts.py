@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_or_nothing, write_atomic, write_if_changed
+from tpi.files import locked, read_or_empty, write_atomic, write_if_changed
 from tpi.formats import layout, parsing
 from tpi.formats.accounts import Accounts
 from tpi.formats.descriptor import Account
@@ -90,13 +90,13 @@ def differences() -> list[str]:
         found.append(
             f"{name} was taken out of {layout.USERS_GROUP}" if name in _own_accounts() else f"{name} was deleted"
         )
-    if (sudoers := read_or_nothing(SUDOERS)) != _sudoers(users):
+    if (sudoers := read_or_empty(SUDOERS)) != _sudoers(users):
         found.append(f"{SUDOERS} was changed{access_files.describe_sudoers_change(_sudoers(users), sudoers)}")
     for name, user in users.items():
-        internal = "" if wanted["login"] else read_or_nothing(layout.KEYS / "users" / f"{name}.pub")
+        internal = "" if wanted["login"] else read_or_empty(layout.KEYS / "users" / f"{name}.pub")
         keys[name] = user["keys"] + access_files.key_lines(internal)
     for name, expected in keys.items():
-        listed = access_files.key_lines(read_or_nothing(path := layout.AUTHORIZED_KEYS / name))
+        listed = access_files.key_lines(read_or_empty(path := layout.AUTHORIZED_KEYS / name))
         found += [
             f"{name} was given {access_files.describe_key(key)}, in {path}" for key in listed if key not in expected
         ]

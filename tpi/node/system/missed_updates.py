@@ -13,14 +13,14 @@ from tpi.formats.descriptor import Descriptor
 REASON = "tpi:missed an update"  # Slurm's, for the drain.
 
 
-def note(node: str) -> Path:
+def note_file(node: str) -> Path:
     """The file that says why a node was not reached."""
     return layout.MISSED / node
 
 
 def add(node: str, why: str) -> None:
     layout.MISSED.mkdir(exist_ok=True)
-    write_atomic(note(node), why)
+    write_atomic(note_file(node), why)
 
 
 def nodes(cluster: Descriptor) -> list[str]:

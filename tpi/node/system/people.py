@@ -43,7 +43,7 @@ def name_of(uid: int) -> str | None:
     return None
 
 
-def named(by_slurm: str, uid: int) -> str:
+def owner_name(by_slurm: str, uid: int) -> str:
     """The name of a job's owner. Slurm calls a leaver nobody, or gives their UID."""
     if by_slurm == "nobody" or by_slurm.isdecimal():
         return name_of(uid) or by_slurm

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 
 # What reading a process's files in /proc raises if it has just ended, or is hidden from this user.
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
@@ -31,7 +31,7 @@ def adopt_orphans() -> None:
 def _children() -> dict[int, list[Process]]:
     children = defaultdict(list)
     for name in filter(str.isdigit, os.listdir("/proc")):
-        if fields := read_or_nothing(f"/proc/{name}/stat").rpartition(")")[2].split():
+        if fields := read_or_empty(f"/proc/{name}/stat").rpartition(")")[2].split():
             children[int(fields[1])].append(Process(int(name), os.path.basename(_link(f"/proc/{name}/exe"))))
     if os.getuid():
         _add_hidden(children)
@@ -50,7 +50,7 @@ def _add_hidden(children: dict[int, list[Process]]) -> None:
     """/proc hides even a user's own processes if they are like ssh-agent or sudo. Their parents still list them."""
     seen = {child.pid for family in children.values() for child in family}
     for parent in seen:
-        listed = map(int, read_or_nothing(f"/proc/{parent}/task/{parent}/children").split())
+        listed = map(int, read_or_empty(f"/proc/{parent}/task/{parent}/children").split())
         children[parent] += [Process(pid, "") for pid in listed if pid not in seen and not _is_shown(pid)]
 
 

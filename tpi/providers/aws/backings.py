@@ -9,7 +9,7 @@ from tpi.formats.providers import Site
 from tpi.providers.aws import leftovers, sizes
 from tpi.providers.backings import Backing
 from tpi.remote import aws_api, s3
-from tpi.remote.aws_api import Api, unless_code
+from tpi.remote.aws_api import Api, ignoring_codes
 
 NFS_PORT = 2049
 ROLE_TAG, NODES = "tpi:role", "nodes"  # Marks the security group that all of a cluster's nodes are in.
@@ -48,7 +48,7 @@ class FileSystem(Backing):
                 "ToPort": NFS_PORT,
                 "UserIdGroupPairs": [{"GroupId": group}],
             }
-            with unless_code("InvalidPermission.", *harmless):
+            with ignoring_codes("InvalidPermission.", *harmless):
                 ec2(operation, GroupId=self.site["security_group"], IpPermissions=[rule])
 
     def attach(self, uuid: str, site: Site) -> None:

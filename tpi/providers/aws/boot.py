@@ -5,7 +5,7 @@ import re
 from tpi.deploys import claim
 from tpi.formats import layout
 from tpi.formats.providers import Site
-from tpi.remote.aws_api import Api, unless_code
+from tpi.remote.aws_api import Api, ignoring_codes
 
 MARK = "tpi-host-key"
 LIMIT = 16 << 10  # EC2's.
@@ -82,7 +82,7 @@ touch {layout.STAMPS}/hold-{token}
 def console_key(site: Site, instance: str) -> str | None:
     """The host key that an instance has printed on its console, if it still shows."""
     for latest in (True, False):  # Only Nitro instances have the first, and the second lags by minutes.
-        with unless_code("Unsupported", "NotFound", "RequestLimitExceeded", "Throttl"):
+        with ignoring_codes("Unsupported", "NotFound", "RequestLimitExceeded", "Throttl"):
             console = Api(site)("get_console_output", InstanceId=instance, Latest=latest).get("Output", "")
             if key := host_key(console):
                 return key

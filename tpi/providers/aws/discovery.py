@@ -14,8 +14,8 @@ from tpi.providers.aws.described import Described
 from tpi.providers.aws.inventory import Inventory
 from tpi.providers.aws.machines import powered
 from tpi.providers.discovery import Found, Label
-from tpi.remote import aws_api, hosts
-from tpi.remote.aws_api import Api, unless_code
+from tpi.remote import aws_api, ssh_hosts
+from tpi.remote.aws_api import Api, ignoring_codes
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import ADMIN_USER
 from tpi.spec.network import NetworkSpec
@@ -55,7 +55,7 @@ def _buckets(site: Site, stack: str) -> list[Described]:
     s3, found = Api(site, "s3"), []
     for name in s3.all("list_buckets", "Buckets[].Name"):
         if re.fullmatch(re.escape(bucket_name(stack, "")) + "[0-9a-f]{8}", name):
-            with unless_code("NoSuchTagSet", "NoSuchBucket"):
+            with ignoring_codes("NoSuchTagSet", "NoSuchBucket"):
                 found.append({"Tags": s3("get_bucket_tagging", Bucket=name)["TagSet"]})
     return found
 
@@ -155,15 +155,15 @@ def _host_keys(things: Inventory, instances: dict[str, Described], login: str) -
             found.host_keys[name] = key
     if not found.running[login] or not address:
         return
-    if not (key := found.host_keys.get(login) or next(iter(hosts.known_keys(address, 22)), None)):
+    if not (key := found.host_keys.get(login) or next(iter(ssh_hosts.known_keys(address, 22)), None)):
         raise TpiError(
             f"The console of {login} no longer shows its host key. Put the key of {address} in your known_hosts, or "
             f"have it shown again: aws ec2 reboot-instances --instance-ids {instances[login]['InstanceId']}"
         )
     found.host_keys[login] = key
     try:
-        way = hosts.route(things.stack, found.uuid, [Node(login, address, 22, key)], ADMIN_USER)
-        content = hosts.run(way, f"[ ! -e {layout.DESCRIPTOR} ] || cat {layout.DESCRIPTOR}")
+        way = ssh_hosts.route(things.stack, found.uuid, [Node(login, address, 22, key)], ADMIN_USER)
+        content = ssh_hosts.run(way, f"[ ! -e {layout.DESCRIPTOR} ] || cat {layout.DESCRIPTOR}")
     except TpiError as error:  # It can still be adopted, and so be stopped.
         found.unread = str(error)
         return

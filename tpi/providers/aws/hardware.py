@@ -27,7 +27,7 @@ class InstanceHardware(TypedDict):
     interfaces: list[Interface]
 
 
-def of_type(described: Described) -> InstanceHardware:
+def from_description(described: Described) -> InstanceHardware:
     """What tpi needs of an entry of DescribeInstanceTypes."""
     gpus = [gpu for gpu in described.get("GpuInfo", {}).get("Gpus", []) if gpu["Manufacturer"] == "NVIDIA"]
     count, family = sum(gpu["Count"] or 1 for gpu in gpus), described["InstanceType"]  # Part of a GPU counts as 0.

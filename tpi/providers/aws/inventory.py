@@ -8,7 +8,7 @@ from tpi.providers.aws import leftovers
 from tpi.providers.aws.described import Described
 from tpi.providers.discovery import Found
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, unless_code
+from tpi.remote.aws_api import Api, ignoring_codes
 
 # For each part of a bucket, the call that reads it.
 _OF_A_BUCKET = {
@@ -129,7 +129,7 @@ class Inventory:
             for target in efs.all("describe_mount_targets", "MountTargets", FileSystemId=its_id):
                 name = f"{self.stack}-{target['AvailabilityZoneName']}" if by_zone else _name(volume)
                 self._add("efs", "MountTarget", name, target["MountTargetId"])
-            with unless_code("PolicyNotFound"):
+            with ignoring_codes("PolicyNotFound"):
                 backups = by_zone and efs("describe_backup_policy", FileSystemId=its_id)["BackupPolicy"]["Status"]
                 if backups == "ENABLED":
                     self._add("efs", "BackupPolicy", self.stack, its_id)
@@ -152,7 +152,7 @@ class Inventory:
             name, its_id = self.stack + replica, f"{bucket}@{region}" if replica else bucket
             self._add("s3", "Bucket", name, its_id)
             for kind, call in _OF_A_BUCKET.items():
-                with unless_code("NoSuch", "NotFound"):
+                with ignoring_codes("NoSuch", "NotFound"):
                     if Api(self.site | {"region": region}, "s3")(call, Bucket=bucket).keys() - {"ResponseMetadata"}:
                         self._add("s3", kind, name, its_id)
         return regions

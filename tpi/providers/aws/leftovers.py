@@ -12,7 +12,7 @@ from tpi.formats.pulumi import Resource
 from tpi.node.providers.aws.spot_requests import LIVE
 from tpi.providers.aws.described import Described
 from tpi.remote import aws_api
-from tpi.remote.aws_api import Api, unless_code
+from tpi.remote.aws_api import Api, ignoring_codes
 from tpi.workspace import recorded
 
 GONE_WITHIN = 1800
@@ -40,7 +40,7 @@ def terminate(site: Site, instances: list[Described]) -> None:
 def end_spot_request(site: Site, request: str) -> None:
     """With its instance. One that EC2 launched in place of a terminated one has no tags."""
     ec2, ids = Api(site), {"SpotInstanceRequestIds": [request]}
-    with unless_code("NotFound"):
+    with ignoring_codes("NotFound"):
         # Only what is still there is touched: a policy's conditions cannot hold for what has gone.
         if set(ec2.all("describe_spot_instance_requests", "SpotInstanceRequests[].State", **ids)) & set(LIVE):
             ec2("cancel_spot_instance_requests", **ids)
@@ -64,7 +64,7 @@ def _remove_all(find: Callable[[], Iterable[str]], keep: Collection[str], delete
     deadline = time.monotonic() + GONE_WITHIN
     while True:
         for each in set(find()) - set(keep):
-            with unless_code("NotFound", "Incorrect", "InUse", "DependencyViolation", "BadRequest"):
+            with ignoring_codes("NotFound", "Incorrect", "InUse", "DependencyViolation", "BadRequest"):
                 delete(each)
         if not (left := set(find()) - set(keep)):
             return

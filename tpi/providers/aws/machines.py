@@ -10,7 +10,7 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.resource_types import Software
 from tpi.node.providers.aws import spot_requests
-from tpi.node.providers.aws.ec2 import WORDS_TAG
+from tpi.node.providers.aws.ec2 import STOP_REASON_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
 from tpi.providers import reboot
 from tpi.providers.aws import boot, leftovers, preflight
@@ -110,7 +110,7 @@ class AwsMachines(Machines):
             self._ec2.wait("instance_running", InstanceIds=ids)
 
     def stop_reason(self, login: str) -> str:
-        return next((aws_api.tag(each, WORDS_TAG) or "" for each in self._instances([login])), "")
+        return next((aws_api.tag(each, STOP_REASON_TAG) or "" for each in self._instances([login])), "")
 
     def reboot(self, cluster: Descriptor, node: str) -> None:
         """Never a stop and a start, which would give up the machine and wipe its NVMe disks."""

@@ -8,7 +8,7 @@ from tpi.errors import TRY_ANOTHER_TYPE, InstanceTypeUnavailable, TpiError
 from tpi.formats.providers import Site
 from tpi.providers.aws import hardware
 from tpi.providers.aws.hardware import InstanceHardware
-from tpi.remote.aws_api import Api, filters, unless_code
+from tpi.remote.aws_api import Api, filters, ignoring_codes
 
 IMAGE = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 JUMPHOST_CPUS = 2
@@ -28,7 +28,7 @@ class Image(TypedDict):
 
 def machine(site: Site, ec2_type: str) -> InstanceHardware:
     found = []
-    with unless_code("InvalidInstanceType"):
+    with ignoring_codes("InvalidInstanceType"):
         found = Api(site).all("describe_instance_types", "InstanceTypes", InstanceTypes=[ec2_type])
     if not found:
         offered = Api(site).all("describe_instance_type_offerings", "InstanceTypeOfferings[].InstanceType")
@@ -36,7 +36,7 @@ def machine(site: Site, ec2_type: str) -> InstanceHardware:
         raise InstanceTypeUnavailable(
             f"instance_type: {site['region']} has no {ec2_type}.{hint} Try another region. {TRY_ANOTHER_TYPE}"
         )
-    return hardware.of_type(found[0])
+    return hardware.from_description(found[0])
 
 
 def zone(site: Site, ec2_types: list[str], ours: list[str], wanted: str | None, current: str | None) -> str:
@@ -62,7 +62,7 @@ def require_quota(site: Site, machines: list[tuple[str, int, bool]]) -> None:
             key = f"{'spot' if spot else 'on-demand'} {quota[0]}", quota[2 if spot else 1]
             needed[key] = needed.get(key, 0) + cpus
     for (name, code), cpus in needed.items():
-        with unless_code("AccessDenied", "NoSuchResource"):  # Not being allowed to look is no reason to refuse.
+        with ignoring_codes("AccessDenied", "NoSuchResource"):  # Not being allowed to look is no reason to refuse.
             allowed = Api(site, "service-quotas")("get_service_quota", ServiceCode="ec2", QuotaCode=code)
             if cpus > allowed["Quota"]["Value"]:
                 raise InstanceTypeUnavailable(
@@ -75,7 +75,7 @@ def require_quota(site: Site, machines: list[tuple[str, int, bool]]) -> None:
 
 def reserved_zone(site: Site, reservation: str, purchase: str, ec2_type: str, workers: int) -> str:
     found = []
-    with unless_code("NotFound"):
+    with ignoring_codes("NotFound"):
         request = {"CapacityReservationIds": [reservation]}
         found = Api(site).all("describe_capacity_reservations", "CapacityReservations", **request)
     if not found:
@@ -94,14 +94,14 @@ def reserved_zone(site: Site, reservation: str, purchase: str, ec2_type: str, wo
 
 
 def latest_image(site: Site, architecture: str) -> str:
-    with unless_code("ParameterNotFound"):
+    with ignoring_codes("ParameterNotFound"):
         return str(Api(site, "ssm")("get_parameter", Name=IMAGE.format(architecture))["Parameter"]["Value"])
     raise TpiError(f"{site['region']} has no Deep Learning base image for {architecture}. Name an AMI in `image`.")
 
 
 def image(site: Site, ami: str) -> Image:
     found = []
-    with unless_code("InvalidAMIID"):
+    with ignoring_codes("InvalidAMIID"):
         found = Api(site).all("describe_images", "Images", ImageIds=[ami], IncludeDeprecated=True)
     if not found:
         raise TpiError(f"image: {ami} is not in {site['region']}, or no longer. Name another in `image`.")

@@ -10,7 +10,7 @@ from tpi.formats.providers import Site
 from tpi.node.metering import charges
 from tpi.providers.aws.described import Described
 from tpi.providers.aws.quote import Market, Quote
-from tpi.remote.aws_api import Api, unless_code
+from tpi.remote.aws_api import Api, ignoring_codes
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.providers import ec2
 
@@ -97,7 +97,7 @@ def needs_price(spec: ClusterSpec) -> bool:
 
 
 def reserved_until(site: Site, reservation: str) -> float:
-    with unless_code("NotFound"):
+    with ignoring_codes("NotFound"):
         request = {"CapacityReservationIds": [reservation]}
         for found in Api(site).all("describe_capacity_reservations", "CapacityReservations", **request):
             return charges.reserved_until(found["State"], found["EndDate"].timestamp() if "EndDate" in found else None)

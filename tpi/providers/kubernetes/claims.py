@@ -15,7 +15,7 @@ from tpi.formats.resource_types import StateVolume, StorageInputs
 from tpi.formats.storage_descriptor import place_of
 from tpi.providers.backings import Backing
 from tpi.providers.kubernetes import access, naming, pod_errors, waiting
-from tpi.providers.kubernetes.pod_errors import Trouble
+from tpi.providers.kubernetes.pod_errors import Problem
 from tpi.remote.kubectl import Kubectl, Object
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def prepare(site: Site, name: str, old: StateVolume, new: StateVolume) -> None:
 def remove(kubectl: Kubectl, uuid: str) -> None:
     own = f"--selector={naming.UUID}={uuid}"
 
-    def pending(_: waiting.Hints) -> dict[str, Trouble | None]:
+    def pending(_: waiting.Hints) -> dict[str, Problem | None]:
         return {f"{item['metadata']['name']} has not gone": None for item in kubectl.items(f"pods,{KIND}", own)}
 
     kubectl("delete", KIND, own, "--wait=false")
@@ -135,12 +135,12 @@ class Claim(Backing):
             prepare(self.site, self.site["claim"], _settings(old), _settings(new))
 
     def ensure(self) -> None:
-        def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
+        def pending(hints: waiting.Hints) -> dict[str, Problem | None]:
             if not (claim := self._find()):
                 raise TpiError(f"The claim {self.site['claim']} no longer exists.")
             if _is_bound(claim) or pod_errors.waits_for_a_pod(claim, hints.events):
                 return {}
-            return {f"Storage '{self.storage.id}' cannot be made": pod_errors.of_claim(claim, hints.events)}
+            return {f"Storage '{self.storage.id}' cannot be made": pod_errors.claim_problem(claim, hints.events)}
 
         waiting.until(self._kubectl, pending, _PATIENCE)
 

@@ -6,10 +6,10 @@ import re
 from tpi.deploys import packages
 from tpi.errors import BadInput
 from tpi.formats import layout
-from tpi.providers.local import image as local
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
 from tpi.text import Say
 from tpi.tools import steps
+from tpi.tools.containers import Engine
 
 MARK = "/etc/tpi-image"
 
@@ -35,9 +35,9 @@ def build(reference: str, say: Say, *, base: str | None = None, push: bool = Fal
         raise BadInput(f"'{reference}' is not an image's name, such as registry.example.com/ml/tpi-node.")
     if base is not None and not re.fullmatch(r"\w[\w./:@-]*", base, re.A):
         raise BadInput(f"--base {base}: expected a Debian or Ubuntu image, such as ubuntu:24.04.")
-    engine, tag = Engine.default(), hashlib.sha256((local.name(base) + _RECIPE).encode()).hexdigest()[:12]
+    engine, tag = Engine.default(), hashlib.sha256((node_image.name(base) + _RECIPE).encode()).hexdigest()[:12]
     if not engine.succeeds("image", "inspect", built := f"localhost/tpi-pod:{tag}"):
-        local.build(engine, local.ensure(engine, say, base), built, _RECIPE, say, f"STOPSIGNAL {_SHUT_DOWN}")
+        node_image.build(engine, node_image.ensure(engine, say, base), built, _RECIPE, say, f"STOPSIGNAL {_SHUT_DOWN}")
     contents = engine.call("image", "inspect", "--format={{.Id}}", built).removeprefix("sha256:")
     name = reference if match[1] else f"{reference}:{contents[:12]}"
     engine.call("tag", built, name)

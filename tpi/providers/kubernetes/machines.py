@@ -11,16 +11,16 @@ from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.resource_types import Software
-from tpi.node.providers.kubernetes.scaling import WORDS_KEY, state_map
+from tpi.node.providers.kubernetes.scaling import STOP_REASON_KEY, state_map
 from tpi.providers.kubernetes import claims, naming, pod_errors, pods, waiting
-from tpi.providers.kubernetes.pod_errors import Trouble
+from tpi.providers.kubernetes.pod_errors import Problem
 from tpi.providers.machines import Census, Machines
 from tpi.remote.kubectl import Kubectl, Object, pod_of
 
 _KINDS = "services,poddisruptionbudgets,networkpolicies,rolebindings,roles,serviceaccounts,configmaps"
 
 
-class Seen(NamedTuple):
+class NodeObjects(NamedTuple):
     """A node's StatefulSet, and its pod."""
 
     set: Object
@@ -40,11 +40,11 @@ class Seen(NamedTuple):
         return self.pod is not None and naming.annotation(self.pod, naming.SETTINGS) != wanted
 
 
-def _nodes(items: list[Object], uuid: str) -> dict[str, Seen]:
+def _nodes(items: list[Object], uuid: str) -> dict[str, NodeObjects]:
     ours = [item for item in items if naming.label(item, naming.UUID) == uuid]
     found = {pod["metadata"]["name"]: pod for pod in waiting.of_kind(ours, "Pod")}
     sets = {each["metadata"]["name"]: each for each in waiting.of_kind(ours, "StatefulSet")}
-    return {name: Seen(each, found.get(pod_of(name))) for name, each in sets.items()}
+    return {name: NodeObjects(each, found.get(pod_of(name))) for name, each in sets.items()}
 
 
 def powered(items: list[Object], uuid: str) -> dict[str, bool]:
@@ -70,13 +70,13 @@ class KubernetesMachines(Machines):
         self.kubectl, self._uuid, self._site = Kubectl(site), uuid, site
         self._own = f"--selector={naming.UUID}={uuid}"
 
-    def nodes(self) -> dict[str, Seen]:
+    def nodes(self) -> dict[str, NodeObjects]:
         return _nodes(waiting.look(self.kubectl, "statefulsets,pods", self._own), self._uuid)
 
     def running(self, nodes: Sequence[str] = ()) -> dict[str, bool]:
         return {name: node.is_on for name, node in self.nodes().items()}
 
-    def _tell_next_pod(self, node: Seen, what: str) -> None:
+    def _tell_next_pod(self, node: NodeObjects, what: str) -> None:
         key, name = f"{what}.{node.set['metadata']['name']}", state_map(str(naming.label(node.set, naming.CLUSTER)))
         self.kubectl.patch("configmap", name, {"data": {key: secrets.token_hex(6)}})
 
@@ -91,11 +91,11 @@ class KubernetesMachines(Machines):
             return
         name, table = f"tpi.probe.{secrets.token_hex(4)}", pods.table_of(self._site, software)
 
-        def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
+        def pending(hints: waiting.Hints) -> dict[str, Problem | None]:
             pod = self.kubectl.find("pod", name)
             if pod and pod_errors.has_succeeded(pod):
                 return {}
-            return {"image: a trial pod failed": pod_errors.of_pod(pod, [], hints.events) if pod else None}
+            return {"image: a trial pod failed": pod_errors.pod_problem(pod, [], hints.events) if pod else None}
 
         self.kubectl("create", "--filename=-", stdin=json.dumps(pods.probe(name, self._uuid, table, image)))
         try:
@@ -117,10 +117,11 @@ class KubernetesMachines(Machines):
             list(pool.map(lambda node: self.kubectl.patch("statefulset", node, change, "--subresource=scale"), nodes))
 
     def stop(self, nodes: Sequence[str]) -> None:
-        def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
+        def pending(hints: waiting.Hints) -> dict[str, Problem | None]:
             left = {name: node.pod for name, node in self.nodes().items() if name in nodes and node.pod}
             return {
-                f"{n} has not stopped": pod_errors.of_ending(self.kubectl, pod, hints.events) for n, pod in left.items()
+                f"{n} has not stopped": pod_errors.ending_problem(self.kubectl, pod, hints.events)
+                for n, pod in left.items()
             }
 
         self.scale(nodes, 0)
@@ -138,8 +139,8 @@ class KubernetesMachines(Machines):
     def await_pods(self, nodes: Sequence[str]) -> None:
         """Until each has booted with its StatefulSet's settings, unless it is stopped."""
 
-        def pending(hints: waiting.Hints) -> dict[str, Trouble | None]:
-            seen, late = self.nodes(), dict[str, Trouble | None]()
+        def pending(hints: waiting.Hints) -> dict[str, Problem | None]:
+            seen, late = self.nodes(), dict[str, Problem | None]()
             for name in nodes:
                 if not (node := seen.get(name)):
                     raise TpiError(f"Node {name} no longer exists. `pulumi up --refresh` makes it again.")
@@ -147,14 +148,16 @@ class KubernetesMachines(Machines):
                 if not node.is_wanted:
                     continue
                 if not pod:
-                    late[subject] = pod_errors.of_set(self.kubectl, node.set, hints.events)
+                    late[subject] = pod_errors.set_problem(self.kubectl, node.set, hints.events)
                 elif "deletionTimestamp" in pod["metadata"]:
-                    late[f"{name}'s last pod has not ended"] = pod_errors.of_ending(self.kubectl, pod, hints.events)
+                    late[f"{name}'s last pod has not ended"] = pod_errors.ending_problem(
+                        self.kubectl, pod, hints.events
+                    )
                 elif node.is_outdated:
                     self._end(pod)
                     late[subject] = None
                 elif not pod_errors.is_ready(pod):
-                    late[subject] = pod_errors.of_pod(pod, hints.claims, hints.events)
+                    late[subject] = pod_errors.pod_problem(pod, hints.claims, hints.events)
             return late
 
         waiting.until(self.kubectl, pending, self._patience())
@@ -174,7 +177,7 @@ class KubernetesMachines(Machines):
 
     def stop_reason(self, login: str) -> str:
         maps = self.kubectl.items("configmaps", self._own)
-        return "".join(each.get("data", {}).get(WORDS_KEY, "") for each in maps)
+        return "".join(each.get("data", {}).get(STOP_REASON_KEY, "") for each in maps)
 
     def reboot(self, cluster: Descriptor, node: str) -> None:
         if pod := self.nodes()[node].pod:

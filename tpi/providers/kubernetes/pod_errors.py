@@ -19,7 +19,7 @@ _AT_WORK = "DeadlineExceeded|Aborted"  # What a CSI driver answers while it is s
 _PULL_CANNOT_WORK = "not found|manifest unknown|denied|unauthorized|no basic auth|401|403"
 
 
-class Trouble(NamedTuple):
+class Problem(NamedTuple):
     text: str
     final: bool = False  # Otherwise it may pass, and gets the stack's `patience`.
 
@@ -62,10 +62,10 @@ def _tidy(message: str) -> str:
     return text.printable(" ".join(message.split())).rstrip(".")
 
 
-def of_creation(kubectl: Kubectl, message: str) -> Trouble:
+def creation_problem(kubectl: Kubectl, message: str) -> Problem:
     """Of a pod that the API server refuses."""
     if level := re.search(r'violates PodSecurity "(\w+)', message):
-        return Trouble(
+        return Problem(
             f"Pod Security refuses it: namespace '{kubectl.namespace}' enforces '{level[1]}', and a node needs the "
             "capability SYS_ADMIN, though it is not a privileged pod. An administrator allows that with "
             f"`kubectl label --overwrite namespace {kubectl.namespace} pod-security.kubernetes.io/enforce=privileged`.",
@@ -74,23 +74,23 @@ def of_creation(kubectl: Kubectl, message: str) -> Trouble:
     remedy = "Change the stack file to suit, or ask the namespace's administrator."
     if "exceeded quota" in message:
         remedy = f"Ask for less, or for a higher quota. {TRY_ANOTHER_TYPE}"
-    return Trouble(f"Kubernetes refuses it: {_tidy(message.rpartition('forbidden: ')[2])}. {remedy}")
+    return Problem(f"Kubernetes refuses it: {_tidy(message.rpartition('forbidden: ')[2])}. {remedy}")
 
 
-def of_set(kubectl: Kubectl, nodes: Object, events: list[Object]) -> Trouble | None:
+def set_problem(kubectl: Kubectl, nodes: Object, events: list[Object]) -> Problem | None:
     """Of a StatefulSet that has no pod. An event may be of settings that have been mended since."""
     failed = _events(events, nodes, "FailedCreate")
-    return Trouble(of_creation(kubectl, failed[-1]["message"]).text) if failed else None
+    return Problem(creation_problem(kubectl, failed[-1]["message"]).text) if failed else None
 
 
-def of_claim(claim: Object, events: list[Object]) -> Trouble | None:
+def claim_problem(claim: Object, events: list[Object]) -> Problem | None:
     if claim.get("status", {}).get("phase") == "Bound":
         return None
     reported = _events(events, claim, "ProvisioningFailed", "FailedBinding", "ExternalProvisioning", "Provisioning")
     failures = [each for each in reported if "Failed" in each["reason"] and not re.search(_AT_WORK, each["message"])]
     if not failures and (not reported or _events(events, claim, "Provisioning")):  # A file system can take minutes.
         return None
-    return Trouble(
+    return Problem(
         f"the claim {claim['metadata']['name']} does not bind: {_tidy((failures or reported)[-1]['message'])}. "
         "Set `kubernetes.storage_class` to one that offers ReadWriteMany: `kubectl get storageclass` lists them."
     )
@@ -100,7 +100,7 @@ def waits_for_a_pod(claim: Object, events: list[Object]) -> bool:
     return bool(_events(events, claim, "WaitForFirstConsumer"))
 
 
-def _unscheduled(message: str) -> Trouble:
+def _unscheduled(message: str) -> Problem:
     message, remedies = _tidy(message.partition(" preemption:")[0].partition(" no new claims")[0]), []
     if re.search(r"Insufficient (?!cpu|memory)", message):
         remedies.append("Free some, or ask for fewer nodes.")
@@ -116,14 +116,14 @@ def _unscheduled(message: str) -> Trouble:
     remedies.append("`kubernetes.patience` waits longer.")
     if "gpu" in message:
         remedies.append(TRY_ANOTHER_TYPE)
-    return Trouble(" ".join([f"it cannot be scheduled: {message}.", *remedies]))
+    return Problem(" ".join([f"it cannot be scheduled: {message}.", *remedies]))
 
 
-def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble | None:
+def pod_problem(pod: Object, claims: list[Object], events: list[Object]) -> Problem | None:
     names = [each.get("persistentVolumeClaim", {}).get("claimName") for each in pod["spec"].get("volumes", ())]
     own = [claim for claim in claims if claim["metadata"]["name"] in names]
-    if trouble := next(filter(None, (of_claim(claim, events) for claim in own)), None):
-        return trouble
+    if problem := next(filter(None, (claim_problem(claim, events) for claim in own)), None):
+        return problem
     if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
         coming = pod["status"].get("nominatedNodeName") or _events(events, pod, *_MACHINE_IS_COMING)
         return None if coming or "unbound immediate" in scheduled["message"] else _unscheduled(scheduled["message"])
@@ -133,7 +133,7 @@ def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble |
     if waiting.get("reason") in (*_PULLING, *_HOPELESS):
         causes = [each["message"] for each in _events(events, pod, "Failed") if "Failed to pull" in each["message"]]
         cause = _tidy((causes or [waiting.get("message", "")])[-1]).rpartition(f'"{image}": ')[2]
-        return Trouble(
+        return Problem(
             f"its image {image} cannot be pulled: {cause}. `tpi image build NAME --push` makes one. "
             "A private registry needs `kubernetes.pull_secrets`.",
             waiting["reason"] in _HOPELESS or bool(re.search(_PULL_CANNOT_WORK, cause)),
@@ -143,18 +143,18 @@ def of_pod(pod: Object, claims: list[Object], events: list[Object]) -> Trouble |
         cause = _tidy(ended.get("message") or f"{ended.get('reason')}, with exit status {ended['exitCode']}")
         if '"sh": executable file not found' in cause:
             cause = NOT_OURS
-        return Trouble(f"it does not boot: {cause[-400:]}.", final=True)
+        return Problem(f"it does not boot: {cause[-400:]}.", final=True)
     if waiting.get("reason") in _STARTING:
-        return Trouble(f"its container does not start: {_tidy(waiting.get('message', waiting['reason']))}.")
+        return Problem(f"its container does not start: {_tidy(waiting.get('message', waiting['reason']))}.")
     if pod["status"].get("phase") == "Failed":
-        return Trouble(f"its machine refused it: {_tidy(pod['status'].get('message', ''))}.")
+        return Problem(f"its machine refused it: {_tidy(pod['status'].get('message', ''))}.")
     failed = _events(events, pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "Pulling", "Pulled")
     if waiting and failed and failed[-1]["reason"].startswith("Failed"):
-        return Trouble(f"it does not start: {_tidy(failed[-1]['message'])}. See `kubectl describe pod`.")
+        return Problem(f"it does not start: {_tidy(failed[-1]['message'])}. See `kubectl describe pod`.")
     return None
 
 
-def of_ending(kubectl: Kubectl, pod: Object, events: list[Object]) -> Trouble | None:
+def ending_problem(kubectl: Kubectl, pod: Object, events: list[Object]) -> Problem | None:
     """Kubernetes never takes a pod for gone unless its machine says so."""
     due = pod["metadata"].get("deletionTimestamp")
     if not _events(events, pod, "NodeNotReady") and (not due or datetime.fromisoformat(due) > datetime.now(UTC)):
@@ -162,16 +162,16 @@ def of_ending(kubectl: Kubectl, pod: Object, events: list[Object]) -> Trouble | 
     if is_ready(pod):  # Its machine is back.
         return None
     force = shlex.join([*kubectl.command, "delete", "pod", pod["metadata"]["name"], "--force"])
-    return Trouble(
+    return Problem(
         f"the machine {pod['spec'].get('nodeName')} does not answer. If it is off for certain, run `{force}`, "
         "and then this again."
     )
 
 
-def of_balancer(service: Object, events: list[Object]) -> Trouble | None:
+def balancer_problem(service: Object, events: list[Object]) -> Problem | None:
     """Whatever makes load balancers says so in an event, even while it takes minutes."""
     reported = _events(events, service)
     if reported and reported[-1]["type"] != "Warning":
         return None
     cause = _tidy(reported[-1]["message"]) if reported else "nothing has begun to make one"
-    return Trouble(f"{cause}. Use `expose: NodePort`, or leave `expose` out and go through kubectl.")
+    return Problem(f"{cause}. Use `expose: NodePort`, or leave `expose` out and go through kubectl.")

@@ -14,7 +14,7 @@ from tpi.node.providers.kubernetes.scaling import state_map
 from tpi.providers.kubernetes import gpus, naming
 from tpi.providers.kubernetes.image import MARK
 from tpi.providers.kubernetes.pod_errors import NOT_OURS
-from tpi.providers.local.boot import START_SYSTEMD
+from tpi.providers.node_image import START_SYSTEMD
 from tpi.remote.kubectl import CONTAINER, Object
 from tpi.spec.catalog import InstanceType
 from tpi.spec.providers.kubernetes import KubernetesCluster, Pods

@@ -174,7 +174,11 @@ class KubernetesProvider(Provider):
 
 def _in_a_namespace(table: Values) -> Values:
     """The file names its place, so that nobody's current context matters later."""
-    return table if {"context", "namespace"} <= table.keys() else kubectl.chosen(table.get("context")) | table
+    return (
+        table
+        if {"context", "namespace"} <= table.keys()
+        else kubectl.context_and_namespace(table.get("context")) | table
+    )
 
 
 PROVIDER = KubernetesProvider()

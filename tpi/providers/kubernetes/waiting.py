@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from tpi.errors import TpiError, Unreachable
-from tpi.providers.kubernetes.pod_errors import Trouble
+from tpi.providers.kubernetes.pod_errors import Problem
 from tpi.remote.kubectl import Kubectl, Object
 
-LONGEST = 1800  # For what shows no trouble: a machine that is being rented, a large image, a new file system.
+LONGEST = 1800  # For what shows no problem: a machine that is being rented, a large image, a new file system.
 _DEAF_FOR = 60
 _BEFORE_EVENTS = 2  # Seconds. Most waits are over before anyone needs to ask why.
 
@@ -51,11 +51,11 @@ class Hints:
 
 
 def until(
-    kubectl: Kubectl, pending: Callable[[Hints], Mapping[str, Trouble | None]], patience: float, within: float = LONGEST
+    kubectl: Kubectl, pending: Callable[[Hints], Mapping[str, Problem | None]], patience: float, within: float = LONGEST
 ) -> None:
     """`pending` gives what is still awaited, by the words that begin a message about it."""
     started = answered = time.monotonic()
-    troubled: dict[str, float] = {}
+    since: dict[str, float] = {}
     while True:
         try:
             late = pending(Hints(kubectl, too_early=time.monotonic() < started + _BEFORE_EVENTS))
@@ -67,10 +67,10 @@ def until(
         if not late:
             return
         now = answered = time.monotonic()
-        troubled = {subject: troubled.get(subject, now) for subject, trouble in late.items() if trouble}
-        for subject, trouble in late.items():
-            if trouble and (trouble.final or now >= troubled[subject] + patience):
-                raise TpiError(f"{subject}: {trouble.text}")
+        since = {subject: since.get(subject, now) for subject, problem in late.items() if problem}
+        for subject, problem in late.items():
+            if problem and (problem.final or now >= since[subject] + patience):
+                raise TpiError(f"{subject}: {problem.text}")
         if now > started + within:
             command = shlex.join([*kubectl.command, "get", "pods,events"])
             raise TpiError(f"{next(iter(late))}: tpi has waited {within // 60:.0f} minutes. See `{command}`.")

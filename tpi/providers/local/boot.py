@@ -7,19 +7,9 @@ from pathlib import Path
 
 from tpi.deploys import claim
 from tpi.formats import layout
-from tpi.providers.local.containers import Engine
+from tpi.providers.node_image import START_SYSTEMD
+from tpi.tools.containers import Engine
 
-# Each node has its own cgroup namespace, and makes its part of the tree writable for systemd and Slurm.
-# Podman's --systemd=always is no substitute: on cgroup v1 it has nodes share, and change, the host's tree.
-START_SYSTEMD = """
-if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
-  mount -o remount,bind,rw /sys/fs/cgroup
-else
-  mount -o remount,bind,rw /sys/fs/cgroup/systemd
-  mount -o remount,bind,rw /sys/fs/cgroup/freezer
-fi
-exec /sbin/init
-"""
 ENTRY = ["/bin/sh", "-ec", START_SYSTEMD]
 
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"

@@ -14,13 +14,14 @@ from tpi.files import locked
 from tpi.formats.buckets import BucketKeys
 from tpi.formats.providers import Site
 from tpi.node.storage import bucket_settings
+from tpi.providers import node_image
 from tpi.providers.backings import Backing, as_bucket_keys
-from tpi.providers.local import boot, gateway, image
+from tpi.providers.local import boot, gateway
 from tpi.providers.local.bucket_accounts import Accounts, new_key
-from tpi.providers.local.containers import Engine
 from tpi.providers.local.machines import UUID_LABEL, LocalMachines, free_port
 from tpi.providers.local.volumes import LABEL
 from tpi.remote import s3
+from tpi.tools.containers import Engine
 
 READY_WITHIN = 30
 
@@ -80,7 +81,7 @@ class Server(Backing):
             f"--network={name}",
             f"--volume={name}:/data",
             f"--publish=127.0.0.1:{self.site['s3_port']}:{gateway.HOSTS_PORT}",
-            image.ensure(engine),
+            node_image.ensure(engine),
             *["sh", "-ec", gateway.ENTRY, self.site["bucket"]],
         )
 

@@ -6,13 +6,14 @@ import re
 from tpi.formats import layout, storage_descriptor
 from tpi.formats.providers import Site
 from tpi.providers.discovery import Found, Label
-from tpi.providers.local import containers, gateway, volumes
+from tpi.providers.local import gateway, volumes
 from tpi.providers.local.buckets import bucket_name
-from tpi.providers.local.containers import Engine, Inspected
 from tpi.providers.local.hub import PREFIX
 from tpi.providers.local.machines import CLUSTER_LABEL, UUID_LABEL, LocalMachines, free_port
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.storage import StorageSpec
+from tpi.tools import containers
+from tpi.tools.containers import Engine, Inspected
 
 
 def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:

@@ -8,8 +8,8 @@ from tpi.deploys.mount_units import S3_PORT
 from tpi.formats import parsing
 from tpi.formats.buckets import Key
 from tpi.providers.local.bucket_accounts import Accounts
-from tpi.providers.local.containers import Engine
 from tpi.tools import s3_server
+from tpi.tools.containers import Engine
 
 HOSTS_PORT = 7070  # Published on the host. Clusters that an earlier tpi configured use it too.
 

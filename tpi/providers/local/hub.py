@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tpi.errors import TpiError
 from tpi.formats.providers import Site
-from tpi.providers.local import image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
+from tpi.tools.containers import Engine
 from tpi.workspace import backend, stacks
 from tpi.workspace.folder import Workspace
 
@@ -50,7 +50,7 @@ class Hub:
     def container(self, verb: str, *flags: str) -> list[str]:
         """The engine's arguments for a container that has the hub, up to its command."""
         access = [f"--volume={self.name}:{INSIDE}", "--network=none", "--security-opt=label=disable"]
-        return [*self.engine.runner(verb), *access, *flags, image.ensure(self.engine)]
+        return [*self.engine.runner(verb), *access, *flags, node_image.ensure(self.engine)]
 
     def run(self, script: str) -> str:
         return self.engine.call(*self.container("run", "--rm"), "sh", "-ec", f"cd {INSIDE}; {script}")

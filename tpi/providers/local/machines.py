@@ -16,9 +16,10 @@ from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.resource_types import Software
-from tpi.providers.local import hub, image
-from tpi.providers.local.containers import Engine
+from tpi.providers import node_image
+from tpi.providers.local import hub
 from tpi.providers.machines import Census, Machines
+from tpi.tools.containers import Engine
 
 UUID_LABEL, CLUSTER_LABEL, NODE_LABEL = "tpi.uuid", "tpi.cluster", "tpi.node"
 SHUT_DOWN_WITHIN = 60
@@ -37,7 +38,7 @@ def free_port() -> int:
     raise TpiError(f"No port from {_PORTS[0]} to {_PORTS[-1]} is free on 127.0.0.1.")
 
 
-def once_settled(action: Callable[[], object]) -> None:
+def retry_while_in_use(action: Callable[[], object]) -> None:
     """Try again while a name is taken: a killed update's last commands, or a sibling's, may still be running."""
     deadline = time.monotonic() + SETTLED_WITHIN
     while True:
@@ -91,7 +92,7 @@ class LocalMachines(Machines):
         self.engine.put(self.name(node), layout.HOLD, layout.HOLD_TEXT.encode())
 
     def prepare(self, software: Software) -> None:
-        image.ensure(self.engine, base=software["image"] or None)
+        node_image.ensure(self.engine, base=software["image"] or None)
 
     def serve_wakes(self, cluster: Descriptor) -> None:
         """Start `tpi.providers.local.waker`, which ends at once if this cluster has one already."""
@@ -116,7 +117,7 @@ class LocalMachines(Machines):
         self._each(nodes, "start")
 
     def stop_reason(self, login: str) -> str:
-        return self.engine.get(self.name(login), layout.LAST_WORDS).decode(errors="replace")
+        return self.engine.get(self.name(login), layout.STOP_REASON).decode(errors="replace")
 
     def reboot(self, cluster: Descriptor, node: str) -> None:
         self.stop([node])
@@ -129,7 +130,7 @@ class LocalMachines(Machines):
 
     def remove(self, kind: str) -> None:
         """Remove the network or the volume, and any container that an interrupted create left on it."""
-        once_settled(lambda: self._remove(kind))
+        retry_while_in_use(lambda: self._remove(kind))
 
     def _remove(self, kind: str) -> None:
         for name in self.existing(kind):

@@ -8,12 +8,12 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.prices import NodePrices, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
+from tpi.providers import node_image
 from tpi.providers.backings import Backing
 from tpi.providers.base import Diagnosis, Offer, Provider, diagnosis_of
 from tpi.providers.discovery import Found, Label
-from tpi.providers.local import containers, discovery, hub, image
+from tpi.providers.local import discovery, hub
 from tpi.providers.local.buckets import Server
-from tpi.providers.local.containers import Engine
 from tpi.providers.local.machines import LocalCensus, LocalMachines, free_port
 from tpi.providers.local.volumes import Volume
 from tpi.providers.machines import Census, Machines
@@ -25,7 +25,8 @@ from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.text import Say
-from tpi.tools import s3_server, system
+from tpi.tools import containers, s3_server, system
+from tpi.tools.containers import Engine
 from tpi.workspace.stacks import Stack
 
 
@@ -60,7 +61,7 @@ class LocalProvider(Provider):
         runtime.check_supported()
         return {
             "containers": runtime.program,
-            "image": image.ensure(runtime, say),
+            "image": node_image.ensure(runtime, say),
             "s3_server": str(s3_server.ensure(say)),
         }
 

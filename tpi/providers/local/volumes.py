@@ -8,8 +8,8 @@ from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import ROOT_MODE
 from tpi.providers.backings import Backing
 from tpi.providers.local import hub
-from tpi.providers.local.containers import Engine
 from tpi.remote.session import Conversation
+from tpi.tools.containers import Engine
 
 LABEL = "tpi.storage"
 

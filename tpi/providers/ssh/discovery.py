@@ -11,7 +11,7 @@ from tpi.providers.discovery import Found, Label
 from tpi.providers.ssh import inventory
 from tpi.providers.ssh.exports import Export
 from tpi.providers.ssh.inventory import ABANDON
-from tpi.remote import hosts
+from tpi.remote import ssh_hosts
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.storage import StorageSpec
 
@@ -20,13 +20,13 @@ _UNKNOWN = "finding"  # Stands for the UUID until that is known.
 
 def _read_on_login(stack: str, spec: ClusterSpec, path: object) -> str:
     login = inventory.listed_hosts(stack, spec)[0]
-    login["host_key"] = inventory.vouched_key(login["address"], login["port"], login.get("host_key"))
+    login["host_key"] = inventory.trusted_host_key(login["address"], login["port"], login.get("host_key"))
     return inventory.run({"cluster": stack, "uuid": _UNKNOWN}, [login], f"[ ! -e {path} ] || cat {path}", claimed=False)
 
 
 def _export(stack: str, spec: StorageSpec) -> Export:
     site = spec.location(stack)
-    site["host_key"] = inventory.vouched_key(site["host"], site["port"], site.get("host_key"))
+    site["host_key"] = inventory.trusted_host_key(site["host"], site["port"], site.get("host_key"))
     return Export(Storage(stack, _UNKNOWN, spec.provider, spec.type, spec.backing, site))
 
 
@@ -35,7 +35,7 @@ def labels(stack: str, spec: ClusterSpec | StorageSpec) -> list[Label]:
         uuid, _, its_id = _read_on_login(stack, spec, claim.CLAIM).strip().partition(" ")
         return [Label(uuid)] if its_id == stack else []
     export = _export(stack, spec)
-    marks = hosts.run(export.route(), f"grep -lsFx -- {export.site['path']} /etc/exports.d/tpi-*.folder || true")
+    marks = ssh_hosts.run(export.route(), f"grep -lsFx -- {export.site['path']} /etc/exports.d/tpi-*.folder || true")
     return [Label(uuid) for uuid in re.findall(r"tpi-([0-9a-f-]{36})\.folder", marks)]
 
 

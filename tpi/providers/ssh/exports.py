@@ -9,8 +9,8 @@ from tpi.formats.descriptor import Node
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import ROOT_MODE
 from tpi.providers.backings import Backing
-from tpi.providers.ssh.inventory import vouched_key
-from tpi.remote import hosts, session, ssh
+from tpi.providers.ssh.inventory import trusted_host_key
+from tpi.remote import session, ssh, ssh_hosts
 from tpi.remote.session import Conversation
 
 _SYSTEM_FOLDERS = ("/", "/mnt", "/srv", "/opt", "/home", "/media", "/tmp", "/var/tmp")
@@ -29,7 +29,7 @@ class Export(Backing):
     def route(self, host_key: str | None = None) -> ssh.Route:
         site, storage = self.site, self.storage
         node = Node(storage.id, site["host"], site["port"], host_key or site["host_key"])
-        return hosts.route(storage.id, storage.uuid, [node], site.get("user", "root"))
+        return ssh_hosts.route(storage.id, storage.uuid, [node], site.get("user", "root"))
 
     @property
     def _mark(self) -> str:
@@ -40,14 +40,14 @@ class Export(Backing):
         host, path = self.site["host"], self.site["path"]
         if path in _SYSTEM_FOLDERS or f"{path}/".startswith(f"{layout.STATE}/"):
             raise TpiError(f"ssh.path: {path} cannot be a volume's own folder. Try /srv/tpi/{self.storage.id}.")
-        key = vouched_key(host, self.site["port"], self.site.get("host_key"))
+        key = trusted_host_key(host, self.site["port"], self.site.get("host_key"))
         look = f"""
 [ ! -L {path} ] && {{ [ ! -e {path} ] || [ -d {path} ]; }} || echo is not a folder
 ! ls -A {path} 2>/dev/null | grep -qvx lost+found || echo is not empty
 for other in $(cat /etc/exports.d/tpi-*.folder 2>/dev/null); do
   case {path}/ in "$other"/*) echo is part of another volume;; esac
 done"""
-        if problems := hosts.run(self.route(key), look).splitlines():
+        if problems := ssh_hosts.run(self.route(key), look).splitlines():
             raise TpiError(
                 f"ssh.path: {path} on {host} {problems[0]}, and destroying this storage would delete it. "
                 "Choose another folder, or attach an existing export with `nfs:`."
@@ -60,10 +60,10 @@ done"""
 if [ ! -e {self._mark} ]; then
   mkdir -p /etc/exports.d {path}; chgrp {layout.USERS_GID} {path}; chmod {ROOT_MODE} {path}; echo {path} > {self._mark}
 fi"""
-        hosts.run(self.route(), make + nfs.export(self.storage.uuid, path, self.site["clients"]))
+        ssh_hosts.run(self.route(), make + nfs.export(self.storage.uuid, path, self.site["clients"]))
 
     def exists(self) -> bool:
-        return bool(hosts.run(self.route(), f"[ ! -e {self._mark} ] || echo there"))
+        return bool(ssh_hosts.run(self.route(), f"[ ! -e {self._mark} ] || echo there"))
 
     def _remove(self, contents: str) -> None:
         script = f"""
@@ -75,7 +75,7 @@ rm {self._mark}
 rmdir /etc/exports.d 2>/dev/null || true
 [ ! -e {claim.CLAIM} ] || exit 0
 {apt.remove_added()}"""
-        hosts.run(self.route(), script)
+        ssh_hosts.run(self.route(), script)
         ssh.disconnect(self.storage.uuid)
 
     def delete(self) -> None:

@@ -5,7 +5,7 @@ from typing import Required, TypedDict
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Node
 from tpi.providers.ssh.survey import Surveyed
-from tpi.remote import hosts, keys, ssh
+from tpi.remote import keys, ssh, ssh_hosts
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import ADMIN_USER
 from tpi.spec.providers.ssh import Endpoint
@@ -20,7 +20,7 @@ class Owner(TypedDict):
     uuid: str
 
 
-class Record(Surveyed, total=False):
+class HostRecord(Surveyed, total=False):
     """A machine as `tpi:ssh:Inventory` keeps it: how the stack file reaches it, and what was found there."""
 
     name: Required[str]  # The node's.
@@ -31,24 +31,24 @@ class Record(Surveyed, total=False):
     worker: bool
 
 
-def as_node(host: Record) -> Node:
+def as_node(host: HostRecord) -> Node:
     return Node(host["name"], host["address"], host["port"], host["host_key"])
 
 
-def run(owner: Owner, path: list[Record], script: str, *, claimed: bool = True) -> str:
+def run(owner: Owner, path: list[HostRecord], script: str, *, claimed: bool = True) -> str:
     """As the cluster's admin on a machine that is its own already, and else as the stack file's user."""
     nodes = [as_node(step) for step in path]
     users = [[ADMIN_USER, step["user"]] for step in path]
     if not claimed:
         users[-1].reverse()
-    return hosts.run_as_any(owner["cluster"], owner["uuid"], nodes, users, script)
+    return ssh_hosts.run_as_any(owner["cluster"], owner["uuid"], nodes, users, script)
 
 
-def vouched_key(host: str, port: int, given: str | None, through: ssh.Route | None = None) -> str:
+def trusted_host_key(host: str, port: int, given: str | None, through: ssh.Route | None = None) -> str:
     """A host's key from the stack file or known_hosts. tpi never trusts the first thing that answers."""
-    if found := [given] if given else hosts.known_keys(host, port):
-        return keys.bare(found[0])
-    if not (offered := hosts.offered_keys(host, port, through)):
+    if found := [given] if given else ssh_hosts.known_keys(host, port):
+        return keys.without_comment(found[0])
+    if not (offered := ssh_hosts.offered_keys(host, port, through)):
         raise TpiError(f"Cannot reach {host} on port {port}{' from the login node' if through else ''}.")
     raise TpiError(
         f"The host key of {host} is in neither the stack file nor your known_hosts. It offers "
@@ -63,20 +63,20 @@ def endpoints(cluster: str, spec: ClusterSpec) -> dict[str, Endpoint]:
     return dict(zip(spec.node_names(cluster), machines, strict=False))
 
 
-def listed_hosts(cluster: str, spec: ClusterSpec) -> list[Record]:
+def listed_hosts(cluster: str, spec: ClusterSpec) -> list[HostRecord]:
     """The `hosts` of `tpi:ssh:Inventory`."""
     assert spec.ssh
     workers, records = spec.workers(cluster), []
     for name, host in endpoints(cluster, spec).items():
         user = host.user or spec.ssh.user
-        record = Record(name=name, address=host.host, port=host.port, user=user, worker=name in workers)
+        record = HostRecord(name=name, address=host.host, port=host.port, user=user, worker=name in workers)
         if host.host_key:
             record["host_key"] = host.host_key
         records.append(record)
     return records
 
 
-def check_renumbering(old: list[Record], new: list[Record]) -> None:
+def check_renumbering(old: list[HostRecord], new: list[HostRecord]) -> None:
     """Refuse an edit that would give a machine another node's name."""
     before = {(host["address"], host["port"]): host["name"] for host in old}
     for host in new:

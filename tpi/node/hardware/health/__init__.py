@@ -22,7 +22,7 @@ FAULTS = layout.HEALTH_NOW / "faults.json"  # Exists only while there are any.
 _reading_faults = Tolerated(log, "The node's current faults cannot be read", OSError, parsing.Damaged)
 
 
-def is_ours(reason: str | None) -> bool:
+def is_health_drain(reason: str | None) -> bool:
     """Whether Slurm's reason for a drain says that the health checks made it."""
     return bool(reason and reason.startswith(REASON))
 
@@ -49,7 +49,7 @@ def current_faults() -> list[Fault]:
     return []
 
 
-class Question:
+class CheckRequest:
     """Has the daemon check the node now, while the caller does other things."""
 
     def __init__(self) -> None:

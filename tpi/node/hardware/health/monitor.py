@@ -38,7 +38,7 @@ _NOTES = layout.HEALTH_NOW / "notes.json"
 _PORTS = layout.STAMPS / "ports.json"  # The names of the fabric's ports that have been up.
 
 
-class Keeper:
+class HealthMonitor:
     """Monitors one node. `tidy_as_user` removes what tpi keeps on the node's disk for the user of that name."""
 
     def __init__(self, name: str, tidy_as_user: Callable[[str], object]) -> None:
@@ -217,7 +217,7 @@ class Keeper:
         if reason is None and subprocess.run(["systemctl", "is-active", "--quiet", "slurmd"]).returncode:
             return
         wanted = health.REASON + "; ".join(fault["message"] for fault in faults)[:400]
-        if reason is None or (health.is_ours(reason) and reason != wanted):
+        if reason is None or (health.is_health_drain(reason) and reason != wanted):
             slurm.update_nodes([self._name], "State=DRAIN", f"Reason={wanted}", timeout=5)
         if reason is None:
             self._notes["drains"] += 1
@@ -228,7 +228,7 @@ class Keeper:
 
     def _resume_if_due(self) -> None:
         """End a drain that the checks made, once the node has had no fault for long enough."""
-        if health.is_ours(self._drain_reason()):
+        if health.is_health_drain(self._drain_reason()):
             self._last_fault_at = self._last_fault_at or time.monotonic()
             doublings = min(9, max(0, self._notes["drains"] - 1))
             if time.monotonic() < self._last_fault_at + min(_LONGEST_RESUME_AFTER, RESUME_AFTER * 2**doublings):

@@ -15,7 +15,7 @@ from tpi.node import slurm
 from tpi.node.providers.aws import imds
 from tpi.node.system import machine_env
 
-WORDS_TAG = "tpi:stopped"  # On the login node, with why the cluster stopped.
+STOP_REASON_TAG = "tpi:stopped"  # On the login node, with why the cluster stopped.
 
 _VERSIONS = {"sts": "2011-06-15", "ec2": "2016-11-15", "monitoring": "2010-08-01"}
 

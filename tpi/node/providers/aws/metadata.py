@@ -21,7 +21,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tpi.errors import TpiError
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.formats import layout
 from tpi.node.providers.aws import ec2, imds
 from tpi.node.system.firewall import NFT
@@ -95,7 +95,7 @@ def _peer_uid(connection: socket.socket) -> int | None:
     mapped = bytes(10) + b"\xff\xff"  # Java speaks IPv4 through sockets of IPv6.
     for table, prefix in 3 * [("tcp", b""), ("tcp6", mapped)]:  # A table that changes as it is read can skip a row.
         ends = [_as_in_proc(prefix + socket.inet_aton(host), port), _as_in_proc(prefix + wanted_host, wanted_port)]
-        for row in map(str.split, read_or_nothing(f"/proc/net/{table}").splitlines()):
+        for row in map(str.split, read_or_empty(f"/proc/net/{table}").splitlines()):
             if row[1:4] == [*ends, _ESTABLISHED]:
                 return int(row[7])
     return None
@@ -104,7 +104,7 @@ def _peer_uid(connection: socket.socket) -> int | None:
 def _user_with_uid(uid: int | None) -> str | None:
     """The cluster's user who has this UID, also as a subordinate one, as a rootless container's processes may."""
     names = [account.pw_name for account in pwd.getpwall() if account.pw_uid == uid]
-    for name, first, count in re.findall(r"^([^:\n]+):(\d+):(\d+)$", read_or_nothing("/etc/subuid"), re.MULTILINE):
+    for name, first, count in re.findall(r"^([^:\n]+):(\d+):(\d+)$", read_or_empty("/etc/subuid"), re.MULTILINE):
         if not names and uid is not None and 0 <= uid - int(first) < int(count):
             names.append(name)
     return names[0] if names and names[0] in _users() else None

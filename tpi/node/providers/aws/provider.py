@@ -27,7 +27,7 @@ class Provider(NodeProvider):
 
     def switch_on(self, nodes: Sequence[str]) -> None:
         deadline = time.monotonic() + self.cluster.traits.start_within - _BOOTS_WITHIN
-        while time.monotonic() < deadline and not layout.CLOSING.exists():
+        while time.monotonic() < deadline and not layout.STOPPING.exists():
             try:
                 if ec2.start(self.cluster.uuid, nodes):
                     return
@@ -46,7 +46,7 @@ class Provider(NodeProvider):
             log.info("EC2 had interrupted %s, and would have started them again. They are terminated.", names)
 
     def publish_stop_reason(self, reason: str) -> None:
-        ec2.tag(self.cluster.uuid, self.cluster.login.name, ec2.WORDS_TAG, reason)
+        ec2.tag(self.cluster.uuid, self.cluster.login.name, ec2.STOP_REASON_TAG, reason)
 
     def spot_price(self, market: SpotMarket) -> float | None:
         return prices.spot_price(market["type"], market["zone"])

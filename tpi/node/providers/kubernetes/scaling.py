@@ -13,7 +13,7 @@ from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
 from tpi.node.providers.kubernetes import pod
 
-WORDS_KEY = "stopped"  # In the state map, with why the cluster stopped.
+STOP_REASON_KEY = "stopped"  # In the state map, with why the cluster stopped.
 _ATTEMPTS = 5
 
 
@@ -50,4 +50,4 @@ def scale(cluster: Descriptor, nodes: Sequence[str], replicas: int) -> None:
 
 
 def set_stop_reason(cluster: Descriptor, reason: str) -> None:
-    _patch(cluster, "api/v1", f"configmaps/{state_map(cluster.id)}", {"data": {WORDS_KEY: reason or None}})
+    _patch(cluster, "api/v1", f"configmaps/{state_map(cluster.id)}", {"data": {STOP_REASON_KEY: reason or None}})

@@ -7,7 +7,7 @@ import re
 import signal
 import threading
 
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.node import slurm
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def has_thread(other: int) -> bool:
 
 def is_dying() -> bool:
     """Whether the caller has been killed or is exiting. It cannot end until it has its answer."""
-    if fields := read_or_nothing(f"/proc/{thread()}/stat").rpartition(")")[2].split():
+    if fields := read_or_empty(f"/proc/{thread()}/stat").rpartition(")")[2].split():
         is_killed = int(fields[_PENDING_SIGNALS]) & (1 << (signal.SIGKILL - 1))
         return bool(is_killed or int(fields[_FLAGS]) & _EXITING)
     return False
@@ -43,7 +43,7 @@ def is_dying() -> bool:
 
 def spans_nodes() -> bool:
     """Whether its job has several nodes, whose ranks expect to find each other's files after a barrier."""
-    if not (job := re.search(r"/job_(\d+)", read_or_nothing(f"/proc/{thread()}/cgroup"))):
+    if not (job := re.search(r"/job_(\d+)", read_or_empty(f"/proc/{thread()}/cgroup"))):
         return False
     return _spans_nodes(job[1])
 

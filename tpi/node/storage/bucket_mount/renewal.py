@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from tpi.files import read_or_nothing
+from tpi.files import read_or_empty
 from tpi.formats import layout
 from tpi.formats.buckets import ClusterBucket
 from tpi.node import PROTOCOL
@@ -36,9 +36,9 @@ def _main_pid(service: str) -> int:
 def _is_served(bucket: ClusterBucket) -> bool:
     """Whether it is mounted as it should be: not in the other mode, nor as another bucket that had its id."""
     mode = "ro" if bucket["read_only"] else "rw"
-    mounted = (line.split() for line in read_or_nothing("/proc/self/mounts").splitlines())
+    mounted = (line.split() for line in read_or_empty("/proc/self/mounts").splitlines())
     is_mounted = any(fields[1] == str(_mount(bucket).path) and fields[3].startswith(mode) for fields in mounted)
-    return is_mounted and bucket["uuid"] in read_or_nothing(f"/proc/{_main_pid(_service(bucket))}/cmdline")
+    return is_mounted and bucket["uuid"] in read_or_empty(f"/proc/{_main_pid(_service(bucket))}/cmdline")
 
 
 def _is_in_use(bucket: ClusterBucket) -> bool:

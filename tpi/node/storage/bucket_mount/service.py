@@ -39,7 +39,7 @@ def main(uuid: str, node: str, ephemeral: str = "") -> None:
     """`tpi-node mount-bucket`. A third argument says that the node's disk is lost when it stops."""
     if not (bucket := bucket_uploads.find_bucket(uuid)):
         raise TpiError(f"No bucket of {layout.BUCKETS} has the UUID {uuid}.")
-    remote, config = f"{bucket['id']}:{bucket['bucket']}", bucket_settings.FOR_MOUNTS / bucket["id"]
+    remote, config = f"{bucket['id']}:{bucket['bucket']}", bucket_settings.MOUNT_CONFIGS / bucket["id"]
     parking = layout.PARKED / node / uuid if ephemeral else None
     serve(Mount.for_storage(bucket["id"], uuid), remote, config, parking)
     try:

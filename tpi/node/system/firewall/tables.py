@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import locked, read_or_nothing, write_atomic, write_if_changed
+from tpi.files import locked, read_or_empty, write_atomic, write_if_changed
 from tpi.formats import layout, parsing
 from tpi.formats.accounts import Peers
 from tpi.node.system import accounts
@@ -66,8 +66,8 @@ def _perimeter() -> rules.Perimeter | None:
     serves = any(_EXPORTS.glob("tpi-*.exports"))
     return rules.Perimeter(
         [ipaddress.ip_network(address.partition("%")[0]) for address in addresses],
-        slurm_ports(read_or_nothing(layout.CLUSTER / "slurm.conf")),
-        nfs_clients(read_or_nothing(_EXPORTED)) if serves else None,
+        slurm_ports(read_or_empty(layout.CLUSTER / "slurm.conf")),
+        nfs_clients(read_or_empty(_EXPORTED)) if serves else None,
     )
 
 
@@ -76,7 +76,7 @@ def _wanted() -> str:
 
 
 def _is_loaded(text: str) -> bool:
-    return read_or_nothing(RULES) == text and _listing() == (read_or_nothing(_LISTING) or None)
+    return read_or_empty(RULES) == text and _listing() == (read_or_empty(_LISTING) or None)
 
 
 def match() -> bool:
@@ -109,7 +109,7 @@ def keep_loaded(_: object) -> float:
         present = _nft("list", "tables").stdout.splitlines()
         for job in jobs:
             if f"table {JOB_TABLE}{job.name}" not in present:
-                _load(read_or_nothing(job))
+                _load(read_or_empty(job))
     apply()
     return LOOK_EVERY
 
@@ -117,7 +117,7 @@ def keep_loaded(_: object) -> float:
 def guard_ports() -> None:
     """Make the ports on standard input private to the job that calls this through sudo. Slurm's epilog ends that."""
     # Below user.slice, users name their own cgroups.
-    if not (found := re.search(r"(?m)^(?!.*/user\.slice/).*?/job_(\d+)(/|$)", read_or_nothing("/proc/self/cgroup"))):
+    if not (found := re.search(r"(?m)^(?!.*/user\.slice/).*?/job_(\d+)(/|$)", read_or_empty("/proc/self/cgroup"))):
         raise TpiError("Only a job can have private ports.")
     ports = sys.stdin.read(1 << 20).split()
     if not ports or not all(re.fullmatch(r"[0-9]{4,5}", port) and 1024 <= int(port) <= 65_535 for port in ports):

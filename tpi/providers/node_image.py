@@ -12,9 +12,9 @@ from tpi.deploys import packages
 from tpi.errors import TpiError
 from tpi.files import locked
 from tpi.formats import layout
-from tpi.providers.local.containers import Engine
 from tpi.text import Say
 from tpi.tools import steps, system
+from tpi.tools.containers import Engine
 
 PUBLISHED_BASE = "debian:12-slim"
 BOOTSTRAPPED_BASE = "localhost/tpi-debian:12"
@@ -43,6 +43,19 @@ mkdir -p /etc/systemd/system/ssh.service.d
 printf '[Unit]\\nConditionPathExists=/etc/ssh/ssh_host_ed25519_key\\n' > /etc/systemd/system/ssh.service.d/tpi.conf
 rm -f /usr/sbin/policy-rc.d /etc/munge/munge.key /etc/ssh/ssh_host_* /var/lib/dbus/machine-id
 : > /etc/machine-id
+"""
+
+
+# Each node has its own cgroup namespace, and makes its part of the tree writable for systemd and Slurm.
+# Podman's --systemd=always is no substitute: on cgroup v1 it has nodes share, and change, the host's tree.
+START_SYSTEMD = """
+if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
+  mount -o remount,bind,rw /sys/fs/cgroup
+else
+  mount -o remount,bind,rw /sys/fs/cgroup/systemd
+  mount -o remount,bind,rw /sys/fs/cgroup/freezer
+fi
+exec /sbin/init
 """
 
 

@@ -17,7 +17,7 @@ from tpi.jobs import descriptions
 if TYPE_CHECKING:
     from tpi.formats.job_monitoring import Worker, WorkerHistory
     from tpi.formats.job_verbs import MetricsReply, WorkersReply
-    from tpi.jobs.observe import Reply
+    from tpi.jobs.monitoring import Reply
     from tpi.jobs.readings import Kind
 
 app = typer.Typer()
@@ -29,9 +29,9 @@ _SHOWN_WORKERS = 8
 
 def _watch(look: "Callable[[], Reply]", show: "Callable[[Reply], None]", follow: bool) -> None:
     """Show a reply, or with `follow` each new one in the place of the last."""
-    from tpi.jobs import observe
+    from tpi.jobs import monitoring
 
-    for number, reply in enumerate(observe.until_it_ends(look) if follow else [look()]):
+    for number, reply in enumerate(monitoring.until_it_ends(look) if follow else [look()]):
         if follow and sys.stdout.isatty():
             typer.echo("\033[H\033[2J", nl=False)
         elif number:
@@ -43,12 +43,12 @@ def _watch(look: "Callable[[], Reply]", show: "Callable[[Reply], None]", follow:
 @after_command.only_reminds
 def events(job_id: JobId, follow: Follow = False, json: Json = False) -> None:
     """Show a job's timeline: statuses, placement, commands, retries, warnings and faults of its nodes."""
-    from tpi.jobs import observe
+    from tpi.jobs import monitoring
 
     if json and not follow:
-        terminal.show_json(observe.events(job_id)["events"])
+        terminal.show_json(monitoring.events(job_id)["events"])
         return
-    for event in observe.follow_events(job_id) if follow else observe.events(job_id)["events"]:
+    for event in monitoring.follow_events(job_id) if follow else monitoring.events(job_id)["events"]:
         if json:
             terminal.show_json_line(event)
         else:
@@ -60,15 +60,15 @@ def events(job_id: JobId, follow: Follow = False, json: Json = False) -> None:
 @after_command.only_reminds
 def workers(job_id: JobId, follow: Follow = False, json: Json = False) -> None:
     """Show each worker's node, status, allocation, hardware and current use."""
-    from tpi.jobs import observe
+    from tpi.jobs import monitoring
 
     if json and follow:
-        for reply in observe.until_it_ends(lambda: observe.workers(job_id)):
+        for reply in monitoring.until_it_ends(lambda: monitoring.workers(job_id)):
             terminal.show_json_line(reply["workers"])
     elif json:
-        terminal.show_json(observe.workers(job_id)["workers"])
+        terminal.show_json(monitoring.workers(job_id)["workers"])
     else:
-        _watch(lambda: observe.workers(job_id), _show_workers, follow)
+        _watch(lambda: monitoring.workers(job_id), _show_workers, follow)
 
 
 def _show_workers(reply: "WorkersReply") -> None:
@@ -100,12 +100,12 @@ def metrics(
     prometheus: Annotated[bool, typer.Option("--prometheus", help="The current readings, in its text format.")] = False,
 ) -> None:
     """Plot each worker's use of CPU, memory, network and GPUs."""
-    from tpi.jobs import observe, readings
+    from tpi.jobs import monitoring, readings
 
     if prometheus:
         if follow or json or only or attempt or worker is not None:
             raise BadInput("--prometheus gives all the current readings once, and takes no other option.")
-        typer.echo(readings.prometheus([observe.workers(job_id)] if job_id else observe.running()), nl=False)
+        typer.echo(readings.prometheus([monitoring.workers(job_id)] if job_id else monitoring.running()), nl=False)
         return
     if not (job := job_id):
         raise BadInput("Name a job. See `tpi job list`.")
@@ -117,13 +117,13 @@ def metrics(
     if json and only:
         raise BadInput("--only chooses plots. --json has every reading.")
     if json and follow:
-        for sample in observe.follow_samples(job, worker=worker, attempt=attempt):
+        for sample in monitoring.follow_samples(job, worker=worker, attempt=attempt):
             terminal.show_json_line(sample)
     elif json:
-        terminal.show_json(_metrics_json(observe.metrics(job, worker=worker, attempt=attempt)))
+        terminal.show_json(_metrics_json(monitoring.metrics(job, worker=worker, attempt=attempt)))
     else:
         _watch(
-            lambda: observe.metrics(job, worker=worker, attempt=attempt, points=400),
+            lambda: monitoring.metrics(job, worker=worker, attempt=attempt, points=400),
             lambda reply: _show_metrics(reply, kinds, 6 if only else 1),
             follow,
         )

@@ -8,9 +8,9 @@ import pytest
 
 from tests.support.client import until
 from tpi.errors import TpiError
-from tpi.providers.local.containers import Engine
+from tpi.tools.containers import Engine
 
-CALL = "import sys; from tpi.providers.local.containers import Engine; Engine('sh').call('-c', sys.argv[1])"
+CALL = "import sys; from tpi.tools.containers import Engine; Engine('sh').call('-c', sys.argv[1])"
 
 
 def test_a_command_that_prints_runs_to_its_end_when_tpi_is_killed(tmp_path):

@@ -38,6 +38,6 @@ def _is_known_to_be_off(cluster: Descriptor) -> bool:
         return False
 
 
-def of(cluster: Descriptor) -> Overview:
+def fetch(cluster: Descriptor) -> Overview:
     """A cluster's workers with their use and their latest checks, and its queue."""
     return ask_cluster(cluster, OVERVIEW, Empty())
