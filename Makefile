@@ -51,6 +51,7 @@ bench: setup
 schemas: .venv/installed
 	for kind in stack job policy; do $(BIN)/tpi schema $$kind > schemas/$$kind.json; done
 	$(BIN)/python docs/generate.py
+	$(BIN)/python -m tpi.components.generate_args
 
 pins: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

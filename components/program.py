@@ -83,8 +83,8 @@ def _require_its_place(workspace: Workspace, name: str, spec: Spec) -> None:
     if is_plain and not backend.is_same(workspace, backend.engine_url(workspace), home):
         if stack.identity and stack.earlier_backend:
             raise TpiError(
-                f"'{name}' is up already, and its state is still in {backend.display_url(home)}. `tpi state move` brings it "
-                f'over, and eval "$(tpi env --stack {name})" works on it there.'
+                f"'{name}' is up already, and its state is still in {backend.display_url(home)}. "
+                f'`tpi state move` brings it over, and eval "$(tpi env --stack {name})" works on it there.'
             )
         raise TpiError(f"The state of '{name}' belongs in {backend.display_url(home)}. Run eval \"$(tpi env)\" again.")
     if stack.identity:

@@ -48,5 +48,5 @@ def _install_driver(vendor: str, settings: NodeSettings) -> None:
     if error := hooks.hooks_for(settings.cluster.provider).missing_gpu_driver:
         commands.require(name="See that the driver works", test=works, error=error, about=about)
     else:
-        install = drivers.install(vendor, str(node.gpu_model), version, node.hardware["nvswitch"])
+        install = drivers.install(vendor, str(node.gpu_model), version, bool(node.hardware["nvswitch"]))
         commands.unless(name="Install the driver", test=works, command=install, about=about)

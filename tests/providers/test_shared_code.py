@@ -23,12 +23,20 @@ REGISTERS = {
     "spec/storage.py",
     "spec/network.py",
     "cli/provider_flags.py",
+    "components/args.py",  # Generated from the specs.
 }
-# Where one of the words means something else: a command, a program, or a file's format.
+# Where one of the words means something else: a command, a program, a port, a file or a file's format.
 HOMONYMS = {
     "cli/commands.py": {"ssh", "kubernetes"},
     "cli/node.py": {"ssh"},
     "cli/storage.py": {"aws"},
+    "components/kubernetes/nodes.py": {"ssh"},
+    "doctor/bundle/versions.py": {"ssh"},
+    "doctor/client.py": {"ssh"},
+    "lifecycle/setup.py": {"ssh"},
+    "node/storage/bucket_settings.py": {"aws"},
+    "remote/keys.py": {"local"},
+    "workspace/backend.py": {"local"},
 }
 
 

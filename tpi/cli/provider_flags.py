@@ -116,7 +116,7 @@ def storage_keys(
     existing: bool,
 ) -> "Values":
     """New storage's keys: the `shared` ones, its `provider`, and the providers' tables. A flag may imply its `type`."""
-    from tpi.spec.providers.ssh import split_host
+    from tpi.spec.addresses import split_host
     from tpi.workspace import defaults
     from tpi.workspace.folder import Workspace
 

@@ -4,7 +4,7 @@ from tpi.clusters import known, remote_descriptor
 from tpi.errors import BadInput, NotFound, TpiError, Unreachable
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.remote import keys, ssh, ssh_hosts
-from tpi.spec.providers.ssh import Endpoint
+from tpi.spec.addresses import Endpoint
 from tpi.spec.reading import validate
 from tpi.text import Confirm
 from tpi.workspace.folder import Workspace

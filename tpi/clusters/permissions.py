@@ -40,7 +40,8 @@ def require_to_destroy(cluster: Descriptor, is_admin: bool) -> None:
     """Raise unless this person may destroy a cluster. One that nobody can enter any more must not bill for ever."""
     if not is_admin and os.environ.get(KEYS_LOST) != cluster.uuid:
         raise TpiError(
-            f"{keys.not_admin_message(cluster, 'destroy it')}\nIf every admin's key is lost, set {KEYS_LOST}={cluster.uuid}."
+            f"{keys.not_admin_message(cluster, 'destroy it')}\n"
+            f"If every admin's key is lost, set {KEYS_LOST}={cluster.uuid}."
         )
 
 

@@ -116,7 +116,8 @@ def _choose(
         its_uuid, owner = _the_one(name, every, uuids)
         if owner.in_use and owner.url and not (take and name in only):
             raise TpiError(
-                f"'{name}' belongs to the state in {backend.display_url(owner.url)}. `tpi init --backend` shares that state. "
+                f"'{name}' belongs to the state in {backend.display_url(owner.url)}. "
+                "`tpi init --backend` shares that state. "
                 f"`tpi state adopt {name} --take` takes it even so."
             )
         if not owner.is_gone and not take:

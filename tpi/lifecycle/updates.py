@@ -94,7 +94,7 @@ def _vanished(stack: Stack, only_if_deleted_by: Path | None = None) -> list[str]
 def up(
     workspace: Workspace, stack: str, say: Say, *flags: str, variables: Mapping[str, str] = {}, warn: bool = True
 ) -> None:
-    """Run `pulumi up`, with these flags and environment variables. Hold `exclusive` around it.
+    """Run `pulumi up`, with these flags and environment variables. Hold `lock_stack` around it.
 
     Without `warn` its warnings are not shown, which suits an update that follows another in one command.
     """
@@ -114,7 +114,7 @@ def up(
 
 
 def destroy(workspace: Workspace, stack: str, say: Say, variables: Mapping[str, str] = {}) -> None:
-    """Run `pulumi destroy`. Hold `exclusive` around it. Protection does not hold for a stack that is not whole."""
+    """Run `pulumi destroy`. Hold `lock_stack` around it. Protection does not hold for a stack that is incomplete."""
     found = stacks.read(workspace, stack)[stack]
     url = found.earlier_backend or backend.url(workspace)
     engine = Engine(workspace, url, explain=providers.explain)

@@ -1,11 +1,13 @@
 """Field types for hosts, networks and regions, which several providers' tables have."""
 
 import ipaddress
+import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from tpi.spec.values import Count, Text, matching
+from tpi.spec.reading import Model
+from tpi.spec.values import Count, PublicKey, Text, matching
 
 
 def _cidr(text: str) -> str:
@@ -38,3 +40,30 @@ def is_the_world(cidrs: list[str]) -> bool:
     return sum(network.num_addresses for network in networks if not network.is_private or not network.prefixlen) > (
         _MOST_ADDRESSES
     )
+
+
+Account = Annotated[Text, matching(r"[A-Za-z_][\w.-]{0,31}", "an account's name")]
+
+
+def split_host(text: str) -> dict[str, str | int]:
+    """`[user@]host[:port]` as a table."""
+    user, _, place = text.strip().rpartition("@")
+    match = re.fullmatch(r"\[(.+)\](?::(\w+))?|([^:]+):(\w+)", place)
+    host, port = (match[1] or match[3], match[2] or match[4]) if match else (place, None)
+    values = {"user": user, "host": host, "port": int(port) if port and port.isdecimal() else port}
+    return {key: value for key, value in values.items() if value is not None and value != ""}
+
+
+class Endpoint(Model):
+    host: Address
+    port: Port = 22
+    user: Account | None = None
+    host_key: PublicKey | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        return split_host(value) if isinstance(value, str) else value
+
+    def __str__(self) -> str:
+        return self.host if self.port == 22 else f"{self.host}:{self.port}"

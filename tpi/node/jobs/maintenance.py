@@ -20,7 +20,7 @@ from tpi.node import PROTOCOL, slurm
 from tpi.node.jobs import records, slurm_recovery
 from tpi.node.metering import usage
 from tpi.node.slurm import ledger, priorities
-from tpi.node.system import people
+from tpi.node.system import machine_env, people
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ def ask_as(user: str, verb: Verb[Request, Reply], request: Request) -> Reply | N
             user=uid,
             group=gid,
             extra_groups=groups,
-            env=slurm.ENVIRONMENT,
+            env=machine_env.FIXED,
             timeout=_TIMEOUTS[verb.name],
         )
         return Wire(io.BytesIO(done.stdout.partition(GREETING)[2]), io.BytesIO()).read(verb.reply)[0]

@@ -15,9 +15,10 @@ from tpi.formats import layout, parsing
 from tpi.formats.archive import ExtraFilesNote, ExtraFilesSummary, UnsavedData, UnsavedDataReport, UnsavedFiles
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Empty
-from tpi.node import PROTOCOL, slurm
+from tpi.node import PROTOCOL
 from tpi.node.jobs import archive_status, records
 from tpi.node.jobs.extra_files import HOME
+from tpi.node.system import machine_env
 from tpi.node.system.stderr import last_line
 
 NOTES = layout.KEYS / "archived-rest"  # For each home and job, what the archive has of it. File names are private.
@@ -48,7 +49,7 @@ def as_owner(
             stdout=subprocess.PIPE,
             stderr=errors,
             pass_fds=pass_fds,
-            env=slurm.ENVIRONMENT,
+            env=machine_env.FIXED,
             cwd="/",
             user=uid,
             group=uid,

@@ -7,9 +7,8 @@ import tempfile
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.operator_verbs import VET, VetReply, VetRequest
-from tpi.node import slurm
 from tpi.node.rpc.serving import answer, table
-from tpi.node.system import accounts
+from tpi.node.system import accounts, machine_env
 
 
 def _vet(request: VetRequest) -> VetReply:
@@ -42,7 +41,7 @@ def _complaint(lines: list[str]) -> str | None:
     """What Slurm has against a slurm.conf of these lines, if anything."""
     with tempfile.NamedTemporaryFile("w", suffix=".conf") as file:
         print(*lines, sep="\n", file=file, flush=True)
-        environment = slurm.ENVIRONMENT | {"SLURM_CONF": file.name}
+        environment = machine_env.FIXED | {"SLURM_CONF": file.name}
         done = subprocess.run(["scontrol", "show", "hostnames", "x"], env=environment, capture_output=True, text=True)
     errors = [re.sub(r"^(\w+: )+", "", line) for line in done.stderr.splitlines() if file.name not in line]
     return next(iter(errors), "It cannot be parsed.") if done.returncode else None

@@ -16,10 +16,11 @@ from tpi.formats import layout
 from tpi.formats.job_record_parts import ForStatus
 from tpi.formats.job_verbs import ConnectRequest, JobRequest, Replica, ReplicasReply
 from tpi.formats.wire import PortTaken, Wire
-from tpi.node import interpreters, slurm
+from tpi.node import interpreters
 from tpi.node.jobs import status
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.runner import ports
+from tpi.node.system import machine_env
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def execute(job: str, worker: str, terminal: str, *command: str) -> NoReturn:
     srun += [f"--nodelist={nodes[int(worker)]}", "--chdir=/"]
     if terminal == "terminal":
         srun.append("--pty")
-    variables = slurm.ENVIRONMENT | {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
+    variables = machine_env.FIXED | {name: os.environ[name] for name in _OF_THE_TERMINAL if name in os.environ}
     os.execvpe("srun", [*srun, *interpreters.own_command("enter", job, attempt.number, worker, *command)], variables)
 
 

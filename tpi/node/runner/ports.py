@@ -12,8 +12,7 @@ from pathlib import Path
 
 from tpi.errors import TpiError
 from tpi.files import read_or_empty
-from tpi.node import slurm
-from tpi.node.system import firewall
+from tpi.node.system import firewall, machine_env
 
 _OURS = range(20_000, 32_000)  # Below those that the kernel hands out, and above those of plain Slurm jobs.
 _LISTENING = "0A"
@@ -71,7 +70,7 @@ def can_be_guarded() -> bool:
 def guard(ports: Iterable[int]) -> None:
     """Until the job ends, what its owner serves on these ports answers nobody else. They replace its earlier ones."""
     command, listed = ["sudo", "-n", *firewall.GUARD_PORTS.split()], " ".join(map(str, ports))
-    done = subprocess.run(command, input=listed, env=slurm.ENVIRONMENT, capture_output=True, text=True)
+    done = subprocess.run(command, input=listed, env=machine_env.FIXED, capture_output=True, text=True)
     if done.returncode:
         raise TpiError(f"its ports cannot be kept from other users: {done.stderr.strip().rstrip('.')}")
 

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from tpi.errors import TpiError
 from tpi.formats.slurm_queue import JobSize
-from tpi.node.system import people
+from tpi.node.system import machine_env, people
 
-# Variables such as SBATCH_PARTITION or SQUEUE_USERS in a user's shell must not change what these calls mean.
-ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "SLURM_TIME_FORMAT": "%s"}
 MAX_LISTED = 1 << 16  # Slurm has no more nodes than this.
 
 ENDED = frozenset(
@@ -59,7 +57,7 @@ def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
         done = subprocess.run(
             command,
             input=stdin,
-            env=ENVIRONMENT,
+            env=machine_env.FIXED,
             capture_output=True,
             errors="replace",
             timeout=timeout,

@@ -12,7 +12,7 @@ from tpi.files import CHUNK, write_atomic
 from tpi.formats import layout, parsing
 from tpi.formats.buckets import ClusterBucket
 from tpi.formats.descriptor import Descriptor
-from tpi.node import PROTOCOL, slurm
+from tpi.node import PROTOCOL
 from tpi.node.storage import s3_settings
 from tpi.node.system import machine_env, stderr
 
@@ -34,7 +34,7 @@ class Bucket:
             write_atomic(profile, s3_settings.aws_profile(settings, settings["id"]), mode=0o600, durable=False)
         write_atomic(config, s3_settings.rclone_remote(settings), mode=0o600, durable=False)
         own = {name: value for name, value in machine_env.variables().items() if not name.startswith("AWS_")}
-        self.environment = own | slurm.ENVIRONMENT | {"RCLONE_CONFIG": str(config), "HOME": "/root"}
+        self.environment = own | machine_env.FIXED | {"RCLONE_CONFIG": str(config), "HOME": "/root"}
         self.environment["AWS_EC2_METADATA_DISABLED"] = "true"
         if settings.get("role"):  # Not the nodes' own role, of which every user has a session.
             process = f"[default]\ncredential_process = {layout.COMMAND} {PROTOCOL} controller-keys\n"

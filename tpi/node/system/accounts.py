@@ -15,8 +15,8 @@ from tpi.files import locked, read_or_empty, write_atomic, write_if_changed
 from tpi.formats import layout, parsing
 from tpi.formats.accounts import Accounts
 from tpi.formats.descriptor import Account
-from tpi.node import PROTOCOL, slurm
-from tpi.node.system import access_files, logins
+from tpi.node import PROTOCOL
+from tpi.node.system import access_files, logins, machine_env
 
 log = logging.getLogger(__name__)
 
@@ -163,8 +163,9 @@ def _remove(name: str, login: bool) -> None:
     # A worker may get here first, and a job that it only killed would count as Failed.
     if login or not subprocess.run(["pgrep", f"--uid={name}"], capture_output=True).returncode:
         try:
-            slurm.call("scancel", f"--user={name}", timeout=15 if login else 3)
-        except slurm.SlurmError as error:  # Without the account, they cannot start anyway.
+            scancel = ["scancel", f"--user={name}"]
+            subprocess.run(scancel, env=machine_env.FIXED, capture_output=True, timeout=15 if login else 3, check=True)
+        except (OSError, subprocess.SubprocessError) as error:  # Without the account, they cannot start anyway.
             log.warning("The jobs of %s were not canceled: %s", name, error)
     subprocess.run(["pkill", "--signal=KILL", f"--uid={name}"], check=False)
     _run("userdel", "--force", name)

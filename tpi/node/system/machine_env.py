@@ -6,6 +6,9 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
+# For the programs that tpi runs. Variables such as SBATCH_PARTITION in a user's shell must not change what a call means.
+FIXED = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "SLURM_TIME_FORMAT": "%s"}
+
 
 def variables() -> dict[str, str]:
     """What an SSH session gets from PAM."""

@@ -6,9 +6,9 @@ from tpi.errors import TpiError
 from tpi.formats.descriptor import Node
 from tpi.providers.ssh.survey import Surveyed
 from tpi.remote import keys, ssh, ssh_hosts
+from tpi.spec.addresses import Endpoint
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import ADMIN_USER
-from tpi.spec.providers.ssh import Endpoint
 
 ABANDON = "TPI_ABANDON_HOSTS"  # Addresses of machines that are out of reach for good, to go on without.
 

@@ -13,9 +13,9 @@ from tpi.providers.machines import Machines
 from tpi.providers.ssh import discovery, inventory
 from tpi.providers.ssh.exports import Export, Filer
 from tpi.providers.ssh.machines import SshMachines
+from tpi.spec.addresses import split_host
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
-from tpi.spec.providers.ssh import split_host
 from tpi.spec.stack_file import CLUSTER, Spec, StackFile
 
 

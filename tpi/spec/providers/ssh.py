@@ -2,21 +2,19 @@
 
 import ipaddress
 import posixpath
-import re
 from typing import Annotated, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tpi.formats import storage_descriptor
 from tpi.formats.providers import Site
-from tpi.spec.addresses import Address, FabricVariables, Port
+from tpi.spec.addresses import Account, Address, Endpoint, FabricVariables
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.providers.base import ClusterTable, StorageTable, require_size
 from tpi.spec.reading import Model
 from tpi.spec.storage_keys import StorageKeys
-from tpi.spec.values import Count, PublicKey, Text, listed, matching, repeated
+from tpi.spec.values import Count, Text, listed, matching, repeated
 
-Account = Annotated[Text, matching(r"[A-Za-z_][\w.-]{0,31}", "an account's name")]
 _Path = Annotated[
     Text,
     matching(r"/[\w./+@-]*", "an absolute path of letters, digits and . / _ + @ -"),
@@ -25,35 +23,11 @@ _Path = Annotated[
 _Client = Annotated[Text, matching(r"[A-Za-z0-9][\w.:-]*(/\d{1,3})?", "a host, or a network such as 10.0.0.0/24")]
 
 
-def split_host(text: str) -> dict[str, str | int]:
-    """`[user@]host[:port]` as a table."""
-    user, _, place = text.strip().rpartition("@")
-    match = re.fullmatch(r"\[(.+)\](?::(\w+))?|([^:]+):(\w+)", place)
-    host, port = (match[1] or match[3], match[2] or match[4]) if match else (place, None)
-    values = {"user": user, "host": host, "port": int(port) if port and port.isdecimal() else port}
-    return {key: value for key, value in values.items() if value is not None and value != ""}
-
-
 def _network(text: str) -> str:
     try:
         return str(ipaddress.IPv4Network(text))
     except ValueError:
         raise ValueError("expected an IPv4 network such as 10.99.0.0/16.") from None
-
-
-class Endpoint(Model):
-    host: Address
-    port: Port = 22
-    user: Account | None = None
-    host_key: PublicKey | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, value: object) -> object:
-        return split_host(value) if isinstance(value, str) else value
-
-    def __str__(self) -> str:
-        return self.host if self.port == 22 else f"{self.host}:{self.port}"
 
 
 class Host(Endpoint):

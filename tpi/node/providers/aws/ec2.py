@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 from tpi.errors import TpiError
 from tpi.formats import layout, parsing
 from tpi.formats.aws_controller import Controller
-from tpi.node import slurm
 from tpi.node.providers.aws import imds
 from tpi.node.system import machine_env
 
@@ -73,7 +72,7 @@ def _call(service: str, keys: Keys, action: str, values: dict[str, str], region:
     done = subprocess.run(
         ["curl", "--disable", "--silent", "--show-error", "--max-time", "120", "--config", "-"],
         input="".join(f'{name} = "{value}"\n' for name, value in options.items()),
-        env=settings | slurm.ENVIRONMENT,
+        env=settings | machine_env.FIXED,
         capture_output=True,
         text=True,
     )
