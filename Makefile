@@ -49,7 +49,7 @@ bench: setup
 	$(BIN)/python -m benchmarks
 
 schemas: .venv/installed
-	for kind in stack job policy; do $(BIN)/tpi schema $$kind > schemas/$$kind.json; done
+	for kind in stack job policy; do schema=$$($(BIN)/tpi schema $$kind) && printf '%s\n' "$$schema" > schemas/$$kind.json || exit; done
 	$(BIN)/python docs/generate.py
 	$(BIN)/python -m tpi.components.generate_args
 

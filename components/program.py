@@ -93,7 +93,7 @@ def _require_its_place(workspace: Workspace, name: str, spec: Spec) -> None:
     if not (is_preview and spec.traits.borrowed_machines):  # A preview needs no SSH.
         for line in orphans.require_none(workspace, name, spec, only_if_seen=is_preview):
             pulumi.log.warn(line)
-    if is_plain and spec.traits.billed and shared_state.needs_a_bucket(workspace):
+    if is_plain and spec.traits.state_in_s3 and shared_state.needs_a_bucket(workspace):
         raise TpiError(
             f"The only record of what '{name}' rents would be on this machine. `tpi state move` gives the workspace a "
             'versioned bucket; then run eval "$(tpi env)" again. `tpi init --backend local` keeps the state here.'

@@ -18,7 +18,7 @@ def logged(kind):
     logging.getLogger("tpi.somewhere").debug("a detail")
     logging.getLogger("botocore").debug("a key")
 
-schemas.of = logged
+schemas.schema_for = logged
 main.main()
 """
 

@@ -126,7 +126,7 @@ def old_jobs(tmp_path, monkeypatch):
     answer_locally(monkeypatch, serving.table(serving.answer(job_verbs.SOURCE, source), fetch))
     monkeypatch.setattr(diff, "spec_of", lambda _: JobSpec(commands=[]))
     for module in (diff, stream):
-        monkeypatch.setattr(module, "about", lambda _, action: action(ROUTE))
+        monkeypatch.setattr(module, "on_cluster_of", lambda _, action: action(ROUTE))
     return list(jobs)
 
 

@@ -36,7 +36,7 @@ def record(tmp_path, monkeypatch):
     fetch = serving.converse(job_verbs.FETCH, outputs.fetch)
     answer_locally(monkeypatch, serving.table(serving.answer(job_verbs.OUTPUTS, listing), fetch))
     for module in (pull, stream):
-        monkeypatch.setattr(module, "about", lambda _, action: action(route))
+        monkeypatch.setattr(module, "on_cluster_of", lambda _, action: action(route))
     yield made
     remove_tree(tmp_path)  # pytest cannot remove deep folders.
 

@@ -11,8 +11,8 @@ def test_a_resize_is_told_in_nodes_and_dollars(train):
     train.edit_stack("train", nodes=4)
     shown = train.tpi("plan", "--base", "HEAD", "--detailed-exitcode", status=3)
     assert shown.startswith("train: 2 → 4 x 8xH200\n")
-    assert "before: $126.75 an hour, $92,529.39 a month (AWS's list price)" in shown
-    assert "after: $253.39 an hour, $184,973.55 a month (AWS's list price)" in shown
+    assert "before: $126.75 an hour, $92,529.39 a month (list price)" in shown
+    assert "after: $253.39 an hour, $184,973.55 a month (list price)" in shown
     assert "train-2, train-3 are added" in shown
     assert "no state or credentials" in shown
     assert train.plan()["cost"]["after"] == {"per_hour": 253.4384, "per_month": 185_010.03, "left_out": []}

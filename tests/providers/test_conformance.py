@@ -19,7 +19,7 @@ from tpi.spec.reading import validate
 from tpi.spec.storage import StorageSpec
 
 NAMESPACE = {"context": "lab", "namespace": "ml"}
-# For each provider: the least that makes a cluster of two workers and a jumphost, and a shared volume.
+# For each provider: the least that makes a cluster of two workers and a jumphost, and a shared volume if it has such.
 EXAMPLES = {
     "local": ({"nodes": 2}, {}),
     "ssh": (
@@ -47,8 +47,9 @@ def cluster(provider, **keys):
     return validate(ClusterSpec, values | EXAMPLES[provider.name][0] | keys, "example")
 
 
-def volume(provider):
-    return validate(StorageSpec, {"provider": provider.name, "size_gb": 100} | EXAMPLES[provider.name][1], "example")
+def volumes(provider):
+    values = {"provider": provider.name, "size_gb": 100}
+    return [validate(StorageSpec, values | keys, "example") for keys in EXAMPLES[provider.name][1:]]
 
 
 def inputs(provider, spec):
@@ -77,7 +78,7 @@ def test_a_name_that_no_provider_has_is_refused():
 def test_its_traits_agree_with_its_stack_files(provider):
     assert bool(cluster(provider).table.unstoppable) != provider.traits.can_stop
     assert bool(provider.traits.start_within) == provider.traits.can_stop
-    assert bool(cluster(provider).table.regions) >= provider.traits.billed  # The state's bucket goes in the first.
+    assert cluster(provider).table.regions or not provider.traits.state_in_s3
 
 
 def test_each_node_has_a_shape_and_only_workers_a_type(provider):
@@ -96,7 +97,7 @@ def test_what_goes_into_the_state_has_its_format(provider):
     parsing.require(Software, provider.software(spec, provider.built_in_volumes([])))
     parsing.require(NodePrices, provider.pricing.node_prices(spec))
     parsing.require(Charges, provider.pricing.charges(spec, None, ""))
-    for site in (spec.table.location, volume(provider).location("data")):
+    for site in (spec.table.location, *(volume.location("data") for volume in volumes(provider))):
         parsing.require(Site, site)
         assert site.keys() <= Site.__annotations__.keys()
 
@@ -131,7 +132,7 @@ def test_a_cluster_cannot_be_moved_away_from_its_homes(provider):
 
 def test_only_what_is_billed_or_priced_by_its_file_counts_as_spend(provider):
     pricing = provider.pricing
-    for spec in (cluster(provider), volume(provider)):
+    for spec in (cluster(provider), *volumes(provider)):
         assert bool(pricing.price(spec).counted) == provider.traits.billed
     priced = cluster(provider, price_per_node_hour=10)
     assert pricing.node_prices(priced)["worker"] == 10
@@ -149,11 +150,12 @@ def test_all_that_it_offers_can_be_asked_for_at_that_price(provider):
 
 
 def test_its_volumes_are_for_its_own_clusters_alone(provider):
-    storage = volume(provider).as_planned("data")
-    assert provider.backing(storage).storage == storage
-    cluster(provider).require_mountable(storage)
-    for other in providers.every():
-        if other is not provider:
+    for volume in volumes(provider):
+        storage = volume.as_planned("data")
+        assert provider.backing(storage).storage == storage
+        assert provider.describe_location(storage.backing, storage.site)
+        cluster(provider).require_mountable(storage)
+        for other in set(providers.every()) - {provider}:
             with pytest.raises(TpiError, match=f"only to clusters on {provider.name}"):
                 cluster(other).require_mountable(storage)
 

@@ -38,7 +38,7 @@ def _left_behind(workspace: Workspace) -> list[str]:
     is_unchosen, names = backend.is_unchosen(workspace), []
     for stack in stacks.read(workspace).values():
         provider = stack.identity.get("provider")
-        is_billed_from_a_laptop = is_unchosen and provider and traits_of(provider).billed
+        is_billed_from_a_laptop = is_unchosen and provider and traits_of(provider).state_in_s3
         if stack.identity and (stack.earlier_backend or is_billed_from_a_laptop):
             names.append(stack.name)
     return names

@@ -21,6 +21,8 @@ class Traits(NamedTuple):
     borrowed_machines: bool = False
     # A cloud charges for the machines.
     billed: bool = False
+    # Its regions are Amazon's, so a workspace whose state is on one laptop gets an S3 bucket for it there.
+    state_in_s3: bool = False
     # Seconds for a node to stop, and to start. They are Slurm's SuspendTimeout and ResumeTimeout.
     stop_within: int = 5
     start_within: int = 0
@@ -33,7 +35,7 @@ class Traits(NamedTuple):
 TRAITS = {
     "local": Traits(on_this_machine=True, containers=True, start_within=120),
     "ssh": Traits(borrowed_machines=True),
-    "aws": Traits(billed=True, stop_within=60, start_within=1800),
+    "aws": Traits(billed=True, state_in_s3=True, stop_within=60, start_within=1800),
     "kubernetes": Traits(containers=True, ephemeral_nodes=True, start_within=900),
 }
 NAMES = tuple(TRAITS)

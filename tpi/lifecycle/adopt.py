@@ -71,7 +71,7 @@ def adopt(
             "\n".join([*problems, "Make each file say what is there, adopt it, and then edit it. Nothing was changed."])
         )
     lines = [_summary(each) for each in due]
-    if any(each.spec.traits.billed for each in due):
+    if any(each.spec.traits.state_in_s3 for each in due):
         lines += shared_state.notice_before_renting(workspace)
     confirm("\n".join([*lines, "Adopt these?"]))
 
@@ -228,7 +228,7 @@ def _summary(orphan: Orphan) -> str:
 def _rebuild_state(workspace: Workspace, orphan: Orphan, say: Say) -> None:
     """Run the stack's program against what is there, in a scratch backend, and move the result to the real one."""
     say(f"Adopting {orphan.id}.")
-    if orphan.spec.traits.billed:
+    if orphan.spec.traits.state_in_s3:
         shared_state.switch_to_shared_backend(workspace, orphan.id, orphan.spec.table.regions[0], say)
     with tempfile.TemporaryDirectory() as name:
         engine = Engine(workspace, backend.folder_url(Path(name)), explain=providers.explain)

@@ -76,7 +76,7 @@ def _question(
     lines = list(costs)
     if network:
         lines.append(networks.cost(network))
-    if spec.traits.billed:
+    if spec.traits.state_in_s3:
         lines += shared_state.notice_before_renting(workspace)
     lines.append(f"Create {ids} in {account}?" if account else f"Create {ids}?")
     return "\n".join(lines)

@@ -82,7 +82,7 @@ def _used_stacks(workspace: Workspace, url: str) -> list[Stack]:
 def _region_of(sources: dict[str, list[Stack]]) -> str | None:
     """The region of the first stack that a cloud bills for."""
     identities = (stack.identity for found in sources.values() for stack in found if stack.identity)
-    return next((each["site"]["region"] for each in identities if traits_of(each["provider"]).billed), None)
+    return next((each["site"]["region"] for each in identities if traits_of(each["provider"]).state_in_s3), None)
 
 
 def _region_in_files(workspace: Workspace) -> str | None:

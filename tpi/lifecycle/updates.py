@@ -74,7 +74,7 @@ def _prepare_new(workspace: Workspace, stack: str, say: Say) -> None:
     """
     file = StackFile(workspace.stack_file(stack))
     spec = parse_spec(file.source, file.path)
-    if spec.traits.billed and shared_state.needs_a_bucket(workspace):
+    if spec.traits.state_in_s3 and shared_state.needs_a_bucket(workspace):
         orphans.require_none(workspace, stack, spec)
         shared_state.switch_to_shared_backend(workspace, stack, spec.table.regions[0], say)
 

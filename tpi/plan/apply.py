@@ -119,7 +119,7 @@ def _was_being_destroyed(workspace: Workspace, stack: Stack) -> bool:
 def _question(workspace: Workspace, plan: Plan, specs: dict[str, Spec], namesakes: Namesakes) -> str:
     new = [entry["id"] for entry in plan["stacks"] if entry["change"] == "create"]
     notes = [note for name in new for note in namesakes.require_answer(name)]
-    if any(specs[name].traits.billed for name in new):
+    if any(specs[name].traits.state_in_s3 for name in new):
         notes += shared_state.notice_before_renting(workspace)
     return "\n".join([*notes, "Apply this?"])
 

@@ -23,8 +23,8 @@ _REFERENCE = {"B300": 5.49, "B200": 4.99, "H200": 2.99, "H100": 1.99, "L40S": 1.
 _REFERENCE_STORAGE = {"shared": 100, "object": 20}
 
 _LABELS = {
-    CATALOG: "AWS's list price",
-    SPOT: "AWS's spot price",
+    CATALOG: "list price",
+    SPOT: "spot price",
     STACK: "the stack's price",
     REFERENCE: "reference price, not spend",
 }

@@ -33,6 +33,8 @@ class StorageSpec(StorageKeys):
         given = [key for key in TABLES if getattr(self, key)]
         for table in TABLES.values():
             table.check_presence(self, given)
+        if not given and not self.s3 and not self.traits.on_this_machine:
+            raise ValueError(f"storage on `{self.provider}` needs a table that says where it is, such as `s3`.")
         self.table.check(self)
         return self
 

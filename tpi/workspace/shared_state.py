@@ -83,7 +83,7 @@ def needs_a_bucket(workspace: Workspace) -> bool:
     if not backend.is_unchosen(workspace):
         return False
     providers = [stack.identity.get("provider") for stack in stacks.read(workspace).values()]
-    return not any(traits_of(provider).billed for provider in providers if provider)
+    return not any(traits_of(provider).state_in_s3 for provider in providers if provider)
 
 
 def notice_before_renting(workspace: Workspace) -> list[str]:

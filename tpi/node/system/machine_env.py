@@ -6,7 +6,7 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-# For the programs that tpi runs. Variables such as SBATCH_PARTITION in a user's shell must not change what a call means.
+# For the programs that tpi runs. A variable such as SBATCH_PARTITION must not change what a call means.
 FIXED = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "SLURM_TIME_FORMAT": "%s"}
 
 
