@@ -11,7 +11,7 @@ pytestmark = pytest.mark.timeout(2400)
 # With no argument it listens. `ulimit` shows what RDMA needs of a job.
 BANDWIDTH = "ib_write_bw --ib-dev=rxe0 --gid-index=1 --CPU-freq --size=65536 --iters=50"
 XID = """
-from tpi.node.health.checks import KernelLog
+from tpi.node.hardware.health.checks import KernelLog
 log = KernelLog()
 open("/dev/kmsg", "w").write("NVRM: Xid (PCI:0000:1c:00): 79, GPU has fallen off the bus.\\n")
 print(*next(log.xids())[1:])
