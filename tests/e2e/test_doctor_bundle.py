@@ -53,6 +53,7 @@ def test_an_admin_gets_every_nodes_versions_and_journal_and_no_secret(tpi, ada, 
         assert f"tpi: {__version__}\n" in report
         assert "Slurm: slurm" in report
         assert "tpi-steward.service active running" in report
+        assert "The node daemon has started" in report
         assert f" {daemon}[" in report
     assert "the last line" in files["clusters/main/main-0.txt"]
     assert "Post https://[redacted] failed" in files["clusters/main/main-0.txt"]
