@@ -11,9 +11,6 @@ from tpi.spec.reading import Model
 from tpi.spec.values import FORMAT, Format, lowered
 
 PROVIDER: Final = "aws"  # The only one whose clusters are in a network that tpi makes.
-# Of a network's descriptor: `id`, `uuid`, `account`, `region`, `vpc`, `nat` (whether tpi made one), and `zones`,
-# each with its `public` and `private` subnet.
-DESCRIPTOR_FORMAT = 1
 
 
 class NetworkSpec(Model):
