@@ -40,7 +40,7 @@ def test_a_plan_of_files_asks_aws_nothing_and_says_what_that_leaves_open(train, 
             "$0.07 an hour, $50.00 a month (ref",
         ),
         ({"provider": "ssh", "type": "object", "s3": {}}, "$20.00 a month for each TB stored (reference price"),
-        ({"provider": "aws", "aws": {"region": "us-east-1"}}, "$300.00 a month for each TB stored (AWS's"),
+        ({"provider": "aws", "aws": {"region": "us-east-1"}}, "$300.00 a month for each TB stored (list price"),
     ],
 )
 def test_a_price_says_where_it_comes_from_and_only_a_real_one_counts(repo, values, price):

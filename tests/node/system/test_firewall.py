@@ -75,7 +75,7 @@ def test_slurms_ports_are_those_of_its_settings():
 
 @pytest.mark.parametrize("ports", ["", "22", "65536", "8888 }", "8888; flush ruleset", "٨٨٨٨", "1024-65535"])
 def test_root_takes_nothing_but_ports_from_a_job(monkeypatch, ports):
-    monkeypatch.setattr(tables, "read_or_nothing", lambda _: "0::/slurmstepd.scope/job_7/step_batch\n")
+    monkeypatch.setattr(tables, "read_or_empty", lambda _: "0::/slurmstepd.scope/job_7/step_batch\n")
     monkeypatch.setattr(tables, "_load", pytest.fail)
     monkeypatch.setattr("sys.stdin", io.StringIO(ports))
     with pytest.raises(TpiError, match="Expected ports"):
@@ -85,7 +85,7 @@ def test_root_takes_nothing_but_ports_from_a_job(monkeypatch, ports):
 def test_nobody_can_replace_the_table_of_anothers_job(loaded, monkeypatch):
     def guard(uid, cgroup):
         monkeypatch.setenv("SUDO_UID", uid)
-        monkeypatch.setattr(tables, "read_or_nothing", lambda _: f"0::{cgroup}\n")
+        monkeypatch.setattr(tables, "read_or_empty", lambda _: f"0::{cgroup}\n")
         monkeypatch.setattr("sys.stdin", io.StringIO("8888"))
         tables.guard_ports()
 
