@@ -19,6 +19,7 @@ M = TypeVar("M", bound=Model)
 Path = tuple[str | int, ...]  # The keys that lead to a value.
 Annotation = Any  # A field's type, as pydantic has it.
 
+_NO_VALUE = object()
 _OPERATIONS = """
     bool str format int float index hash eq ne lt le gt ge len iter contains getitem
     add radd sub rsub mul rmul truediv rtruediv floordiv rfloordiv lshift rshift or ror
@@ -104,7 +105,9 @@ def _with_defaults(model: type[M], values: Mapping[str, object]) -> type[M]:
 
 
 def _default(value: object) -> object:
-    return Field(default_factory=lambda: value)
+    """It is the default only once, or else a dump with `exclude_defaults` would leave it out, and seem whole."""
+    values = iter([value])
+    return Field(default_factory=lambda: next(values, _NO_VALUE))
 
 
 def _skipped_if_not_known(validator: Callable[..., Model]) -> Callable[..., Model]:
@@ -141,7 +144,9 @@ def _table(model: type[Model], value: object, place: str, path: Path) -> object:
     if not (keys := keys_in_text(model)):
         return value
     value.stands_for_text = True
-    return validate(_with_defaults(model, dict.fromkeys(keys, value)), {}, place)
+    table = validate(_with_defaults(model, dict.fromkeys(keys, value)), {}, place)
+    table.model_fields_set.update(keys)
+    return table
 
 
 def keys_in_text(model: type[Model]) -> list[str]:

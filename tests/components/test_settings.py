@@ -9,6 +9,7 @@ from tests.components.samples import SAMPLES, declare, known, unknown
 from tests.support.aws.mocks import NETWORK, one, register
 from tests.support.aws.programs import KEY
 from tpi.components import GpuCluster, Network, SharedVolume, generate_args
+from tpi.components.placeholders import key_name
 from tpi.components.plugin.properties import is_secret, revealed
 from tpi.formats.unknowns import UNKNOWN
 from tpi.spec.cluster import ClusterSpec
@@ -16,6 +17,14 @@ from tpi.spec.network import NetworkSpec
 from tpi.spec.storage import StorageSpec
 
 MODELS = {"GpuCluster": ClusterSpec, "SharedVolume": StorageSpec, "ObjectBucket": StorageSpec, "Network": NetworkSpec}
+# `s3.existing` can only be true on `aws`, where the samples have it.
+MAY_BE_SECRET = ("webhook", "slurm", "name", "aws.tags", "aws.ssh_from", "kubernetes.ssh_from", "s3.existing")
+OF_PODS = [
+    ("kubernetes", "labels"),
+    ("kubernetes", "labels", "team"),
+    ("kubernetes", "jumphost", "cpus"),
+    ("kubernetes", "tolerations", 0, "key"),
+]
 
 
 def leaves(value, path=()):
@@ -94,6 +103,15 @@ def test_a_preview_lacks_only_what_depends_on_the_unknown():
     assert (descriptor["spending"], descriptor["users"], descriptor["instance_type"]) == (UNKNOWN, UNKNOWN, "8xH100")
 
 
+@pytest.mark.parametrize("path", OF_PODS, ids=key_name)
+def test_a_preview_does_not_take_an_unknown_setting_of_pods_for_a_removed_one(path):
+    assert one(run("kubernetes", [path], unknown, preview=True), "ClusterIdentity").sent["software"] == UNKNOWN
+
+
+def test_a_preview_does_not_take_an_unknown_host_for_an_empty_one():
+    assert one(run("ssh", [("ssh", "hosts", 0)], unknown, preview=True), "ClusterGuard").sent["applied"] == UNKNOWN
+
+
 def test_a_whole_list_or_table_may_be_an_output():
     paths = [("admins",), ("users",), ("aws", "tags")]
     assert {each.urn: each.sent for each in run("aws", paths)} == {each.urn: each.sent for each in run("aws")}
@@ -165,6 +183,19 @@ def test_a_secret_that_would_be_stored_in_plain_text_is_refused(path):
     message = refusal("aws", [path], pulumi.Output.secret)
     assert f"{'.'.join(path)} is a secret" in message
     assert "Output.unsecret" in message
+
+
+@pytest.mark.parametrize("path", OF_PODS, ids=key_name)
+def test_a_secret_among_the_settings_of_pods_is_refused(path):
+    assert f"{key_name(path)} is a secret" in refusal("kubernetes", [path], pulumi.Output.secret)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_any_secret_but_those_that_the_manual_lists_is_refused_by_name(sample):
+    for path in open_to_outputs(sample):
+        if not key_name(path).startswith(MAY_BE_SECRET):
+            assert f"{key_name(path)} is a secret" in refusal(sample, [path], pulumi.Output.secret)
 
 
 def test_a_wrong_secret_is_not_shown():
