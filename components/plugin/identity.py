@@ -71,6 +71,9 @@ def inputs_from_spec(cluster: str) -> dict[str, Callable[[ClusterSpec], object]]
 class ClusterIdentity(Kind[ClusterInputs, State]):
     """All else in a cluster depends on this, so an edit that it refuses changes nothing."""
 
+    # A secret `slurm` may share a word with an admin's key or the image, and these outputs go into the descriptor.
+    may_quote_secrets = False
+
     @staticmethod
     def inputs(
         cluster: str,

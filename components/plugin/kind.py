@@ -33,6 +33,8 @@ class Kind(abc.ABC, Generic[Inputs, State]):
     ignored: frozenset[str] = frozenset()  # Inputs that matter only to `create`.
     # Outputs to record when an update fails halfway, so that the next is not skipped if the edit has been undone.
     after_failure: State | None = None
+    # An output that has the text of a secret input becomes a secret. Turn that off if it could only be by chance.
+    may_quote_secrets = True
 
     def check(self, old: Inputs, new: Inputs) -> None:
         """Raise to refuse an edit. `old` is empty for a new resource.

@@ -17,7 +17,7 @@ from pulumi.runtime.proto import provider_pb2 as pb
 from tpi import __version__
 from tpi.components import logs
 from tpi.components.plugin import kinds, properties
-from tpi.components.plugin.kind import PartlyDone
+from tpi.components.plugin.kind import Kind, PartlyDone
 from tpi.components.plugin.properties import Json, revealed
 from tpi.errors import TpiError
 from tpi.providers.discovery import being_adopted
@@ -38,9 +38,9 @@ def _struct(table: Table) -> struct_pb2.Struct:
     return json_format.ParseDict(table, struct_pb2.Struct())
 
 
-def _outputs(outputs: Mapping[str, Json] | None, source: Table) -> Table:
+def _outputs(kind: Kind[Json, Json], outputs: Mapping[str, Json] | None, source: Table) -> Table:
     """What a kind gave, ready for the engine. An output that quotes a secret of its `source` becomes one."""
-    secrets = list(properties.secrets_in(source))
+    secrets = list(properties.secrets_in(source)) if kind.may_quote_secrets else []
     return {key: properties.concealed(value, secrets) for key, value in (outputs or {}).items()}
 
 
@@ -159,7 +159,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
                 resource_id, outputs = kind.create(revealed(inputs))
                 if kinds.is_identity(request.urn):
                     owners.record(resource_id, Workspace.around(Path.cwd()))
-        return pb.CreateResponse(id=resource_id, properties=_struct(_outputs(outputs, inputs) | inputs))
+        return pb.CreateResponse(id=resource_id, properties=_struct(_outputs(kind, outputs, inputs) | inputs))
 
     def Update(self, request: pb.UpdateRequest, context: Context) -> pb.UpdateResponse:
         state, inputs, old_inputs = _table(request.olds), _table(request.news), _table(request.old_inputs)
@@ -180,7 +180,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
                     failed = state | kind.after_failure
                     _record_failure(context, request.id, failed, request.old_inputs, _message(error, state, inputs))
                 raise
-        return pb.UpdateResponse(properties=_struct(kept | _outputs(outputs, inputs) | inputs))
+        return pb.UpdateResponse(properties=_struct(kept | _outputs(kind, outputs, inputs) | inputs))
 
     def Read(self, request: pb.ReadRequest, context: Context) -> pb.ReadResponse:
         state = _table(request.properties)
@@ -189,7 +189,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             if not kind.exists(revealed(state)):
                 return pb.ReadResponse()
             found = kind.refresh(revealed(state))
-        refreshed = _struct(state | _outputs(found, state)) if found else request.properties
+        refreshed = _struct(state | _outputs(kind, found, state)) if found else request.properties
         return pb.ReadResponse(id=request.id, properties=refreshed, inputs=request.inputs)
 
     def Delete(self, request: pb.DeleteRequest, context: Context) -> empty_pb2.Empty:

@@ -7,9 +7,11 @@ from pulumi.runtime.proto.provider_pb2 import PropertyDiff
 
 from tpi.components.plugin import kinds
 from tpi.components.plugin.kind import Kind
+from tpi.components.plugin.properties import is_secret
 from tpi.components.plugin.server import Provider, changed_paths
 from tpi.errors import TpiError
 from tpi.formats.pulumi import SECRET_SIGNATURE
+from tpi.formats.resource_types import IDENTITY
 from tpi.formats.unknowns import UNKNOWN
 
 URN = "urn:pulumi:s::p::tpi:index:Echo::x"
@@ -73,6 +75,16 @@ def test_a_secret_stays_one_and_so_does_an_output_that_quotes_it(echo):
     reply = Provider().Create(pb.CreateRequest(urn=URN, properties=struct(url=secret(ADDRESS))), Context())
     expected = {"url": secret(ADDRESS), "quoted": secret(f"Posted to {ADDRESS}."), "applied": "yes"}
     assert json_format.MessageToDict(reply.properties) == expected
+
+
+def test_what_goes_into_the_descriptor_does_not_become_a_secret_by_chance():
+    software = {"image": "ubuntu:24.04", "driver": ""}
+    inputs = {"nodes": {"a-0": {}}, "software": software, "admins": [], "slurm": secret({"SlurmUser": ["ubuntu"]})}
+    state = struct(**inputs, installed={"a-0": software}, rollouts=0)
+    urn, news = f"urn:pulumi:s::p::{IDENTITY}::a", struct(**inputs | {"admins": ["ssh-ed25519 AAAA ubuntu@desk"]})
+    request = pb.UpdateRequest(urn=urn, olds=state, old_inputs=struct(**inputs), news=news, preview=True)
+    outputs = json_format.MessageToDict(Provider().Update(request, Context()).properties)
+    assert [key for key, value in outputs.items() if is_secret(value)] == ["slurm"]
 
 
 def test_a_failure_shows_no_secret_and_records_none_in_plain_text(echo):
