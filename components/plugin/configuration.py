@@ -4,8 +4,9 @@ A stopped node is never started. It is put on hold, and its resource stays unfin
 it running. Only a worker that is asleep can catch up by itself, and only on accounts, storage and packages.
 The output `applied` is empty until then; afterwards it is a digest of what was applied.
 
-A worker that should be there and is not reached stays unfinished too, and is kept out (`node.missed`). To fail here
-would keep the engine from updating the others, so it is the guard, which comes last, that fails the update.
+A worker that should be there and is not reached stays unfinished too, and is kept out, as
+`tpi.node.system.missed_updates` describes. To fail here would keep the engine from updating the others, so it is the
+guard, which comes last, that fails the update.
 """
 
 import hashlib
