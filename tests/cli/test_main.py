@@ -59,6 +59,10 @@ def test_a_job_command_for_a_known_cluster_reads_neither_stack_files_nor_state(t
     assert not modules.intersection([*PROVISIONING, "ruamel.yaml", "tpi.workspace.stacks", "ssl"])
 
 
+def test_reading_the_state_loads_nothing_that_downloads(tpi):
+    assert not imported_by(tpi, "job", "list").intersection(["ssl", "urllib.request", "tarfile", "jmespath"])
+
+
 @pytest.mark.parametrize("command", ["job list", "cluster create", "storage create"])
 def test_help_loads_no_library(tpi, command):
     modules = imported_by(tpi, *command.split(), "--help")

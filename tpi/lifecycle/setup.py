@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tpi import providers
 from tpi.text import Say
-from tpi.tools import pulumi, system
+from tpi.tools import pulumi_install, system
 
 
 def setup(say: Say, for_providers: Sequence[str]) -> dict[str, str]:
     """Install Pulumi, OpenSSH and what these providers need. Gives each thing that was found or installed."""
     found: dict[str, str] = {}
     with ThreadPoolExecutor(1) as background:
-        engine = background.submit(pulumi.ensure, say)  # The longest step, so it starts first.
+        engine = background.submit(pulumi_install.ensure, say)  # The longest step, so it starts first.
         if not shutil.which("ssh"):
             system.install(["openssh-client"], say, "Install OpenSSH's client, and run `tpi setup` again.")
         for name in for_providers:

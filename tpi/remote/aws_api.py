@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
-import jmespath
-
 from tpi.errors import NoCredentials, TpiError
 from tpi.formats.providers import Site
 from tpi.remote import aws_errors
-from tpi.remote.aws_sdk import Client, Found, Json, botocore
+from tpi.remote.aws_sdk import Client, Found, Json, botocore, search
 
 if TYPE_CHECKING:
     from botocore.session import Session
@@ -109,7 +107,7 @@ class Api:
             client = self.client
             paged = client.can_paginate(operation)
             pages = client.get_paginator(operation).paginate(**request) if paged else [self(operation, **request)]
-            return [item for page in pages for item in jmespath.search(path, page) or ()]
+            return [item for page in pages for item in search(path, page) or ()]
 
     def wait(self, waiter: str, **request: object) -> None:
         """Run one of botocore's waiters, for up to half an hour: the largest machines take many minutes to stop."""

@@ -19,3 +19,10 @@ def botocore() -> ModuleType:
     import botocore.session
 
     return botocore
+
+
+def search(path: str, reply: object) -> Found:
+    """What a JMESPath finds in a reply. botocore has loaded that library by then."""
+    import jmespath
+
+    return jmespath.search(path, reply)

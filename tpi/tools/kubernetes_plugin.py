@@ -5,14 +5,11 @@ import os
 import subprocess
 from pathlib import Path
 
-from tpi import paths
 from tpi.text import Say
 from tpi.tools import extras, programs, steps
-
-PROGRAM = "pulumi-resource-kubernetes"
+from tpi.tools.pulumi import KUBERNETES_PLUGIN, KUBERNETES_REVISION, built_kubernetes_plugin
 
 _PACKAGE = "github.com/pulumi/pulumi-kubernetes/provider/v4/pkg/provider"
-_REVISION = "4.0.0-20260115033456-f47bc2d6f199"  # The module has no tags of its own.
 # Its own `main` embeds generated files that the module lacks, and that only other languages need.
 _MAIN = """package main
 
@@ -22,16 +19,12 @@ func main() { provider.Serve("kubernetes", "%s", []byte("{}"), nil) }
 """
 
 
-def built() -> Path:
-    """Where the plugin is, if it has been built."""
-    return paths.cache() / f"pulumi-kubernetes-{_REVISION.rpartition('-')[2]}" / PROGRAM
-
-
 def ensure(engine: Path, say: Say) -> str:
     """Have the engine download the plugin, or else build it. Gives a few words on where it is."""
     extras.require("kubernetes")
     version = importlib.metadata.version("pulumi-kubernetes")
-    if not built().exists() and not steps.from_source():
+    plugin = built_kubernetes_plugin()
+    if not plugin.exists() and not steps.from_source():
         say(f"Downloading pulumi-kubernetes {version}…")
         command = [str(engine), "plugin", "install", "resource", "kubernetes", version, "--non-interactive"]
         variables = {**os.environ, "PULUMI_SKIP_UPDATE_CHECK": "true"}
@@ -42,7 +35,7 @@ def ensure(engine: Path, say: Say) -> str:
         programs.require_go("pulumi-kubernetes", "its release was not fetched")
         say("Building pulumi-kubernetes from its Go module, which takes about ten minutes, once.")
         (work / "main.go").write_text(_MAIN % (_PACKAGE, version))
-        programs.build(work, "pulumi-kubernetes", _PACKAGE, _REVISION, say, own_main=PROGRAM)
+        programs.build(work, "pulumi-kubernetes", _PACKAGE, KUBERNETES_REVISION, say, own_main=KUBERNETES_PLUGIN)
 
-    programs.install(built().parent, build, lambda work, _: build(work))
-    return str(built())
+    programs.install(plugin.parent, build, lambda work, _: build(work))
+    return str(plugin)

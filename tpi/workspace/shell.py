@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tpi.files import write_if_changed
-from tpi.tools import kubernetes_plugin, pulumi
+from tpi.tools import pulumi
 from tpi.workspace import backend
 from tpi.workspace.folder import Workspace
 
@@ -29,8 +29,9 @@ def changes(workspace: Workspace, earlier: str | None = None) -> dict[str, str |
     first = [str(programs)]
     if pulumi.on_path() != engine:
         first.append(str(engine.parent))
-    if kubernetes_plugin.built().exists():  # The engine finds a plugin that was built from source on PATH.
-        first.append(str(kubernetes_plugin.built().parent))
+    plugin = pulumi.built_kubernetes_plugin()
+    if plugin.exists():  # The engine finds a plugin that was built from source on PATH.
+        first.append(str(plugin.parent))
     others = [folder for folder in path if folder not in first and Path(folder).parts[-2:] != (".tpi", "bin")]
     result: dict[str, str | None] = {
         "PATH": os.pathsep.join(first + others),

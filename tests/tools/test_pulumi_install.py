@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.client import write_files
 from tpi.errors import TpiError
-from tpi.tools import pulumi
+from tpi.tools import pulumi, pulumi_install
 
 ARCHIVE = f"v{pulumi.VERSION}/pulumi-v{pulumi.VERSION}-{sys.platform}-arm64.tar.gz"
 
@@ -42,9 +42,9 @@ def releases(tmp_path, monkeypatch):
 
 def test_the_release_is_installed_once(releases):
     said = []
-    engine = pulumi.ensure(said.append)
+    engine = pulumi_install.ensure(said.append)
     assert sorted(path.name for path in engine.parent.iterdir()) == ["pulumi", "pulumi-language-python"]
-    assert pulumi.ensure(said.append) == engine
+    assert pulumi_install.ensure(said.append) == engine
     assert len(said) == 1
 
 
@@ -52,18 +52,18 @@ def test_a_release_with_a_wrong_checksum_is_not_installed(releases):
     with (releases / ARCHIVE).open("ab") as file:
         file.write(b"x")
     with pytest.raises(TpiError, match="does not match its published checksum"):
-        pulumi.ensure(print)
+        pulumi_install.ensure(print)
     assert pulumi.find() is None
 
 
 def test_with_neither_a_release_nor_go_the_remedy_is_named(releases):
     (releases / ARCHIVE).unlink()
     with pytest.raises(TpiError, match="Install Pulumi or Go"):
-        pulumi.ensure(print)
+        pulumi_install.ensure(print)
 
 
 @pytest.mark.parametrize(("version", "used"), [("v3.300.1", True), ("v3.50.0", False)])
 def test_a_pulumi_on_path_is_used_if_it_is_recent(releases, tmp_path, version, used):
     write_files(tmp_path / "bin", {"pulumi": f"#!/bin/sh\necho {version}\n", "pulumi-language-python": ""})
     (tmp_path / "bin/pulumi").chmod(0o755)
-    assert (pulumi.ensure(print) == tmp_path / "bin/pulumi") == used
+    assert (pulumi_install.ensure(print) == tmp_path / "bin/pulumi") == used
