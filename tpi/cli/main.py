@@ -70,6 +70,7 @@ def main() -> None:
         _run(arguments)
     except SystemExit as ending:
         after_command.run(ending.code)
+        gc.freeze()  # Or Python, as it exits, searches all that was imported for garbage several times.
         raise
 
 
