@@ -101,9 +101,8 @@ def _end_jobs(cluster: Descriptor, may_cancel: bool, say: Say) -> None:
         jobs = _running(activity.jobs(cluster))
         if jobs and not may_cancel:
             raise TpiError(f"'{cluster.id}' has just begun {activity.describe_jobs(jobs)}. It was not stopped.")
-        activity.ask(
-            cluster, ORDER_STOP, OrderStopRequest(after=None)
-        )  # Or a teardown would take the cluster as it next starts.
+        # Or a teardown would take the cluster as it next starts.
+        activity.ask(cluster, ORDER_STOP, OrderStopRequest(after=None))
         if jobs:
             activity.ask(cluster, CANCEL_RUNNING, CancelRunningRequest(slurm_ids=[job["slurm_id"] for job in jobs]))
             edits.await_jobs(cluster, _running, say)

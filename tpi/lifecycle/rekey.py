@@ -50,9 +50,8 @@ def rekey(workspace: Workspace, storage_id: str, say: Say) -> StorageInfo:
                 keys = backing.new_keys_for(cluster.uuid)
                 if keys is None:
                     raise TpiError("You have no keys to give it.")
-                changed |= activity.ask(cluster, REPLACE_KEYS, ReplaceKeysRequest(uuid=storage.uuid, keys=keys))[
-                    "changed"
-                ]
+                reply = activity.ask(cluster, REPLACE_KEYS, ReplaceKeysRequest(uuid=storage.uuid, keys=keys))
+                changed |= reply["changed"]
                 done[name] = cluster.uuid
             except TpiError as error:
                 problems.append(f"'{name}' keeps its old keys. {error}")
