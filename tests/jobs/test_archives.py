@@ -26,8 +26,8 @@ def client(monkeypatch):
 
 
 def test_what_is_sound_is_found():
-    (shelf,) = archives._shelves_in(bucket("b"), None, (), errors := [])
-    assert (shelf.jobs, shelf.usage, shelf.homes) == ([SOUND, ODD], None, {})
+    (archived,) = archives._clusters_in(bucket("b"), None, (), errors := [])
+    assert (archived.jobs, archived.usage, archived.homes) == ([SOUND, ODD], None, {})
     assert ["clusters/damaged.json is damaged" in error for error in errors] == [True]
 
 

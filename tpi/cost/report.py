@@ -83,11 +83,11 @@ def _gather(workspace: Workspace, cluster_id: str | None, up: list[Descriptor], 
     with ThreadPoolExecutor(16) as pool:
         states = list(pool.map(lambda cluster: _read_meter(workspace, cluster, warnings), up))
     archived = {}
-    for shelf in archives.archived_clusters(workspace, warnings):
-        if shelf.usage:
-            archived[shelf.cluster.uuid] = shelf.usage
+    for kept in archives.archived_clusters(workspace, warnings):
+        if kept.usage:
+            archived[kept.cluster.uuid] = kept.usage
         else:
-            warnings.append(f"The archive's record of what '{shelf.cluster.id}' used is damaged, and is not counted.")
+            warnings.append(f"The archive's record of what '{kept.cluster.id}' used is damaged, and is not counted.")
     saved = {reading["uuid"]: reading for reading in meter_readings.saved(workspace, warnings)}
     readings: list[Reading] = [*saved.values(), *archived.values()]
     latest = {reading["uuid"]: reading for reading in sorted(readings, key=lambda reading: reading["at"])}

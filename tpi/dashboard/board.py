@@ -37,8 +37,8 @@ def _read_archives() -> _Archived:
     workspace, archived = Workspace.current(), _Archived({}, [])
     known.refreshed(workspace)
     if known.archives(workspace):
-        for shelf in archives.archived_clusters(workspace, archived.errors):
-            archived.jobs[shelf.cluster.uuid] = shelf.listing(everyone=True)
+        for kept in archives.archived_clusters(workspace, archived.errors):
+            archived.jobs[kept.cluster.uuid] = kept.listing(everyone=True)
     return archived
 
 

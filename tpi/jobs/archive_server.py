@@ -84,11 +84,11 @@ class Server:
 
     def _open(self, request: JobRequest) -> None:
         self._bucket, self._id = archives.connect(self._archive), request["id"]
-        shelf = archives.read_cluster(self._bucket, self._uuid)
-        self._jobs = [job for job in (shelf.members(self._id) if shelf else ()) if job["user"] == self._user]
-        if not shelf or not self._jobs:
+        archived = archives.read_cluster(self._bucket, self._uuid)
+        self._jobs = [job for job in (archived.members(self._id) if archived else ()) if job["user"] == self._user]
+        if not archived or not self._jobs:
             raise NotFound(f"The archive '{self._archive['id']}' has no job {self._id}.")
-        self._cluster, self._key = shelf.cluster.id, self._key_of(self._jobs[0]["id"])
+        self._cluster, self._key = archived.cluster.id, self._key_of(self._jobs[0]["id"])
 
     def _key_of(self, job: str) -> str:
         return f"jobs/{self._uuid}/{self._user}/{job}"

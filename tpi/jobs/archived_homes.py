@@ -22,19 +22,21 @@ class Home(TypedDict):
 
 def list_homes(workspace: Workspace, cluster_id: str | None, errors: list[str]) -> list[Home]:
     """The archived homes, newest first. An archive that cannot be read adds to `errors`."""
-    shelves = (
-        shelf for shelf in archives.archived_clusters(workspace, errors) if cluster_id in (None, shelf.cluster.id)
+    clusters = (
+        archived
+        for archived in archives.archived_clusters(workspace, errors)
+        if cluster_id in (None, archived.cluster.id)
     )
-    homes = [home for shelf in shelves for home in _homes_in(shelf)]
+    homes = [home for archived in clusters for home in _homes_in(archived)]
     return sorted(homes, key=lambda home: home["archived"] or "", reverse=True)
 
 
-def _homes_in(shelf: archives.ArchivedCluster) -> list[Home]:
-    assert shelf.cluster.archive
-    folder = f"{shelf.cluster.archive['id']}:homes/{shelf.cluster.uuid}"
+def _homes_in(archived: archives.ArchivedCluster) -> list[Home]:
+    assert archived.cluster.archive
+    folder = f"{archived.cluster.archive['id']}:homes/{archived.cluster.uuid}"
     return [
         {
-            "cluster": shelf.cluster.id,
+            "cluster": archived.cluster.id,
             "user": user,
             "archived": text.timestamp(home["at"]),
             "file": f"{folder}/{user}.tar" if home["files"] else None,
@@ -42,7 +44,7 @@ def _homes_in(shelf: archives.ArchivedCluster) -> list[Home]:
             "size": home["size"],
             "left_out": home["left_out"],
         }
-        for user, home in shelf.homes.items()
+        for user, home in archived.homes.items()
         if home["files"] or home["left_out"]
     ]
 
@@ -53,15 +55,15 @@ def name_left_out(left_out: dict[str, str], most: int = 10) -> str:
     return text.some((f"{name} ({left_out[name]})" for name in names), most)
 
 
-def describe_teardown(shelf: archives.ArchivedCluster) -> list[str]:
+def describe_teardown(archived: archives.ArchivedCluster) -> list[str]:
     """Lines that say which homes a teardown archived, and what it left out."""
     lines = []
-    for home in _homes_in(shelf):
+    for home in _homes_in(archived):
         if home["file"]:
             lines.append(f"The home of {home['user']} is archived: `tpi storage cp {home['file']} .` fetches it.")
         if home["left_out"]:
             lines.append(f"Left out of the home of {home['user']}: {name_left_out(home['left_out'])}.")
-    jobs = shelf.teardown.get("left_out", {})
+    jobs = archived.teardown.get("left_out", {})
     lines += [f"Left out of the folder of {job}: {name_left_out(jobs[job])}." for job in list(jobs)[:5]]
     if len(jobs) > 5:
         lines.append(f"`tpi job pull ID --all` names what was left out of {text.count(len(jobs) - 5, 'other job')}.")

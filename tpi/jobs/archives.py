@@ -140,10 +140,12 @@ def archive_of(cluster: Descriptor) -> ArchivedCluster:
     return found
 
 
-def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str], errors: list[str]) -> list[ArchivedCluster]:
+def _clusters_in(
+    archive: Mount, only: str | None, skipped: Collection[str], errors: list[str]
+) -> list[ArchivedCluster]:
     connection = connect(archive)
 
-    def read_shelf(uuid: str) -> ArchivedCluster | None:
+    def read_one(uuid: str) -> ArchivedCluster | None:
         try:
             return read_cluster(connection, uuid)
         except TpiError as error:
@@ -160,7 +162,7 @@ def _shelves_in(archive: Mount, only: str | None, skipped: Collection[str], erro
             for each in page.get("Contents", ())
         ]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        found = list(pool.map(read_shelf, [uuid for uuid in uuids if uuid not in skipped]))
+        found = list(pool.map(read_one, [uuid for uuid in uuids if uuid not in skipped]))
     # The bucket may be reached in another way by now than the cluster knew.
     return [each._replace(cluster=replace(each.cluster, archive=archive)) for each in found if each]
 
@@ -171,7 +173,7 @@ def archived_clusters(
     """What each cluster has archived, or `only` that of this UUID. An archive that cannot be read adds to `errors`."""
     for archive in known.archives(workspace):
         try:
-            for found in _shelves_in(Storage.from_json(archive).as_mount(read_only=False), only, skipped, errors):
+            for found in _clusters_in(Storage.from_json(archive).as_mount(read_only=False), only, skipped, errors):
                 if found.teardown and known.by_uuid(found.cluster.uuid):
                     pending_teardowns.watch(found.cluster, workspace)
                 yield found

@@ -61,27 +61,27 @@ def rerun(
     cluster, folder, accepted = route.cluster, pushed.folder if pushed else None, False
     settings = ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job, for_rerun=True))
     spec = validate(JobSpec, settings["spec"], f"Job {job}")
-    order = JobSubmission(spec.overridden({"after": [], **overrides}), rerun_of=job)
+    submission = JobSubmission(spec.overridden({"after": [], **overrides}), rerun_of=job)
     files = _credentials_for(job, settings, credentials_from or folder, reporter)
-    order.request["credential_files"] = job_secrets.encode(files)
+    submission.request["credential_files"] = job_secrets.encode(files)
 
     def attempt() -> QueuedJob:
         nonlocal accepted
-        with session.begin(route, job_verbs.PUSH, order.request) as conversation:
+        with session.begin(route, job_verbs.PUSH, submission.request) as conversation:
             placed, accepted = conversation.read(PushAccepted)[0], True
-            order.remember(cluster, folder)
+            submission.remember(cluster, folder)
             upload = conversation.read(PushResult)[0]["upload"]
-        for warning in order.warnings(cluster, placed):
+        for warning in submission.warnings(cluster, placed):
             reporter.warn(warning)
         if not placed.get("guards_secrets"):
             _warn_of_kept(route, job, reporter)
-        return order.queued(cluster, placed, upload, settings.get("credential_files", ()))
+        return submission.queued(cluster, placed, upload, settings.get("credential_files", ()))
 
     try:
         return session.retrying(attempt)
     except Unreachable as error:
         if accepted:
-            raise order.uncertain(error) from None
+            raise submission.uncertain(error) from None
         raise
 
 

@@ -105,7 +105,7 @@ class _Push:
 
     def __init__(
         self,
-        order: JobSubmission,
+        submission: JobSubmission,
         root: Path,
         reporter: Reporter,
         control: ClusterControl | None = None,
@@ -113,7 +113,7 @@ class _Push:
         lasts: bool = True,
         held: Mapping[str, job_secrets.SecretFile] = {},
     ) -> None:
-        self.order, self.root, self.reporter, self._lasts = order, root, reporter, lasts
+        self.submission, self.root, self.reporter, self._lasts = submission, root, reporter, lasts
         self.all_sent, self._held, self._control = False, held, control
         self._shown: set[str] = set()
 
@@ -123,21 +123,21 @@ class _Push:
                 return on_cluster(cluster, self._to)
         except Unreachable as error:
             if self.all_sent:
-                raise self.order.uncertain(error) from None
+                raise self.submission.uncertain(error) from None
             raise
         finally:
             self.reporter.end()
 
     def _destination(self, cluster_id: str | None, confirm: Confirm) -> AbstractContextManager[Descriptor]:
         """The cluster that is named or is the default, or else one that is made for the job."""
-        order = self.order
-        if cluster_id or os.environ.get("TPI_CLUSTER_ID") or not order.spec.instance_type:
+        submission = self.submission
+        if cluster_id or os.environ.get("TPI_CLUSTER_ID") or not submission.spec.instance_type:
             cluster = known.choose(cluster_id)
-            if order.request["teardown"]:
+            if submission.request["teardown"]:
                 cluster = self._required_control().prepare_teardown(cluster, confirm, self.reporter)
             return contextlib.nullcontext(cluster)
-        order.request["teardown"] = True
-        return self._required_control().cluster_for(order.id, order.spec, confirm, self.reporter)
+        submission.request["teardown"] = True
+        return self._required_control().cluster_for(submission.id, submission.spec, confirm, self.reporter)
 
     def _required_control(self) -> ClusterControl:
         if self._control is None:
@@ -169,14 +169,16 @@ class _Push:
         return self._attempt(route)
 
     def _attempt(self, route: ssh.Route) -> QueuedJob:
-        if self.order.request["teardown"] and not self.all_sent:
-            permissions.permit_teardown(route, self.order.id)
-        with begin(route, job_verbs.PUSH, self.order.request) as session, tempfile.TemporaryFile() as manifest:
-            withheld = credential_files.CredentialCollector(self.root, self.order.spec.credential_files, self._held)
+        if self.submission.request["teardown"] and not self.all_sent:
+            permissions.permit_teardown(route, self.submission.id)
+        with begin(route, job_verbs.PUSH, self.submission.request) as session, tempfile.TemporaryFile() as manifest:
+            withheld = credential_files.CredentialCollector(
+                self.root, self.submission.spec.credential_files, self._held
+            )
             accepted = self._send_manifest(route, session, manifest, withheld)
             upload, lacking = session.read(Upload)
 
-            self.order.remember(route.cluster, self.root if self._lasts else None)
+            self.submission.remember(route.cluster, self.root if self._lasts else None)
             self.reporter.begin(f"Uploading {text.count(upload['files'], 'file')}", upload["size"])
             manifest.seek(0)
             for number, line in enumerate(manifest):
@@ -191,7 +193,7 @@ class _Push:
                 self.all_sent = False
                 manifest.seek(0)
                 raise _FilesChanged([json.loads(line)[0] for number, line in enumerate(manifest) if number in changed])
-        return self.order.queued(route.cluster, accepted, upload, withheld.files)
+        return self.submission.queued(route.cluster, accepted, upload, withheld.files)
 
     def _send_manifest(
         self,
@@ -209,7 +211,7 @@ class _Push:
             if not accepted and session.has_reply():
                 accepted = session.read(PushAccepted)[0]
 
-        walk = Walk(self.root, self.order.spec.ignore, self.order.spec.gitignore)
+        walk = Walk(self.root, self.submission.spec.ignore, self.submission.spec.gitignore)
         self.reporter.begin("Reading changed files", None)
         heading = ManifestPart(mtimes=snapshot.write_manifest(walk, manifest, on_hashed, withheld))
         self.reporter.end()
@@ -228,7 +230,7 @@ class _Push:
             self._show_once(self.reporter.note, withheld.note())
         session.send(ManifestPart(credential_files=job_secrets.encode(withheld.files)))
         accepted = accepted or session.read(PushAccepted)[0]
-        for warning in walk.warnings() + self.order.warnings(route.cluster, accepted):
+        for warning in walk.warnings() + self.submission.warnings(route.cluster, accepted):
             self._show_once(self.reporter.warn, warning)
         return accepted
 

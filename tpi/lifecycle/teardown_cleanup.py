@@ -96,11 +96,11 @@ def _destroy_if_torn_down(workspace: Workspace, cluster: Descriptor, job: str | 
     if not stop_reason.awaits_destroy(stop_reason.read(cluster)):
         return False
     try:
-        shelf = archives.archive_of(cluster)
-        if job and not shelf.is_torn_down_for(job):
+        archived = archives.archive_of(cluster)
+        if job and not archived.is_torn_down_for(job):
             return False
         say(f"'{cluster.id}' has torn itself down, and its jobs are in the archive. Destroying what is left.")
-        for line in archived_homes.describe_teardown(shelf):
+        for line in archived_homes.describe_teardown(archived):
             say(line)
         destroy(workspace, cluster, say)
     except TpiError as error:
