@@ -6,6 +6,7 @@ from tpi.node.rpc.serving import Handler
 
 # Each has a table of HANDLERS. They are loaded in turn, the most used first: start-up is a good part of a push.
 _MODULES = (
+    "tpi.node.rpc.submit",
     "tpi.node.rpc.jobs",
     "tpi.node.rpc.monitoring",
     "tpi.node.rpc.housekeeping",

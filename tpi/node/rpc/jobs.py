@@ -1,4 +1,4 @@
-"""The requests about the caller's own jobs. `tpi.formats.job_verbs` has their messages."""
+"""The requests about the caller's own jobs, once they are pushed. `tpi.formats.job_verbs` has their messages."""
 
 import json
 
@@ -22,7 +22,7 @@ from tpi.node.daemon import stop_requests
 from tpi.node.jobs import archive_status, gc, listing, outputs, reconcile, status, sweeps, team_jobs
 from tpi.node.jobs.records import COMPLETED, FINAL, Record, is_sweep, require_final
 from tpi.node.metering import usage
-from tpi.node.rpc import follow, history, job_exec, serving, submit
+from tpi.node.rpc import follow, history, job_exec, serving
 from tpi.node.rpc.serving import Handler
 
 
@@ -104,7 +104,6 @@ def owners_only(*entries: tuple[str, Handler]) -> dict[str, Handler]:
 
 
 HANDLERS = serving.table(
-    serving.converse(job_verbs.PUSH, submit.push),
     serving.converse(job_verbs.LIST, _list),
     serving.converse(job_verbs.CONNECT, job_exec.connect),
     serving.answer(job_verbs.ADVANCE, lambda _: {"queued": reconcile.advance()}),

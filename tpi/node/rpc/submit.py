@@ -14,13 +14,14 @@ from tpi.formats import image_reference, layout, manifest
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import JobRecord, Plan, Settings, SweepRecord, Upload
 from tpi.formats.job_status import SweepMember, jobs_in
-from tpi.formats.job_verbs import PushAccepted, PushRequest, PushResult
+from tpi.formats.job_verbs import PUSH, PushAccepted, PushRequest, PushResult
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
 from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
 from tpi.node.jobs.job_secrets import SecretFile
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
+from tpi.node.rpc import serving
 from tpi.node.slurm import resources
 
 _SPARE = 1 << 20  # Bytes that a push leaves for the records of jobs that are running.
@@ -239,3 +240,6 @@ def _submit(record: Record, job: JobRecord, staging: Path, awaited: list[str]) -
         reconcile.forget(record)
         remove_tree(record.folder)
         raise
+
+
+HANDLERS = serving.table(serving.converse(PUSH, push))
