@@ -1,5 +1,10 @@
+import gc
+import subprocess
+import sys
+
 import pytest
 
+from tests.support.client import REPOSITORY
 from tpi.errors import BadInput
 from tpi.node import journal, main
 from tpi.node.rpc.handlers import handler_of
@@ -34,3 +39,16 @@ def test_await_uploads_is_a_command_for_a_shutdown_and_a_request_for_an_operator
 
 def test_no_other_command_hides_a_request():
     assert [verb for verb in main.COMMANDS if handler_of(verb)] == ["await-uploads"]
+
+
+def test_the_garbage_collector_runs_again_after_an_import_even_if_that_fails(monkeypatch):
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    with pytest.raises(ImportError), main._loading():
+        raise ImportError
+    assert gc.isenabled()
+
+
+def test_a_push_loads_no_other_request():
+    code = "import sys; from tpi.node.rpc import handlers; assert handlers.handler_of('push'); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=REPOSITORY)
+    assert {"tpi.node.rpc.jobs", "tpi.node.jobs.outputs", "tpi.node.metering.usage"}.isdisjoint(loaded.stdout.split())

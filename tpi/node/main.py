@@ -11,10 +11,11 @@ Running jobs, installed units and older clients call verbs by name, so none is e
 """
 
 import contextlib
+import gc
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from tpi import __version__
@@ -51,10 +52,13 @@ def main(arguments: list[str]) -> int:
 
 
 def _serve(protocol: str, verb: str) -> None:
-    from tpi.formats import wire
-    from tpi.node.rpc import serving
-    from tpi.node.rpc.handlers import handler_of
-    from tpi.node.rpc.mount_timeout import watched
+    with _loading():
+        from tpi.formats import wire
+        from tpi.node.rpc import serving
+        from tpi.node.rpc.handlers import handler_of
+        from tpi.node.rpc.mount_timeout import watched
+
+        handler = handler_of(verb) if protocol == str(PROTOCOL) else None
 
     def not_understood(*_: object) -> None:
         raise wire.NotUnderstood(
@@ -67,8 +71,18 @@ def _serve(protocol: str, verb: str) -> None:
     if wire.is_transfer(verb):
         with contextlib.suppress(FileNotFoundError, PermissionError):  # The node daemon has yet to open it to all.
             os.utime(layout.ACTIVITY)
-    handler = handler_of(verb) if protocol == str(PROTOCOL) else None
     serving.serve(watched(handler or not_understood), MAKE_ROOM)
+
+
+@contextlib.contextmanager
+def _loading() -> Iterator[None]:
+    """Keep Python's garbage collector from searching what is imported here, both meanwhile and at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def command(verb: str) -> Callable[[Command], Command]:
@@ -86,14 +100,16 @@ def command(verb: str) -> Callable[[Command], Command]:
 
 @command("run")
 def _run(*arguments: str) -> int:
-    from tpi.node.runner import coordinator
+    with _loading():
+        from tpi.node.runner import coordinator
 
     return coordinator.main(*arguments)
 
 
 @command("work")
 def _work(*arguments: str) -> None:
-    from tpi.node.runner import worker
+    with _loading():
+        from tpi.node.runner import worker
 
     worker.main(*arguments)
 
