@@ -14,6 +14,7 @@ from tpi.formats import layout, parsing
 from tpi.formats.image_reference import ImageNote
 from tpi.formats.job_record import SweepJobs
 from tpi.formats.job_verbs import CollectReply, CollectRequest
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs import records, save_outputs, status, sweeps, upload_cache
 from tpi.node.jobs.records import FINAL, Record
 from tpi.node.jobs.workdirs import WorkingFolder
@@ -98,6 +99,8 @@ def _working_copies(record: Record, cache: upload_cache.Cache) -> int:
             done.touch()
     except FileNotFoundError:
         log.info("Job %s was deleted while its space was being freed.", record.id)
+    except Damaged as error:
+        log.warning("Job %s keeps its working folders: %s", record.id, error)
     return freed
 
 
@@ -141,11 +144,16 @@ def _images(cache: upload_cache.Cache, before: float, in_use: set[str | None]) -
     freed = 0
     for note in cache.images.glob("*.json"):
         with contextlib.suppress(BlockingIOError), locked(note.with_suffix(".lock"), wait=False):
-            if (
-                note.stat().st_mtime <= before
-                and parsing.loads(ImageNote, note.read_bytes(), note)["image"] not in in_use
-            ):
+            if note.stat().st_mtime <= before and _is_unused(note, in_use):
                 if note.with_suffix("").exists():
                     freed += _remove(note.with_suffix(""))
                 note.unlink()
     return freed
+
+
+def _is_unused(note: Path, in_use: set[str | None]) -> bool:
+    try:
+        return parsing.loads(ImageNote, note.read_bytes(), note)["image"] not in in_use
+    except Damaged as error:  # As a power cut leaves it. The image's next use writes it anew.
+        log.warning("An image stays: %s", error)
+        return False
