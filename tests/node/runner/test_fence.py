@@ -67,3 +67,10 @@ def test_only_an_attempt_whose_end_nobody_saw_is_fenced(record, state, needed):
     write_json(first.state_file, state)
     Attempt(record, 2).folder.mkdir()  # It never began.
     assert fence.is_needed(Attempt(record, 3)) == needed
+
+
+def test_an_attempt_whose_state_a_power_cut_emptied_is_fenced(record):
+    first = Attempt(record, 1)
+    first.workers.mkdir(parents=True)
+    first.state_file.touch()
+    assert fence.is_needed(Attempt(record, 2))

@@ -12,6 +12,7 @@ import stat
 from pathlib import Path
 
 from tpi.files import lstat, permit, remove_tree, short_path, walk
+from tpi.formats.parsing import Damaged
 from tpi.node.jobs.records import Attempt, Record
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,10 @@ _LATELY = 300  # Seconds before the last write.
 def is_needed(attempt: Attempt) -> bool:
     """Whether the last attempt that began has a worker that nobody saw end."""
     begun = [each for each in attempt.record.attempts() if each.number < attempt.number and each.workers.exists()]
-    return bool(begun) and begun[-1].state().get("lost", True)
+    try:
+        return bool(begun) and begun[-1].state().get("lost", True)
+    except Damaged:  # As a power cut leaves it.
+        return True
 
 
 def rebuild_folders(record: Record) -> None:
