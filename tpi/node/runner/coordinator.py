@@ -205,7 +205,7 @@ class Coordinator:
         if self._attempt.is_closed():
             self._stop(0, ending(FAILED, "its node was cut off", "node"))
         if signal.SIGUSR1 in self._signals and not self._ending:
-            self._stop(cluster_settings.preemption_grace(), endings.from_verdict(attempt_state.PREEMPTED))
+            self._stop(cluster_settings.preemption_grace(), endings.from_outcome(attempt_state.PREEMPTED))
         if signal.SIGTERM in self._signals:
             self._stop(DEFAULT_GRACE, endings.shut_down())
         limit = self._job["plan"]["time_limit"]
@@ -276,7 +276,7 @@ class Coordinator:
                 if self._checked == len(self._nodes):
                     progress.note(events.NOTE, f"{text.count(self._checked, 'node')} passed the health checks.")
             case "unchecked":
-                progress.note(events.NOTE, f"{self._nodes[rank]} was not checked: its steward did not answer.", rank)
+                progress.note(events.NOTE, f"{self._nodes[rank]} was not checked: its daemon did not answer.", rank)
             case "roles":
                 for name, role in self._spec["roles"].items():
                     progress.note_once(events.COMMAND, f"Role {name}: {role['command']}")
@@ -352,8 +352,8 @@ class Coordinator:
         state = self._progress.state
         if state.get("interrupted") or self._record.cancellation():
             return False
-        verdict = Outcome(state["status"], None, state["cause"])
-        return attempt_state.is_retried(self._spec, self._attempt.number, verdict)
+        outcome = Outcome(state["status"], None, state["cause"])
+        return attempt_state.is_retried(self._spec, self._attempt.number, outcome)
 
     def _halve_reserve(self) -> None:
         """Free the half that is for the list of outputs."""

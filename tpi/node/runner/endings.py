@@ -13,8 +13,8 @@ def ending(status: str, reason: str | None = None, cause: str | None = None) -> 
     return {"status": status, "reason": reason, "cause": cause}
 
 
-def from_verdict(verdict: Outcome) -> Ending:
-    return ending(verdict.status, verdict.reason, verdict.cause)
+def from_outcome(outcome: Outcome) -> Ending:
+    return ending(outcome.status, outcome.reason, outcome.cause)
 
 
 def completed() -> Ending:
