@@ -6,7 +6,7 @@ from tests.support import litter, privacy
 from tests.support.client import CHECKPOINTER, HOG, Client, gate, until, write_files
 from tests.support.guests import ADDRESSES, NAMES, NETWORK, Guests
 
-pytestmark = pytest.mark.timeout(2400)
+pytestmark = [pytest.mark.in_order, pytest.mark.timeout(2400)]
 
 # With no argument it listens. `ulimit` shows what RDMA needs of a job.
 BANDWIDTH = "ib_write_bw --ib-dev=rxe0 --gid-index=1 --CPU-freq --size=65536 --iters=50"
