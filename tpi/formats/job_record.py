@@ -161,6 +161,21 @@ class Restored(TypedDict):
     unfinished: bool
 
 
+class GitState(TypedDict):
+    """The repository that a job's folder was in, when it was pushed."""
+
+    commit: str | None  # None before the first.
+    branch: str | None
+    dirty: bool  # What was pushed is not what that commit has.
+
+
+class Origin(TypedDict):
+    """Where a job's files came from. A rerun has that of the job that it repeats."""
+
+    project: str  # A digest that is the same for all pushes of one project.
+    git: GitState | None
+
+
 class JobRecord(Placement):
     """`job.json`: what was pushed, with the changes of `tpi job edit`."""
 
@@ -178,6 +193,8 @@ class JobRecord(Placement):
     sweep: NotRequired[SweepPoint]
     credential_files: NotRequired[list[str]]  # Their paths. A record without this key has them in its snapshot.
     restored: NotRequired[Restored]
+    origin: NotRequired[Origin]
+    fresh: NotRequired[bool]  # It reuses no environment of an earlier push, and no recorded version.
 
 
 class SweepJobs(TypedDict):
