@@ -1,25 +1,39 @@
-"""Reading what a job installed."""
+"""What a job installed, and having a retry or a rerun get the same."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from tpi.formats import parsing
-from tpi.formats.installed import Installed
-from tpi.node.jobs.records import Attempt, Record
+from tpi.formats.installed import Installed, Steps
+from tpi.node.jobs.records import Record
 
 log = logging.getLogger(__name__)
 
-
-def file(attempt: Attempt, rank: int) -> Path:
-    return attempt.workers / f"{rank}/installed.json"
+T = TypeVar("T")
 
 
-def of(record: Record, rank: int = 0) -> Installed | None:
-    """What this worker had in the job's latest attempt that says so."""
-    for attempt in reversed(record.attempts()):
-        try:
-            if found := parsing.read(Installed, file(attempt, rank)):
-                return found
-        except parsing.Damaged as error:  # As a power cut can leave it.
-            log.warning("%s", error)
-    return None
+def _read(shape: type[T], path: Path) -> T | None:
+    try:
+        return parsing.read(shape, path)
+    except parsing.Damaged as error:  # As a power cut can leave it.
+        log.warning("%s", error)
+        return None
+
+
+def of(record: Record) -> Installed | None:
+    """What the first worker had, in the latest attempt that says so."""
+    found = (_read(Installed, attempt.installed) for attempt in reversed(record.attempts()))
+    return next(filter(None, found), None)
+
+
+def steps_of(records: Iterable[Record]) -> Steps:
+    """The installs that these jobs have made, and those that they were to repeat."""
+    steps: Steps = {}
+    for record in records:
+        steps |= _read(Steps, record.pinned) or {}
+        for attempt in record.attempts():
+            if found := _read(Installed, attempt.installed):
+                steps |= found["steps"]
+    return steps
