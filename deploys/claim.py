@@ -1,6 +1,7 @@
 """Shell for opening a machine to a cluster's admins, and for giving back one that tpi did not make."""
 
 from tpi.deploys import apt, assets, drivers, mount_units, nfs
+from tpi.deploys.locations import LAUNCHER
 from tpi.formats import layout
 from tpi.node.storage import bucket_settings
 from tpi.node.system import firewall
@@ -61,6 +62,7 @@ def give_back(uuid: str, login: bool) -> str:
         STAMPS=layout.STAMPS,
         HID_PROCESSES=HID_PROCESSES,
         HOSTS_MARK=HOSTS_MARK,
+        LAUNCHER=LAUNCHER,
         SHIM=SHIM,
         SHIM_MARK=SHIM_MARK,
         NFT=firewall.NFT,

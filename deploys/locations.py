@@ -9,6 +9,7 @@ from tpi.node import PROTOCOL
 TPI_NODE = f"{layout.COMMAND} {PROTOCOL}"  # A verb follows.
 UNITS = "/etc/systemd/system"
 SCRIPTS = "/usr/local/lib/tpi"
+LAUNCHER = f"{SCRIPTS}/launcher"  # uv, uvx and micromamba are links to it.
 CURRENT_RUNTIME = layout.RUNTIMES / "current"
 RUNTIME_VERSION = CURRENT_RUNTIME / "version"
 

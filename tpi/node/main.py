@@ -128,6 +128,13 @@ def _enter(*arguments: str) -> None:
     job_exec.enter(*arguments)
 
 
+@command("program")
+def _program(name: str) -> None:
+    from tpi.node.environments import programs
+
+    programs.print_path(name)
+
+
 @command("guard-ports")
 def _guard_ports() -> None:
     from tpi.node.system.firewall import tables

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tpi.errors import BadInput
 from tpi.formats.job_record import Needs
-from tpi.node.runner import command_sources
+from tpi.node.environments import command_sources
 from tpi.node.runner.frameworks import launch_index
 from tpi.node.runner.launch_scope import FRAMEWORKS, LAUNCHER
 from tpi.spec import job_parts as parts

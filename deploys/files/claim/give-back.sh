@@ -42,6 +42,7 @@ fi
 
 ## All that the deploys write outside the state volume.
 ! grep -qsF "${SHIM_MARK}" "${SHIM}" || rm "${SHIM}"
+find /usr/local/bin -maxdepth 1 -lname "${LAUNCHER}" -delete
 # shellcheck disable=SC2086 # A list.
 rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profile.d/tpi.sh \
   /etc/sudoers.d/tpi-users /etc/sudoers.d/tpi-ledger /etc/security/limits.d/tpi.conf \
@@ -51,7 +52,7 @@ rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profil
   /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua \
   /etc/systemd/system/tpi-steward.service /etc/systemd/system/tpi-end-jobs.service /run/tpi-activity \
   /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-* \
-  /etc/systemd/system/tpi-backup.* \
+  /etc/systemd/system/tpi-backup.* /var/tmp/tpi-pythons-* \
   /etc/apparmor.d/tpi-bwrap /var/tmp/tpi-images-* /var/tmp/tpi-tmp /dev/shm/tpi-shm \
   /etc/systemd/logind.conf.d/tpi.conf /etc/security/namespace.d/tpi.conf /etc/pam.d/slurm /etc/tmpfiles.d/tpi.conf \
   /etc/systemd/system/tpi-firewall.service /etc/systemd/system/tpi-hidepid.service "${HID_PROCESSES}" \

@@ -4,17 +4,14 @@ import logging
 import os
 import pwd
 import socket
-import subprocess
-import sys
-import venv
 from pathlib import Path
 from typing import NamedTuple
 
 from tpi.errors import TpiError
-from tpi.formats import layout, parsing
+from tpi.formats import parsing
 from tpi.formats.job_record import JobRecord
-from tpi.node import interpreters
-from tpi.node.interpreters import OWN_VERSION, SYSTEM_PATH
+from tpi.node.environments import python_versions, pythons, venvs
+from tpi.node.interpreters import SYSTEM_PATH
 from tpi.node.jobs import job_secrets
 from tpi.node.jobs.records import Attempt
 from tpi.node.runner import frameworks, images, sandbox
@@ -25,7 +22,6 @@ from tpi.node.system import machine_env
 log = logging.getLogger(__name__)
 
 DEVICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_PIP = "#!{python}\nimport sys\nfrom pip._internal.cli.main import main\nsys.exit(main())\n"
 
 
 class Environment(NamedTuple):
@@ -43,7 +39,7 @@ def visible_gpus() -> list[int]:
 
 
 def prepare(
-    job: JobRecord, attempt: Attempt, place: Place, scratch: Path, token: str, link: CoordinatorLink
+    job: JobRecord, attempt: Attempt, place: Place, scratch: Path, project: Path, token: str, link: CoordinatorLink
 ) -> Environment:
     """Make the virtual environment or unpack the image, in `scratch`. Raises Stopped if the job has to stop."""
     record, plan, image = attempt.record, job["plan"], None
@@ -60,31 +56,13 @@ def prepare(
         variables = _merge(_with_image(node, image.variables), tpi, own)
     else:
         folder = scratch / "venv"
-        create_venv(folder, job["spec"]["python"])
+        venvs.create(folder, pythons.wanted(job["spec"], project), link.raise_if_stopped)
+        tpi |= python_versions.uv_variables(job["spec"], project)
         variables = _merge(node, tpi | {"VIRTUAL_ENV": str(folder)}, own)
         variables["PATH"] = f"{folder}/bin:{variables['PATH']}"
     if image or plan["volumes"] or plan["scratch_mb"]:
         return Environment(*sandbox.build(plan, image, variables), variables)
     return Environment([], "/bin/bash", variables)
-
-
-def create_venv(folder: Path, version: str | None) -> None:
-    python = interpreters.find(version)
-    if python is None:
-        raise TpiError(f"this node has no python{version}")
-    if python != sys.executable:
-        made = subprocess.run([python, "-m", "venv", folder], capture_output=True, text=True)
-        if made.returncode:
-            raise TpiError(f"python{version} could not make a virtual environment: {made.stdout}{made.stderr}")
-        return
-
-    # Installing pip takes seconds, so the environment refers to the node's unpacked copy instead.
-    # What the job installs comes earlier on the path, a newer pip included.
-    venv.EnvBuilder(symlinks=True).create(folder)
-    (folder / f"lib/python{OWN_VERSION}/site-packages/tpi-seed.pth").write_text(f"{layout.SEED}\n")
-    for name in ("pip", "pip3", f"pip{OWN_VERSION}"):
-        (folder / "bin" / name).write_text(_PIP.format(python=folder / "bin/python"))
-        (folder / "bin" / name).chmod(0o755)
 
 
 def _node_variables() -> dict[str, str]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpi.formats.job_record import Settings
-from tpi.node.runner import command_sources, frameworks
-from tpi.node.runner.command_sources import Source
+from tpi.node.environments import command_sources
+from tpi.node.environments.command_sources import Source
+from tpi.node.runner import frameworks
 from tpi.node.runner.frameworks import JOB, NODE, PROCESS
 
 FRAMEWORKS = ("simple", "pytorch", "tensorflow")  # Each of the others has its own way.

@@ -117,8 +117,8 @@ class Worker:
         self._workdir = Workdir(attempt, self._place, self._scratch, shared=self._plan.shared, prepares=prepares)
         self._workdir.make()
         link.notify("unpacked")
-        token = self._begin["token"]
-        self._environment = environment.prepare(self._job, attempt, self._place, self._scratch, token, link)
+        token, project = self._begin["token"], self._workdir.current
+        self._environment = environment.prepare(self._job, attempt, self._place, self._scratch, project, token, link)
         self._launch = LaunchSteps(self._job, self._place, self._plan, self._scratch, self._gpus)
         self._launch.write_script(self._workdir.current, self._cleanup)
         self._guard_ports(self._spec["ports"])

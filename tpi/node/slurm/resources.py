@@ -8,7 +8,6 @@ from tpi.errors import BadInput
 from tpi.formats import image_reference
 from tpi.formats.descriptor import Descriptor, Limits, Node
 from tpi.formats.job_record import Needs, Placement, Plan, Rank, Resources, RoleNeeds, Settings, Volume
-from tpi.node import interpreters
 from tpi.node.slurm import priorities
 
 _Amount = Literal["gpus", "cpus", "memory_mb"]
@@ -25,7 +24,7 @@ def place(spec: Settings, needs: Needs, cluster: Descriptor, user: str) -> Place
         memory_mb=min(worker.memory_mb for worker in workers),
     )
     shape = f"cluster '{cluster.id}' ({cluster.instance_type})"
-    _check_software(spec, needs, cluster, workers[0], shape)
+    _check_gpu_model(needs, workers[0], shape)
 
     least, most = needs["nodes"] or [min(spec["replicas"] or 1, len(workers))] * 2
     if least > len(workers):
@@ -64,16 +63,11 @@ def _total(parts: Sequence[Resources]) -> Resources:
     return _from_amounts(lambda key: sum(part[key] for part in parts))
 
 
-def _check_software(spec: Settings, needs: Needs, cluster: Descriptor, worker: Node, shape: str) -> None:
+def _check_gpu_model(needs: Needs, worker: Node, shape: str) -> None:
     if needs["gpu_model"] and needs["gpu_model"] != worker.gpu_model:
         raise BadInput(
             f"instance_type asks for {needs['gpu_model']} GPUs, which {shape} does not have. "
             "Change it, or push to another cluster."
-        )
-    if not interpreters.find(wanted := spec["python"]):
-        raise BadInput(
-            f"python = \"{wanted}\": the nodes of cluster '{cluster.id}' have Python "
-            f"{interpreters.OWN_VERSION} and no python{wanted}. Remove the key to use theirs."
         )
 
 

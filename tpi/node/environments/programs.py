@@ -1,0 +1,160 @@
+"""uv and micromamba. Each is fetched when a user first needs it, into their home, which all nodes share.
+
+On a node's PATH, `deploys/files/runtime/launcher.sh` stands in for them.
+"""
+
+import os
+import pwd
+import re
+import shutil
+import sys
+import tarfile
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from tpi import text
+from tpi.errors import TpiError
+from tpi.files import hash_file, read_or_empty, remove_tree, sync
+from tpi.node.environments.waiting import CheckStop, Waiter, never_stop
+from tpi.node.interpreters import SYSTEM_PATH
+from tpi.node.system import machine_env
+
+NAMES = ("uv", "uvx", "micromamba")
+IN_HOME = ".cache/tpi/programs"
+UV_VERSION, MICROMAMBA_VERSION = "0.13.15", "2.9.0"
+
+# The SHA-256 of uv's wheel and of conda-forge's package, for each kind of processor.
+_UV = {
+    "x86_64": "58264a947daa2a6da71cd7d63542c0cb3369e70aec905fa13d936d7c67c93b28",
+    "aarch64": "7f8d136d62775710dbcf4b00b784ffbee59151d6f6a68e5dc832505290fb4086",
+}
+_MICROMAMBA = {
+    "x86_64": "8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd",
+    "aarch64": "e705ffeed90ce0659eb546e4b1e1028c9eaf0bc9cc854867b19ac5ce0ba5852f",
+}
+_CHANNELS = "https://channels.invalid"
+_CONDA_SETTINGS = ("~/.mambarc", "~/.condarc", "~/.conda/.condarc", "/etc/conda/.condarc", "/etc/conda/condarc")
+_ALIAS = re.compile(r"""^\ufeff?channel_alias:[ \t]*["']?([^\s"']+)""", re.M)
+_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+
+
+def uv(check_stop: CheckStop = never_stop) -> Path:
+    """The real program, with `uvx` beside it."""
+    return _provide("uv", UV_VERSION, _UV, _fetch_uv, check_stop)
+
+
+def micromamba(check_stop: CheckStop = never_stop) -> Path:
+    return _provide("micromamba", MICROMAMBA_VERSION, _MICROMAMBA, _fetch_micromamba, check_stop)
+
+
+def print_path(name: str) -> None:
+    """`tpi-node program NAME`, for the launcher."""
+    print(micromamba() if name == "micromamba" else uv().with_name(name))
+
+
+def home() -> Path:
+    """The user's own, even if a job has changed $HOME."""
+    return Path(pwd.getpwuid(os.getuid()).pw_dir)
+
+
+def node_variables() -> dict[str, str]:
+    """The caller's variables, on top of those that a login would have, such as a proxy or a mirror."""
+    return {"HOME": str(home()), **machine_env.variables(), **os.environ, "PATH": SYSTEM_PATH}
+
+
+def conda_forge(variables: Mapping[str, str]) -> str:
+    """The channel's address, at the mirror that conda's `channel_alias` names, if any."""
+    aliases = [variables.get(f"{program}_CHANNEL_ALIAS") for program in ("MAMBA", "CONDA")]
+    for file in _CONDA_SETTINGS:
+        aliases += _ALIAS.findall(read_or_empty(file.replace("~", str(home()))))
+    return f"{next(filter(None, aliases), _CHANNELS).rstrip('/')}/conda-forge"
+
+
+def without_logins(message: str) -> str:
+    """Fit for an error, though it quotes a mirror's address."""
+    return text.printable(_LOGIN.sub("***@", message))
+
+
+def _provide(
+    name: str, version: str, digests: dict[str, str], fetch: Callable[[Path, str, Waiter], None], check_stop: CheckStop
+) -> Path:
+    machine = os.uname().machine
+    folder = home() / IN_HOME / f"{name}-{version}-{machine}"
+    if (folder / name).exists():
+        return folder / name
+    if machine not in digests:
+        raise TpiError(f"tpi has no {name} for {machine}. Install it on the nodes yourself.")
+    waiter, draft = Waiter(f"fetching {name}", check_stop), Path(f"{folder}.new")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with waiter.locked(Path(f"{folder}.lock")):
+            if name not in _listing(folder):
+                remove_tree(draft)
+                (draft / "bin").mkdir(parents=True)
+                try:
+                    fetch(draft, digests[machine], waiter)
+                    for program in (draft / "bin").iterdir():
+                        program.chmod(0o555)
+                        sync(program)
+                    remove_tree(folder)
+                    (draft / "bin").rename(folder)
+                finally:
+                    remove_tree(draft)
+    except (TpiError, OSError) as error:
+        raise TpiError(without_logins(f"{name} {version} could not be fetched: {error}")) from None
+    return folder / name
+
+
+def _listing(folder: Path) -> list[str]:
+    """Over NFS, a name that was missing a moment ago still seems so, unless its folder is opened again."""
+    return os.listdir(folder) if folder.name in os.listdir(folder.parent) else []
+
+
+def _fetch_uv(draft: Path, digest: str, waiter: Waiter) -> None:
+    pip = [sys.executable, "-I", "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "--no-input"]
+    pip += ["--disable-pip-version-check", "--no-cache-dir", "--retries=1", f"uv=={UV_VERSION}"]
+    plain = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_REQUIRE_HASHES": "0", "PIP_CONSTRAINT": os.devnull}
+    callers = node_variables()
+    # A job may have pointed pip at an index that has only its own packages.
+    nodes = {name: value for name, value in callers.items() if not name.startswith("PIP_")} | machine_env.variables()
+    ended = waiter.run(pip, callers | plain, draft)
+    if ended.code and nodes.get("PIP_INDEX_URL") != callers.get("PIP_INDEX_URL"):
+        ended = waiter.run(pip, nodes | plain, draft)
+    if ended.code:
+        raise TpiError(
+            f"pip says `{ended.last_line}`. It comes from pip's index. "
+            "If the nodes cannot reach that, set `index-url` in /etc/pip.conf to a mirror."
+        )
+    with zipfile.ZipFile(_checked(next(draft.glob("uv-*.whl")), digest)) as wheel:
+        for name in ("uv", "uvx"):
+            with (
+                wheel.open(f"uv-{UV_VERSION}.data/scripts/{name}") as source,
+                (draft / "bin" / name).open("wb") as file,
+            ):
+                shutil.copyfileobj(source, file)
+
+
+def _fetch_micromamba(draft: Path, digest: str, waiter: Waiter) -> None:
+    variables, package = node_variables(), f"micromamba-{MICROMAMBA_VERSION}-0.tar.bz2"
+    address = f"{conda_forge(variables)}/linux-{os.uname().machine.removeprefix('x86_')}/{package}"
+    (draft / "address").touch(0o600)  # It may have a password, which no command line should.
+    (draft / "address").write_text(f"url = {address}\n")
+    curl = ["curl", "--silent", "--show-error", "--fail", "--location", "--netrc-optional", "--config", "address"]
+    curl += ["--connect-timeout", "15", "--speed-time", "30", "--retry", "1", "--output", package]
+    if (ended := waiter.run(curl, variables, draft)).code:
+        raise TpiError(
+            f"{address} gave `{ended.last_line}`. "
+            "If the nodes cannot reach it, set `channel_alias` in /etc/conda/.condarc to a mirror."
+        )
+    with tarfile.open(_checked(draft / package, digest), "r|bz2") as archive:
+        program = archive.extractfile(next(member for member in archive if member.name == "bin/micromamba"))
+        assert program
+        with (draft / "bin/micromamba").open("wb") as file:
+            shutil.copyfileobj(program, file)
+
+
+def _checked(download: Path, digest: str) -> Path:
+    if (found := hash_file(download)[1]) != digest:
+        raise TpiError(f"{download.name} has the SHA-256 {found} in place of {digest}. Check the mirror or the proxy.")
+    return download
