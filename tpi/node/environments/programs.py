@@ -128,11 +128,7 @@ def _fetch_uv(draft: Path, digest: str, waiter: Waiter) -> None:
         )
     with zipfile.ZipFile(_checked(next(draft.glob("uv-*.whl")), digest)) as wheel:
         for name in ("uv", "uvx"):
-            with (
-                wheel.open(f"uv-{UV_VERSION}.data/scripts/{name}") as source,
-                (draft / "bin" / name).open("wb") as file,
-            ):
-                shutil.copyfileobj(source, file)
+            Path(wheel.extract(f"uv-{UV_VERSION}.data/scripts/{name}", draft)).rename(draft / "bin" / name)
 
 
 def _fetch_micromamba(draft: Path, digest: str, waiter: Waiter) -> None:

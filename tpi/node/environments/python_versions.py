@@ -49,10 +49,10 @@ def wanted(spec: Settings, folder: Path) -> str | None:
 
 def uv_variables(spec: Settings, folder: Path) -> dict[str, str]:
     """What makes uv keep to the job file's `python`, where the project's `.python-version` has another."""
-    if spec["python"] and (use := _UV.search(shell := _shell(spec, folder))):
-        if _pin(_entered(shell[: use.start()], folder), folder) not in ("", spec["python"]):
-            return {"UV_PYTHON": spec["python"]}
-    return {}
+    if not spec["python"] or not (use := _UV.search(shell := _shell(spec, folder))):
+        return {}
+    pin = _pin(_entered(shell[: use.start()], folder), folder)
+    return {} if pin in ("", spec["python"]) else {"UV_PYTHON": spec["python"]}
 
 
 def choose(request: str, requires: str) -> str | None:
@@ -95,7 +95,7 @@ def _allows(clause: re.Match[str], version: Version) -> bool:
 
 def _shell(spec: Settings, folder: Path) -> str:
     """The job's commands, and then the shell scripts that they name."""
-    commands = "\n".join([*spec["commands"], *(role["command"] or "" for role in spec["roles"].values())])
+    commands = "\n".join([*spec["commands"], *(role["command"] for role in spec["roles"].values())])
     scripts = command_sources.read([commands], folder, python=False)[1:]  # Their own text lacks the installs.
     whole = "\n".join([commands, *(_read(folder / script.name) for script in scripts)])
     return _COMMENT.sub("", whole.replace("\\\n", " "))

@@ -149,7 +149,7 @@ def _create(prefix: Path, version: str, downloads: Path, waiter: Waiter, *option
     ended = waiter.run(command, variables, downloads)
     if is_unsolvable(ended):
         raise NoSuchPython(
-            f'python = "{version}": the nodes have Python {interpreters.OWN_VERSION}, and conda-forge has no {version}. '
+            f'python = "{version}": the nodes have {interpreters.OWN_VERSION}, and conda-forge has no {version}. '
             'Choose a version that has been released, such as "3.12", or remove the key to use theirs.'
         )
     if ended.code:
