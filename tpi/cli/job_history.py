@@ -1,4 +1,4 @@
-"""`tpi job rerun`, `diff`, `edit`, `gc` and `template …`."""
+"""`tpi job rerun`, `diff`, `packages`, `edit`, `gc` and `template …`."""
 
 import json as json_text
 from pathlib import Path
@@ -11,6 +11,7 @@ from tpi.cli import after_command, job_view, options, terminal
 from tpi.cli.job_flags import Listen, with_overrides
 from tpi.cli.job_follow import announce
 from tpi.cli.options import JobId, Json, cluster_ids, given, job_ids, template_names
+from tpi.errors import TpiError
 
 app = typer.Typer()
 templates = typer.Typer(help="Job files to start from.", no_args_is_help=True)
@@ -49,7 +50,7 @@ def diff(
     second: Annotated[str, typer.Argument(metavar="B", autocompletion=job_ids)],
     json: Json = False,
 ) -> None:
-    """Show what changed from job A to job B, in their settings and their files."""
+    """Show what changed from job A to job B, in their settings, their packages and their files."""
     from tpi.jobs import diff as library
 
     found = library.diff(first, second)
@@ -58,15 +59,32 @@ def diff(
         return
     for change in found["settings"]:
         terminal.show(f"{change['key']}: {_setting(change['from'])} -> {_setting(change['to'])}")
+    for change in found["packages"] or ():
+        terminal.show(f"package {change['key']}: {change['from'] or '(none)'} -> {change['to'] or '(none)'}")
     for file in found["files"]:
         if not file["patch"]:
             terminal.show(f"{file['path']}: {file['change']}")
         for line in (file["patch"] or "").split("\n")[:-1]:
             typer.secho("\t".join(map(text.printable, line.split("\t"))), fg=_COLOURS.get(line[:1]))
-    if not found["settings"] and not found["files"]:
-        terminal.say("They have the same settings and files.")
+    if not found["settings"] and not found["packages"] and not found["files"]:
+        terminal.say(f"They have the same settings{'' if found['packages'] is None else ', packages'} and files.")
     if found["not_compared"]:
         terminal.say(f"Not compared, since they hold credentials: {text.some(map(text.path, found['not_compared']))}.")
+
+
+@app.command()
+@after_command.only_reminds
+def packages(job_id: JobId, json: Json = False) -> None:
+    """List the versions that a job had installed, as a requirements file."""
+    from tpi.jobs import history
+
+    if not (versions := history.versions_of(job_id)):
+        raise TpiError(f"{job_id} has no record of its packages: it has installed none yet, or an earlier tpi ran it.")
+    if json:
+        terminal.show_json(versions)
+        return
+    for line in history.as_requirements(versions):
+        terminal.show(line)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
+from tpi.formats.installed import Versions
 from tpi.formats.job_files import Entry, Listing
 from tpi.formats.job_monitoring import Event, Worker
 from tpi.formats.job_status import Job
@@ -26,6 +27,7 @@ class JobIndex(TypedDict):
     workers: NotRequired[list[Worker]]
     outputs: Listing
     source: Listing
+    versions: NotRequired[Versions | None]
 
 
 class Labels(TypedDict, total=False):

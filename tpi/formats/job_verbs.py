@@ -2,6 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
+from tpi.formats.installed import Versions
 from tpi.formats.job_files import Area, CredentialFile, Listing
 from tpi.formats.job_monitoring import Event, Worker, WorkerHistory
 from tpi.formats.job_record import Needs, Placement, Settings, SettingsChanges, Upload
@@ -29,6 +30,7 @@ class PushRequest(JobRequest):
     secrets: dict[str, str]
     members: NotRequired[list[SweepMember]]
     teardown: NotRequired[bool]
+    fresh: NotRequired[bool]
     rerun_of: NotRequired[str | None]
     credential_files: NotRequired[dict[str, CredentialFile]]  # Of a rerun.
 
@@ -109,6 +111,7 @@ class SettingsRequest(JobRequest, total=False):
 
 class SettingsReply(TypedDict):
     spec: Settings
+    versions: NotRequired[Versions | None]  # Of a job that has run.
     # For a rerun:
     credential_files: NotRequired[list[str]]
     has_copies: NotRequired[bool]  # An earlier release has kept those files in the snapshot.
@@ -245,4 +248,5 @@ class AdvanceReply(TypedDict):
 # Root asks these as each user.
 TAGS = Verb("tags", Empty, TagsReply)
 ADVANCE = Verb("advance", Empty, AdvanceReply)
-TIDY = Verb("tidy", Empty, Empty)
+UPKEEP = Verb("upkeep", Empty, Empty)  # Of their folders on a node's own disk.
+TIDY = Verb("tidy", Empty, Empty)  # The same on a full disk, where all goes that is not in use.

@@ -19,6 +19,7 @@ from tpi.errors import NotFound, TpiError
 from tpi.files import CHUNK, write_json
 from tpi.formats import job_verbs, parsing
 from tpi.formats.archive import ExtraFilesIndex, TarRange
+from tpi.formats.installed import Versions
 from tpi.formats.job_files import Entry, Listing
 from tpi.formats.job_monitoring import Event, Worker
 from tpi.formats.job_record import Settings, SweepJobs
@@ -261,7 +262,10 @@ class Server:
 
     def _settings(self, _: SettingsRequest) -> SettingsReply:
         key = "sweep" if is_sweep(self._id) and self._index.get("sweep") else "record"
-        return {"spec": self._indexed(key, _WithSettings)["spec"]}
+        return {"spec": self._indexed(key, _WithSettings)["spec"], "versions": self._versions()}
+
+    def _versions(self) -> Versions | None:
+        return self._indexed("versions", Versions) if self._index.get("versions") else None
 
     def serve(self, verb: str, request: Message, wire: Wire) -> None:
         handlers = serving.table(

@@ -1,15 +1,16 @@
-"""How two jobs differ: in their settings, and in the files that were pushed."""
+"""How two jobs differ: in their settings, their packages, and the files that were pushed."""
 
 import difflib
 from collections.abc import Mapping
 from typing import TypedDict
 
 from tpi.formats import job_verbs
+from tpi.formats.installed import Versions
 from tpi.formats.job_files import Entry
 from tpi.formats.job_verbs import ListingRequest
 from tpi.jobs import credential_files, fetch
 from tpi.jobs.client import on_cluster_of
-from tpi.jobs.history import spec_of
+from tpi.jobs.history import spec_of, versions_of
 from tpi.remote import session, ssh
 
 LARGEST_SHOWN = 1 << 20
@@ -28,6 +29,7 @@ class FileChange(TypedDict):
 class Diff(TypedDict):
     jobs: list[str]
     settings: list[SettingChange]
+    packages: list[SettingChange] | None  # With `python` among them. None unless both jobs have recorded theirs.
     files: list[FileChange]
     not_compared: list[str]  # The credential files that both have.
 
@@ -45,11 +47,8 @@ def diff(first: str, second: str) -> Diff:
     )
     return {
         "jobs": [first, second],
-        "settings": [
-            {"key": key, "from": settings[0].get(key), "to": settings[1].get(key)}
-            for key in dict.fromkeys([*settings[0], *settings[1]])
-            if settings[0].get(key) != settings[1].get(key)
-        ],
+        "settings": _differences(*settings),
+        "packages": _package_differences(versions_of(first), versions_of(second)),
         "files": [
             {
                 "path": path,
@@ -60,6 +59,17 @@ def diff(first: str, second: str) -> Diff:
         ],
         "not_compared": sorted(hidden & old.keys() & new.keys()),
     }
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[SettingChange]:
+    keys = dict.fromkeys([*old, *new])
+    return [{"key": key, "from": old.get(key), "to": new.get(key)} for key in keys if old.get(key) != new.get(key)]
+
+
+def _package_differences(old: Versions | None, new: Versions | None) -> list[SettingChange] | None:
+    if not old or not new:
+        return None
+    return _differences(*({"python": each["python"], **each["packages"]} for each in (old, new)))
 
 
 def _snapshot(job: str) -> tuple[_Snapshot, set[str]]:

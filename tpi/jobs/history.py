@@ -9,6 +9,7 @@ from tpi import text
 from tpi.errors import BadInput, Unreachable
 from tpi.files import write_atomic
 from tpi.formats import job_verbs, parsing
+from tpi.formats.installed import CONDA, LOCAL, Versions
 from tpi.formats.job_record import SettingsChanges
 from tpi.formats.job_status import JobOrSweep, QueuedJob
 from tpi.formats.job_verbs import (
@@ -35,6 +36,23 @@ EDITABLE = ("title", "tags", "priority", "framework")
 def spec_of(job: str) -> JobSpec:
     """A job's settings. Keys that only a later tpi knows are an error: it would not be the same job without them."""
     return validate(JobSpec, ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job))["spec"], f"Job {job}")
+
+
+def versions_of(job: str) -> Versions | None:
+    """What a job had installed, or None if it has not run, or ran before that was recorded."""
+    return ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job)).get("versions")
+
+
+def as_requirements(versions: Versions) -> list[str]:
+    """The lines of a requirements file. What pip could not install is a comment."""
+    lines = [f"# Python {versions['python']}"] if versions["python"] else []
+    for name, described in versions["packages"].items():
+        version, _, origin = described.partition(" @ ")
+        if name.startswith(CONDA) or origin == LOCAL:
+            lines.append(f"# {name} {described}")
+        else:
+            lines.append(f"{name} @ {origin}" if origin else f"{name}=={version}")
+    return lines
 
 
 def as_its_owner(job: str) -> ssh.Route:

@@ -114,6 +114,14 @@ def _work(*arguments: str) -> None:
     worker.main(*arguments)
 
 
+@command("install")
+def _install(*arguments: str) -> int:
+    with _loading():
+        from tpi.node.environments import commands
+
+    return commands.main(*arguments)
+
+
 @command("exec")
 def _exec(*arguments: str) -> None:
     from tpi.node.rpc import job_exec

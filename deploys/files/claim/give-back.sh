@@ -52,7 +52,7 @@ rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profil
   /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua \
   /etc/systemd/system/tpi-steward.service /etc/systemd/system/tpi-end-jobs.service /run/tpi-activity \
   /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-* \
-  /etc/systemd/system/tpi-backup.* /var/tmp/tpi-pythons-* \
+  /etc/systemd/system/tpi-backup.* /var/tmp/tpi-pythons-* /var/tmp/tpi-envs-* \
   /etc/apparmor.d/tpi-bwrap /var/tmp/tpi-images-* /var/tmp/tpi-tmp /dev/shm/tpi-shm \
   /etc/systemd/logind.conf.d/tpi.conf /etc/security/namespace.d/tpi.conf /etc/pam.d/slurm /etc/tmpfiles.d/tpi.conf \
   /etc/systemd/system/tpi-firewall.service /etc/systemd/system/tpi-hidepid.service "${HID_PROCESSES}" \

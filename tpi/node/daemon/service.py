@@ -15,7 +15,18 @@ from tpi.errors import TpiError
 from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Empty
-from tpi.node.daemon import activity, archive, auto_stop, idle, power_control, rates, scheduling, updates, webhook
+from tpi.node.daemon import (
+    activity,
+    archive,
+    auto_stop,
+    disk_upkeep,
+    idle,
+    power_control,
+    rates,
+    scheduling,
+    updates,
+    webhook,
+)
 from tpi.node.hardware.health.monitor import HealthMonitor
 from tpi.node.jobs import maintenance
 from tpi.node.providers import power_files
@@ -72,6 +83,7 @@ def _duties(node: str, booted: float) -> dict[str, Duty]:
         "catch up": lambda _: updates.catch_up(node),
         "activity": activity.Reporter(node).report,
         "health": HealthMonitor(node, _tidy_as).attend,
+        "upkeep": disk_upkeep.Upkeep().attend,
         "unsent uploads": lambda _: unsent_notes.write(node),
         "firewall": tables.keep_loaded,
         "bucket keys": bucket_settings.KeyWatcher().attend,

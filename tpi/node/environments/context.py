@@ -24,8 +24,9 @@ class State(TypedDict):
     steps: Steps  # Those made so far.
     copy_of: str | None  # The saved environment that the job's began as.
     stamp: int  # When it last was just that.
-    is_known: bool  # It had nothing else then, such as the project itself.
-    files: int | None  # How many it had, if that is not what the saved one has.
+    files: int  # How many it had then.
+    is_known: bool  # False once it has had an install that was not saved.
+    has_synced: bool  # With uv.
     links: list[str]  # Those that were made to it, from the job's folder.
     conda_name: str | None
 

@@ -22,7 +22,6 @@ class Install(ABC):
     """One command that installs into the job's environment. The methods that install give an exit status."""
 
     request: object  # All that it asks for, as JSON, with nothing that differs between two jobs of the same files.
-    is_reusable = True
 
     def sources(self, added: Packages) -> Collection[str]:
         """Names for whatever could give the same request another result. `added` is empty before the install."""

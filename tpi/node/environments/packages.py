@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import logging
 import re
 import shutil
 import urllib.parse
@@ -10,11 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from tpi.files import read_or_empty
+from tpi.files import read_or_empty, walk
 from tpi.formats import parsing
 from tpi.formats.installed import CONDA, LOCAL, Packages
-
-log = logging.getLogger(__name__)
 
 _IN_AN_IMAGE = ("usr/local", "opt/*", "*venv")  # The usual prefixes.
 
@@ -112,6 +109,12 @@ def python_version(prefix: Path, packages: Packages) -> str | None:
         return from_conda.partition(" ")[0]
     match = re.search(r"^version(?:_info)? = (\S+)", read_or_empty(prefix / "pyvenv.cfg"), re.M)
     return match[1] if match else None
+
+
+def count_files(prefix: Path) -> int:
+    """Less those that Python compiles as it goes."""
+    entries = walk(prefix, enter=lambda path: not path.endswith("/__pycache__"))
+    return sum(not entry.is_dir(follow_symlinks=False) for _, entry in entries)
 
 
 def remove_projects(prefix: Path) -> None:

@@ -56,6 +56,7 @@ class PipArguments:
     editables: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     constraint_files: list[str] = field(default_factory=list)
+    hashes: list[str] = field(default_factory=list)
     files_read: int = 0
 
     def values(self, name: str) -> list[str]:
@@ -78,7 +79,9 @@ class PipArguments:
                 self.editables.append(option.value or "")
             elif option.name == "--find-links" and option.value and (folder / option.value).exists():
                 self.options.append(Option(option.name, os.path.relpath(folder / option.value)))
-            elif option.name != "--hash":
+            elif option.name == "--hash":
+                self.hashes.append(option.value or "")
+            else:
                 self.options.append(option)
 
     def read_file(self, file: Path, *, constraining: bool = False) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tpi.files import hash_file
 from tpi.formats.installed import LOCAL, Packages, Step
-from tpi.node.environments import packages, pip_arguments, upstream
+from tpi.node.environments import packages, pip_arguments, reuse, upstream
+from tpi.node.environments.context import Context
 from tpi.node.environments.install import Install, Offers, call, digest
 
 _DEFAULT_INDEX = "https://index.invalid/simple"
@@ -40,26 +41,26 @@ class PipInstall(Install):
         self.request = [
             "pip",
             [str(option).replace(here, ".") for option in asked.options if not option.is_inert],
-            [each.replace(here, ".") for each in (*asked.requirements, "-e", *asked.editables, "-c", *asked.constraints)],
-            [_contents(path) for path in paths.values()],
+            [
+                each.replace(here, ".")
+                for each in (*asked.requirements, "-e", *asked.editables, "-c", *asked.constraints)
+            ],
+            [asked.hashes, *map(_contents, paths.values())],
             [self._indexes(), self._settings.get("no-binary"), self._settings.get("only-binary")],
         ]
 
-    def _pip(self, *words: str) -> int:
-        return call(self._prefix / "bin/python", "-m", "pip", "install", *words)
-
     def run(self) -> int:
-        return self._pip(*self._words)
+        return _pip(self._prefix, *self._words)
 
     def repeat(self, step: Step) -> int:
         cloned = [packages.without_secrets(url) for each in self._asked.editables for url in _URL.findall(each)]
         pins = [self._pin(name, described) for name, described in step["added"].items()]
         wanted = [pin for pin in pins if pin and not any(url.partition("@")[0] in pin for url in cloned)] + self._files
-        return (wanted and self._pip(*self._options(), "--no-deps", *wanted)) or self.finish(step)
+        return (wanted and _pip(self._prefix, *self._options(), "--no-deps", *wanted)) or self.finish(step)
 
     def finish(self, step: Step) -> int:
         constraints = (f"--constraint={file}" for file in self._asked.constraint_files)
-        return self._pip(*self._options(), *constraints, *self._projects) if self._projects else 0
+        return _pip(self._prefix, *self._options(), *constraints, *self._projects) if self._projects else 0
 
     def _options(self) -> list[str]:
         return [str(option) for option in self._asked.options if option.name not in _ONLY_THE_FIRST_TIME]
@@ -92,7 +93,9 @@ class PipInstall(Install):
             match = _PINNED.match(requirement)
             if match and "extra" not in requirement and added.get(packages.normalised(match[1])) == match[2]:
                 names.discard(packages.normalised(match[1]))
-        sources = {f"{name} (pre-release)" if re.search("[a-z]", _public(added.get(name, ""))) else name for name in names}
+        sources = {
+            f"{name} (pre-release)" if re.search("[a-z]", _public(added.get(name, ""))) else name for name in names
+        }
         sources |= {source for each in new if (source := _url_source(each.origin))}
         return sorted(sources | ({_LINKS} if self._links() else set()))
 
@@ -100,7 +103,9 @@ class PipInstall(Install):
         urls = [source for source in sources if "://" in source]
         with concurrent.futures.ThreadPoolExecutor(8) as pool:
             answers = pool.map(self._url_offers, urls)
-            return self._index_offers([source for source in sources if source not in urls]) | dict(zip(urls, answers, strict=True))
+            return self._index_offers([source for source in sources if source not in urls]) | dict(
+                zip(urls, answers, strict=True)
+            )
 
     def _url_offers(self, source: str) -> str | None:
         url = self._with_login(source)
@@ -111,7 +116,9 @@ class PipInstall(Install):
 
     def _index_offers(self, sources: list[str]) -> Offers:
         wanted = {
-            source: self._links() if source == _LINKS else [f"{index}/{source.split()[0]}/" for index in self._indexes()]
+            source: self._links()
+            if source == _LINKS
+            else [f"{index}/{source.split()[0]}/" for index in self._indexes()]
             for source in sources
         }
         pages = upstream.fetch([url for urls in wanted.values() for url in urls], self._curl_settings())
@@ -127,7 +134,12 @@ class PipInstall(Install):
     # pip's settings.
 
     def _is_set(self, flag: str) -> bool:
-        return bool(self._asked.values(f"--{flag}")) or self._settings.get(flag, "").lower() in ("1", "true", "yes", "on")
+        return bool(self._asked.values(f"--{flag}")) or self._settings.get(flag, "").lower() in (
+            "1",
+            "true",
+            "yes",
+            "on",
+        )
 
     def _listed(self, name: str) -> list[str]:
         return self._settings.get(name, "").split() + self._asked.values(f"--{name}")
@@ -144,6 +156,19 @@ class PipInstall(Install):
         for of_curl, of_pip in (("cacert", "cert"), ("cert", "client-cert"), ("proxy", "proxy")):
             settings[of_curl] = self._settings.get(of_pip) or settings.get(of_curl)
         return [(name, value) for name, value in settings.items() if value]
+
+
+def make(words: list[str], context: Context) -> int:
+    """Carry out `pip install` with these arguments, and give its exit status."""
+    try:
+        install = PipInstall(words, context.prefix)
+    except pip_arguments.NotUnderstood:
+        return _pip(context.prefix, *words)
+    return reuse.make(install, context)
+
+
+def _pip(prefix: Path, *words: str) -> int:
+    return call(prefix / "bin/python", "-m", "pip", "install", *words)
 
 
 def _public(version: str) -> str:
@@ -176,9 +201,16 @@ def _contents(path: Path) -> list[str]:
 def _settings(prefix: Path) -> dict[str, str]:
     """From pip's files and variables."""
     home, config = Path.home(), configparser.RawConfigParser()
-    folders = ["/etc/xdg/pip", "/etc", home / ".pip", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip")]
+    folders = [
+        "/etc/xdg/pip",
+        "/etc",
+        home / ".pip",
+        Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip"),
+    ]
     try:
-        config.read([*(Path(folder, "pip.conf") for folder in (*folders, prefix)), os.environ.get("PIP_CONFIG_FILE", "")])
+        config.read(
+            [*(Path(folder, "pip.conf") for folder in (*folders, prefix)), os.environ.get("PIP_CONFIG_FILE", "")]
+        )
     except (configparser.Error, UnicodeError):
         raise pip_arguments.NotUnderstood from None
     pairs = [pair for section in ("global", "install") if section in config for pair in config.items(section)]

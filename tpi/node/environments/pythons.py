@@ -88,11 +88,7 @@ def is_unsolvable(ended: Ended) -> bool:
 
 
 def _folder() -> Path:
-    folder = local_disk.local() / f"tpi-pythons-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if not stat.S_ISDIR((found := folder.lstat()).st_mode) or found.st_uid != os.getuid():
-        raise TpiError(f"{folder} belongs to someone else")
-    return folder
+    return local_disk.private("tpi-pythons")
 
 
 def _install(folder: Path, version: str, waiter: Waiter) -> None:

@@ -15,6 +15,7 @@ from tpi.node.environments import packages, store
 from tpi.node.environments.context import Context
 from tpi.node.environments.install import Install, Offers, digest, say
 from tpi.node.environments.store import Saved
+from tpi.node.hardware import local_disk
 from tpi.node.jobs import installed
 
 # The variables that installers and builds read. Any other, such as a sweep's, makes no difference to an environment.
@@ -30,7 +31,7 @@ def make(install: Install, context: Context) -> int:
     state = context.state
     name = digest([*state["steps"]][-1:], _LOGIN.sub("", repr(install.request)))
     earlier = installed.steps_of([context.attempt.record]).get(name)
-    if install.is_reusable and _is_unchanged(context):
+    if _is_unchanged(context):
         code, step = _Reuse(install, context, name, earlier).make()
     else:
         code, step = _install(install, context, earlier)
@@ -56,8 +57,8 @@ def _install(install: Install, context: Context, earlier: Step | None) -> tuple[
         say(f"Installing the versions that were recorded: {text.count(len(earlier['added']), 'package')}.")
         if code := install.repeat(earlier):
             say(f"They could not be installed. `tpi job rerun {context.attempt.record.id} --fresh` takes today's.")
-    after = packages.of(context.prefix)
-    return code, install.step({name: version for name, version in after.items() if before.get(name) != version})
+    added = {name: version for name, version in packages.of(context.prefix).items() if before.get(name) != version}
+    return code, earlier or install.step(added)
 
 
 class _Reuse:
@@ -82,15 +83,15 @@ class _Reuse:
             say(f"The saved environment could not be used: {error}.")
             self._state["is_known"] = False
             return _install(self._install, self._context, self._earlier)
-        step = self._earlier or saved.note["step"]
-        return self._install.finish(step), step
+        code = self._install.finish(self._earlier or {"added": saved.note["added"]})
+        return code, self._earlier or self._install.step(saved.note["added"])
 
     def _choose(self, candidates: list[Saved]) -> Saved | None:
         if self._state["fresh"]:
             candidates = [saved for saved in candidates if saved.note["made_by"] == self._state["push"]]
         if self._earlier is not None:
             wanted = _without_projects(self._earlier["added"])
-            return next((saved for saved in candidates if _without_projects(saved.note["step"]["added"]) == wanted), None)
+            return next((saved for saved in candidates if _without_projects(saved.note["added"]) == wanted), None)
         for saved in candidates:
             if (offered := saved.note["offers"]) is not None:
                 return saved if self._is_current(offered) else None
@@ -105,7 +106,7 @@ class _Reuse:
         return not changed
 
     def _ask(self, added: Packages) -> Offers:
-        """A release that comes during the install must count as new, so each source is asked as early as it is known."""
+        """A release that comes during the install must count as new, so each source is asked once it is known."""
         sources = self._install.sources(added)
         if unasked := [source for source in sources if self._offers.get(source) is None]:
             self._offers |= self._install.offers(unasked)
@@ -116,6 +117,8 @@ class _Reuse:
         if self._earlier is None:
             self._ask({})
         code, step = _install(self._install, context, self._earlier)
+        if not code and not step["added"] and _is_unchanged(context):
+            return code, step
         state["is_known"] = False
         if code:
             return code, step
@@ -124,7 +127,7 @@ class _Reuse:
             if unasked := [source for source, now in (offers or {}).items() if now is None]:
                 raise TpiError(f"there is no telling when this changes upstream: {text.some(unasked)}")
             stamp = store.stamp_now(context.scratch)
-            saved = store.save(context.prefix, self._shelf, before, state["push"], step, offers)
+            saved = store.save(context.prefix, self._shelf, before, state["push"], step["added"], offers)
         except (OSError, TpiError) as error:
             say(f"This environment is not kept for the next job: {error}.")
         else:
@@ -136,10 +139,10 @@ class _Reuse:
         remove_tree(draft := context.scratch / "taking")
         saved.take(draft, context.scratch)
         context.give_back()
-        remove_tree(context.prefix)
+        local_disk.discard(context.prefix)
         draft.rename(context.prefix)
         self._note_copy_of(saved, store.stamp_now(context.scratch))
-        count, age = len(saved.note["step"]["added"]), text.duration(time.time() - saved.note["made"])
+        count, age = len(saved.note["added"]), text.duration(time.time() - saved.note["made"])
         say(f"Reusing {text.count(count, 'package')} that {saved.note['made_by']} installed {age} ago.")
 
     def _note_copy_of(self, saved: Saved, stamp: int) -> None:

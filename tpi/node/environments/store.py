@@ -22,7 +22,7 @@ from typing import TypedDict
 from tpi.errors import TpiError
 from tpi.files import locked, remove_tree, walk, write_json
 from tpi.formats import parsing
-from tpi.formats.installed import Step
+from tpi.formats.installed import Packages
 from tpi.node.environments import packages
 from tpi.node.environments.install import Offers
 from tpi.node.hardware import local_disk
@@ -33,8 +33,9 @@ log = logging.getLogger(__name__)
 class Note(TypedDict):
     made: float
     made_by: str  # The job's id, or its sweep's.
-    step: Step
+    added: Packages
     offers: Offers | None  # None if it repeats an earlier install, and so says nothing of today's versions.
+    files: int
     size: int
     scratch: str  # The name of the folder that it was installed in.
     naming_scratch: list[str]  # The files and links that have that name in them, such as a program's `#!` line.
@@ -59,7 +60,7 @@ def stamp_now(scratch: Path) -> int:
 
 
 def count_unchanged(folder: Path, stamp: int) -> int | None:
-    """How many files an environment has, less those that Python compiles, or None if one was written since."""
+    """As `packages.count_files`, or None if one of those was written since."""
     marks = _run(
         *("find", folder, "-name", "__pycache__", "-prune", "-o", "!", "-type", "d"),
         *("(", *_changed_since(stamp), "-printf", "!", "-quit", "-o", "-printf", ".", ")"),
@@ -171,7 +172,7 @@ def _readable(shelf: Path) -> Iterator[Saved]:
 
 
 def save(
-    environment: Path, shelf: Path, before: Saved | None, made_by: str, step: Step, offers: Offers | None
+    environment: Path, shelf: Path, before: Saved | None, made_by: str, added: Packages, offers: Offers | None
 ) -> Saved:
     """Keep a copy of a job's environment. `before` is what it was before its last install."""
     size = sum(entry.stat(follow_symlinks=False).st_size for _, entry in walk(environment))
@@ -192,8 +193,9 @@ def save(
         note = Note(
             made=time.time(),
             made_by=made_by,
-            step=step,
+            added=added,
             offers=offers,
+            files=packages.count_files(draft / "files"),
             size=size,
             scratch=scratch.name,
             naming_scratch=_naming(scratch.name, draft / "files"),

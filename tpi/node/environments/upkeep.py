@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tpi.errors import TpiError
 from tpi.files import locked, remove_tree
-from tpi.node.environments import store
+from tpi.node.environments import pythons, store
 from tpi.node.environments.store import Saved
 from tpi.node.hardware import local_disk
 
@@ -35,11 +35,9 @@ def attend(keep_for: float = KEEP_FOR) -> None:
         _empty_trash()
         for saved in kept:
             _keep_spares(saved)
-        for downloads in (folder / "downloads").glob("*"):
-            if time.time() - downloads.stat().st_mtime > keep_for:
-                with contextlib.suppress(BlockingIOError), locked(folder / "downloads.lock", wait=False):
-                    local_disk.discard(downloads)
+        _remove_downloads(folder / "downloads", keep_for)
         _empty_trash()
+    pythons.tidy(keep_for)
     local_disk.tidy(keep_for)
 
 
@@ -61,6 +59,16 @@ def _remove_old(folder: Path, keep_for: float) -> list[Saved]:
             with contextlib.suppress(BlockingIOError), locked(shelf / "lock", wait=False):
                 local_disk.discard(shelf)
     return kept
+
+
+def _remove_downloads(folder: Path, keep_for: float) -> None:
+    """uv's and conda's caches only grow, so they begin anew from time to time, while the user has no job here."""
+    since = folder / "since"
+    if not since.exists():
+        with contextlib.suppress(FileNotFoundError):
+            since.touch()
+    elif (time.time() - since.stat().st_mtime > keep_for or not store.has_room(0)) and not local_disk.has_jobs():
+        local_disk.discard(folder)
 
 
 def _repair_copies(saved: Saved) -> None:

@@ -25,7 +25,9 @@ def local_path(url: str) -> Path | None:
     return Path(urllib.parse.unquote(parts.path)) if parts.scheme == "file" else None if parts.scheme else Path(url)
 
 
-def fetch(urls: Sequence[str], settings: Iterable[tuple[str, str]] = (), *, head: bool = False) -> dict[str, str | None]:
+def fetch(
+    urls: Sequence[str], settings: Iterable[tuple[str, str]] = (), *, head: bool = False
+) -> dict[str, str | None]:
     """Each URL's text, or its headers. That is empty if there is no such page, and None if there is no answer.
 
     `settings` are curl's. Like the URLs, which may hold a login, they stay off its command line.
@@ -35,7 +37,9 @@ def fetch(urls: Sequence[str], settings: Iterable[tuple[str, str]] = (), *, head
         return pages
     with tempfile.TemporaryDirectory() as folder:
         files = [pair for number, url in enumerate(remote) for pair in (("url", url), ("output", f"{folder}/{number}"))]
-        config = "".join(f"{name} = {json.dumps(value)}\n" if value else f"{name}\n" for name, value in (*settings, *files))
+        config = "".join(
+            f"{name} = {json.dumps(value)}\n" if value else f"{name}\n" for name, value in (*settings, *files)
+        )
         command = ["/usr/bin/curl", "--disable", "--silent", "--location", "--parallel", "--compressed", "--globoff"]
         command += ["--netrc-optional", "--connect-timeout", "3", "--max-time", str(_TIMEOUT), "--config", "-"]
         command += ["--header", "Accept: text/html", "--header", "Cache-Control: max-age=0"]
@@ -66,13 +70,17 @@ def _read(path: Path) -> str:
 def files_listed(page: str, *, pre_releases: bool) -> list[str]:
     """The files on an index's page that have not been yanked. Their URLs do not count: some are signed anew."""
     links = _LINK.findall(page)
-    return sorted(name for tag, name in links if "data-yanked" not in tag and (pre_releases or not _PRE_RELEASE.search(name)))
+    return sorted(
+        name for tag, name in links if "data-yanked" not in tag and (pre_releases or not _PRE_RELEASE.search(name))
+    )
 
 
 def version_of_file(headers: str) -> str | None:
     """From the headers of a download, the last of which follow any redirect."""
     last = headers.strip().rpartition("\n\n")[2]
-    return digest(sorted(found)) if (found := re.findall(r"^(?:etag|last-modified): *(.*)", last, re.I | re.M)) else None
+    return (
+        digest(sorted(found)) if (found := re.findall(r"^(?:etag|last-modified): *(.*)", last, re.I | re.M)) else None
+    )
 
 
 def commits(url: str, revision: str) -> str | None:

@@ -1,5 +1,6 @@
 """`uv sync` and `uv pip install`. uv itself says, in a dry run, what either would install now."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -15,8 +16,8 @@ _QUIET = re.compile(r"-[qv]+|--quiet|--verbose")
 _CHANGE = re.compile(r"^ [-+~] .*", re.M)
 _COMPILED = {"UV_COMPILE_BYTECODE": "1"}  # Or each job would compile torch anew, as it imports that.
 # The options of `uv run` that choose what it syncs, and those that have no bearing on that.
-_SYNC_FLAGS = """--all-extras --no-dev --dev --only-dev --all-groups --no-default-groups --all-packages --locked --frozen
-    --no-editable --no-build-isolation --offline --active""".split()  # noqa: SIM905
+_SYNC_FLAGS = """--all-extras --no-dev --dev --only-dev --all-groups --no-default-groups --all-packages --locked
+    --frozen --no-editable --no-build-isolation --offline --active""".split()  # noqa: SIM905
 _SYNC_OPTIONS = "--extra --no-extra --group --no-group --only-group --package --project".split()  # noqa: SIM905
 _RUN_OPTIONS = ("--env-file", "--with", "-w")
 
@@ -38,7 +39,7 @@ class _UvInstall(Install):
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
         if done.returncode or "Would " not in done.stderr:
             return None
-        return [re.sub(r"file://\S+", LOCAL, line) for line in _CHANGE.findall(done.stderr)]
+        return [re.sub(r"(?<!git\+)file://\S+", LOCAL, line) for line in _CHANGE.findall(done.stderr)]
 
     def offers(self, sources: Collection[str]) -> Offers:
         changes = self.changes()
@@ -54,8 +55,9 @@ class _UvInstall(Install):
 class UvSync(_UvInstall):
     def __init__(self, command: list[str], project: Path) -> None:
         super().__init__(command)
-        self._lock = next(filter(Path.exists, (folder / "uv.lock" for folder in (project, *project.parents))), None)
-        self._lock, self._locked = self._lock or project / "uv.lock", read_or_empty(self._lock or "")
+        locks = [folder / "uv.lock" for folder in (project, *project.parents)]  # A workspace's is at its root.
+        self._lock = next(filter(Path.exists, locks), locks[0])
+        self._locked = read_or_empty(self._lock)
         if not self._locked and "--offline" not in command:
             self._refresh = ["--refresh"]
         # Not the lock, which an earlier attempt may have written. What it says shows in `changes`.
@@ -79,12 +81,12 @@ class UvSync(_UvInstall):
 
 
 class UvPipInstall(_UvInstall):
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], scratch: Path) -> None:
         super().__init__(command)
+        self._scratch = scratch
         self._refresh = [] if {"--offline", "--refresh"} & {*command} else ["--refresh"]
         files = [digest(read_or_empty(word)) for word in command[3:] if os.path.isfile(word)]
         self.request = ["uv", self._words(), files]
-        self._constraints: list[str] = []
 
     def repeat(self, step: Step) -> int:
         return self._pinned_to(step, _COMPILED)
@@ -101,7 +103,7 @@ class UvPipInstall(_UvInstall):
                 pins.append(f"{name}=={version}\n")
             elif origin.startswith("git+"):
                 overrides.append(f"{name} @ {origin}\n")
-        folder = Path(os.environ["VIRTUAL_ENV"]).parent
+        folder = self._scratch
         (folder / "pins.txt").write_text("".join(pins))
         (folder / "overrides.txt").write_text("".join(overrides))
         options = [f"--constraint={folder}/pins.txt"] if pins else []
@@ -116,7 +118,7 @@ def project_of(words: list[str]) -> Path | None:
 
 
 def _value(words: list[str], option: str) -> str | None:
-    for word, following in zip(words, [*words[1:], ""], strict=True):
+    for word, following in itertools.pairwise([*words, ""]):
         if word.partition("=")[0] == option:
             return word.partition("=")[2] or following
     return None

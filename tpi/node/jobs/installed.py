@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tpi.formats import parsing
-from tpi.formats.installed import Installed, Steps
+from tpi.formats.installed import Installed, Steps, Versions
 from tpi.node.jobs.records import Record
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,11 @@ def of(record: Record) -> Installed | None:
     """What the first worker had, in the latest attempt that says so."""
     found = (_read(Installed, attempt.installed) for attempt in reversed(record.attempts()))
     return next(filter(None, found), None)
+
+
+def versions_of(record: Record) -> Versions | None:
+    found = of(record)
+    return {"python": found["python"], "packages": found["packages"]} if found else None
 
 
 def steps_of(records: Iterable[Record]) -> Steps:

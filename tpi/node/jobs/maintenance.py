@@ -24,7 +24,7 @@ from tpi.node.system import machine_env, people
 
 log = logging.getLogger(__name__)
 
-_TIMEOUTS = {"advance": 30, "info": 30, "tidy": 3600, "tags": 60, "collect": 6 * 3600}
+_TIMEOUTS = {"advance": 30, "info": 30, "tidy": 3600, "upkeep": 3600, "tags": 60, "collect": 6 * 3600}
 _FIRST = 0xFFFF0001  # Slurm counts down from one below this as jobs arrive.
 
 

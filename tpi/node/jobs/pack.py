@@ -26,7 +26,18 @@ from tpi.formats.archive import FORMAT, ExtraFilesIndex, JobIndex, TarRange
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_files import Entry, FileEntry, Listing
 from tpi.formats.parsing import Damaged
-from tpi.node.jobs import events, extra_files, job_secrets, job_state, outputs, records, status, upload_cache, workers
+from tpi.node.jobs import (
+    events,
+    extra_files,
+    installed,
+    job_secrets,
+    job_state,
+    outputs,
+    records,
+    status,
+    upload_cache,
+    workers,
+)
 from tpi.node.jobs.records import FINAL, Attempt, Record
 from tpi.node.metering import usage
 
@@ -154,6 +165,7 @@ def pack(folder: str, index_descriptor: str) -> None:
         "workers": workers.describe(job, record, Descriptor.read(layout.DESCRIPTOR)),
         "outputs": saved,
         "source": source,
+        "versions": installed.versions_of(record),
     }
     with open(int(index_descriptor), "w") as pipe:
         json.dump(index, pipe)

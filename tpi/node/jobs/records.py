@@ -109,6 +109,11 @@ class Record:
         return self.folder / "manifest.jsonl"
 
     @property
+    def pinned(self) -> Path:
+        """In a rerun: what the first job installed."""
+        return self.folder / "pinned.json"
+
+    @property
     def cancel_request(self) -> Path:
         return self.folder / "cancel.json"
 
@@ -210,6 +215,7 @@ class Attempt:
         self.state_file = self.folder / "state.json"
         self.workers = self.folder / "workers"  # Made as the attempt begins.
         self.prepared = self.workers / "0/prepared.json"  # The names in the shared folder, as the launch begins.
+        self.installed = self.folder / "installed.json"
         self.events = self.folder / "events.jsonl"
         # How it ended, written before the next is queued or if Slurm lost it. A runner stops when it sees this.
         self.closed_file = self.folder / "closed.json"

@@ -7,7 +7,7 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import SettingsChanges, SweepRecord
 from tpi.formats.job_verbs import EditRequest, JobReply, ListingReply, ListingRequest, SettingsReply, SettingsRequest
 from tpi.node import slurm
-from tpi.node.jobs import attempt_state, job_secrets, outputs, records, sbatch, status, sweeps
+from tpi.node.jobs import attempt_state, installed, job_secrets, outputs, records, sbatch, status, sweeps
 from tpi.node.jobs.records import PENDING, Record
 from tpi.node.slurm import resources
 
@@ -17,9 +17,9 @@ _ONLY_WHILE_PENDING = {"framework", "priority"}
 def settings(request: SettingsRequest) -> SettingsReply:
     name = request["id"]
     pushed = sweeps.read(name, SweepRecord) if records.is_sweep(name) else Record.find(name).job()
-    if not request.get("for_rerun"):
-        return {"spec": pushed["spec"]}
     record = sweeps.members(name)[0]
+    if not request.get("for_rerun"):
+        return {"spec": pushed["spec"], "versions": installed.versions_of(record)}
     kept = job_secrets.in_old_snapshot(record)
     paths = job_secrets.paths_of(record) or list(kept)
     return {"spec": pushed["spec"], "credential_files": paths, "has_copies": bool(kept)}

@@ -8,7 +8,7 @@ from tpi.formats import job_verbs
 from tpi.formats.job_record_parts import WithTags
 from tpi.formats.usage import USAGE, UsageReply
 from tpi.formats.wire import Empty
-from tpi.node.hardware import local_disk
+from tpi.node.environments import upkeep
 from tpi.node.jobs import maintenance
 from tpi.node.jobs.records import Record
 from tpi.node.metering import usage
@@ -36,7 +36,12 @@ def _usage(_: Empty) -> UsageReply:
 
 
 def _tidy(_: Empty) -> Empty:
-    local_disk.tidy()
+    upkeep.attend(keep_for=0)
+    return {}
+
+
+def _upkeep(_: Empty) -> Empty:
+    upkeep.attend()
     return {}
 
 
@@ -44,4 +49,5 @@ HANDLERS = serving.table(
     serving.answer(job_verbs.TAGS, lambda _: {"tags": _own_tags()}),
     serving.answer(USAGE, _usage),
     serving.answer(job_verbs.TIDY, _tidy),
+    serving.answer(job_verbs.UPKEEP, _upkeep),
 )

@@ -18,7 +18,7 @@ from tpi.formats.job_verbs import PUSH, PushAccepted, PushRequest, PushResult
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
-from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
+from tpi.node.jobs import attempt_state, installed, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
 from tpi.node.jobs.job_secrets import SecretFile
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
 from tpi.node.rpc import serving
@@ -67,6 +67,10 @@ def push(request: PushRequest, wire: Wire) -> None:
             }
             if files is not None:
                 job["credential_files"] = sorted(files)
+            if request.get("fresh"):
+                job["fresh"] = True
+            elif job["rerun_of"]:
+                write_json(staging / "pinned", installed.steps_of(sweeps.members(job["rerun_of"])))
             job_secrets.stage(staging, request["secrets"], files or {})
             _queue(request, job, staging, awaited)
         finally:
@@ -202,6 +206,8 @@ def _commit(job: JobRecord, staging: Path, awaited: list[str]) -> None:
     draft, record = Record(staging / job["id"]), Record.of(job["id"])
     Attempt(draft, 1).folder.mkdir(parents=True)
     _link_once(staging / "manifest", draft.manifest)
+    if (staging / "pinned").exists():
+        _link_once(staging / "pinned", draft.pinned)
     write_json(draft.job_file, job)
     with locked(draft.lock):  # Taken before the record can be seen, so that it never looks abandoned.
         try:

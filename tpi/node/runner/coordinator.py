@@ -17,6 +17,7 @@ from tpi.files import locked, write_atomic
 from tpi.formats.job_record import DEFAULT_GRACE, JobRecord
 from tpi.formats.runner import Arrived, Begin, Notice, Pass, Report, TextReport
 from tpi.node import slurm
+from tpi.node.hardware import local_disk
 from tpi.node.jobs import attempt_state, events, job_secrets, outputs, records, save_outputs, workdirs
 from tpi.node.jobs.attempt_state import Outcome
 from tpi.node.jobs.job_state import JobState
@@ -87,8 +88,7 @@ class Coordinator:
         self._spec, self._nodes = job["spec"], slurm.hosts(os.environ["SLURM_JOB_NODELIST"])
         self._progress = Progress(attempt, self._nodes)
         self._progress.state["started"], self._began = time.time(), time.monotonic()
-        # Slurm's epilog knows the folder by the end of this name.
-        self._scratch = f"tpi-{self._record.id}-{os.urandom(4).hex()}-{os.environ['SLURM_JOB_ID']}"
+        self._scratch = local_disk.scratch_name(self._record.id, os.environ["SLURM_JOB_ID"])
         self._reserve = attempt.folder / "reserve"
         self._plan = frameworks.LaunchPlan(0, shared=True, uses_slurm=False)
         self._scope = launch_scope.Scope(frameworks.NODE)

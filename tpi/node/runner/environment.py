@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tpi.errors import TpiError
 from tpi.formats import parsing
 from tpi.formats.job_record import JobRecord
-from tpi.node.environments import python_versions, pythons, venvs
+from tpi.node.environments import job_environment
 from tpi.node.interpreters import SYSTEM_PATH
 from tpi.node.jobs import job_secrets
 from tpi.node.jobs.records import Attempt
@@ -55,11 +55,8 @@ def prepare(
         link.report("image", image.digest)
         variables = _merge(_with_image(node, image.variables), tpi, own)
     else:
-        folder = scratch / "venv"
-        venvs.create(folder, pythons.wanted(job["spec"], project), link.raise_if_stopped)
-        tpi |= python_versions.uv_variables(job["spec"], project)
-        variables = _merge(node, tpi | {"VIRTUAL_ENV": str(folder)}, own)
-        variables["PATH"] = f"{folder}/bin:{variables['PATH']}"
+        made = job_environment.create(job, attempt, place.rank, scratch, project, link.raise_if_stopped)
+        variables = job_environment.enter(made, job, project, _merge(node, tpi, own))
     if image or plan["volumes"] or plan["scratch_mb"]:
         return Environment(*sandbox.build(plan, image, variables), variables)
     return Environment([], "/bin/bash", variables)

@@ -18,6 +18,7 @@ from tpi.files import write_json
 from tpi.formats.health import Fault
 from tpi.formats.job_record import WorkerState
 from tpi.formats.runner import Begin, Failure, Pass
+from tpi.node.environments import job_environment
 from tpi.node.hardware import health, local_disk
 from tpi.node.jobs import job_secrets, records
 from tpi.node.jobs.records import Attempt, Record
@@ -135,10 +136,13 @@ class Worker:
         self._cleanup.enter_context(sampler.running(metrics, self._place, self._gpus, self._memory))
         command = [*self._environment.sandbox, self._environment.bash, str(self._launch.script)]
         self._shell.run(command, self._environment.variables, self._link.channel, self._tick)
+        job_environment.leave(self._job, self._attempt, self._rank, self._scratch)
         if self._shell.log_error:
             self._link.warn(f"Part of the log was lost: {self._shell.log_error}.")
         if survivors := processes.descendants():
             self._link.warn(f"Processes {survivors} could not be killed, and were left to Slurm.")
+        elif not self._job["plan"]["image"]:
+            self._cleanup.callback(job_environment.give_back, self._scratch)
 
     def _save_files(self) -> None:
         """What the job wrote must not stay on this node alone."""
