@@ -79,14 +79,15 @@ def site_packages(prefix: Path) -> list[Path]:
 
 def distributions(prefix: Path) -> Iterator[Distribution]:
     """Those that conda did not install."""
-    has_conda = (prefix / "conda-meta").is_dir()
+    of_conda = {normalised(file.stem.rpartition("-")[0]) for file in prefix.glob("conda-meta/*.json")}
     for folder in itertools.chain(*(site.glob("*.dist-info") for site in site_packages(prefix))):
-        if not has_conda or read_or_empty(folder / "INSTALLER").strip() != "conda":
-            name, _, version = folder.stem.rpartition("-")
-            origin: DirectUrl = {}
-            with contextlib.suppress(OSError, parsing.Damaged):
-                origin = parsing.read(DirectUrl, folder / "direct_url.json") or {}
-            yield Distribution(normalised(name), version, folder, origin)
+        if of_conda and (normalised(folder.stem) in of_conda or read_or_empty(folder / "INSTALLER").strip() == "conda"):
+            continue
+        name, _, version = folder.stem.rpartition("-")
+        origin: DirectUrl = {}
+        with contextlib.suppress(OSError, parsing.Damaged):
+            origin = parsing.read(DirectUrl, folder / "direct_url.json") or {}
+        yield Distribution(normalised(name), version, folder, origin)
 
 
 def of(prefix: Path) -> Packages:

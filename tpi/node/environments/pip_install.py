@@ -200,17 +200,11 @@ def _contents(path: Path) -> list[str]:
 
 def _settings(prefix: Path) -> dict[str, str]:
     """From pip's files and variables."""
-    home, config = Path.home(), configparser.RawConfigParser()
-    folders = [
-        "/etc/xdg/pip",
-        "/etc",
-        home / ".pip",
-        Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip"),
-    ]
+    config, personal = configparser.RawConfigParser(), os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    folders = ("/etc/xdg/pip", "/etc", "~/.pip", f"{personal}/pip", prefix)
+    files = [os.path.expanduser(f"{folder}/pip.conf") for folder in folders]
     try:
-        config.read(
-            [*(Path(folder, "pip.conf") for folder in (*folders, prefix)), os.environ.get("PIP_CONFIG_FILE", "")]
-        )
+        config.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
     except (configparser.Error, UnicodeError):
         raise pip_arguments.NotUnderstood from None
     pairs = [pair for section in ("global", "install") if section in config for pair in config.items(section)]

@@ -28,6 +28,8 @@ def attend(keep_for: float = KEEP_FOR) -> None:
     folder = local_disk.environments()
     with locked(folder / "lock"):
         (folder / local_disk.WANTED).unlink(missing_ok=True)
+        if not store.has_room(0):  # Otherwise it can wait: the next job may want one of the copies.
+            _empty_trash()
         kept = _remove_old(folder, keep_for)
         for saved in kept:
             with contextlib.suppress(FileNotFoundError):

@@ -1,0 +1,29 @@
+import pytest
+
+from tpi.errors import BadInput
+from tpi.node.environments.conda_install import EnvironmentFile
+
+FOR_CONDA = "name: lab\ndependencies:\n{0}- python=3.12\n{0}- pip\n{0}- six\n"
+BLOCK = "name: lab\ndependencies:\n  - python=3.12\n  - pip:\n    - a>=1\n    - -r more.txt\n  - six\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "indent"),
+    [
+        (BLOCK, "  "),
+        ("\ufeff" + BLOCK.replace("\n", "\r\n") + "prefix: /home/ada/envs/lab", "  "),
+        (BLOCK.replace("- a>=1", '- "a>=1"  # Why.\n\n    # - b'), "  "),
+        (BLOCK.replace("\n  ", "\n"), ""),
+        (BLOCK.replace("\n    - a>=1\n    - -r more.txt", " ['a>=1', -r more.txt]"), "  "),
+    ],
+)
+def test_pips_part_is_taken_out_however_it_is_written(tmp_path, source, indent):
+    (tmp_path / "environment.yml").write_bytes(source.encode())
+    file = EnvironmentFile.read(tmp_path / "environment.yml")
+    assert (file.name, file.for_pip) == ("lab", ["a>=1", "-r", "more.txt"])
+    assert file.for_conda.strip() == FOR_CONDA.format(indent).strip()
+
+
+def test_a_file_that_is_missing_is_named(tmp_path):
+    with pytest.raises(BadInput, match=r"absent\.yml cannot be read: No such file"):
+        EnvironmentFile.read(tmp_path / "absent.yml")
