@@ -56,6 +56,8 @@ def diff(
     if json:
         terminal.show_json(found)
         return
+    for change in found["git"]:
+        terminal.show(f"git {change['key']}: {_setting(change['from'])} -> {_setting(change['to'])}")
     for change in found["settings"]:
         terminal.show(f"{change['key']}: {_setting(change['from'])} -> {_setting(change['to'])}")
     for file in found["files"]:

@@ -7,7 +7,7 @@ from tpi.cli import terminal
 from tpi.formats.job_files import Written
 from tpi.formats.job_record import AttemptSummary
 from tpi.formats.job_status import Job, JobOrSweep, QueuedJob, Sweep
-from tpi.jobs.descriptions import amount, duration, local_time, resources, values, written
+from tpi.jobs.descriptions import amount, commit, duration, local_time, resources, values, written
 
 _LONGEST_TITLE = 50
 _MOST_NAMED = 10  # Of a sweep's failures, and of its warnings.
@@ -74,7 +74,7 @@ def show(job: JobOrSweep, json: bool) -> None:
 
 
 def _show_job(job: Job) -> None:
-    origin, unsaved = job.get("restored"), job.get("written")
+    restored, unsaved = job.get("restored"), job.get("written")
     terminal.show_fields(
         {
             "Job": job["id"],
@@ -96,8 +96,9 @@ def _show_job(job: Job) -> None:
             "Time limit": job["time_limit"] and text.duration(job["time_limit"]),
             "After": ", ".join(job["after"]),
             "Sweep": job["sweep"] and f"{job['sweep']['id']} {values(job)}",
+            "Commit": commit(job),
             "Rerun of": job["rerun_of"],
-            "Restored": f"from backup {origin['backup']} of '{origin['cluster']}'" if origin else None,
+            "Restored": f"from backup {restored['backup']} of '{restored['cluster']}'" if restored else None,
             "Created": local_time(job["created"]),
             "Started": local_time(job["started"]),
             "Ended": local_time(job["ended"]),

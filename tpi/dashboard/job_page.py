@@ -82,6 +82,7 @@ class _Page:
                 "Framework": job["framework"],
                 "Resources": descriptions.resources(job),
                 "Sweep": descriptions.values(job),
+                "Commit": descriptions.commit(job),
                 "Attempt": len(job["attempts"]) if len(job["attempts"]) > 1 else None,
                 "Created": descriptions.local_time(job["created"]),
                 "Time": descriptions.duration(job) if job["ended"] else None,

@@ -166,7 +166,7 @@ class GitState(TypedDict):
 
     commit: str | None  # None before the first.
     branch: str | None
-    dirty: bool  # What was pushed is not what that commit has.
+    dirty: bool | None  # What was pushed is not what that commit has. None if git took too long to tell.
 
 
 class Origin(TypedDict):

@@ -7,7 +7,7 @@ in another key does not keep the job's outputs, logs or source from being saved,
 from typing import NotRequired, TypedDict
 
 from tpi.formats.archive import Labels
-from tpi.formats.job_record import RetrySettings, Volume
+from tpi.formats.job_record import Origin, RetrySettings, Volume
 
 
 class ForStatus(TypedDict):
@@ -17,6 +17,10 @@ class ForStatus(TypedDict):
 
 class Created(TypedDict):
     created: float
+
+
+class WithOrigin(TypedDict):
+    origin: NotRequired[Origin]
 
 
 class WithLabels(TypedDict):

@@ -6,7 +6,7 @@ from typing import NotRequired, TypedDict, TypeVar, final
 
 from tpi.formats import parsing
 from tpi.formats.job_files import OutputsSummary, Written
-from tpi.formats.job_record import AttemptSummary, Resources, Restored, SweepPoint, Upload
+from tpi.formats.job_record import AttemptSummary, Origin, Resources, Restored, SweepPoint, Upload
 from tpi.formats.parsing import Damaged
 
 T = TypeVar("T", bound=Mapping[str, object])
@@ -35,6 +35,7 @@ class Job(TypedDict):
     rerun_of: str | None
     teardown: bool | None
     restored: NotRequired[Restored | None]
+    origin: NotRequired[Origin | None]
     title: str | None
     framework: str | None
     tags: list[str]
@@ -134,6 +135,7 @@ def without_record(job: str, user: str, status: str) -> Job:
         rerun_of=None,
         teardown=None,
         restored=None,
+        origin=None,
         title=None,
         framework=None,
         tags=[],

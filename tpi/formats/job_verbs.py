@@ -4,7 +4,7 @@ from typing import NotRequired, TypedDict
 
 from tpi.formats.job_files import Area, CredentialFile, Listing
 from tpi.formats.job_monitoring import Event, Worker, WorkerHistory
-from tpi.formats.job_record import Needs, Placement, Settings, SettingsChanges, Upload
+from tpi.formats.job_record import Needs, Origin, Placement, Settings, SettingsChanges, Upload
 from tpi.formats.job_status import Job, JobOrSweep, SweepMember
 from tpi.formats.wire import Empty, Verb
 
@@ -42,6 +42,7 @@ class ManifestPart(TypedDict, total=False):
 
     mtimes: list[int]  # With the first part, for all lines: apart from them, so that an earlier release passes over it.
     credential_files: dict[str, CredentialFile]  # With the end.
+    origin: Origin  # With the end.
 
 
 class PushResult(TypedDict, total=False):

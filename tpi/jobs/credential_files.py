@@ -10,6 +10,7 @@ from tpi.errors import BadInput
 from tpi.files import is_inside
 from tpi.formats.job_files import FileEntry, Listing
 from tpi.jobs import fetch
+from tpi.jobs.places import Places
 from tpi.jobs.walk import unreadable
 from tpi.node.jobs import credentials
 from tpi.node.jobs.job_secrets import SecretFile
@@ -24,8 +25,8 @@ def named(paths: Collection[str]) -> str:
     return text.some(map(text.path, sorted(paths)), _MOST_NAMED)
 
 
-def _read(root: Path, path: str) -> SecretFile:
-    content, found = credentials.content_of(f"{root}/{path}"), os.stat(f"{root}/{path}")
+def _read(place: str, path: str) -> SecretFile:
+    content, found = credentials.content_of(place), os.stat(place)
     if len(content) > credentials.LARGEST:
         raise BadInput(
             f"credential_files: {text.path(path)} has {text.size(found.st_size)}, and the most for such a file is "
@@ -40,7 +41,10 @@ class CredentialCollector:
     `held` are files that are in memory, for which the folder has empty stand-ins.
     """
 
-    def __init__(self, root: Path, wanted: Sequence[str] = (), held: Mapping[str, SecretFile] = {}) -> None:
+    def __init__(
+        self, root: Path, wanted: Sequence[str] = (), held: Mapping[str, SecretFile] = {}, places: Places | None = None
+    ) -> None:
+        self._places = places or Places(root)
         self._root, self._detector, self._held = root, credentials.Detector(wanted), held
         self.files: dict[str, SecretFile] = {}
         self.linked: set[str] = set()  # What a symlink such as `.env` leads to, whatever its own name.
@@ -55,7 +59,7 @@ class CredentialCollector:
         if (is_one := self.matches_by_name(path, size)) is False:
             return False
         try:
-            file = self._held.get(path) or _read(self._root, path)
+            file = self._held.get(path) or _read(self._places.of(path), path)
         except FileNotFoundError:
             return False
         except OSError as error:
@@ -94,7 +98,7 @@ def read_current(folder: Path | None, paths: Collection[str]) -> dict[str, Secre
     for path in filter(is_inside, paths):
         if os.path.isfile(root / path) and (root / path).resolve().is_relative_to(root):
             try:
-                files[path] = _read(root, path)
+                files[path] = _read(f"{root}/{path}", path)
             except OSError as error:
                 raise unreadable(error) from None
     return files

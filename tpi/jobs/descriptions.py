@@ -45,6 +45,15 @@ def resources(job: Job | QueuedJob) -> str | None:
     return f"{count} nodes, each with {each}"
 
 
+def commit(job: Job) -> str | None:
+    """The commit that a job was pushed from, and how its files stood to that."""
+    if not (origin := job.get("origin")) or not (git := origin["git"]):
+        return None
+    where = (git["commit"] or "none yet")[:12] + (f" on {git['branch']}" if git["branch"] else "")
+    states = {False: "clean", True: "dirty", None: "not checked for changes"}
+    return f"{where}, {states[git['dirty']]}"
+
+
 def values(job: Job) -> str:
     """The variables that a job has in its sweep."""
     return " ".join(f"{name}={value}" for name, value in job["sweep"]["values"].items()) if job["sweep"] else ""

@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from tpi.formats import job_verbs
 from tpi.formats.job_files import Entry
+from tpi.formats.job_record import Origin
 from tpi.formats.job_verbs import ListingRequest
 from tpi.jobs import credential_files, fetch
 from tpi.jobs.client import on_cluster_of
@@ -28,13 +29,14 @@ class FileChange(TypedDict):
 class Diff(TypedDict):
     jobs: list[str]
     settings: list[SettingChange]
+    git: list[SettingChange]  # Of `commit`, `branch` and `dirty`.
     files: list[FileChange]
     not_compared: list[str]  # The credential files that both have.
 
 
 def diff(first: str, second: str) -> Diff:
     settings = [_flattened(spec_of(job).model_dump()) for job in (first, second)]
-    (old, hidden_before), (new, hidden_after) = _snapshot(first), _snapshot(second)
+    (old, hidden_before, old_origin), (new, hidden_after, new_origin) = _snapshot(first), _snapshot(second)
     hidden = hidden_before | hidden_after
     for entries in (old, new):
         entries.update(dict.fromkeys(hidden & entries.keys()))
@@ -50,6 +52,7 @@ def diff(first: str, second: str) -> Diff:
             for key in dict.fromkeys([*settings[0], *settings[1]])
             if settings[0].get(key) != settings[1].get(key)
         ],
+        "git": _git_changes(old_origin, new_origin),
         "files": [
             {
                 "path": path,
@@ -62,14 +65,20 @@ def diff(first: str, second: str) -> Diff:
     }
 
 
-def _snapshot(job: str) -> tuple[_Snapshot, set[str]]:
-    """A job's pushed files, and which of them hold credentials."""
+def _git_changes(first: Origin | None, second: Origin | None) -> list[SettingChange]:
+    old, new = (_flattened(origin["git"] or {}) if origin else {} for origin in (first, second))
+    keys = (key for key in ("commit", "branch", "dirty") if old.get(key) != new.get(key))
+    return [{"key": key, "from": old.get(key), "to": new.get(key)} for key in keys]
 
-    def ask(route: ssh.Route) -> tuple[_Snapshot, set[str]]:
+
+def _snapshot(job: str) -> tuple[_Snapshot, set[str], Origin | None]:
+    """A job's pushed files, which of them hold credentials, and where they came from."""
+
+    def ask(route: ssh.Route) -> tuple[_Snapshot, set[str], Origin | None]:
         listing = session.ask(route, job_verbs.SOURCE, ListingRequest(id=job, paths=[]))
         hidden = credential_files.in_listing(route, job, listing)
         entries: _Snapshot = {entry["path"]: entry for entry in listing["entries"]}
-        return entries | dict.fromkeys(hidden), hidden
+        return entries | dict.fromkeys(hidden), hidden, listing["job"].get("origin")
 
     return on_cluster_of(job, lambda route: session.retrying(lambda: ask(route), 2))
 

@@ -1,9 +1,10 @@
-"""What `tpi job push PATH` means: a job file, a folder that has one, or a folder that has only a main.py."""
+"""What `tpi job push PATH` means: a job file, a folder that has one, or a folder whose files say what to run."""
 
 from pathlib import Path
 
 from tpi import text
 from tpi.errors import BadInput
+from tpi.jobs import conventions
 from tpi.jobs.progress import Reporter
 from tpi.spec.job import JobSpec, load_job
 
@@ -24,12 +25,11 @@ def load(path: Path, reporter: Reporter) -> tuple[JobSpec, Path]:
     if files:
         reporter.note(f"Using {files[0]}.")
         return load_job(files[0]), path.resolve()
-    if not (path / "main.py").is_file():
-        raise BadInput(f"{path} has neither a *.tp.toml nor a main.py. Name a job file, or run `tpi job init` there.")
 
-    config = next((name for name in ("config.yaml", "config.yml") if (path / name).is_file()), None)
-    commands = ["pip install -r requirements.txt"] if (path / "requirements.txt").is_file() else []
-    commands.append(f"python main.py --config {config}" if config else "python main.py")
+    project = conventions.Project(path)
+    start, config = project.start(), project.config()
+    commands = [*project.install(), start]
     reporter.note(f"{path} has no job file, so this runs `{'; '.join(commands)}`, and saves outputs/.")
+    ignore = [*IGNORE, *conventions.environments(path, IGNORE)]
     env = {"TPI_CONFIG": config} if config else {}
-    return JobSpec(commands=commands, outputs=["/outputs/"], ignore=IGNORE, env=env), path.resolve()
+    return JobSpec(commands=commands, outputs=["/outputs/"], ignore=ignore, env=env), path.resolve()

@@ -18,7 +18,7 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import Upload
 from tpi.formats.job_status import QueuedJob
 from tpi.formats.job_verbs import Chunk, ManifestPart, PushAccepted, PushResult
-from tpi.jobs import credential_files, project, snapshot
+from tpi.jobs import credential_files, origin, portable_git, project, snapshot
 from tpi.jobs.client import on_cluster
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, JobSubmission
@@ -116,6 +116,7 @@ class _Push:
         self.submission, self.root, self.reporter, self._lasts = submission, root, reporter, lasts
         self.all_sent, self._held, self._control = False, held, control
         self._shown: set[str] = set()
+        self._places = portable_git.places(root, submission.spec)
 
     def run(self, cluster_id: str | None, confirm: Confirm) -> QueuedJob:
         try:
@@ -173,7 +174,7 @@ class _Push:
             permissions.permit_teardown(route, self.submission.id)
         with begin(route, job_verbs.PUSH, self.submission.request) as session, tempfile.TemporaryFile() as manifest:
             withheld = credential_files.CredentialCollector(
-                self.root, self.submission.spec.credential_files, self._held
+                self.root, self.submission.spec.credential_files, self._held, self._places
             )
             accepted = self._send_manifest(route, session, manifest, withheld)
             upload, lacking = session.read(Upload)
@@ -211,9 +212,11 @@ class _Push:
             if not accepted and session.has_reply():
                 accepted = session.read(PushAccepted)[0]
 
-        walk = Walk(self.root, self.submission.spec.ignore, self.submission.spec.gitignore)
+        walk = Walk(self.root, self.submission.spec.ignore, self.submission.spec.gitignore, self._places)
         self.reporter.begin("Reading changed files", None)
-        heading = ManifestPart(mtimes=snapshot.write_manifest(walk, manifest, on_hashed, withheld))
+        with origin.Inquiry(self.root, self.submission.spec) as inquiry:
+            heading = ManifestPart(mtimes=snapshot.write_manifest(walk, manifest, on_hashed, withheld))
+            end = ManifestPart(origin=inquiry.origin()) if self._lasts else {}
         self.reporter.end()
         manifest.seek(0)
         while data := manifest.read(CHUNK) + manifest.readline():  # Ahead of the answer, which saves a round trip.
@@ -228,9 +231,9 @@ class _Push:
                     '`ignore`, or have them kept with `credential_files = ["!*"]`.'
                 )
             self._show_once(self.reporter.note, withheld.note())
-        session.send(ManifestPart(credential_files=job_secrets.encode(withheld.files)))
+        session.send(end | ManifestPart(credential_files=job_secrets.encode(withheld.files)))
         accepted = accepted or session.read(PushAccepted)[0]
-        for warning in walk.warnings() + self.submission.warnings(route.cluster, accepted):
+        for warning in walk.warnings() + self._places.warnings + self.submission.warnings(route.cluster, accepted):
             self._show_once(self.reporter.warn, warning)
         return accepted
 
@@ -244,7 +247,7 @@ class _Push:
         try:
             with (
                 contextlib.suppress(FileNotFoundError),
-                open(f"{self.root}/{path}", "rb", buffering=0) as file,
+                open(self._places.of(path), "rb", buffering=0) as file,
             ):
                 while data := file.read(min(CHUNK, size)):
                     size -= len(data)

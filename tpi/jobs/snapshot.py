@@ -90,7 +90,7 @@ def _scan(
                     if is_secret is not False and withheld.takes(name, found.st_size):
                         continue
                     try:
-                        size, digest = hash_file(f"{walk.root}/{name}", on_hashed)
+                        size, digest = hash_file(walk.places.of(name), on_hashed)
                     except FileNotFoundError:
                         continue
                     except OSError as error:

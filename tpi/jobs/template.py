@@ -1,6 +1,7 @@
 """New job files, from tpi's templates or from those that a person has saved."""
 
 import itertools
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TypedDict
 
 from tpi import paths, text
 from tpi.errors import BadInput, NotFound, TpiError
+from tpi.jobs import conventions
 
 _BUILT_IN = Path(__file__).with_name("templates")
 
@@ -69,11 +71,27 @@ def delete(name: str) -> None:
     path.unlink()
 
 
+def _fitted(content: str, folder: Path) -> str:
+    """A built-in template, with the commands that install this folder and patterns that leave out its environments."""
+
+    def listed(items: list[str]) -> str:
+        return ", ".join(json.dumps(text.printable(item), ensure_ascii=False) for item in items)
+
+    if install := conventions.Project(folder).install():
+        usual = re.escape(listed([conventions.REQUIREMENTS]))
+        opening = rf"(?m)^(commands = \[\s*)(?:(?:# )?{usual},(\s+))?"
+        content = re.sub(opening, lambda start: f"{start[1]}{listed(install)},{start[2] or ' '}", content)
+    if found := conventions.environments(folder, tomllib.loads(content)["ignore"]):
+        content = re.sub(r"(?m)^(ignore = .*)\]$", lambda line: f"{line[1]}, {listed(found)}]", content)
+    return content
+
+
 def write_job_file(folder: Path, name: str | None = None, template: str = "simple") -> Path:
     """Write NAME.tp.toml, or the first free of tp.config.toml, tp.config1.toml, … Never overwrites."""
     if name is not None and not Path(name).name.removesuffix(".toml").removesuffix(".tp").strip(" ."):
         raise BadInput(f"'{name}' cannot name a job file. Try `tpi job init train`.")
-    content = find(template).read_bytes()
+    source = find(template)
+    content = _fitted(source.read_text(), folder).encode() if source.parent == _BUILT_IN else source.read_bytes()
     numbered = (f"tp.config{number or ''}.toml" for number in itertools.count())
     for candidate in [name if name.endswith(".toml") else f"{name.removesuffix('.tp')}.tp.toml"] if name else numbered:
         path = folder / candidate

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tpi import text
 from tpi.errors import TpiError
+from tpi.jobs.places import Places
 from tpi.node.jobs import credentials, patterns
 
 PARTIAL_PULLS = ".tpi-partial"
@@ -34,8 +35,9 @@ _Rules = list[patterns.Rule]
 class Walk:
     """Yields each path that is taken, with its lstat: parents first, and names in order."""
 
-    def __init__(self, root: Path, ignore: list[str], gitignore: bool = False) -> None:
+    def __init__(self, root: Path, ignore: list[str], gitignore: bool = False, places: Places | None = None) -> None:
         self.root = root.resolve()
+        self.places = places or Places(self.root)
         self._ignore = patterns.parse(ignore)  # Overrides the .gitignore files.
         self._gitignore = gitignore
         self._named: dict[str, list[str]] = defaultdict(list)
@@ -83,7 +85,8 @@ class Walk:
     def _folder(self, prefix: str, inherited: _Rules) -> Iterator[tuple[str, os.stat_result, _Rules]]:
         """What is taken of one folder, each with the rules that apply below it."""
         folder = f"{self.root}/{prefix}"
-        names = sorted(os.listdir(folder))
+        is_touched = self.places.is_touched(prefix[:-1])
+        names = self.places.names(prefix[:-1]) if is_touched else sorted(os.listdir(folder))
         if self._gitignore and ".gitignore" in names and stat.S_ISREG(os.lstat(folder + ".gitignore").st_mode):
             content = os.fsdecode(Path(folder, ".gitignore").read_bytes()).removeprefix("\ufeff")
             inherited = inherited + patterns.parse(re.split(r"\r?\n", content), prefix)
@@ -91,7 +94,7 @@ class Walk:
         for name in names:
             path = prefix + name
             try:
-                found = os.lstat(folder + name)
+                found = os.lstat(self.places.of(path) if is_touched else folder + name)
             except FileNotFoundError:
                 continue
             is_folder = stat.S_ISDIR(found.st_mode)

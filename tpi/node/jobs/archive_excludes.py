@@ -1,9 +1,8 @@
 """What an archive leaves out of homes and working folders. In doubt, a file is kept. docs/spending.md has the list."""
 
 import os
-import re
 
-from tpi.node.jobs import credentials, patterns
+from tpi.node.jobs import credentials, installed_files, patterns
 
 CACHE, ENVIRONMENT, CREDENTIAL = "cache", "environment", "credential"
 
@@ -16,11 +15,6 @@ _FOLDERS = {
 _FOLDER_RULES = {kind: patterns.parse(lines.split()) for kind, lines in _FOLDERS.items()}
 _BY_DEFAULT = credentials.Detector()
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"  # Of the Cache Directory Tagging Specification.
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_OF_AN_ENVIRONMENT = re.compile(
-    r"s?bin|lib(64|exec)?|include|share|etc|man|ssl|pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG"
-    r"|conda-meta|condabin|compiler_compat|\w+-conda\w*-linux-gnu|pkgs|shell"
-)
 
 
 def kind_of(name: str, place: str, is_folder: bool, detector: credentials.Detector = _BY_DEFAULT) -> str | None:
@@ -34,9 +28,9 @@ def kind_of(name: str, place: str, is_folder: bool, detector: credentials.Detect
         if patterns.last_match(rules, name, True):
             return kind
     try:
-        if any(os.path.lexists(f"{place}/{mark}") for mark in _ENVIRONMENT_MARKS):
+        if installed_files.is_marked(place):
             # After `python -m venv .`, the folder is a project too.
-            return ENVIRONMENT if all(map(_OF_AN_ENVIRONMENT.fullmatch, os.listdir(place))) else None
+            return ENVIRONMENT if all(map(installed_files.OF_AN_ENVIRONMENT.fullmatch, os.listdir(place))) else None
         return CACHE if _is_tagged(f"{place}/CACHEDIR.TAG") else None
     except OSError:  # What cannot be looked into is kept.
         return None

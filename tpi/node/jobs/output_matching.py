@@ -3,22 +3,32 @@
 A symlink to another output stays a symlink, and one to any other file counts as that file. One to a folder counts as
 that folder if the folder is the job's, or if a pattern names the link or leads through it. A link that merely lies
 among the outputs and leads elsewhere, as to a dataset, is left out with a warning.
+
+What is in a virtual environment is chosen only by a pattern that names the environment, or a folder above it.
 """
 
 import collections
 import contextlib
 import errno
+import functools
 import os
+import re
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tpi.files import lstat, readlink, short_path, walk
+from tpi.files import lstat, parents, readlink, short_path, walk
+from tpi.formats import manifest
 from tpi.formats.job_record_parts import WithVolumes
 from tpi.node.jobs import credential_outputs, patterns
+from tpi.node.jobs.installed_files import Environments
 from tpi.node.jobs.records import Record
 from tpi.node.jobs.workdirs import FileTree, WorkingFolder
+
+_AN_ENVIRONMENT = "it is a virtual environment. Name it in `outputs` to save its files"
+_WILD = "*?."  # A pattern of only these, such as `*.*`, does not name `.venv`.
+_OF_GIT = re.compile(r"(^|/)\.git(/|$)|^\.git_archival\.txt$")
 
 
 class Matches(NamedTuple):
@@ -41,7 +51,7 @@ class _Link(NamedTuple):
 def find(
     work: Path,
     wanted: list[str],
-    is_borrowed: Callable[[str], bool] = lambda _: False,
+    is_passed_over: Callable[[str], bool] = lambda _: False,
     *,
     siblings: Sequence[Path] = (),
     volumes: Mapping[str, str] = {},
@@ -52,7 +62,7 @@ def find(
     A matched folder brings all that is in it, except what a `!` pattern takes out again.
     `siblings` are the job's other folders, and `volumes` says where what the job saw at each path really is.
     """
-    return _Search(wanted, [work, *siblings], is_borrowed, volumes, unlock).run()
+    return _Search(wanted, [work, *siblings], is_passed_over, volumes, unlock).run()
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -67,6 +77,12 @@ def _ways_to(rule: patterns.Rule) -> list[patterns.Rule]:
     return patterns.parse("/" + "/".join(parts[:length]) for length in range(1, len(parts)))
 
 
+def _mentions(rule: patterns.Rule, name: str) -> bool:
+    """Whether a pattern leads through a folder of this name, as `.venv/lib/**` does and `*/lib/**` does not."""
+    steps = [step for step in rule.text.strip().strip("/").split("/")[:-1] if step.strip(_WILD)]
+    return bool(patterns.last_match(patterns.parse(steps), name, True))
+
+
 class _Search:
     """One walk of a working folder, and then of what its chosen symlinks lead to."""
 
@@ -74,7 +90,7 @@ class _Search:
         self,
         wanted: list[str],
         folders: list[Path],
-        is_borrowed: Callable[[str], bool],
+        is_passed_over: Callable[[str], bool],
         volumes: Mapping[str, str],
         unlock: bool,
     ) -> None:
@@ -82,11 +98,12 @@ class _Search:
         self._unmatched = [rule for rule in self._rules if not rule.negated]
         self._ways = [way for rule in self._unmatched for way in _ways_to(rule)]
         self._work, self._own = str(folders[0]), [os.path.realpath(folder) for folder in folders]
-        self._is_borrowed, self._volumes, self._unlock = is_borrowed, volumes, unlock
+        self._is_passed_over, self._volumes, self._unlock = is_passed_over, volumes, unlock
         self._found = Matches({}, {}, set(), [], {})
         self._names: dict[str, str] = {}  # Of the chosen files and folders, by their real paths.
         self._links = collections.deque[_Link]()
         self._passed: set[str] = set()
+        self._rules_within = functools.cache(self._rules_for_environment)
 
     def run(self) -> Matches:
         if self._rules:
@@ -106,6 +123,7 @@ class _Search:
         # On the way to `data/stats.json`, neither `*.json` nor the size of what else is in `data` may matter.
         only_ways = bool(prefix) and not root_chosen
         anchored = [rule for rule in self._rules if rule.negated or _ways_to(rule)]
+        environments, closed = Environments([real]), set[str]()
 
         def on_error(folder: str, error: OSError) -> None:
             self._found.folders.discard((prefix + folder).rstrip("/"))
@@ -113,16 +131,29 @@ class _Search:
                 self._found.left_out[(prefix + folder).rstrip("/") or "."] = error
 
         def enter(folder: str) -> bool:
+            if closed and environments.holding(place := f"{real}/{folder}", True) in closed - {place}:
+                return False
             return not only_ways or folder in chosen_folders or self._is_a_way(prefix + folder)
 
         for inner, entry in walk(root, on_error, enter=enter, unlock=self._unlock and self._is_own(real)):
             self._found.folders.discard((path := prefix + inner).rpartition("/")[0])
-            if self._is_borrowed(path):
+            if self._is_passed_over(path):
                 continue
             is_folder, in_chosen = entry.is_dir(follow_symlinks=False), inner.rpartition("/")[0] in chosen_folders
             as_folder = is_folder or (entry.is_symlink() and self._leads_to_a_folder(f"{real}/{inner}"))
-            rule = self._decide(anchored if only_ways and not in_chosen else self._rules, path, as_folder)
+            rules = anchored if only_ways and not in_chosen else self._rules
+            rule = patterns.last_match(rules, path, as_folder)
             chosen = not rule.negated if rule else in_chosen
+            if chosen and (holder := environments.holding(f"{real}/{inner}", is_folder)):
+                name = prefix + holder.removeprefix(f"{real}/")
+                if (within := self._rules_within(name)) is not None:
+                    rules, rule = within, patterns.last_match(within, path, as_folder)
+                    chosen = not rule.negated if rule else in_chosen and path != name
+                    if all(each.negated for each in within):
+                        closed.add(holder)
+                        self._note_environment(name)
+            if rule:
+                self._note_matches(rules, path, as_folder)
             if entry.is_symlink():
                 is_a_way = as_folder and self._is_a_way(path)
                 if chosen or is_a_way:
@@ -137,18 +168,27 @@ class _Search:
             elif chosen:
                 self._found.left_out[path] = "it is a pipe, a socket or a device"
 
-    def _decide(self, rules: list[patterns.Rule], path: str, is_folder: bool) -> patterns.Rule | None:
+    def _rules_for_environment(self, folder: str) -> list[patterns.Rule] | None:
+        """The patterns that count in an environment, or None if it is asked for as any other folder is."""
+        if any(self._is_named(each, _WILD) for each in (folder, *parents(folder))):
+            return None
+        return [rule for rule in self._rules if rule.negated or _mentions(rule, folder.rpartition("/")[2])]
+
+    def _note_environment(self, folder: str) -> None:
+        if not ((rule := patterns.last_match(self._rules, folder, True)) and rule.negated):
+            self._found.left_out[folder] = _AN_ENVIRONMENT
+
+    def _note_matches(self, rules: list[patterns.Rule], path: str, is_folder: bool) -> None:
         if self._unmatched:
             encoded = os.fsencode(path)
             self._unmatched = [r for r in self._unmatched if r not in rules or not r.matches(encoded, is_folder)]
-        return patterns.last_match(rules, path, is_folder)
 
     def _is_a_way(self, path: str) -> bool:
         return bool(patterns.last_match(self._ways, path, True))
 
-    def _is_named(self, path: str) -> bool:
+    def _is_named(self, path: str, wild: str = "*") -> bool:
         """Whether it is named by more than a pattern such as `*` or `out/*`, which takes whatever is there."""
-        naming = [rule for rule in self._rules if rule.text.strip().rstrip("/").rpartition("/")[2].strip("*")]
+        naming = [rule for rule in self._rules if rule.text.strip().rstrip("/").rpartition("/")[2].strip(wild)]
         return bool((rule := patterns.last_match(naming, path, True)) and not rule.negated)
 
     def _is_own(self, real: str) -> bool:
@@ -198,16 +238,28 @@ class _Search:
             self._found.left_out[link.path] = why
 
 
+def _is_pushed_git(work: WorkingFolder, path: str) -> bool:
+    """Whether this came with the push for git's sake. In a worktree, a pull could not even put it back."""
+    if ".git" not in path or not _OF_GIT.search(path) or path not in work.pushed:
+        return False
+    return work.pushed[path].kind == manifest.FOLDER or not work.owns(path)
+
+
 def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Matches:
     """The outputs of all workers. One whose name another has written to goes under `node-RANK/`."""
     first, *others = works = WorkingFolder.all(record)
     mounted = record.read(WithVolumes)["plan"]["volumes"]
     volumes = {volume["path"]: f"{volume['mount']}/{volume['folder']}" for volume in mounted}
     screen = credential_outputs.CredentialFilter(first, wanted)
+    wants_git = any(".git" in pattern and not pattern.startswith("!") for pattern in wanted)
 
     def find_in(work: WorkingFolder) -> Matches:
         siblings = [each.folder for each in works]
-        found = find(work.folder, wanted, work.is_borrowed, siblings=siblings, volumes=volumes, unlock=unlock)
+
+        def is_passed_over(path: str) -> bool:
+            return work.is_borrowed(path) or (not wants_git and _is_pushed_git(work, path))
+
+        found = find(work.folder, wanted, is_passed_over, siblings=siblings, volumes=volumes, unlock=unlock)
         for path in [path for path, place in found.files.items() if screen.withholds(work, path, place)]:
             del found.files[path]
             if path not in screen.sent:

@@ -17,7 +17,16 @@ from tpi.formats.job_record_parts import WithOutputs
 from tpi.formats.job_status import Job
 from tpi.formats.job_verbs import Chunk, FetchRequest
 from tpi.formats.wire import Wire
-from tpi.node.jobs import job_secrets, output_matching, patterns, save_outputs, sweeps, upload_cache, workdirs
+from tpi.node.jobs import (
+    installed_files,
+    job_secrets,
+    output_matching,
+    patterns,
+    save_outputs,
+    sweeps,
+    upload_cache,
+    workdirs,
+)
 from tpi.node.jobs.records import FINAL, Attempt, Record
 
 log = logging.getLogger(__name__)
@@ -108,7 +117,7 @@ def _is_bytecode(path: str) -> bool:
 def summary_of_written(record: Record, besides: Container[str] = (), has_ended: bool = True) -> Written | None:
     """How much a job wrote, and the largest files."""
     sizes = {}
-    for name, place in workdirs.written(record, unlock=has_ended).items():
+    for name, place in installed_files.sift(record, workdirs.written(record, unlock=has_ended))[0].items():
         if name in besides or _is_bytecode(name):
             continue
         try:
@@ -177,7 +186,9 @@ def listing(record: Record, paths: list[str], *, everything: bool = False, has_e
         also_asked_for, still_missing = chooser(paths if everything else sorted(missing))
         places = _besides(names, workdirs.written(record, reader.note_folder, unlock=has_ended))
         chosen = (name for name in places if also_asked_for(name) and (paths or not _is_bytecode(name)))
-        others = list(reader.entries({name: places[name] for name in chosen}))
+        own, environments = installed_files.sift(record, {name: places[name] for name in chosen}, paths)
+        reader.left_out |= dict.fromkeys(environments, installed_files.NOT_PULLED)
+        others = list(reader.entries(own))
         missing &= still_missing
         for entry in others:
             reader.left_out.pop(entry["path"], None)

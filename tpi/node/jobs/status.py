@@ -143,6 +143,7 @@ def _with_record(job: Job, pushed: JobRecord) -> Job:
         "rerun_of": pushed["rerun_of"],
         "teardown": pushed["teardown"],
         "restored": pushed.get("restored"),
+        "origin": pushed.get("origin"),
         "title": spec["title"],
         "framework": spec["framework"],
         "tags": spec["tags"],

@@ -25,6 +25,8 @@ from tpi.node.jobs.records import Record
 T = TypeVar("T")
 OnError = Callable[[str, OSError], None]
 
+_GIT_INDEX = re.compile(r"(^|/)\.git/(modules/.+/)?index$")
+
 
 def _lines(shape: type[T], journal: Path) -> list[T]:
     return [parsing.loads(shape, line, journal) for line in whole_lines(journal)]
@@ -88,6 +90,8 @@ class WorkingFolder:
             return False
         if stat.S_ISLNK(found.st_mode):
             return pushed.kind == manifest.LINK and readlink(file) == pushed.target
+        if _GIT_INDEX.search(path):  # git writes it anew just to look at the files.
+            return True
         if not pushed.is_file or not stat.S_ISREG(found.st_mode) or found.st_size != pushed.size:
             return False
         return found.st_ctime_ns < self._untouched_before or hash_file(file)[1] == pushed.digest

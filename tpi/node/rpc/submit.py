@@ -12,9 +12,10 @@ from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
 from tpi.files import locked, remove_tree, sync, write_json
 from tpi.formats import image_reference, layout, manifest
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_record import JobRecord, Plan, Settings, SweepRecord, Upload
+from tpi.formats.job_record import JobRecord, Origin, Plan, Settings, SweepRecord, Upload
+from tpi.formats.job_record_parts import WithOrigin
 from tpi.formats.job_status import SweepMember, jobs_in
-from tpi.formats.job_verbs import PUSH, PushAccepted, PushRequest, PushResult
+from tpi.formats.job_verbs import PUSH, ManifestPart, PushAccepted, PushRequest, PushResult
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
@@ -47,7 +48,8 @@ def push(request: PushRequest, wire: Wire) -> None:
         staging = cache.new_staging()
         try:
             manifest_file = staging / "manifest"
-            files = _manifest(request, wire, cache, manifest_file)
+            end = {} if request.get("rerun_of") else upload_cache.receive_manifest(wire, manifest_file)
+            files = _manifest(request, end, cache, manifest_file)
             if not (upload := _snapshot(request, wire, cache, manifest_file, None if is_queued else placed["plan"])):
                 return
             job: JobRecord = {
@@ -65,6 +67,8 @@ def push(request: PushRequest, wire: Wire) -> None:
                 "id": request["id"],
                 "created": time.time(),
             }
+            if origin := _origin(request, end):
+                job["origin"] = origin
             if files is not None:
                 job["credential_files"] = sorted(files)
             job_secrets.stage(staging, request["secrets"], files or {})
@@ -94,15 +98,17 @@ def _awaited(after: list[str], cluster: str) -> list[str]:
     return [job["id"] for job in jobs if job["status"] != COMPLETED]
 
 
+def _origin(request: PushRequest, end: ManifestPart) -> Origin | None:
+    earlier = request.get("rerun_of")
+    return sweeps.members(earlier)[0].read(WithOrigin).get("origin") if earlier else end.get("origin")
+
+
 def _manifest(
-    request: PushRequest, wire: Wire, cache: upload_cache.Cache, manifest_file: Path
+    request: PushRequest, end: ManifestPart, cache: upload_cache.Cache, manifest_file: Path
 ) -> dict[str, SecretFile] | None:
     """Get the manifest. Gives the credential files, or None if the client is one that does not set them apart."""
     earlier = request.get("rerun_of")
-    if earlier:
-        sent = request.get("credential_files")
-    else:
-        sent = upload_cache.receive_manifest(wire, manifest_file).get("credential_files")
+    sent = (request if earlier else end).get("credential_files")
     files = None if sent is None else job_secrets.decode(sent)
     if not earlier:
         return files

@@ -114,6 +114,8 @@ def _tpi_variables(job: JobRecord, attempt: Attempt, place: Place, scratch: Path
     }
     if "sweep" in job:
         variables["TPI_SWEEP_ID"] = job["sweep"]["id"]
+    if "origin" in job and (git := job["origin"]["git"]) and git["commit"]:
+        variables["TPI_GIT_COMMIT"] = git["commit"]
     if not job["resources"]["gpus"]:  # Slurm leaves these unset, which would show the job every GPU.
         variables |= dict.fromkeys(DEVICES, "")
     return variables
