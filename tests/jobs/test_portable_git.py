@@ -143,8 +143,9 @@ def test_setuptools_scm_is_told_what_git_archive_would_tell_it(repository, arriv
 
 
 def test_a_version_that_only_git_itself_can_give_is_warned_of(repository):
-    write_files(repository, dict.fromkeys(["setup.py", "sub/setup.py"], "import versioneer\n"))
+    hatch = '[tool.hatch.version]\nsource = "vcs"\nraw-options = { root = ".." }\n'
+    write_files(repository, {"setup.py": "import versioneer\n", "sub/pyproject.toml": hatch})
     assert '"!.git"' in scan(repository, gitignore=True)[1].warnings[0]
-    assert f"job file in {repository}" in scan(repository / "sub")[1].warnings[0]
+    assert f"Push {repository} with" in scan(repository / "sub")[1].warnings[0]
     assert not scan(repository, gitignore=True, ignore=["!.git"])[1].warnings
     assert not scan(repository / "sub", commands=["pip install -r requirements.txt"])[1].warnings
