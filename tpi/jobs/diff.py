@@ -7,6 +7,7 @@ from typing import TypedDict
 from tpi.formats import job_verbs
 from tpi.formats.installed import Versions
 from tpi.formats.job_files import Entry
+from tpi.formats.job_record import Origin
 from tpi.formats.job_verbs import ListingRequest
 from tpi.jobs import credential_files, fetch
 from tpi.jobs.client import on_cluster_of
@@ -30,13 +31,14 @@ class Diff(TypedDict):
     jobs: list[str]
     settings: list[SettingChange]
     packages: list[SettingChange] | None  # With `python` among them. None unless both jobs have recorded theirs.
+    git: list[SettingChange]  # Of `commit`, `branch` and `dirty`.
     files: list[FileChange]
     not_compared: list[str]  # The credential files that both have.
 
 
 def diff(first: str, second: str) -> Diff:
     settings = [_flattened(spec_of(job).model_dump()) for job in (first, second)]
-    (old, hidden_before), (new, hidden_after) = _snapshot(first), _snapshot(second)
+    (old, hidden_before, old_origin), (new, hidden_after, new_origin) = _snapshot(first), _snapshot(second)
     hidden = hidden_before | hidden_after
     for entries in (old, new):
         entries.update(dict.fromkeys(hidden & entries.keys()))
@@ -49,6 +51,7 @@ def diff(first: str, second: str) -> Diff:
         "jobs": [first, second],
         "settings": _differences(*settings),
         "packages": _package_differences(versions_of(first), versions_of(second)),
+        "git": _git_differences(old_origin, new_origin),
         "files": [
             {
                 "path": path,
@@ -72,14 +75,18 @@ def _package_differences(old: Versions | None, new: Versions | None) -> list[Set
     return _differences(*({"python": each["python"], **each["packages"]} for each in (old, new)))
 
 
-def _snapshot(job: str) -> tuple[_Snapshot, set[str]]:
-    """A job's pushed files, and which of them hold credentials."""
+def _git_differences(first: Origin | None, second: Origin | None) -> list[SettingChange]:
+    return _differences(*(origin["git"] or {} if origin else {} for origin in (first, second)))
 
-    def ask(route: ssh.Route) -> tuple[_Snapshot, set[str]]:
+
+def _snapshot(job: str) -> tuple[_Snapshot, set[str], Origin | None]:
+    """A job's pushed files, which of them hold credentials, and where they came from."""
+
+    def ask(route: ssh.Route) -> tuple[_Snapshot, set[str], Origin | None]:
         listing = session.ask(route, job_verbs.SOURCE, ListingRequest(id=job, paths=[]))
         hidden = credential_files.in_listing(route, job, listing)
         entries: _Snapshot = {entry["path"]: entry for entry in listing["entries"]}
-        return entries | dict.fromkeys(hidden), hidden
+        return entries | dict.fromkeys(hidden), hidden, listing["job"].get("origin")
 
     return on_cluster_of(job, lambda route: session.retrying(lambda: ask(route), 2))
 
