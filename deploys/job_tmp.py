@@ -36,7 +36,13 @@ def configure(settings: NodeSettings) -> None:
         return
     files.put(
         name="Write the script that mounts a job's folders",
-        src=assets.script("job_tmp/job-folders.sh", SCRATCH=layout.SCRATCH, FALLBACK=local_disk.FALLBACK),
+        src=assets.script(
+            "job_tmp/job-folders.sh",
+            SCRATCH=layout.SCRATCH,
+            FALLBACK=local_disk.FALLBACK,
+            STATE=layout.STATE,
+            READ_ONLY=layout.READ_ONLY_STATE,
+        ),
         dest=_MOUNT_FOLDERS,
         mode="755",
     )

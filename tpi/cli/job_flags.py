@@ -31,6 +31,7 @@ _REPEATED = {
     "tags": ("--tag", "TAG", "In place of the job's tags. Repeatable."),
     "outputs": ("--output", "PATTERN", "In place of the job's outputs. Repeatable."),
     "after": ("--after", "ID", "Wait until this job or sweep has completed. Repeatable."),
+    "inputs": ("--input", "PATH=ID[/SUBPATH]", "Put that job's outputs at this path. Repeatable."),
 }
 
 

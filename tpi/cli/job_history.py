@@ -24,6 +24,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @after_command.changes_jobs
 def rerun(
     job_id: JobId,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue in a copy of all that it wrote.")] = False,
     listen: Listen = False,
     json: Json = False,
     credentials_from: Annotated[
@@ -34,7 +35,8 @@ def rerun(
     """Queue a job or a sweep anew, from the files that it was pushed with. Flags override its settings."""
     from tpi.jobs import history
 
-    job = history.rerun(job_id, overrides, credentials_from=credentials_from, reporter=terminal.TerminalReporter())
+    reporter = terminal.TerminalReporter()
+    job = history.rerun(job_id, overrides, resume=resume, credentials_from=credentials_from, reporter=reporter)
     announce(job, listen, json)
 
 

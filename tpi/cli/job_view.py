@@ -95,6 +95,8 @@ def _show_job(job: Job) -> None:
             "Priority": job["priority"],
             "Time limit": job["time_limit"] and text.duration(job["time_limit"]),
             "After": ", ".join(job["after"]),
+            "Inputs": [f"{path} = {source}" for path, source in job.get("inputs", {}).items()],
+            "Resumes": job.get("resumes"),
             "Sweep": job["sweep"] and f"{job['sweep']['id']} {values(job)}",
             "Rerun of": job["rerun_of"],
             "Restored": f"from backup {origin['backup']} of '{origin['cluster']}'" if origin else None,

@@ -15,7 +15,7 @@ from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.picker import Picker
 from tpi.dashboard.widgets import div
-from tpi.jobs import credential_files, descriptions, submission
+from tpi.jobs import credential_files, descriptions, inputs, submission
 from tpi.jobs.progress import Collector
 from tpi.jobs.walk import Walk
 from tpi.node.jobs.job_secrets import SecretFile
@@ -44,7 +44,7 @@ def plan(
     settings = job.request["spec"].copy()
     settings["python"] = None  # Only the cluster knows which it has.
     placed = resources.place(settings, job.request["needs"], cluster, keys.as_person(cluster).user)
-    walk = Walk(folder, spec.ignore, spec.gitignore)
+    walk = Walk(folder, inputs.ignored(spec), spec.gitignore)
     withheld, sizes = credential_files.CredentialCollector(walk.root, spec.credential_files, held), {}
     for path, found in walk:
         if stat.S_ISREG(found.st_mode) and withheld.takes(path, found.st_size):

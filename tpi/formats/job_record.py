@@ -54,6 +54,7 @@ class Settings(RetrySettings):
     priority: int | None
     preemptible: bool
     after: list[str]
+    inputs: NotRequired[dict[str, str]]  # `ID` or `ID/SUBPATH`, by its path in the job's folder.
     image: str | None
     volumes: list[str]
     secrets: list[str]  # Only their names.
@@ -192,6 +193,8 @@ class JobRecord(Placement):
     teardown: bool
     sweep: NotRequired[SweepPoint]
     credential_files: NotRequired[list[str]]  # Their paths. A record without this key has them in its snapshot.
+    sources: NotRequired[dict[str, list[str]]]  # The jobs that each value of `inputs` stands for.
+    resumes: NotRequired[str]  # The job whose files it begins with.
     restored: NotRequired[Restored]
     origin: NotRequired[Origin]
     fresh: NotRequired[bool]  # It reuses no environment of an earlier push, and no recorded version.

@@ -41,6 +41,8 @@ class Job(TypedDict):
     commands: list[str]
     ports: list[int]
     after: list[str]
+    inputs: NotRequired[dict[str, str]]
+    resumes: NotRequired[str | None]
     priority: int | None
     time_limit: int | None
     image: str | None
@@ -140,6 +142,8 @@ def without_record(job: str, user: str, status: str) -> Job:
         commands=[],
         ports=[],
         after=[],
+        inputs={},
+        resumes=None,
         priority=None,
         time_limit=None,
         image=None,

@@ -3,6 +3,7 @@
 from typing import NotRequired, TypedDict
 
 from tpi.formats.job_files import Area, CredentialFile, Listing
+from tpi.formats.job_inputs import Order
 from tpi.formats.job_monitoring import Event, Worker, WorkerHistory
 from tpi.formats.job_record import Needs, Placement, Settings, SettingsChanges, Upload
 from tpi.formats.job_status import Job, JobOrSweep, SweepMember
@@ -30,6 +31,7 @@ class PushRequest(JobRequest):
     members: NotRequired[list[SweepMember]]
     teardown: NotRequired[bool]
     rerun_of: NotRequired[str | None]
+    order: NotRequired[Order]
     credential_files: NotRequired[dict[str, CredentialFile]]  # Of a rerun.
 
 

@@ -52,6 +52,7 @@ CONTROLLER = Path("/etc/tpi/controller.json")  # For root on the login node: wha
 STOP_REASON = STAMPS / "stopped.json"  # On the login node: why the cluster stopped itself.
 UNWRITTEN = STAMPS / "ledger"  # On the login node: lines for which the state volume had no room.
 STOPPING = Path("/run/tpi-closing")  # On the login node: exists while the cluster is stopping itself.
+READ_ONLY_STATE = Path("/run/tpi-inputs")  # Within a Slurm job: the state volume once more, read-only.
 ACTIVITY = Path("/run/tpi-activity")  # Touched by each transfer, which may be over before the node daemon looks.
 CATCH_UP_LOCK = Path("/run/tpi-catch-up")
 HEALTH_NOW = Path("/run/tpi-health")

@@ -62,7 +62,7 @@ _ERRORS_BY_TEXT = {
 
 def is_transfer(verb: str) -> bool:
     """Whether a request moves files, and so keeps a cluster from stopping."""
-    return verb in ("push", "fetch", "outputs", "source") or verb.startswith("volume-")
+    return verb in ("push", "fetch", "outputs", "source", "stage") or verb.startswith("volume-")
 
 
 class Wire:

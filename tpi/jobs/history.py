@@ -20,7 +20,7 @@ from tpi.formats.job_verbs import (
     SettingsReply,
     SettingsRequest,
 )
-from tpi.jobs import credential_files, index, template
+from tpi.jobs import credential_files, index, inputs, template
 from tpi.jobs.client import ask_about, cluster_of, route_to
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, JobSubmission
@@ -48,12 +48,14 @@ def rerun(
     job: str,
     overrides: Mapping[str, object] = {},
     *,
+    resume: bool = False,
     credentials_from: Path | None = None,
     reporter: Reporter | None = None,
 ) -> QueuedJob:
     """Queue one of this person's jobs or sweeps anew, from its snapshot. It waits for no job that the first did.
 
-    Its credential files are taken anew, by default from the folder that it was pushed from.
+    Its credential files are taken anew, by default from the folder that it was pushed from. It keeps its
+    inputs. With `resume`, each job continues in a copy of what the first wrote.
     """
     if credentials_from and not credentials_from.is_dir():
         raise BadInput(f"--credentials-from {credentials_from}: not a folder.")
@@ -62,6 +64,8 @@ def rerun(
     settings = ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job, for_rerun=True))
     spec = validate(JobSpec, settings["spec"], f"Job {job}")
     submission = JobSubmission(spec.overridden({"after": [], **overrides}), rerun_of=job)
+    for warning in session.retrying(lambda: inputs.add_order(route, submission.request, resume=resume)):
+        reporter.warn(warning)
     files = _credentials_for(job, settings, credentials_from or folder, reporter)
     submission.request["credential_files"] = job_secrets.encode(files)
 

@@ -18,7 +18,7 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import Upload
 from tpi.formats.job_status import QueuedJob
 from tpi.formats.job_verbs import Chunk, ManifestPart, PushAccepted, PushResult
-from tpi.jobs import credential_files, project, snapshot
+from tpi.jobs import credential_files, inputs, project, snapshot
 from tpi.jobs.client import on_cluster
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, JobSubmission
@@ -131,6 +131,7 @@ class _Push:
     def _destination(self, cluster_id: str | None, confirm: Confirm) -> AbstractContextManager[Descriptor]:
         """The cluster that is named or is the default, or else one that is made for the job."""
         submission = self.submission
+        cluster_id = cluster_id or inputs.default_cluster(submission.spec)
         if cluster_id or os.environ.get("TPI_CLUSTER_ID") or not submission.spec.instance_type:
             cluster = known.choose(cluster_id)
             if submission.request["teardown"]:
@@ -169,6 +170,8 @@ class _Push:
         return self._attempt(route)
 
     def _attempt(self, route: ssh.Route) -> QueuedJob:
+        for warning in () if self.all_sent else inputs.add_order(route, self.submission.request, self.root):
+            self._show_once(self.reporter.warn, warning)
         if self.submission.request["teardown"] and not self.all_sent:
             permissions.permit_teardown(route, self.submission.id)
         with begin(route, job_verbs.PUSH, self.submission.request) as session, tempfile.TemporaryFile() as manifest:
@@ -211,7 +214,7 @@ class _Push:
             if not accepted and session.has_reply():
                 accepted = session.read(PushAccepted)[0]
 
-        walk = Walk(self.root, self.submission.spec.ignore, self.submission.spec.gitignore)
+        walk = Walk(self.root, inputs.ignored(self.submission.spec), self.submission.spec.gitignore)
         self.reporter.begin("Reading changed files", None)
         heading = ManifestPart(mtimes=snapshot.write_manifest(walk, manifest, on_hashed, withheld))
         self.reporter.end()

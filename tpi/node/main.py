@@ -114,6 +114,13 @@ def _work(*arguments: str) -> None:
     worker.main(*arguments)
 
 
+@command("stage")
+def _stage(job: str) -> None:
+    from tpi.node.jobs import staging
+
+    staging.main(job)
+
+
 @command("exec")
 def _exec(*arguments: str) -> None:
     from tpi.node.rpc import job_exec

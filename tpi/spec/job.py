@@ -14,6 +14,7 @@ from tpi.formats.job_record import Needs
 from tpi.node.runner import command_sources
 from tpi.node.runner.frameworks import launch_index
 from tpi.node.runner.launch_scope import FRAMEWORKS, LAUNCHER
+from tpi.spec import job_inputs
 from tpi.spec import job_parts as parts
 from tpi.spec.catalog import InstanceType
 from tpi.spec.reading import Model, Values, read_text, require_short, too_deep, validate
@@ -72,6 +73,7 @@ class JobSpec(Model):
     retries: Count = Field(0, ge=0, le=1000)
     retry_on: Annotated[list[_Ending], Field(min_length=1), BeforeValidator(listed)] = ["failed"]
     after: parts.Ids = []
+    inputs: job_inputs.Inputs = {}
     image: parts.Image | None = None
     volumes: parts.Volumes = []
     secrets: Annotated[list[parts.Name], BeforeValidator(listed)] = []
@@ -190,12 +192,13 @@ class JobSpec(Model):
         return {"commands": []} | self.model_dump(exclude_defaults=True)
 
     def overridden(self, values: Values) -> "JobSpec":
-        """`env` and `secrets` are added to, and a variable that is given a value is no longer swept."""
+        """`env`, `secrets` and `inputs` are added to, and a variable that is given a value is no longer swept."""
         if not values:
             return self
         env = values.get("env", {})
         merged = {
             "env": self.env | env,
+            "inputs": self.inputs | job_inputs.from_flags(values.get("inputs", {})),
             "secrets": list(dict.fromkeys([*self.secrets, *values.get("secrets", [])])),
             "sweep": {name: swept for name, swept in self.sweep.items() if name not in env},
         }

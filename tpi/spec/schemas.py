@@ -46,6 +46,7 @@ _TAKES: dict[str, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     "_yes_or_no": _or(_TEXT_OR_NUMBER, {"type": "boolean"}),
     "_from_text": lambda schema: schema | {"type": ["object", "string"]},
     "_volumes_as_list": _or({"type": ["string", "object"]}),
+    "_inputs_as_table": _or({"type": ["string", "array", "object"]}),
     "_scratch_as_table": _or(_SIZE),
 }
 

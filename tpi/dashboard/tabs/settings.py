@@ -22,6 +22,14 @@ class _Details(NamedTuple):
     framework: str | None
 
 
+def _draw_inputs(inputs: dict[str, str]) -> None:
+    if inputs:
+        with div("panel padded stack"):
+            widgets.heading("Inputs")
+            for path, source in inputs.items():
+                ui.label(safe(f"{path} = {source}"))
+
+
 class Settings:
     def __init__(self, context: Context) -> None:
         self._context, self._is_built = context, False
@@ -36,6 +44,7 @@ class Settings:
             self._saved = _Details(safe(job["title"] or ""), list(map(safe, job["tags"])), job["framework"])
             with self._place:
                 self._draw_details()
+                _draw_inputs(job.get("inputs", {}))
                 self._draw_template()
                 self._draw_actions()
         self._framework.set_enabled(job["status"] == PENDING)

@@ -4,12 +4,13 @@ import contextlib
 import logging
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from tpi.errors import TpiError
-from tpi.files import locked, remove_tree, walk
+from tpi.files import locked, lstat, remove_tree, walk
 from tpi.formats import layout, parsing
 from tpi.formats.image_reference import ImageNote
 from tpi.formats.job_record import SweepJobs
@@ -87,7 +88,7 @@ def _unlisted(cache: upload_cache.Cache, before: float) -> int:
 
 
 def _working_copies(record: Record, cache: upload_cache.Cache) -> int:
-    """Remove the pushed files that the job left as they were. The cache still has them."""
+    """Remove the pushed files and inputs that the job left as they were. The cache and the record still have them."""
     if (done := record.folder / "collected").exists():
         return 0
     freed = 0
@@ -95,7 +96,7 @@ def _working_copies(record: Record, cache: upload_cache.Cache) -> int:
         save_outputs.drop_unpublished(record)
         freed += sum(map(_remove_what_can_go, _half_made(record)))
         if record.saved_outputs():  # Unsaved outputs are pulled from these folders.
-            freed += sum(_unchanged_copies(work, cache) for work in WorkingFolder.all(record))
+            freed += sum(_unchanged_copies(work, cache) + _copied_inputs(work) for work in WorkingFolder.all(record))
             done.touch()
     except FileNotFoundError:
         log.info("Job %s was deleted while its space was being freed.", record.id)
@@ -106,6 +107,7 @@ def _working_copies(record: Record, cache: upload_cache.Cache) -> int:
 
 def _unchanged_copies(work: WorkingFolder, cache: upload_cache.Cache) -> int:
     freed = 0
+    work.note_removed()
     for path, size, digest in upload_cache.contents(work.record.manifest):
         try:
             file = work.folder.resolve() / path
@@ -118,12 +120,22 @@ def _unchanged_copies(work: WorkingFolder, cache: upload_cache.Cache) -> int:
     return freed
 
 
+def _copied_inputs(work: WorkingFolder) -> int:
+    if not work.record.staged.exists():
+        return 0
+    paths = (path for path in work.files() if work.inputs.is_untouched(work.folder, path))
+    return sum(
+        _remove_what_can_go(work.folder / path) for path in paths if stat.S_ISREG(lstat(work.place(path)).st_mode)
+    )
+
+
 def _half_made(record: Record) -> Iterator[Path]:
     """The copies that an attempt was making when it was cut off."""
     for path in record.folder.iterdir():
         is_a_draft = re.fullmatch(r"work(-\d+)?\.new", path.name) and path.with_suffix("").exists()
         if is_a_draft or re.fullmatch(r"project\.tar|renewing|work(-\d+)?\.partial", path.name):
             yield path
+    yield from record.inputs.glob("[!j]*")
 
 
 def _downloads(before: float) -> int:

@@ -1,21 +1,24 @@
-"""Moving a user's jobs on when one has ended: retries, jobs that waited for it, and forgetting its secrets.
+"""Moving a user's jobs on when one has ended: retries, jobs that waited for it or for its files, and its secrets.
 
 It runs as that user whenever Slurm ends one of their jobs, and twice a minute besides. Every step can be repeated.
 """
 
+import contextlib
 import logging
 import os
+import subprocess
 import time
 from collections.abc import Collection
 from datetime import datetime
 
 from tpi.errors import NotFound, TpiError
-from tpi.files import locked, write_json
+from tpi.files import is_held, locked, write_json
 from tpi.formats import layout
 from tpi.formats.job_record import AttemptState, AttemptSummary, Cancellation
 from tpi.formats.job_record_parts import ForStatus
 from tpi.formats.parsing import Damaged
 from tpi.node import slurm
+from tpi.node.interpreters import own_command
 from tpi.node.jobs import attempt_state, job_secrets, job_state, records, sbatch, status
 from tpi.node.jobs.job_state import JobState
 from tpi.node.jobs.records import COMPLETED, FAILED, FINAL, PENDING, Attempt, Record
@@ -44,7 +47,49 @@ def advance() -> list[str]:
                 queued.append(slurm_id)
         except (TpiError, OSError) as error:  # A full disk, say. It is met again next time, and holds up no other job.
             log.warning("Job %s cannot move on: %s", found.record.id, error)
+    for first, *_ in due_for_staging().values():
+        _start_staging(first)
     return queued
+
+
+def is_unstaged(record: Record) -> bool:
+    """Whether a job has yet to get its files from other jobs, and still wants them."""
+    return record.staging.exists() and not record.staged.exists() and not record.cancel_request.exists()
+
+
+def unstaged() -> list[Record]:
+    return list(filter(is_unstaged, _open()))
+
+
+def due_for_staging() -> dict[int, list[Record]]:
+    """Those that Slurm has and that wait for no job, in its order, by the lock that the jobs of one push share."""
+    due = []
+    for record in unstaged():
+        with contextlib.suppress(Damaged, FileNotFoundError):  # `_step` logs the one, and the other has just gone.
+            if (slurm_id := Attempt(record, 1).slurm_id()) and not record.awaited():
+                due.append((slurm_id.zfill(20), record.staging.stat().st_ino, record))
+    pushes: dict[int, list[Record]] = {}
+    for _, lock, record in sorted(due, key=lambda each: each[0]):
+        pushes.setdefault(lock, []).append(record)
+    return pushes
+
+
+def _start_staging(record: Record) -> None:
+    """In a process of its own, since a copy can take far longer than anyone waits for this one."""
+    try:
+        if not is_held(record.staging):
+            nowhere = subprocess.DEVNULL
+            command = own_command("stage", record.id)
+            subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+    except OSError as error:
+        log.warning("Job %s cannot get its files for now: %s", record.id, error)
+
+
+def release(record: Record) -> None:
+    """Let a job run that was held for its files."""
+    if slurm_id := Attempt(record, 1).slurm_id():
+        slurm.call("scontrol", "release", slurm_id)
+        record.staging.unlink(missing_ok=True)
 
 
 def _step_or_forget(found: JobState, statuses: dict[str, str]) -> str | None:
@@ -169,6 +214,8 @@ def _seconds_run(attempt: AttemptSummary) -> float:
 def _release(record: Record, slurm_id: str, statuses: dict[str, str]) -> None:
     """Let a held job run once those that it waits for have completed, and cancel it if one of them cannot."""
     if not (awaited := record.awaited()):
+        if record.staging.exists() and record.staged.exists():
+            release(record)
         return
     unknown = [Record.of(name) for name in awaited if name not in statuses]
     statuses |= {job["id"]: job["status"] for job in status.describe([r for r in unknown if r.folder.is_dir()])}
@@ -177,7 +224,7 @@ def _release(record: Record, slurm_id: str, statuses: dict[str, str]) -> None:
         cancel(record, 0, f"it waited for {lost}, which ended as {statuses.get(lost, 'deleted')}")
         dequeue([record])
         return
-    if not left:
+    if not left and not record.staging.exists():
         slurm.call("scontrol", "release", slurm_id)
     if left != awaited:
         record.mark_open(left)

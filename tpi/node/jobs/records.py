@@ -135,6 +135,21 @@ class Record:
         return self.folder / "outputs.json"
 
     @property
+    def inputs(self) -> Path:
+        """Hard links to the outputs of other jobs."""
+        return self.folder / "inputs"
+
+    @property
+    def staging(self) -> Path:
+        """Exists while Slurm holds the job for the files that it takes from other jobs."""
+        return self.folder / "staging"
+
+    @property
+    def staged(self) -> Path:
+        """Exists once it has them."""
+        return self.folder / "staged"
+
+    @property
     def secrets(self) -> Path:
         """Outside the record, and only until the job has ended."""
         return layout.UPLOADS / self.user / "secrets" / self.id

@@ -40,6 +40,8 @@ def _overall(found: JobState, spec: RetrySettings) -> Outcome:
         return Outcome(RUNNING, f"stopping, since {outcome.reason}")
     if outcome.reason == "held" and (awaited := _awaited(record)):
         return Outcome(PENDING, f"waiting for {text.some(awaited)} to complete")
+    if outcome.reason == "held" and record.staging.exists():
+        return Outcome(PENDING, "getting its files from other jobs")
     return outcome
 
 
@@ -149,6 +151,8 @@ def _with_record(job: Job, pushed: JobRecord) -> Job:
         "commands": spec["commands"],
         "ports": spec["ports"],
         "after": spec["after"],
+        "inputs": spec.get("inputs", {}),
+        "resumes": pushed.get("resumes"),
         "priority": plan["priority"],
         "time_limit": plan["time_limit"],
         "image": plan["image"],

@@ -1,7 +1,7 @@
 """A job's working folders: `work/`, and `work-RANK/` for each further worker if they are independent.
 
 A file is a worker's own if that worker wrote it. Nothing here replaces or removes a worker's own file.
-Records of earlier releases also have files that one worker borrowed from another, which belong to no worker.
+A borrowed file belongs to no worker: an input, or in records of earlier releases a file of another worker.
 """
 
 import contextlib
@@ -16,9 +16,21 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from tpi.files import hash_file, lstat, make_parents, parents, permit, readlink, remove_tree, short_path, walk
+from tpi.files import (
+    hash_file,
+    lstat,
+    make_parents,
+    parents,
+    permit,
+    readlink,
+    remove_tree,
+    short_path,
+    walk,
+    write_atomic,
+)
 from tpi.formats import manifest, parsing
 from tpi.node.jobs import job_secrets, upload_cache
+from tpi.node.jobs.inputs import Inputs
 from tpi.node.jobs.json_lines import whole_lines
 from tpi.node.jobs.records import Record
 
@@ -38,6 +50,7 @@ class WorkingFolder:
         self._pushed = pushed
         self._borrowings = record.folder / f"borrowed-{rank}.jsonl"
         self._checked_out = record.folder / f"checked-out-{rank}"  # Its time spares hashing what is untouched.
+        self._removals = record.folder / f"removed-{rank}.jsonl"
 
     @classmethod
     def all(cls, record: Record) -> list["WorkingFolder"]:
@@ -53,6 +66,10 @@ class WorkingFolder:
     @functools.cached_property
     def credentials(self) -> dict[str, job_secrets.SecretFile]:
         return job_secrets.files_of(self.record)
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.record)
 
     @functools.cached_property
     def _borrowed(self) -> dict[str, list[int]]:
@@ -72,7 +89,7 @@ class WorkingFolder:
 
     def is_borrowed(self, path: str) -> bool:
         if path not in self._borrowed:
-            return False
+            return self.inputs.is_untouched(self.folder, path)
         try:
             found = lstat(self.place(path))
         except OSError:
@@ -100,6 +117,29 @@ class WorkingFolder:
             return False
         except OSError:  # Something of its own is in the way.
             return True
+
+    def removed(self) -> list[str]:
+        """The pushed paths that this worker removed. None are known if `gc` of an earlier release has been here."""
+        missing = list(filter(self._is_missing, self.pushed))  # Before the look for a note, as `gc` may begin.
+        if self._removals.exists() or (self.record.folder / "collected").exists():
+            return _lines(str, self._removals)
+        return missing
+
+    def _is_missing(self, path: str) -> bool:
+        try:
+            lstat(self.place(path))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
+    def note_removed(self) -> None:
+        """Before `gc` removes further pushed files."""
+        if not self._removals.exists():
+            try:
+                write_atomic(self._removals, "".join(json.dumps(path) + "\n" for path in self.removed()), durable=False)
+            except OSError:  # An empty file needs no room.
+                with contextlib.suppress(OSError):
+                    self._removals.touch()
 
     def files(self, on_error: OnError | None = None, *, unlock: bool = False) -> Iterator[str]:
         """The paths of all files and symlinks."""

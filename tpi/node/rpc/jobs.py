@@ -3,7 +3,7 @@
 import json
 
 from tpi.files import remove_tree
-from tpi.formats import job_verbs, layout, parsing
+from tpi.formats import job_inputs, job_verbs, layout, parsing
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_status import jobs_in
 from tpi.formats.job_verbs import (
@@ -19,10 +19,10 @@ from tpi.formats.job_verbs import (
 )
 from tpi.formats.wire import Message, Wire
 from tpi.node.daemon import stop_requests
-from tpi.node.jobs import archive_status, gc, listing, outputs, reconcile, status, sweeps, team_jobs
+from tpi.node.jobs import archive_status, gc, listing, outputs, reconcile, staging, status, sweeps, team_jobs
 from tpi.node.jobs.records import COMPLETED, FINAL, Record, is_sweep, require_final
 from tpi.node.metering import usage
-from tpi.node.rpc import follow, history, job_exec, serving
+from tpi.node.rpc import follow, history, job_exec, job_sources, serving
 from tpi.node.rpc.serving import Handler
 
 
@@ -67,6 +67,7 @@ def _delete(request: JobRequest) -> DeleteReply:
     reconcile.note_completed([job["id"] for job in jobs_in(found) if job["status"] == COMPLETED])
     reconcile.advance()
     ids = [record.id for record in sweeps.members(request["id"])]
+    staging.before_deleting(ids)
     cluster = Descriptor.read(layout.DESCRIPTOR)
     if saved := [job for job in ids if archive_status.has(cluster, found["user"], job)]:
         stop_requests.ask_root("unarchive", ids=saved)
@@ -85,7 +86,7 @@ def _delete(request: JobRequest) -> DeleteReply:
     if is_sweep(request["id"]):
         sweeps.file(request["id"]).unlink()
     stop_requests.ask_root("deleted", ids=ids)
-    return {"job": found, "warnings": warnings}
+    return {"job": found, "warnings": warnings + staging.still_kept(ids)}
 
 
 def owners_only(*entries: tuple[str, Handler]) -> dict[str, Handler]:
@@ -107,6 +108,7 @@ HANDLERS = serving.table(
     serving.converse(job_verbs.LIST, _list),
     serving.converse(job_verbs.CONNECT, job_exec.connect),
     serving.answer(job_verbs.ADVANCE, lambda _: {"queued": reconcile.advance()}),
+    serving.answer(job_inputs.CHECK_SOURCES, job_sources.check),
     serving.answer(job_verbs.COLLECT, gc.collect),
     serving.answer(job_verbs.DESCRIPTOR, lambda _: {"descriptor": parsing.read(object, layout.DESCRIPTOR)}),
 ) | owners_only(

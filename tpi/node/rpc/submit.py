@@ -18,7 +18,7 @@ from tpi.formats.job_verbs import PUSH, PushAccepted, PushRequest, PushResult
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
-from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
+from tpi.node.jobs import attempt_state, job_secrets, orders, reconcile, records, sbatch, sweeps, upload_cache
 from tpi.node.jobs.job_secrets import SecretFile
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
 from tpi.node.rpc import serving
@@ -39,7 +39,7 @@ def push(request: PushRequest, wire: Wire) -> None:
         if request.get("teardown"):
             stop_requests.ask_root("check-teardown", id=request["id"])
     placed = resources.place(spec, request["needs"], cluster, user)
-    awaited = [] if is_queued else _awaited(spec["after"], cluster.id)
+    awaited = [] if is_queued else orders.with_awaited(request, _awaited(spec["after"], cluster.id))
     wire.send(PushAccepted(resources=placed["resources"], plan=placed["plan"], guards_secrets=True))
 
     cache = upload_cache.Cache(user)
@@ -48,6 +48,7 @@ def push(request: PushRequest, wire: Wire) -> None:
         try:
             manifest_file = staging / "manifest"
             files = _manifest(request, wire, cache, manifest_file)
+            orders.make_way(request, manifest_file)
             if not (upload := _snapshot(request, wire, cache, manifest_file, None if is_queued else placed["plan"])):
                 return
             job: JobRecord = {
@@ -76,7 +77,7 @@ def push(request: PushRequest, wire: Wire) -> None:
             stop_requests.ask_root("teardown", id=request["id"])
         except TpiError as error:
             raise TpiError(f"{request['id']} is queued, but the cluster will stay up after it. {error}") from None
-    if awaited:  # They may have ended during the upload.
+    if awaited or "order" in request:  # They may have ended during the upload.
         reconcile.advance()
     wire.send(PushResult(upload=upload))
 
@@ -169,7 +170,7 @@ def _bitmap(numbers: list[int]) -> bytes:
 
 def _queue(request: PushRequest, job: JobRecord, staging: Path, awaited: list[str]) -> None:
     if not (members := request.get("members")):
-        _commit(job, staging, awaited)
+        _commit(orders.added_to(job, request), staging, awaited)
         return
 
     def commit(member: SweepMember) -> None:
@@ -180,7 +181,7 @@ def _queue(request: PushRequest, job: JobRecord, staging: Path, awaited: list[st
             "spec": {**job["spec"], "sweep": {}, "env": job["spec"]["env"] | member["values"]},
             "sweep": {"id": request["id"], "values": member["values"]},
         }
-        _commit(own, staging, awaited)
+        _commit(orders.added_to(own, request), staging, awaited)
 
     sweep = SweepRecord(format=records.FORMAT, spec=job["spec"], jobs=[member["id"] for member in members])
     write_json(sweeps.file(request["id"]), sweep)
@@ -203,6 +204,7 @@ def _commit(job: JobRecord, staging: Path, awaited: list[str]) -> None:
     Attempt(draft, 1).folder.mkdir(parents=True)
     _link_once(staging / "manifest", draft.manifest)
     write_json(draft.job_file, job)
+    orders.mark(draft, job, staging)
     with locked(draft.lock):  # Taken before the record can be seen, so that it never looks abandoned.
         try:
             draft.folder.rename(record.folder)
@@ -228,12 +230,13 @@ def _link_once(source: Path, target: Path) -> None:
 def _submit(record: Record, job: JobRecord, staging: Path, awaited: list[str]) -> None:
     try:
         secrets = job_secrets.staged(staging, record)
-        if awaited or secrets or attempt_state.may_retry(job["spec"]):
+        is_held = bool(awaited) or record.staging.exists()
+        if is_held or secrets or attempt_state.may_retry(job["spec"]):
             record.mark_open(awaited)
         for source, target in secrets.items():
             target.parent.mkdir(mode=0o700, exist_ok=True)
             _link_once(source, target)
-        options = ["--hold"] if awaited else []
+        options = ["--hold"] if is_held else []
         sbatch.submit(Attempt(record, 1), job, *options)
     except (slurm.SlurmError, OSError):
         # Slurm may have taken the job even so. Without its record it cannot run, so the error is true.

@@ -90,7 +90,7 @@ def _in_image(root: Path, variables: dict[str, str]) -> tuple[list[str], str]:
     """The options that make an image the root, and the path of its bash."""
     _add_account_and_hosts(root)
     options = ["--bind", str(root), "/"]
-    for path in (*_FROM_THE_NODE, local_disk.local(), *cluster_settings.mount_paths()):
+    for path in (*_FROM_THE_NODE, layout.READ_ONLY_STATE, local_disk.local(), *cluster_settings.mount_paths()):
         options += ["--dev-bind-try", str(path), str(path)]
 
     added = _drivers(root)

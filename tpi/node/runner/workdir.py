@@ -16,7 +16,7 @@ from tpi.errors import TpiError
 from tpi.files import make_parents, short_path, walk, write_json
 from tpi.formats import parsing
 from tpi.node.hardware import local_disk
-from tpi.node.jobs import job_secrets, output_matching, upload_cache, workdirs
+from tpi.node.jobs import inputs, job_secrets, output_matching, upload_cache, workdirs
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.runner.frameworks import Place
 
@@ -48,7 +48,7 @@ class Workdir:
         return self.current != self.lasting
 
     def make(self) -> None:
-        """Fill the current folder with the pushed files and the job's credential files."""
+        """Fill the current folder with the pushed files, the job's credential files and its inputs."""
         if self.is_throwaway:
             self._copy.mkdir()
             _tar("--extract", "--warning=no-timestamp", f"--file={self._record.packed}", f"--directory={self._copy}")
@@ -56,6 +56,7 @@ class Workdir:
             workdirs.WorkingFolder(self._record, self._rank).check_out()
         if self.current != self._record.work:  # The coordinator has seen to that one.
             job_secrets.write_credential_files(self.current, self._record)
+        inputs.provide(self._attempt, self._rank, self.current)
 
     def join(self) -> str:
         """Leave the throwaway copy for the shared folder. Gives the bash that takes the shell along.
@@ -102,7 +103,7 @@ class Workdir:
 
     def _pushed(self) -> Collection[str]:
         first = workdirs.WorkingFolder(self._record, 0)
-        return first.pushed.keys() | first.credentials.keys()
+        return first.pushed.keys() | first.credentials.keys() | {path for path, _, _ in first.inputs.entries()}
 
     def _copy_over(self, name: str, made: set[str]) -> None:
         """Another node may be bringing a file of this name."""
