@@ -1,8 +1,11 @@
 """One job feeds the next: `inputs`, and `tpi job rerun --resume`."""
 
+import shutil
+
 import pytest
 
 from tests.support.client import gate, job_file, write_files
+from tpi.tools.containers import Engine
 
 
 def pulled(tpi, job, folder, *flags):
@@ -78,3 +81,18 @@ def test_every_worker_and_attempt_has_the_inputs(tpi, project, tmp_path, keys):
     job = tpi.push(project, commands, inputs={"in": source}, **retried, **keys)
     assert tpi.finish(job)["status"] == "Completed", tpi.log(job)
     assert pulled(tpi, job, tmp_path / "all", "--all") == {"saw-0": "weights\n", "saw-1": "weights\n"}
+
+
+@pytest.mark.slow
+def test_a_job_in_an_image_has_its_inputs_read_only(tpi, project, tmp_path):
+    source, engine = tpi.push(project, ["echo weights > model.pt"], outputs=["*.pt"], gpus=0), Engine.default()
+    root = shutil.make_archive(tmp_path / "root", "tar", write_files(tmp_path / "root", {"etc/marker": ""}))
+    engine.call("import", root, name := f"localhost/tpi-test-bare:{source}")
+    try:
+        engine.call("save", *["--format=oci-archive"] * engine.is_podman, f"--output={project}/bare.tar", name)
+    finally:
+        engine.call("rmi", name)
+    commands = ["[ -e /etc/marker ]", 'echo "$(< in/model.pt)"', "! echo spoilt > in/model.pt"]
+    log = tpi.output(project, commands, image="bare.tar", inputs={"in": source}, gpus=0)
+    assert "weights" in log
+    assert "Read-only file system" in log

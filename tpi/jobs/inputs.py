@@ -62,14 +62,14 @@ def add_order(route: ssh.Route, push: PushRequest, root: Path | None = None, *, 
     except NotUnderstood:
         what = "--resume" if resume else "`inputs`"
         raise TpiError(f"'{route.cluster.id}' was set up by an earlier tpi, which has no {what}. {UPDATE}") from None
-    except BadInput as error:
+    except NotFound as error:
         for path, source in _sources(inputs).items():
             if source in str(error) and (pushed := index.find(source)) and pushed.uuid != route.cluster.uuid:
                 raise BadInput(
                     f"inputs: {text.path(path)}: {source} was pushed to '{pushed.cluster}', and a job's inputs come "
                     f"from its own cluster, '{route.cluster.id}'. {_by_hand(source, path)}"
                 ) from None
-        raise
+        raise BadInput(str(error)) from None
     push["order"], warnings = reply["order"], reply["warnings"]
     if root and (present := [text.path(path) for path in inputs if os.path.lexists(root / path)]):
         warnings.append(f"Not sent from the project, since an input takes its place: {text.some(present)}.")

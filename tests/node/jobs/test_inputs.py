@@ -9,7 +9,7 @@ import pytest
 from tests.support.chains import adas_jobs, files_in
 from tests.support.client import write_files
 from tests.support.records import served
-from tpi.errors import BadInput, TpiError
+from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import remove_tree, write_json
 from tpi.node import slurm
 from tpi.node.jobs import extra_files, gc, inputs, reconcile, staging, upload_cache, workdirs
@@ -112,7 +112,7 @@ def test_what_cannot_be_had_is_refused_with_what_there_is(jobs):
         "j-999999999999": "you have no job j-999999999999 on 'c'. See `tpi job list`.",
     }
     for reference, said in refused.items():
-        with pytest.raises(BadInput) as raised:
+        with pytest.raises((BadInput, NotFound)) as raised:
             jobs.request(inputs={"in": reference})
         assert str(raised.value) == f"inputs: in: {said}"
     with pytest.raises(BadInput, match="the project's data is a file"):

@@ -164,7 +164,7 @@ def _link_or_copy(place: str, target: str, holder: Record) -> None:
 
 
 class Sources:
-    """The jobs that a push's `inputs` name. Raises BadInput for one that could never be had."""
+    """The jobs that a push's `inputs` name. Raises NotFound or BadInput for one that could never be had."""
 
     def __init__(self, request: SourcesRequest, cluster: str) -> None:
         self.jobs: dict[str, list[str]] = {}  # For the record's `sources`.
@@ -176,8 +176,8 @@ class Sources:
         for path, reference in request["spec"].get("inputs", {}).items():
             try:
                 self.jobs[reference] = self._as_before(path, reference) or self._anew(path, reference)
-            except BadInput as error:
-                raise BadInput(f"inputs: {text.path(path)}: {error}.") from None
+            except (BadInput, NotFound) as error:
+                raise type(error)(f"inputs: {text.path(path)}: {error}.") from None
 
     def _as_before(self, path: str, reference: str) -> list[str] | None:
         """A rerun has what the first job had, whatever has become of its sources."""
@@ -225,7 +225,7 @@ class Sources:
             raise BadInput(f"{whose}. They can put its outputs on attached storage") from None
         except NotFound:
             kind = "sweep" if is_sweep(named) else "job"
-            raise BadInput(f"you have no {kind} {named} on '{self._cluster}'. See `tpi job list`") from None
+            raise NotFound(f"you have no {kind} {named} on '{self._cluster}'. See `tpi job list`") from None
 
     def _measure(self, wanted: Input) -> None:
         for name, place in _locate(wanted, self._earlier)[1].files.items():

@@ -5,6 +5,7 @@ share. `reconcile` starts `tpi-node stage` once a job waits for no other, and ag
 """
 
 import contextlib
+import fcntl
 import logging
 import os
 import time
@@ -12,7 +13,7 @@ from collections.abc import Collection
 
 from tpi import text
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.files import locked, remove_tree, write_atomic
+from tpi.files import remove_tree, write_atomic
 from tpi.formats import layout
 from tpi.formats.job_inputs import WithInputs
 from tpi.formats.parsing import Damaged
@@ -29,13 +30,14 @@ def main(job: str) -> None:
     """`tpi-node stage`: stage and release those jobs of this one's push that are due."""
     os.umask(0o022)
     tried: set[str] = set()
-    with contextlib.suppress(FileNotFoundError):  # It has been released or deleted meanwhile.
-        lock = (first := Record.of(job)).staging.stat().st_ino
-        with locked(first.staging):
-            while due := [record for record in reconcile.due_for_staging().get(lock, ()) if record.id not in tried]:
-                tried.update(record.id for record in due)
-                for record in due:
-                    _stage_and_release(record)
+    # If the job has been released or deleted meanwhile, its lock is gone, and must not be made anew.
+    with contextlib.suppress(FileNotFoundError), Record.of(job).staging.open("r+b") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        push = os.fstat(lock.fileno()).st_ino
+        while due := [record for record in reconcile.due_for_staging().get(push, ()) if record.id not in tried]:
+            tried.update(record.id for record in due)
+            for record in due:
+                _stage_and_release(record)
 
 
 def _stage_and_release(record: Record) -> None:
