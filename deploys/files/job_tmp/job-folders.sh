@@ -18,6 +18,6 @@ give /dev/shm/tpi-shm /dev/shm
 ## A job's inputs are symlinks through this mount. Outside jobs, where it is lacking, they still lead to their files.
 ## Should it fail, jobs that have inputs say so, and no other job suffers.
 set +e
-[ -L "${READ_ONLY}/jobs" ] || { mkdir -p -m 755 "${READ_ONLY}"; ln -sT "${STATE}/jobs" "${READ_ONLY}/jobs"; }
+[ -L "${READ_ONLY}/jobs" ] || { install -d "${READ_ONLY}"; ln -sT "${STATE}/jobs" "${READ_ONLY}/jobs"; }
 mount --bind "${STATE}" "${READ_ONLY}" && mount -o remount,bind,ro "${READ_ONLY}"
 exit 0
