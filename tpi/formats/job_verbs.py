@@ -4,6 +4,7 @@ from typing import NotRequired, TypedDict
 
 from tpi.formats.installed import Versions
 from tpi.formats.job_files import Area, CredentialFile, Listing
+from tpi.formats.job_inputs import Order
 from tpi.formats.job_monitoring import Event, Worker, WorkerHistory
 from tpi.formats.job_record import Needs, Origin, Placement, Settings, SettingsChanges, Upload
 from tpi.formats.job_status import Job, JobOrSweep, SweepMember
@@ -32,6 +33,7 @@ class PushRequest(JobRequest):
     teardown: NotRequired[bool]
     fresh: NotRequired[bool]
     rerun_of: NotRequired[str | None]
+    order: NotRequired[Order]
     credential_files: NotRequired[dict[str, CredentialFile]]  # Of a rerun.
 
 
