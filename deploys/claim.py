@@ -1,6 +1,7 @@
 """Shell for opening a machine to a cluster's admins, and for giving back one that tpi did not make."""
 
 from tpi.deploys import apt, assets, drivers, mount_units, nfs
+from tpi.deploys.locations import SCRIPTS
 from tpi.formats import layout
 from tpi.node.storage import bucket_settings
 from tpi.node.system import firewall
@@ -10,6 +11,8 @@ CLAIM = layout.CLAIM
 # How `give_back` knows what is tpi's, where the machine's owner may have the same.
 HOSTS_MARK = "# tpi's node"
 SHIM, SHIM_MARK = "/usr/local/bin/tpi", "# tpi's command on a node"
+APT_TURNS, APT_LOCK = f"{SCRIPTS}/apt-turns", "/run/tpi-apt"
+APT_LINKS = [f"/usr/local/sbin/{name}" for name in ("apt", "apt-get", "dpkg")]  # To APT_TURNS, first on sudo's PATH.
 HID_PROCESSES = "/run/tpi-hidepid"  # Exists if /proc has hidepid because of tpi.
 
 _BEFORE = layout.STAMPS / "before"  # The machine's own accounts and munge key.
@@ -17,6 +20,7 @@ _BEFORE = layout.STAMPS / "before"  # The machine's own accounts and munge key.
 # What `give_back` removes, besides the paths that its script lists.
 _OTHER_PATHS = (
     layout.COMMAND,
+    APT_LOCK,
     layout.BUCKET_CACHE,
     layout.HEALTH_NOW,
     layout.BACKUP_CACHE,
@@ -61,6 +65,8 @@ def give_back(uuid: str, login: bool) -> str:
         STAMPS=layout.STAMPS,
         HID_PROCESSES=HID_PROCESSES,
         HOSTS_MARK=HOSTS_MARK,
+        APT_TURNS=APT_TURNS,
+        APT_LINKS=" ".join(APT_LINKS),
         SHIM=SHIM,
         SHIM_MARK=SHIM_MARK,
         NFT=firewall.NFT,

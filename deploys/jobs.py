@@ -1,4 +1,4 @@
-"""What jobs need beyond Slurm: a sandbox and variables on the workers, and upkeep on the login node."""
+"""What jobs need beyond Slurm: a sandbox, variables and turns at apt on the workers, and upkeep on the login node."""
 
 from io import StringIO
 from typing import NamedTuple
@@ -8,9 +8,10 @@ from pyinfra.api import deploy
 from pyinfra.operations import files
 
 from tpi.deploys import assets, packages
+from tpi.deploys.claim import APT_LINKS, APT_LOCK, APT_TURNS
 from tpi.deploys.facts.kernel import UserNamespacesRestricted
 from tpi.deploys.locations import TPI_NODE, UNITS
-from tpi.deploys.operations import stamped, tracked_apt
+from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
 
@@ -35,6 +36,7 @@ _TASKS = (
 def configure(settings: NodeSettings) -> None:
     if settings.node.worker:
         _configure_worker(settings)
+        _share_apt()
     if settings.is_login:
         _configure_timers()
 
@@ -62,6 +64,22 @@ def _configure_worker(settings: NodeSettings) -> None:
         stamped.command(
             name="Load that profile", stamp="bwrap", watched=[profile], command=f"apparmor_parser --replace {profile}"
         )
+
+
+def _share_apt() -> None:
+    files.put(
+        name="Have jobs take turns at apt",
+        src=assets.script("jobs/apt-turns.sh", LOCK=APT_LOCK),
+        dest=APT_TURNS,
+        mode="755",
+    )
+    each = f'for link in {" ".join(APT_LINKS)}; do [ -e "$link" ] || [ -L "$link" ] ||'
+    commands.unless(
+        name="Put that before apt and dpkg, unless the machine has its own",
+        test=f"({each} exit 1; done)",
+        command=f'({each} {{ mkdir -p "${{link%/*}}" && ln -s {APT_TURNS} "$link"; }} || exit 1; done)',
+        about=f"a link to {APT_TURNS} was removed",
+    )
 
 
 def _configure_timers() -> None:

@@ -9,6 +9,8 @@ import shutil
 import socket
 import urllib.request
 
+import pytest
+
 from tests.support.client import REPOSITORY, job_file, until, write_files
 
 ECHO = """
@@ -127,3 +129,19 @@ def test_a_job_with_no_commands_holds_its_nodes_for_exec(tpi, ada, bob, project)
         assert left.wait() != 0
     assert "has ended as Canceled" in ada("job", "exec", job, "--", "true", status=1).err
     assert ada.finish(ada.push(project, [], time_limit="1s", gpus=0))["status"] == "Completed"
+
+
+@pytest.mark.slow
+def test_a_job_whose_port_is_claimed_is_reached_on_the_next_or_on_the_one_that_it_listed(ada, project):
+    blocker = ada.running(project, ["sleep 600"])  # So that the rest share the other node.
+    first = ada.push(project, ["echo on $PORT", "sleep 600"], ports=8860, gpus=0)
+    ada.await_log(first, "on 8860")
+    jobs = [first, blocker]
+    for port in ("$PORT", "8860"):
+        serve = f'echo "\\"$TPI_JOB_ID\\"" > index.html; python -m http.server {port}'
+        jobs.append(job := ada.push(project, [serve], ports=8860, gpus=0))
+        with forwarded(ada, job, "0:8860") as (_, local):
+            assert get(local) == job
+    assert "port 8861" in ada.log(jobs[2])
+    for job in jobs:
+        ada("job", "cancel", job, "--wait")

@@ -276,5 +276,5 @@ class WorkerState(TypedDict, total=False):
     bash: str
     folder: str
     command: str
-    shifts: list[int]  # What each of a deployment's replicas here adds to a port.
+    shifts: list[int]  # What the worker, or each of a deployment's replicas here, adds to a port.
     finished: bool

@@ -35,6 +35,7 @@ class PushRequest(JobRequest):
 
 class PushAccepted(Placement):
     guards_secrets: NotRequired[bool]  # It masks secrets, and keeps no credential files.
+    expands_env: NotRequired[bool]  # It fills in the references among a job's variables.
 
 
 class ManifestPart(TypedDict, total=False):

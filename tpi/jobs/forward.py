@@ -99,14 +99,14 @@ class _Service:
         last_error = TpiError("No replica is running.")
         with connection:
             while time.monotonic() < deadline and not self.has_ended:
-                replicas = self._replicas
+                replicas, taken = self._replicas, 0
                 for replica in (replicas[(turn + step) % len(replicas)] for step in range(len(replicas))):
                     try:
                         self._connect(connection, replica, port)
                         return
                     except TpiError as error:
-                        last_error = error
-                if isinstance(last_error, PortTaken):  # Waiting would not help.
+                        last_error, taken = error, taken + isinstance(error, PortTaken)
+                if replicas and taken == len(replicas):  # Waiting would not help.
                     break
                 time.sleep(0.5)
         self._reporter.warn(str(last_error))

@@ -14,6 +14,8 @@ from tpi.formats.job_status import QueuedJob, SweepMember
 from tpi.formats.job_verbs import PushAccepted, PushRequest
 from tpi.jobs import index
 from tpi.node.jobs import masking
+from tpi.node.runner import variables
+from tpi.spec import startable
 from tpi.spec.job import JobSpec
 
 UPDATE = "An operator updates it with `pulumi up`."
@@ -47,8 +49,17 @@ class JobSubmission:
             "rerun_of": rerun_of,
             "teardown": teardown,
         }
+        startable.check(self.request["spec"], self.request["secrets"])
 
     def warnings(self, cluster: Descriptor, accepted: PushAccepted) -> list[str]:
+        found = self._unmasked(cluster, accepted)
+        if not accepted.get("expands_env") and (names := text.some(variables.expanded(self.request["spec"]))):
+            found.append(
+                f"'{cluster.id}' was set up by an earlier tpi, which leaves $ and ~ as text in {names}. {UPDATE}"
+            )
+        return found
+
+    def _unmasked(self, cluster: Descriptor, accepted: PushAccepted) -> list[str]:
         """Warnings about secrets that the job's log would show."""
         secrets = self.request["secrets"]
         if secrets and not accepted.get("guards_secrets"):

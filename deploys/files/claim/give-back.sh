@@ -42,6 +42,7 @@ fi
 
 ## All that the deploys write outside the state volume.
 ! grep -qsF "${SHIM_MARK}" "${SHIM}" || rm "${SHIM}"
+for link in ${APT_LINKS}; do [ "$(readlink "$link")" != "${APT_TURNS}" ] || rm "$link"; done
 # shellcheck disable=SC2086 # A list.
 rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profile.d/tpi.sh \
   /etc/sudoers.d/tpi-users /etc/sudoers.d/tpi-ledger /etc/security/limits.d/tpi.conf \

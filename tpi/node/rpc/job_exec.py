@@ -93,7 +93,9 @@ def replicas(request: JobRequest) -> ReplicasReply:
     attempt, found = record.attempts()[-1], list[Replica]()
     is_deployment = record.read(ForStatus)["spec"]["framework"] == "deployment"
     for worker, node in enumerate(attempt.state().get("nodes", ())):
-        shifts = attempt.worker_state(worker).get("shifts", []) if is_deployment else [0]
+        shifts = attempt.worker_state(worker).get("shifts", [])
+        if not is_deployment and 0 not in shifts:  # Its commands may listen on $PORT, or on the port as it is listed.
+            shifts = [*shifts, 0]
         found += [{"worker": worker, "node": node, "shift": shift} for shift in shifts]
     return {"replicas": found, "job": status.describe([record])[0]}
 

@@ -40,7 +40,7 @@ def push(request: PushRequest, wire: Wire) -> None:
             stop_requests.ask_root("check-teardown", id=request["id"])
     placed = resources.place(spec, request["needs"], cluster, user)
     awaited = [] if is_queued else _awaited(spec["after"], cluster.id)
-    wire.send(PushAccepted(resources=placed["resources"], plan=placed["plan"], guards_secrets=True))
+    wire.send(PushAccepted(resources=placed["resources"], plan=placed["plan"], guards_secrets=True, expands_env=True))
 
     cache = upload_cache.Cache(user)
     with cache.in_use():

@@ -29,7 +29,7 @@ class Source(NamedTuple):
     is_python: bool
 
 
-def read(commands: list[str], folder: Path, *, python: bool = True) -> list[Source]:
+def read(commands: list[str], folder: Path, *, python: bool = True, most: int = _MOST_FILES) -> list[Source]:
     """The last command and all that it runs, if bash runs `commands` in `folder`.
 
     Of the earlier commands, only their changes of folder matter. Without `python`, only shell scripts are read.
@@ -40,13 +40,15 @@ def read(commands: list[str], folder: Path, *, python: bool = True) -> list[Sour
     found = [Source("the command", without_prose(commands[-1]), is_python=False)]
     paths, seen = [folder / "command"], set[Path]()
     for source, path in zip(found, paths, strict=True):  # Both grow meanwhile.
+        if len(found) >= most:
+            break
         if source.is_python:
             named = _imported(source.text, path, folders)
         else:
             folders += _entered(source.text, folders)
             named = _named(source.text, [*reversed(folders), path.parent])
         for file in named:
-            if file in seen or len(found) >= _MOST_FILES:
+            if file in seen or len(found) >= most:
                 continue
             seen.add(file)
             script = _script(file, folder)

@@ -17,9 +17,10 @@ from tpi.node import interpreters
 from tpi.node.interpreters import OWN_VERSION, SYSTEM_PATH
 from tpi.node.jobs import job_secrets
 from tpi.node.jobs.records import Attempt
-from tpi.node.runner import frameworks, images, sandbox
+from tpi.node.runner import frameworks, habits, images, sandbox, threads
 from tpi.node.runner.coordinator_link import CoordinatorLink
 from tpi.node.runner.frameworks import Place
+from tpi.node.runner.variables import Own
 from tpi.node.system import machine_env
 
 log = logging.getLogger(__name__)
@@ -51,13 +52,15 @@ def prepare(
     if secrets is None:
         raise TpiError(job_secrets.GONE)
     (scratch / "scratch").mkdir()
-    node, own = _node_variables(), job["spec"]["env"] | secrets
+    programs = habits.programs(scratch / "programs", threads.of_worker(job).cores)
+    node, own = _node_variables(job, attempt, place, scratch / "scratch"), Own(job["spec"], secrets)
+    node["PATH"] = f"{programs}:{node['PATH']}"
     tpi = _tpi_variables(job, attempt, place, scratch / "scratch") | frameworks.common_variables(job, place, token)
     if plan["image"]:
         fetcher = images.Fetcher(record, plan["image"], link.raise_if_stopped, link.warn)
         image = fetcher.fetch(record.work, scratch / "root", node)
         link.report("image", image.digest)
-        variables = _merge(_with_image(node, image.variables), tpi, own)
+        variables = _merge(_with_image(node, image.variables, programs), tpi, own)
     else:
         folder = scratch / "venv"
         create_venv(folder, job["spec"]["python"])
@@ -87,11 +90,18 @@ def create_venv(folder: Path, version: str | None) -> None:
         (folder / "bin" / name).chmod(0o755)
 
 
-def _node_variables() -> dict[str, str]:
-    """Slurm's variables, and those that the user would have after logging in."""
+def _node_variables(job: JobRecord, attempt: Attempt, place: Place, scratch: Path) -> dict[str, str]:
+    """Slurm's variables, tpi's defaults, and those that the user would have after logging in."""
+    work = attempt.record.work_of(place.rank)  # Workers that share the first's folder have none of their own.
+    defaults = habits.variables(work if work.exists() else attempt.record.work, _scratch_path(job, scratch))
+    slurm = {name: value for name, value in os.environ.items() if name != "SLURM_TIME_FORMAT"}  # That is for tpi.
     account = pwd.getpwuid(os.getuid())
     names = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name, "SHELL": "/bin/bash"}
-    return {**os.environ, "PATH": SYSTEM_PATH, **machine_env.variables(), **names}
+    return {**slurm, **defaults, **threads.initial(job), "PATH": SYSTEM_PATH, **machine_env.variables(), **names}
+
+
+def _scratch_path(job: JobRecord, on_disk: Path) -> str:
+    return next((path for path in job["plan"]["scratch_mb"] if path != "/dev/shm"), str(on_disk))
 
 
 def _tpi_variables(job: JobRecord, attempt: Attempt, place: Place, scratch: Path) -> dict[str, str]:
@@ -110,7 +120,7 @@ def _tpi_variables(job: JobRecord, attempt: Attempt, place: Place, scratch: Path
         "TPI_GPUS": str(job["resources"]["gpus"]),
         "TPI_CPUS": str(job["resources"]["cpus"]),
         "TPI_SHARED": str(attempt.record.work),
-        "TPI_SCRATCH": next((path for path in job["plan"]["scratch_mb"] if path != "/dev/shm"), str(scratch)),
+        "TPI_SCRATCH": _scratch_path(job, scratch),
     }
     if "sweep" in job:
         variables["TPI_SWEEP_ID"] = job["sweep"]["id"]
@@ -119,19 +129,21 @@ def _tpi_variables(job: JobRecord, attempt: Attempt, place: Place, scratch: Path
     return variables
 
 
-def _merge(node: dict[str, str], tpi: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+def _merge(node: dict[str, str], tpi: dict[str, str], own: Own) -> dict[str, str]:
     """`own` are the job file's and the secrets, which override the others."""
     merged = node | tpi
-    if {"AWS_ACCESS_KEY_ID", "AWS_SHARED_CREDENTIALS_FILE"} & own.keys():
+    given = own.over(merged)
+    if {"AWS_ACCESS_KEY_ID", "AWS_SHARED_CREDENTIALS_FILE"} & given.keys():
         merged.pop("AWS_CONFIG_FILE", None)  # The job's own keys are not for the server of an attached bucket.
-    return merged | own
+    return merged | given
 
 
-def _with_image(node: dict[str, str], image: dict[str, str]) -> dict[str, str]:
+def _with_image(node: dict[str, str], image: dict[str, str], programs: Path) -> dict[str, str]:
     """The image says where its software is. The node says who runs it, and on which devices."""
     personal = {name: node[name] for name in ("HOME", "USER", "LOGNAME", *DEVICES) if name in node}
+    path = f"{programs}:{image.get('PATH', SYSTEM_PATH)}"
     # What `pip install` put in ~/.local by hand is for the node's Python.
-    return node | {"PATH": SYSTEM_PATH, "PYTHONNOUSERSITE": "1"} | image | personal
+    return node | {"PYTHONNOUSERSITE": "1"} | image | personal | {"PATH": path}
 
 
 def _address(node: str) -> str:

@@ -36,6 +36,7 @@ class Run(NamedTuple):
 
     command: str
     index_in_file: int | None = None  # None for one of tpi's own.
+    setup: str = ""  # Bash that goes before it.
 
 
 Step = Run | str  # A command or a barrier.
@@ -47,6 +48,7 @@ class Place(NamedTuple):
     rank: int
     nodes: list[str]
     port: int  # Free on the first node.
+    shift: int = 0  # What this worker adds to the job's `ports` for them to be free.
 
     @property
     def node(self) -> str:
@@ -61,6 +63,7 @@ class Process(NamedTuple):
     command: str
     variables: dict[str, str]
     memory_mb: int | None = None
+    setup: str = ""  # Bash that goes before its command.
 
 
 def launch_index(commands: list[str], launch: str | None) -> int:
@@ -143,7 +146,7 @@ def per_node(job: JobRecord) -> int:
 
 def common_variables(job: JobRecord, place: Place, token: str) -> dict[str, str]:
     """For all of a worker's commands. torchrun takes the default of each flag from PET_*."""
-    variables = {"MASTER_ADDR": place.nodes[0], "MASTER_PORT": str(place.port)}
+    variables = {"MASTER_ADDR": place.nodes[0], "MASTER_PORT": str(place.port)} | _port_variables(job, place.shift)
     if job["spec"]["framework"] == "pytorch":
         variables |= {"PET_NPROC_PER_NODE": str(per_node(job)), "PET_MASTER_PORT": str(place.port)}
         if job["placeholder_gpus"] or not job["resources"]["gpus"]:  # Or each of accelerate's ranks trains alone.
@@ -229,8 +232,8 @@ def _replica_processes(
         variables = {"TPI_REPLICA": str(number), "TPI_REPLICAS": str(sum(spread))}
         if gpus_each:
             variables |= _some_gpus(devices, index * gpus_each, gpus_each)
-        if ports := [str(port + shifts[index]) for port in job["spec"]["ports"]]:
-            variables |= {"PORT": ports[0], "TPI_PORTS": ",".join(ports)}
+        if job["spec"]["ports"]:
+            variables |= _port_variables(job, shifts[index])
         found.append(Process(number, f"replica {number}", command, variables))
     return found
 
@@ -240,12 +243,17 @@ def _role_processes(spec: Settings, ranks: list[list[Rank]], place: Place, devic
     for index, rank in enumerate(ranks[place.rank]):
         number, role = rank["rank"], rank["role"]
         variables = _rank_variables(number, index, sum(map(len, ranks)))
-        variables |= {"TPI_ROLE": role, "TPI_GPUS": str(rank["gpus"]), "OMP_NUM_THREADS": str(rank["cpus"])}
+        variables |= {"TPI_ROLE": role, "TPI_GPUS": str(rank["gpus"])}
         variables |= _some_gpus(devices, gpus_taken, rank["gpus"])
         gpus_taken += rank["gpus"]
         command = spec["roles"][role]["command"]
         found.append(Process(number, f"rank {number} ({role})", command, variables, rank["memory_mb"]))
     return found
+
+
+def _port_variables(job: JobRecord, shift: int) -> dict[str, str]:
+    ports = [str(port + shift) for port in job["spec"]["ports"]]
+    return {"PORT": ports[0], "TPI_PORTS": ",".join(ports)} if ports else {}
 
 
 def _some_gpus(devices: dict[str, str], first: int, count: int) -> dict[str, str]:

@@ -15,7 +15,7 @@ from tpi.node.runner.frameworks import JOB, NODE, PROCESS
 
 FRAMEWORKS = ("simple", "pytorch", "tensorflow")  # Each of the others has its own way.
 
-_REACHES_ALL_NODES = re.compile(r"(?<![\w.-])(srun|mpirun|mpiexec|horovodrun)(?=[\s\"'])")
+REACHES_ALL_NODES = re.compile(r"(?<![\w.-])(srun|mpirun|mpiexec|horovodrun)(?=[\s\"'])")
 LAUNCHER = re.compile(
     r"(?<![\w.-])(torchrun|accelerate[ -]launch|deepspeed(?=\s)|fabric run|tune run"
     r"|torch\.distributed\.(?:run|launch)|accelerate\.commands\.launch)\b"
@@ -83,7 +83,7 @@ def detect(spec: Settings, command: str, folder: Path) -> Scope:
     if spec["framework"] != "pytorch":
         return Scope(NODE)
     shell, python = _shell(sources), [source for source in sources if source.is_python]
-    if why := _find(LAUNCHER, shell) or _find(_SETS_A_RANK, shell) or _starts_processes(python):
+    if why := _find(LAUNCHER, shell) or _find(_SETS_A_RANK, shell) or starts_processes(python):
         return Scope(NODE, why)
     if why := _find(_IS_A_RANK, python):
         return Scope(PROCESS, why)
@@ -98,7 +98,7 @@ def _reaches_all_nodes(spec: Settings, sources: list[Source]) -> str | None:
     """Why the command starts its own tasks on every node, as a batch script does. An image has no Slurm."""
     if spec["framework"] not in FRAMEWORKS or spec["image"] or spec.get("launch_per") not in (None, JOB):
         return None
-    return _find(_REACHES_ALL_NODES, _shell(sources))
+    return _find(REACHES_ALL_NODES, _shell(sources))
 
 
 def _directives(sources: list[Source]) -> dict[str, str]:
@@ -110,7 +110,7 @@ def _shell(sources: list[Source]) -> list[Source]:
     return [source for source in sources if not source.is_python]
 
 
-def _starts_processes(python: list[Source]) -> str | None:
+def starts_processes(python: list[Source]) -> str | None:
     """Ranks fork too, to load data or save. One that forks other ranks also has to number them."""
     why = _find(_SPAWNS, python) or _find(LAUNCHER, [each for each in python if _RUNS_PROGRAMS.search(each.text)])
     if not why and _find(_PICKS_ITS_RANK, python):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from tpi.formats.job_record import JobRecord
-from tpi.node.runner import frameworks, launch_scope, launcher_wrappers, script
+from tpi.node.runner import command_sources, frameworks, launch_scope, launcher_wrappers, script, threads
 
 
 class LaunchSteps:
@@ -20,6 +20,8 @@ class LaunchSteps:
         self._ray_folder = Path(f"/tmp/tpi-ray-{os.urandom(4).hex()}")  # Short enough for Ray's sockets.
         self._launch_variables: dict[str, str] = {}
         self._undo = ""  # Bash that takes back what was set up for the launch alone.
+        self._own = {*job["spec"]["env"], *job["spec"]["secrets"]}  # The variables that the job file sets.
+        self._folder = scratch  # The working folder, once the script is written.
         self.script = scratch / "job"
         self.steps = frameworks.steps_before_launch(job, place, plan)
         if job["plan"]["scratch_mb"]:
@@ -30,7 +32,10 @@ class LaunchSteps:
         if self._framework == "ray":
             self._ray_folder.symlink_to(self._scratch)
             cleanup.callback(self._ray_folder.unlink, missing_ok=True)
-        self.script.write_text(script.whole(self.steps, self._scratch, folder))
+        self._folder = folder
+        self.steps = self._with_threads(self.steps)
+        given = {name: value for name, value in threads.initial_pools(self._job).items() if name not in self._own}
+        self.script.write_text(script.whole(self.steps, self._scratch, folder, given))
 
     def scope(self, shell: int) -> launch_scope.Scope:
         """How often the launch runs. Ask once the node is prepared, since that may have fetched the code."""
@@ -45,7 +50,8 @@ class LaunchSteps:
     def begin_launch(self, per: str, directives: Mapping[str, str], ports: list[int]) -> str:
         """Add the remaining steps, and give the bash that goes before them."""
         start = len(self.steps)
-        self.steps += frameworks.steps_from_launch(self._job, self._place, self._plan, per, f"{self._ray_folder}/ray")
+        later = frameworks.steps_from_launch(self._job, self._place, self._plan, per, f"{self._ray_folder}/ray")
+        self.steps += self._with_threads(later)
         (self._scratch / script.LAUNCH).write_text(script.for_steps(self.steps, self._scratch, start))
         if per == frameworks.JOB:
             self._launch_variables = frameworks.lightning_variables(self._place)
@@ -53,11 +59,7 @@ class LaunchSteps:
             self._undo = script.unset(shape)
             return script.as_a_batch_script(shape) + script.export_defaults(self._launch_variables)
         self._launch_variables = frameworks.launch_variables(self._job, self._place, ports)
-        if self._framework != "pytorch":
-            return script.export_defaults(self._launch_variables)
-        if per == frameworks.PROCESS:
-            cores = self._job["resources"]["cpus"] // frameworks.per_node(self._job)
-            self._launch_variables["OMP_NUM_THREADS"] = str(max(1, cores))
+        if self._framework != "pytorch" or per == frameworks.PROCESS:
             return script.export_defaults(self._launch_variables)
         folder = self._scratch / "launchers"
         wrappers = launcher_wrappers.install(folder, self._place, frameworks.per_node(self._job), self._gpus)
@@ -77,4 +79,41 @@ class LaunchSteps:
         return frameworks.ALL_ENDED in self.steps and not any(
             step == frameworks.PROCESSES or isinstance(step, frameworks.Run)
             for step in self.steps[self.steps.index(frameworks.PREPARED) :]
+        )
+
+    def processes(self, command: str, devices: dict[str, str], shifts: list[int]) -> list[frameworks.Process]:
+        """The worker's ranks or replicas, each with threads for its share of the cores."""
+        members = frameworks.processes(self._job, self._place, command, devices, shifts)
+        if ranks := self._job["plan"]["ranks"]:
+            pools = [threads.pools(threads.of_role(self._job, rank).cores) for rank in ranks[self._place.rank]]
+        else:
+            share = threads.of_worker(self._job).split(len(members))
+            each = threads.pools(share.cores)
+            if self._framework == "deployment":  # A replica may start a process for each of its GPUs.
+                each = self._pools(self._plan.command, share, share.gpus or 1)
+            pools = [each] * len(members)
+        return [member._replace(setup=script.offer(own)) for member, own in zip(members, pools, strict=True)]
+
+    def _with_threads(self, steps: list[frameworks.Step]) -> list[frameworks.Step]:
+        return [
+            step._replace(setup=self._threads(step)) if isinstance(step, frameworks.Run) else step for step in steps
+        ]
+
+    def _threads(self, run: frameworks.Run) -> str:
+        """The bash that sizes the thread pools for a command."""
+        share = threads.of_worker(self._job)
+        if run.index_in_file is None:
+            return script.offer(threads.for_ray(share))
+        if self._framework == "ray" and run.index_in_file == self._plan.command:  # The driver starts no worker itself.
+            pools = threads.pools(share.cores)
+        else:
+            pools = self._pools(run.index_in_file, share, frameworks.per_node(self._job))
+        return script.offer(pools, threads.exported_by(run.command))
+
+    def _pools(self, index: int, share: threads.Share, usual: int) -> threads.Pools:
+        commands = self._job["spec"]["commands"][: index + 1]
+        sources = command_sources.read(commands, self._folder, most=threads.MOST_FILES)
+        nodes = len(self._place.nodes) if self._plan.shared else 1
+        return threads.for_command(
+            sources, share, usual, nodes, user_sets_openmp=threads.sets_openmp(self._own, commands)
         )

@@ -50,7 +50,7 @@ class RankGroup:
             if variables is not None:
                 del self._due[member.number]
                 self._started_at[member.number] = now
-                self._shell.source(script.spawn(member.number, member.command, variables | member.variables))
+                self._shell.source(script.spawn(member, variables))
 
     def started(self, number: int, pid: int) -> None:
         if number in self._started_at:  # A quick one may say that it has ended before the shell says this.

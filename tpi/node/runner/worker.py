@@ -117,11 +117,11 @@ class Worker:
         self._workdir = Workdir(attempt, self._place, self._scratch, shared=self._plan.shared, prepares=prepares)
         self._workdir.make()
         link.notify("unpacked")
+        self._open_ports()
         token = self._begin["token"]
         self._environment = environment.prepare(self._job, attempt, self._place, self._scratch, token, link)
         self._launch = LaunchSteps(self._job, self._place, self._plan, self._scratch, self._gpus)
         self._launch.write_script(self._workdir.current, self._cleanup)
-        self._guard_ports(self._spec["ports"])
 
     def _require_healthy(self, health_check: health.CheckRequest) -> None:
         report = health_check.answer(self._link.raise_if_stopped)
@@ -273,8 +273,8 @@ class Worker:
             command = self._spec["commands"][self._plan.command]
         is_deployment = self._spec["framework"] == "deployment"
         devices = {name: variables[name] for name in environment.DEVICES if name in variables}
-        shifts = self._claim_ports() if is_deployment else []
-        members = frameworks.processes(self._job, self._place, command, devices, shifts)
+        replicas = frameworks.replicas(self._job, len(self._place.nodes))[self._rank]
+        members = self._launch.processes(command, devices, self._claim_ports(replicas) if is_deployment else [])
         pmix_folder = self._scratch if self._spec["framework"] == "mpi" else None
         self._group = RankGroup(self._shell, members, pmix_folder, restarts_members=is_deployment)
 
@@ -304,12 +304,18 @@ class Worker:
         else:
             self._link.warn(ports.UNGUARDED.format(node=self._place.node))
 
-    def _claim_ports(self) -> list[int]:
-        """Find free ports for each replica. Gives what each has to add to the job's port numbers."""
-        wanted = self._spec["ports"]
-        replicas = frameworks.replicas(self._job, len(self._place.nodes))[self._rank]
-        shifts = [ports.claim(wanted, self._cleanup) for _ in range(replicas)]
-        served = [port for port in wanted if ports.is_served_by(port, os.environ["SLURM_JOB_ID"])]
+    def _open_ports(self) -> None:
+        if self._spec["ports"] and self._spec["framework"] != "deployment":
+            self._place = self._place._replace(shift=self._claim_ports(1)[0])
+        else:
+            self._guard_ports(self._spec["ports"])
+
+    def _claim_ports(self, servers: int) -> list[int]:
+        """Find free ports for each server. Gives what each has to add to the job's port numbers."""
+        wanted = served = self._spec["ports"]  # A command may still listen on the numbers that the job file has.
+        shifts = [ports.claim(wanted, self._cleanup) for _ in range(servers)]
+        if self._spec["framework"] == "deployment":
+            served = [port for port in wanted if ports.is_served_by(port, os.environ["SLURM_JOB_ID"])]
         self._guard_ports([*served, *(port + shift for port in wanted for shift in shifts)])
         self._publish({"shifts": shifts})
         if shifts[0]:
