@@ -11,8 +11,9 @@ done
 changes_packages() {
   for word; do
     case $name:$word in
-      apt*:update|apt*:*install|apt*:*upgrade|apt*:*remove|apt*:*purge|apt*:*clean|apt*:build-dep|apt*:satisfy) return;;
-      dpkg:-[irP]|dpkg:--install|dpkg:--unpack|dpkg:--configure|dpkg:--remove|dpkg:--purge) return;;
+      apt*:update|apt*:*install|apt*:*upgrade|apt*:build-dep|apt*:satisfy) return 0;;
+      apt*:*remove|apt*:*purge|apt*:*clean) return 0;;
+      dpkg:-[irP]|dpkg:--install|dpkg:--unpack|dpkg:--configure|dpkg:--remove|dpkg:--purge) return 0;;
     esac
   done
   return 1
