@@ -132,4 +132,5 @@ def sets_openmp(names: Iterable[str], commands: Iterable[str]) -> bool:
 
 def exported_by(command: str) -> list[str]:
     """The pools that a command exports. Their values alone could be mistaken for tpi's."""
-    return [name for name in pools(1) if re.search(rf"\bexport\s(?:[^\n;&|]{{0,500}}\s)?{name}=", command)]
+    assigned = (name for name in pools(1) if f"{name}=" in command)
+    return [name for name in assigned if re.search(rf"\bexport\s(?:[^\n;&|]{{0,500}}\s)?{name}=", command)]
