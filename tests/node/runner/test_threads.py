@@ -146,6 +146,11 @@ def test_ray_sizes_its_own_tasks_and_the_driver_has_all_cores(shell, tmp_path):
     assert (tmp_path / "ray").read_text() == "unset\n"
 
 
+def test_a_rank_is_told_its_cores_as_srun_would():
+    ranks = frameworks.processes(job_of([], framework="pytorch"), frameworks.Place(0, ["a"], 1), "", {})
+    assert [rank.variables["SLURM_CPUS_PER_TASK"] for rank in ranks] == ["24", "24"]
+
+
 def test_a_node_that_claims_more_cores_than_it_has_gives_the_real_ones():
     assert threads.of_worker(job_of([], {"cpus": 9999}, cpus=None)).cores == len(os.sched_getaffinity(0))
 

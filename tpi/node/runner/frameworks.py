@@ -270,5 +270,6 @@ def _torch_rank_variables(job: JobRecord, place: Place, local_rank: int) -> dict
     rank, size = place.rank * each + local_rank, len(place.nodes) * each
     torchrun = {"RANK": rank, "WORLD_SIZE": size, "LOCAL_RANK": local_rank, "LOCAL_WORLD_SIZE": each}
     srun = {"PROCID": rank, "NTASKS": size, "NPROCS": size, "LOCALID": local_rank, "NTASKS_PER_NODE": each}
+    srun["CPUS_PER_TASK"] = max(1, job["resources"]["cpus"] // each)  # Scripts size their data loaders by it.
     values = torchrun | {"GROUP_RANK": place.rank} | {f"SLURM_{name}": value for name, value in srun.items()}
     return {name: str(value) for name, value in values.items()}

@@ -10,6 +10,8 @@ from tpi.formats.job_record import JobRecord, Rank
 from tpi.node.runner import frameworks, launch_scope
 from tpi.node.runner.command_sources import Source
 
+MOST_FILES = 50  # Of a command's sources, since the start waits for them. Launchers are called near the top.
+
 # MKL, OpenBLAS, BLIS, numexpr and Arrow obey this one. Their own variables would overrule a user who sets only it.
 _OPENMP = "OMP_NUM_THREADS"
 _OTHER_POOLS = (
@@ -21,7 +23,6 @@ _OTHER_POOLS = (
     "TF_NUM_INTRAOP_THREADS",
     "PJRT_NPROC",  # JAX.
 )
-MOST_FILES = 50  # Of a command's sources, since the start waits for them. Launchers are called near the top.
 _OPENBLAS = "GOTO_NUM_THREADS"  # The name that joblib does not hand down to its workers.
 _MOST_COMPILERS, _MOST_NUMEXPR = 32, 64  # The limits that torch.compile and numexpr have by default.
 _MB_TO_COMPILE = 9 << 10  # What flash-attention's build allows for each of its jobs, unless MAX_JOBS is set.
@@ -114,7 +115,7 @@ def for_command(sources: list[Source], share: Share, usual: int, nodes: int, *, 
     else:  # A program that cannot be read, such as `axolotl train`, may call a launcher.
         processes = 1 if python else usual
     if processes == 1 and share.cores > 1 and _USES_JOBLIB.search(python) and not _USES_TORCH.search(python):
-        # joblib divides the cores among its workers, unless these are set.
+        # joblib divides the cores among its workers, but hands down the first two as they are if they are set.
         openblas = "" if user_sets_openmp or _OPENMP in shell + python else str(share.cores)
         return pools(share.cores) | {_OPENMP: "", "NUMBA_NUM_THREADS": "", _OPENBLAS: openblas}
     return pools(share.split(processes).cores)
