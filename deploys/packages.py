@@ -5,11 +5,14 @@ BASE = [
     "build-essential",
     "ca-certificates",
     "curl",
+    "file",
     "git",
+    "jq",
     "less",
     "nano",
     "nftables",
     "openssh-client",
+    "pkg-config",
     "procps",
     "python-is-python3",
     "python3",
@@ -19,6 +22,9 @@ BASE = [
     "rsync",
     "tmux",
     "unzip",
+    "wget",
+    "zip",
+    "zstd",
 ]
 SLURM = ["libpmix-dev", "munge", "slurm-client"]  # Slurm loads libpmix.so, which only the -dev package has.
 CONTROLLER = ["slurmctld"]

@@ -65,7 +65,8 @@ class Job:
         self.scratch = node.disk / local_disk.scratch_name(record.id, str(len(node.jobs) ** 4))
         self.scratch.mkdir()
         made = job_environment.create(self.job, self.attempt, 0, self.scratch, record.work, lambda _: None)
-        variables = job_environment.enter(made, self.job, record.work, node.variables | env)
+        given = node.variables | {"VIRTUAL_ENV": str(made.prefix)} | env
+        variables = job_environment.enter(made, self.job, record.work, given)
         self.process = subprocess.Popen(
             ["bash", "-ec", "\n".join(commands)],
             cwd=record.work,
