@@ -20,9 +20,12 @@ from tpi.node.jobs import installed
 
 # The variables that installers and builds read. Any other, such as a sweep's, makes no difference to an environment.
 _MATTERS = re.compile(
-    r"(PIP|UV|CONDA|MAMBA|FORCE|USE|WITH|DS|NVTE|FLASH_ATTENTION|FLASH_ATTN)_.*(?<!PASSWORD)(?<!TOKEN)"
-    r"|.*(CMAKE|BUILD|ARCH_LIST|ARCHS).*|C(XX|PP)?FLAGS|LDFLAGS|NVCC_.*|CC|CXX|(CUDA|ROCM)_(HOME|PATH)|PYTHONPATH"
+    r"(PIP|UV|CONDA|MAMBA|NVCC|NVTE|FLASH_ATTENTION|FLASH_ATTN)_.*"
+    r"|.*(CMAKE|ARCH_LIST|ARCHS|_BUILD|BUILD_WITH|BUILD_EXT).*"
+    r"|(FORCE|USE|WITH|BUILD)_(CUDA|ROCM|CPU|CPP|NCCL|MPI).*|.*_WITH_OPS|(CUDA|ROCM)_(HOME|PATH)"
+    r"|C(XX|PP)?FLAGS|LDFLAGS|CC|CXX|PYTHONPATH"
 )
+_BUT_NOT = ("PASSWORD", "TOKEN", "JOBS", "THREADS", "PARALLEL_LEVEL")
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@")  # A token that is renewed each day still leads to the same index.
 
 
@@ -175,4 +178,5 @@ def _variables(context: Context) -> dict[str, str]:
     def for_any_job(value: str) -> str:
         return _LOGIN.sub("", value).replace(context.scratch.name, "").replace(context.attempt.record.id, "")
 
-    return {name: for_any_job(value) for name, value in os.environ.items() if _MATTERS.fullmatch(name)}
+    names = (name for name in os.environ if _MATTERS.fullmatch(name) and not name.endswith(_BUT_NOT))
+    return {name: for_any_job(os.environ[name]) for name in names}

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from tpi.formats.job_record import JobRecord
-from tpi.node.runner import command_sources, frameworks, launch_scope, launcher_wrappers, script, threads
+from tpi.node.environments import command_sources
+from tpi.node.runner import frameworks, launch_scope, launcher_wrappers, script, threads
 
 
 class LaunchSteps:

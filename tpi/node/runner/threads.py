@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tpi.formats.job_record import JobRecord, Rank
+from tpi.node.environments.command_sources import Source
 from tpi.node.runner import frameworks, launch_scope
-from tpi.node.runner.command_sources import Source
 
 MOST_FILES = 50  # Of a command's sources, since the start waits for them. Launchers are called near the top.
 
