@@ -58,8 +58,9 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "SelectTypeParameters": "CR_CPU_Memory",
         "PriorityType": "priority/basic",
         "GresTypes": "gpu",
-        # Without the first, a job waits up to three more seconds to be looked at.
-        "SchedulerParameters": f"batch_sched_delay=0,sched_interval=2,bf_interval=2,bf_window={priorities.WINDOW}",
+        # Without the first, a job waits up to three more seconds to be looked at. With it, that is once a second,
+        # and the backfill scheduler gives it a second chance.
+        "SchedulerParameters": f"batch_sched_delay=0,sched_interval=2,bf_interval=1,bf_window={priorities.WINDOW}",
         # A restarted container or a replaced node has a new address.
         "CommunicationParameters": "NoAddrCache",
         "SlurmdParameters": "config_overrides",
