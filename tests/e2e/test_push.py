@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import random
+import shlex
 import subprocess
 import sys
 
@@ -168,16 +169,25 @@ def test_pushing_one_id_many_times_runs_one_job(tpi, project):
     assert tpi.ssh("main", "cat ~/idempotent; squeue -h -t all -n j-idempotent00 -o %j") == "ran\nj-idempotent00"
 
 
-def test_a_push_killed_while_uploading_runs_nothing(bob, project):
+def test_a_push_killed_while_uploading_runs_nothing_and_the_next_goes_on_from_there(bob, project):
     with (project / "large.bin").open("wb") as file:
-        file.truncate(2 << 30)
-    before = bob.json("job", "list")
-    push = bob.start("job", "push", job_file(project, ["true"]))
-    until(lambda: bob.ssh("main", "find /var/lib/tpi/uploads/bob -name incoming -size +1M", status=None))
+        file.write(os.urandom(8))
+        file.truncate(size := 300 << 20)
+    before, file = bob.json("job", "list"), job_file(project, ["stat -c %s large.bin"])
+    parts = "find /var/lib/tpi/uploads/bob -path '*/partial/*' -size +1M"
+    push = bob.start("job", "push", file)
+    bob.ssh("main", shlex.join(["timeout", "60", "sh", "-c", f"until {parts} | grep -q .; do sleep 0.01; done"]))
     push.kill()
     push.communicate()
     until(lambda: not bob.ssh("main", "ls /var/lib/tpi/uploads/bob/staging"))
     assert bob.json("job", "list") == before
+
+    held = int(bob.ssh("main", f"{parts} -printf %s"))
+    job = bob.json("job", "push", file)
+    assert job["upload"] == {"files": 1, "size": size - held}
+    assert bob("job", "listen", job["id"]).out == f"{size}\n"
+    assert not bob.ssh("main", parts)
+    bob("job", "delete", job["id"], "--no-input")
 
 
 def test_chatter_from_a_users_shell_does_no_harm(bob, project):

@@ -52,7 +52,7 @@ def test_neither_the_manifest_nor_the_index_has_a_credential_file(tmp_path):
 def test_a_file_that_is_no_key_is_looked_into_once(tmp_path, monkeypatch):
     write_files(tmp_path, {"config.json": "{}" * 100})
     scan(tmp_path)
-    monkeypatch.delattr(credentials, "content_of")
+    monkeypatch.delattr(credentials, "holds_a_key")
     assert scan(tmp_path) == (["config.json"], [])
 
 

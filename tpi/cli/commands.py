@@ -1,10 +1,12 @@
 """The top-level commands. Only the one that is run gets loaded, since building all of them would double the start."""
 
+import copy
 import importlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
 from typer.core import TyperCommand, TyperGroup
+from typer.models import CommandInfo
 
 if TYPE_CHECKING:
     from typer._click import Command, Context
@@ -41,13 +43,25 @@ COMMANDS = {
 }
 
 
-def load(name: str) -> "Command":
-    """Import and build one command. An app with a help text is a group of commands. Any other has top-level ones."""
+def load(name: str, subcommand: str | None = None) -> "Command":
+    """Import and build one command. An app with a help text is a group of commands. Any other has top-level ones.
+
+    If the group has this `subcommand`, it gets no other, since each flag takes a while to build.
+    """
     listed = COMMANDS[name]
-    app = getattr(importlib.import_module(f"tpi.cli.{listed.module}"), listed.app)
+    app: typer.Typer = getattr(importlib.import_module(f"tpi.cli.{listed.module}"), listed.app)
+    is_group = isinstance(app.info.help, str)
+    if is_group and (named := [info for info in app.registered_commands if _name_of(info) == subcommand]):
+        app = copy.copy(app)
+        app.registered_commands, app.registered_groups = named, []
     top = typer.Typer(rich_markup_mode=None)
-    top.add_typer(app, name=name if isinstance(app.info.help, str) else None)
+    top.add_typer(app, name=name if is_group else None)
     return typer.main.get_group(top).commands[name]
+
+
+def _name_of(info: CommandInfo) -> str:
+    assert info.callback
+    return info.name or typer.main.get_command_name(info.callback.__name__)
 
 
 class Commands(TyperGroup):
@@ -59,5 +73,6 @@ class Commands(TyperGroup):
 
     def resolve_command(self, ctx: "Context", args: list[str]) -> "tuple[str | None, Command | None, list[str]]":
         if args[0] in COMMANDS:
-            self.commands[args[0]] = load(args[0])
+            # Completion offers all that begin as the last word does.
+            self.commands[args[0]] = load(args[0]) if ctx.resilient_parsing else load(*args[:2])
         return super().resolve_command(ctx, args)

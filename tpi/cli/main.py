@@ -60,11 +60,16 @@ def hoist_switches(arguments: list[str]) -> list[str]:
 
 def main() -> None:
     gc.set_threshold(100_000)  # Python's own, 700, has it search for garbage all through the imports and long lists.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Or it reads every installed package's metadata.
     arguments = hoist_switches(sys.argv[1:])
     own = set(_before_double_dash(arguments))
     if own.isdisjoint(_HELP):  # Help logs nothing, and comes sooner without `logging`.
         from tpi.cli import logs
 
+        if [argument for argument in arguments if argument not in _ANYWHERE][:2] == ["job", "push"]:
+            from tpi.remote import head_start
+
+            head_start.guess()
         logs.set_up(debug="--debug" in own)
     try:
         _run(arguments)

@@ -44,6 +44,20 @@ class ManifestPart(TypedDict, total=False):
     credential_files: dict[str, CredentialFile]  # With the end.
 
 
+class Wanted(Upload, total=False):
+    """What the node lacks. Its bytes have a bit for each line of the manifest."""
+
+    batches: bool  # It takes `sizes`.
+    begun: list[tuple[int, int]]  # The lines of which it has a part, each with the size of that.
+
+
+class Contents(Chunk, total=False):
+    """Comes with the next files that are wanted, or with a piece of the next."""
+
+    sizes: list[int]  # Of several whole files.
+    offset: int  # That the client has gone on from what was `begun`.
+
+
 class PushResult(TypedDict, total=False):
     """Has one of its keys."""
 
@@ -51,8 +65,8 @@ class PushResult(TypedDict, total=False):
     changed: list[int]  # These lines of the manifest did not match what was sent, so nothing is queued.
 
 
-# The client sends the request and then ManifestParts. The node replies with PushAccepted, and then an Upload, whose
-# bytes have a bit for each line that it lacks. The client sends those files as Chunks, and gets a PushResult.
+# The client sends the request and then ManifestParts. The node replies with PushAccepted, and then Wanted.
+# The client sends those files as Contents, and gets a PushResult.
 # A rerun has only the request, PushAccepted and PushResult.
 PUSH = Verb("push", PushRequest, PushAccepted)
 

@@ -44,11 +44,16 @@ class CredentialCollector:
         self._root, self._detector, self._held = root, credentials.Detector(wanted), held
         self.files: dict[str, SecretFile] = {}
         self.linked: set[str] = set()  # What a symlink such as `.env` leads to, whatever its own name.
+        self.fingerprint = credentials.fingerprint(wanted)
         self._size = 0
+
+    def expects(self, path: str) -> bool:
+        """Whether this is one for a reason that `fingerprint` does not cover."""
+        return path in self._held or path in self.linked
 
     def matches_by_name(self, path: str, size: int) -> bool | None:
         """Whether this is one, by its name and size. None if it takes the file's content to tell."""
-        return path in self._held or path in self.linked or self._detector.matches_by_name(path, size)
+        return self.expects(path) or self._detector.matches_by_name(path, size)
 
     def takes(self, path: str, size: int) -> bool:
         """Keep a file if it holds credentials, and give whether it does."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -15,17 +16,17 @@ from tpi.errors import TpiError, Unreachable
 from tpi.files import CHUNK
 from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.job_record import Upload
 from tpi.formats.job_status import QueuedJob
-from tpi.formats.job_verbs import Chunk, ManifestPart, PushAccepted, PushResult
+from tpi.formats.job_verbs import ManifestPart, PushAccepted, PushResult, Wanted
 from tpi.jobs import credential_files, project, snapshot
 from tpi.jobs.client import on_cluster
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, JobSubmission
-from tpi.jobs.walk import Walk, unreadable
+from tpi.jobs.upload import send_files
+from tpi.jobs.walk import Walk
 from tpi.node.jobs import job_secrets
-from tpi.remote import keys, ssh
-from tpi.remote.session import Conversation, begin, retrying
+from tpi.remote import head_start, keys, ssh
+from tpi.remote.session import Conversation, begin, node_command, retrying
 from tpi.spec.job import JobSpec
 
 SNAPSHOTS = 3  # How often to start over when files change under the push.
@@ -176,16 +177,13 @@ class _Push:
                 self.root, self.submission.spec.credential_files, self._held
             )
             accepted = self._send_manifest(route, session, manifest, withheld)
-            upload, lacking = session.read(Upload)
+            wanted, lacking = session.read(Wanted)
+            remote = shlex.join(node_command(route, job_verbs.PUSH.name))
+            head_start.remember(route.command(route.cluster.login.name, remote))
 
             self.submission.remember(route.cluster, self.root if self._lasts else None)
-            self.reporter.begin(f"Uploading {text.count(upload['files'], 'file')}", upload["size"])
             manifest.seek(0)
-            for number, line in enumerate(manifest):
-                if number // 8 < len(lacking) and lacking[number // 8] >> number % 8 & 1:
-                    path, _, size, _ = json.loads(line)
-                    self._send_file(session, path, size)
-            session.flush()
+            upload = send_files(session, wanted, lacking, manifest, lambda path: f"{self.root}/{path}", self.reporter)
             self.all_sent = True
             reply = session.read(PushResult)[0]
             self.reporter.end()
@@ -238,20 +236,3 @@ class _Push:
         if message not in self._shown:
             self._shown.add(message)
             show(message)
-
-    def _send_file(self, session: Conversation, path: str, size: int) -> None:
-        """Send a file's first `size` bytes. The cluster checks the hash, and so notices if it has changed or gone."""
-        try:
-            with (
-                contextlib.suppress(FileNotFoundError),
-                open(f"{self.root}/{path}", "rb", buffering=0) as file,
-            ):
-                while data := file.read(min(CHUNK, size)):
-                    size -= len(data)
-                    session.send(Chunk(more=True) if size else {}, data, flush=False)
-                    self.reporter.advance(len(data))
-                    if not size:
-                        return
-        except OSError as error:
-            raise unreadable(error) from None
-        session.send({}, flush=False)

@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import IO
 
 from tpi import paths
-from tpi.files import hash_file
+from tpi.files import CHUNK, hash_file
 from tpi.formats import parsing
 from tpi.formats.manifest import FILE, FOLDER, LINK, PROGRAM, Entry
 from tpi.formats.parsing import Damaged
 from tpi.jobs.credential_files import CredentialCollector
-from tpi.jobs.walk import Walk, unreadable
+from tpi.jobs.walk import Walk, read_start, unreadable
+from tpi.node.jobs import credentials
 
 # A file that changed this recently could change again within the same tick of its file system's clock.
 _SETTLED_NS = 2_000_000_000
@@ -36,7 +37,8 @@ def index_file(root: Path) -> Path:
 class _Index:
     """The last push's entries, to be asked for in the order of the walk, which is the order they are in.
 
-    A line is a file's stamp, a tab, and its line of the manifest. The stamp says if the file was found to be no key.
+    A line is a file's stamp, a tab, and its line of the manifest. The stamp ends with the rules by which the file
+    was found to hold no credentials.
     """
 
     def __init__(self, lines: Iterator[str]) -> None:
@@ -81,22 +83,13 @@ def _scan(
         new_index = stack.enter_context(draft.open("w"))
         for name, found in walk:
             if stat.S_ISREG(found.st_mode):
-                is_secret = withheld.matches_by_name(name, found.st_size)
-                mark = " no-key" if is_secret is None else ""
-                stamp = f"{found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}{mark}\t"
-                start = stamp + _start(name, found, found.st_size)
-                line = None if is_secret else index.take(name, start)
+                stamp = f"{found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino} {withheld.fingerprint}\t"
+                line = None if withheld.expects(name) else index.take(name, stamp + _start(name, found, found.st_size))
                 if not line:
-                    if is_secret is not False and withheld.takes(name, found.st_size):
+                    if not (hashed := _hash(f"{walk.root}/{name}", name, found.st_size, on_hashed, withheld)):
                         continue
-                    try:
-                        size, digest = hash_file(f"{walk.root}/{name}", on_hashed)
-                    except FileNotFoundError:
-                        continue
-                    except OSError as error:
-                        raise unreadable(error) from None
-                    line = f'{stamp}{_start(name, found, size)}"{digest}"]\n'
-                if max(found.st_mtime_ns, found.st_ctime_ns) < settled:
+                    line = f'{stamp}{_start(name, found, hashed[0])}"{hashed[1]}"]\n'
+                if found.st_mtime_ns < settled and found.st_ctime_ns < settled:
                     new_index.write(line)
                 manifest.write(line[len(stamp) :].encode())
             elif stat.S_ISLNK(found.st_mode):
@@ -108,6 +101,31 @@ def _scan(
         new_index.close()
         draft.replace(path)
     return mtimes
+
+
+def _hash(
+    place: str, name: str, size: int, on_hashed: Callable[[int], None], withheld: CredentialCollector
+) -> tuple[int, str] | None:
+    """A file's size and digest, or None if it has gone or is a credential file."""
+    is_secret = withheld.matches_by_name(name, size)
+    if is_secret and withheld.takes(name, size):
+        return None
+    if size <= CHUNK:  # As all are whose content decides.
+        if (content := read_start(place, size + 1)) is None:
+            return None
+        if is_secret is None and credentials.holds_a_key(name, content) and withheld.takes(name, size):
+            return None
+        if len(content) <= size:
+            on_hashed(len(content))
+            return len(content), hashlib.sha256(content).hexdigest()
+    if is_secret is None and withheld.takes(name, size):  # It has grown meanwhile.
+        return None
+    try:
+        return hash_file(place, on_hashed)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise unreadable(error) from None
 
 
 def _start(name: str, found: os.stat_result, size: int) -> str:

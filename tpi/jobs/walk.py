@@ -88,6 +88,7 @@ class Walk:
             content = os.fsdecode(Path(folder, ".gitignore").read_bytes()).removeprefix("\ufeff")
             inherited = inherited + patterns.parse(re.split(r"\r?\n", content), prefix)
         rules = inherited + self._ignore
+        any_name, any_path = patterns.united(rules)
         for name in names:
             path = prefix + name
             try:
@@ -95,7 +96,9 @@ class Walk:
             except FileNotFoundError:
                 continue
             is_folder = stat.S_ISDIR(found.st_mode)
-            if (rule := patterns.last_match(rules, path, is_folder)) and not rule.negated:
+            encoded = os.fsencode(path)
+            has_rule = any_name.fullmatch(encoded, encoded.rfind(b"/") + 1) or any_path.fullmatch(encoded)
+            if has_rule and (rule := patterns.last_match(rules, path, is_folder)) and not rule.negated:
                 if prefix and not rule.anchored and self._is_source(path, is_folder, rule):
                     self._notice("source", f"{path}{'/' if is_folder else ''} (by '{rule.text}')")
             elif is_folder:
@@ -135,6 +138,23 @@ class Walk:
             except OSError:  # It is left out anyway, and this is only for a warning.
                 continue
         return False
+
+
+def read_start(path: str, size: int) -> bytes | None:
+    """The first `size` bytes of a file, or None if it has gone. `open` would take several times as long."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, size)
+            while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise unreadable(OSError(error.errno, error.strerror, path)) from None
 
 
 def unreadable(error: OSError) -> TpiError:

@@ -2,10 +2,9 @@
 
 import contextlib
 import logging
+import os
 import select
 import shlex
-import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -17,7 +16,7 @@ from tpi.formats import job_status, layout, parsing
 from tpi.formats.parsing import Damaged
 from tpi.formats.wire import GREETING, Message, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL
-from tpi.remote import ssh
+from tpi.remote import head_start, ssh
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +33,8 @@ class Conversation:
     ) -> None:
         self._explain = explain
         self._greeted = self._gave_up = False
-        # A file, not a pipe: the shared connection outlives this process, and would hold a pipe open.
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr, bufsize=1 << 16
-        )
-        assert self._process.stdout
-        assert self._process.stdin
-        self.wire = Wire(self._process.stdout, self._process.stdin)
+        self._process, stdin, stdout, self._stderr = head_start.start(command)
+        self.wire = Wire(os.fdopen(stdout, "rb", 1 << 16), os.fdopen(stdin, "wb", 1 << 16))
         self._alarm = threading.Timer(GREETED_WITHIN, self._give_up)
         self._alarm.daemon = True
         self._alarm.start()

@@ -1,6 +1,7 @@
 """Which files hold credentials, and which values in them are secret. docs/environment.md describes both."""
 
 import functools
+import hashlib
 import os
 import re
 import stat
@@ -51,9 +52,14 @@ def _rules() -> tuple[list[patterns.Rule], re.Pattern[bytes], re.Pattern[bytes]]
     since a push asks about every file.
     """
     rules = patterns.parse([*(f"{folder}/**" for folder in FOLDERS.split()), *_FILES.split()])
-    names = b"|".join(rule.regex.pattern for rule in rules if not rule.negated and not rule.anchored)
-    paths = b"|".join(rule.regex.pattern for rule in rules if not rule.negated and rule.anchored)
-    return rules, re.compile(names, re.S), re.compile(paths, re.S)
+    return rules, *patterns.united([rule for rule in rules if not rule.negated])
+
+
+def fingerprint(wanted: Sequence[str]) -> str:
+    """It changes with anything that decides whether a file is one, given a job's `credential_files`."""
+    expressions = [each.pattern for each in (_KEY_FILE, _GIT_SETTINGS, _GIT_LOGIN)]
+    deciding = (list(wanted), LARGEST, FOLDERS, _FILES, _KEY_SIZES, _NOT_KEYS, expressions)
+    return hashlib.sha256(repr(deciding).encode()).hexdigest()[:12]
 
 
 def has_credential_name(path: str) -> bool:

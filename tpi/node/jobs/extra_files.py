@@ -32,7 +32,7 @@ _STRAYS = "tpi-jobs"  # Among a home's files, what jobs wrote above their workin
 _OF_TPI = re.compile(
     r"\.?s-\w+\.json(\.\w+)?|\.open|\.deleted-j-\w+"
     r"|j-\w+/(work(-\d+)?(\.partial|\.new)?|attempts|outputs|lock|collected|renewing|(had|checked-out|borrowing)-[\w-]+"
-    r"|\.?(job|cancel|outputs)\.json(\.\w+)?|project\.tar|(manifest|moved|borrowed-\d+)\.jsonl)"
+    r"|\.?(job|cancel|outputs)\.json(\.\w+)?|early|project\.tar|(manifest|moved|borrowed-\d+)\.jsonl)"
 )
 _MOST_NAMED = 3
 

@@ -77,13 +77,13 @@ def _abandoned(cache: upload_cache.Cache) -> Iterator[Path]:
 
 
 def _unlisted(cache: upload_cache.Cache, before: float) -> int:
-    """Remove the old contents of the cache that no job's snapshot has."""
+    """Remove the old contents of the cache that no job's snapshot has, and the old parts of files."""
     listed: set[str] = set()
     for record in Record.all():
         with contextlib.suppress(FileNotFoundError):  # The job was deleted meanwhile.
             listed.update(digest for _, _, digest in upload_cache.contents(record.manifest))
     unlisted = (path for path in cache.folder.glob("[0-9a-f][0-9a-f]/*") if path.name not in listed)
-    return sum(_remove(path) for path in unlisted if path.stat().st_mtime <= before)
+    return sum(_remove(path) for path in (*unlisted, *cache.partial.glob("*")) if path.stat().st_mtime <= before)
 
 
 def _working_copies(record: Record, cache: upload_cache.Cache) -> int:
@@ -122,7 +122,7 @@ def _half_made(record: Record) -> Iterator[Path]:
     """The copies that an attempt was making when it was cut off."""
     for path in record.folder.iterdir():
         is_a_draft = re.fullmatch(r"work(-\d+)?\.new", path.name) and path.with_suffix("").exists()
-        if is_a_draft or re.fullmatch(r"project\.tar|renewing|work(-\d+)?\.partial", path.name):
+        if is_a_draft or re.fullmatch(r"project\.tar|renewing|early|work(-\d+)?\.partial", path.name):
             yield path
 
 

@@ -70,6 +70,16 @@ def last_match(rules: Sequence[Rule], path: str, is_folder: bool) -> Rule | None
     return None
 
 
+def united(rules: Sequence[Rule]) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """One expression for all the names that these rules match, and one for all the paths.
+
+    Most files match neither, which is many times quicker to find out this way than rule by rule.
+    """
+    names = [rule.regex.pattern for rule in rules if not rule.anchored]
+    paths = [b".{%d}%b" % (rule.base, rule.regex.pattern) for rule in rules if rule.anchored]
+    return re.compile(b"|".join(names), re.S), re.compile(b"|".join(paths), re.S)
+
+
 def _translate(pattern: str) -> str:
     # Each segment is the runs of fixed-width pieces between its stars.
     segments, position = [[""]], 0

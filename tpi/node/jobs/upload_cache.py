@@ -1,9 +1,8 @@
 """A user's upload cache, which holds the contents of pushed files by their SHA-256."""
 
-import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 from tpi.errors import TpiError
 from tpi.files import clamp_mtimes, locked, remove_tree
 from tpi.formats import layout, manifest
-from tpi.formats.job_verbs import Chunk, ManifestPart
+from tpi.formats.job_verbs import ManifestPart
 from tpi.formats.wire import Wire
 
 
@@ -34,10 +33,18 @@ def contents(manifest_file: Path) -> Iterator[tuple[str, int, str]]:
     return ((entry.path, entry.size, entry.digest) for entry in manifest.read(manifest_file) if entry.is_file)
 
 
+class Lacking(NamedTuple):
+    """A content that has to be sent."""
+
+    line: int  # The first in the manifest that has it, from 0.
+    size: int
+    digest: str
+
+
 class Survey(NamedTuple):
     """How a manifest compares with the cache."""
 
-    lacking: list[tuple[int, int, str]]  # The line number, size and digest of each content that has to be sent.
+    lacking: list[Lacking]
     size: int  # Of all files.
     has_sought: bool  # Whether it lists the path that was sought.
 
@@ -49,6 +56,7 @@ class Cache:
         self.folder = layout.UPLOADS / user
         self._prefix = f"{self.folder}/"
         self.lock, self.staging, self.images = self.folder / "lock", self.folder / "staging", self.folder / "images"
+        self.partial = self.folder / "partial"  # What has arrived of large files.
 
     def in_use(self) -> AbstractContextManager[None]:
         """Keeps contents from being collected until a record lists them."""
@@ -73,28 +81,13 @@ class Cache:
                 size += entry.size
                 if entry.digest not in seen and not self.has(entry.size, entry.digest):
                     seen.add(entry.digest)
-                    lacking.append((number, entry.size, entry.digest))
+                    lacking.append(Lacking(number, entry.size, entry.digest))
         return Survey(lacking, size, is_listed)
 
-    def receive(self, wire: Wire, size: int, digest: str, staging: Path) -> bool:
-        """Store the next file on the wire, unless it is not what the manifest promised."""
-        temporary, actual = f"{staging}/incoming", hashlib.sha256()
-        with open(temporary, "wb") as file:
-            more = True
-            while more:
-                message, data = wire.read(Chunk)
-                actual.update(data)
-                file.write(data)
-                more = message.get("more", False)
-            if file.tell() != size or actual.hexdigest() != digest:
-                return False
-        target = self.path(digest)
-        try:
-            os.replace(temporary, target)
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            os.replace(temporary, target)
-        return True
+    def add(self, file: Path, digest: str) -> None:
+        """Move in a file that has been checked."""
+        (self.folder / digest[:2]).mkdir(exist_ok=True)
+        file.replace(self.path(digest))
 
     def new_staging(self) -> Path:
         """An empty folder on the same volume as the cache and the records."""
@@ -102,8 +95,11 @@ class Cache:
         folder.mkdir(parents=True)
         return folder
 
-    def check_out(self, manifest_file: Path, target: Path) -> None:
-        """Make a working folder. Files are copies, not hard links, because jobs edit them in place."""
+    def check_out(self, manifest_file: Path, target: Path, check: Callable[[], None] = lambda: None) -> None:
+        """Make a working folder. Files are copies, not hard links, because jobs edit them in place.
+
+        `check` is called before each, and can raise to end this.
+        """
         partial = target.with_name(target.name + ".partial")
         remove_tree(partial)
         partial.mkdir()
@@ -116,6 +112,7 @@ class Cache:
             elif entry.kind == manifest.LINK:
                 links.append((entry.target, destination, times))
             else:
+                check()
                 mode = 0o755 if entry.kind == manifest.PROGRAM else 0o644
                 if not _copy(self.path(entry.digest), destination, entry.size, mode, times):
                     raise TpiError(f"the cluster's copy of {entry.path} is missing or damaged. Push again")

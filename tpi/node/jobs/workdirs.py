@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from tpi.files import hash_file, lstat, make_parents, parents, permit, readlink, remove_tree, short_path, walk
 from tpi.formats import manifest, parsing
-from tpi.node.jobs import job_secrets, upload_cache
+from tpi.node.jobs import early_copy, job_secrets, upload_cache
 from tpi.node.jobs.json_lines import whole_lines
 from tpi.node.jobs.records import Record
 
@@ -67,7 +67,8 @@ class WorkingFolder:
         return f"{self.folder}/{path}"
 
     def check_out(self) -> None:
-        upload_cache.Cache(self.record.user).check_out(self.record.manifest, self.folder)
+        if self.rank or not early_copy.take(self.record, self.folder):
+            upload_cache.Cache(self.record.user).check_out(self.record.manifest, self.folder)
         self._checked_out.touch()
 
     def is_borrowed(self, path: str) -> bool:

@@ -14,11 +14,21 @@ from tpi.formats import image_reference, layout, manifest
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import JobRecord, Plan, Settings, SweepRecord, Upload
 from tpi.formats.job_status import SweepMember, jobs_in
-from tpi.formats.job_verbs import PUSH, PushAccepted, PushRequest, PushResult
+from tpi.formats.job_verbs import PUSH, PushAccepted, PushRequest, PushResult, Wanted
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
-from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
+from tpi.node.jobs import (
+    attempt_state,
+    early_copy,
+    incoming,
+    job_secrets,
+    reconcile,
+    records,
+    sbatch,
+    sweeps,
+    upload_cache,
+)
 from tpi.node.jobs.job_secrets import SecretFile
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
 from tpi.node.rpc import serving
@@ -79,6 +89,8 @@ def push(request: PushRequest, wire: Wire) -> None:
     if awaited:  # They may have ended during the upload.
         reconcile.advance()
     wire.send(PushResult(upload=upload))
+    if not (is_queued or awaited or request.get("members")):
+        early_copy.start(Record.of(request["id"]))
 
 
 def _awaited(after: list[str], cluster: str) -> list[str]:
@@ -135,16 +147,16 @@ def _snapshot(
         raise TpiError(f"The snapshot of {earlier} has lost {text.count(len(lacking), 'file')}. Push its folder again.")
     if image_reference.is_archive(image) and not image.startswith("/") and not has_image:
         raise BadInput(f"image: {image} is not among the project's files. Is it left out by `ignore`?")
-    if plan:
-        _require_room(upload["size"] + total * _copies(request["spec"], plan["nodes"][0]), manifest_file)
-    if not earlier:
-        wire.send(upload, _bitmap([number for number, _, _ in lacking]))
-        changed = [
-            number for number, size, digest in lacking if not cache.receive(wire, size, digest, manifest_file.parent)
-        ]
-        if changed:
-            wire.send(PushResult(changed=changed[:100]))
-            return None
+    receiver = incoming.Receiver(cache, lacking, manifest_file.parent)
+    with receiver.resuming() as begun:
+        if plan:
+            to_come = upload["size"] - sum(size for _, size in begun)
+            _require_room(to_come + total * _copies(request["spec"], plan["nodes"][0]), manifest_file)
+        if not earlier:
+            wire.send(Wanted(**upload, batches=True, begun=begun), _bitmap([number for number, _, _ in lacking]))
+            if changed := receiver.receive(wire):
+                wire.send(PushResult(changed=changed[:100]))
+                return None
     sync(manifest_file)
     return upload
 
