@@ -6,6 +6,7 @@ import sys
 from benchmarks import aws, buckets, by_hand, clusters, jobs, kubernetes, monitoring, review
 
 BENCHMARKS = {
+    "push": by_hand.push,
     "jobs": by_hand.jobs,
     "start": by_hand.start,
     "create": clusters.create,

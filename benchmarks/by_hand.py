@@ -67,14 +67,15 @@ def _pushes(project: Path) -> dict[str, Callable[[], float]]:
     }
 
 
-def push(folder: Path) -> Iterator[Result]:
-    for files, times in ((1000, 1.25), (20_000, 0.6)):
+def warm(folder: Path) -> Iterator[Result]:
+    """rsync in place has no target, since its next push changes the files of a job that is queued or running."""
+    for files, times in ((1000, 1.0), (20_000, 0.5)):
         _empty()
         pushes = _pushes(new_project(folder / f"project-{files}", files, 4096))
-        ours, in_place, frozen = over_a_second(*pushes.values())
+        pushes["in place"]()  # What each frozen copy is made from.
+        ours, frozen = over_a_second(pushes["tpi"], pushes["frozen"])
         measure = f"Push to first log line, {files:,} files, one edited"
-        yield Result(measure, "s", None, ours, f"{BY_HAND}, in place", in_place, times=times)
-        yield Result("The same", "s", None, ours, "Into a frozen copy, with `--copy-dest`", frozen, times=times)
+        yield Result(measure, "s", None, ours, f"{BY_HAND}, into a frozen copy", frozen, times=times)
 
 
 def latency(folder: Path) -> Iterator[Result]:
@@ -106,15 +107,28 @@ def _with_peak(peaks: list[float], *command: str | Path) -> float:
     return time.perf_counter() - started
 
 
-def transfers(folder: Path) -> Iterator[Result]:
-    rsync, peaks = ssh_and_rsync()[1], (list[float](), list[float]())
-
-    def first(project: Path, with_tpi: bool) -> float:
+def _first_push(project: Path, name: str, peaks: tuple[list[float], list[float]]) -> Result:
+    def first(peaks: list[float], *command: str | Path) -> float:
         _empty()
         shutil.rmtree(Path(os.environ["TPI_HOME"], "hashes"), ignore_errors=True)
-        if not with_tpi:
-            return _with_peak(peaks[1], *rsync, f"{project}/", "bench-jumphost:by-hand")
-        return _with_peak(peaks[0], TPI, "job", "push", project / "job.toml")
+        return _with_peak(peaks, *command)
+
+    ours, theirs = in_turns(
+        5,
+        lambda: first(peaks[0], TPI, "job", "push", project / "job.toml"),
+        lambda: first(peaks[1], *ssh_and_rsync()[1], f"{project}/", "bench-jumphost:by-hand"),
+    )
+    return Result(f"First push of {name}", "s", None, ours, "rsync", theirs, times=1.5)
+
+
+def many_files(folder: Path) -> Iterator[Result]:
+    peaks = list[float](), list[float]()
+    yield _first_push(new_project(folder / "project-20000", 20_000, 4096), "20,000 files", peaks)
+    yield Result("The client's peak memory meanwhile", "MB", 100, [max(peaks[0])], "rsync", [max(peaks[1])])
+
+
+def transfers(folder: Path) -> Iterator[Result]:
+    rsync, peaks = ssh_and_rsync()[1], (list[float](), list[float]())
 
     def pull(with_tpi: bool) -> float:
         shutil.rmtree(folder / "pulled", ignore_errors=True)
@@ -122,15 +136,13 @@ def transfers(folder: Path) -> Iterator[Result]:
             return _with_peak(peaks[1], *rsync, f"bench-jumphost:/var/lib/tpi/jobs/tpi/{job}/outputs/", "pulled")
         return _with_peak(peaks[0], TPI, "job", "pull", job, "--to", "pulled")
 
-    for name, files, size in (("20,000 files", 20_000, 4096), ("a 2 GB file", 1, LARGE)):
-        project = new_project(folder / f"project-{files}", files, size)
-        ours, theirs = in_turns(5, *(lambda way=way, project=project: first(project, way) for way in (True, False)))
-        yield Result(f"First push of {name}", "s", None, ours, "rsync", theirs, times=1.5)
+    project = new_project(folder / "project-1", 1, LARGE)
+    yield _first_push(project, "a 2 GB file", peaks)
     job = tpi("job", "push", project / "job.toml", "--output", "0/0")
     tpi("job", "wait", job)
     ours, theirs = in_turns(5, lambda: pull(True), lambda: pull(False))
     yield Result("Pull 2 GB of outputs", "s", None, ours, "rsync", theirs, times=1.5)
-    yield Result("The client's peak memory in any of those", "MB", 100, [max(peaks[0])], "rsync", [max(peaks[1])])
+    yield Result("The client's peak memory in those two", "MB", 100, [max(peaks[0])], "rsync", [max(peaks[1])])
     for large in (project, folder / "pulled"):
         shutil.rmtree(large)
 
@@ -170,11 +182,19 @@ def records(folder: Path) -> Iterator[Result]:
     yield Result("`job info` among them", "s", 0.4, ours, "`ssh cat` of its state", theirs)
 
 
-def jobs() -> Iterator[Result]:
+def _on_a_cluster(*parts: Callable[[Path], Iterator[Result]]) -> Iterator[Result]:
     with workspace() as folder:
         tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
-        for part in (push, latency, transfers, logs, records):
+        for part in parts:
             yield from part(folder)
+
+
+def push() -> Iterator[Result]:
+    return _on_a_cluster(warm, many_files)
+
+
+def jobs() -> Iterator[Result]:
+    return _on_a_cluster(latency, transfers, logs, records)
 
 
 def start() -> Iterator[Result]:
