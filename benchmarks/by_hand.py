@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import link
 from benchmarks.bench import TPI, Result, in_turns, run, timed, tpi, workspace
-from benchmarks.jobs import MARK, after_an_edit, new_project, over_a_second, ssh_and_rsync
+from benchmarks.jobs import MARK, REPEATS, after_an_edit, new_project, over_a_second, ssh_and_rsync
 from tpi.clusters import known
 from tpi.remote import ssh as connections
 from tpi.workspace.folder import Workspace
@@ -26,6 +26,8 @@ ROUND_TRIP = 0.1
 _PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1)[2])"
 _SUBMIT = f"sbatch -Q --gres=gpu:1 -o log --wrap 'echo {MARK}'; until [ -s log ]; do sleep 0.01; done; cat log"
 _EMPTY = "rm -rf by-hand* /var/lib/tpi/uploads/tpi/?? /var/lib/tpi/jobs/tpi/j-*; sync"
+# Just after many files were deleted, ext4 can take several times as long to make new ones.
+_SET_ASIDE = "mv -t $(mktemp -dp .) by-hand* /var/lib/tpi/uploads/tpi/?? /var/lib/tpi/jobs/tpi/j-* 2>/dev/null; sync"
 _WHEN_IDLE = 'while [ -n "$(squeue -h)" ]; do sleep 0.1; done'
 
 # Makes the user's one job into so many, each with its line in the ledger.
@@ -46,8 +48,8 @@ def _on_cluster(script: str) -> str:
     return run(*ssh_and_rsync()[0], script)
 
 
-def _empty() -> None:
-    _on_cluster(f"{_WHEN_IDLE}; {_EMPTY}")
+def _empty(how: str = _EMPTY) -> None:
+    _on_cluster(f"{_WHEN_IDLE}; {how}")
 
 
 def _pushes(project: Path) -> dict[str, Callable[[], float]]:
@@ -69,11 +71,11 @@ def _pushes(project: Path) -> dict[str, Callable[[], float]]:
 
 def warm(folder: Path) -> Iterator[Result]:
     """rsync in place has no target, since its next push changes the files of a job that is queued or running."""
-    for files, times in ((1000, 1.0), (20_000, 0.5)):
-        _empty()
+    for files, times, repeats in ((1000, 1.0, REPEATS), (20_000, 0.5, 9)):
+        _empty(_SET_ASIDE)
         pushes = _pushes(new_project(folder / f"project-{files}", files, 4096))
         pushes["in place"]()  # What each frozen copy is made from.
-        ours, frozen = over_a_second(pushes["tpi"], pushes["frozen"])
+        ours, frozen = over_a_second(pushes["tpi"], pushes["frozen"], repeats=repeats)
         measure = f"Push to first log line, {files:,} files, one edited"
         yield Result(measure, "s", None, ours, f"{BY_HAND}, into a frozen copy", frozen, times=times)
 
@@ -107,9 +109,9 @@ def _with_peak(peaks: list[float], *command: str | Path) -> float:
     return time.perf_counter() - started
 
 
-def _first_push(project: Path, name: str, peaks: tuple[list[float], list[float]]) -> Result:
+def _first_push(project: Path, name: str, emptying: str, peaks: tuple[list[float], list[float]]) -> Result:
     def first(peaks: list[float], *command: str | Path) -> float:
-        _empty()
+        _empty(emptying)
         shutil.rmtree(Path(os.environ["TPI_HOME"], "hashes"), ignore_errors=True)
         return _with_peak(peaks, *command)
 
@@ -123,7 +125,7 @@ def _first_push(project: Path, name: str, peaks: tuple[list[float], list[float]]
 
 def many_files(folder: Path) -> Iterator[Result]:
     peaks = list[float](), list[float]()
-    yield _first_push(new_project(folder / "project-20000", 20_000, 4096), "20,000 files", peaks)
+    yield _first_push(new_project(folder / "first", 20_000, 4096), "20,000 files", _SET_ASIDE, peaks)
     yield Result("The client's peak memory meanwhile", "MB", 100, [max(peaks[0])], "rsync", [max(peaks[1])])
 
 
@@ -137,7 +139,7 @@ def transfers(folder: Path) -> Iterator[Result]:
         return _with_peak(peaks[0], TPI, "job", "pull", job, "--to", "pulled")
 
     project = new_project(folder / "project-1", 1, LARGE)
-    yield _first_push(project, "a 2 GB file", peaks)
+    yield _first_push(project, "a 2 GB file", _EMPTY, peaks)
     job = tpi("job", "push", project / "job.toml", "--output", "0/0")
     tpi("job", "wait", job)
     ours, theirs = in_turns(5, lambda: pull(True), lambda: pull(False))

@@ -49,13 +49,13 @@ def after_an_edit(project: Path, command: list[str]) -> float:
     return until_first_line(command)
 
 
-def over_a_second(*pushes: Callable[[], float]) -> list[list[float]]:
+def over_a_second(*pushes: Callable[[], float], repeats: int = REPEATS) -> list[list[float]]:
     """The times of each, in turns. Slurm starts jobs once a second, so their starts are spread evenly over that."""
     samples: list[list[float]] = [[] for _ in pushes]
     last_line = 0.0
-    for repeat in range(-1, REPEATS):  # The first fills the caches.
+    for repeat in range(-1, repeats):  # The first fills the caches.
         for push, times in zip(pushes, samples, strict=True):
-            time.sleep(max(0, last_line + 1 + (repeat + 0.5) / REPEATS - time.perf_counter()))
+            time.sleep(max(0, last_line + 1 + (repeat + 0.5) / repeats - time.perf_counter()))
             started, elapsed = time.perf_counter(), push()
             last_line = started + elapsed
             times += [elapsed] * (repeat >= 0)
