@@ -175,8 +175,11 @@ def test_a_push_killed_while_uploading_runs_nothing_and_the_next_goes_on_from_th
         file.truncate(size := 300 << 20)
     before, file = bob.json("job", "list"), job_file(project, ["stat -c %s large.bin"])
     parts = "find /var/lib/tpi/uploads/bob -path '*/partial/*' -size +1M"
-    push = bob.start("job", "push", file)
-    bob.ssh("main", shlex.join(["timeout", "60", "sh", "-c", f"until {parts} | grep -q .; do sleep 0.01; done"]))
+    wait = shlex.join(["timeout", "60", "sh", "-c", f"echo; until {parts} | grep -q .; do sleep 0.01; done"])
+    with bob.start("ssh", "main", "--", wait) as watcher:
+        watcher.stdout.readline()
+        push = bob.start("job", "push", file)
+        watcher.stdout.read()
     push.kill()
     push.communicate()
     until(lambda: not bob.ssh("main", "ls /var/lib/tpi/uploads/bob/staging"))
