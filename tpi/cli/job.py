@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tpi import text
-from tpi.cli import after_command, job_access, job_history, job_monitoring, job_view, terminal
+from tpi.cli import after_command, job_access, job_history, job_monitoring, job_view, job_why, terminal
 from tpi.cli.job_flags import Listen, with_overrides
 from tpi.cli.job_follow import announce, exit_as, follow_job
 from tpi.cli.options import JobId, Json, cluster_ids, template_names
@@ -217,5 +217,5 @@ def delete(job_id: JobId, json: Json = False) -> None:
         terminal.say(f"Deleted {what}.")
 
 
-for part in (job_access, job_monitoring, job_history):
+for part in (job_access, job_monitoring, job_why, job_history):
     app.add_typer(part.app)

@@ -11,6 +11,7 @@ from tpi.jobs.descriptions import amount, duration, local_time, resources, value
 
 _LONGEST_TITLE = 50
 _MOST_NAMED = 10  # Of a sweep's failures, and of its warnings.
+_BAD = ("Error", "Failed")
 
 
 def teardown_notice(cluster: str | None) -> str:
@@ -82,6 +83,7 @@ def _show_job(job: Job) -> None:
             "Tags": ", ".join(job["tags"]),
             "Status": job["status"],
             "Because": job["reason"],
+            "Explain": f"tpi job why {job['id']}" if job["status"] in _BAD else None,
             "In the queue": job["queue_position"] and f"number {job['queue_position']}",
             "Exit code": job["exit_code"],
             "Cluster": job["cluster"],
@@ -124,6 +126,8 @@ def say_outcome(job: JobOrSweep) -> None:
         terminal.say(f"Saved {amount(job['outputs'])}: `tpi job pull {job['id']}`.")
     if unsaved := job.get("written"):
         _say_written("It", unsaved, job["id"])
+    if job["status"] in _BAD:
+        terminal.say(f"`tpi job why {job['id']}` explains it.")
 
 
 def _say_sweeps_outcome(sweep: Sweep) -> None:
@@ -137,6 +141,8 @@ def _say_sweeps_outcome(sweep: Sweep) -> None:
         if unsaved := job.get("written"):
             _say_written(f"Its job {job['id']}", unsaved, sweep["id"])
             break
+    if sweep["status"] in _BAD:
+        terminal.say(f"`tpi job why {sweep['id']}` groups its jobs by cause.")
 
 
 def _say_written(who: str, summary: Written, job: str) -> None:

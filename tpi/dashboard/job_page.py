@@ -10,7 +10,7 @@ from tpi import text
 from tpi.dashboard import frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
-from tpi.dashboard.tabs import console, events, logs, metrics, outputs, scripts, settings, workers
+from tpi.dashboard.tabs import console, events, logs, metrics, outputs, scripts, settings, why, workers
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
 from tpi.formats.job_status import Job
@@ -21,6 +21,7 @@ _TABS: dict[str, Callable[[Context], object]] = {
     "scripts": scripts.Scripts,
     "workers": workers.build,
     "logs": logs.Logs,
+    "why": why.build,
     "events": events.build,
     "metrics": metrics.Metrics,
     "outputs": outputs.build,

@@ -277,4 +277,5 @@ class WorkerState(TypedDict, total=False):
     folder: str
     command: str
     shifts: list[int]  # What each of a deployment's replicas here adds to a port.
+    machine: dict[str, str]  # The versions of its node's software, by name.
     finished: bool

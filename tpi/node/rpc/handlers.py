@@ -15,6 +15,7 @@ _MODULES = (
     "tpi.node.rpc.cluster_status",
     "tpi.node.rpc.edit_checks",
     "tpi.node.rpc.backups",
+    "tpi.node.rpc.why",
 )
 
 

@@ -18,7 +18,7 @@ from tpi.files import write_json
 from tpi.formats.health import Fault
 from tpi.formats.job_record import WorkerState
 from tpi.formats.runner import Begin, Failure, Pass
-from tpi.node.hardware import health, local_disk
+from tpi.node.hardware import health, local_disk, versions
 from tpi.node.jobs import job_secrets, records
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.runner import environment, frameworks, local_outputs, memory, ports, sampler
@@ -80,7 +80,7 @@ class Worker:
         self._has_seen_exit = False
         self._group: RankGroup | None = None  # While the ranks or replicas run.
         self._in_memory: dict[str, int] = {}  # As `local_outputs.hold` gives them.
-        self._state: WorkerState = {"format": records.FORMAT}
+        self._state: WorkerState = {"format": records.FORMAT, "machine": versions.of_node()}
         self._publishing = Tolerated(log, f"The state of a worker of {attempt.record.id} was not written", OSError)
 
     def run(self, health_check: health.CheckRequest) -> None:
