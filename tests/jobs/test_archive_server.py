@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support.client import write_files
 from tests.support.records import answer_locally, begin, bucket, descriptor, edit_settings, new_record, served
 from tpi.formats import job_verbs, layout
 from tpi.formats.parsing import Damaged
-from tpi.jobs import archive_server, archives, client, diff, history, listen, monitoring, pull
+from tpi.jobs import archive_server, archives, client, diff, history, listen, monitoring, pull, why
 from tpi.node.jobs import events, extra_files, metrics, outputs, pack
 from tpi.node.jobs.masking import Masker
 
@@ -94,6 +95,17 @@ def test_it_is_shown_as_on_its_cluster(job):
     assert [worker["status"] for worker in monitoring.workers(job)["workers"]] == ["Completed"]
     assert [(sample["node"], sample["cpu_cores"]) for sample in monitoring.follow_samples(job)] == [("c-0", 0.5)]
     assert (history.spec_of(job).outputs, diff.diff(job, job)["files"]) == (["out/"], [])
+
+
+def test_it_is_explained_from_what_the_archive_has(job, monkeypatch):
+    message = "`x` exited with code 1"
+    (listed,) = archives.read_cluster(None, None).members(job)
+    for failed in (listed, *listed["attempts"]):
+        failed |= {"status": "Error", "cause": "command", "reason": message, "exit_code": 1}
+    monkeypatch.setattr(client, "route_to", lambda _: archives.Route(replace(CLUSTER, site={"archived_for": "ada"})))
+    found = why.why(job)
+    assert (found["answer"], found["error"]["lines"]) == (f"{message}. No error stands out in its log.", ["one", "two"])
+    assert found["notes"] == ["This is from the archive, so it was compared with no other job."]
 
 
 @pytest.mark.parametrize("odd", [ODD])

@@ -1,6 +1,8 @@
 """An explanation in words, for the terminal and the dashboard. It begins with the answer and ends with what to do."""
 
+import operator
 from collections.abc import Iterator
+from itertools import takewhile
 
 from tpi import text
 from tpi.formats.why import Change, Comparison, Explanation, Group, LogError, Phase, SweepExplanation, Why
@@ -9,6 +11,7 @@ from tpi.node.why.evidence import brief
 from tpi.node.why.slowness import label
 
 _MOST_NAMED, _MOST_GROUPS, _MOST_PHASES = 6, 12, 8
+_CONTEXT = 15  # Characters.
 
 
 def as_text(found: Why) -> str:
@@ -57,7 +60,10 @@ def _phases(phases: list[Phase]) -> list[str]:
 
 
 def _change(change: Change) -> str:
-    before, after = (value and brief(value) for value in (change["before"], change["after"]))
+    values = change["before"], change["after"]
+    same = sum(takewhile(bool, map(operator.eq, values[0] or "", values[1] or "")))
+    cut = same - _CONTEXT if same > 2 * _CONTEXT else 0  # Long values may differ only near their ends.
+    before, after = (value and brief(f"…{value[cut:]}" if cut else value) for value in values)
     if before is None:
         return f"{change['name']} {after} (new)"
     return f"{change['name']} {before} " + ("(gone)" if after is None else f"-> {after}")

@@ -3,15 +3,18 @@
 import os
 import time
 from collections.abc import Iterator
+from itertools import islice
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.formats import layout
+from tpi.formats import layout, parsing
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.health import Report
 from tpi.formats.job_record import AttemptSummary
 from tpi.formats.job_status import Job
 from tpi.formats.job_verbs import JobRequest, MetricsRequest
 from tpi.formats.why import WHY, Explanation, Finding, LogError, WhyReply
+from tpi.node.hardware.health import is_health_drain
 from tpi.node.jobs import events, status, sweeps, workers
 from tpi.node.jobs.records import COMPLETED, FINAL, PENDING, RUNNING, Attempt, Record
 from tpi.node.metering import usage
@@ -25,6 +28,7 @@ from tpi.node.why.readings import moment
 _RECENT = 3600  # Seconds after a job's end for which the cluster's state may still tell of it.
 _NEARLY_FULL = 1 << 28  # Bytes.
 _MOST_OF_BUDGET = 0.9
+_MOST_NODES = 4
 
 
 def _why(request: JobRequest) -> WhyReply:
@@ -90,7 +94,18 @@ def _of_cluster(job: Job, record: Record) -> Iterator[Finding]:
         advice = "Make room with `tpi job gc --all` and `tpi job delete`."
         yield finding("disk", f"The disk that has the jobs' folders has only {text.size(free)} free now.", advice)
     if job["workers"]:
-        yield from queue.out_of_service(nodes.states(), job["workers"])
+        states = nodes.states()
+        yield from queue.out_of_service(states, job["workers"])
+        # The drain of such a node names its faults, unless it was drained for something else first.
+        unsaid = [name for name in job["workers"] if name in states and not is_health_drain(states[name]["reason"])]
+        yield from islice(_unhealthy(unsaid), _MOST_NODES)
+
+
+def _unhealthy(names: list[str]) -> Iterator[Finding]:
+    for name in names:
+        if (report := parsing.read(Report, layout.HEALTH / f"{name}.json")) and report["faults"]:
+            faults = "; ".join(fault["message"] for fault in report["faults"])
+            yield finding("node", f"{name} fails its health checks now: {faults}.", "`tpi doctor` has the remedy.")
 
 
 def _waiting(job: Job, record: Record, cluster: Descriptor, now: float) -> list[Finding]:

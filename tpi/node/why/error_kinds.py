@@ -59,7 +59,7 @@ KINDS = {
     ),
     "missing_command": Kind(
         r"command not found|: not found$",
-        "Install that program in an earlier command, or use an `image` that has it.",
+        "Check its spelling. Install it in an earlier command, or use an `image` that has it.",
     ),
     "missing_file": Kind(
         r"FileNotFoundError|No such file or directory",

@@ -12,6 +12,10 @@ from tpi.node.why.error_kinds import CONTACT
 from tpi.node.why.evidence import Evidence, last_begun
 
 _FIRST_TO_EXPLAIN = {ERROR: 0, FAILED: 0, PENDING: 1, RUNNING: 2, CANCELING: 3, CANCELED: 3, COMPLETED: 4}
+_OTHERWISE = {  # By whether the job is pending.
+    True: "`tpi job wait {}` waits for it. A job with a `time_limit`, or with fewer `gpus`, fits into more gaps.",
+    False: "Nothing else stands out. `tpi job metrics {}` plots its readings.",
+}
 
 
 def of_job(evidence: Evidence, of_cluster: list[Finding], good: Evidence | None = None) -> Explanation:
@@ -38,7 +42,7 @@ def of_job(evidence: Evidence, of_cluster: list[Finding], good: Evidence | None 
         _add_progress(found, evidence, good)
     found["findings"] += [*of_cluster, *failure.earlier_attempts(evidence)]
     advice = [*found["advice"], *(each["advice"] for each in found["findings"] if each["advice"])]
-    found["advice"] = list(dict.fromkeys(advice))
+    found["advice"] = list(dict.fromkeys(advice)) or [_OTHERWISE[job["status"] == PENDING].format(job["id"])]
     return found
 
 
@@ -58,17 +62,17 @@ def _add_progress(found: Explanation, evidence: Evidence, good: Evidence | None)
     if not attempt or not found["phases"]:
         return
     found["answer"] = slowness.answer(job, found["phases"])
-    if job["status"] in (CANCELED, CANCELING):
-        found["answer"] = f"It was canceled{': ' + job['reason'] if job['reason'] else ''}. {found['answer']}"
-    elif job["reason"]:
-        found["answer"] += f" {events.sentence(job['reason'])}"
+    if job["reason"]:
+        found["answer"] = f"{events.sentence(job['reason'])} {found['answer']}"
     found["findings"] += [*failure.faults(evidence, attempt), *slowness.findings(evidence, good)]
     found["notes"] += slowness.notes(evidence)
-    error = evidence.error_of(attempt) if job["status"] == RUNNING else None
+    # The other ranks may wait for one that has died until their timeout, or until someone cancels the job.
+    error = evidence.error_of(attempt) if job["status"] != COMPLETED else None
     if error and error["certain"] and error["rank"] is not None and error["kind"] != CONTACT:
-        found["error"] = error
-        found["answer"] = f"It still runs, though rank {error['rank']} has failed. {error['message']}"
-        found["advice"].append(f"If its other ranks only wait for that one, `tpi job cancel {job['id']}`.")
+        found["error"], found["answer"] = error, f"Rank {error['rank']} has failed: {failure.headline(error)}"
+        if job["status"] == RUNNING:
+            found["advice"].append(f"If its other ranks only wait for that one, `tpi job cancel {job['id']}`.")
+        found["advice"].append(failure.remedy(job, error))
 
 
 def of_sweep(

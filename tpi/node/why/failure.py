@@ -15,6 +15,15 @@ from tpi.node.why.evidence import Evidence, brief, finding
 MOST_ATTEMPTS = 3  # Earlier ones whose logs are read.
 _MOST_EVENTS = 5
 _LONGEST_MESSAGE = 240
+_SIGNALS = {
+    132: "SIGILL",
+    134: "SIGABRT",
+    135: "SIGBUS",
+    137: "SIGKILL",
+    139: "SIGSEGV",
+    141: "SIGPIPE",
+    143: "SIGTERM",
+}
 
 _RUN_AGAIN = "That is no fault of the job's. `tpi job rerun {job} --retries 2` runs it again, and retries by itself."
 _ADVICE = {
@@ -41,10 +50,14 @@ def relevant(attempt: AttemptSummary, error: LogError | None) -> LogError | None
     return error if error["certain"] and error["kind"] not in (CONTACT, KILLED, NONE) else None
 
 
+def headline(error: LogError) -> str:
+    return brief(error["message"] or "", _LONGEST_MESSAGE)
+
+
 def cause(attempt: AttemptSummary | Job, error: LogError | None) -> str:
     """In one line."""
     if attempt["cause"] == "command" and error and error["message"]:
-        return brief(error["message"], _LONGEST_MESSAGE)
+        return headline(error)
     return brief(attempt["reason"] or attempt["status"], _LONGEST_MESSAGE)
 
 
@@ -53,18 +66,23 @@ def answer(job: Job, error: LogError | None) -> str:
     if job["cause"] != "command":
         return reason
     if not error or not error["message"]:
+        if killer := _SIGNALS.get(job["exit_code"] or 0):
+            reason += f" A shell gives that code for {killer}."
         return f"{reason} " + ("No error stands out in its log." if error else "Its log is empty.")
     if error["kind"] == CONTACT:
-        return f"Its ranks lost contact, and none logged an error of its own. {cause(job, error)}"
-    return cause(job, error) if error["certain"] else f"Probably {cause(job, error)}"
+        return f"Its ranks lost contact, and none logged an error of its own. {headline(error)}"
+    return headline(error) if error["certain"] else f"Probably {headline(error)}"
+
+
+def remedy(job: Job, error: LogError) -> str:
+    if error["kind"] == "driver" and job["placeholder_gpus"]:
+        return "This cluster's GPUs are placeholders. Run it on the CPU, or push to another cluster."
+    return KINDS[error["kind"]].advice.format(job=job["id"], **error)
 
 
 def advice(job: Job, error: LogError | None) -> str:
     if error and job["cause"] in ("command", "time_limit"):
-        if error["kind"] == "driver" and job["placeholder_gpus"]:
-            return "This cluster's GPUs are placeholders. Run it on the CPU, or push to another cluster."
-        wording = KINDS[error["kind"]].advice
-        return wording.format(job=job["id"], **error)
+        return remedy(job, error)
     if job["cause"] == "command":
         return "Run that command by hand, or with `set -x` before it, to see where it stops."
     return _ADVICE.get(job["cause"] or "", _RUN_AGAIN).format(job=job["id"])

@@ -9,8 +9,9 @@ from itertools import islice
 
 from tpi import text
 from tpi.errors import TpiError
-from tpi.formats import manifest
+from tpi.formats import manifest, parsing
 from tpi.formats.job_record import JobRecord
+from tpi.formats.job_record_parts import Created
 from tpi.formats.why import Change, ChangedFiles, Comparison, LogError
 from tpi.node.jobs import installed, metrics
 from tpi.node.jobs.records import COMPLETED, JOB_ID, Record
@@ -34,18 +35,19 @@ def find(record: Record, job: JobRecord) -> Record | None:
             break
         other = Record(record.folder.with_name(name))
         try:
-            if not _may_match(job, other.job_file.read_bytes()):
+            stored = other.job_file.read_bytes()
+            if not _may_match(job, stored, may_guess=guesses > 0):
+                continue
+            if not newest < parsing.loads(Created, stored)["created"] < job["created"]:
                 continue
             if other.attempts()[-1].state().get("status") != COMPLETED:
                 continue
             earlier = other.job()
-            if not newest < earlier["created"] < job["created"]:
-                continue
             if "origin" in job and "origin" in earlier:
                 is_same = job["origin"]["project"] == earlier["origin"]["project"]
             else:
                 guesses -= 1
-                is_same = guesses >= 0 and _share_most_files(record, other)
+                is_same = _share_most_files(record, other)
         except (TpiError, OSError) as error:  # It is damaged, or has been deleted meanwhile.
             log.debug("%s is passed over: %s", name, error)
             continue
@@ -65,10 +67,10 @@ def _by_age(record: Record) -> list[tuple[float, str]]:
     return sorted((each for each in found if each[1] != record.id), reverse=True)
 
 
-def _may_match(job: JobRecord, stored: bytes) -> bool:
+def _may_match(job: JobRecord, stored: bytes, *, may_guess: bool) -> bool:
     """Without parsing, which would be most of the cost."""
     if "origin" not in job or b'"origin"' not in stored:
-        return True
+        return may_guess
     return json.dumps(job["origin"]["project"]).encode() in stored
 
 

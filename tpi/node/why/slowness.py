@@ -134,7 +134,7 @@ def _waste(spans: list[_Span]) -> Iterator[Finding]:
     least = max(_ENOUGH, sum(span.seconds for span in spans) / 3)
     installing = sum(span.seconds for span in spans if span.is_command and _INSTALL.search(span.name))
     if installing >= least:
-        advice = "Keep installs in commands of their own, before the rest, or put them in an `image`."
+        advice = "Keep installs in commands of their own, before the rest, so that later jobs can reuse them."
         yield finding("installs", f"Commands that install took {text.duration(installing)}.", advice)
     if spans and spans[0].seconds >= least:
         advice = "A job with a `time_limit`, or with fewer `gpus`, fits into more gaps of the queue."
