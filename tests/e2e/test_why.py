@@ -14,7 +14,7 @@ def test_a_failure_is_explained_to_its_owner_alone(ada, bob, project):
     found = ada.json("job", "why", bad)
     assert (found["answer"], found["error"]["source"], found["notes"]) == ("KeyError: 'label'", "why.py:2", [])
     assert (found["comparison"]["job"], found["comparison"]["files"]["paths"]) == (good, {"why.py": "changed"})
-    assert f"Job {bad} is ada's" in bob("job", "why", bad, status=1).err
+    assert f"Job {bad} is ada's" in bob.but(TPI_USER="bob")("job", "why", bad, status=1).err
 
 
 @pytest.mark.slow

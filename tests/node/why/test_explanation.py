@@ -163,8 +163,7 @@ def test_a_nodes_fault_is_the_answer_and_the_ranks_echoes_are_not(monkeypatch):
 
     monkeypatch.setattr(handler.time, "time", lambda: BEGAN + 10_100)
     found = explain(record)
-    assert (found["answer"].lower(), found["error"]) == (f"{reason.lower()}.", None)
-    assert found["answer"].startswith("c-0 ")
+    assert (found["answer"], found["error"]) == (f"{reason}.", None)
     assert [each["text"] for each in found["findings"]][1:] == [
         "c-0 is drained now: health: Xid 79.",
         "c-1 is drained now: new fan.",

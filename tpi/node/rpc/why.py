@@ -43,9 +43,10 @@ def _error(job: Job, summary: AttemptSummary, among: int | None = None) -> LogEr
     """`among` is the number of logs that a sweep has to read. Those are read only at their ends."""
     attempt = Attempt(Record.of(job["id"]), summary["attempt"])
     logs = {rank: attempt.log(rank) for rank in attempt.ranks()}
-    size = first_error.tail_size(among or len(logs))
-    tails = ((rank, first_error.tail(file, size)) for rank, file in logs.items())
-    return first_error.find(summary, tails, blamed(job, summary), () if among else first_error.buried(logs))
+    first, share = blamed(job, summary), first_error.tail_size(among or len(logs))
+    sizes = {first: first_error.tail_size(among or 1)}
+    tails = ((rank, first_error.tail(file, sizes.get(rank, share))) for rank, file in logs.items())
+    return first_error.find(summary, tails, first, () if among else first_error.buried(logs))
 
 
 def _evidence(job: Job) -> Evidence:

@@ -15,15 +15,7 @@ from tpi.node.why.evidence import Evidence, brief, finding
 MOST_ATTEMPTS = 3  # Earlier ones whose logs are read.
 _MOST_EVENTS = 5
 _LONGEST_MESSAGE = 240
-_SIGNALS = {
-    132: "SIGILL",
-    134: "SIGABRT",
-    135: "SIGBUS",
-    137: "SIGKILL",
-    139: "SIGSEGV",
-    141: "SIGPIPE",
-    143: "SIGTERM",
-}
+_SIGNALS = {132: "ILL", 134: "ABRT", 135: "BUS", 137: "KILL", 139: "SEGV", 141: "PIPE", 143: "TERM"}  # By exit code.
 
 _RUN_AGAIN = "That is no fault of the job's. `tpi job rerun {job} --retries 2` runs it again, and retries by itself."
 _ADVICE = {
@@ -62,12 +54,13 @@ def cause(attempt: AttemptSummary | Job, error: LogError | None) -> str:
 
 
 def answer(job: Job, error: LogError | None) -> str:
-    reason = events.sentence(brief(job["reason"] or job["status"], 2 * _LONGEST_MESSAGE))
+    reason = brief(job["reason"] or job["status"], 2 * _LONGEST_MESSAGE)
+    reason = f"{reason.rstrip('.')}." if reason.startswith(tuple(job["workers"])) else events.sentence(reason)
     if job["cause"] != "command":
         return reason
     if not error or not error["message"]:
         if killer := _SIGNALS.get(job["exit_code"] or 0):
-            reason += f" A shell gives that code for {killer}."
+            reason += f" A shell gives that code for SIG{killer}."
         return f"{reason} " + ("No error stands out in its log." if error else "Its log is empty.")
     if error["kind"] == CONTACT:
         return f"Its ranks lost contact, and none logged an error of its own. {headline(error)}"

@@ -20,10 +20,10 @@ from tpi.node.why.log_reports import Form, Report
 
 MOST_LINES, LAST_LINES = 60, 15
 # Bytes: of the end of one log, and of all logs' ends, unless that leaves each too little.
-_TAIL, _ALL_TAILS, _LEAST_TAIL = 1 << 20, 1 << 23, 1 << 16
+_TAIL, _ALL_TAILS, _LEAST_TAIL = 1 << 20, 1 << 23, 1 << 15
 # Before those ends, so many bytes in all are searched for this mark, which is far quicker than reading their lines.
 _SEARCHED, _UNCAUGHT = 1 << 30, b"]: Traceback (most recent call last):"
-_MOST_WINDOWS = 32
+_MOST_WINDOWS, _AROUND = 32, 1 << 16
 
 _STOPPED = re.compile(r"ChildFailedError|SignalException|KeyboardInterrupt|SIGTERM|SIGINT|SystemExit: 143")
 _OF_A_CHILD = re.compile(r"CalledProcessError|ProcessRaisedException")
@@ -83,8 +83,8 @@ def buried(logs: dict[int, Path]) -> Iterator[tuple[int, bytes]]:
             while left and end - len(_UNCAUGHT) > floor:
                 start = max(floor, end - _TAIL)
                 if (at := os.pread(file.fileno(), end - start, start).rfind(_UNCAUGHT)) >= 0:
-                    left, start = left - 1, max(0, start + at - _LEAST_TAIL)
-                    yield worker, os.pread(file.fileno(), 2 * _LEAST_TAIL, start)
+                    left, start = left - 1, max(0, start + at - _AROUND)
+                    yield worker, os.pread(file.fileno(), 2 * _AROUND, start)
                 end = start + len(_UNCAUGHT) - 1
 
 
