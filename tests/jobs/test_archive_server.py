@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.client import write_files
 from tests.support.records import answer_locally, begin, bucket, descriptor, edit_settings, new_record, served
-from tpi.formats import job_verbs, layout
+from tpi.formats import job_verbs, layout, scalars
 from tpi.formats.parsing import Damaged
 from tpi.jobs import archive_server, archives, client, diff, history, listen, monitoring, pull
 from tpi.node.jobs import events, extra_files, metrics, outputs, pack
@@ -28,7 +28,13 @@ def odd():
 
 
 @pytest.fixture
-def record(tmp_path, monkeypatch, odd):
+def files():
+    """What else it has written."""
+    return {}
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch, odd, files):
     """A job that has completed."""
     for name in ("JOBS", "UPLOADS", "LEDGER", "UNWRITTEN", "DESCRIPTOR", "UPTIME"):
         monkeypatch.setattr(layout, name, tmp_path / name)
@@ -37,6 +43,7 @@ def record(tmp_path, monkeypatch, odd):
     attempt = begin(made)
     edit_settings(made, **odd)
     write_files(made.work, {"out/model": "weights", "notes": "extra"})
+    write_files(made.work, files)
     write_files(attempt.workers, {"0/log": "one\ntwo\n"})
     events.Writer(attempt.events, ["c-0"], Masker()).note(events.NOTE, "Noted.", 0)
     metrics.Writer(attempt.metrics(0), metrics.as_configured(None, False)).add([5, 1, 0.5, 9, 0, 0, None, None])
@@ -73,6 +80,7 @@ def job(record, tmp_path, monkeypatch, capfdbinary):
     monkeypatch.setattr(client, "route_to", lambda cluster: SimpleNamespace(cluster=cluster))
     server = archive_server.Server(CLUSTER.archive, CLUSTER.uuid, "ada")
     verbs = [verb.name for verb in vars(job_verbs).values() if isinstance(verb, job_verbs.Verb)]
+    verbs.append(scalars.SUMMARIES.name)
     answer_locally(monkeypatch, {verb: functools.partial(server.serve, verb) for verb in verbs})
     return record.id
 
@@ -94,6 +102,21 @@ def test_it_is_shown_as_on_its_cluster(job):
     assert [worker["status"] for worker in monitoring.workers(job)["workers"]] == ["Completed"]
     assert [(sample["node"], sample["cpu_cores"]) for sample in monitoring.follow_samples(job)] == [("c-0", 0.5)]
     assert (history.spec_of(job).outputs, diff.diff(job, job)["files"]) == (["out/"], [])
+
+
+@pytest.mark.parametrize("files", [{"metrics.jsonl": '{"step": 1, "loss": 1e30}\n{"step": 2, "loss": 0.5}\n'}])
+def test_its_scalars_are_plotted_and_sorted_by(job, monkeypatch):
+    reply = monitoring.metrics(job)
+    assert [(each["name"], each["values"]) for each in reply["scalars"]] == [("loss", [1e30, 0.5])]
+    monkeypatch.setattr(client, "_all_jobs", lambda *_: [reply["job"]])
+    assert [each["score"]["last"] for each in client.list_jobs(sort="loss")] == [0.5]
+
+    def read(*arguments, read=archives.read):
+        return {key: value for key, value in read(*arguments).items() if key != "scalars"}
+
+    monkeypatch.setattr(archives, "read", read)
+    assert monitoring.metrics(job)["warnings"] == ["An earlier tpi archived this job, without its scalars."]
+    assert [each["score"] for each in client.list_jobs(sort="loss")] == [None]
 
 
 @pytest.mark.parametrize("odd", [ODD])

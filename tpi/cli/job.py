@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tpi import text
-from tpi.cli import after_command, job_access, job_history, job_monitoring, job_view, terminal
+from tpi.cli import after_command, job_access, job_history, job_monitoring, job_scalars, job_view, terminal
 from tpi.cli.job_flags import Listen, with_overrides
 from tpi.cli.job_follow import announce, exit_as, follow_job
 from tpi.cli.options import JobId, Json, cluster_ids, template_names
@@ -79,17 +79,21 @@ def list_jobs(
     status: Annotated[list[str] | None, typer.Option(help="Only those of this status, or any other given.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this person's.")] = None,
     sweep: Annotated[str | None, typer.Option(metavar="ID", help="Only this sweep's.")] = None,
+    sort: job_scalars.Sort = None,
     json: Json = False,
 ) -> None:
     """List your jobs, newest first."""
     from tpi.jobs import client
 
     statuses = [name for names in status or () for name in names.split(",")]
+    reporter = terminal.TerminalReporter()
     jobs = client.list_jobs(
-        cluster, terminal.TerminalReporter(), everyone=org, tags=tag or (), statuses=statuses, user=user, sweep=sweep
+        cluster, reporter, everyone=org, tags=tag or (), statuses=statuses, user=user, sweep=sweep, sort=sort
     )
     if json:
         terminal.show_json(jobs)
+    elif jobs and sort:
+        job_scalars.show_ranking(jobs)
     elif jobs:
         job_view.show_list(jobs)
     elif tag or status or user or sweep:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tpi import text
-from tpi.cli import after_command, plots, terminal
+from tpi.cli import after_command, job_scalars, plots, terminal
 from tpi.cli.options import JobId, Json, job_ids
 from tpi.errors import BadInput
 from tpi.jobs import descriptions
@@ -94,61 +94,101 @@ def metrics(
     ] = None,
     worker: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this worker, from 0.")] = None,
     attempt: Annotated[int | None, typer.Option(min=1, metavar="N", help="This attempt. [default: the last]")] = None,
-    only: Annotated[str | None, typer.Option(metavar="NAME", help="Larger plots of these: cpu, gpu, power…")] = None,
+    only: Annotated[str | None, typer.Option(metavar="NAME", help="Larger plots of these: loss, gpu, power…")] = None,
     follow: Follow = False,
     json: Json = False,
     prometheus: Annotated[bool, typer.Option("--prometheus", help="The current readings, in its text format.")] = False,
 ) -> None:
-    """Plot each worker's use of CPU, memory, network and GPUs."""
+    """Plot the scalars that a job logs, and each worker's use of CPU, memory, network and GPUs."""
     from tpi.jobs import monitoring, readings
+    from tpi.node.jobs.records import FINAL
 
     if prometheus:
         if follow or json or only or attempt or worker is not None:
             raise BadInput("--prometheus gives all the current readings once, and takes no other option.")
-        typer.echo(readings.prometheus([monitoring.workers(job_id)] if job_id else monitoring.running()), nl=False)
+        _show_prometheus([monitoring.workers(job_id)] if job_id else monitoring.running())
         return
     if not (job := job_id):
         raise BadInput("Name a job. See `tpi job list`.")
     wanted = (only or "").lower().replace("utiliz", "utilis").replace("-", " ").replace("_", " ")
-    if not (kinds := [kind for kind in readings.KINDS.values() if wanted in kind.label.lower()]):
-        raise BadInput(
-            f"--only {only}: expected part of: {', '.join(k.label.lower() for k in readings.KINDS.values())}."
-        )
-    if json and only:
-        raise BadInput("--only chooses plots. --json has every reading.")
-    if json and follow:
+    kinds = [kind for kind in readings.KINDS.values() if wanted in kind.label.lower()]
+    if json and only and kinds:
+        raise BadInput("With --json, --only chooses among scalars. Without it, --json has every reading.")
+    reporter = terminal.TerminalReporter()
+
+    def look() -> "MetricsReply":
+        reply = monitoring.metrics(job, worker=worker, attempt=attempt, points=None if json else 400, reporter=reporter)
+        scalars = monitoring.scalars_like(reply, only or "")
+        if not kinds and not scalars and (not follow or reply["job"]["status"] in FINAL):
+            raise _nothing_like(only, reply)
+        return reply | {"scalars": scalars}
+
+    if json and follow and only:
+        for value in monitoring.follow_scalars(job, only, reporter):
+            terminal.show_json_line(value)
+    elif json and follow:
         for sample in monitoring.follow_samples(job, worker=worker, attempt=attempt):
             terminal.show_json_line(sample)
     elif json:
-        terminal.show_json(_metrics_json(monitoring.metrics(job, worker=worker, attempt=attempt)))
+        _show_metrics_json(look())
     else:
-        _watch(
-            lambda: monitoring.metrics(job, worker=worker, attempt=attempt, points=400),
-            lambda reply: _show_metrics(reply, kinds, 6 if only else 1),
-            follow,
-        )
+        _watch(look, lambda reply: _show_metrics(reply, kinds, 6 if only else 1), follow)
 
 
-def _metrics_json(reply: "MetricsReply") -> object:
+def _nothing_like(only: str | None, reply: "MetricsReply") -> BadInput:
+    from tpi.jobs import ranking, readings
+
+    labels = ", ".join(kind.label.lower() for kind in readings.KINDS.values())
+    scalars = ranking.choices([scalar["name"] for scalar in reply["scalars"]])
+    logged = f"Or of its scalars: {scalars}." if scalars else f"Job {reply['job']['id']} has logged no scalars."
+    return BadInput("\n".join([f"--only {only}: expected part of: {labels}.", logged, *reply.get("warnings", ())]))
+
+
+def _show_prometheus(replies: "list[WorkersReply]") -> None:
+    from tpi.jobs import monitoring, readings
+    from tpi.node.jobs.records import FINAL
+
+    jobs = [reply["job"] for reply in replies if reply["job"]["status"] not in FINAL]
+    scalars = monitoring.latest_scalars(jobs, terminal.TerminalReporter())
+    typer.echo(readings.prometheus(replies) + readings.prometheus_scalars(jobs, scalars), nl=False)
+
+
+def _warn_of_scalars(reply: "MetricsReply") -> None:
+    for warning in reply.get("warnings", ()):
+        terminal.warn(warning)
+    if unread := reply.get("unread"):
+        terminal.warn(f"The last {text.size(unread)} of its scalars have yet to be read.")
+
+
+def _show_metrics_json(reply: "MetricsReply") -> None:
     job = reply["job"]
-    return {
-        "id": job["id"],
-        "status": job["status"],
-        "cluster": job["cluster"],
-        "exit_code": job["exit_code"],
-        "attempt": reply["attempt"],
-        "workers": reply["workers"],
-    }
+    terminal.show_json(
+        {
+            "id": job["id"],
+            "status": job["status"],
+            "cluster": job["cluster"],
+            "exit_code": job["exit_code"],
+            "attempt": reply["attempt"],
+            "workers": reply["workers"],
+            "scalars": reply["scalars"],
+        }
+    )
+    _warn_of_scalars(reply)
 
 
 def _show_metrics(reply: "MetricsReply", kinds: "list[Kind]", height: int) -> None:
-    job, sampled = reply["job"], [worker for worker in reply["workers"] if worker["samples"]]
-    if not sampled:
+    job, sampled = reply["job"], [worker for worker in reply["workers"] if worker["samples"] and kinds]
+    if kinds and not sampled:
         terminal.say(f"Job {job['id']} is {job['status']}, and has no samples. The first comes after 1.3 seconds.")
     for worker in sampled[:_SHOWN_WORKERS]:
         _plot_worker(worker, kinds, height)
     if len(sampled) > _SHOWN_WORKERS:
         terminal.say(f"--worker N shows one of the other {len(sampled) - _SHOWN_WORKERS} workers.")
+    if reply["scalars"]:
+        job_scalars.plot(reply["scalars"], height)
+    elif not kinds:
+        terminal.say(f"Job {job['id']} is {job['status']}, and has no such scalar yet.")
+    _warn_of_scalars(reply)
 
 
 def _plot_worker(worker: "WorkerHistory", kinds: "list[Kind]", height: int) -> None:

@@ -1,7 +1,7 @@
 """Plots in a terminal."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 
@@ -16,6 +16,22 @@ def columns(
     for column in range(width):
         first, last = (bisect_left(ends, start + step * edge) for edge in (column + 0.01, column + 0.99))
         found.append(max((value for value in values[first : last + 1] if value is not None), default=None))
+    return found
+
+
+def by_step(
+    steps: Sequence[float], values: Sequence[float | None], width: int, worst: Callable[[list[float]], float]
+) -> list[float | None]:
+    """For each of `width` equal stretches of rising steps, the worst of its values, or else the one before it."""
+    stretches: list[list[float | None]] = [[] for _ in range(width)]
+    length = (steps[-1] - steps[0]) * (1 + 1 / max(1, len(steps) - 1))  # The last value has a width too.
+    for step, value in zip(steps, values, strict=True):
+        stretches[min(width - 1, int((step - steps[0]) / (length or 1) * width))].append(value)
+    found, before = list[float | None](), values[:1]
+    for stretch in stretches:
+        finite = [value for value in stretch or before if value is not None]
+        found.append(worst(finite) if finite else None)
+        before = stretch[-1:] or before
     return found
 
 

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from tpi.dashboard.lines import safe
 from tpi.formats.job_monitoring import Event
+from tpi.formats.job_status import Job
 from tpi.formats.job_verbs import MetricsReply
-from tpi.jobs import readings
+from tpi.formats.scalars import Scalar
+from tpi.jobs import descriptions, ranking, readings
 from tpi.jobs.readings import Kind
 
 EChartsJson = dict[str, Any]
@@ -20,6 +22,18 @@ _CLOCK = (
     "t => (t >= 3600 ? Math.floor(t / 3600) + ':' + String(Math.floor(t % 3600 / 60)).padStart(2, '0') "
     ": Math.floor(t / 60)) + ':' + String(Math.floor(t % 60)).padStart(2, '0')"
 )
+_SHORT = (
+    "v => v && (Math.abs(v) < 1e-3 || Math.abs(v) >= 1e6) ? (+v.toPrecision(3)).toExponential() : +v.toPrecision(6)"
+)
+_AXIS = {"axisLabel": {"color": _GREY}, "splitLine": {"lineStyle": {"color": _GREY + "30"}}}
+_COMMON: EChartsJson = {
+    "animation": False,
+    "color": _COLOURS,
+    "grid": {"left": 48, "right": 20, "top": 16, "bottom": 52},
+    "legend": {"type": "scroll", "bottom": 0, "icon": "roundRect", "itemHeight": 4, "textStyle": {"color": _GREY}},
+    "tooltip": {"trigger": "axis", "renderMode": "richText", "confine": True},
+    "dataZoom": [{"type": "inside", "zoomOnMouseWheel": "ctrl", "filterMode": "none"}],
+}
 
 
 class Run(NamedTuple):
@@ -81,7 +95,6 @@ def options(kind: Kind, runs: list[Run]) -> tuple[str, EChartsJson] | None:
         return None
     unit, size = _unit(kind, max(value or 0 for _, _, values in lines for value in values))
     marks = _marks(runs[0])
-    axis = {"axisLabel": {"color": _GREY}, "splitLine": {"lineStyle": {"color": _GREY + "30"}}}
     series: list[EChartsJson] = [
         {
             "type": "line",
@@ -105,14 +118,8 @@ def options(kind: Kind, runs: list[Run]) -> tuple[str, EChartsJson] | None:
     if len(lines) > MOST_LINES:
         title += f", the first {MOST_LINES} lines"
     return title, {
-        "animation": False,
-        "color": _COLOURS,
-        "grid": {"left": 48, "right": 20, "top": 16, "bottom": 52},
-        "legend": {"type": "scroll", "bottom": 0, "icon": "roundRect", "itemHeight": 4, "textStyle": {"color": _GREY}},
-        "tooltip": {"trigger": "axis", "renderMode": "richText", "confine": True},
-        "dataZoom": [{"type": "inside", "zoomOnMouseWheel": "ctrl", "filterMode": "none"}],
+        **_COMMON,
         "xAxis": {
-            **axis,
             "type": "value",
             "min": 0,
             "max": int(end) + 1,
@@ -121,6 +128,42 @@ def options(kind: Kind, runs: list[Run]) -> tuple[str, EChartsJson] | None:
             "axisLabel": {"color": _GREY, "hideOverlap": True, ":formatter": _CLOCK},
             "axisPointer": {"label": {":formatter": f"p => ({_CLOCK})(p.value)"}},
         },
-        "yAxis": {**axis, "type": "value", "min": 0, "max": 100 if kind.unit == "%" else None},
+        "yAxis": {**_AXIS, "type": "value", "min": 0, "max": 100 if kind.unit == "%" else None},
+        "series": series,
+    }
+
+
+def _legend(job: Job) -> str:
+    """Braces would be ECharts' own fields."""
+    return safe(f"{job['id']} {descriptions.values(job)[:60]}".strip()).replace("{", "(").replace("}", ")")
+
+
+def scalar_options(name: str, runs: list[Run]) -> tuple[str, EChartsJson]:
+    """The title and options of a scalar that some of these runs have. Each run keeps its colour in every chart."""
+    found: list[tuple[int, Scalar]] = [
+        (number, scalar)
+        for number, run in enumerate(runs)
+        for scalar in run.metrics.get("scalars", ())
+        if scalar["name"] == name
+    ]
+    series = [
+        {
+            "type": "line",
+            "name": _legend(runs[number].metrics["job"]),
+            "color": _COLOURS[number % len(_COLOURS)],
+            "showSymbol": len(scalar["steps"]) < 30,
+            "lineStyle": {"width": 1.8},
+            "data": list(map(list, zip(scalar["steps"], scalar["values"], strict=True))),
+        }
+        for number, scalar in found
+    ]
+    number, first = found[0]
+    latest = f": {ranking.number(first['last'])} at {first['axis']} {ranking.position(first)}"
+    labels = {"color": _GREY, "hideOverlap": True}
+    return safe(name) + ("" if number else latest), {
+        **_COMMON,
+        "grid": _COMMON["grid"] | {"left": 60},
+        "xAxis": {"type": "value", "scale": True, "minInterval": 1, "splitLine": {"show": False}, "axisLabel": labels},
+        "yAxis": {**_AXIS, "type": "value", "scale": True, "axisLabel": labels | {":formatter": _SHORT}},
         "series": series,
     }

@@ -7,7 +7,7 @@ from fastapi import Request
 from nicegui import ui
 
 from tpi import text
-from tpi.dashboard import frame, widgets
+from tpi.dashboard import frame, sorting, widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import div
@@ -19,6 +19,7 @@ PAGE_SIZE = 50
 _LONGEST_TITLE = 90
 _COLUMNS = {
     "title": "Title",
+    "score": "Score",
     "status": "Status",
     "id": "Job",
     "tags": "Tags",
@@ -77,6 +78,7 @@ def _row(job: Job) -> widgets.Row:
         "cluster": job["cluster"],
         "href": f"/jobs/{job['id']}",
         "title": safe(_title(job)),
+        "score": sorting.cell(job),
         "status": widgets.status_in_queue(job["status"], job["queue_position"]),
         "tags": _values(job, "tag"),
         "created": descriptions.local_time(job["created"]),
@@ -103,7 +105,8 @@ class _Jobs:
             with self._search.props("debounce=150 aria-label=Search").classes("grow").add_slot("prepend"):
                 ui.icon("search")
             self._filters = {name: self._filter(name, query.getlist(name)) for name in _FILTERS}
-        self._above = div("stack")
+            self._sorting = sorting.Sorting(query.get("sort", ""), self._filtered)
+        self._above, self._sorted_by = div("stack"), div("stack")
         self._table = widgets.table(_COLUMNS, [], title="link", status="status", tags="tags")
         start = frame.number_in(query, "page") or 1
         self._pages = ui.pagination(1, start, direction_links=True, value=start, on_change=self._paged)
@@ -124,18 +127,22 @@ class _Jobs:
 
     def _paged(self) -> None:
         number = self._pages.value if self._pages.value != 1 else None
-        frame.keep_in_address("/", q=self._search.value, **self._wanted(), page=number)
+        frame.keep_in_address("/", q=self._search.value, **self._wanted(), sort=self._sorting.field.value, page=number)
         self._draw()
 
     def _poll(self) -> None:
         BOARD.poll()
-        if (now := (BOARD.version, int(time.time()))) != self._drawn:
+        if (now := (BOARD.version, self._sorting.version, int(time.time()))) != self._drawn:
             self._drawn = now
             self._draw()
 
     def _draw(self) -> None:
         jobs, wanted = BOARD.jobs(), self._wanted()
-        found = _matching(jobs, self._search.value or "", wanted)
+        found = self._sorting.sort(_matching(jobs, self._search.value or "", wanted))
+        self._sorting.explain(self._sorted_by)
+        columns = [key for key in _COLUMNS if key != "score" or self._sorting.field.value]
+        if columns != self._table.props.get("visible-columns"):
+            self._table.props["visible-columns"] = columns
         for name, select in self._filters.items():
             present = {*wanted[name], *(value for job in jobs for value in _values(job, name))}
             known = [PENDING, RUNNING, CANCELING, *FINAL] if name == "status" else []

@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 from tpi.formats.job_files import Entry, Listing
 from tpi.formats.job_monitoring import Event, Worker
 from tpi.formats.job_status import Job
+from tpi.formats.scalars import Scalars
 from tpi.formats.usage import Reading
 
 FORMAT = 1
@@ -22,6 +23,7 @@ class JobIndex(TypedDict):
     sweep: object  # The same for the record of its sweep, if it has one.
     logs: dict[str, TarRange]  # By ATTEMPT/RANK.
     metrics: NotRequired[dict[str, TarRange]]
+    scalars: NotRequired[Scalars]
     events: NotRequired[list[Event]]
     workers: NotRequired[list[Worker]]
     outputs: Listing

@@ -8,6 +8,7 @@ from tpi.formats import parsing
 from tpi.formats.job_files import OutputsSummary, Written
 from tpi.formats.job_record import AttemptSummary, Resources, Restored, SweepPoint, Upload
 from tpi.formats.parsing import Damaged
+from tpi.formats.scalars import Score
 
 T = TypeVar("T", bound=Mapping[str, object])
 
@@ -63,6 +64,7 @@ class Job(TypedDict):
     attempts: list[AttemptSummary]
     warnings: list[str]
     cost: NotRequired[float | None]  # Dollars, where that was asked for.
+    score: NotRequired[Score | None]  # In a list that is sorted by a scalar.
 
 
 @final

@@ -6,6 +6,7 @@ from tpi.formats.job_files import Area, CredentialFile, Listing
 from tpi.formats.job_monitoring import Event, Worker, WorkerHistory
 from tpi.formats.job_record import Needs, Placement, Settings, SettingsChanges, Upload
 from tpi.formats.job_status import Job, JobOrSweep, SweepMember
+from tpi.formats.scalars import Scalars
 from tpi.formats.wire import Empty, Verb
 
 
@@ -181,9 +182,10 @@ class MetricsRequest(JobRequest, total=False):
     attempt: int | None
     since: str | None
     points: int | None  # The most for each worker, into which its samples are merged.
+    scalars: bool
 
 
-class MetricsReply(TypedDict):
+class MetricsReply(Scalars):
     job: Job
     attempt: int
     workers: list[WorkerHistory]

@@ -7,17 +7,19 @@ those and of JSON's scalars. Keys that a shape does not name are passed over, si
 import dataclasses
 import functools
 import json
+import math
 import types
 import typing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NewType, TypeVar, cast
 
 from tpi.errors import TpiError
 
 T = TypeVar("T")
 
 _LARGEST = 1 << 64  # Also keeps out NaN and the infinities, which Python's JSON has.
+Finite = NewType("Finite", float)  # As a shape, a number of any size.
 
 
 class Damaged(TpiError):
@@ -76,6 +78,8 @@ def _check_for(shape: Any) -> _Check:
         return lambda value: None
     if shape in (int, float):
         return _whole_number if shape is int else _number
+    if shape is Finite:
+        return _finite
     if shape in (str, bool, types.NoneType):
         return functools.partial(_exactly, shape)
     if origin is Literal:
@@ -116,6 +120,11 @@ def _exactly(kind: type, value: Any) -> None:
 def _number(value: Any) -> None:
     if type(value) not in (int, float) or not -_LARGEST < value < _LARGEST:
         raise _Mismatch("is not a number")
+
+
+def _finite(value: Any) -> None:
+    if type(value) is not float or not math.isfinite(value):
+        _number(value)
 
 
 def _whole_number(value: Any) -> None:

@@ -3,6 +3,7 @@
 This runs on the client, as a process of its own for each request: see `archives.Route`.
 """
 
+import concurrent.futures
 import contextlib
 import functools
 import itertools
@@ -39,11 +40,13 @@ from tpi.formats.job_verbs import (
     SettingsRequest,
     WorkersReply,
 )
+from tpi.formats.scalars import SUMMARIES, Scalars, ScalarSummary, SummariesReply, SummariesRequest
 from tpi.formats.storage_descriptor import Mount
 from tpi.formats.wire import Message, Wire
 from tpi.jobs import archived_homes, archives
 from tpi.node.jobs import events, outputs, sweeps, workers
 from tpi.node.jobs.records import Attempt, Record, is_sweep
+from tpi.node.jobs.scalars import merging, reading
 from tpi.node.jobs.workdirs import FileTree
 from tpi.node.rpc import follow, serving
 
@@ -54,12 +57,19 @@ T = TypeVar("T")
 
 _GAP = 1 << 18  # Bytes between two files that are cheaper to read than to skip with another request.
 _EXTRA = ".rest"  # Of the tar file and the index with what a job wrote beside its outputs. Also marks an offset in it.
+_NO_SCALARS = "An earlier tpi archived {}, without its scalars."
 
 
 class _WithSettings(TypedDict):
     """Part of a job's record, or of a sweep's."""
 
     spec: Settings
+
+
+class _WithScalars(TypedDict, total=False):
+    """Part of a job's index."""
+
+    scalars: Scalars
 
 
 def _merged(saved: list[Entry], extra: list[Entry]) -> list[Entry]:
@@ -241,7 +251,29 @@ class Server:
 
     def _metrics(self, request: MetricsRequest) -> MetricsReply:
         with self._laid_out(self._indexed("metrics", dict[str, TarRange], {}), Attempt.metrics) as record:
-            return workers.history(self._job(), record, request)
+            reply = workers.history(self._job(), record, request)
+        lacking = Scalars(scalars=[], unread=0, warnings=[_NO_SCALARS.format("this job")])
+        return {**reply, **self._indexed("scalars", Scalars, lacking)} if request.get("scalars") else reply
+
+    def _summaries(self, request: SummariesRequest) -> SummariesReply:
+        warnings = []
+
+        def read(job: str) -> list[ScalarSummary] | None:
+            try:
+                index = archives.read(self._bucket, _WithScalars, f"{self._key_of(job)}.json")
+            except parsing.Damaged as error:
+                warnings.append(str(error))
+                return []
+            if index is None:  # It is another cluster's, or had not ended.
+                return None
+            found = index.get("scalars", Scalars(warnings=[_NO_SCALARS.format(f"job {job}")]))
+            warnings.extend(found.get("warnings", ()))
+            return list(map(merging.summary, found.get("scalars", ())))
+
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            jobs = zip(request["ids"], pool.map(read, request["ids"]), strict=True)
+            reply = reading.reply_with(((job, found) for job, found in jobs if found is not None), request["like"])
+        return reply | {"warnings": warnings}
 
     def _delete(self, _: JobRequest) -> DeleteReply:
         if known.by_uuid(self._uuid):
@@ -273,6 +305,7 @@ class Server:
             serving.answer(job_verbs.EVENTS, self._events),
             serving.answer(job_verbs.WORKERS, self._workers),
             serving.answer(job_verbs.METRICS, self._metrics),
+            serving.answer(SUMMARIES, self._summaries),
             serving.answer(job_verbs.DELETE, self._delete),
             serving.converse(job_verbs.FETCH, self._fetch),
             serving.converse(job_verbs.FOLLOW, self._follow),

@@ -13,8 +13,9 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.job_status import Job, JobOrSweep, jobs_in
 from tpi.formats.job_verbs import CancelReply, CancelRequest, CollectRequest, InfoRequest, JobRequest, ListRequest
+from tpi.formats.scalars import SUMMARIES, SummariesReply, SummariesRequest
 from tpi.formats.wire import Reply, Request, Verb
-from tpi.jobs import archives, index
+from tpi.jobs import archives, index, ranking
 from tpi.jobs.progress import Reporter
 from tpi.node.jobs.records import CANCELING, FINAL, PENDING, RUNNING, is_sweep
 from tpi.remote import keys, session, ssh
@@ -182,9 +183,13 @@ def list_jobs(
     statuses: Collection[str] = (),
     user: str | None = None,
     sweep: str | None = None,
+    sort: str | None = None,
 ) -> list[Job]:
-    """This person's jobs, or everyone's, newest first: those with all of `tags`, and any of `statuses`."""
-    wanted = {_status_named(name) for name in statuses}
+    """This person's jobs, or everyone's, newest first: those with all of `tags`, and any of `statuses`.
+
+    `sort` names a scalar, as in "loss", "loss:best" or "elo:high". Then the best comes first, and each has a `score`.
+    """
+    wanted, order = {_status_named(name) for name in statuses}, None if sort is None else ranking.Sort.parse(sort)
     if sweep and not is_sweep(sweep):
         raise BadInput(f"'{sweep}' is not a sweep's id, which looks like s-4k7q2m9xw3ab.")
     jobs = [
@@ -195,7 +200,12 @@ def list_jobs(
         and user in (None, job["user"])
         and (sweep is None or (job["sweep"] and job["sweep"]["id"] == sweep))
     ]
-    return sorted(jobs, key=lambda job: job["created"] or "", reverse=True)
+    jobs.sort(key=lambda job: job["created"] or "", reverse=True)
+    return ranking.ranked(jobs, order, ask_for_scalars, reporter or Reporter()) if order else jobs
+
+
+def ask_for_scalars(request: SummariesRequest) -> SummariesReply:
+    return ask_about(request["id"], SUMMARIES, request)
 
 
 def _all_jobs(cluster_id: str | None, reporter: Reporter, everyone: bool) -> list[Job]:

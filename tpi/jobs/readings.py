@@ -1,12 +1,14 @@
 """Each kind of reading: what people call it, how it is written, and its name for Prometheus."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeGuard
 
 from tpi import text
 from tpi.formats.gpus import READINGS as GPU_READINGS
 from tpi.formats.job_monitoring import WORKER_READINGS, GpuReading, Sample, Worker, WorkerReading
+from tpi.formats.job_status import Job
 from tpi.formats.job_verbs import WorkersReply
+from tpi.formats.scalars import ScalarSummary
 
 NO_READINGS = "no readings"
 USE = ("CPU", "Memory", "GPU", "GPU memory")
@@ -120,3 +122,15 @@ def prometheus(replies: Iterable[WorkersReply]) -> str:
         f"# HELP tpi_job_{kind.prometheus} {kind.label}.\n# TYPE tpi_job_{kind.prometheus} gauge\n{''.join(its)}"
         for kind, its in lines.items()
     )
+
+
+def prometheus_scalars(jobs: Iterable[Job], scalars: Mapping[str, list[ScalarSummary]]) -> str:
+    """The last value of each of these jobs' scalars, in the text format."""
+    lines = []
+    for job in jobs:
+        for scalar in scalars.get(job["id"], ()):
+            name = text.printable(scalar["name"]).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+            labels = f'job_id="{job["id"]}",cluster="{job["cluster"]}",user="{job["user"]}",name="{name}"'
+            lines.append(f"tpi_job_scalar{{{labels}}} {'NaN' if scalar['last'] is None else scalar['last']}\n")
+    heading = "# HELP tpi_job_scalar The last value that the job logged.\n# TYPE tpi_job_scalar gauge\n"
+    return heading + "".join(lines) if lines else ""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nicegui import ui
 
+from tpi import text
 from tpi.dashboard import charts, frame, widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.feeds import Feed
@@ -17,6 +18,7 @@ from tpi.node.jobs.records import FINAL, JOB_ID
 
 POINTS = 300
 MOST_COMPARED = 5
+MOST_SCALARS = 24
 
 
 class _Runs(NamedTuple):
@@ -43,6 +45,8 @@ class Metrics:
                 {job: job for job in others}, label="Compare with", value=others, multiple=True, with_input=True
             )
             self._others.props(f"use-chips max-values={MOST_COMPARED}").classes("grow").on_value_change(self._choose)
+            self._only = ui.input("Scalars", value=context.query.get("only", ""), on_change=self._narrow)
+            self._only.props("debounce=300").classes("filter").set_visibility(bool(self._only.value))
         self._feed = Feed(self._fetch, 2)
         widgets.on_change(self._feed, self._draw)
         self._notes, self._grid = div("stack"), div("charts")
@@ -71,16 +75,22 @@ class Metrics:
             "worker": worker_of(self._worker),
             "attempt": self._attempt.value or None,
             "compare": self._others.value,
+            "only": self._only.value,
         }
         self._context.keep_in_address("metrics", **choices)
         self._feed.refresh()
 
+    def _narrow(self) -> None:
+        self._choose()
+        if self._feed.value:
+            self._draw(self._feed.value)
+
     def _run(self, job: str, worker: int | None, attempt: int | None) -> charts.Run:
         if not attempt and (known := self._finished.get((job, worker))):
             return known
-        reply = monitoring.metrics(job, worker=worker, attempt=attempt, points=POINTS)
+        reply = monitoring.metrics(job, worker=worker, attempt=attempt, points=POINTS, partial=True)
         run = charts.Run(reply, monitoring.events(job)["events"] if job == self._context.id else [])
-        if not attempt and reply["job"]["status"] in FINAL:
+        if not attempt and reply["job"]["status"] in FINAL and not reply.get("unread"):
             self._finished[job, worker] = run
         return run
 
@@ -99,7 +109,11 @@ class Metrics:
 
     def _draw(self, fetched: _Runs) -> None:
         runs, errors = fetched
-        drawn = {key: found for key, kind in readings.KINDS.items() if (found := charts.options(kind, runs))}
+        wanted = (self._only.value or "").strip()
+        names = list({each["name"]: None for run in runs for each in monitoring.scalars_like(run.metrics, wanted)})
+        drawn = {f"scalar {name}": charts.scalar_options(name, runs) for name in names[:MOST_SCALARS]}
+        drawn |= {key: found for key, kind in readings.KINDS.items() if (found := charts.options(kind, runs))}
+        self._only.set_visibility(bool(names or wanted))
         if list(drawn) != list(self._charts):
             with self._grid.clear():
                 self._charts = {key: self._chart() for key in drawn}
@@ -111,8 +125,12 @@ class Metrics:
             chart.update()
         self._hint.set_visibility(bool(drawn))
         with self._notes.clear():
-            for error in errors:
+            for error in dict.fromkeys([*errors, *(each for run in runs for each in run.metrics.get("warnings", ()))]):
                 widgets.banner(error, "warning")
+            if unread := sum(run.metrics.get("unread", 0) for run in runs):
+                widgets.banner(f"Reading {text.size(unread)} more of the scalars…", "info")
+            if len(names) > MOST_SCALARS:
+                widgets.banner(f"These are {MOST_SCALARS} of {len(names):,} scalars. Type a name for others.", "info")
             self._explain_missing(runs[0].metrics["job"], list(drawn))
 
     @staticmethod

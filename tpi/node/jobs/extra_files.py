@@ -31,7 +31,7 @@ _STRAYS = "tpi-jobs"  # Among a home's files, what jobs wrote above their workin
 # tpi's own in a user's folder of jobs. Whatever this misses is archived needlessly, and so is not lost.
 _OF_TPI = re.compile(
     r"\.?s-\w+\.json(\.\w+)?|\.open|\.deleted-j-\w+"
-    r"|j-\w+/(work(-\d+)?(\.partial|\.new)?|attempts|outputs|lock|collected|renewing|(had|checked-out|borrowing)-[\w-]+"
+    r"|j-\w+/(work(-\d+)?(\.partial|\.new)?|attempts|scalars|outputs|lock|collected|renewing|(had|checked-out|borrowing)-[\w-]+"
     r"|\.?(job|cancel|outputs)\.json(\.\w+)?|project\.tar|(manifest|moved|borrowed-\d+)\.jsonl)"
 )
 _MOST_NAMED = 3

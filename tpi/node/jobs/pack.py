@@ -28,6 +28,7 @@ from tpi.formats.job_files import Entry, FileEntry, Listing
 from tpi.formats.parsing import Damaged
 from tpi.node.jobs import events, extra_files, job_secrets, job_state, outputs, records, status, upload_cache, workers
 from tpi.node.jobs.records import FINAL, Attempt, Record
+from tpi.node.jobs.scalars import reading
 from tpi.node.metering import usage
 
 log = logging.getLogger(__name__)
@@ -150,6 +151,7 @@ def pack(folder: str, index_descriptor: str) -> None:
         "sweep": sweep,
         "logs": logs,
         "metrics": metrics,
+        "scalars": reading.for_the_archive(job, record),
         "events": events.timeline(job, record),
         "workers": workers.describe(job, record, Descriptor.read(layout.DESCRIPTOR)),
         "outputs": saved,
