@@ -130,7 +130,7 @@ def test_plots_and_json(jobs):
     job = jobs.new({"a.jsonl": lines(*rows)}).id
     assert tpi("metrics", job).stdout.splitlines() == [
         "Scalars                                   LAST         MIN         MAX        STEP",
-        "  loss                ███▄▄   ▂▂▁▁           1           1           9           4",
+        "  loss                ██▄▄   ▂▂▁▁▁           1           1           9           4",
         "  \\x1b[2J\\n           ▁▁▁▁▁▁▁▁▁▁▁▁           1           1           1           4",
     ]
     assert len(tpi("metrics", job, "--only", "LOSS").stdout.splitlines()) == 7

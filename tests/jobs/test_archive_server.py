@@ -111,11 +111,14 @@ def test_its_scalars_are_plotted_and_sorted_by(job, monkeypatch):
     monkeypatch.setattr(client, "_all_jobs", lambda *_: [reply["job"]])
     assert [each["score"]["last"] for each in client.list_jobs(sort="loss")] == [0.5]
 
+
+def test_an_earlier_release_archived_no_scalars(job, monkeypatch):
     def read(*arguments, read=archives.read):
         return {key: value for key, value in read(*arguments).items() if key != "scalars"}
 
     monkeypatch.setattr(archives, "read", read)
     assert monitoring.metrics(job)["warnings"] == ["An earlier tpi archived this job, without its scalars."]
+    monkeypatch.setattr(client, "_all_jobs", lambda *_: [client.info(job)])
     assert [each["score"] for each in client.list_jobs(sort="loss")] == [None]
 
 

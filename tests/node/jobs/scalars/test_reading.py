@@ -60,7 +60,7 @@ def test_what_was_pushed_is_not_the_jobs_but_what_it_appends_or_writes_again_is(
 
 def test_pushed_results_do_not_crowd_out_the_jobs_own(jobs, monkeypatch):
     monkeypatch.setattr(reading, "_MOST_FILES", 3)
-    record = jobs.new({"z.jsonl": NEW}, {f"old/{number}/metrics.jsonl": OLD for number in range(5)})
+    record = jobs.new({"z.jsonl": NEW}, {f"metrics-{number}.jsonl": OLD for number in range(5)})
     assert curves(record) == {"loss": [(1, 3)]}
     write_files(record.work, {f"{number}.jsonl": "" for number in range(5)})
     assert reply(record)["warnings"] == [f"Job {record.id} has too many files to search them all for scalars."]

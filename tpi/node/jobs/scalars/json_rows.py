@@ -78,7 +78,7 @@ def _position(value: object) -> float | None:
 
 
 def _flattened(row: dict[str, object], prefix: str = "", depth: int = 1) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for key, value in row.items():
         if isinstance(value, dict):
             if depth < _DEEPEST and key not in ("config", "args", "hparams"):
