@@ -11,7 +11,7 @@ from tpi.dashboard.feeds import Feed
 from tpi.formats.job_status import Job
 from tpi.formats.scalars import Score
 from tpi.jobs import client, ranking
-from tpi.jobs.progress import Reporter
+from tpi.jobs.progress import Collector
 
 _EVERY = 5  # Seconds.
 
@@ -19,14 +19,6 @@ _EVERY = 5  # Seconds.
 class _Ranking(NamedTuple):
     scores: dict[str, Score | None]  # By job, from the best.
     warnings: list[str]
-
-
-class _Collector(Reporter):
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
-
-    def warn(self, message: str) -> None:
-        self.warnings.append(message)
 
 
 def cell(job: Job) -> str:
@@ -50,7 +42,7 @@ class Sorting:
         return self._feed.version if self._feed else 0
 
     def _rank(self, typed: str) -> _Ranking:
-        reporter = _Collector()
+        reporter = Collector()
         jobs = ranking.ranked(self._jobs, ranking.Sort.parse(typed), client.ask_for_scalars, reporter)
         return _Ranking({job["id"]: job.get("score") for job in jobs}, reporter.warnings)
 

@@ -15,6 +15,7 @@ LOSS = {"loss": [(1, 2.5), (2, 1.5)]}
         ROWS,
         "\ufeff" + ROWS.replace("\n", "\r\n"),
         ROWS.rstrip(),
+        lines({"step": "1", "loss": "2.5000"}, {"step": 2.0, "loss": "15e-1"}),
         ROWS.replace("\n", "  \n\n"),
         ROWS + '{"step": 3, "loss": 0.',
         "Starting.\n[1, 2]\n{broken\n" + ROWS,
@@ -22,7 +23,7 @@ LOSS = {"loss": [(1, 2.5), (2, 1.5)]}
         ROWS.encode().replace(b"}", b', "note": "caf\xe9"}'),
         ROWS + '{"a": ' * 5000 + "\n",
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_as_programs_really_write_it(jobs, content):
     assert curves(jobs.new({"out/run.jsonl": content})) == LOSS
@@ -34,7 +35,7 @@ def test_a_file_as_programs_really_write_it(jobs, content):
         ("out/log.txt", [{"test_acc1": 70, "epoch": 0}], {"test_acc1": [(0, 70)]}),
         ("work_dirs/vis_data/scalars.json", [{"loss": 1, "epoch": 1, "iter": 50, "step": 50}], {"loss": [(50, 1)]}),
         ("20260101_120000.log.json", [{"mode": "val", "epoch": 1, "mAP": 0.3}], {"val/mAP": [(1, 0.3)]}),
-        ("a.jsonl", [{"_step": 4, "eval": {"f1": 1, "ok": True}, "all": [1], "v": "2"}], {"eval/f1": [(4, 1)]}),
+        ("a.jsonl", [{"_step": 4, "eval": {"f1": 1, "ok": True}, "all": [1], "v": "2.0.1"}], {"eval/f1": [(4, 1)]}),
         ("a.jsonl", [{"step": 4, "name": "reward", "value": 7}], {"reward": [(4, 7)]}),
         ("results.json", [{"accuracy": 0.9, "config": {"lr": 1}}], {"accuracy": [(0, 0.9)]}),
         ("a.jsonl", [{"step": 9, "x": 1}, {"epoch": 1, "x": 2}], {"x": [(9, 1)], "x_epoch": [(1, 2)]}),

@@ -4,6 +4,7 @@ A record is its length, that length's checksum, an Event, and the Event's checks
 """
 
 import functools
+import re
 import struct
 from collections.abc import Iterator
 from typing import IO
@@ -24,6 +25,9 @@ _PLUGIN = _PLUGIN_NAME = 1 << 3 | _BYTES
 _DTYPE, _SHAPE, _CONTENT = 1 << 3 | _VARINT, 2 << 3 | _BYTES, 4 << 3 | _BYTES  # Of a tensor.
 _DTYPES = {b"\x01": (_FLOAT, 5 << 3 | _BYTES), b"\x02": (_DOUBLE, 6 << 3 | _BYTES)}  # With the field of their values.
 
+# Nearly every event is a time, a step, and then the same bytes as the tag's last event, up to the value.
+_USUAL = re.compile(rb"(?:\x09.{8})?(?:\x10([\x80-\xff]{0,7}[\x00-\x7f]))?(\x2a.{1,250}\x15)(.{4})", re.S)
+_PROBE = -1.5
 _UNREADABLE = (ValueError, IndexError, struct.error)
 
 
@@ -48,7 +52,10 @@ def read(file: IO[bytes], offset: int, size: int) -> Iterator[Batch]:
             # To compute each checksum would take most of the time. What a crash or NFS leaves unwritten is zeros.
             if checksum in (b"", bytes(_FOOTER)) and checksum != _checksum(event):
                 break
-            logged += _scalars(event)
+            if (usual := _USUAL.fullmatch(event)) and (tag := _tag_before_a_value(usual[2])) is not None:
+                logged.append((tag, "step", _varint(usual[1] or b"\0", 0)[0], _FLOAT.unpack(usual[3])[0], None))
+            else:
+                logged += _scalars(event)
         offset, count = end, count + 1
         if count % _AT_ONCE == 0:
             yield logged, offset
@@ -116,6 +123,13 @@ def _scalars(event: bytes) -> list[Logged]:
         ]
     except _UNREADABLE:
         return []
+
+
+@functools.lru_cache(4096)
+def _tag_before_a_value(summary: bytes) -> str | None:
+    """The tag of a summary that lacks only the four bytes of its one scalar."""
+    found = _scalars(summary + _FLOAT.pack(_PROBE))
+    return found[0][0] if len(found) == 1 and found[0][3] == _PROBE else None
 
 
 def _number(value: dict[int, bytes]) -> float | None:

@@ -30,7 +30,7 @@ _OF_A_SAMPLE = frozenset(
     )
 )
 _NOT_SCALARS = frozenset((*_STEPS, *_listed("epoch timestamp _timestamp ts wall_time pid rank local_rank seed")))
-_NOT_FINITE = {"nan": math.nan, "inf": math.inf, "-inf": -math.inf, "infinity": math.inf, "-infinity": -math.inf}
+_AS_TEXT = re.compile(r" *[-+]?([0-9]{1,20}(\.[0-9]*)?(e[-+]?[0-9]+)?|nan|inf|infinity) *", re.I | re.A)
 # What may come before an object on its line: a BOM, a progress bar, or a prefix such as `[rank0]:`.
 _BEFORE = re.compile(rb"(?:\A|\xef\xbb\xbf|\r|\]:? *|\x1b\[\d*[A-Za-z])\Z")
 _OPENING = re.compile(rb'\{ *"')
@@ -65,16 +65,19 @@ def _object(line: bytes) -> dict[str, object] | None:
 
 
 def _number(value: object) -> float | None:
+    """Some scripts round a number by formatting it."""
     if isinstance(value, float):
         return value
     if isinstance(value, int) and not isinstance(value, bool):
         return float(value) if value.bit_length() < 1000 else math.inf
-    return _NOT_FINITE.get(value.lower()) if isinstance(value, str) else None
+    return float(value) if isinstance(value, str) and _AS_TEXT.fullmatch(value) else None
 
 
 def _position(value: object) -> float | None:
     """A step or an epoch."""
-    return value if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1 << 63 else None
+    if (number := _number(value)) is None or not abs(number) < 1 << 63:
+        return None
+    return number if number % 1 else int(number)
 
 
 def _flattened(row: dict[str, object], prefix: str = "", depth: int = 1) -> dict[str, float]:
