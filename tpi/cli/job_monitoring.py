@@ -126,6 +126,7 @@ def metrics(
     if json and follow and only:
         for value in monitoring.follow_scalars(job, only, reporter):
             terminal.show_json_line(value)
+        look()  # It says so if the job never had such a scalar.
     elif json and follow:
         for sample in monitoring.follow_samples(job, worker=worker, attempt=attempt):
             terminal.show_json_line(sample)

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import time
@@ -54,7 +55,10 @@ def test_what_was_pushed_is_not_the_jobs_but_what_it_appends_or_writes_again_is(
     append(record.work / "a.jsonl", lines({"step": 5, "loss": 3}))
     assert curves(record) == {"loss": [(5, 3)]}
     assert curves(jobs.new({"a.jsonl": OLD + lines({"step": 5, "loss": 3})}, {"a.jsonl": OLD})) == {"loss": [(5, 3)]}
-    assert curves(jobs.new({"a.jsonl": OLD}, {"a.jsonl": OLD})) == {"loss": [(1, 9), (2, 8)]}
+    record = jobs.new(pushed={"a.jsonl": OLD})
+    assert curves(record) == {}
+    write_files(record.work, {"a.jsonl": OLD})
+    assert curves(record) == {"loss": [(1, 9), (2, 8)]}
     assert curves(jobs.new({"a.jsonl": NEW * 3}, {"a.jsonl": OLD}))["loss"][-1][1] == 3
 
 
@@ -152,3 +156,14 @@ def test_a_damaged_record_or_a_cache_that_cannot_be_written_is_no_error(jobs):
     assert curves(record, "Completed") == {"loss": [(1, 3)]}
     record.manifest.write_text("{")
     assert reply(record)["warnings"][0].startswith(f"The scalars of job {record.id} cannot be read. The list of")
+
+
+def test_what_a_failing_disk_hid_is_not_remembered_as_absent(jobs, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.EIO, "Input/output error")
+
+    record = jobs.new({"a.jsonl": NEW})
+    with monkeypatch.context() as failing:
+        failing.setattr(json_rows, "read", fail)
+        assert "Input/output error" in reply(record, "Completed")["warnings"][0]
+    assert curves(record, "Completed") == {"loss": [(1, 3)]}

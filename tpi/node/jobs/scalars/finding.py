@@ -2,15 +2,13 @@
 
 import heapq
 import itertools
-import logging
 import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tpi.node.jobs import archive_excludes
-
-log = logging.getLogger(__name__)
+from tpi.node.jobs.save_outputs import ENTRY_ERRORS
 
 Kind = Literal["events", "json", "printed"]  # Where two have a tag, the earlier kind counts.
 
@@ -94,6 +92,7 @@ def _listed(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return list(itertools.islice(entries, _MOST_IN_A_FOLDER))
-    except OSError as error:  # The job has yet to begin, or has closed or removed the folder.
-        log.debug("A folder was not searched for scalars: %s", error.strerror)
+    except OSError as error:
+        if error.errno not in ENTRY_ERRORS:  # Else the job has yet to begin, or has closed or removed the folder.
+            raise
         return []

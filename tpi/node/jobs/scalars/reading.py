@@ -22,6 +22,7 @@ from tpi.formats.job_status import Job
 from tpi.formats.scalars import Scalars, ScalarSummary, SummariesReply, SummariesRequest
 from tpi.node.jobs import credentials, job_secrets, masking, status
 from tpi.node.jobs.records import FINAL, Record
+from tpi.node.jobs.save_outputs import ENTRY_ERRORS
 from tpi.node.jobs.scalars import event_files, finding, merging, names
 from tpi.node.jobs.scalars.curves import Curve, points_each
 from tpi.node.jobs.scalars.sources import MOST_TAGS, Source, key_of
@@ -99,8 +100,9 @@ class _Reading:
             try:
                 with open(os.open(found.place, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                     self.sources[key] = self._read(found, file, before.get(key), count)
-            except OSError as error:  # The job has removed or closed it.
-                log.debug("A file of %s was not read for scalars: %s", self._record.id, error.strerror)
+            except OSError as error:
+                if error.errno not in ENTRY_ERRORS:  # Else the job has removed or closed it.
+                    raise
             else:
                 count += len(self.sources[key].curves)
         self.is_final = self._job["status"] in FINAL and not self.unread

@@ -45,7 +45,8 @@ class Source:
     curves: dict[str, Curve] = field(default_factory=dict)
 
     def is_continued_by(self, file: IO[bytes]) -> bool:
-        return self.offset > 0 and self.checksum == _checksum(file, self.offset)
+        """False until some of it has been read, since a job may write what was pushed again."""
+        return self.offset > self.start and self.checksum == _checksum(file, self.offset)
 
     def skip(self, file: IO[bytes], size: int) -> None:
         """Pass over the first bytes, which are not the job's."""
