@@ -8,6 +8,7 @@ from tpi.formats.job_inputs import Order
 from tpi.formats.job_monitoring import Event, Worker, WorkerHistory
 from tpi.formats.job_record import Needs, Origin, Placement, Settings, SettingsChanges, Upload
 from tpi.formats.job_status import Job, JobOrSweep, SweepMember
+from tpi.formats.scalars import Scalars
 from tpi.formats.wire import Empty, Verb
 
 
@@ -202,9 +203,10 @@ class MetricsRequest(JobRequest, total=False):
     attempt: int | None
     since: str | None
     points: int | None  # The most for each worker, into which its samples are merged.
+    scalars: bool
 
 
-class MetricsReply(TypedDict):
+class MetricsReply(Scalars):
     job: Job
     attempt: int
     workers: list[WorkerHistory]

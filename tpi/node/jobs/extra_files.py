@@ -33,7 +33,7 @@ _OF_TPI = re.compile(
     r"\.?s-\w+\.json(\.\w+)?|\.open|\.deleted-j-\w+"
     r"|j-\w+/(work(-\d+)?(\.partial|\.new)?|attempts|outputs|lock|collected|renewing|(had|checked-out|borrowing)-[\w-]+"
     r"|\.?(job|cancel|outputs|pinned)\.json(\.\w+)?|project\.tar|(manifest|moved|borrowed-\d+)\.jsonl"
-    r"|early|inputs|staging|\.?staged(\.\w+)?|\.?removed-\d+\.jsonl(\.\w+)?)"
+    r"|early|inputs|scalars|staging|\.?staged(\.\w+)?|\.?removed-\d+\.jsonl(\.\w+)?)"
 )
 _MOST_NAMED = 3
 

@@ -39,6 +39,7 @@ from tpi.node.jobs import (
     workers,
 )
 from tpi.node.jobs.records import FINAL, Attempt, Record
+from tpi.node.jobs.scalars import reading
 from tpi.node.metering import usage
 
 log = logging.getLogger(__name__)
@@ -161,6 +162,7 @@ def pack(folder: str, index_descriptor: str) -> None:
         "sweep": sweep,
         "logs": logs,
         "metrics": metrics,
+        "scalars": reading.for_the_archive(job, record),
         "events": events.timeline(job, record),
         "workers": workers.describe(job, record, Descriptor.read(layout.DESCRIPTOR)),
         "outputs": saved,
