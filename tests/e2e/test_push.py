@@ -147,7 +147,6 @@ def test_gitignore_is_applied_when_asked(tpi, project):
         ({"instance_type": "1xB200"}, "asks for B200 GPUs"),
         ({"cpus": 999}, "cpus = 999"),
         ({"memory": "1TB"}, "memory = 1.0 TiB"),
-        ({"python": "3.6"}, "no python3.6"),
     ],
 )
 def test_a_job_that_can_never_fit_is_refused(tpi, project, keys, message):

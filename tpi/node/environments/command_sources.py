@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _MOST_FILES, _MOST_BYTES = 2000, 1 << 20
 
-_SHELL_ENDINGS = (".sh", ".bash", ".sbatch", ".slurm", ".sub")
+SHELL_ENDINGS = (".sh", ".bash", ".sbatch", ".slurm", ".sub")
 _WORD = re.compile(r"[\w./~@+-]+")
 _FOLDER_CHANGE = re.compile(r"\b(?:cd|pushd)[ \t]+[\"']?([\w./~@+-]+)")
 _MODULE = re.compile(r"\s-m[ \t]+([\w.]+)")
@@ -112,7 +112,7 @@ def _script(file: Path, folder: Path) -> Source | None:
             first_line = opened.readline(200)
             interpreter = first_line if first_line.startswith("#!") else ""
             is_python = file.suffix == ".py" or "python" in interpreter
-            if not (is_python or file.suffix in _SHELL_ENDINGS or re.search(r"sh\b", interpreter)):
+            if not (is_python or file.suffix in SHELL_ENDINGS or re.search(r"sh\b", interpreter)):
                 return None
             text = first_line + opened.read(_MOST_BYTES)
     except OSError:  # The command will say so, if it needs the file.

@@ -3,6 +3,7 @@
 On a node's PATH, `deploys/files/runtime/launcher.sh` stands in for them.
 """
 
+import functools
 import os
 import pwd
 import re
@@ -10,7 +11,7 @@ import shutil
 import sys
 import tarfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from tpi import text
@@ -33,19 +34,22 @@ _MICROMAMBA = {
     "x86_64": "8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd",
     "aarch64": "e705ffeed90ce0659eb546e4b1e1028c9eaf0bc9cc854867b19ac5ce0ba5852f",
 }
+_PATIENCE = 20
 _CHANNELS = "https://channels.invalid"
-_CONDA_SETTINGS = ("~/.mambarc", "~/.condarc", "~/.conda/.condarc", "/etc/conda/.condarc", "/etc/conda/condarc")
+_CONDA_SETTINGS = (".mambarc", ".condarc", ".conda/.condarc", "/etc/conda/.condarc", "/etc/conda/condarc")
 _ALIAS = re.compile(r"""^\ufeff?channel_alias:[ \t]*["']?([^\s"']+)""", re.M)
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 
 
-def uv(check_stop: CheckStop = never_stop) -> Path:
-    """The real program, with `uvx` beside it."""
-    return _provide("uv", UV_VERSION, _UV, _fetch_uv, check_stop)
+def uv(check_stop: CheckStop = never_stop, patience: int = _PATIENCE) -> Path:
+    """The real program, with `uvx` beside it. `patience` is the seconds for which its source may be silent."""
+    return _provide("uv", UV_VERSION, _UV, functools.partial(_fetch_uv, patience), check_stop)
 
 
-def micromamba(check_stop: CheckStop = never_stop) -> Path:
-    return _provide("micromamba", MICROMAMBA_VERSION, _MICROMAMBA, _fetch_micromamba, check_stop)
+def micromamba(check_stop: CheckStop = never_stop, patience: int = _PATIENCE) -> Path:
+    return _provide(
+        "micromamba", MICROMAMBA_VERSION, _MICROMAMBA, functools.partial(_fetch_micromamba, patience), check_stop
+    )
 
 
 def print_path(name: str) -> None:
@@ -60,15 +64,13 @@ def home() -> Path:
 
 def node_variables() -> dict[str, str]:
     """The caller's variables, on top of those that a login would have, such as a proxy or a mirror."""
-    return {"HOME": str(home()), **machine_env.variables(), **os.environ, "PATH": SYSTEM_PATH}
+    return {**machine_env.variables(), **os.environ, "HOME": str(home()), "PATH": SYSTEM_PATH}
 
 
-def conda_forge(variables: Mapping[str, str]) -> str:
+def conda_forge() -> str:
     """The channel's address, at the mirror that conda's `channel_alias` names, if any."""
-    aliases = [variables.get(f"{program}_CHANNEL_ALIAS") for program in ("MAMBA", "CONDA")]
-    for file in _CONDA_SETTINGS:
-        aliases += _ALIAS.findall(read_or_empty(file.replace("~", str(home()))))
-    return f"{next(filter(None, aliases), _CHANNELS).rstrip('/')}/conda-forge"
+    aliases = (alias for file in _CONDA_SETTINGS for alias in _ALIAS.findall(read_or_empty(home() / file)))
+    return f"{next(aliases, _CHANNELS).rstrip('/')}/conda-forge"
 
 
 def without_logins(message: str) -> str:
@@ -111,9 +113,10 @@ def _listing(folder: Path) -> list[str]:
     return os.listdir(folder) if folder.name in os.listdir(folder.parent) else []
 
 
-def _fetch_uv(draft: Path, digest: str, waiter: Waiter) -> None:
+def _fetch_uv(patience: int, draft: Path, digest: str, waiter: Waiter) -> None:
     pip = [sys.executable, "-I", "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "--no-input"]
-    pip += ["--disable-pip-version-check", "--no-cache-dir", "--retries=1", f"uv=={UV_VERSION}"]
+    pip += ["--disable-pip-version-check", "--no-cache-dir", f"--timeout={patience}", f"--retries={_retries(patience)}"]
+    pip.append(f"uv=={UV_VERSION}")
     plain = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_REQUIRE_HASHES": "0", "PIP_CONSTRAINT": os.devnull}
     callers = node_variables()
     # A job may have pointed pip at an index that has only its own packages.
@@ -131,13 +134,14 @@ def _fetch_uv(draft: Path, digest: str, waiter: Waiter) -> None:
             Path(wheel.extract(f"uv-{UV_VERSION}.data/scripts/{name}", draft)).rename(draft / "bin" / name)
 
 
-def _fetch_micromamba(draft: Path, digest: str, waiter: Waiter) -> None:
+def _fetch_micromamba(patience: int, draft: Path, digest: str, waiter: Waiter) -> None:
     variables, package = node_variables(), f"micromamba-{MICROMAMBA_VERSION}-0.tar.bz2"
-    address = f"{conda_forge(variables)}/linux-{os.uname().machine.removeprefix('x86_')}/{package}"
+    address = f"{conda_forge()}/linux-{os.uname().machine.removeprefix('x86_')}/{package}"
     (draft / "address").touch(0o600)  # It may have a password, which no command line should.
     (draft / "address").write_text(f"url = {address}\n")
     curl = ["curl", "--silent", "--show-error", "--fail", "--location", "--netrc-optional", "--config", "address"]
-    curl += ["--connect-timeout", "15", "--speed-time", "30", "--retry", "1", "--output", package]
+    curl += ["--connect-timeout", str(patience), "--speed-time", str(patience), "--retry", str(_retries(patience))]
+    curl += ["--output", package]
     if (ended := waiter.run(curl, variables, draft)).code:
         raise TpiError(
             f"{address} gave `{ended.last_line}`. "
@@ -148,6 +152,10 @@ def _fetch_micromamba(draft: Path, digest: str, waiter: Waiter) -> None:
         assert program
         with (draft / "bin/micromamba").open("wb") as file:
             shutil.copyfileobj(program, file)
+
+
+def _retries(patience: int) -> int:
+    return patience // 10
 
 
 def _checked(download: Path, digest: str) -> Path:

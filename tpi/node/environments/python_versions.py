@@ -11,6 +11,7 @@ from tpi.node.environments import command_sources
 
 Version = tuple[int, ...]
 
+FILES = (".python-version", "pyproject.toml", "setup.cfg", "setup.py")  # Those that can call for one.
 OWN: Version = sys.version_info[:3]
 _MINORS, _PATCHES, _LATEST = range(8, 16), range(30), 99
 

@@ -11,6 +11,7 @@ import platform
 import re
 import stat
 import sys
+import textwrap
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -77,14 +78,22 @@ def tidy(unused_for: float) -> None:
             log.warning("%s could not be removed: %s", folder, error)
 
 
+def private_caches(folder: Path) -> dict[str, str]:
+    """The variables that have micromamba keep all that it downloads in this folder."""
+    folder.mkdir(exist_ok=True)
+    return dict.fromkeys(("MAMBA_ROOT_PREFIX", "CONDA_PKGS_DIRS", "XDG_CACHE_HOME"), str(folder))
+
+
 def require_on_conda_forge(version: str, scratch: Path, waiter: Waiter) -> None:
     """Raises NoSuchPython, or TpiError if that cannot be told. Installs nothing."""
     _create(scratch / "prefix", version, scratch / "downloads", waiter, "--dry-run")
 
 
-def is_unsolvable(ended: Ended) -> bool:
-    """Whether micromamba has read its channels and found no solution. With one unread, it says the same."""
-    return bool(ended.code) and _UNSOLVED in ended.output and not _UNREACHED.search(ended.output)
+def why_unsolvable(ended: Ended) -> str:
+    """micromamba's reason, if it has read its channels and found no solution. With one unread, it says the same."""
+    if not ended.code or _UNREACHED.search(ended.output):
+        return ""
+    return textwrap.dedent(ended.output.partition(f"{_UNSOLVED}\n")[2].partition("critical libmamba")[0])
 
 
 def _folder() -> Path:
@@ -139,15 +148,11 @@ def _download(prefix: Path, version: str, waiter: Waiter) -> None:
 
 
 def _create(prefix: Path, version: str, downloads: Path, waiter: Waiter, *options: str) -> None:
-    downloads.mkdir(exist_ok=True)
-    variables = programs.node_variables()
-    channel = programs.conda_forge(variables)
-    variables |= dict.fromkeys(("MAMBA_ROOT_PREFIX", "CONDA_PKGS_DIRS", "XDG_CACHE_HOME"), str(downloads))
-    variables["MAMBA_NO_BANNER"] = "1"
+    variables = programs.node_variables() | private_caches(downloads)
     create = ["create", "--yes", "--no-pin", "--override-channels", "--channel=conda-forge", f"--prefix={prefix}"]
     command = [str(programs.micromamba(waiter.check_stop)), *create, *options, f"python={version}", "pip", "setuptools"]
     ended = waiter.run(command, variables, downloads)
-    if is_unsolvable(ended):
+    if why_unsolvable(ended):
         raise NoSuchPython(
             f'python = "{version}": the nodes have {interpreters.OWN_VERSION}, and conda-forge has no {version}. '
             'Choose a version that has been released, such as "3.12", or remove the key to use theirs.'
@@ -156,7 +161,7 @@ def _create(prefix: Path, version: str, downloads: Path, waiter: Waiter, *option
         why = next((line for line in ended.output.splitlines() if _UNREACHED.search(line)), ended.last_line).strip()
         raise TpiError(
             programs.without_logins(
-                f"Python {version} could not be installed from {channel}: `{why}`. "
+                f"Python {version} could not be installed from {programs.conda_forge()}: `{why}`. "
                 "If the nodes cannot reach that, set `channel_alias` in /etc/conda/.condarc to a mirror."
             )
         )

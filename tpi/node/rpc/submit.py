@@ -18,6 +18,7 @@ from tpi.formats.job_verbs import PUSH, PushAccepted, PushRequest, PushResult
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
+from tpi.node.environments import preflight
 from tpi.node.jobs import attempt_state, job_secrets, reconcile, records, sbatch, sweeps, upload_cache
 from tpi.node.jobs.job_secrets import SecretFile
 from tpi.node.jobs.records import COMPLETED, FINAL, Attempt, Record
@@ -50,6 +51,8 @@ def push(request: PushRequest, wire: Wire) -> None:
             files = _manifest(request, wire, cache, manifest_file)
             if not (upload := _snapshot(request, wire, cache, manifest_file, None if is_queued else placed["plan"])):
                 return
+            if not is_queued:
+                preflight.check(request, manifest_file, cache, files or ())
             job: JobRecord = {
                 "format": records.FORMAT,
                 "tpi_version": __version__,
