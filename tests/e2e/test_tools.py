@@ -20,9 +20,7 @@ def test_a_job_gets_a_python_that_its_node_lacks(ada, project):
     refused = ada("job", "push", job_file(project, ["true"], python="3.40"), status=2)
     assert "conda-forge has no 3.40" in refused.err
     commands = ["pip install -q six", "python -c 'import six, sys; print(sys.version_info[1])'", "micromamba --version"]
-    assert ada.output(project, commands, python="3.12", scratch="1MB").split()[-2:] == [
-        "12",
-        programs.MICROMAMBA_VERSION,
-    ]
+    printed = ada.output(project, commands, python="3.12", scratch="64MB")  # With `scratch`, it runs in a sandbox.
+    assert printed.split()[-2:] == ["12", programs.MICROMAMBA_VERSION]
     write_files(project, {".python-version": "3.12\n", "pyproject.toml": '[project]\nname = "a"\nversion = "1"\n'})
     assert "/tpi-pythons-" in ada.output(project, ["uv run -q python -c 'import sys; print(sys.base_prefix)'"])

@@ -22,7 +22,7 @@ from tpi.node.environments.preflight import bench, leading_installs, trials
 from tpi.node.jobs.upload_cache import Cache
 
 INSTALL = "pip install -r requirements.txt"
-BACKEND = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+BACKEND = '[build-system]\nrequires = ["backend"]\nbuild-backend = "backend"\n'
 
 
 def release(name, version, *requires):
@@ -196,9 +196,7 @@ def test_no_backend_is_run(push, index, tmp_path, version):
         archive.writestr("backend.py", f"open('{tmp_path}/ran', 'w')")
         archive.writestr("backend-1.0.dist-info/RECORD", "")
     write_files(index.folder, dict.fromkeys(backend, wheel.getvalue()))
-    project = pyproject(
-        "top", version=version, rest='[build-system]\nrequires = ["backend"]\nbuild-backend = "backend"'
-    )
+    project = pyproject("top", version=version, rest=BACKEND)
     assert push("uv sync", project) == push("pip install -e .", project) == ""
     assert not (tmp_path / "ran").exists()
 

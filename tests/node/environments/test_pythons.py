@@ -54,6 +54,7 @@ def require_usable(venv, version):
     project = {"pyproject.toml": '[project]\nname = "a"\nversion = "1"\n', ".python-version": version}
     write_files(venv.parent, project | {f"{venv.name}/kept": ""})
     inside(venv, f"UV_PROJECT_ENVIRONMENT={venv} {programs.uv()} sync -q; test -e {venv}/kept")
+    inside(venv, f"PATH={venvs.with_base(os.defpath, venv)} {programs.uv()} venv -q another")
 
 
 def test_the_nodes_own_needs_no_install(tmp_path):

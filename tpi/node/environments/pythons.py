@@ -122,6 +122,8 @@ def _install(folder: Path, version: str, waiter: Waiter) -> None:
         for entry in list(prefix.glob(f"lib/python{asked.last_line.rpartition('.')[0]}/site-packages/*")):
             if _SEEDED.fullmatch(entry.name):
                 entry.rename(folder / "seed" / entry.name)
+        for note in folder.glob("seed/*/direct_url.json"):  # `pip freeze` would name a folder of conda-forge's builder.
+            note.unlink()
         _protect(folder)
         waiter.run(["sync", "--file-system", folder], variables, folder)
         (folder / "python").symlink_to(executable)

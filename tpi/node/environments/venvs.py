@@ -36,3 +36,9 @@ def create(folder: Path, version: str | None, check_stop: CheckStop) -> None:
     # From 3.12, `import distutils` works only by setuptools' own line.
     distutils = "" if python.seed == layout.SEED else read_or_empty(python.seed / "distutils-precedence.pth")
     (packages / "tpi-seed.pth").write_text(f"{python.seed}\n{distutils}")
+
+
+def with_base(path: str, folder: Path) -> str:
+    """A PATH that ends with the Python of this environment. uv makes no further one from a virtual environment's."""
+    base = str((folder / "bin/python").resolve().parent)
+    return path if base in path.split(":") else f"{path}:{base}"

@@ -59,7 +59,7 @@ def prepare(
         venvs.create(folder, pythons.wanted(job["spec"], project), link.raise_if_stopped)
         tpi |= python_versions.uv_variables(job["spec"], project)
         variables = _merge(node, tpi | {"VIRTUAL_ENV": str(folder)}, own)
-        variables["PATH"] = f"{folder}/bin:{variables['PATH']}"
+        variables["PATH"] = venvs.with_base(f"{folder}/bin:{variables['PATH']}", folder)
     if image or plan["volumes"] or plan["scratch_mb"]:
         return Environment(*sandbox.build(plan, image, variables), variables)
     return Environment([], "/bin/bash", variables)

@@ -112,7 +112,8 @@ def is_unsolvable(uv: Ended) -> bool:
 
 def cause(uv: Ended) -> str:
     """What uv says of an error."""
-    return indented(uv.output.partition("error: ")[2])
+    said = uv.output.partition("error: ")[2]
+    return indented(re.sub(r" in `requirements` at position \d+", "", said))  # That file is the trial's own.
 
 
 def indented(explanation: str) -> str:

@@ -35,8 +35,10 @@ class PushedFiles:
         return str(row[3] if row[1] in (manifest.FILE, manifest.PROGRAM) else row[1])
 
     def is_folder(self, path: str) -> bool:
+        if path == ".":
+            return True
         self.consulted[path] = self.fingerprint(path)
-        return path == "." or self.consulted[path] == manifest.FOLDER
+        return self.consulted[path] == manifest.FOLDER
 
     def read(self, path: str) -> bytes | None:
         """A file's content, or None if the job will certainly not find one there."""
