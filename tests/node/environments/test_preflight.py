@@ -164,6 +164,7 @@ def test_what_is_certain_to_fail_is_refused(push, commands, files, message):
         (INSTALL, {"requirements.txt": "-r requirements.txt"}, {}),
         ("uv sync", pyproject("top", "source"), {}),
         ("uv sync", pyproject("dpe", rest="[tool.uv.sources]\ndpe = { workspace = true }"), {}),
+        ("uv sync", pyproject("dpe", rest='[tool.uv]\nno-binary-package = ["source"]'), {}),
         ("uv run a.py", pyproject("dpe") | {"a.py": "# /// script\n# ///"}, {}),
         ("uv run --no-sync python", pyproject("dpe"), {}),
         ("uv run python", {}, {}),

@@ -110,6 +110,8 @@ def _lock(copy: Path, options: list[str], variables: dict[str, str], bench: Benc
         raise Uncertain
     if "poetry" in tools and "dependencies" not in project:
         raise Uncertain
+    if "'no-binary" in str([tools.get("uv"), settings]):  # It overrides `--no-build`.
+        raise Uncertain
     # uv would leave a requirement that it cannot parse to the project's backend.
     if UV_UNPARSED in (parsed := bench.resolve(dependencies, {"UV_OFFLINE": "1"})).output:
         return parsed
