@@ -57,7 +57,7 @@ def enter(made: Context, job: JobRecord, project: Path, variables: dict[str, str
     # With links to uv's cache, a job that changed a file would change it for the others.
     defaults = {"UV_CACHE_DIR": str(local_disk.downloads("uv")), "UV_LINK_MODE": "copy"}
     defaults |= python_versions.uv_variables(job["spec"], project)
-    added["PATH"] = f"{made.folder}/bin:{made.prefix}/bin:{variables['PATH']}"
+    added["PATH"] = venvs.with_base(f"{made.folder}/bin:{made.prefix}/bin:{variables['PATH']}", made.prefix)
     return defaults | variables | added
 
 

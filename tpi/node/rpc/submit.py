@@ -19,6 +19,7 @@ from tpi.formats.job_verbs import PUSH, ManifestPart, PushAccepted, PushRequest,
 from tpi.formats.wire import Wire
 from tpi.node import slurm
 from tpi.node.daemon import stop_requests
+from tpi.node.environments import preflight
 from tpi.node.jobs import (
     attempt_state,
     early_copy,
@@ -65,6 +66,8 @@ def push(request: PushRequest, wire: Wire) -> None:
             orders.make_way(request, manifest_file)
             if not (upload := _snapshot(request, wire, cache, manifest_file, None if is_queued else placed["plan"])):
                 return
+            if not is_queued:
+                preflight.check(request, manifest_file, cache, files or ())
             job: JobRecord = {
                 "format": records.FORMAT,
                 "tpi_version": __version__,
