@@ -70,6 +70,8 @@ def test_only_caches_environments_and_credentials_are_left_out(folder, part):
     ]
     gone = {
         ".cache/pip/x": (".cache", "cache"),
+        ".conda/environments.txt": (".conda/environments.txt", "cache"),
+        ".local/share/uv/python/.lock": (".local/share/uv/python", "environment"),
         "src/__pycache__/a.pyc": ("src/__pycache__", "cache"),
         ".venv/pyvenv.cfg": (".venv", "environment"),
         ".venv/bin/python": (".venv", "environment"),

@@ -7,10 +7,13 @@ from tpi.node.jobs import credentials, patterns
 
 CACHE, ENVIRONMENT, CREDENTIAL = "cache", "environment", "credential"
 
+# micromamba and uv write these at any use, which must not make a home look as if it had someone's work.
+_BOOKKEEPING = (".conda/environments.txt", ".local/share/uv/credentials/credentials.toml.lock")
 _FOLDERS = {
     CACHE: "/.cache /.nv/ComputeCache /.triton/cache /.npm/_cacache /.conda/pkgs /miniconda3/pkgs /miniforge3/pkgs "
     "/anaconda3/pkgs __pycache__",
-    ENVIRONMENT: "**/lib/python3*/site-packages node_modules /.vscode-server/bin /.vscode-server/cli",
+    ENVIRONMENT: "**/lib/python3*/site-packages node_modules /.vscode-server/bin /.vscode-server/cli "
+    "/.local/share/uv/python",
     CREDENTIAL: credentials.FOLDERS,
 }
 _FOLDER_RULES = {kind: patterns.parse(lines.split()) for kind, lines in _FOLDERS.items()}
@@ -28,6 +31,8 @@ def kind_of(name: str, place: str, is_folder: bool, detector: credentials.Detect
 
     `name` is from the top of the home or the working folder, and `place` is where it is.
     """
+    if name in _BOOKKEEPING:
+        return CACHE
     if not is_folder:
         return CREDENTIAL if detector.matches_file(name, place) else None
     for kind, rules in _FOLDER_RULES.items():
