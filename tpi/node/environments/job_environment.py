@@ -51,7 +51,7 @@ def create(job: JobRecord, attempt: Attempt, rank: int, scratch: Path, project: 
 
 def enter(made: Context, job: JobRecord, project: Path, variables: dict[str, str]) -> dict[str, str]:
     """A job's variables, with its environment and the hooks in use."""
-    scripts = python_versions._shell(job["spec"], project)
+    scripts = python_versions.shell_text(job["spec"], project)
     has_conda = _BRINGS_CONDA.search(scripts) or shutil.which("conda", path=variables["PATH"])
     added = hooks.write(made.folder, conda=bool(_USES_CONDA.search(scripts)) and not has_conda)
     # With links to uv's cache, a job that changed a file would change it for the others.

@@ -32,7 +32,7 @@ def wanted(spec: Settings, folder: Path) -> str | None:
     """The version for a job whose files are in `folder`, such as "3.12" or "3.12.4". None is the node's own."""
     if spec["python"]:
         return spec["python"]
-    shell = _shell(spec, folder)
+    shell = shell_text(spec, folder)
     if use := _UV.search(shell):
         options = use[1] + _leading_options(use[2])
         entered = _entered(shell[: use.start()], folder) / _option(options, "--directory")
@@ -50,7 +50,7 @@ def wanted(spec: Settings, folder: Path) -> str | None:
 
 def uv_variables(spec: Settings, folder: Path) -> dict[str, str]:
     """What makes uv keep to the job file's `python`, where the project's `.python-version` has another."""
-    if not spec["python"] or not (use := _UV.search(shell := _shell(spec, folder))):
+    if not spec["python"] or not (use := _UV.search(shell := shell_text(spec, folder))):
         return {}
     pin = _pin(_entered(shell[: use.start()], folder), folder)
     return {} if pin in ("", spec["python"]) else {"UV_PYTHON": spec["python"]}
@@ -94,7 +94,7 @@ def _allows(clause: re.Match[str], version: Version) -> bool:
     }.get(operator, is_equal)
 
 
-def _shell(spec: Settings, folder: Path) -> str:
+def shell_text(spec: Settings, folder: Path) -> str:
     """The job's commands, and then the shell scripts that they name."""
     commands = "\n".join([*spec["commands"], *(role["command"] for role in spec["roles"].values())])
     scripts = command_sources.read([commands], folder, python=False)[1:]  # Their own text lacks the installs.
