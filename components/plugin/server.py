@@ -21,6 +21,7 @@ from tpi.components.plugin.kind import Kind, PartlyDone
 from tpi.components.plugin.properties import Json, revealed
 from tpi.errors import TpiError
 from tpi.providers.discovery import being_adopted
+from tpi.remote import waiting
 from tpi.tools import plugin
 from tpi.workspace import backend, owners, recorded
 from tpi.workspace.folder import Workspace
@@ -203,4 +204,5 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
 def main() -> None:
     logs.set_up()
+    waiting.is_shown = False
     plugin.serve(provider_pb2_grpc.add_ResourceProviderServicer_to_server, Provider(), threads=600)

@@ -8,6 +8,7 @@ import pytest
 
 from tpi.errors import TpiError
 from tpi.node.rpc import volume_files
+from tpi.remote.channel import Channel, Peer
 from tpi.remote.session import Conversation
 from tpi.storage.volume_store import VolumeStore, standalone_command
 
@@ -19,7 +20,8 @@ def test_the_modules_that_are_sent_are_all_that_it_needs(tmp_path):
         Path(volume).chmod(0o777)
 
         def start(verb, request):
-            return Conversation(standalone_command(volume, verb), request, lambda _, errors: TpiError(errors))
+            peer = Peer("here", lambda _, errors: TpiError(errors))
+            return Conversation(Channel(standalone_command(volume, verb), peer), request)
 
         store = VolumeStore(start, ".")
         store.put([(source, next(volume_files.entries(tmp_path, "a", False)))], False, lambda _: None)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tpi.cli.options import node_names, shell_command
-from tpi.errors import BadInput, NotFound
+from tpi.errors import BadInput, NotFound, Unreachable
 from tpi.workspace.folder import Workspace
 
 app = typer.Typer()
@@ -30,7 +30,8 @@ def ssh(
     """Open a shell on a node, or run a command there and exit with its status."""
     from tpi.clusters import known
     from tpi.jobs.client import route_to
-    from tpi.remote import keys
+    from tpi.remote import keys, session
+    from tpi.remote.ssh import FAILED
 
     if config:
         held = keys.held()
@@ -44,4 +45,10 @@ def ssh(
     cluster, name = known.with_node(node)
     remote = [shell_command(command)] if command else []
     interactive = sys.stdin.isatty() and sys.stdout.isatty()
-    os.execvp("ssh", route_to(cluster).command(name, *remote, options=("-t" if interactive else "-T",)))
+    route = route_to(cluster)
+    try:
+        options = session.reach(route, name)
+    except Unreachable as error:
+        error.exit_status = FAILED  # As ssh's own, so that it is not taken for the command's.
+        raise
+    os.execvp("ssh", route.command(name, *remote, options=("-t" if interactive else "-T", *options)))

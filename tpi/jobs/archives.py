@@ -203,5 +203,14 @@ class Route(ssh.Route):
         verb, place = "".join(remote).rpartition(" ")[2], [self.cluster.archive, self.cluster.uuid, self.user]
         return [sys.executable, "-P", "-m", "tpi.jobs.archive_server", verb, json.dumps(place)]
 
+    def stop_sharing(self) -> None:
+        pass
+
+    def name_of(self, node: str) -> str:
+        return f"the archive of '{self.cluster.id}'"
+
+    def advice(self) -> str:
+        return "Check its bucket's server, and try again."
+
     def failure(self, node: str, stderr: str) -> TpiError:
         return TpiError(f"Reading the archive of '{self.cluster.id}' failed. {stderr.strip()[-300:]}")

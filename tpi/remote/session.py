@@ -2,56 +2,40 @@
 
 import contextlib
 import logging
-import select
+import os
 import shlex
-import subprocess
-import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import NoReturn, Self, TypeVar
 
 from tpi.errors import TpiError, Unreachable
-from tpi.formats import job_status, layout, parsing
+from tpi.formats import job_status, layout, parsing, pulse
 from tpi.formats.parsing import Damaged
 from tpi.formats.wire import GREETING, Message, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL
 from tpi.remote import ssh
+from tpi.remote.channel import Channel, NoAnswer, Peer
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-GREETED_WITHIN = 180  # A login hangs if its home, or tpi-node itself, is on a dead mount.
+# The verbs that have little to do before their first reply.
+_QUICK = frozenset(("descriptor", "events", "follow", "info", "list", "nodes", "overview", "settings", "workers"))
 
 
 class Conversation:
-    """A request to a program that speaks `wire`. `explain` turns its exit status and errors into ours."""
+    """A request to a program that speaks `wire`."""
 
-    def __init__(
-        self, command: list[str], request: Mapping[str, object], explain: Callable[[int, str], TpiError]
-    ) -> None:
-        self._explain = explain
-        self._greeted = self._gave_up = False
-        # A file, not a pipe: the shared connection outlives this process, and would hold a pipe open.
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr, bufsize=1 << 16
-        )
-        assert self._process.stdout
-        assert self._process.stdin
-        self.wire = Wire(self._process.stdout, self._process.stdin)
-        self._alarm = threading.Timer(GREETED_WITHIN, self._give_up)
-        self._alarm.daemon = True
-        self._alarm.start()
-        self.send(request)
-
-    def _give_up(self) -> None:
-        with contextlib.suppress(OSError, ValueError):  # It has just been closed.
-            if not self._greeted and not self.has_reply():
-                self._gave_up = True
-                self._process.kill()
+    def __init__(self, channel: Channel, request: Mapping[str, object]) -> None:
+        self._channel = channel
+        self.wire = Wire(channel.reader, channel.writer)
+        try:
+            self.send({**request, pulse.KEY: True})
+        except BaseException:
+            channel.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -59,12 +43,7 @@ class Conversation:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._alarm.cancel()
-        self._process.kill()
-        self._process.wait()
-        for file in (self.wire.writer, self.wire.reader, self._stderr):
-            with contextlib.suppress(OSError):  # What is still buffered has nowhere to go.
-                file.close()
+        self._channel.close()
 
     def send(self, message: Mapping[str, object], data: bytes = b"", *, flush: bool = True) -> None:
         try:
@@ -84,7 +63,7 @@ class Conversation:
 
     def has_reply(self) -> bool:
         """Whether a first reply has begun to arrive."""
-        return bool(select.select([self.wire.reader], [], [], 0)[0])
+        return self._channel.has_output()
 
     def read(self, shape: type[T]) -> tuple[T, bytes]:
         """The next message, which must have this shape, and its bytes."""
@@ -100,22 +79,12 @@ class Conversation:
 
     def receive(self) -> tuple[Message, bytes]:
         """The next message, unchecked."""
-        while not self._greeted and (line := self.wire.reader.readline()):
-            self._greeted = line == GREETING
+        while not self._channel.has_answered and (line := self.wire.reader.readline()):
+            self._channel.has_answered = line == GREETING
         try:
             return self.wire.receive()
         except EOFError:
-            raise self._failure() from None
-
-    def _failure(self) -> TpiError:
-        code = self._process.wait()
-        if self._gave_up:
-            return TpiError(
-                f"The cluster did not begin to answer within {GREETED_WITHIN} s. "
-                "If the server of its homes is down, start that, and try again."
-            )
-        self._stderr.seek(0)
-        return self._explain(code, self._stderr.read().decode(errors="replace"))
+            raise self._channel.failure() from None
 
 
 def _with_jobs_salvaged(reply: Message) -> Message:
@@ -130,18 +99,33 @@ def _with_jobs_salvaged(reply: Message) -> Message:
     return reply
 
 
-def over_ssh(
-    route: ssh.Route, node: str, remote: list[str], request: Mapping[str, object], shared: bool = False
-) -> Conversation:
-    """Run `remote` on a node, and send it the request."""
-
+def _peer(route: ssh.Route, node: str) -> Peer:
     def explain(code: int, stderr: str) -> TpiError:
         if code == ssh.FAILED or code < 0 or not stderr.strip():
             return route.failure(node, stderr)
         return TpiError(f"tpi-node failed on {node}: {stderr.strip().splitlines()[-1]}")
 
-    options = ("-T", *(route.sharing(node) if shared else ()))
-    return Conversation(route.command(node, shlex.join(remote), options=options), request, explain)
+    return Peer(route.name_of(node), explain, route.advice(), route.stop_sharing)
+
+
+def over_ssh(route: ssh.Route, node: str, remote: list[str], request: Mapping[str, object]) -> Conversation:
+    """Run `remote` on a node, and send it the request."""
+    return Conversation(Channel(route.command(node, shlex.join(remote)), _peer(route, node)), request)
+
+
+def reach(route: ssh.Route, node: str) -> tuple[str, ...]:
+    """Wait until a node lets us in. Gives the options with which an ssh that starts at once uses that connection.
+
+    Raises NoAnswer if the node is silent. Any other failure is left for that ssh to meet, and to report.
+    """
+    options = route.sharing(node, only_for=os.getpid())
+    probe = Channel(route.command(node, "true", options=("-T", *options)), _peer(route, node), is_quick=True)
+    with contextlib.closing(probe):
+        while probe.reader.readline():
+            pass
+        if probe.exit_status() == ssh.FAILED and isinstance(error := probe.failure(), NoAnswer):
+            raise error
+    return options
 
 
 def node_command(route: ssh.Route, verb: str) -> list[str]:
@@ -153,10 +137,22 @@ def node_command(route: ssh.Route, verb: str) -> list[str]:
 
 
 def begin(
-    route: ssh.Route, verb: Verb[Request, Reply], request: Request, *, on: str | None = None, shared: bool = False
+    route: ssh.Route,
+    verb: Verb[Request, Reply],
+    request: Request,
+    *,
+    on: str | None = None,
+    shared: bool = False,
+    on_tick: Callable[[], object] = lambda: None,
 ) -> Conversation:
-    """Send a request, by default to the login node. `shared` keeps the connection to a worker for further ones."""
-    return over_ssh(route, on or route.cluster.login.name, node_command(route, verb.name), request, shared)
+    """Send a request, by default to the login node. `shared` keeps the connection to a worker for further ones.
+
+    `on_tick` is called several times a second while the node keeps us waiting, and can raise to end that.
+    """
+    node = on or route.cluster.login.name
+    options = ("-T", *(route.sharing(node) if shared else ()))
+    command = route.command(node, shlex.join(node_command(route, verb.name)), options=options)
+    return Conversation(Channel(command, _peer(route, node), is_quick=verb.name in _QUICK, on_tick=on_tick), request)
 
 
 def ask(route: ssh.Route, verb: Verb[Request, Reply], request: Request, *, on: str | None = None) -> Reply:
@@ -170,6 +166,8 @@ def retrying(action: Callable[[], T], attempts: int = 4) -> T:
     for attempt in range(attempts - 1):
         try:
             return action()
+        except NoAnswer:
+            raise
         except Unreachable as error:
             log.debug("Trying again: %s", error)
         time.sleep(attempt / 2)

@@ -110,10 +110,26 @@ class Route:
         route.acting_as, route.for_a_leaver = user, has_left
         return route
 
-    def sharing(self, node: str) -> tuple[str, ...]:
-        """Options with which commands share a connection to a worker too."""
-        path = f"-oControlPath={self.socket}-{_digest(self.cluster.node(node))}"
-        return () if node == self.cluster.login.name else ("-oControlMaster=auto", path, "-oControlPersist=30")
+    def sharing(self, node: str, only_for: int | None = None) -> tuple[str, ...]:
+        """Options with which commands share a connection to a worker too: all, or only those of one process."""
+        path = f"-oControlPath={self.socket}-{only_for or _digest(self.cluster.node(node))}"
+        lasting = f"-oControlPersist={2 if only_for else 30}"
+        return () if node == self.cluster.login.name else ("-oControlMaster=auto", path, lasting)
+
+    def stop_sharing(self) -> None:
+        """Have later commands make a new connection, as the shared one may be what hangs. Those on it carry on."""
+        self.socket.unlink(missing_ok=True)
+
+    def name_of(self, node: str) -> str:
+        """What to call a node while it keeps someone waiting."""
+        return node
+
+    def advice(self) -> str:
+        """What to do about a node that has not answered."""
+        return (
+            "It may be paused or overloaded, or the server of its homes may be down. "
+            f"Try again, or see `tpi doctor {self.cluster.id}`."
+        )
 
     def command(self, node: str, *remote: str, options: tuple[str, ...] = ("-T",)) -> list[str]:
         """The arguments that run `remote` on a node. Its shell reads them as one line."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor, Node
-from tpi.remote import keys, ssh
+from tpi.remote import keys, ssh, waiting
 
 # The script's arguments are the two ends of the connection, which sudo would otherwise hide.
 _AS_ROOT = """sh -c 'set -- sh -s $SSH_CONNECTION; [ "$(id -u)" = 0 ] && exec "$@"; exec sudo -n "$@"'"""
@@ -33,7 +33,9 @@ def offered_keys(host: str, port: int, through: ssh.Route | None = None) -> list
     command = ["ssh-keyscan", "-T", "15", "-p", str(port), "--", host]
     if through:
         command = through.command(through.cluster.login.name, shlex.join(command))
-    return _by_preference(subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout)
+    with waiting.for_(f"{host} to answer"):
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    return _by_preference(done.stdout)
 
 
 def route(owner: str, uuid: str, path: list[Node], user: str, jump_user: str | None = None) -> ssh.Route:
@@ -49,7 +51,8 @@ def run(route: ssh.Route, script: str, name: str | None = None) -> str:
     whole = f"set -e; umask 022; cd /; export LC_ALL=C.UTF-8\n{{\n{script}\n}} </dev/null\n"
     # Not the shared connection: a script may remove the account that it came in by.
     command = route.command(node.name, _AS_ROOT, options=("-T", "-S", "none"))
-    done = subprocess.run(command, input=whole, capture_output=True, text=True, errors="replace")
+    with waiting.for_(node.address):
+        done = subprocess.run(command, input=whole, capture_output=True, text=True, errors="replace")
     if done.returncode == ssh.FAILED:
         raise _failure(route, node, done.stderr)
     if done.returncode:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tpi.doctor.bundle import journal
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
-from tpi.remote import keys, ssh
+from tpi.remote import keys, ssh, waiting
 from tpi.spec.names import ADMIN_USER
 
 NODE_WITHIN, CLUSTER_WITHIN = 60, 300  # Seconds.
@@ -73,7 +73,9 @@ def _run(route: ssh.Route, name: str, remote: str, limit: int) -> tuple[str, Tpi
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr, _SCRIPT.open("rb") as script:
         command = route.command(name, remote)
         try:
-            status = subprocess.run(command, stdin=script, stdout=stdout, stderr=stderr, timeout=NODE_WITHIN).returncode
+            with waiting.for_(f"the report of {name}"):
+                done = subprocess.run(command, stdin=script, stdout=stdout, stderr=stderr, timeout=NODE_WITHIN)
+            status = done.returncode
         except subprocess.TimeoutExpired:
             status = None
         stdout.seek(0)

@@ -7,16 +7,20 @@ import time
 from tpi.errors import TpiError
 from tpi.files import read_number
 from tpi.formats import layout
+from tpi.formats.pulse import KEY
 from tpi.formats.wire import Message, Wire
 from tpi.node.rpc.serving import Handler
+from tpi.node.system import pulse
 
 DEAD_AFTER = 120
 
 
 def watched(handler: Handler) -> Handler:
-    """`handler`, with a watch on the state volume and on the storage that the request names."""
+    """`handler`, with a pulse if the client wants one, and a watch on the state volume and the request's storage."""
 
     def handle(request: Message, wire: Wire) -> None:
+        if request.pop(KEY, False):
+            pulse.start()
         root = request.get("root")
         for path in [str(layout.STATE), root] if isinstance(root, str) else [str(layout.STATE)]:
             threading.Thread(target=_watch, args=(path, wire), daemon=True).start()
@@ -33,7 +37,8 @@ def _watch(path: str, wire: Wire) -> None:
         alarm.daemon = True
         alarm.start()
         try:
-            os.statvfs(path)  # Never answered from a cache.
+            with pulse.waiting_for(f"the server of {path}"):
+                os.statvfs(path)  # Never answered from a cache.
         except OSError:  # It answers, if only with an error, which the request will meet itself.
             return
         finally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tpi.errors import TpiError
 from tpi.formats.slurm_queue import JobSize
-from tpi.node.system import machine_env, people
+from tpi.node.system import machine_env, people, pulse
 
 MAX_LISTED = 1 << 16  # Slurm has no more nodes than this.
 
@@ -51,6 +51,7 @@ class Queued(NamedTuple):
     precedence: int = 0  # Slurm's priority, within the partition.
 
 
+@pulse.waiting_for("Slurm's controller")
 def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
     """Run one of Slurm's commands, and give its output."""
     try:

@@ -8,6 +8,7 @@ from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import ROOT_MODE
 from tpi.providers.backings import Backing
 from tpi.providers.local import hub
+from tpi.remote.channel import Channel, Peer
 from tpi.remote.session import Conversation
 from tpi.tools.containers import Engine
 
@@ -66,8 +67,5 @@ class Volume(Backing):
             raise TpiError(f"The data of '{storage.id}' is not in this machine's {program}.")
         # Without a log, which would be a second copy of all that passes through.
         container = self.hub.container("run", "--rm", "--interactive", "--log-driver=none")
-        return Conversation(
-            [program, *container, *command(f"{hub.INSIDE}/{storage.uuid}")],
-            request,
-            lambda _, stderr: TpiError(f"Cannot open '{storage.id}': {stderr.strip()[-300:]}"),
-        )
+        peer = Peer(program, lambda _, stderr: TpiError(f"Cannot open '{storage.id}': {stderr.strip()[-300:]}"))
+        return Conversation(Channel([program, *container, *command(f"{hub.INSIDE}/{storage.uuid}")], peer), request)
