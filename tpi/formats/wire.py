@@ -18,6 +18,7 @@ Reply = TypeVar("Reply", bound=Mapping[str, object])
 # Replies start after this line, since a user's shell start-up files may print before it.
 GREETING = b"tpi-node\n"
 MAX_BYTES = 1 << 28  # After one message. Files go in smaller pieces.
+_PIECE, _END = b'{"more": true, "bytes": ', b"{}\n"  # The messages of a file, which are too many to parse as JSON.
 
 Message = dict[str, Any]  # As it was parsed, before its shape is checked.
 
@@ -78,6 +79,11 @@ class Wire:
         if flush:
             self.writer.flush()
 
+    def send_piece(self, data: bytes) -> None:
+        """Send a piece of a file, or with no bytes its end. As `send` with no flush, and several times quicker."""
+        self.writer.write(_PIECE + b"%d}\n" % len(data) if data else _END)
+        self.writer.write(data)
+
     def send_list(self, key: str, items: list[bytes]) -> None:
         """Send a message of one list, whose items are JSON already."""
         self.writer.write(b'{"%b": [%b]}\n' % (key.encode(), b", ".join(items)))
@@ -98,8 +104,12 @@ class Wire:
     def receive(self) -> tuple[Message, bytes]:
         """The next message, unchecked. Raises EOFError if there is none, and the other side's error if it is one."""
         line = self.reader.readline()
+        if line == _END:
+            return {}, b""
         if not line.endswith(b"\n"):
             raise EOFError
+        if line.startswith(_PIECE) and (digits := line[len(_PIECE) : -2]).isdigit() and len(digits) < 9:
+            return {"more": True}, self._bytes(int(digits))
         try:
             message = json.loads(line)
         except (ValueError, RecursionError):
@@ -111,10 +121,13 @@ class Wire:
         size = message.pop("bytes", 0)
         if not isinstance(size, int) or not 0 <= size <= MAX_BYTES:
             raise _foreign(line)
+        return message, self._bytes(size)
+
+    def _bytes(self, size: int) -> bytes:
         data = self.reader.read(size) if size else b""
         if len(data) != size:
             raise EOFError
-        return message, data
+        return data
 
 
 def _foreign(line: bytes) -> TpiError:

@@ -1,10 +1,10 @@
 """Fetching a job's outputs, or whatever else it wrote."""
 
-import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
@@ -15,14 +15,17 @@ from tpi.formats import job_verbs
 from tpi.formats.job_files import Area, Entry, FileEntry
 from tpi.formats.job_status import jobs_in
 from tpi.formats.job_verbs import ListingReply, ListingRequest
-from tpi.jobs import credential_files, descriptions, fetch, index
+from tpi.jobs import credential_files, descriptions, fetch, index, sweep_index
 from tpi.jobs.client import info, on_cluster_of
 from tpi.jobs.progress import Reporter
-from tpi.jobs.pull_folder import BAD_NAME, Target
+from tpi.jobs.pull_folder import Staged, Target, noting_bad_names
 from tpi.node.jobs.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
 LISTINGS = 3  # How often to ask again for files that a running job rewrote under the pull.
+SMALL = 1 << 20  # A file of up to this size is fetched anew after an interruption, and not resumed.
+LARGE = 64 << 20
+LAND_EVERY = 2  # Seconds. A pull that is killed fetches the small files of this long again.
 _MOST_NAMED = 10
 
 Part = Literal["outputs", "all", "source"]  # `all` is all that the job wrote, and `source` is what was pushed.
@@ -45,6 +48,7 @@ class Pulled(TypedDict):
     values: NotRequired[dict[str, str]]  # If it was pulled with its sweep.
     # Of a sweep:
     jobs: NotRequired[list["Pulled"]]
+    index: NotRequired[str | None]  # The file that lists each folder's values. None if it was not written.
 
 
 class _Incomplete(TpiError):
@@ -124,6 +128,7 @@ def _pull_sweep(sweep: str, to: Path, pull_one: Callable[[str, Path], Pulled], r
             lacking.append(error)
         except _Incomplete as error:
             failures.append(f"Job {job['id']}: {error}")
+    listed = sweep_index.write(to, sweep, jobs_in(found), reporter) if pulled or failures else None
     if failures:
         raise TpiError("\n".join(failures))
     if lacking and not pulled:
@@ -140,6 +145,7 @@ def _pull_sweep(sweep: str, to: Path, pull_one: Callable[[str, Path], Pulled], r
         "size": sum(job["size"] for job in pulled),
         "unchanged": sum(job["unchanged"] for job in pulled),
         "jobs": pulled,
+        "index": listed,
     }
 
 
@@ -160,6 +166,8 @@ class _Pull:
         self.paths, self.without = [] if "." in paths else paths, without
         self.landed: list[Entry] = []
         self.misfits: dict[str, str] = {}  # The names that the target cannot hold, each with the reason.
+        self._staged: list[Staged] = []
+        self._land_at = 0.0
 
     def _list(self, route: ssh.Route, paths: list[str]) -> ListingReply:
         listing = session.retrying(lambda: listing_of(route, self.job, self.part, paths))
@@ -181,10 +189,12 @@ class _Pull:
             wanted = self.target.to_fetch(entries, self.force)
             errors = self._fetch_files(route, [entry for entry in wanted if "link" not in entry], listing)
             for folder in listing["folders"]:
-                with self._noting_a_bad_name(folder):
+                with noting_bad_names([folder], self.misfits):
                     self.target.make_folder(folder)
             for link in (entry for entry in wanted if "link" in entry):
                 self._land(link)
+        order = {entry["path"]: number for number, entry in enumerate(listing["entries"])}
+        self.landed.sort(key=lambda entry: ("link" in entry, order.get(entry["path"], 0)))
         if self.misfits:
             named = text.some(f"{text.path(path)} ({why})" for path, why in self.misfits.items())
             errors.append(f"Pulled all but these, which {self.target.root} cannot hold: {named}. Pull them elsewhere.")
@@ -259,33 +269,57 @@ class _Pull:
         done = {entry["path"] for entry in self.landed} | self.misfits.keys()
         return [entry for entry in files if entry["path"] not in done]
 
-    @contextlib.contextmanager
-    def _noting_a_bad_name(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno not in BAD_NAME:
-                raise
-            self.misfits[path] = str(error.strerror)
-            self.target.discard_path(path)
-
     def _land(self, entry: Entry) -> None:
-        with self._noting_a_bad_name(entry["path"]):
+        with noting_bad_names([entry["path"]], self.misfits):
             self.target.land(entry, self.force)
             self.landed.append(entry)
+        if entry["path"] in self.misfits:
+            self.target.discard(entry)
 
     def _fetch(self, route: ssh.Route, files: list[FileEntry], area: Area) -> None:
         if not (files := self._not_landed(files)):
             return
-        offsets = [partial.stat().st_size if partial.exists() else 0 for partial in map(self.target.partial, files)]
+        offsets = [self._had_of(entry) for entry in files]
         remaining = sum(entry["size"] for entry in files) - sum(offsets)
         self.reporter.begin(f"Pulling {text.count(len(files), 'file')}", remaining)
         with fetch.begin(route, self.job, area, files, offsets) as stream:
-            for entry in files:
-                if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
-                    self._land(entry)
-                else:
-                    self.target.discard(entry)
+            try:
+                for entry in files:
+                    if entry["size"] <= SMALL:
+                        self._receive_small(stream, entry)
+                        continue
+                    if entry["size"] > LARGE:  # The small files do not wait for it.
+                        self._land_staged()
+                    if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
+                        self._land(entry)
+                    else:
+                        self.target.discard(entry)
+            finally:
+                self._land_staged()
+
+    def _had_of(self, entry: FileEntry) -> int:
+        """How much of a file need not be fetched again."""
+        if entry["size"] <= SMALL:
+            if self.target.has_begun(entry["path"]):
+                self.target.discard(entry)
+            return 0
+        partial = self.target.partial(entry)
+        return partial.stat().st_size if partial.exists() else 0
+
+    def _receive_small(self, stream: session.Conversation, entry: FileEntry) -> None:
+        """Such files are checked in memory, and land many at a time."""
+        data = fetch.whole_file(stream)
+        self.reporter.advance(len(data))
+        if hashlib.sha256(data).hexdigest() == entry["sha256"]:
+            if not self._staged:
+                self._land_at = time.monotonic() + LAND_EVERY
+            self._staged.append(self.target.stage(entry, data))
+            if time.monotonic() > self._land_at:
+                self._land_staged()
+
+    def _land_staged(self) -> None:
+        staged, self._staged = self._staged, []
+        self.target.land_all(staged, self.force, self.landed.append, self.misfits)
 
     def _receive(self, stream: session.Conversation, partial: Path) -> str:
         """Add the next file's bytes to what an earlier pull got, and give the hash of the whole."""

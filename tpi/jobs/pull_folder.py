@@ -1,27 +1,34 @@
 """The folder that a pull writes into. Nothing that a cluster lists can lead out of it."""
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import functools
 import hashlib
+import itertools
 import os
 import shutil
 import stat
 import tempfile
 import time
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import dir_fd_and_name, hash_file, is_inside, parents, readlink, sync
-from tpi.formats.job_files import Entry
+from tpi.formats.job_files import Entry, FileEntry
 from tpi.jobs.walk import PARTIAL_PULLS
 from tpi.node.jobs.workdirs import FileTree
 
 BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)  # How a file system refuses a name.
+_WHOLE = "whole-"
+_SYNCED_SINGLY = 50  # For more files than this, it is quicker to sync their whole file system.
+_LONGEST_FOLDER = 700  # Bytes. With a name of 255, that is still a path that every system takes.
+
+Staged = tuple[FileEntry, str]  # A whole file, and where it waits for its name.
 
 
 def ignores_case(folder: Path) -> bool:
@@ -40,6 +47,8 @@ class Target:
         self._staging = self.root / PARTIAL_PULLS
         self.overwrites = False  # Whether what `to_fetch` gave replaces any file.
         self._folders: set[str] = set()  # Known to exist, and to be inside.
+        self._numbers = itertools.count()
+        self._begun: set[str] = set()  # The names in the staging folder as this pull began.
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -53,6 +62,10 @@ class Target:
             if self._staging.is_symlink():
                 raise TpiError(f"{self._staging} is a symlink. Remove it.")
             self._staging.mkdir(exist_ok=True)
+            self._begun = set(os.listdir(self._staging))
+            for name in self._begun:
+                if name.startswith(_WHOLE):  # A pull was killed before it could name this.
+                    (self._staging / name).unlink()
             yield
         finally:
             with contextlib.suppress(OSError):  # It still has partial files.
@@ -203,6 +216,10 @@ class Target:
     def _versions(self, path: str) -> Path:
         return self._staging / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
+    def has_begun(self, path: str) -> bool:
+        """Whether an earlier pull has left a part of this file."""
+        return bool(self._begun) and self._versions(path).name in self._begun
+
     def discard(self, entry: Entry) -> None:
         self.discard_path(entry["path"])
 
@@ -211,8 +228,8 @@ class Target:
         shutil.rmtree(self._versions(path), ignore_errors=True)
 
     def land(self, entry: Entry, force: bool) -> None:
-        """Give a whole file, or a link, its final name."""
-        partial, relative, mtime = self.partial(entry), entry["path"], None
+        """Give a file that has grown whole, or a link, its final name."""
+        partial, relative = self.partial(entry), entry["path"]
         if "link" in entry:
             self.discard(entry)
             partial.parent.mkdir()
@@ -221,19 +238,106 @@ class Target:
             if entry["executable"]:
                 mode = stat.S_IMODE(partial.stat().st_mode)
                 partial.chmod(mode | (mode & 0o444) >> 2)
-            if (mtime := entry.get("mtime_ns")) is not None:
-                with contextlib.suppress(PermissionError):  # Some network file systems refuse.
-                    os.utime(partial, ns=(time.time_ns(), mtime))
+            _set_time(partial, entry)
             sync(partial)
-            mtime = time.time_ns() if mtime is None else mtime
-        lacking = self._lacking_folders(relative, set())
-        if not lacking and (replaced := self._look_at(relative)):
-            if not force:
-                raise TpiError(f"{self._shown(relative)} appeared during the pull, and was left as it is. Pull again.")
-            if stat.S_ISLNK(replaced.st_mode):  # A folder that was reached through it may now be elsewhere.
-                self._folders.clear()
-        with self._keeping_time(relative, lacking, mtime or 0):
-            self._make(lacking)
-            with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
-                os.replace(partial, name, dst_dir_fd=folder)
+        with self._renaming_beside(relative, 0 if "link" in entry else _time_of(entry), force) as rename:
+            rename(str(partial), relative)
         self.discard(entry)
+
+    def stage(self, entry: FileEntry, data: bytes) -> Staged:
+        """Write a file that has arrived in one piece. `land_all` names it."""
+        place = f"{self._staging}/{_WHOLE}{next(self._numbers)}"
+        file = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if entry["executable"] else 0o666)
+        try:
+            while data:
+                data = data[os.write(file, data) :]
+            _set_time(file, entry)
+        except BaseException:
+            os.unlink(place)
+            raise
+        finally:
+            os.close(file)
+        return entry, place
+
+    def land_all(
+        self, staged: list[Staged], force: bool, on_landed: Callable[[Entry], object], misfits: dict[str, str]
+    ) -> None:
+        """Have these files written to the disk together, and name them. A name that is refused goes to `misfits`."""
+        left = {place for _, place in staged}
+        try:
+            sync_all(self._staging, left)
+            for _, group in itertools.groupby(staged, lambda each: each[0]["path"].rpartition("/")[0]):
+                files = list(group)
+                paths, newest = [entry["path"] for entry, _ in files], max(_time_of(entry) for entry, _ in files)
+                with noting_bad_names(paths, misfits), self._renaming_beside(paths[0], newest, force) as rename:
+                    for entry, place in files:
+                        try:
+                            rename(place, entry["path"])
+                        except OSError as error:
+                            _note_bad_names(error, [entry["path"]], misfits)
+                        else:
+                            left.remove(place)
+                            on_landed(entry)
+        finally:
+            for place in left:
+                with contextlib.suppress(FileNotFoundError):  # It was named just before an interrupt.
+                    os.unlink(place)
+
+    @contextlib.contextmanager
+    def _renaming_beside(self, relative: str, mtime: int, force: bool) -> Iterator[Callable[[str, str], None]]:
+        """Make the folder of a path. Gives a function that moves a staged file to a path in that same folder."""
+
+        def rename(source: str, path: str) -> None:
+            name = f"{tail}/{path.rpartition('/')[2]}"
+            if os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):
+                if not force:
+                    raise TpiError(f"{self._shown(path)} appeared during the pull, and was left as it is. Pull again.")
+                if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):  # A folder behind it may now be elsewhere.
+                    self._folders.clear()
+            os.replace(source, name, dst_dir_fd=folder)
+
+        lacking = self._lacking_folders(relative, set())
+        with self._keeping_time(relative, lacking, mtime):
+            self._make(lacking)
+            with dir_fd_and_name(f"{self.root}/{relative}".rpartition("/")[0], _LONGEST_FOLDER) as (folder, tail):
+                yield rename
+
+
+def _time_of(entry: FileEntry) -> int:
+    return time.time_ns() if (mtime := entry.get("mtime_ns")) is None else mtime
+
+
+def _set_time(file: Path | int, entry: FileEntry) -> None:
+    if (mtime := entry.get("mtime_ns")) is not None:
+        try:  # noqa: SIM105
+            os.utime(file, ns=(time.time_ns(), mtime))
+        except PermissionError:  # Some network file systems refuse.
+            pass
+
+
+def _note_bad_names(error: OSError, paths: list[str], misfits: dict[str, str]) -> None:
+    if error.errno not in BAD_NAME:
+        raise error
+    misfits.update(dict.fromkeys(paths, str(error.strerror)))
+
+
+@contextlib.contextmanager
+def noting_bad_names(paths: list[str], misfits: dict[str, str]) -> Iterator[None]:
+    """If the file system refuses a name meanwhile, put these paths in `misfits`, with the reason."""
+    try:
+        yield
+    except OSError as error:
+        _note_bad_names(error, paths, misfits)
+
+
+def sync_all(folder: Path, files: Collection[str]) -> None:
+    """Have these files of a folder written to its disk. One at a time, each would cost a flush of the disk."""
+    if len(files) > _SYNCED_SINGLY and (syncfs := getattr(ctypes.CDLL(None), "syncfs", None)):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if syncfs(descriptor) == 0:
+                return
+        finally:
+            os.close(descriptor)
+    for file in files:  # Also if that failed, which may have been for another program's file.
+        sync(file)

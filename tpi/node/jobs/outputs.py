@@ -15,7 +15,7 @@ from tpi.formats import manifest
 from tpi.formats.job_files import Entry, FileEntry, LinkEntry, Listing, OutputsSummary, Written
 from tpi.formats.job_record_parts import WithOutputs
 from tpi.formats.job_status import Job
-from tpi.formats.job_verbs import Chunk, FetchRequest
+from tpi.formats.job_verbs import FetchRequest
 from tpi.formats.wire import Wire
 from tpi.node.jobs import job_secrets, output_matching, patterns, save_outputs, sweeps, upload_cache, workdirs
 from tpi.node.jobs.records import FINAL, Attempt, Record
@@ -270,19 +270,31 @@ def fetch(request: FetchRequest, wire: Wire) -> None:
     """Send bytes `offset` to `size` of each file of a listing. One that has shrunk, gone or been closed ends early."""
     record = sweeps.members(request["id"])[0]
     areas = {"outputs": record.outputs, "record": record.folder, "uploads": upload_cache.Cache(record.user).folder}
-    folder = areas[request["area"]]
+    folder, may_be_absolute = f"{areas[request['area']]}/", request["area"] == "record"
     for path, offset, size in request["files"]:
         # An output that is not saved yet may be behind a symlink, anywhere that its owner can read.
-        if not isinstance(path, str) or not is_inside(path.removeprefix("/") if request["area"] == "record" else path):
+        if not isinstance(path, str) or not is_inside(path.removeprefix("/") if may_be_absolute else path):
             raise TpiError(f"{path!r} is not an output of job {record.id}.")
         try:
-            with short_path(os.path.join(folder, path)) as short, open(short, "rb", buffering=0) as file:
-                file.seek(offset)
-                while offset < size and (data := file.read(min(CHUNK, size - offset))):
-                    wire.send(Chunk(more=True), data, flush=False)
-                    offset += len(data)
+            _send_file(wire, path if path.startswith("/") else folder + path, offset, size)
         except OSError as error:
             if error.errno not in (*save_outputs.ENTRY_ERRORS, errno.EISDIR):
                 raise
-        wire.send({}, flush=False)
+        wire.send_piece(b"")
     wire.writer.flush()
+
+
+def _send_file(wire: Wire, path: str, offset: int, size: int) -> None:
+    try:
+        file = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        with short_path(path) as short:
+            file = os.open(short, os.O_RDONLY)
+    try:
+        while offset < size and (data := os.pread(file, min(CHUNK, size - offset), offset)):
+            wire.send_piece(data)
+            offset += len(data)
+    finally:
+        os.close(file)

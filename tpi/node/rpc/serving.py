@@ -33,10 +33,12 @@ def table(*entries: tuple[str, Handler]) -> dict[str, Handler]:
 
 def serve(handler: Handler, advice_when_full: str) -> None:
     """Answer the one request on standard input."""
-    wire = Wire(sys.stdin.buffer, sys.stdout.buffer)
+    # With Python's own buffer, each small file would be a write, and so a packet, of its own.
+    wire = Wire(sys.stdin.buffer, open(sys.stdout.fileno(), "wb", buffering=1 << 16, closefd=False))  # noqa: SIM115
     wire.writer.write(b"\n" + GREETING)
     try:
         handler(wire.receive()[0], wire)
+        wire.writer.flush()
     except (EOFError, BrokenPipeError):  # The client has gone.
         os._exit(1)
     except TpiError as error:
