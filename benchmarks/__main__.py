@@ -3,10 +3,11 @@
 import os
 import sys
 
-from benchmarks import aws, buckets, by_hand, clusters, jobs, kubernetes, monitoring, review
+from benchmarks import aws, buckets, by_hand, clusters, jobs, kubernetes, monitoring, pulls, review
 
 BENCHMARKS = {
     "jobs": by_hand.jobs,
+    "pull": pulls.small_files,
     "start": by_hand.start,
     "create": clusters.create,
     "scale": clusters.scale,

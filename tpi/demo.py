@@ -5,14 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tpi
+from tpi import api
 from tpi.clusters import status
 from tpi.errors import TpiError
 from tpi.formats import providers
-from tpi.jobs.listen import listen
 from tpi.jobs.progress import Reporter
-from tpi.jobs.pull import Pulled, pull
-from tpi.jobs.push import push
-from tpi.lifecycle import cluster_stacks, job_clusters, power
+from tpi.jobs.pull import Pulled
+from tpi.lifecycle import cluster_stacks, power
 from tpi.lifecycle.setup import setup
 from tpi.workspace.folder import Workspace
 
@@ -34,14 +33,14 @@ def run(folder: Path, write: Callable[[bytes], object], reporter: Reporter) -> P
         if source.suffix in (".py", ".toml", ".txt") and not (folder / source.name).exists():
             shutil.copyfile(source, folder / source.name)
     reporter.note(f"$ tpi job push {folder / 'train.tp.toml'} {CLUSTER} --listen")
-    queued = push(folder / "train.tp.toml", CLUSTER, reporter=reporter, control=job_clusters)
-    job = listen(queued["id"], write, reporter=reporter)
+    queued = api.push(folder / "train.tp.toml", CLUSTER, reporter=reporter)
+    job = queued.follow(write)
     if job["status"] != "Completed":
         raise TpiError(f"The demo's job {job['id']} ended as {job['status']}: {job['reason']}.")
 
     target = folder / "runs" / job["id"]
     reporter.note(f"$ tpi job pull {job['id']} --to {target}")
-    return pull(job["id"], to=target, reporter=reporter)
+    return queued.pull(to=target)
 
 
 def _bring_up(workspace: Workspace, reporter: Reporter) -> None:

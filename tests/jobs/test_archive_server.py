@@ -11,9 +11,10 @@ import pytest
 
 from tests.support.client import write_files
 from tests.support.records import answer_locally, begin, bucket, descriptor, edit_settings, new_record, served
+from tpi import api
 from tpi.formats import job_verbs, layout
 from tpi.formats.parsing import Damaged
-from tpi.jobs import archive_server, archives, client, diff, history, listen, monitoring, pull
+from tpi.jobs import archive_server, archives, client, diff, history, monitoring, pull
 from tpi.node.jobs import events, extra_files, metrics, outputs, pack
 from tpi.node.jobs.masking import Masker
 
@@ -88,7 +89,7 @@ def test_its_files_are_pulled(job, tmp_path):
 
 def test_it_is_shown_as_on_its_cluster(job):
     log = []
-    assert (listen.listen(job, log.append, tail=1)["status"], log) == ("Completed", [b"two\n"])
+    assert (api.Job(job).follow(log.append, tail=1)["status"], log) == ("Completed", [b"two\n"])
     assert client.info(job)["outputs"] == {"files": 1, "size": 7, "unmatched": []}
     assert "Noted." in [event["message"] for event in monitoring.events(job)["events"]]
     assert [worker["status"] for worker in monitoring.workers(job)["workers"]] == ["Completed"]
@@ -103,7 +104,7 @@ def test_an_odd_index_of_an_earlier_release_still_gives_outputs_logs_and_source(
 
     monkeypatch.setattr(archives, "read", read)
     log = []
-    assert (listen.listen(job, log.append)["status"], log) == ("Completed", [b"one\ntwo\n"])
+    assert (api.Job(job).follow(log.append)["status"], log) == ("Completed", [b"one\ntwo\n"])
     assert pull.pull(job, to=tmp_path / "here")["files"] == ["out/model"]
     assert pull.pull(job, to=tmp_path / "here", source=True)["files"] == ["train.py"]
 

@@ -8,7 +8,7 @@ import typer
 from tpi import text
 from tpi.cli import after_command, job_access, job_history, job_monitoring, job_view, terminal
 from tpi.cli.job_flags import Listen, with_overrides
-from tpi.cli.job_follow import announce, exit_as, follow_job
+from tpi.cli.job_follow import announce, consent, exit_as, follow_job, job_of
 from tpi.cli.options import JobId, Json, cluster_ids, template_names
 from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.job_status import jobs_in
@@ -63,8 +63,8 @@ def push(
     from tpi import api
 
     reporter = terminal.TerminalReporter()
-    job = api.push(file, cluster, overrides=overrides, teardown=teardown, confirm=terminal.confirm, reporter=reporter)
-    announce(job, listen, json)
+    job = api.push(file, cluster, keys=overrides, teardown=teardown, consent=consent, reporter=reporter)
+    announce(job.queued, listen, json)
 
 
 @app.command("ls", hidden=True)
@@ -82,12 +82,19 @@ def list_jobs(
     json: Json = False,
 ) -> None:
     """List your jobs, newest first."""
-    from tpi.jobs import client
+    from tpi import api
 
     statuses = [name for names in status or () for name in names.split(",")]
-    jobs = client.list_jobs(
-        cluster, terminal.TerminalReporter(), everyone=org, tags=tag or (), statuses=statuses, user=user, sweep=sweep
+    found = api.list_jobs(
+        cluster,
+        everyone=org,
+        tags=tag or (),
+        status=statuses,
+        user=user,
+        sweep=sweep,
+        reporter=terminal.TerminalReporter(),
     )
+    jobs = [job for each in found for job in jobs_in(each.last_info)]
     if json:
         terminal.show_json(jobs)
     elif jobs:
@@ -102,9 +109,7 @@ def list_jobs(
 @after_command.only_reminds
 def info(job_id: JobId, json: Json = False) -> None:
     """Show a job or a sweep."""
-    from tpi.jobs import client
-
-    job_view.show(client.info(job_id), json)
+    job_view.show(job_of(job_id).info(), json)
 
 
 @app.command()
@@ -143,20 +148,19 @@ def pull(
     json: Json = False,
 ) -> None:
     """Fetch a job's outputs, even while it runs. Run it again to resume."""
-    from tpi.jobs import pull as library
-
-    reporter = terminal.TerminalReporter()
-    pulled = library.pull(
-        job_id, paths or (), to=to, force=force, source=source, everything=everything, reporter=reporter
-    )
+    pulled = job_of(job_id).pull(*paths or (), to=to, force=force, source=source, everything=everything)
     if json:
         terminal.show_json(pulled)
         return
-    for path in pulled["files"]:
-        terminal.show(path)
+    if pulled["files"]:
+        terminal.show("\n".join(map(text.printable, pulled["files"])))
+    for each in pulled.get("jobs", ()):
+        terminal.say(f"{each['id']}/  " + " ".join(f"{name}={value}" for name, value in each["values"].items()))
     fetched = descriptions.amount({"files": len(pulled["files"]), "size": pulled["size"]})
     had = f" It had {text.count(pulled['unchanged'], 'file')} already." if pulled["unchanged"] else ""
     terminal.say(f"Pulled {fetched} to {pulled['to']}.{had}")
+    if index := pulled.get("index"):
+        terminal.say(f"{index} lists each folder's values.")
 
 
 @app.command()
@@ -172,15 +176,8 @@ def cancel(
     json: Json = False,
 ) -> None:
     """Stop a job or a sweep, and save its outputs."""
-    from tpi.jobs import client
-
-    if teardown:
-        from tpi.lifecycle.teardown import prepare
-        from tpi.workspace.folder import Workspace
-
-        if "archived_for" not in (cluster := client.cluster_of(job_id)).site:
-            prepare(Workspace.current(), cluster, terminal.confirm, terminal.say)
-    job, was_active = client.cancel(job_id, grace, teardown=teardown)
+    canceled = job_of(job_id)
+    was_active, job = canceled.cancel(grace=grace, teardown=teardown, consent=consent), canceled.last_info
     if teardown:
         terminal.say(job_view.teardown_notice(job["cluster"]))
     if wait and was_active:
@@ -201,7 +198,7 @@ def delete(job_id: JobId, json: Json = False) -> None:
     from tpi.jobs import client
     from tpi.node.jobs.records import require_final
 
-    job = client.info(job_id)
+    job = job_of(job_id).info()
     require_final(job)
     what = f"the {len(job['jobs'])} jobs of sweep {job_id}" if "jobs" in job else f"job {job_id}"
     question = f"Delete {what} from '{job['cluster']}', with logs and all written files?"

@@ -1,11 +1,27 @@
 """Following a job until it ends, and exiting as it did."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import typer
 
 from tpi.cli import job_view, terminal
 from tpi.formats.job_status import JobOrSweep, QueuedJob
+
+if TYPE_CHECKING:
+    from tpi import api
+
+
+def job_of(job_id: str) -> "api.Job":
+    """A job whose progress is shown on the terminal."""
+    from tpi import api
+
+    return api.Job(job_id, reporter=terminal.TerminalReporter())
+
+
+def consent(question: str) -> bool:
+    terminal.confirm(question)
+    return True
 
 
 def follow_job(
@@ -19,13 +35,11 @@ def follow_job(
     attempt: int | None = None,
 ) -> JobOrSweep:
     """Wait for a job, with `log` printing that, and say how it ended. With `json` the log goes to standard error."""
-    from tpi.jobs.listen import listen
     from tpi.node.jobs.records import FINAL
 
     write = partial(terminal.write_bytes, err=json) if log else None
-    reporter = terminal.TerminalReporter()
     try:
-        job = listen(job_id, write, follow=follow, tail=tail, worker=worker, attempt=attempt, reporter=reporter)
+        job = job_of(job_id).follow(write, follow=follow, tail=tail, worker=worker, attempt=attempt)
     except KeyboardInterrupt:
         terminal.say(f"\nDetached; the job goes on. See `tpi job listen {job_id}` and `tpi job cancel {job_id}`.")
         raise

@@ -9,7 +9,7 @@ import typer
 from tpi import text
 from tpi.cli import after_command, job_view, options, terminal
 from tpi.cli.job_flags import Listen, with_overrides
-from tpi.cli.job_follow import announce
+from tpi.cli.job_follow import announce, job_of
 from tpi.cli.options import JobId, Json, cluster_ids, given, job_ids, template_names
 
 app = typer.Typer()
@@ -32,10 +32,8 @@ def rerun(
     **overrides: object,
 ) -> None:
     """Queue a job or a sweep anew, from the files that it was pushed with. Flags override its settings."""
-    from tpi.jobs import history
-
-    job = history.rerun(job_id, overrides, credentials_from=credentials_from, reporter=terminal.TerminalReporter())
-    announce(job, listen, json)
+    job = job_of(job_id).rerun(keys=overrides, credentials_from=credentials_from)
+    announce(job.queued, listen, json)
 
 
 def _setting(value: object) -> str:

@@ -10,6 +10,7 @@ import typer
 
 from tpi import text
 from tpi.cli import after_command, plots, terminal
+from tpi.cli.job_follow import job_of
 from tpi.cli.options import JobId, Json, job_ids
 from tpi.errors import BadInput
 from tpi.jobs import descriptions
@@ -120,10 +121,10 @@ def metrics(
         for sample in monitoring.follow_samples(job, worker=worker, attempt=attempt):
             terminal.show_json_line(sample)
     elif json:
-        terminal.show_json(_metrics_json(monitoring.metrics(job, worker=worker, attempt=attempt)))
+        terminal.show_json(_metrics_json(job_of(job).metrics(worker=worker, attempt=attempt)))
     else:
         _watch(
-            lambda: monitoring.metrics(job, worker=worker, attempt=attempt, points=400),
+            lambda: job_of(job).metrics(worker=worker, attempt=attempt, points=400),
             lambda reply: _show_metrics(reply, kinds, 6 if only else 1),
             follow,
         )

@@ -6,7 +6,7 @@ from fastapi import Request
 from nicegui import ui
 from starlette.responses import RedirectResponse, Response
 
-from tpi import text
+from tpi import api, text
 from tpi.dashboard import frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
@@ -14,7 +14,7 @@ from tpi.dashboard.tabs import console, events, logs, metrics, outputs, scripts,
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
 from tpi.formats.job_status import Job
-from tpi.jobs import client, descriptions
+from tpi.jobs import descriptions
 from tpi.node.jobs.records import ERROR, FAILED, FINAL, JOB_ID, is_sweep
 
 _TABS: dict[str, Callable[[Context], object]] = {
@@ -43,7 +43,7 @@ def page(request: Request, job: str, tab: str = "logs") -> Response | None:
 
 
 def _info(job: str) -> Job:
-    found = client.info(job)
+    found = api.Job(job).info()
     assert "jobs" not in found  # A sweep has no such page.
     return found
 

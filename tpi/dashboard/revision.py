@@ -4,13 +4,13 @@ import contextlib
 import os
 from pathlib import Path
 
-from tpi import text
+from tpi import api, text
 from tpi.clusters import known
 from tpi.dashboard import drafts, review
 from tpi.errors import BadInput
 from tpi.files import clamp_mtimes
 from tpi.formats.job_files import Entry
-from tpi.jobs import credential_files, history, index, project, pull, stream
+from tpi.jobs import credential_files, history, index, project, stream
 from tpi.jobs.progress import Collector
 from tpi.node.jobs import credentials
 from tpi.node.jobs.job_secrets import SecretFile
@@ -99,7 +99,7 @@ class Revision:
         """A new folder with the job's files and the changes. Each of the `secret_files` is empty there."""
         self._planned.close()
         folder = self._planned.enter_context(self.draft.scratch())
-        pull.pull(self._job, to=folder, source=True, without=self._withheld, reporter=reporter)
+        api.Job(self._job, reporter=reporter).pull(to=folder, source=True, without=self._withheld)
         with self.draft.scratch() as spare:
             empty = spare / "empty"
             empty.touch()

@@ -11,10 +11,11 @@ from fastapi import APIRouter, Query, Request
 from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
+from tpi import api
 from tpi.dashboard import drafts
 from tpi.dashboard.lines import safe
 from tpi.errors import BadInput, NotFound, NotYours, TpiError
-from tpi.jobs import listen, stream
+from tpi.jobs import stream
 from tpi.jobs.pull import Part
 from tpi.node.jobs.records import check_job_id
 from tpi.text import LAST_TIME
@@ -62,7 +63,8 @@ async def upload(draft: str, path: str, request: Request, modified: _Millisecond
 @router.get("/download/{job}/log")
 def download_log(job: str, worker: Annotated[int | None, Query(ge=0)] = None) -> Response:
     try:
-        chunks = _as_chunks(lambda write: listen.listen(check_job_id(job), write, follow=False, worker=worker))
+        followed = api.Job(check_job_id(job), reporter=api.Reporter())
+        chunks = _as_chunks(lambda write: followed.follow(write, follow=False, worker=worker))
         first = next(chunks, b"")  # So that a failure to begin is still a status.
     except TpiError as error:
         return _refusal(error)

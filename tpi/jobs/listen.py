@@ -1,7 +1,9 @@
 """Following a job's log, or just its status, across dropped connections."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from functools import partial
 
 from tpi.clusters import known, stop_reason
 from tpi.errors import Unreachable
@@ -13,6 +15,7 @@ from tpi.jobs.client import on_cluster_of
 from tpi.jobs.descriptions import status_line
 from tpi.jobs.progress import Reporter
 from tpi.remote import session, ssh
+from tpi.remote.channel import NoAnswer
 
 # With pauses of up to ten seconds, about ten minutes. Counted, not timed, so that a laptop's sleep is not held
 # against the connection.
@@ -20,83 +23,84 @@ RECONNECTS = 65
 DROPPED = "The connection dropped. Reconnecting…"
 
 
-def listen(
-    job: str,
-    write: Callable[[bytes], object] | None,
-    *,
-    tail: int | None = None,
-    tail_bytes: int | None = None,
-    follow: bool = True,
-    worker: int | None = None,
-    attempt: int | None = None,
-    reporter: Reporter | None = None,
-    check: Callable[[], object] = lambda: None,
-) -> JobOrSweep:
-    """Pass each byte of the logs to `write` exactly once, and give the job as it then is.
-
-    With `write` None, and for a sweep, only wait. This never affects the job. `tail_bytes` bounds each log's `tail`.
-    `check` is called with each message from the cluster, every few seconds at least, and can raise to end this.
-    """
-    request = FollowRequest(
-        id=job, log=write is not None, tail=tail, tail_bytes=tail_bytes, follow=follow, worker=worker, attempt=attempt
-    )
-    listener = _Listener(request, write, reporter or Reporter(), check)
-    return on_cluster_of(job, listener.run)
-
-
 def _has_stopped_itself(cluster: Descriptor) -> bool:
     return not cluster.is_connected and bool(stop_reason.read(cluster))
 
 
-class _Listener:
-    """Remembers how much of each log has been written, so that a new connection goes on from there."""
+class Listener:
+    """Follows a job's logs, or with `log` false and for a sweep only its status. This never affects the job.
+
+    It remembers how much of each log it has given, so that a new connection goes on from there.
+    `on_reply` is called with each message from the cluster, every few seconds at least, and `on_tick` several times
+    a second while there is none. Either can raise to end this.
+    """
+
+    job: JobOrSweep  # As it is once `pieces` has ended.
 
     def __init__(
         self,
         request: FollowRequest,
-        write: Callable[[bytes], object] | None,
         reporter: Reporter,
-        check: Callable[[], object],
+        on_reply: Callable[[], object] = lambda: None,
+        on_tick: Callable[[], object] = lambda: None,
     ) -> None:
-        self._request, self._write, self._reporter, self._check = request, write, reporter, check
+        self._request, self._reporter, self._on_reply, self._on_tick = request, reporter, on_reply, on_tick
         self._offsets: dict[str, int] | None = None
         self._failures = 0
         self._shown, self._attempt = "Running.", 1
 
-    def run(self, route: ssh.Route) -> JobOrSweep:
+    def pieces(self) -> Generator[bytes, None, None]:
+        """Each byte of the logs, exactly once. Closing this ends the connection."""
         while True:
-            try:
-                return self._stream(route)
-            except Unreachable:
-                self._failures += 1
-                never_connected = self._offsets is None and self._failures > 1
-                if never_connected or self._failures > RECONNECTS or not known.by_uuid(route.cluster.uuid):
-                    raise
-                if route.cluster.archive and self._failures > 1 and _has_stopped_itself(route.cluster):
-                    raise
-                if self._failures == 1 and self._offsets is not None:
+            with contextlib.ExitStack() as connection:
+                stream, (message, data) = on_cluster_of(self._request["id"], partial(self._connect, connection))
+                try:
+                    while not message.get("last"):
+                        self._take(message)
+                        if data:
+                            self._note_attempt(int(next(iter(message["offsets"])).partition("/")[0]))
+                            yield data
+                        message, data = stream.read(FollowReply)
+                except Unreachable:
                     self._reporter.note(DROPPED)
-                time.sleep(min(10, 0.1 * 2**self._failures))
+                else:
+                    self.job = message["job"]
+                    return
+            self._pause()
 
-    def _stream(self, route: ssh.Route) -> JobOrSweep:
+    def _connect(
+        self, connection: contextlib.ExitStack, route: ssh.Route
+    ) -> tuple[session.Conversation, tuple[FollowReply, bytes]]:
+        """A stream, which lasts as long as `connection`, and its first message."""
         self._request["offsets"] = self._offsets
-        with session.begin(route, job_verbs.FOLLOW, self._request) as stream:
-            while True:
-                message, data = stream.read(FollowReply)
-                self._failures = 0
-                self._check()
-                if "job" not in message:
-                    if data and self._write:
-                        self._note_attempt(int(next(iter(message["offsets"])).partition("/")[0]))
-                        self._write(data)
-                    self._offsets = (self._offsets or {}) | message["offsets"]
-                    continue
-                job = message["job"]
-                if message["last"]:
-                    return job
-                if (now := status_line(job)) != self._shown:
-                    self._shown = now
-                    self._reporter.note(now)
+        while True:
+            connection.close()
+            try:
+                begun = session.begin(route, job_verbs.FOLLOW, self._request, on_tick=self._on_tick)
+                stream = connection.enter_context(begun)
+                return stream, stream.read(FollowReply)
+            except Unreachable as error:
+                never_connected = self._offsets is None and (self._failures or isinstance(error, NoAnswer))
+                if never_connected or self._failures >= RECONNECTS or not known.by_uuid(route.cluster.uuid):
+                    raise
+                if route.cluster.archive and self._failures and _has_stopped_itself(route.cluster):
+                    raise
+            self._pause()
+
+    def _pause(self) -> None:
+        self._failures += 1
+        for _ in range(min(100, 2**self._failures)):
+            self._on_tick()
+            time.sleep(0.1)
+
+    def _take(self, message: FollowReply) -> None:
+        self._failures = 0
+        self._on_reply()
+        if "job" not in message:
+            self._offsets = (self._offsets or {}) | message["offsets"]
+        elif (now := status_line(message["job"])) != self._shown:
+            self._shown = now
+            self._reporter.note(now)
 
     def _note_attempt(self, attempt: int) -> None:
         if attempt != self._attempt:

@@ -1,5 +1,9 @@
 """How the job client tells its caller what is going on."""
 
+import sys
+
+from tpi.text import printable
+
 
 class Reporter:
     """Receives notes, warnings and progress, and ignores them. The CLI's subclass draws on the terminal."""
@@ -28,3 +32,13 @@ class Collector(Reporter):
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
+
+
+class Printer(Reporter):
+    """Prints notes and warnings on standard error, which may be a notebook's."""
+
+    def note(self, message: str) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        self.note(f"warning: {message}")

@@ -197,7 +197,7 @@ class JobSpec(Model):
         merged = {
             "env": self.env | env,
             "secrets": list(dict.fromkeys([*self.secrets, *values.get("secrets", [])])),
-            "sweep": {name: swept for name, swept in self.sweep.items() if name not in env},
+            "sweep": {name: swept for name, swept in self.sweep.items() if name not in env} | values.get("sweep", {}),
         }
         return validate(JobSpec, {**self.settings(), **values, **merged}, "With these flags")
 

@@ -4,6 +4,7 @@ import threading
 
 from nicegui import ui
 
+from tpi import api
 from tpi.dashboard import feeds, transfers, widgets
 from tpi.dashboard.lines import Lines
 from tpi.dashboard.tabs.context import Context, worker_of
@@ -44,8 +45,8 @@ class _Reader(Reporter):
 
     def _read(self, job: str, worker: int | None) -> None:
         try:
-            write = self.lines.write
-            listen.listen(job, write, tail=TAIL, tail_bytes=TAIL_BYTES, worker=worker, check=self._check, reporter=self)
+            followed = api.Job(job, reporter=self)
+            followed.follow(self.lines.write, tail=TAIL, tail_bytes=TAIL_BYTES, worker=worker, on_reply=self._check)
             self.state = "The job has ended."
         except _Unwanted:
             return

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nicegui import ui
 
+from tpi import api
 from tpi.dashboard import charts, frame, widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.feeds import Feed
@@ -78,7 +79,7 @@ class Metrics:
     def _run(self, job: str, worker: int | None, attempt: int | None) -> charts.Run:
         if not attempt and (known := self._finished.get((job, worker))):
             return known
-        reply = monitoring.metrics(job, worker=worker, attempt=attempt, points=POINTS)
+        reply = api.Job(job).metrics(worker=worker, attempt=attempt, points=POINTS)
         run = charts.Run(reply, monitoring.events(job)["events"] if job == self._context.id else [])
         if not attempt and reply["job"]["status"] in FINAL:
             self._finished[job, worker] = run

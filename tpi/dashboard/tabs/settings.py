@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nicegui import ui
 
+from tpi import api
 from tpi.dashboard import new_job, widgets
 from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
@@ -88,15 +89,15 @@ class Settings:
 
         async def rerun() -> None:
             reporter = Collector()
-            if queued := await widgets.attempt(again, lambda: history.rerun(job, reporter=reporter), problems):
+            if queued := await widgets.attempt(again, lambda: api.Job(job, reporter=reporter).rerun(), problems):
                 BOARD.refresh()
-                widgets.go_to_job(queued["id"], reporter.warnings, problems)
+                widgets.go_to_job(queued.id, reporter.warnings, problems)
 
         async def cancel() -> None:
             detail = f"It gets {DEFAULT_GRACE} seconds to stop, and then its outputs are saved."
             if not await widgets.confirmed(f"Cancel {job}?", detail, "Cancel it"):
                 return
-            if await widgets.attempt(self._cancel, lambda: client.cancel(job), problems):
+            if await widgets.attempt(self._cancel, api.Job(job).cancel, problems) is not None:
                 self._changed("It has been told to stop.")
 
         async def delete() -> None:
