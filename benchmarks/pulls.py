@@ -28,7 +28,7 @@ def _cpu_of_children() -> float:
 
 def small_files() -> Iterator[Result]:
     with workspace() as folder:
-        tpi("cluster", "create", "2xH100", "--name", "bench")
+        tpi("cluster", "create", "2xH100", "-n", "2", "--name", "bench")
         (project := folder / "project").mkdir()
         (project / "write.py").write_text(_WRITER)
         (project / "job.toml").write_text('commands = "python3 write.py"\noutputs = "out/"\n')

@@ -153,7 +153,7 @@ def pull(
         terminal.show_json(pulled)
         return
     if pulled["files"]:
-        terminal.show("\n".join(map(text.printable, pulled["files"])))
+        typer.echo("\n".join(map(text.printable, pulled["files"])))
     for each in pulled.get("jobs", ()):
         terminal.say(f"{each['id']}/  " + " ".join(f"{name}={value}" for name, value in each["values"].items()))
     fetched = descriptions.amount({"files": len(pulled["files"]), "size": pulled["size"]})

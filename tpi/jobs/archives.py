@@ -203,6 +203,9 @@ class Route(ssh.Route):
         verb, place = "".join(remote).rpartition(" ")[2], [self.cluster.archive, self.cluster.uuid, self.user]
         return [sys.executable, "-P", "-m", "tpi.jobs.archive_server", verb, json.dumps(place)]
 
+    def is_shared(self) -> bool:
+        return False
+
     def stop_sharing(self) -> None:
         pass
 

@@ -8,15 +8,17 @@ from tpi.formats.job_verbs import FetchRequest
 from tpi.remote import session, ssh
 
 
-def begin(
-    route: ssh.Route, job: str, area: Area, files: Sequence[FileEntry], offsets: Sequence[int] | None = None
-) -> session.Conversation:
-    """Ask for these files, each from its offset. They come in turn, and a message with no bytes ends each."""
+def request(job: str, area: Area, files: Sequence[FileEntry], offsets: Sequence[int] | None = None) -> FetchRequest:
+    """For these files, each from its offset. They come in turn, and a message with no bytes ends each."""
     ranges = [
         (entry.get("from") or entry["path"], offset, entry["size"])
         for entry, offset in zip(files, offsets or [0] * len(files), strict=True)
     ]
-    return session.begin(route, job_verbs.FETCH, FetchRequest(id=job, area=area, files=ranges))
+    return FetchRequest(id=job, area=area, files=ranges)
+
+
+def begin(route: ssh.Route, job: str, area: Area, files: Sequence[FileEntry]) -> session.Conversation:
+    return session.begin(route, job_verbs.FETCH, request(job, area, files))
 
 
 def whole_file(stream: session.Conversation) -> bytes:

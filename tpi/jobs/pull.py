@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import os
-import time
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
@@ -18,14 +17,13 @@ from tpi.formats.job_verbs import ListingReply, ListingRequest
 from tpi.jobs import credential_files, descriptions, fetch, index, sweep_index
 from tpi.jobs.client import info, on_cluster_of
 from tpi.jobs.progress import Reporter
-from tpi.jobs.pull_folder import Staged, Target, noting_bad_names
+from tpi.jobs.pull_batch import SMALL, Batch
+from tpi.jobs.pull_folder import Target, noting_a_bad_name
 from tpi.node.jobs.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
 LISTINGS = 3  # How often to ask again for files that a running job rewrote under the pull.
-SMALL = 1 << 20  # A file of up to this size is fetched anew after an interruption, and not resumed.
-LARGE = 64 << 20
-LAND_EVERY = 2  # Seconds. A pull that is killed fetches the small files of this long again.
+_LARGE = 64 << 20  # The small files that have arrived do not wait for a file of this size.
 _MOST_NAMED = 10
 
 Part = Literal["outputs", "all", "source"]  # `all` is all that the job wrote, and `source` is what was pushed.
@@ -166,8 +164,6 @@ class _Pull:
         self.paths, self.without = [] if "." in paths else paths, without
         self.landed: list[Entry] = []
         self.misfits: dict[str, str] = {}  # The names that the target cannot hold, each with the reason.
-        self._staged: list[Staged] = []
-        self._land_at = 0.0
 
     def _list(self, route: ssh.Route, paths: list[str]) -> ListingReply:
         listing = session.retrying(lambda: listing_of(route, self.job, self.part, paths))
@@ -176,6 +172,10 @@ class _Pull:
         return listing
 
     def run(self, route: ssh.Route) -> Pulled:
+        with session.prepared(route, job_verbs.FETCH) as self._begin_fetch:
+            return self._run(route)
+
+    def _run(self, route: ssh.Route) -> Pulled:
         listing = self._list(route, self.paths)
         if missing := text.some(listing["missing"]):
             lacks = f"file {missing}" if self.part == "source" else f"output {missing}, and wrote no such file"
@@ -189,7 +189,7 @@ class _Pull:
             wanted = self.target.to_fetch(entries, self.force)
             errors = self._fetch_files(route, [entry for entry in wanted if "link" not in entry], listing)
             for folder in listing["folders"]:
-                with noting_bad_names([folder], self.misfits):
+                with noting_a_bad_name(folder, self.misfits):
                     self.target.make_folder(folder)
             for link in (entry for entry in wanted if "link" in entry):
                 self._land(link)
@@ -248,7 +248,7 @@ class _Pull:
         """Fetch files, listing anew those that changed meanwhile. Gives the errors for those that did not arrive."""
         for listings_left in reversed(range(LISTINGS)):
             self._set_times(files)
-            session.retrying(functools.partial(self._fetch, route, files, listing["area"]))
+            session.retrying(functools.partial(self._fetch, files, listing["area"]))
             if not (failed := [entry["path"] for entry in self._not_landed(files)]):
                 return []
             if listings_left:
@@ -270,32 +270,39 @@ class _Pull:
         return [entry for entry in files if entry["path"] not in done]
 
     def _land(self, entry: Entry) -> None:
-        with noting_bad_names([entry["path"]], self.misfits):
+        with noting_a_bad_name(entry["path"], self.misfits):
             self.target.land(entry, self.force)
             self.landed.append(entry)
         if entry["path"] in self.misfits:
             self.target.discard(entry)
 
-    def _fetch(self, route: ssh.Route, files: list[FileEntry], area: Area) -> None:
+    def _fetch(self, files: list[FileEntry], area: Area) -> None:
         if not (files := self._not_landed(files)):
             return
         offsets = [self._had_of(entry) for entry in files]
         remaining = sum(entry["size"] for entry in files) - sum(offsets)
         self.reporter.begin(f"Pulling {text.count(len(files), 'file')}", remaining)
-        with fetch.begin(route, self.job, area, files, offsets) as stream:
+        batch = Batch(self.target, self.force, self.landed.append, self.misfits)
+        with self._begin_fetch(fetch.request(self.job, area, files, offsets)) as stream:
             try:
                 for entry in files:
-                    if entry["size"] <= SMALL:
-                        self._receive_small(stream, entry)
-                        continue
-                    if entry["size"] > LARGE:  # The small files do not wait for it.
-                        self._land_staged()
-                    if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
-                        self._land(entry)
-                    else:
-                        self.target.discard(entry)
+                    self._take(stream, entry, batch)
             finally:
-                self._land_staged()
+                batch.land()
+
+    def _take(self, stream: session.Conversation, entry: FileEntry, batch: Batch) -> None:
+        """Receive the next file, and keep it if it matches its checksum."""
+        if entry["size"] <= SMALL:
+            self.reporter.advance(len(data := fetch.whole_file(stream)))
+            if hashlib.sha256(data).hexdigest() == entry["sha256"]:
+                batch.add(entry, data)
+            return
+        if entry["size"] > _LARGE:
+            batch.land()
+        if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
+            self._land(entry)
+        else:
+            self.target.discard(entry)
 
     def _had_of(self, entry: FileEntry) -> int:
         """How much of a file need not be fetched again."""
@@ -305,21 +312,6 @@ class _Pull:
             return 0
         partial = self.target.partial(entry)
         return partial.stat().st_size if partial.exists() else 0
-
-    def _receive_small(self, stream: session.Conversation, entry: FileEntry) -> None:
-        """Such files are checked in memory, and land many at a time."""
-        data = fetch.whole_file(stream)
-        self.reporter.advance(len(data))
-        if hashlib.sha256(data).hexdigest() == entry["sha256"]:
-            if not self._staged:
-                self._land_at = time.monotonic() + LAND_EVERY
-            self._staged.append(self.target.stage(entry, data))
-            if time.monotonic() > self._land_at:
-                self._land_staged()
-
-    def _land_staged(self) -> None:
-        staged, self._staged = self._staged, []
-        self.target.land_all(staged, self.force, self.landed.append, self.misfits)
 
     def _receive(self, stream: session.Conversation, partial: Path) -> str:
         """Add the next file's bytes to what an earlier pull got, and give the hash of the whole."""

@@ -1,7 +1,6 @@
 """The folder that a pull writes into. Nothing that a cluster lists can lead out of it."""
 
 import contextlib
-import ctypes
 import errno
 import fcntl
 import functools
@@ -13,7 +12,7 @@ import stat
 import tempfile
 import time
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tpi import text
@@ -25,10 +24,7 @@ from tpi.node.jobs.workdirs import FileTree
 
 BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)  # How a file system refuses a name.
 _WHOLE = "whole-"
-_SYNCED_SINGLY = 50  # For more files than this, it is quicker to sync their whole file system.
 _LONGEST_FOLDER = 700  # Bytes. With a name of 255, that is still a path that every system takes.
-
-Staged = tuple[FileEntry, str]  # A whole file, and where it waits for its name.
 
 
 def ignores_case(folder: Path) -> bool:
@@ -47,6 +43,7 @@ class Target:
         self._staging = self.root / PARTIAL_PULLS
         self.overwrites = False  # Whether what `to_fetch` gave replaces any file.
         self._folders: set[str] = set()  # Known to exist, and to be inside.
+        self._made: set[str] = set()  # Those of them that this pull has made.
         self._numbers = itertools.count()
         self._begun: set[str] = set()  # The names in the staging folder as this pull began.
 
@@ -64,8 +61,8 @@ class Target:
             self._staging.mkdir(exist_ok=True)
             self._begun = set(os.listdir(self._staging))
             for name in self._begun:
-                if name.startswith(_WHOLE):  # A pull was killed before it could name this.
-                    (self._staging / name).unlink()
+                if name.startswith(_WHOLE):  # A pull was killed before it could land these.
+                    shutil.rmtree(self._staging / name)
             yield
         finally:
             with contextlib.suppress(OSError):  # It still has partial files.
@@ -78,14 +75,16 @@ class Target:
         is_same = same or self._is_same
         wanted, differing, absent = [], [], set[str]()
         for entry in entries:
-            if self._lacking_folders(entry["path"], absent) or not (found := self._look_at(entry["path"])):
+            path = entry["path"]
+            is_new = path.rpartition("/")[0] in absent or self._lacking_folders(path, absent)
+            if is_new or not (found := self._look_at(path)):
                 wanted.append(entry)
             elif not is_same(entry):
                 if stat.S_ISDIR(found.st_mode):
-                    path = self._shown(entry["path"])
-                    raise TpiError(f"{path} is a folder here and not there. Move it, or choose another folder.")
+                    shown = self._shown(path)
+                    raise TpiError(f"{shown} is a folder here and not there. Move it, or choose another folder.")
                 wanted.append(entry)
-                differing.append(entry["path"])
+                differing.append(path)
         if differing and not force:
             named = text.some(map(text.path, differing))
             raise TpiError(
@@ -119,8 +118,11 @@ class Target:
 
     def misfits(self, entries: list[Entry]) -> dict[str, str]:
         """The paths that this folder cannot hold beside the entries before them, each with the reason."""
+        paths = [entry["path"] for entry in entries]
+        if self._all_fit(paths):
+            return {}
         names, misfits = FileTree(), {}
-        for path in (entry["path"] for entry in entries):
+        for path in paths:
             if self._is_reserved(path):
                 misfits[path] = f"a pull keeps its own files in {PARTIAL_PULLS}"
             elif names.is_free(key := self._key(path)):
@@ -128,6 +130,15 @@ class Target:
             else:
                 misfits[path] = f"this file system does not tell it from {text.path(names.places.get(key, 'another'))}"
         return misfits
+
+    def _all_fit(self, paths: list[str]) -> bool:
+        """Whether there are no misfits, which is far quicker to tell than which they are."""
+        keys, folders = set(map(self._key, paths)), set[str]()
+        for folder in {key.rpartition("/")[0] for key in keys}:
+            while folder and folder not in folders:
+                folders.add(folder)
+                folder = folder.rpartition("/")[0]
+        return len(keys) == len(paths) and keys.isdisjoint(folders) and PARTIAL_PULLS not in keys | folders
 
     def _check_names(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -185,6 +196,7 @@ class Target:
         for relative in folders:
             with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
                 os.mkdir(name, dir_fd=folder)
+            self._made.add(relative)
             self._folders.add(relative)
 
     @contextlib.contextmanager
@@ -238,53 +250,36 @@ class Target:
             if entry["executable"]:
                 mode = stat.S_IMODE(partial.stat().st_mode)
                 partial.chmod(mode | (mode & 0o444) >> 2)
-            _set_time(partial, entry)
+            set_time(partial, entry)
             sync(partial)
-        with self._renaming_beside(relative, 0 if "link" in entry else _time_of(entry), force) as rename:
+        with self.renaming_beside(relative, 0 if "link" in entry else time_of(entry), force) as rename:
             rename(str(partial), relative)
         self.discard(entry)
 
-    def stage(self, entry: FileEntry, data: bytes) -> Staged:
-        """Write a file that has arrived in one piece. `land_all` names it."""
-        place = f"{self._staging}/{_WHOLE}{next(self._numbers)}"
-        file = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if entry["executable"] else 0o666)
-        try:
-            while data:
-                data = data[os.write(file, data) :]
-            _set_time(file, entry)
-        except BaseException:
-            os.unlink(place)
-            raise
-        finally:
-            os.close(file)
-        return entry, place
+    def new_waiting_folder(self) -> str:
+        """Make a folder in which whole files can wait for their paths."""
+        os.mkdir(place := f"{self._staging}/{_WHOLE}{next(self._numbers)}")
+        return place
 
-    def land_all(
-        self, staged: list[Staged], force: bool, on_landed: Callable[[Entry], object], misfits: dict[str, str]
-    ) -> None:
-        """Have these files written to the disk together, and name them. A name that is refused goes to `misfits`."""
-        left = {place for _, place in staged}
-        try:
-            sync_all(self._staging, left)
-            for _, group in itertools.groupby(staged, lambda each: each[0]["path"].rpartition("/")[0]):
-                files = list(group)
-                paths, newest = [entry["path"] for entry, _ in files], max(_time_of(entry) for entry, _ in files)
-                with noting_bad_names(paths, misfits), self._renaming_beside(paths[0], newest, force) as rename:
-                    for entry, place in files:
-                        try:
-                            rename(place, entry["path"])
-                        except OSError as error:
-                            _note_bad_names(error, [entry["path"]], misfits)
-                        else:
-                            left.remove(place)
-                            on_landed(entry)
-        finally:
-            for place in left:
-                with contextlib.suppress(FileNotFoundError):  # It was named just before an interrupt.
-                    os.unlink(place)
+    def adopt_folder(self, place: str, relative: str, mtime: int) -> bool:
+        """Make a waiting folder the folder `relative`, with all its files at once. Gives whether that could be done.
+
+        It cannot if that exists, or would be in a folder of the user's, whose group and permissions it must inherit.
+        """
+        if not relative or not (lacking := self._lacking_folders(f"{relative}/.", set())):
+            return False
+        if (outer := lacking[0].rpartition("/")[0]) and outer not in self._made:
+            return False
+        with self._keeping_time(relative, lacking, mtime):
+            self._make(lacking[:-1])
+            with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
+                os.rename(place, name, dst_dir_fd=folder)  # Fails if anything but an empty folder has appeared.
+        self._folders.add(relative)
+        self._made.add(relative)
+        return True
 
     @contextlib.contextmanager
-    def _renaming_beside(self, relative: str, mtime: int, force: bool) -> Iterator[Callable[[str, str], None]]:
+    def renaming_beside(self, relative: str, mtime: int, force: bool) -> Iterator[Callable[[str, str], None]]:
         """Make the folder of a path. Gives a function that moves a staged file to a path in that same folder."""
 
         def rename(source: str, path: str) -> None:
@@ -303,11 +298,11 @@ class Target:
                 yield rename
 
 
-def _time_of(entry: FileEntry) -> int:
+def time_of(entry: FileEntry) -> int:
     return time.time_ns() if (mtime := entry.get("mtime_ns")) is None else mtime
 
 
-def _set_time(file: Path | int, entry: FileEntry) -> None:
+def set_time(file: Path | int, entry: FileEntry) -> None:
     if (mtime := entry.get("mtime_ns")) is not None:
         try:  # noqa: SIM105
             os.utime(file, ns=(time.time_ns(), mtime))
@@ -315,29 +310,12 @@ def _set_time(file: Path | int, entry: FileEntry) -> None:
             pass
 
 
-def _note_bad_names(error: OSError, paths: list[str], misfits: dict[str, str]) -> None:
-    if error.errno not in BAD_NAME:
-        raise error
-    misfits.update(dict.fromkeys(paths, str(error.strerror)))
-
-
 @contextlib.contextmanager
-def noting_bad_names(paths: list[str], misfits: dict[str, str]) -> Iterator[None]:
-    """If the file system refuses a name meanwhile, put these paths in `misfits`, with the reason."""
+def noting_a_bad_name(path: str, misfits: dict[str, str]) -> Iterator[None]:
+    """If the file system refuses a name meanwhile, put this path in `misfits`, with the reason."""
     try:
         yield
     except OSError as error:
-        _note_bad_names(error, paths, misfits)
-
-
-def sync_all(folder: Path, files: Collection[str]) -> None:
-    """Have these files of a folder written to its disk. One at a time, each would cost a flush of the disk."""
-    if len(files) > _SYNCED_SINGLY and (syncfs := getattr(ctypes.CDLL(None), "syncfs", None)):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            if syncfs(descriptor) == 0:
-                return
-        finally:
-            os.close(descriptor)
-    for file in files:  # Also if that failed, which may have been for another program's file.
-        sync(file)
+        if error.errno not in BAD_NAME:
+            raise
+        misfits[path] = str(error.strerror)

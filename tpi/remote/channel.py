@@ -5,11 +5,13 @@ soon says what it waits for, and later gives up.
 """
 
 import contextlib
+import fcntl
 import io
 import os
 import select
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -29,6 +31,7 @@ PULSE_WITHIN = 30  # For the next sign of life, from a program that has a pulse.
 _TIMED_OUT = 10  # An ssh that fails after so long, with no sign of life, has met a time limit of its own.
 
 _BUFFER = 1 << 16
+_PIPE_SIZE = 1 << 18  # With the usual 64 KiB, ssh and tpi mostly wait for each other.
 
 
 class NoAnswer(Unreachable):
@@ -50,6 +53,9 @@ class _Pipe(io.FileIO):
     def __init__(self, descriptor: int, mode: str, wait: "Callable[[_Pipe], None]") -> None:
         super().__init__(descriptor, mode)
         os.set_blocking(descriptor, False)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # This user's pipes have had their share of memory.
+                fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         self._wait = wait
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:

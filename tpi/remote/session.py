@@ -5,7 +5,7 @@ import logging
 import os
 import shlex
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import NoReturn, Self, TypeVar
 
@@ -149,10 +149,31 @@ def begin(
 
     `on_tick` is called several times a second while the node keeps us waiting, and can raise to end that.
     """
+    return Conversation(_start(route, verb.name, on, shared, on_tick), request)
+
+
+def _start(
+    route: ssh.Route,
+    verb: str,
+    on: str | None = None,
+    shared: bool = False,
+    on_tick: Callable[[], object] = lambda: None,
+) -> Channel:
     node = on or route.cluster.login.name
     options = ("-T", *(route.sharing(node) if shared else ()))
-    command = route.command(node, shlex.join(node_command(route, verb.name)), options=options)
-    return Conversation(Channel(command, _peer(route, node), is_quick=verb.name in _QUICK, on_tick=on_tick), request)
+    command = route.command(node, shlex.join(node_command(route, verb)), options=options)
+    return Channel(command, _peer(route, node), is_quick=verb in _QUICK, on_tick=on_tick)
+
+
+@contextlib.contextmanager
+def prepared(route: ssh.Route, verb: Verb[Request, Reply]) -> Iterator[Callable[[Request], Conversation]]:
+    """A `begin` for a request that is not known yet. Meanwhile tpi-node starts, if that takes no new login."""
+    early = [_start(route, verb.name)] if route.is_shared() else []
+    try:
+        yield lambda request: Conversation(early.pop(), request) if early else begin(route, verb, request)
+    finally:
+        for unused in early:
+            unused.close()
 
 
 def ask(route: ssh.Route, verb: Verb[Request, Reply], request: Request, *, on: str | None = None) -> Reply:

@@ -116,6 +116,10 @@ class Route:
         lasting = f"-oControlPersist={2 if only_for else 30}"
         return () if node == self.cluster.login.name else ("-oControlMaster=auto", path, lasting)
 
+    def is_shared(self) -> bool:
+        """Whether a connection to the login node is open already."""
+        return self.socket.exists()
+
     def stop_sharing(self) -> None:
         """Have later commands make a new connection, as the shared one may be what hangs. Those on it carry on."""
         self.socket.unlink(missing_ok=True)
