@@ -30,7 +30,7 @@ def record(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "UPLOADS", tmp_path / "uploads")
     made, route = (
         new_record(tmp_path, {"train.py": "pushed"}, ["out/"]),
-        SimpleNamespace(cluster=SimpleNamespace(id="c"), is_shared=lambda: False),
+        SimpleNamespace(cluster=SimpleNamespace(id="c")),
     )
     monkeypatch.setattr(outputs.sweeps, "members", lambda _: [made])
     fetch = serving.converse(job_verbs.FETCH, outputs.fetch)

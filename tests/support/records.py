@@ -79,6 +79,7 @@ def answer_locally(monkeypatch, handlers):
         yield wire
 
     monkeypatch.setattr(session, "begin", begin)
+    monkeypatch.setattr(session, "prepared", lambda *to: contextlib.nullcontext(lambda request: begin(*to, request)))
 
 
 def new_record(folder, pushed, wanted=(), workers=1, volumes=()):

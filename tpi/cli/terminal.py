@@ -119,6 +119,7 @@ class TerminalReporter(Reporter):
         self._bar: Progress | None = None
         self._label, self._done, self._started = "", 0, 0.0
         self._total: int | None = None
+        self._has_terminal = sys.stderr.isatty()
 
     def note(self, message: str) -> None:
         say(message)
@@ -132,7 +133,7 @@ class TerminalReporter(Reporter):
 
     def advance(self, size: int) -> None:
         self._done += size
-        if self._bar is None and time.monotonic() - self._started > SHOW_BAR_AFTER and sys.stderr.isatty():
+        if self._has_terminal and self._bar is None and time.monotonic() - self._started > SHOW_BAR_AFTER:
             self._bar = _start_bar(self._label, self._total)
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done)

@@ -1,8 +1,10 @@
 """Landing small files many at a time. One by one, each would cost a folder of its own and a flush of the disk."""
 
 import ctypes
+import itertools
 import os
 import shutil
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from tpi.jobs.pull_folder import BAD_NAME, Target, set_time, time_of
 
 SMALL = 1 << 20  # A file of up to this size is checked in memory. It is fetched anew after an interruption.
 LAND_EVERY = 2  # Seconds. A pull that is killed fetches the small files of this long again.
+_SYNC_AHEAD_EVERY = 2000  # Files.
 _SYNCED_SINGLY = 50  # For more files than this, it is quicker to sync their whole file system.
 
 
@@ -36,7 +39,10 @@ class Batch:
     ) -> None:
         self._target, self._force, self._on_landed, self._misfits = target, force, on_landed, misfits
         self._waiting: list[_Siblings] = []
-        self._due = 0.0
+        self._due, self._added = 0.0, itertools.count(1)
+        self._syncing = (
+            threading.Thread()
+        )  # The disk works while more files arrive, so that `land` has less to wait for.
 
     def add(self, entry: FileEntry, data: bytes) -> None:
         folder, _, name = entry["path"].rpartition("/")
@@ -53,6 +59,9 @@ class Batch:
             siblings.files.append(entry)
         if time.monotonic() > self._due:
             self.land()
+        elif next(self._added) % _SYNC_AHEAD_EVERY == 0 and not self._syncing.is_alive():
+            self._syncing = threading.Thread(target=_sync_file_system, args=[siblings.place], daemon=True)
+            self._syncing.start()
 
     def land(self) -> None:
         """Have the files written to the disk, and then give them their paths."""
@@ -109,14 +118,22 @@ def _write(place: str, entry: FileEntry, data: bytes) -> None:
 
 
 def _sync(waiting: list[_Siblings]) -> None:
-    syncfs = getattr(ctypes.CDLL(None), "syncfs", None)  # Only Linux has it.
-    if syncfs and sum(len(siblings.files) for siblings in waiting) > _SYNCED_SINGLY:
-        folder = os.open(waiting[0].place, os.O_RDONLY)
-        try:
-            if syncfs(folder) == 0:  # Or else it failed, which may have been for another program's file.
-                return
-        finally:
-            os.close(folder)
-    for siblings in waiting:
-        for entry in siblings.files:
-            sync(_place_of(entry, siblings))
+    is_many = sum(len(siblings.files) for siblings in waiting) > _SYNCED_SINGLY
+    if not (is_many and _sync_file_system(waiting[0].place)):
+        for siblings in waiting:
+            for entry in siblings.files:
+                sync(_place_of(entry, siblings))
+
+
+def _sync_file_system(place: str) -> bool:
+    """Gives whether that worked. Only Linux can do it, and it may fail for another program's file."""
+    if not (syncfs := getattr(ctypes.CDLL(None), "syncfs", None)):
+        return False
+    try:
+        folder = os.open(place, os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        return bool(syncfs(folder) == 0)
+    finally:
+        os.close(folder)
