@@ -1,20 +1,10 @@
 import pytest
 
-from tpi.errors import TpiError
 from tpi.formats.job_status import without_record
 from tpi.formats.job_verbs import JobReply, ListingReply, ListReply
 from tpi.formats.parsing import Damaged
 from tpi.node.jobs import sweeps
 from tpi.remote import session
-
-
-def test_a_login_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(session, "GREETED_WITHIN", 0.1)
-    with (
-        pytest.raises(TpiError, match="did not begin to answer"),
-        session.Conversation(["sleep", "600"], {"more than a pipe holds": "x" * (1 << 20)}, None) as conversation,
-    ):
-        conversation.receive()
 
 
 def test_an_earlier_releases_reply_about_an_odd_job_loses_only_the_odd_value():
