@@ -143,13 +143,12 @@ def black_hole(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("way", ["request", "tpi ssh"])
-def test_a_black_hole_is_named_and_tried_only_once(black_hole, limits, monkeypatch, capsys, way):
+def test_a_black_hole_is_named_and_tried_only_once(black_hole, monkeypatch, capsys, way):
     def attempt():
         tries.append(None)
         return session.ask(route, job_verbs.LIST, {}) if way == "request" else session.reach(route, "dev-0")
 
     monkeypatch.setattr(ssh, "_SETTINGS", ssh._SETTINGS.replace("ConnectTimeout 15", "ConnectTimeout 1"))
-    limits(_TIMED_OUT=0.04)
     route, tries = black_hole(), []
     with pytest.raises(NoAnswer, match=r"Cannot reach dev-0: .*timed out"):
         session.retrying(attempt)

@@ -17,13 +17,12 @@ from tpi.formats.job_verbs import ListingReply, ListingRequest
 from tpi.jobs import credential_files, descriptions, fetch, index, sweep_index
 from tpi.jobs.client import info, on_cluster_of
 from tpi.jobs.progress import Reporter
-from tpi.jobs.pull_batch import SMALL, Batch
+from tpi.jobs.pull_batch import SMALL, Batch, offset_of
 from tpi.jobs.pull_folder import Target, noting_a_bad_name
 from tpi.node.jobs.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
 LISTINGS = 3  # How often to ask again for files that a running job rewrote under the pull.
-_LARGE = 64 << 20  # The small files that have arrived do not wait for a file of this size.
 _MOST_NAMED = 10
 
 Part = Literal["outputs", "all", "source"]  # `all` is all that the job wrote, and `source` is what was pushed.
@@ -279,7 +278,7 @@ class _Pull:
     def _fetch(self, files: list[FileEntry], area: Area) -> None:
         if not (files := self._not_landed(files)):
             return
-        offsets = [self._had_of(entry) for entry in files]
+        offsets = [offset_of(entry, self.target) for entry in files]
         remaining = sum(entry["size"] for entry in files) - sum(offsets)
         self.reporter.begin(f"Pulling {text.count(len(files), 'file')}", remaining)
         batch = Batch(self.target, self.force, self.landed.append, self.misfits)
@@ -297,21 +296,11 @@ class _Pull:
             if hashlib.sha256(data).hexdigest() == entry["sha256"]:
                 batch.add(entry, data)
             return
-        if entry["size"] > _LARGE:
-            batch.land()
+        batch.land_before(entry)
         if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
             self._land(entry)
         else:
             self.target.discard(entry)
-
-    def _had_of(self, entry: FileEntry) -> int:
-        """How much of a file need not be fetched again."""
-        if entry["size"] <= SMALL:
-            if self.target.has_begun(entry["path"]):
-                self.target.discard(entry)
-            return 0
-        partial = self.target.partial(entry)
-        return partial.stat().st_size if partial.exists() else 0
 
     def _receive(self, stream: session.Conversation, partial: Path) -> str:
         """Add the next file's bytes to what an earlier pull got, and give the hash of the whole."""

@@ -15,8 +15,19 @@ from tpi.jobs.pull_folder import BAD_NAME, Target, set_time, time_of
 
 SMALL = 1 << 20  # A file of up to this size is checked in memory. It is fetched anew after an interruption.
 LAND_EVERY = 2  # Seconds. A pull that is killed fetches the small files of this long again.
+_LARGE = 64 << 20
 _SYNC_AHEAD_EVERY = 2000  # Files.
 _SYNCED_SINGLY = 50  # For more files than this, it is quicker to sync their whole file system.
+
+
+def offset_of(entry: FileEntry, target: Target) -> int:
+    """How much of a file need not be fetched again."""
+    if entry["size"] > SMALL:
+        partial = target.partial(entry)
+        return partial.stat().st_size if partial.exists() else 0
+    if target.has_begun(entry["path"]):
+        target.discard(entry)
+    return 0
 
 
 @dataclass
@@ -62,6 +73,11 @@ class Batch:
         elif next(self._added) % _SYNC_AHEAD_EVERY == 0 and not self._syncing.is_alive():
             self._syncing = threading.Thread(target=_sync_file_system, args=[siblings.place], daemon=True)
             self._syncing.start()
+
+    def land_before(self, coming: FileEntry) -> None:
+        """Do not keep these files waiting for one that is too large to join them, if that will take long."""
+        if coming["size"] > _LARGE or time.monotonic() > self._due:
+            self.land()
 
     def land(self) -> None:
         """Have the files written to the disk, and then give them their paths."""

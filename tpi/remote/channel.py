@@ -28,7 +28,6 @@ TICK = 0.25
 BEGINS_WITHIN = 180  # For the first sign of life. An earlier tpi-node has no pulse, and gives none before its reply.
 QUICK_WITHIN = 45  # The same, for a request that has little to do.
 PULSE_WITHIN = 30  # For the next sign of life, from a program that has a pulse.
-_TIMED_OUT = 10  # An ssh that fails after so long, with no sign of life, has met a time limit of its own.
 
 _BUFFER = 1 << 16
 _PIPE_SIZE = 1 << 18  # With the usual 64 KiB, ssh and tpi mostly wait for each other.
@@ -115,8 +114,9 @@ class Channel:
         status = self.exit_status()
         self._stderr.seek(0)
         lines = self._stderr.read().decode(errors="replace").splitlines()
-        error = self._peer.explain(status, "\n".join(line for line in lines if not line.startswith(pulse.MARK)))
-        has_timed_out = self._waited >= _TIMED_OUT and not self._has_pulse and not self.has_answered
+        errors = "\n".join(line for line in lines if not line.startswith(pulse.MARK))
+        error = self._peer.explain(status, errors)
+        has_timed_out = "timed out" in errors and not self.has_answered  # As ssh says of a new connection.
         if isinstance(error, Unreachable) and (has_timed_out or status == -signal.SIGINT):
             return NoAnswer(str(error))
         return error

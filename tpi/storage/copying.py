@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
@@ -12,6 +13,7 @@ from tpi.files import is_inside
 from tpi.formats.job_files import Entry, FileEntry
 from tpi.formats.volume_verbs import StorageEntry
 from tpi.jobs.progress import Reporter
+from tpi.jobs.pull_batch import SMALL, Batch, offset_of
 from tpi.jobs.pull_folder import Target
 from tpi.node.rpc import volume_files
 from tpi.remote.session import retrying
@@ -215,20 +217,43 @@ def _download(
 def _fetch(
     store: Store, target: Target, files: list[tuple[FileEntry, StorageEntry]], force: bool, reporter: Reporter
 ) -> None:
-    """Fetch files, each from where an earlier try stopped."""
-    partials = [target.partial(entry) for entry, _ in files]
-    offsets = [partial.stat().st_size if partial.exists() else 0 for partial in partials]
+    """Fetch files, each large one from where an earlier try stopped."""
+    misfits: dict[str, str] = {}
+    batch = Batch(target, force, lambda _: None, misfits)
+    offsets = [offset_of(entry, target) for entry, _ in files]
     reporter.begin("Copying", sum(entry["size"] for entry, _ in files) - sum(offsets))
     stream = store.get([(stored, offset) for (_, stored), offset in zip(files, offsets, strict=True)])
-    for (entry, stored), partial in zip(files, partials, strict=True):
-        partial.parent.mkdir(exist_ok=True)
-        try:
-            with partial.open("ab") as file:
-                while data := next(stream):
-                    reporter.advance(file.write(data))
-                if file.tell() != entry["size"]:
-                    raise Changed
-        except Changed:
-            target.discard(entry)
-            raise TpiError(f"{stored['path']} changed during the copy, and was not fetched. Copy again.") from None
-        target.land(entry, force)
+    try:
+        for entry, stored in files:
+            try:
+                _receive(stream, entry, target, batch, force, reporter)
+            except Changed:
+                target.discard(entry)
+                raise TpiError(f"{stored['path']} changed during the copy, and was not fetched. Copy again.") from None
+    finally:
+        batch.land()
+    if misfits:
+        named = text.some(f"{text.path(path)} ({why})" for path, why in misfits.items())
+        raise TpiError(f"{target.root} cannot hold {named}. Copy to another file system.")
+
+
+def _receive(
+    stream: Iterator[bytes], entry: FileEntry, target: Target, batch: Batch, force: bool, reporter: Reporter
+) -> None:
+    if entry["size"] <= SMALL:
+        whole = bytearray()
+        while (data := next(stream)) and len(whole) <= entry["size"]:
+            whole += data
+        if len(whole) != entry["size"]:
+            raise Changed
+        reporter.advance(len(whole))
+        batch.add(entry, bytes(whole))
+        return
+    batch.land_before(entry)
+    (partial := target.partial(entry)).parent.mkdir(exist_ok=True)
+    with partial.open("ab") as file:
+        while data := next(stream):
+            reporter.advance(file.write(data))
+        if file.tell() != entry["size"]:
+            raise Changed
+    target.land(entry, force)
