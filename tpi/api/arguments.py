@@ -74,6 +74,8 @@ def _plain(value: object) -> object:
         return f"{value.total_seconds():f}s"
     if isinstance(value, Iterable):
         return [_plain(item) for item in value]
+    if callable(item := getattr(value, "item", None)):  # As NumPy's booleans have.
+        return _plain(item())
     return value.id if isinstance(value, HasId) else value
 
 
