@@ -3,12 +3,13 @@
 import os
 import sys
 
-from benchmarks import aws, buckets, by_hand, clusters, environments, jobs, kubernetes, monitoring, review
+from benchmarks import aws, buckets, by_hand, clusters, environments, jobs, kubernetes, monitoring, pulls, review
 
 BENCHMARKS = {
     "push": by_hand.push,
     "jobs": by_hand.jobs,
     "environments": environments.distilgpt2,
+    "pull": pulls.small_files,
     "start": by_hand.start,
     "create": clusters.create,
     "scale": clusters.scale,

@@ -10,6 +10,7 @@ import typer
 from tpi.errors import BadInput
 
 Listen = Annotated[bool, typer.Option("--listen", help="Then follow the log until the job ends.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Install its packages anew, in their present versions.")]
 
 # For each key, its flag's metavar and help. The values stay text here, since the job file's rules read them.
 _SINGLE = {

@@ -8,8 +8,8 @@ import typer
 
 from tpi import text
 from tpi.cli import after_command, job_view, options, terminal
-from tpi.cli.job_flags import Listen, with_overrides
-from tpi.cli.job_follow import announce
+from tpi.cli.job_flags import Fresh, Listen, with_overrides
+from tpi.cli.job_follow import announce, job_of
 from tpi.cli.options import JobId, Json, cluster_ids, given, job_ids, template_names
 from tpi.errors import TpiError
 
@@ -26,6 +26,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 def rerun(
     job_id: JobId,
     resume: Annotated[bool, typer.Option("--resume", help="Continue in a copy of all that it wrote.")] = False,
+    fresh: Fresh = False,
     listen: Listen = False,
     json: Json = False,
     credentials_from: Annotated[
@@ -34,11 +35,8 @@ def rerun(
     **overrides: object,
 ) -> None:
     """Queue a job or a sweep anew, from the files that it was pushed with. Flags override its settings."""
-    from tpi.jobs import history
-
-    reporter = terminal.TerminalReporter()
-    job = history.rerun(job_id, overrides, resume=resume, credentials_from=credentials_from, reporter=reporter)
-    announce(job, listen, json)
+    job = job_of(job_id).rerun(keys=overrides, resume=resume, fresh=fresh, credentials_from=credentials_from)
+    announce(job.queued, listen, json)
 
 
 def _setting(value: object) -> str:
@@ -82,7 +80,7 @@ def packages(job_id: JobId, json: Json = False) -> None:
     """List the versions that a job had installed, as a requirements file."""
     from tpi.jobs import history
 
-    if not (versions := history.versions_of(job_id)):
+    if not (versions := job_of(job_id).packages()):
         raise TpiError(f"{job_id} has no record of its packages: it has installed none yet, or an earlier tpi ran it.")
     if json:
         terminal.show_json(versions)

@@ -10,6 +10,7 @@ import typer
 
 from tpi import text
 from tpi.cli import after_command, job_scalars, plots, terminal
+from tpi.cli.job_follow import job_of
 from tpi.cli.options import JobId, Json, job_ids
 from tpi.errors import BadInput
 from tpi.jobs import descriptions
@@ -117,7 +118,7 @@ def metrics(
     reporter = terminal.TerminalReporter()
 
     def look() -> "MetricsReply":
-        reply = monitoring.metrics(job, worker=worker, attempt=attempt, points=None if json else 400, reporter=reporter)
+        reply = job_of(job).metrics(worker=worker, attempt=attempt, points=None if json else 400)
         scalars = monitoring.scalars_like(reply, only or "")
         if not kinds and not scalars and (not follow or reply["job"]["status"] in FINAL):
             raise _nothing_like(only, reply)

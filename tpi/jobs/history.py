@@ -67,13 +67,15 @@ def rerun(
     overrides: Mapping[str, object] = {},
     *,
     resume: bool = False,
+    fresh: bool = False,
     credentials_from: Path | None = None,
     reporter: Reporter | None = None,
 ) -> QueuedJob:
     """Queue one of this person's jobs or sweeps anew, from its snapshot. It waits for no job that the first did.
 
     Its credential files are taken anew, by default from the folder that it was pushed from. It keeps its
-    inputs. With `resume`, each job continues in a copy of what the first wrote.
+    inputs, and unless it is `fresh` the versions of its packages. With `resume`, each job continues in a copy
+    of what the first wrote.
     """
     if credentials_from and not credentials_from.is_dir():
         raise BadInput(f"--credentials-from {credentials_from}: not a folder.")
@@ -81,7 +83,7 @@ def rerun(
     cluster, folder, accepted = route.cluster, pushed.folder if pushed else None, False
     settings = ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job, for_rerun=True))
     spec = validate(JobSpec, settings["spec"], f"Job {job}")
-    submission = JobSubmission(spec.overridden({"after": [], **overrides}), rerun_of=job)
+    submission = JobSubmission(spec.overridden({"after": [], **overrides}), rerun_of=job, fresh=fresh)
     for warning in session.retrying(lambda: inputs.add_order(route, submission.request, resume=resume)):
         reporter.warn(warning)
     files = _credentials_for(job, settings, credentials_from or folder, reporter)

@@ -1,10 +1,9 @@
 """Fetching a job's outputs, or whatever else it wrote."""
 
-import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
@@ -15,10 +14,11 @@ from tpi.formats import job_verbs
 from tpi.formats.job_files import Area, Entry, FileEntry
 from tpi.formats.job_status import jobs_in
 from tpi.formats.job_verbs import ListingReply, ListingRequest
-from tpi.jobs import credential_files, descriptions, fetch, index
+from tpi.jobs import credential_files, descriptions, fetch, index, sweep_index
 from tpi.jobs.client import info, on_cluster_of
 from tpi.jobs.progress import Reporter
-from tpi.jobs.pull_folder import BAD_NAME, Target
+from tpi.jobs.pull_batch import SMALL, Batch, offset_of
+from tpi.jobs.pull_folder import Target, noting_a_bad_name
 from tpi.node.jobs.records import FINAL, is_sweep
 from tpi.remote import session, ssh
 
@@ -45,6 +45,7 @@ class Pulled(TypedDict):
     values: NotRequired[dict[str, str]]  # If it was pulled with its sweep.
     # Of a sweep:
     jobs: NotRequired[list["Pulled"]]
+    index: NotRequired[str | None]  # The file that lists each folder's values. None if it was not written.
 
 
 class _Incomplete(TpiError):
@@ -124,6 +125,7 @@ def _pull_sweep(sweep: str, to: Path, pull_one: Callable[[str, Path], Pulled], r
             lacking.append(error)
         except _Incomplete as error:
             failures.append(f"Job {job['id']}: {error}")
+    listed = sweep_index.write(to, sweep, jobs_in(found), reporter) if pulled or failures else None
     if failures:
         raise TpiError("\n".join(failures))
     if lacking and not pulled:
@@ -140,6 +142,7 @@ def _pull_sweep(sweep: str, to: Path, pull_one: Callable[[str, Path], Pulled], r
         "size": sum(job["size"] for job in pulled),
         "unchanged": sum(job["unchanged"] for job in pulled),
         "jobs": pulled,
+        "index": listed,
     }
 
 
@@ -168,6 +171,10 @@ class _Pull:
         return listing
 
     def run(self, route: ssh.Route) -> Pulled:
+        with session.prepared(route, job_verbs.FETCH) as self._begin_fetch:
+            return self._run(route)
+
+    def _run(self, route: ssh.Route) -> Pulled:
         listing = self._list(route, self.paths)
         if missing := text.some(listing["missing"]):
             lacks = f"file {missing}" if self.part == "source" else f"output {missing}, and wrote no such file"
@@ -181,10 +188,12 @@ class _Pull:
             wanted = self.target.to_fetch(entries, self.force)
             errors = self._fetch_files(route, [entry for entry in wanted if "link" not in entry], listing)
             for folder in listing["folders"]:
-                with self._noting_a_bad_name(folder):
+                with noting_a_bad_name(folder, self.misfits):
                     self.target.make_folder(folder)
             for link in (entry for entry in wanted if "link" in entry):
                 self._land(link)
+        order = {entry["path"]: number for number, entry in enumerate(listing["entries"])}
+        self.landed.sort(key=lambda entry: ("link" in entry, order.get(entry["path"], 0)))
         if self.misfits:
             named = text.some(f"{text.path(path)} ({why})" for path, why in self.misfits.items())
             errors.append(f"Pulled all but these, which {self.target.root} cannot hold: {named}. Pull them elsewhere.")
@@ -238,7 +247,7 @@ class _Pull:
         """Fetch files, listing anew those that changed meanwhile. Gives the errors for those that did not arrive."""
         for listings_left in reversed(range(LISTINGS)):
             self._set_times(files)
-            session.retrying(functools.partial(self._fetch, route, files, listing["area"]))
+            session.retrying(functools.partial(self._fetch, files, listing["area"]))
             if not (failed := [entry["path"] for entry in self._not_landed(files)]):
                 return []
             if listings_left:
@@ -259,33 +268,39 @@ class _Pull:
         done = {entry["path"] for entry in self.landed} | self.misfits.keys()
         return [entry for entry in files if entry["path"] not in done]
 
-    @contextlib.contextmanager
-    def _noting_a_bad_name(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno not in BAD_NAME:
-                raise
-            self.misfits[path] = str(error.strerror)
-            self.target.discard_path(path)
-
     def _land(self, entry: Entry) -> None:
-        with self._noting_a_bad_name(entry["path"]):
+        with noting_a_bad_name(entry["path"], self.misfits):
             self.target.land(entry, self.force)
             self.landed.append(entry)
+        if entry["path"] in self.misfits:
+            self.target.discard(entry)
 
-    def _fetch(self, route: ssh.Route, files: list[FileEntry], area: Area) -> None:
+    def _fetch(self, files: list[FileEntry], area: Area) -> None:
         if not (files := self._not_landed(files)):
             return
-        offsets = [partial.stat().st_size if partial.exists() else 0 for partial in map(self.target.partial, files)]
+        offsets = [offset_of(entry, self.target) for entry in files]
         remaining = sum(entry["size"] for entry in files) - sum(offsets)
         self.reporter.begin(f"Pulling {text.count(len(files), 'file')}", remaining)
-        with fetch.begin(route, self.job, area, files, offsets) as stream:
-            for entry in files:
-                if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
-                    self._land(entry)
-                else:
-                    self.target.discard(entry)
+        batch = Batch(self.target, self.force, self.landed.append, self.misfits)
+        with self._begin_fetch(fetch.request(self.job, area, files, offsets)) as stream:
+            try:
+                for entry in files:
+                    self._take(stream, entry, batch)
+            finally:
+                batch.land()
+
+    def _take(self, stream: session.Conversation, entry: FileEntry, batch: Batch) -> None:
+        """Receive the next file, and keep it if it matches its checksum."""
+        if entry["size"] <= SMALL:
+            self.reporter.advance(len(data := fetch.whole_file(stream)))
+            if hashlib.sha256(data).hexdigest() == entry["sha256"]:
+                batch.add(entry, data)
+            return
+        batch.land_before(entry)
+        if self._receive(stream, self.target.partial(entry)) == entry["sha256"]:
+            self._land(entry)
+        else:
+            self.target.discard(entry)
 
     def _receive(self, stream: session.Conversation, partial: Path) -> str:
         """Add the next file's bytes to what an earlier pull got, and give the hash of the whole."""

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import functools
 import hashlib
+import itertools
 import os
 import shutil
 import stat
@@ -17,11 +18,13 @@ from pathlib import Path
 from tpi import text
 from tpi.errors import TpiError
 from tpi.files import dir_fd_and_name, hash_file, is_inside, parents, readlink, sync
-from tpi.formats.job_files import Entry
+from tpi.formats.job_files import Entry, FileEntry
 from tpi.jobs.walk import PARTIAL_PULLS
 from tpi.node.jobs.workdirs import FileTree
 
 BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)  # How a file system refuses a name.
+_WHOLE = "whole-"
+_LONGEST_FOLDER = 700  # Bytes. With a name of 255, that is still a path that every system takes.
 
 
 def ignores_case(folder: Path) -> bool:
@@ -40,6 +43,9 @@ class Target:
         self._staging = self.root / PARTIAL_PULLS
         self.overwrites = False  # Whether what `to_fetch` gave replaces any file.
         self._folders: set[str] = set()  # Known to exist, and to be inside.
+        self._made: set[str] = set()  # Those of them that this pull has made.
+        self._numbers = itertools.count()
+        self._begun: set[str] = set()  # The names in the staging folder as this pull began.
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -53,6 +59,10 @@ class Target:
             if self._staging.is_symlink():
                 raise TpiError(f"{self._staging} is a symlink. Remove it.")
             self._staging.mkdir(exist_ok=True)
+            self._begun = set(os.listdir(self._staging))
+            for name in self._begun:
+                if name.startswith(_WHOLE):  # A pull was killed before it could land these.
+                    shutil.rmtree(self._staging / name)
             yield
         finally:
             with contextlib.suppress(OSError):  # It still has partial files.
@@ -65,14 +75,16 @@ class Target:
         is_same = same or self._is_same
         wanted, differing, absent = [], [], set[str]()
         for entry in entries:
-            if self._lacking_folders(entry["path"], absent) or not (found := self._look_at(entry["path"])):
+            path = entry["path"]
+            is_new = path.rpartition("/")[0] in absent or self._lacking_folders(path, absent)
+            if is_new or not (found := self._look_at(path)):
                 wanted.append(entry)
             elif not is_same(entry):
                 if stat.S_ISDIR(found.st_mode):
-                    path = self._shown(entry["path"])
-                    raise TpiError(f"{path} is a folder here and not there. Move it, or choose another folder.")
+                    shown = self._shown(path)
+                    raise TpiError(f"{shown} is a folder here and not there. Move it, or choose another folder.")
                 wanted.append(entry)
-                differing.append(entry["path"])
+                differing.append(path)
         if differing and not force:
             named = text.some(map(text.path, differing))
             raise TpiError(
@@ -106,8 +118,11 @@ class Target:
 
     def misfits(self, entries: list[Entry]) -> dict[str, str]:
         """The paths that this folder cannot hold beside the entries before them, each with the reason."""
+        paths = [entry["path"] for entry in entries]
+        if self._all_fit(paths):
+            return {}
         names, misfits = FileTree(), {}
-        for path in (entry["path"] for entry in entries):
+        for path in paths:
             if self._is_reserved(path):
                 misfits[path] = f"a pull keeps its own files in {PARTIAL_PULLS}"
             elif names.is_free(key := self._key(path)):
@@ -115,6 +130,15 @@ class Target:
             else:
                 misfits[path] = f"this file system does not tell it from {text.path(names.places.get(key, 'another'))}"
         return misfits
+
+    def _all_fit(self, paths: list[str]) -> bool:
+        """Whether there are no misfits, which is far quicker to tell than which they are."""
+        keys, folders = set(map(self._key, paths)), set[str]()
+        for folder in {key.rpartition("/")[0] for key in keys}:
+            while folder and folder not in folders:
+                folders.add(folder)
+                folder = folder.rpartition("/")[0]
+        return len(keys) == len(paths) and keys.isdisjoint(folders) and PARTIAL_PULLS not in keys | folders
 
     def _check_names(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -172,6 +196,7 @@ class Target:
         for relative in folders:
             with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
                 os.mkdir(name, dir_fd=folder)
+            self._made.add(relative)
             self._folders.add(relative)
 
     @contextlib.contextmanager
@@ -203,6 +228,10 @@ class Target:
     def _versions(self, path: str) -> Path:
         return self._staging / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
+    def has_begun(self, path: str) -> bool:
+        """Whether an earlier pull has left a part of this file."""
+        return bool(self._begun) and self._versions(path).name in self._begun
+
     def discard(self, entry: Entry) -> None:
         self.discard_path(entry["path"])
 
@@ -211,8 +240,8 @@ class Target:
         shutil.rmtree(self._versions(path), ignore_errors=True)
 
     def land(self, entry: Entry, force: bool) -> None:
-        """Give a whole file, or a link, its final name."""
-        partial, relative, mtime = self.partial(entry), entry["path"], None
+        """Give a file that has grown whole, or a link, its final name."""
+        partial, relative = self.partial(entry), entry["path"]
         if "link" in entry:
             self.discard(entry)
             partial.parent.mkdir()
@@ -221,19 +250,72 @@ class Target:
             if entry["executable"]:
                 mode = stat.S_IMODE(partial.stat().st_mode)
                 partial.chmod(mode | (mode & 0o444) >> 2)
-            if (mtime := entry.get("mtime_ns")) is not None:
-                with contextlib.suppress(PermissionError):  # Some network file systems refuse.
-                    os.utime(partial, ns=(time.time_ns(), mtime))
+            set_time(partial, entry)
             sync(partial)
-            mtime = time.time_ns() if mtime is None else mtime
-        lacking = self._lacking_folders(relative, set())
-        if not lacking and (replaced := self._look_at(relative)):
-            if not force:
-                raise TpiError(f"{self._shown(relative)} appeared during the pull, and was left as it is. Pull again.")
-            if stat.S_ISLNK(replaced.st_mode):  # A folder that was reached through it may now be elsewhere.
-                self._folders.clear()
-        with self._keeping_time(relative, lacking, mtime or 0):
-            self._make(lacking)
-            with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
-                os.replace(partial, name, dst_dir_fd=folder)
+        with self.renaming_beside(relative, 0 if "link" in entry else time_of(entry), force) as rename:
+            rename(str(partial), relative)
         self.discard(entry)
+
+    def new_waiting_folder(self) -> str:
+        """Make a folder in which whole files can wait for their paths."""
+        os.mkdir(place := f"{self._staging}/{_WHOLE}{next(self._numbers)}")
+        return place
+
+    def adopt_folder(self, place: str, relative: str, mtime: int) -> bool:
+        """Make a waiting folder the folder `relative`, with all its files at once. Gives whether that could be done.
+
+        It cannot if that exists, or would be in a folder of the user's, whose group and permissions it must inherit.
+        """
+        if not relative or not (lacking := self._lacking_folders(f"{relative}/.", set())):
+            return False
+        if (outer := lacking[0].rpartition("/")[0]) and outer not in self._made:
+            return False
+        with self._keeping_time(relative, lacking, mtime):
+            self._make(lacking[:-1])
+            with dir_fd_and_name(f"{self.root}/{relative}") as (folder, name):
+                os.rename(place, name, dst_dir_fd=folder)  # Fails if anything but an empty folder has appeared.
+        self._folders.add(relative)
+        self._made.add(relative)
+        return True
+
+    @contextlib.contextmanager
+    def renaming_beside(self, relative: str, mtime: int, force: bool) -> Iterator[Callable[[str, str], None]]:
+        """Make the folder of a path. Gives a function that moves a staged file to a path in that same folder."""
+
+        def rename(source: str, path: str) -> None:
+            name = f"{tail}/{path.rpartition('/')[2]}"
+            if os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):
+                if not force:
+                    raise TpiError(f"{self._shown(path)} appeared during the pull, and was left as it is. Pull again.")
+                if stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode):  # A folder behind it may now be elsewhere.
+                    self._folders.clear()
+            os.replace(source, name, dst_dir_fd=folder)
+
+        lacking = self._lacking_folders(relative, set())
+        with self._keeping_time(relative, lacking, mtime):
+            self._make(lacking)
+            with dir_fd_and_name(f"{self.root}/{relative}".rpartition("/")[0], _LONGEST_FOLDER) as (folder, tail):
+                yield rename
+
+
+def time_of(entry: FileEntry) -> int:
+    return time.time_ns() if (mtime := entry.get("mtime_ns")) is None else mtime
+
+
+def set_time(file: Path | int, entry: FileEntry) -> None:
+    if (mtime := entry.get("mtime_ns")) is not None:
+        try:  # noqa: SIM105
+            os.utime(file, ns=(time.time_ns(), mtime))
+        except PermissionError:  # Some network file systems refuse.
+            pass
+
+
+@contextlib.contextmanager
+def noting_a_bad_name(path: str, misfits: dict[str, str]) -> Iterator[None]:
+    """If the file system refuses a name meanwhile, put this path in `misfits`, with the reason."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in BAD_NAME:
+            raise
+        misfits[path] = str(error.strerror)

@@ -62,6 +62,7 @@ def push(
     *,
     overrides: Mapping[str, object] = {},
     job_id: str | None = None,
+    fresh: bool = False,
     teardown: bool = False,
     confirm: Confirm | None = None,
     reporter: Reporter | None = None,
@@ -69,13 +70,16 @@ def push(
 ) -> QueuedJob:
     """Queue the job or the sweep in a job file, or in a folder. `overrides` are job keys.
 
-    A `job_id` runs at most once. With `teardown`, the cluster goes once it has no more jobs. A job that has an
+    A `job_id` runs at most once, and a `fresh` job reuses no environment.
+    With `teardown`, the cluster goes once it has no more jobs. A job that has an
     `instance_type` and is given no cluster gets one of its own. `confirm` is asked before anything is made.
     Both need `control`, as does starting a cluster that is stopped.
     """
     reporter = reporter or Reporter()
     spec, root = project.load(path, reporter)
-    pushing = _Push(JobSubmission(spec.overridden(dict(overrides)), job_id, teardown=teardown), root, reporter, control)
+    pushing = _Push(
+        JobSubmission(spec.overridden(dict(overrides)), job_id, fresh=fresh, teardown=teardown), root, reporter, control
+    )
     return pushing.run(cluster_id, confirm or reporter.note)
 
 

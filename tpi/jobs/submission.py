@@ -29,7 +29,13 @@ class JobSubmission:
     """One push or rerun: its request, and what to tell of it afterwards."""
 
     def __init__(
-        self, spec: JobSpec, job_id: str | None = None, rerun_of: str | None = None, teardown: bool = False
+        self,
+        spec: JobSpec,
+        job_id: str | None = None,
+        *,
+        rerun_of: str | None = None,
+        teardown: bool = False,
+        fresh: bool = False,
     ) -> None:
         if unset := [name for name in spec.secrets if name not in os.environ]:
             raise BadInput(f"secrets: {text.some(unset)} is not set in your environment. Export it, and try again.")
@@ -48,6 +54,7 @@ class JobSubmission:
             "secrets": {name: os.environ[name] for name in spec.secrets},
             "rerun_of": rerun_of,
             "teardown": teardown,
+            "fresh": fresh,
         }
         startable.check(self.request["spec"], self.request["secrets"])
 

@@ -200,7 +200,7 @@ class JobSpec(Model):
             "env": self.env | env,
             "inputs": self.inputs | job_inputs.from_flags(values.get("inputs", {})),
             "secrets": list(dict.fromkeys([*self.secrets, *values.get("secrets", [])])),
-            "sweep": {name: swept for name, swept in self.sweep.items() if name not in env},
+            "sweep": {name: swept for name, swept in self.sweep.items() if name not in env} | values.get("sweep", {}),
         }
         return validate(JobSpec, {**self.settings(), **values, **merged}, "With these flags")
 

@@ -98,9 +98,9 @@ class CondaInstall(Install):
 
 
 def _variables() -> dict[str, str]:
-    """Its downloads stay on the node's disk, and what it knows of the job's environment stays out of the home."""
+    """Its downloads stay on the node's disk."""
     folder = str(local_disk.downloads("conda"))
-    return {"MAMBA_ROOT_PREFIX": folder, "CONDA_PKGS_DIRS": f"{folder}/pkgs", "MAMBA_REGISTER_ENVS": "false"}
+    return {"MAMBA_ROOT_PREFIX": folder, "CONDA_PKGS_DIRS": f"{folder}/pkgs"}
 
 
 def activation(prefix: Path, name: str | None) -> str:

@@ -22,6 +22,7 @@ from tpi.node.environments.preflight import leading_installs
 from tpi.node.environments.preflight.leading_installs import Install
 from tpi.node.environments.preflight.pushed_files import PushedFiles
 from tpi.node.jobs.upload_cache import Cache
+from tpi.node.system import pulse
 
 _RELEASED = [f"3.{minor}" for minor in range(8, 15)]  # conda-forge need not be asked about these.
 _MOST_REMEMBERED = 50
@@ -47,7 +48,8 @@ def check(request: PushRequest, manifest_file: Path, cache: Cache, credentials: 
 
     from tpi.node.environments.preflight import trials
 
-    trials.run(spec, request["secrets"], python, installs, files)
+    with pulse.waiting_for("the check of the job's dependencies"):
+        trials.run(spec, request["secrets"], python, installs, files)
     # Also if it could not tell, or each push would wait for an index that does not answer.
     with contextlib.suppress(OSError):
         memory().parent.mkdir(parents=True, exist_ok=True)
