@@ -353,7 +353,7 @@ def list_jobs(
     sort: str | None = None,
     reporter: Reporter | None = None,
 ) -> list[Job]:
-    """Your jobs or everyone's, of any `status` given and with all the `tags`: the newest first, or the best by `sort`."""
+    """Your jobs or everyone's, of any `status` given and with all the `tags`: newest first, or best by `sort`."""
     from tpi.jobs import client
 
     reporter = reporter or Printer()
