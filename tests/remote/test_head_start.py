@@ -27,7 +27,7 @@ def arguments_of(command):
 
 def test_a_right_guess_is_used_once_and_a_wrong_one_never():
     head_start.remember(["ssh", "main", "push"])
-    head_start.guess()
+    head_start.guess("push")
     assert arguments_of(["ssh", "other", "push"]) == "other push"
     assert arguments_of(["ssh", "main", "push"]) == "-oControlMaster=no -oProxyCommand=false main push"
     assert arguments_of(["ssh", "main", "push"]) == "main push"
@@ -35,7 +35,7 @@ def test_a_right_guess_is_used_once_and_a_wrong_one_never():
 
 def test_a_guess_that_has_ended_is_passed_over():
     head_start.remember(["ssh", "main", "push"])
-    head_start.guess()
+    head_start.guess("push")
     (guessed,) = head_start._ahead.values()
     guessed.process.kill()
     guessed.process.wait()
@@ -46,5 +46,11 @@ def test_a_guess_that_has_ended_is_passed_over():
 def test_with_no_last_push_nothing_is_started(content):
     if content is not None:
         (paths.state("ssh") / "last-push").write_bytes(content)
-    head_start.guess()
+    head_start.guess("push")
     assert not head_start._ahead
+
+
+def test_a_pull_is_guessed_to_go_where_the_last_push_went():
+    head_start.remember(["ssh", "main", "tpi-node 1 push"])
+    head_start.guess("outputs")
+    assert arguments_of(["ssh", "main", "tpi-node 1 outputs"]).startswith("-oControlMaster=no")

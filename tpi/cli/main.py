@@ -15,6 +15,7 @@ from tpi.errors import TpiError
 
 _ANYWHERE = ("--no-input", "--debug")
 _HELP = ["-h", "--help"]
+_FIRST_VERBS: dict[tuple[str, ...], str] = {("job", "push"): "push", ("job", "pull"): "outputs"}
 
 app = typer.Typer(
     cls=Commands,
@@ -66,10 +67,11 @@ def main() -> None:
     if own.isdisjoint(_HELP):  # Help logs nothing, and comes sooner without `logging`.
         from tpi.cli import logs
 
-        if [argument for argument in arguments if argument not in _ANYWHERE][:2] == ["job", "push"]:
+        command = tuple(argument for argument in arguments if argument not in _ANYWHERE)[:2]
+        if verb := _FIRST_VERBS.get(command):
             from tpi.remote import head_start
 
-            head_start.guess()
+            head_start.guess(verb)
         logs.set_up(debug="--debug" in own)
     try:
         _run(arguments)

@@ -1,7 +1,7 @@
-"""Starting the cluster's end of a push while this end is still loading, since each takes about as long as the other.
+"""Starting the cluster's end of a push or a pull while this end is still loading, since each takes about as long as the other.
 
-Which cluster a push is for is known only late, so the guess is the last push's. It is tried only over a connection
-that is still open, and is sent nothing unless the push turns out to need that very command.
+Which cluster it is for is known only late, so the guess is the last push's. It is tried only over a connection
+that is still open, and is sent nothing unless this process turns out to need that very command.
 """
 
 import atexit
@@ -33,10 +33,11 @@ def _last_push() -> Path:
     return paths.home() / "ssh" / "last-push"
 
 
-def guess() -> None:
-    """Start the command of the last push. For a process that is about to push."""
+def guess(verb: str) -> None:
+    """Start the command of the last push, with this verb in place of its own."""
     with contextlib.suppress(OSError):
-        program, *arguments = command = os.fsdecode(_last_push().read_bytes()).split("\0")
+        line = os.fsdecode(_last_push().read_bytes()).removesuffix("push") + verb
+        program, *arguments = command = line.split("\0")
         if program == "ssh":
             _ahead[tuple(command)] = _start([program, *_NEVER_CONNECT, *arguments])
             atexit.register(_drop_guess)
