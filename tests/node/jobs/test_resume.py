@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.chains import adas_jobs, files_in
 from tests.support.client import write_files
 from tpi.errors import BadInput, TpiError
 from tpi.files import remove_tree, write_json
-from tpi.node.jobs import copying, gc, reconcile, staging, upload_cache, workdirs
+from tpi.node.jobs import copying, gc, inputs, reconcile, staging, upload_cache, workdirs
 
 PUSHED = {"train.py": "code", "conf/a": "1234", "conf/b": "b", "stale/last.pt": "pulled"}
 
@@ -65,6 +66,35 @@ def test_the_newest_checkpoint_is_still_the_newest(jobs):
     job = resumed(jobs, first)
     assert {path: (job.work / path).stat().st_mtime for path in times} == times
     assert sorted(times, key=lambda path: os.path.getctime(job.work / path)) == sorted(times, key=times.get)
+
+
+@pytest.mark.parametrize("name", ["ckpt/{}/m", "ckpt/{}"], ids=["folders", "files"])
+@pytest.mark.parametrize("how", ["resumed", "retried"])
+def test_an_input_never_looks_newer_than_the_jobs_own_checkpoint(jobs, name, how):
+    def set_time(folder, step):
+        for path in {name.format(step), f"ckpt/{step}"}:
+            os.utime(folder / path, (step, step))
+
+    def steps_by(time, job):
+        return [int(path.name) for path in sorted((job.work / "ckpt").iterdir(), key=time)]
+
+    source = jobs.ran({name.format(step): "old" for step in (5, 10)})
+    for step in (5, 10):
+        set_time(source.outputs, step)
+    settings = {"inputs": {"ckpt": f"{source.id}/ckpt"}, "outputs": ["ckpt/"]}
+    job = jobs.staged(**settings)
+    assert steps_by(os.path.getctime, job) == [5, 10]
+
+    write_files(job.work, {name.format(10): "scored", name.format(15): "new"})
+    for step in (10, 15):
+        set_time(job.work, step)
+    if how == "resumed":
+        job = resumed(jobs, jobs.end(job), **settings)
+    else:
+        subprocess.run(["rm", "-r", job.work / "ckpt/5"], check=True)
+        inputs.Inputs(job).put_in(job.work)
+    assert steps_by(os.path.getmtime, job) == steps_by(os.path.getctime, job) == [5, 10, 15]
+    assert sorted(workdirs.written(job)) == [name.format(10), name.format(15)]
 
 
 def test_links_holes_and_modes_are_kept_and_no_link_leads_to_the_first(jobs):

@@ -1,9 +1,11 @@
 """Giving a job its own copy of another job's file."""
 
+import contextlib
 import os
 import shutil
 import stat
 import subprocess
+import time
 from pathlib import Path
 
 from tpi import text
@@ -12,6 +14,8 @@ from tpi.files import short_path
 
 _LARGE = 4 << 20  # From here on it pays to start `cp`, which keeps holes, and shares blocks where a file system can.
 _SPARE = 16 << 20  # For the records of jobs that are running.
+_ORDERED = 100  # The last seconds in which something was written, whose order a copy's `ctime` keeps too.
+_CLOCK_TICK = 0.01
 
 
 def copy(source: str, target: str, found: os.stat_result) -> None:
@@ -28,6 +32,18 @@ def copy(source: str, target: str, found: os.stat_result) -> None:
         os.fchmod(writer.fileno(), found.st_mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR)
         os.utime(writer.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
         os.fsync(writer.fileno())
+
+
+def set_times(folder: Path, mtimes: dict[str, int]) -> None:
+    """Oldest first, since some scripts take the checkpoint with the latest `ctime`, which cannot be set."""
+    seconds = set(sorted({mtime // 10**9 for mtime in mtimes.values()})[-_ORDERED:])
+    for path, mtime in sorted(mtimes.items(), key=lambda each: each[1]):
+        if mtime // 10**9 in seconds:
+            seconds.remove(mtime // 10**9)
+            time.sleep(_CLOCK_TICK)
+        # The job may have made it with sudo, or closed its folder.
+        with contextlib.suppress(PermissionError), short_path(f"{folder}/{path}") as place:
+            os.utime(place, ns=(os.lstat(place).st_atime_ns, mtime), follow_symlinks=False)
 
 
 def room_for(found: os.stat_result) -> int:

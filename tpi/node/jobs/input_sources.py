@@ -56,8 +56,9 @@ def _tree_in(folder: Path) -> Tree:
 
 def _resolved(path: str, links: dict[str, str]) -> str:
     for _ in range(_MOST_HOPS):
-        if link := next((name for name in (path, *parents(path)) if name in links), None):
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(link), links[link]) + path.removeprefix(link))
+        if not (link := next((name for name in (path, *parents(path)) if name in links), None)):
+            break
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(link), links[link]) + path.removeprefix(link))
     return path
 
 

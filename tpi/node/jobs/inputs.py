@@ -117,45 +117,69 @@ class Inputs:
     def put_in(self, folder: Path, *, lasts: bool = True) -> None:
         """Add those that a working folder lacks. What the job has put in the place of one stays."""
         is_copied, draft = copy_chooser(self._outputs if lasts else []), self._record.inputs / f"for-{folder.name}"
-        is_open, newest = {"": True}, dict[str, int]()  # For each folder; and for each new one, its files' last time.
-
-        def enter(path: str) -> bool:
-            for name in reversed([path, *parents(path)]) if path not in is_open else ():
-                if name not in is_open:
-                    is_open[name] = is_open[name.rpartition("/")[0]] and _make_folder(folder, name, newest)
-            return is_open[path]
-
+        filling = _Filling(folder)
         for path, original, found in self.entries():
             if stat.S_ISDIR(found.st_mode):
-                enter(path)
-            elif enter(path.rpartition("/")[0]):
+                filling.enter(path)
+            elif filling.enter(path.rpartition("/")[0]):
                 # It is there already, or the job has closed the folder.
                 with contextlib.suppress(FileExistsError, PermissionError), short_path(f"{folder}/{path}") as place:
                     if stat.S_ISLNK(found.st_mode) or not is_copied(path):
                         os.symlink(_link_for(original, found), place)
+                        filling.note(path, found)
                     elif not os.path.lexists(place):
                         draft.unlink(missing_ok=True)
                         copying.copy(original, str(draft), found)
                         draft.rename(place)
-                for parent in filter(newest.__contains__, parents(path)) if stat.S_ISREG(found.st_mode) else ():
-                    newest[parent] = max(newest[parent], found.st_mtime_ns)
-        for path, mtime in newest.items():  # Scripts find their newest checkpoint by these times.
-            if mtime:
-                with short_path(f"{folder}/{path}") as place:
-                    os.utime(place, ns=(mtime, mtime))
+                        filling.note(path, found, is_a_copy=True)
+        filling.set_times()
 
 
 def _link_for(original: str, found: os.stat_result) -> str:
     return readlink(original) if stat.S_ISLNK(found.st_mode) else read_only(original)
 
 
-def _make_folder(root: Path, path: str, made: dict[str, int]) -> bool:
-    """Whether there is such a folder now. A symlink, which could lead to storage, is none."""
-    with short_path(f"{root}/{path}") as place:
-        with contextlib.suppress(FileExistsError, PermissionError):
-            os.mkdir(place)
-            made[path] = 0
-        return os.path.isdir(place) and not os.path.islink(place)
+class _Filling:
+    """A working folder that inputs are put in. Scripts find their newest checkpoint by its times, which must hold."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._is_open = root, {"": True}
+        self._folders: dict[str, int] = {}  # Each one's time as it was entered, or 0 if it is new.
+        self._changed: dict[str, int] = {}  # The time for each copy, and for each folder that has gained something.
+
+    def enter(self, path: str) -> bool:
+        """Whether there is such a folder now. A symlink, which could lead to storage, is none."""
+        for name in reversed([path, *parents(path)]) if path not in self._is_open else ():
+            if name not in self._is_open:
+                self._is_open[name] = self._is_open[name.rpartition("/")[0]] and self._make(name)
+        return self._is_open[path]
+
+    def _make(self, path: str) -> bool:
+        with contextlib.suppress(PermissionError), short_path(f"{self._root}/{path}") as place:
+            try:
+                os.mkdir(place)
+                self._folders[path] = 0
+            except FileExistsError:
+                if stat.S_ISDIR((found := os.lstat(place)).st_mode):
+                    self._folders[path] = found.st_mtime_ns
+        return path in self._folders
+
+    def note(self, path: str, original: os.stat_result, *, is_a_copy: bool = False) -> None:
+        """A file or a symlink has been put at this path."""
+        mtime = original.st_mtime_ns if stat.S_ISREG(original.st_mode) else 0
+        if is_a_copy:
+            self._changed[path] = mtime
+        for folder in parents(path):
+            self._changed[folder] = max(self._changed.get(folder, self._folders[folder]), mtime)
+
+    def set_times(self) -> None:
+        """Also of the folders beside a changed folder and the files beside a copy, or its `ctime` would be later."""
+        mtimes = {}
+        for folder, is_folder in {(path.rpartition("/")[0], path in self._folders) for path in self._changed}:
+            for name, entry in walk(f"{self._root}/{folder}", enter=lambda _: False):
+                if not entry.is_symlink() and entry.is_dir() == is_folder:
+                    mtimes[os.path.join(folder, name)] = entry.stat().st_mtime_ns
+        copying.set_times(self._root, mtimes | {path: mtime for path, mtime in self._changed.items() if mtime})
 
 
 def provide(attempt: Attempt, rank: int, folder: Path) -> None:

@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import stat
-import time
 from collections.abc import Callable, Iterator
 
 from tpi import text
@@ -17,20 +16,16 @@ from tpi.files import lstat, make_parents, permit, readlink, remove_tree, short_
 from tpi.formats import manifest
 from tpi.formats.job_inputs import SourcesRequest
 from tpi.formats.job_status import Job, jobs_in
-from tpi.node.jobs import archive_excludes, copying, inputs, job_secrets, sweeps
+from tpi.node.jobs import archive_excludes, copying, inputs, installed_files, job_secrets, sweeps
 from tpi.node.jobs.records import Record, is_sweep, require_final
 from tpi.node.jobs.workdirs import WorkingFolder
-
-_ORDERED = 100  # The last seconds in which the job wrote something, whose order a copy's `ctime` keeps too.
-_CLOCK_TICK = 0.01
 
 
 def _is_made_anew(path: str, place: str) -> bool:
     """A virtual environment names its folder, so `pip` in its copy would install into the first job's."""
-    with short_path(place) as short:
-        is_marked = os.path.lexists(f"{short}/pyvenv.cfg") or os.path.lexists(f"{short}/conda-meta")
-        if is_marked and archive_excludes.kind_of(path, short, True) == archive_excludes.ENVIRONMENT:
-            return True
+    if installed_files.is_marked(place):
+        with short_path(place) as short:
+            return archive_excludes.kind_of(path, short, True) == archive_excludes.ENVIRONMENT
     return os.path.basename(path) == "__pycache__"
 
 
@@ -115,12 +110,14 @@ class _FolderCopy:
         self._new.folder.rename(self._draft)
         for path in self._new.pushed.keys() & self._old.removed():
             self._remove(path)
-        mtimes = []
+        mtimes = {}
         for path, found in _to_copy(self._old):
             raise_if_canceled()
             self._add(path, found)
-            mtimes.append((found.st_mtime_ns, path))
-        self._set_times(sorted(mtimes))
+            mtimes[path] = found.st_mtime_ns
+        for path in self._made - mtimes.keys():  # An input's folder, in which the worker wrote.
+            mtimes[path] = lstat(self._old.place(path)).st_mtime_ns
+        copying.set_times(self._draft, mtimes)
         self._draft.rename(self._new.folder)
 
     def _remove(self, path: str) -> None:
@@ -157,13 +154,3 @@ class _FolderCopy:
             f"{self._new.record.inputs}/{target.removeprefix(before)}"
         )
         return now + target.removeprefix(before) if is_still_an_input else target
-
-    def _set_times(self, mtimes: list[tuple[int, str]]) -> None:
-        """Oldest first, since some scripts take the checkpoint with the latest `ctime`, which cannot be set."""
-        seconds = set(sorted({mtime // 10**9 for mtime, _ in mtimes})[-_ORDERED:])
-        for mtime, path in mtimes:
-            if mtime // 10**9 in seconds:
-                seconds.remove(mtime // 10**9)
-                time.sleep(_CLOCK_TICK)
-            with short_path(f"{self._draft}/{path}") as place:
-                os.utime(place, ns=(lstat(place).st_atime_ns, mtime), follow_symlinks=False)
