@@ -51,9 +51,8 @@ class Batch:
         self._target, self._force, self._on_landed, self._misfits = target, force, on_landed, misfits
         self._waiting: list[_Siblings] = []
         self._due, self._added = 0.0, itertools.count(1)
-        self._syncing = (
-            threading.Thread()
-        )  # The disk works while more files arrive, so that `land` has less to wait for.
+        # The disk works while more files arrive, so that `land` has less to wait for.
+        self._syncing = threading.Thread()
 
     def add(self, entry: FileEntry, data: bytes) -> None:
         folder, _, name = entry["path"].rpartition("/")

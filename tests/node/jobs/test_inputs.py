@@ -84,6 +84,13 @@ def test_symlinks_among_the_outputs_lead_to_the_same_files(jobs):
     assert workdirs.written(job) == {}
 
 
+def test_an_output_that_links_to_an_input_is_pulled_on_a_node_that_lacks_the_mount(jobs, monkeypatch):
+    job = jobs.staged(inputs={"in": jobs.ran({"vocab": "words"}).id}, outputs=["out/"])
+    shutil.copytree(job.work / "in", job.work / "out", symlinks=True)  # As `cp -r` would.
+    (jobs.folder / "view").unlink()
+    assert served(jobs.end(job, "Failed", saves=False), monkeypatch) == {"out/vocab": "words"}
+
+
 @pytest.mark.parametrize("saves", [True, False], ids=["saved", "its node died"])
 def test_the_checkpoint_of_a_job_that_did_not_complete_comes_with_a_warning(jobs, saves):
     source = jobs.ran({"last.pt": "half", "junk": ""}, status="Error", saves=saves, outputs=["*.pt"])

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tpi.files import lstat, parents, readlink, short_path, walk
-from tpi.formats import manifest
+from tpi.formats import layout, manifest
 from tpi.formats.job_record_parts import WithVolumes
 from tpi.node.jobs import credential_outputs, patterns
 from tpi.node.jobs.installed_files import Environments
@@ -75,6 +75,13 @@ def _ways_to(rule: patterns.Rule) -> list[patterns.Rule]:
     if not rule.anchored or parts[0] == "**":
         return []
     return patterns.parse("/" + "/".join(parts[:length]) for length in range(1, len(parts)))
+
+
+def _whole_folders(rules: list[patterns.Rule]) -> list[patterns.Rule]:
+    """`/out/` for a pattern such as `out/**` or `out/*`, which asks for all that is in that folder."""
+    matches = (re.fullmatch(r"(.*?[^/])(/\*+)+/?", rule.text.strip()) for rule in rules if not rule.negated)
+    folders = (match[1].lstrip("/") for match in matches if match)
+    return patterns.parse(f"/{folder}/" for folder in folders if folder.rpartition("/")[2].strip(_WILD))
 
 
 def _mentions(rule: patterns.Rule, name: str) -> bool:
@@ -170,7 +177,8 @@ class _Search:
 
     def _rules_for_environment(self, folder: str) -> list[patterns.Rule] | None:
         """The patterns that count in an environment, or None if it is asked for as any other folder is."""
-        if any(self._is_named(each, _WILD) for each in (folder, *parents(folder))):
+        whole, folders = _whole_folders(self._rules), (folder, *parents(folder))
+        if any(self._is_named(each, _WILD) or patterns.last_match(whole, each, True) for each in folders):
             return None
         return [rule for rule in self._rules if rule.negated or _mentions(rule, folder.rpartition("/")[2])]
 
@@ -250,6 +258,8 @@ def gather(record: Record, wanted: list[str], *, unlock: bool = False) -> Matche
     first, *others = works = WorkingFolder.all(record)
     mounted = record.read(WithVolumes)["plan"]["volumes"]
     volumes = {volume["path"]: f"{volume['mount']}/{volume['folder']}" for volume in mounted}
+    if record.inputs.exists():  # For links that the job made to its inputs. A login node may lack their mount.
+        volumes[str(layout.READ_ONLY_STATE)] = str(layout.STATE)
     screen = credential_outputs.CredentialFilter(first, wanted)
     wants_git = any(".git" in pattern and not pattern.startswith("!") for pattern in wanted)
 
