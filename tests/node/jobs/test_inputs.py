@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,11 +10,14 @@ import pytest
 from tests.support.chains import adas_jobs, files_in
 from tests.support.client import write_files
 from tests.support.records import served
+from tests.support.scalars import append, curves, events, lines
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import remove_tree, write_json
 from tpi.node import slurm
+from tpi.node.backup import survey
 from tpi.node.jobs import extra_files, gc, inputs, reconcile, staging, upload_cache, workdirs
 from tpi.node.jobs.records import Attempt
+from tpi.node.runner import fence
 
 
 @pytest.fixture
@@ -89,6 +93,28 @@ def test_an_output_that_links_to_an_input_is_pulled_on_a_node_that_lacks_the_mou
     shutil.copytree(job.work / "in", job.work / "out", symlinks=True)  # As `cp -r` would.
     (jobs.folder / "view").unlink()
     assert served(jobs.end(job, "Failed", saves=False), monkeypatch) == {"out/vocab": "words"}
+
+
+def test_the_scalars_of_an_input_are_not_the_jobs_even_if_it_appends_to_them(jobs):
+    theirs, own = lines({"step": 1, "loss": 1}, {"step": 2, "loss": 2}), lines({"step": 3, "loss": 5})
+    source = jobs.ran({"metrics.jsonl": theirs, "events.out.tfevents.1": events([(1, 7)], "lr", time.time())})
+    job = jobs.staged(inputs={"run": source.id}, outputs=["run/"])
+    assert curves(job) == {}
+    append(job.work / "run/metrics.jsonl", own)
+    assert curves(job) == {"loss": [(3, 5)]}
+    write_files(job.work, {"run/metrics.jsonl": lines(*({"step": step, "loss": 4} for step in (1, 2, 3)))})
+    assert curves(job) == {"loss": [(1, 4), (2, 4), (3, 4)]}
+
+
+def test_inputs_stay_borrowed_through_a_fence_and_are_backed_up_once(jobs):
+    source = jobs.ran({"copied.pt": "c" * 1000, "linked": "l" * 50_000})
+    job = jobs.staged(inputs={"in": source.id}, outputs=["*.pt"])
+    fence.rebuild_folders(job)
+    assert workdirs.written(job) == {}
+    delete(source)
+    tally = survey._Tally()
+    tally.add_job(job, {"status": "Completed"})
+    assert (tally.left_out, 52_000 < tally.size < 60_000) == ({}, True)
 
 
 @pytest.mark.parametrize("saves", [True, False], ids=["saved", "its node died"])

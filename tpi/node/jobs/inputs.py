@@ -13,10 +13,10 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from tpi.errors import TpiError
-from tpi.files import lstat, parents, readlink, short_path, walk
+from tpi.files import CHUNK, lstat, parents, readlink, short_path, walk
 from tpi.formats import layout
 from tpi.formats.job_inputs import WithInputs
 from tpi.formats.parsing import Damaged
@@ -100,6 +100,18 @@ class Inputs:
         except OSError:  # The job has added or removed it.
             return False
         return stat.S_ISREG(found.st_mode) and (found.st_size, found.st_mtime_ns) == (kept.st_size, kept.st_mtime_ns)
+
+    def size_before_appending(self, path: str, file: IO[bytes]) -> int:
+        """The size of the input at this path, if `file` is that with more added, and otherwise 0."""
+        if not (original := self._original(path)) or not os.path.isfile(original):
+            return 0
+        with open(original, "rb") as kept:
+            size = 0
+            while data := kept.read(CHUNK):
+                if data != os.pread(file.fileno(), len(data), size):
+                    return 0
+                size += len(data)
+        return size if os.fstat(file.fileno()).st_size > size else 0
 
     def entries(self) -> Iterator[tuple[str, str, os.stat_result]]:
         """Each folder, file and symlink, parents first: its path in a working folder, its original, and its lstat."""

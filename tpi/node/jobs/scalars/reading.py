@@ -149,7 +149,8 @@ class _Reading:
         source = Source(kind, name, finding.run_of(name), found.rank, needs_steps)
         source.order = (kind == "events" and event_files.began(file)) or seen.st_mtime
         is_old = source.order < self._oldest or found.work.is_borrowed(found.path)  # A download's, or an input's.
-        source.skip(file, _pushed_part(found.work, found.path, file, seen) or (seen.st_size if is_old else 0))
+        foreign = seen.st_size if is_old else found.work.inputs.size_before_appending(found.path, file)
+        source.skip(file, _pushed_part(found.work, found.path, file, seen) or foreign)
         return source
 
     @functools.cached_property
