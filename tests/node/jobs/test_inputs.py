@@ -1,5 +1,6 @@
 """A job gets the outputs of others, which it cannot spoil and which do not count as its own."""
 
+import errno
 import os
 import shutil
 import time
@@ -15,7 +16,7 @@ from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import remove_tree, write_json
 from tpi.node import slurm
 from tpi.node.backup import survey
-from tpi.node.jobs import extra_files, gc, inputs, reconcile, staging, upload_cache, workdirs
+from tpi.node.jobs import extra_files, gc, inputs, orders, reconcile, staging, upload_cache, workdirs
 from tpi.node.jobs.records import Attempt
 from tpi.node.runner import fence
 
@@ -218,6 +219,25 @@ def test_copies_need_room_for_each_job_and_links_need_none(jobs, monkeypatch):
     staging.main(queued.id)
     assert "needs 17.0 MiB" in queued.cancellation()["reason"]
     assert jobs.released == []
+
+
+def test_a_sweep_has_its_inputs_where_a_file_may_have_only_a_few_links(jobs, monkeypatch):
+    source, link = jobs.ran({"a": "1"}), os.link
+
+    def link_a_few(old, new):
+        if os.stat(old).st_nlink >= 3:
+            raise OSError(errno.EMLINK, "Too many links")
+        link(old, new)
+
+    members = [jobs.push(inputs={"in": source.id}) for _ in range(4)]
+    monkeypatch.setattr(os, "link", link_a_few)
+    for job in members:
+        job.staging.unlink()
+        orders.mark(job, job.job(), jobs.folder)
+    assert list(map(len, reconcile.due_for_staging().values())) == [2, 2]
+    for job in members[::2]:
+        staging.main(job.id)
+    assert [files_in(job.work) for job in members] == [{"in/a": "1"}] * 4
 
 
 def test_a_job_that_was_released_by_hand_does_not_run_without_its_inputs(jobs):

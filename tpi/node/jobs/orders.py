@@ -1,5 +1,6 @@
 """Noting in a new record what its job takes from other jobs. Every push loads this, so it imports little."""
 
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,9 +33,16 @@ def added_to(job: JobRecord, request: PushRequest) -> JobRecord:
 
 def mark(draft: Record, job: JobRecord, push: Path) -> None:
     """Have a job staged, if it needs that. `push` is a folder that the jobs of its push share."""
-    if "sources" in job or "resumes" in job:
-        (push / "stage.lock").touch()
-        os.link(push / "stage.lock", draft.staging)
+    if "sources" not in job and "resumes" not in job:
+        return
+    (lock := push / "stage.lock").touch()
+    try:
+        os.link(lock, draft.staging)
+    except OSError as error:
+        if error.errno != errno.EMLINK:
+            raise
+        write_atomic(lock, "", durable=False)  # EFS allows fewer links than a sweep has jobs. The rest share another.
+        os.link(lock, draft.staging)
 
 
 def displaced(manifest_file: Path, paths: dict[str, str]) -> Iterator[str]:
