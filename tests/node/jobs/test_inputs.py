@@ -1,7 +1,9 @@
 """A job gets the outputs of others, which it cannot spoil and which do not count as its own."""
 
+import errno
 import os
 import shutil
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,11 +11,14 @@ import pytest
 from tests.support.chains import adas_jobs, files_in
 from tests.support.client import write_files
 from tests.support.records import served
+from tests.support.scalars import append, curves, events, lines
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import remove_tree, write_json
 from tpi.node import slurm
-from tpi.node.jobs import extra_files, gc, inputs, reconcile, staging, upload_cache, workdirs
+from tpi.node.backup import survey
+from tpi.node.jobs import extra_files, gc, inputs, orders, reconcile, staging, upload_cache, workdirs
 from tpi.node.jobs.records import Attempt
+from tpi.node.runner import fence
 
 
 @pytest.fixture
@@ -82,6 +87,35 @@ def test_symlinks_among_the_outputs_lead_to_the_same_files(jobs):
     }
     assert (job.work / "m/up/back").resolve() == job.work / "m"
     assert workdirs.written(job) == {}
+
+
+def test_an_output_that_links_to_an_input_is_pulled_on_a_node_that_lacks_the_mount(jobs, monkeypatch):
+    job = jobs.staged(inputs={"in": jobs.ran({"vocab": "words"}).id}, outputs=["out/"])
+    shutil.copytree(job.work / "in", job.work / "out", symlinks=True)  # As `cp -r` would.
+    (jobs.folder / "view").unlink()
+    assert served(jobs.end(job, "Failed", saves=False), monkeypatch) == {"out/vocab": "words"}
+
+
+def test_the_scalars_of_an_input_are_not_the_jobs_even_if_it_appends_to_them(jobs):
+    theirs, own = lines({"step": 1, "loss": 1}, {"step": 2, "loss": 2}), lines({"step": 3, "loss": 5})
+    source = jobs.ran({"metrics.jsonl": theirs, "events.out.tfevents.1": events([(1, 7)], "lr", time.time())})
+    job = jobs.staged(inputs={"run": source.id}, outputs=["run/"])
+    assert curves(job) == {}
+    append(job.work / "run/metrics.jsonl", own)
+    assert curves(job) == {"loss": [(3, 5)]}
+    write_files(job.work, {"run/metrics.jsonl": lines(*({"step": step, "loss": 4} for step in (1, 2, 3)))})
+    assert curves(job) == {"loss": [(1, 4), (2, 4), (3, 4)]}
+
+
+def test_inputs_stay_borrowed_through_a_fence_and_are_backed_up_once(jobs):
+    source = jobs.ran({"copied.pt": "c" * 1000, "linked": "l" * 50_000})
+    job = jobs.staged(inputs={"in": source.id}, outputs=["*.pt"])
+    fence.rebuild_folders(job)
+    assert workdirs.written(job) == {}
+    delete(source)
+    tally = survey._Tally()
+    tally.add_job(job, {"status": "Completed"})
+    assert (tally.left_out, 52_000 < tally.size < 60_000) == ({}, True)
 
 
 @pytest.mark.parametrize("saves", [True, False], ids=["saved", "its node died"])
@@ -185,6 +219,25 @@ def test_copies_need_room_for_each_job_and_links_need_none(jobs, monkeypatch):
     staging.main(queued.id)
     assert "needs 17.0 MiB" in queued.cancellation()["reason"]
     assert jobs.released == []
+
+
+def test_a_sweep_has_its_inputs_where_a_file_may_have_only_a_few_links(jobs, monkeypatch):
+    source, link = jobs.ran({"a": "1"}), os.link
+
+    def link_a_few(old, new):
+        if os.stat(old).st_nlink >= 3:
+            raise OSError(errno.EMLINK, "Too many links")
+        link(old, new)
+
+    members = [jobs.push(inputs={"in": source.id}) for _ in range(4)]
+    monkeypatch.setattr(os, "link", link_a_few)
+    for job in members:
+        job.staging.unlink()
+        orders.mark(job, job.job(), jobs.folder)
+    assert list(map(len, reconcile.due_for_staging().values())) == [2, 2]
+    for job in members[::2]:
+        staging.main(job.id)
+    assert [files_in(job.work) for job in members] == [{"in/a": "1"}] * 4
 
 
 def test_a_job_that_was_released_by_hand_does_not_run_without_its_inputs(jobs):
