@@ -1,15 +1,16 @@
 """Receiving a push and queueing its jobs. Pushing the same id again never makes a second job."""
 
 import concurrent.futures
-import contextlib
+import errno
 import os
 import shutil
+import stat
 import time
 from pathlib import Path
 
 from tpi import __version__, text
 from tpi.errors import MAKE_ROOM, BadInput, NotFound, TpiError
-from tpi.files import locked, remove_tree, sync, write_json
+from tpi.files import locked, remove_tree, sync, write_atomic, write_json
 from tpi.formats import image_reference, layout, manifest
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import JobRecord, Origin, Plan, Settings, SweepRecord, Upload
@@ -252,8 +253,14 @@ def _commit(job: JobRecord, staging: Path, awaited: list[str]) -> None:
 
 
 def _link_once(source: Path, target: Path) -> None:
-    with contextlib.suppress(FileExistsError):
+    try:
         os.link(source, target)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        if error.errno != errno.EMLINK:  # EFS allows a file fewer links than a sweep can have jobs.
+            raise
+        write_atomic(target, source.read_bytes(), mode=stat.S_IMODE(source.stat().st_mode))
 
 
 def _submit(record: Record, job: JobRecord, staging: Path, awaited: list[str]) -> None:
