@@ -1,4 +1,4 @@
-"""Starting the cluster's end of a push or a pull while this end is still loading, since each takes about as long as the other.
+"""Starting the cluster's end of a push or a pull while this end is still loading, which takes about as long.
 
 Which cluster it is for is known only late, so the guess is the last push's. It is tried only over a connection
 that is still open, and is sent nothing unless this process turns out to need that very command.
