@@ -118,6 +118,17 @@ def test_an_earlier_node_may_be_quiet_once_it_has_answered(limits):
         assert conversation.receive()[0] == {"late": 1}
 
 
+@pytest.mark.parametrize(("login", "is_waited_for"), [("true", True), ("exec sleep 600", False)])
+def test_an_earlier_node_may_work_for_long_while_it_accepts_logins(black_hole, limits, login, is_waited_for):
+    def command(_, remote, options):
+        return ["sh", "-c", login if remote == "true" else "sleep 2; printf 'tpi-node\\n{\"freed\": 7}\\n'"]
+
+    limits(BEGINS_WITHIN=0.2, QUICK_WITHIN=NEVER if is_waited_for else 0.02)
+    (route := black_hole()).command = command
+    with contextlib.nullcontext() if is_waited_for else pytest.raises(NoAnswer):
+        assert session.ask(route, job_verbs.COLLECT, {}) == {"freed": 7}
+
+
 def test_a_pulse_is_no_part_of_an_error():
     failing = node("os.write(2, b'it broke\\n'); time.sleep(0.2); os._exit(3)")
     with talk(failing) as conversation, pytest.raises(TpiError, match=r"^3: it broke$"):

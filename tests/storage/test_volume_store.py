@@ -1,14 +1,18 @@
 """The far end of a volume, on a machine that has no tpi."""
 
 import os
+import select
+import subprocess
 import tempfile
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 from tests.support.client import write_files
 from tpi.errors import TpiError
 from tpi.files import walk
+from tpi.formats import pulse, volume_verbs
 from tpi.jobs.progress import Reporter
 from tpi.jobs.pull_batch import SMALL
 from tpi.node.rpc import volume_files
@@ -41,6 +45,12 @@ def test_the_modules_that_are_sent_are_all_that_it_needs(store, tmp_path):
     store.put([(source, next(volume_files.entries(tmp_path, "a", False)))], False, lambda _: None)
     (stored,) = store.entries("a", True)
     assert (b"".join(store.get([(stored, 3)])), store.same([(source, stored)])) == (b"tent", [True])
+
+
+def test_it_has_a_pulse_so_that_long_work_is_not_given_up(volume):
+    with subprocess.Popen(standalone_command(str(volume), volume_verbs.LIST.name), stdin=PIPE, stderr=PIPE) as far_end:
+        assert select.select([far_end.stderr], [], [], 60)[0]
+        assert far_end.stderr.readline() == f"{pulse.MARK}\n".encode()
 
 
 def test_a_download_brings_small_and_large_files_and_none_that_changes_meanwhile(volume, store, tmp_path):

@@ -50,6 +50,7 @@ from tpi.node.jobs.records import Attempt, Record, is_sweep
 from tpi.node.jobs.scalars import merging, reading
 from tpi.node.jobs.workdirs import FileTree
 from tpi.node.rpc import follow, serving
+from tpi.node.system import pulse
 
 if TYPE_CHECKING:
     from botocore.response import StreamingBody
@@ -323,5 +324,6 @@ class Server:
 
 
 if __name__ == "__main__":
+    pulse.start()
     server = Server(*parsing.loads(tuple[Mount, str, str], sys.argv[2], "The archive's address"))
     serving.serve(lambda request, wire: server.serve(sys.argv[1], request, wire), "")

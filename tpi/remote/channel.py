@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # All in seconds. They are counted in ticks, and not timed, so that a laptop's sleep is not held against a connection.
 TICK = 0.25
-BEGINS_WITHIN = 180  # For the first sign of life. An earlier tpi-node has no pulse, and gives none before its reply.
+BEGINS_WITHIN = 180  # For the first sign of life. An earlier tpi-node has no pulse, so its machine is then tried anew.
 QUICK_WITHIN = 45  # The same, for a request that has little to do.
 PULSE_WITHIN = 30  # For the next sign of life, from a program that has a pulse.
 
@@ -43,6 +43,7 @@ class Peer(NamedTuple):
     explain: Callable[[int, str], TpiError]  # Turns its exit status and its errors into ours.
     advice: str = "Try again."  # For when it does not answer.
     abandon: Callable[[], object] = lambda: None  # Called then, so that the next try does not go the same way.
+    is_up: Callable[[], bool] = lambda: False  # Whether it lets others in, and so is only slow at this request.
 
 
 class _Pipe(io.FileIO):
@@ -78,10 +79,8 @@ class Channel:
         self, command: list[str], peer: Peer, *, is_quick: bool = False, on_tick: Callable[[], object] = lambda: None
     ) -> None:
         self._peer, self._is_quick, self._on_tick = peer, is_quick, on_tick
-        self._heard, self._waited = (
-            0,
-            0.0,
-        )  # How much of its standard error has been read, and how long no reply has come.
+        self._heard = 0  # How much of its standard error has been read.
+        self._waited = 0.0  # For its first reply.
         self._has_pulse, self._held_up_by = False, ""
         self.has_answered = False  # For the caller to set, since a shell's start-up files may print first.
         self._process, stdin, stdout, self._stderr = head_start.start(command)
@@ -135,7 +134,7 @@ class Channel:
             waiting.say(f"{self._held_up_by}, on {self._peer.name}")
 
     def _mind_first_reply(self, is_alive: bool) -> None:
-        """A request that has a pulse may take as long as it needs, unless it has little to do."""
+        """A request may take as long as it needs on a machine that is alive, unless it has little to do."""
         self._waited += TICK
         if not self._has_pulse and waiting.is_for_a_passphrase():
             self._waited = 0
@@ -144,8 +143,10 @@ class Channel:
         elif self._waited >= waiting.SAY_AFTER and is_alive and not self._held_up_by:
             waiting.say(f"{self._peer.name}, which is working on the request")
         limit = QUICK_WITHIN if self._is_quick and not self._has_pulse else BEGINS_WITHIN
-        if self._waited >= limit and (self._is_quick or not self._has_pulse):
-            raise self._give_up(limit)
+        if self._waited >= limit:
+            if self._is_quick or not (self._has_pulse or self._peer.is_up()):
+                raise self._give_up(limit)
+            self._waited = waiting.SAY_AFTER
 
     def _took_pulse(self) -> bool:
         """Whether there has been one since the last look."""

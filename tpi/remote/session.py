@@ -105,7 +105,14 @@ def _peer(route: ssh.Route, node: str) -> Peer:
             return route.failure(node, stderr)
         return TpiError(f"tpi-node failed on {node}: {stderr.strip().splitlines()[-1]}")
 
-    return Peer(route.name_of(node), explain, route.advice(), route.stop_sharing)
+    def is_up() -> bool:
+        try:
+            reach(route, node)
+        except NoAnswer:
+            return False
+        return True
+
+    return Peer(route.name_of(node), explain, route.advice(), route.stop_sharing, is_up)
 
 
 def over_ssh(route: ssh.Route, node: str, remote: list[str], request: Mapping[str, object]) -> Conversation:

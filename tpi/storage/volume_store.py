@@ -24,8 +24,10 @@ _SENT = (
     "tpi/errors.py",
     "tpi/files.py",
     "tpi/formats/parsing.py",
+    "tpi/formats/pulse.py",
     "tpi/formats/wire.py",
     "tpi/formats/volume_verbs.py",
+    "tpi/node/system/pulse.py",
     "tpi/node/rpc/serving.py",
     "tpi/node/rpc/volume_files.py",
 )
@@ -40,6 +42,7 @@ for path, source in json.loads(zlib.decompress(base64.b64decode(sys.argv[1]))):
     exec(source, vars(module))
 os.chdir(sys.argv[2])
 os.setgroups([]); os.setgid({layout.USERS_GID}); os.setuid({names.uid_of(names.OPERATOR_USER)}); os.umask(2)
+sys.modules["tpi.node.system.pulse"].start()
 sys.modules["tpi.node.rpc.serving"].serve(module.HANDLERS[sys.argv[3]], "")
 """
 
