@@ -99,9 +99,8 @@ def test_a_failure_leads_with_its_error_tells_what_changed_and_ends_with_advice(
     for record, version, kernel in ((good, "1", "6.1"), (bad, "2", "6.8")):
         has = {"python": "3.11.2", "packages": {"attrs": version, "same": "1", "zarr": version}, "steps": {}}
         state = {"machine": {"kernel": kernel, "tpi": "1"}}
-        write_files(
-            Attempt(record, 1).workers, {"0/installed.json": json.dumps(has), "0/state.json": json.dumps(state)}
-        )
+        Attempt(record, 1).installed.write_text(json.dumps(has))
+        write_files(Attempt(record, 1).workers, {"0/state.json": json.dumps(state)})
     said = as_text(explain(bad)).splitlines()
     assert said[:3] == ["Job j-000000000002: Error. KeyError: 'label'", "", "From worker 0 (c-1), at z.py:7:"]
     assert "`x` exited with code 1 after 10s." in said
@@ -121,6 +120,38 @@ def test_what_was_not_recorded_is_unknown_and_a_long_setting_shows_where_it_diff
     said = as_text(explain(make(2, FAILED, commands={f"python train.py {'--flag ' * 20}--lr 2": 1})))
     assert "--lr 1 -> …" in said
     assert "  Same      code, cluster\n  Unknown   packages\n" in said
+
+
+def test_packages_that_a_job_never_came_to_install_are_not_called_gone():
+    good, bad = make(1, commands={"cd a": 1, "pip install zarr": 1}), make(2, FAILED, commands={"cd b": 1})
+    bad.job_file.write_text(bad.job_file.read_text().replace('"cd b"', '"cd b", "pip install zarr"'))
+    for record, packages in ((good, {"zarr": "1"}), (bad, {})):
+        Attempt(record, 1).installed.write_text(json.dumps({"python": "3.11.2", "packages": packages, "steps": {}}))
+    assert explain(bad)["comparison"]["packages"] is None
+
+
+def test_a_rerun_that_cannot_install_is_told_of_fresh():
+    log = (
+        "tpi: Installing the versions that were recorded: 1 package.\n"
+        "ERROR: No matching distribution found for zarr==1\n"
+        "tpi: They could not be installed. `tpi job rerun j-000000000002 --fresh` takes today's.\n"
+    )
+    found = explain(make(2, FAILED, log=log, extra={"rerun_of": "j-000000000001"}))
+    assert found["answer"] == "ERROR: No matching distribution found for zarr==1"
+    assert "`tpi job rerun j-000000000002 --fresh`" in found["advice"][0]
+
+
+def test_a_job_that_is_held_for_its_files_is_not_told_to_release_itself():
+    (record := make(2, extra={"resumes": "j-000000000001"})).staging.touch()
+    record.mark_open([])
+    job = status.describe([record])[0] | {"status": "Pending"}
+    (found,) = handler._waiting(job, record, descriptor(), BEGAN)
+    assert found["text"] == "It is getting a copy of what j-000000000001 wrote, and holds no GPU meanwhile."
+
+
+def test_waiting_for_another_job_is_not_blamed_on_the_queue():
+    (found,) = explain(make(2, queued=600, after=["j-000000000001"]))["findings"]
+    assert (found["text"], found["advice"]) == ("It waited 10m for other jobs, their files or its turn.", None)
 
 
 def test_the_last_good_run_is_the_latest_earlier_one_of_the_project_that_completed():

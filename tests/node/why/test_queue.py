@@ -19,10 +19,10 @@ def entry(number, state="PENDING", user="bob", *, name=None, reason="Priority", 
     return Queued(str(number), 1, user, state, "c-0", reason, name, number, started, partition, 1000 - number)
 
 
-def explain(free, others=(), *, gpus=8, nodes=1, own=None, states=None, **scheduling):
+def explain(free, others=(), *, gpus=8, nodes=1, own=None, states=None, extra=None, **scheduling):
     """A job of ada's, on two nodes of eight GPUs of which so many are free. Each other job has six."""
     workers = [Node(f"c-{number}", "", 22, "", True, 32, 8192, 8) for number in range(2)]
-    own, pushed = entry(50, user="ada", name=JOB)._replace(**own or {}), job_record()
+    own, pushed = entry(50, user="ada", name=JOB)._replace(**own or {}), job_record() | (extra or {})
     pushed["resources"], pushed["plan"]["nodes"] = share(gpus), [nodes, nodes]
     seen = queue.Snapshot(
         descriptor(nodes=workers, scheduling=scheduling),
@@ -45,6 +45,16 @@ def test_it_says_who_holds_what_and_what_would_start_at_once():
         "Slurm expects it to start within 2h, going by time limits.",
         f"2 GPUs are free now. `tpi job cancel {JOB}` and `tpi job rerun {JOB} --gpus 2` would start at once.",
     ]
+
+
+def test_a_job_that_resumes_another_is_not_told_to_start_over():
+    assert "--gpus 2 --resume` would" in explain([2, 0], extra={"resumes": "j-000000000001"})["smaller"]
+
+
+def test_a_rerun_is_no_way_around_an_input():
+    job, source = without_record(JOB, "ada", "Pending"), without_record("j-000000000001", "ada", "Running")
+    assert "rerun" in queue.awaiting(job, [source])[0]["advice"]
+    assert "rerun" not in queue.awaiting(job | {"inputs": {"model": source["id"]}}, [source])[0]["advice"]
 
 
 def test_fewer_nodes_are_offered_before_fewer_gpus():

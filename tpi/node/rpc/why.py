@@ -21,7 +21,7 @@ from tpi.node.metering import usage
 from tpi.node.rpc import serving
 from tpi.node.rpc.jobs import owners_only
 from tpi.node.slurm import nodes
-from tpi.node.why import explanation, failure, first_error, last_good, queue
+from tpi.node.why import explanation, failure, first_error, last_good, queue, slowness
 from tpi.node.why.evidence import Evidence, blamed, finding, last_begun
 from tpi.node.why.readings import moment
 
@@ -73,9 +73,12 @@ def _explain(job: Job) -> Explanation:
     except TpiError as error:
         good = of_good = None
         notes.append(f"It was compared with no other job. {error}")
-    found = explanation.of_job(_evidence(job), of_cluster, of_good)
+    evidence = _evidence(job)
+    found = explanation.of_job(evidence, of_cluster, of_good)
     if good:
-        found["comparison"] = last_good.compare(good, record, found["error"])
+        found["comparison"] = comparison = last_good.compare(good, record, found["error"])
+        if slowness.has_installs_left(evidence):  # What it has yet to install would be called gone.
+            comparison["packages"] = None
     elif failure.has_failed(job) and last_begun(job) and not notes:
         notes.append("No earlier job of this project has completed here, so there is none to compare it with.")
     found["notes"] += notes
@@ -113,6 +116,8 @@ def _waiting(job: Job, record: Record, cluster: Descriptor, now: float) -> list[
     awaited = status.describe([each for each in map(Record.of, record.awaited()) if each.folder.is_dir()])
     if unfinished := [each for each in awaited if each["status"] != COMPLETED]:
         return queue.awaiting(job, unfinished)
+    if record.staging.exists():
+        return queue.staging(job)
     seen = queue.snapshot(cluster, now)
     own = next((each for each in seen.jobs if each.slurm_id == job["slurm_id"]), None)
     if own is None or own.state not in ("PENDING", "CONFIGURING"):  # It is between two attempts, or has just begun.

@@ -9,7 +9,7 @@ from tpi.formats.why import Finding, LogError
 from tpi.node.jobs import events
 from tpi.node.jobs.records import ERROR, FAILED
 from tpi.node.why import readings
-from tpi.node.why.error_kinds import CONTACT, KILLED, KINDS, MEMORY, NONE
+from tpi.node.why.error_kinds import CONTACT, INSTALL, KILLED, KINDS, MEMORY, NONE
 from tpi.node.why.evidence import Evidence, brief, finding
 
 MOST_ATTEMPTS = 3  # Earlier ones whose logs are read.
@@ -20,7 +20,7 @@ _SIGNALS = {132: "ILL", 134: "ABRT", 135: "BUS", 137: "KILL", 139: "SEGV", 141: 
 _RUN_AGAIN = "That is no fault of the job's. `tpi job rerun {job} --retries 2` runs it again, and retries by itself."
 _ADVICE = {
     "memory": KINDS[MEMORY].advice,
-    "time_limit": "Give it longer, with `tpi job rerun {job} --time-limit TIME`.",
+    "time_limit": "Give it longer, with `tpi job rerun {job} --time-limit TIME`. Add `--resume` to keep its files.",
     "setup": "Correct that in the job file, and push again.",
     "preempted": "`retries` runs it again after preemption, and `preemptible = false` keeps it from that.",
     "upload": "Its node goes on trying. `tpi doctor` checks the bucket.",
@@ -70,6 +70,9 @@ def answer(job: Job, error: LogError | None) -> str:
 def remedy(job: Job, error: LogError) -> str:
     if error["kind"] == "driver" and job["placeholder_gpus"]:
         return "This cluster's GPUs are placeholders. Run it on the CPU, or push to another cluster."
+    if error["kind"] == INSTALL and job["rerun_of"]:
+        fresh = f"`tpi job rerun {job['id']} --fresh`"
+        return f"{KINDS[INSTALL].advice} If it was the first job's version, {fresh} takes today's."
     return KINDS[error["kind"]].advice.format(job=job["id"], **error)
 
 

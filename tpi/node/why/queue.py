@@ -69,10 +69,18 @@ def out_of_service(states: dict[str, NodeState], names: list[str]) -> Iterator[F
 
 
 def awaiting(job: Job, awaited: list[Job]) -> list[Finding]:
-    """For a job that has `after`."""
+    """For a job that has `after` or `inputs`."""
     names = text.some((f"{each['id']} ({each['status']})" for each in awaited), _MOST_NAMED)
-    advice = f"`tpi job why {awaited[0]['id']}` explains that one. `tpi job rerun {job['id']}` would not wait for it."
+    advice = f"`tpi job why {awaited[0]['id']}` explains that one."
+    if not job.get("inputs"):  # A rerun keeps those, and so waits too.
+        advice += f" `tpi job rerun {job['id']}` would not wait for it."
     return [finding("after", f"It waits for {names} to complete.", advice)]
+
+
+def staging(job: Job) -> list[Finding]:
+    """For a job that Slurm holds until it has its files from other jobs. Releasing it by hand would fail it."""
+    what = f"a copy of what {job['resumes']} wrote" if job.get("resumes") else "its inputs"
+    return [finding("staging", f"It is getting {what}, and holds no GPU meanwhile.", "It joins the queue by itself.")]
 
 
 class Wait:
@@ -195,7 +203,8 @@ class Wait:
         return finding("estimate", f"Slurm expects it to start within {text.duration(wait)}, going by time limits.")
 
     def _again(self, flags: str) -> str:
-        return f"`tpi job cancel {self._id}` and `tpi job rerun {self._id} {flags}`"
+        resume = " --resume" if "resumes" in self._pushed else ""
+        return f"`tpi job cancel {self._id}` and `tpi job rerun {self._id} {flags}{resume}`"
 
     def _smaller(self) -> Iterator[Finding]:
         """The most that it could have at once. Nothing can be promised while others wait too."""

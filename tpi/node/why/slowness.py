@@ -61,6 +61,13 @@ def phases(evidence: Evidence, good: Evidence | None) -> list[Phase]:
     ]
 
 
+def has_installs_left(evidence: Evidence) -> bool:
+    """Whether a command that installs has not begun, or is still at work."""
+    begun = sum(span.is_command for span in _spans(evidence))
+    done = begun if evidence.job["status"] in FINAL else max(0, begun - 1)
+    return any(map(_INSTALL.search, evidence.job["commands"][done:]))
+
+
 def label(phase: Phase) -> str:
     return f"in `{brief(phase['name'])}`" if phase["is_command"] else phase["name"]
 
@@ -95,7 +102,7 @@ def _main_use(evidence: Evidence) -> list[Use]:
 def findings(evidence: Evidence, good: Evidence | None) -> Iterator[Finding]:
     job, uses = evidence.job, _main_use(evidence)
     yield from _silence(evidence)
-    yield from _waste(_spans(evidence))
+    yield from _waste(job, _spans(evidence))
     if not uses or not job["resources"]:
         return
     yield from _network(job, uses)
@@ -129,14 +136,18 @@ def _silence(evidence: Evidence) -> Iterator[Finding]:
     yield finding("silent", f"{said}.", f"`tpi job exec {job['id']}` opens a shell in it, to see what it waits for.")
 
 
-def _waste(spans: list[_Span]) -> Iterator[Finding]:
+def _waste(job: Job, spans: list[_Span]) -> Iterator[Finding]:
     """What took a third of the time or more, and is not the job's own work."""
     least = max(_ENOUGH, sum(span.seconds for span in spans) / 3)
     installing = sum(span.seconds for span in spans if span.is_command and _INSTALL.search(span.name))
     if installing >= least:
         advice = "Later jobs on its nodes reuse that until a requirement has a new release, so pin their versions."
         yield finding("installs", f"Commands that install took {text.duration(installing)}.", advice)
-    if spans and spans[0].seconds >= least:
+    if not spans or spans[0].seconds < least:
+        return
+    if job["after"] or job.get("inputs") or job.get("resumes"):
+        yield finding("queue", f"It waited {text.duration(spans[0].seconds)} for other jobs, their files or its turn.")
+    else:
         advice = "A job with a `time_limit`, or with fewer `gpus`, fits into more gaps of the queue."
         yield finding("queue", f"It waited {text.duration(spans[0].seconds)} for its turn.", advice)
 
