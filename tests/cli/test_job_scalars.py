@@ -87,6 +87,21 @@ def test_a_sweeps_table_has_the_values_and_says_how_it_is_sorted(sweep):
     assert [job["score"] and job["score"]["last"] for job in listed] == [1.5, 2, 1e30, None, None]
 
 
+def test_a_job_that_has_not_reached_its_validation_is_not_the_best(jobs):
+    for rate, losses in {"9": {"train": 7}, "2": {"train": 1, "val": 3}, "1": {"train": 2, "val": 2}}.items():
+        files = {f"{split}.jsonl": lines({"step": 1, "loss": loss}) for split, loss in losses.items()}
+        state = jobs.new(files, sweep={"id": SWEEP, "values": {"LR": rate}}).attempts()[0].state_file
+        if "val" not in losses:
+            state.write_text(state.read_text().replace("Completed", "Error"))
+    assert rates("loss") == "1 2 9"
+
+
+def test_jobs_that_name_the_scalar_otherwise_are_not_put_last_in_silence(jobs):
+    jobs.new({"a.jsonl": lines({"step": 1, "loss": 5})})
+    other = jobs.new({"a.jsonl": lines({"step": 1, "val_loss": 1})}).id
+    assert f"Not ranked, for having val_loss in place of loss: {other}." in tpi("list", "--sort", "loss").stderr
+
+
 def test_jobs_that_take_several_requests_are_all_sorted(sweep, monkeypatch):
     monkeypatch.setattr(reading, "SECONDS", 0)
     assert rates("loss") == "0.01 0.1 1 10 0"

@@ -1,6 +1,7 @@
 """Sorting jobs by a scalar that they log. docs/monitoring.md has the rules."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from tpi.formats.job_status import Job
 from tpi.formats.scalars import ScalarSummary, Score, SummariesReply, SummariesRequest
 from tpi.formats.wire import NotUnderstood
 from tpi.jobs.progress import Reporter
+from tpi.node.jobs.records import COMPLETED
 from tpi.node.jobs.scalars import names
 
 Ask = Callable[[SummariesRequest], SummariesReply]
@@ -97,6 +99,22 @@ def _chosen(wanted: str, available: Collection[str]) -> str:
     return meant[0]
 
 
+def _comparable(jobs: list[Job], found: Summaries) -> set[str]:
+    """The names to choose from, less those that a sweep's job has only because it has not got far.
+
+    Its `train.jsonl` gives it `loss` until there is a `val.jsonl` too, and from then on `train/loss` and `val/loss`.
+    """
+    if len({job["sweep"]["id"] if job["sweep"] else job["id"] for job in jobs}) > 1:
+        return found.names
+    early, lasting = set[str](), set[str]()
+    for job in jobs:
+        own = {each["name"] for each in found.by_job.get(job["id"], ())}
+        tags = Counter(name.partition("/")[2] for name in own)
+        early |= {tag for tag, count in tags.items() if count > 1} - own
+        lasting |= own if job["status"] == COMPLETED else set()
+    return found.names - (early - lasting)
+
+
 def _place(job: Job) -> tuple[int, float]:
     """A run that has diverged is not the best, however good it once was."""
     if not (score := job.get("score")):
@@ -114,7 +132,7 @@ def ranked(jobs: list[Job], sort: Sort, ask: Ask, reporter: Reporter) -> list[Jo
         if jobs:
             reporter.warn("None of these jobs has logged a scalar, so they are not sorted.")
         return [job | {"score": None} for job in jobs]
-    name = _chosen(sort.name, found.names)
+    name = _chosen(sort.name, _comparable(jobs, found))
     better = sort.better or names.better(name) or "low"
 
     def score(job: Job) -> Score | None:
@@ -123,7 +141,13 @@ def ranked(jobs: list[Job], sort: Sort, ask: Ask, reporter: Reporter) -> list[Jo
                 return {**each, "better": better, "by": sort.by, "best": each["min" if better == "low" else "max"]}
         return None
 
-    return sorted((job | {"score": score(job)} for job in jobs), key=_place)
+    scored = sorted((job | {"score": score(job)} for job in jobs), key=_place)
+    unscored = (job["id"] for job in scored if job["status"] == COMPLETED and not job.get("score"))
+    others = {job: names.meant_by(sort.name, [each["name"] for each in found.by_job.get(job, ())]) for job in unscored}
+    if instead := set().union(*others.values()):
+        last = text.some(job for job in others if others[job])
+        reporter.warn(f"Not ranked, for having {choices(instead)} in place of {name}: {last}.")
+    return scored
 
 
 def number(value: float | None) -> str:

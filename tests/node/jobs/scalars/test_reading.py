@@ -83,7 +83,10 @@ def test_environments_caches_links_and_borrowed_files_are_not_the_jobs(jobs, tmp
 def test_a_downloads_events_are_older_than_the_job_but_a_resumed_job_keeps_its_past(jobs):
     files = {f"model/runs/{NAME}": events([(1, 5)], began=time.time() - 3600)}
     assert curves(jobs.new(files, created=time.time())) == {}
-    assert curves(jobs.new(files, created=time.time(), resumes="j-000000000001")) == {"loss": [(1, 5)]}
+    assert curves(jobs.new(files, created=time.time(), resumes="j-00000000gone")) == {"loss": [(1, 5)]}
+    files[f"out/{NAME}"] = events([(1, 2)], began=time.time() - 1000)
+    second = jobs.new(created=time.time() - 500, resumes=jobs.new(created=time.time() - 2000).id)
+    assert curves(jobs.new(files, created=time.time(), resumes=second.id)) == {"loss": [(1, 2)]}
 
 
 def test_a_file_that_is_written_anew_or_removed_is_noticed(jobs):

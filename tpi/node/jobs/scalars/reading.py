@@ -11,9 +11,8 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
 from pathlib import Path
-from typing import IO, NamedTuple, TypedDict
+from typing import IO, NamedTuple, NotRequired, TypedDict
 
 from tpi import text
 from tpi.errors import TpiError
@@ -59,10 +58,11 @@ def _cache(record: Record, name: str, value: object) -> None:
         log.warning("The scalars of %s were not cached: %s", record.id, error)
 
 
-class _Resuming(TypedDict, total=False):
+class _Lineage(TypedDict):
     """Part of job.json."""
 
-    resumes: str
+    created: float
+    resumes: NotRequired[str]
 
 
 class _File(NamedTuple):
@@ -155,9 +155,13 @@ class _Reading:
     @functools.cached_property
     def _oldest(self) -> float:
         """The time before which nothing is this job's. One that resumes another goes on with its curves."""
-        if not (created := self._job["created"]) or self._record.read(_Resuming).get("resumes"):
+        job = self._record.read(_Lineage)
+        try:
+            while "resumes" in job:
+                job = Record.of(job["resumes"]).read(_Lineage)
+        except TpiError:  # It has been deleted.
             return 0
-        return datetime.fromisoformat(created).timestamp() - _CLOCKS_DIFFER
+        return job["created"] - _CLOCKS_DIFFER
 
     @functools.cached_property
     def _masker(self) -> masking.Masker:
