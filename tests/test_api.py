@@ -18,7 +18,7 @@ from tpi import api
 from tpi.api import arguments, clusters, lines
 from tpi.errors import Unreachable
 from tpi.formats import job_status
-from tpi.jobs import client, listen
+from tpi.jobs import client, history, listen, push
 from tpi.spec.job import JobSpec
 
 ID = "j-000000000000"
@@ -43,11 +43,12 @@ def test_importing_the_api_loads_nothing_that_a_call_may_not_need():
 def test_the_cli_and_the_dashboard_do_through_the_api_all_that_it_offers():
     behind_it = {
         "client": {"info", "list_jobs", "cancel"},
-        "history": {"rerun"},
+        "history": {"rerun", "versions_of"},
         "listen": {"Listener"},
         "monitoring": {"metrics"},
         "pull": {"pull"},
         "push": {"push", "push_temporary"},
+        "why": {"why"},
     }
     names = {f"tpi.jobs.{module}.{name}" for module, functions in behind_it.items() for name in functions}
     package, found = REPOSITORY / "tpi", []
@@ -209,3 +210,17 @@ def test_a_listing_asks_once_and_keeps_jobs_that_are_not_tpis(monkeypatch):
     (job,) = api.list_jobs(status="running", tags="rates", sweep=api.Job("s-000000000000"))
     assert (job, job.values) == (api.Job(ID), {"LR": "0.1"})
     assert repr(job) == f"<Job {ID} 'a\\nb' LR='0.1' on 'dev', last seen Running>"
+
+
+def test_the_options_of_a_push_and_a_rerun_reach_the_job_client(monkeypatch):
+    def note(*_, **options):
+        given.append(options)
+        return {"id": ID}
+
+    given = []
+    monkeypatch.setattr(push, "push", note)
+    monkeypatch.setattr(history, "rerun", note)
+    api.push(inputs={"model": api.Job(ID), "data": f"{ID}/out"}, fresh=True).rerun(resume=True)
+    spec = JobSpec(commands=["true"], inputs={"kept": ID}).overridden(given[0]["overrides"])
+    assert (spec.inputs, given[0]["fresh"]) == ({"kept": ID, "model": ID, "data": f"{ID}/out"}, True)
+    assert (given[1]["resume"], given[1]["fresh"]) == (True, False)

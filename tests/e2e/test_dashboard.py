@@ -222,6 +222,10 @@ def test_workers_logs_charts_and_settings(page, ada, project):
     page.goto(f"/jobs/{other}/settings")
     click(page, "Rerun")
     assert ada.finish(created(page, other))["rerun_of"] == other
+    page.goto(f"/jobs/{other}/settings")
+    page.get_by_role("checkbox", name="Continue in a copy").click()
+    click(page, "Rerun")
+    expect(page.get_by_role("alert").filter(has_text="nothing to continue")).to_be_visible()
 
 
 @pytest.mark.slow

@@ -98,7 +98,8 @@ class Settings:
 
         async def rerun() -> None:
             reporter = Collector()
-            if queued := await widgets.attempt(again, lambda: api.Job(job, reporter=reporter).rerun(), problems):
+            queue = partial(api.Job(job, reporter=reporter).rerun, resume=bool(resume.value), fresh=bool(fresh.value))
+            if queued := await widgets.attempt(again, queue, problems):
                 BOARD.refresh()
                 widgets.go_to_job(queued.id, reporter.warnings, problems)
 
@@ -126,8 +127,10 @@ class Settings:
                 self._cancel = ui.button("Cancel job", icon="stop", on_click=cancel, color="negative").props("outline")
                 self._delete = ui.button("Delete job", icon="delete", on_click=delete, color="negative")
                 self._delete.props("outline")
+            resume = ui.checkbox("Continue in a copy of all that it wrote")
+            fresh = ui.checkbox("Install today's versions of its packages")
             widgets.note(
-                "A rerun is a new job, with the same files and settings. "
+                "A rerun is a new job, with the same files, settings and versions. "
                 "Files that hold credentials are taken anew, from the folder that the job was pushed from."
             )
             problems = div("stack")
