@@ -119,7 +119,11 @@ def _install(*arguments: str) -> int:
     with _loading():
         from tpi.node.environments import commands
 
-    return commands.main(*arguments)
+    try:
+        return commands.main(*arguments)
+    except TpiError as error:
+        print(f"error: {error}", file=sys.stderr)  # In a job's log, where `tpi job why` looks for that word.
+        return error.exit_status
 
 
 @command("stage")

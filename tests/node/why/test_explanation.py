@@ -1,5 +1,6 @@
 """Records in a folder, explained by the cluster's own handler. Slurm is away, so all of these jobs have ended."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -9,12 +10,14 @@ import pytest
 
 from tests.support.client import write_files
 from tests.support.records import answer_locally, descriptor, job_record
+from tpi.errors import BadInput
 from tpi.formats import layout, parsing
 from tpi.formats.why import WhyReply
 from tpi.formats.wire import NotUnderstood
 from tpi.jobs import client, why
 from tpi.jobs.why_text import as_text
-from tpi.node import slurm
+from tpi.node import main, slurm
+from tpi.node.environments import commands
 from tpi.node.jobs import metrics, records, status
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.rpc import jobs, monitoring
@@ -103,7 +106,7 @@ def test_a_failure_leads_with_its_error_tells_what_changed_and_ends_with_advice(
         write_files(Attempt(record, 1).workers, {"0/state.json": json.dumps(state)})
     said = as_text(explain(bad)).splitlines()
     assert said[:3] == ["Job j-000000000002: Error. KeyError: 'label'", "", "From worker 0 (c-1), at z.py:7:"]
-    assert "`x` exited with code 1 after 10s." in said
+    assert "`x` exited with code 1, 10s after the job began." in said
     assert said[-7:] == [
         "  Code      commit 1111111111 -> 2222222222; z.py changed, a.py changed, new.py added, old.py removed",
         "  Settings  $LR 0.1 -> 1",
@@ -139,6 +142,17 @@ def test_a_rerun_that_cannot_install_is_told_of_fresh():
     found = explain(make(2, FAILED, log=log, extra={"rerun_of": "j-000000000001"}))
     assert found["answer"] == "ERROR: No matching distribution found for zarr==1"
     assert "`tpi job rerun j-000000000002 --fresh`" in found["advice"][0]
+
+
+def test_an_install_that_tpi_refuses_is_the_answer(monkeypatch, capsys):
+    def refuse(*_):
+        raise BadInput("Put the conda commands first.")
+
+    monkeypatch.setattr(commands, "main", refuse)
+    monkeypatch.setattr(main, "_loading", contextlib.nullcontext)
+    code = main.COMMANDS["install"]("scratch", "conda")
+    found = explain(make(1, FAILED | {"exit_code": code}, log=f"Successfully installed six\n{capsys.readouterr().err}"))
+    assert (code, found["answer"]) == (2, "error: Put the conda commands first.")
 
 
 def test_a_job_that_is_held_for_its_files_is_not_told_to_release_itself():

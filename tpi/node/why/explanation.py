@@ -60,6 +60,8 @@ def _add_progress(found: Explanation, evidence: Evidence, good: Evidence | None)
     job, attempt = evidence.job, last_begun(evidence.job)
     found["phases"] = slowness.phases(evidence, good)
     if not attempt or not found["phases"]:
+        if job["status"] == RUNNING and not job["reason"]:
+            found["answer"] = "It has its nodes, and is starting."
         return
     found["answer"] = slowness.answer(job, found["phases"])
     if job["reason"]:

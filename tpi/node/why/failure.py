@@ -88,7 +88,7 @@ def findings(evidence: Evidence, error: LogError | None) -> Iterator[Finding]:
     """What else went wrong during the last attempt."""
     job, last = evidence.job, evidence.job["attempts"][-1]
     if job["cause"] == "command" and error and error["message"] and job["failed_command"]:
-        ran = f" after {text.duration(_seconds(last))}" if last["started"] and last["ended"] else ""
+        ran = f", {text.duration(_seconds(last))} after the job began" if last["started"] and last["ended"] else ""
         yield finding("command", f"`{brief(job['failed_command'])}` exited with code {job['exit_code']}{ran}.")
     peak = readings.memory_peak(job, readings.between(evidence.workers))
     is_suspect = job["cause"] == "memory" or (error and error["kind"] in (KILLED, MEMORY))
