@@ -14,7 +14,7 @@ import pip
 import pytest
 
 from tests.support import wheels
-from tests.support.client import write_files
+from tests.support.client import REPOSITORY, write_files
 from tpi.formats import layout
 from tpi.node import interpreters
 from tpi.node.environments import job_environment
@@ -23,11 +23,14 @@ from tpi.node.jobs import installed
 from tpi.node.jobs.records import Attempt, Record
 from tpi.tools import system
 
-MAIN = """
+MAIN = f"""
 import pathlib, sys
+sys.path.insert(0, {str(REPOSITORY)!r})
 from tpi.formats import layout
 from tpi.node.hardware import local_disk
+from tpi.node.jobs.records import Record
 layout.SCRATCH = pathlib.Path(sys.argv[1])
+Record.secrets = property(lambda record: record.folder / "secrets")
 from tpi.node.main import main
 sys.exit(main(["1", *sys.argv[2:]]))
 """
@@ -100,10 +103,13 @@ class Node:
         self.variables |= {"PIP_INDEX_URL": index.url, "UV_DEFAULT_INDEX": index.url, "PIP_RETRIES": "0"}
         self.variables |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "UV_PYTHON_DOWNLOADS": "never"}
 
-    def start(self, *commands, files=None, env=None, fresh=False, rerun_of=None, retry_of=None):
+    def start(self, *commands, files=None, env=None, secrets=None, fresh=False, rerun_of=None, retry_of=None):
         record = retry_of.record if retry_of else Record(self.folder / f"jobs/ada/j-{len(self.jobs):012}")
         record.work.mkdir(parents=True, exist_ok=True)
         write_files(record.work, files or {})
+        if secrets:
+            record.secrets.write_text(json.dumps(secrets))
+            env = (env or {}) | secrets
         if rerun_of:
             record.pinned.write_text(json.dumps(installed.steps_of([rerun_of.record])))
         self.jobs.append(Job(self, record, 2 if retry_of else 1, list(commands), env or {}, fresh))
@@ -132,6 +138,7 @@ def node(tmp_path, index, monkeypatch):
     command = [sys.executable, "-I", "-c", MAIN, str(node.disk)]
     monkeypatch.setattr(layout, "SCRATCH", node.disk)
     monkeypatch.setattr(layout, "SEED", tmp_path / "seed")
+    monkeypatch.setattr(Record, "secrets", property(lambda record: record.folder / "secrets"))
     monkeypatch.setattr(os, "nice", lambda _: None)
     monkeypatch.setattr(interpreters, "own_command", lambda *words: [*command, *map(str, words)])
     yield node

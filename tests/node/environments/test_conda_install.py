@@ -1,7 +1,10 @@
+import subprocess
+
 import pytest
 
+from tests.support.client import write_files
 from tpi.errors import BadInput
-from tpi.node.environments.conda_install import EnvironmentFile
+from tpi.node.environments.conda_install import EnvironmentFile, activation
 
 FOR_CONDA = "name: lab\ndependencies:\n{0}- python=3.12\n{0}- pip\n{0}- six\n"
 BLOCK = "name: lab\ndependencies:\n  - python=3.12\n  - pip:\n    - a>=1\n    - -r more.txt\n  - six\n"
@@ -27,3 +30,10 @@ def test_pips_part_is_taken_out_however_it_is_written(tmp_path, source, indent):
 def test_a_file_that_is_missing_is_named(tmp_path):
     with pytest.raises(BadInput, match=r"absent\.yml cannot be read: No such file"):
         EnvironmentFile.read(tmp_path / "absent.yml")
+
+
+@pytest.mark.parametrize(("flags", "has_nounset"), [("-eu", "u"), ("-e", "")])
+def test_a_packages_activation_may_read_unset_variables(tmp_path, flags, has_nounset):
+    write_files(tmp_path, {"etc/conda/activate.d/mkl.sh": 'export LAYER="LP64$NEVER_SET"\n'})
+    script = activation(tmp_path, "lab") + 'echo "$LAYER${-//[^u]}"'
+    assert subprocess.check_output(["bash", flags, "-c", script], text=True) == f"LP64{has_nounset}\n"

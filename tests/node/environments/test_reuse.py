@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import wheels
 from tests.support.client import git, write_files
+from tpi.node import interpreters
 from tpi.node.environments import store, upkeep
 
 INSTALL, TOP = "pip install -r requirements.txt", {"requirements.txt": "top\n"}
@@ -165,3 +166,73 @@ def test_upkeep_gets_copies_ready_and_collects_what_is_old(node, monkeypatch):
     os.utime(saved(node)[0].folder / "note.json", (0, time.time() - 3600))
     upkeep.attend()
     assert not saved(node)
+
+
+def test_a_rerun_reinstalls_what_was_reinstalled_in_the_same_version(node):
+    commands = ["pip install dep", f"echo broken > {DEP_FILE}", "pip install --force-reinstall dep", "dep"]
+    assert node.run(*commands, rerun_of=node.run(*commands)).last == "dep 1.0"
+
+
+def test_a_shell_that_is_in_the_environment_keeps_it(node):
+    node.run("pip install dep")
+    assert node.run("cd $VIRTUAL_ENV/bin", "pip install dep", "./dep").last == "dep 1.0"
+
+
+def test_a_secret_in_the_path_of_a_url_is_not_recorded_and_a_rerun_has_it(node, index):
+    write_files(index.folder, {"s3cr3t/lib-1.0-py3-none-any.whl": wheels.wheel("lib", "1.0")})
+    files, secrets = {"requirements.txt": f"{index.url}/${{TOKEN}}/lib-1.0-py3-none-any.whl\n"}, {"TOKEN": "s3cr3t"}
+    first = node.run(INSTALL, files=files, secrets=secrets)
+    assert "s3cr3t" not in first.attempt.installed.read_text()
+    upkeep.attend(keep_for=0)
+    again = node.run(INSTALL, "lib", files=files, secrets=secrets, rerun_of=first)
+    assert "Installing the versions that were recorded" in again.log
+    assert again.last == "lib 1.0"
+
+
+def test_a_file_in_the_jobs_scratch_folder_does_not_make_an_install_another(node, index):
+    wheel = index.folder / "top/top-1.0-py3-none-any.whl"
+    commands = [f"cp {wheel} $VIRTUAL_ENV/..", f"pip install $VIRTUAL_ENV/../{wheel.name}", "dep"]
+    first = node.run(*commands)
+    index.release("dep", "2.0")
+    assert node.run(*commands, rerun_of=first).last == "dep 1.0"
+
+
+def test_a_constraint_in_pips_own_file_is_noticed(node, index, tmp_path):
+    index.release("dep", "2.0")
+    write_files(tmp_path, {".config/pip/pip.conf": f"[install]\nconstraint = {tmp_path}/pins.txt\n"})
+    for version in ("1.0", "2.0"):
+        write_files(tmp_path, {"pins.txt": f"dep=={version}\n"})
+        assert node.run("pip install dep", "dep").last == f"dep {version}"
+
+
+def pyproject(requires):
+    return f'[project]\nname = "a"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = ["{requires}"]\n'
+
+
+def test_a_sync_removes_nothing_that_pip_or_another_project_has_installed(node, index):
+    index.release("extra", "1.0")
+    files = {"a/pyproject.toml": pyproject("top"), "b/pyproject.toml": pyproject("dep")}
+    commands = ["pip install extra", "(cd a && uv sync)", "(cd b && uv sync)"]
+    job = node.run(*commands, "echo $(extra) $(a/.venv/bin/top) $(b/.venv/bin/dep)", files=files)
+    assert job.last == "extra 1.0 top 1.0 dep 1.0"
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        "uv venv --python {0}; . .venv/bin/activate; uv pip install -p .venv/bin/python top",
+        "uv venv; export VIRTUAL_ENV=$PWD/.venv; uv pip install top",
+        "uv venv; .venv/bin/python -m pip install top",
+        "uv sync -p {0}",
+    ],
+)
+def test_the_jobs_python_may_be_named_by_its_version_or_through_the_link(node, commands):
+    commands, files = commands.format(interpreters.OWN_VERSION), {"pyproject.toml": pyproject("top")}
+    node.run(commands, files=files)
+    second = node.run(commands, "top", files=files)
+    assert (second.reused, second.last) == (1, "top 1.0")
+
+
+def test_requirements_that_uv_reads_from_a_pipe_are_not_taken_for_the_last_ones(node):
+    node.run("echo top | uv pip install -r -")
+    assert node.run("echo dep | uv pip install -r -").packages == {"dep": "1.0"}

@@ -28,8 +28,8 @@ def _options(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
 def main(words: list[str], context: Context) -> int | list[str]:
     """Gives the exit status, or a command to become."""
     match words:
-        case ["env", "create" | "update", *rest]:
-            return _create_from_file(rest, context)
+        case ["env", "create" | "update" as verb, *rest]:
+            return _from_file(rest, context, creates=verb == "create" or not (context.prefix / "conda-meta").is_dir())
         case ["create" | "install" as verb, *rest]:
             return _install(rest, context, creates=verb == "create")
         case ["activate", *names]:
@@ -49,13 +49,14 @@ def main(words: list[str], context: Context) -> int | list[str]:
     return 0
 
 
-def _create_from_file(words: list[str], context: Context) -> int:
+def _from_file(words: list[str], context: Context, *, creates: bool) -> int:
     options, rest = _options(words)
     path = Path(options.file or next(filter(os.path.exists, _FILES), _FILES[0])).absolute()
     file = EnvironmentFile.read(path)
     (for_conda := context.scratch / "environment.yml").write_text(file.for_conda)
-    install = CondaInstall([*rest, "--file", str(for_conda)], context.prefix, creates=True)
-    if (code := _make(install, options.name or file.name, context)) or not file.for_pip:
+    install = CondaInstall([*rest, "--file", str(for_conda)], context.prefix, creates=creates)
+    name = options.name or (file.name if creates else context.state["conda_name"])
+    if (code := _make(install, name, context)) or not file.for_pip:
         return code
     os.chdir(path.parent)
     return pip_install.make(["--upgrade", *file.for_pip], context)

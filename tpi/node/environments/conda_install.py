@@ -111,5 +111,7 @@ def activation(prefix: Path, name: str | None) -> str:
         values = json.loads(file.read_text())
         variables = parsing.checked(dict[str, object], values.get("env_vars", values), file)
         lines += [f"export {shlex.quote(f'{key}={value}')}" for key, value in variables.items()]
+    lines.append("__tpi_nounset=${-//[^u]}; set +u")  # The scripts of MKL and of the compilers read unset variables.
     lines += [f". {shlex.quote(str(script))}" for script in sorted(prefix.glob("etc/conda/activate.d/*.sh"))]
+    lines.append('[ -z "$__tpi_nounset" ] || set -u')
     return "\n".join(lines) + "\n"

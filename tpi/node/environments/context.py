@@ -1,15 +1,17 @@
 """What the installs of one worker share. The runner and the hooks are different processes, so it is kept in a file."""
 
 import contextlib
+import json
 import logging
 from pathlib import Path
 from typing import TypedDict
 
-from tpi.files import write_json
+from tpi.files import write_atomic, write_json
 from tpi.formats import parsing
 from tpi.formats.installed import Installed, Steps
 from tpi.node.environments import packages
 from tpi.node.environments.store import Saved
+from tpi.node.jobs import installed
 from tpi.node.jobs.records import Attempt, Record
 
 log = logging.getLogger(__name__)
@@ -24,10 +26,10 @@ class State(TypedDict):
     steps: Steps  # Those made so far.
     copy_of: str | None  # The saved environment that the job's began as.
     stamp: int  # When it last was just that.
-    files: int  # How many it had then.
+    files: int  # How many it had then, less those of the job's own projects.
     is_known: bool  # False once it has had an install that was not saved.
     has_synced: bool  # With uv.
-    links: list[str]  # Those that were made to it, from the job's folder.
+    link: str | None  # The project's `.venv`, if that leads to it.
     conda_name: str | None
 
 
@@ -64,8 +66,8 @@ class Context:
             record(self.attempt, Installed(python=python, packages=found, steps=self.state["steps"]))
 
 
-def record(attempt: Attempt, installed: Installed) -> None:
+def record(attempt: Attempt, found: Installed) -> None:
     try:
-        write_json(attempt.installed, installed, durable=False)
+        write_atomic(attempt.installed, installed.without_secrets(json.dumps(found), attempt.record), durable=False)
     except OSError as error:  # A full disk must not fail the job.
         log.warning("What %s installed was not recorded: %s", attempt.record.id, error)

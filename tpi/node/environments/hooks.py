@@ -16,13 +16,13 @@ if "install" in sys.argv and "{INSTALLING}" not in os.environ:
     with open("/proc/self/cmdline", "rb") as file:
         words = [os.fsdecode(word) for word in file.read().split(b"\\0")[1:-1]]
     start = 2 if words[:2] == ["-m", "pip"] else os.path.basename(words[0]).rstrip("0123456789.") == "pip"
-    hook = os.path.join(os.path.dirname(sys.prefix), "hooks", "pip")
+    hook = os.path.join(os.path.dirname(os.path.realpath(sys.prefix)), "hooks", "pip")
     if start and [word for word in words[start:] if word[:1] != "-"][:1] == ["install"] and os.path.exists(hook):
         os.execv(hook, [hook] + words[start:])
 """
 # A program cannot change its shell's variables, so conda is a function too, as the real one is.
 _CONDA = """() {{ {folder}/bin/conda "$@" || return
-case $1 in activate|create|env|install) . {folder}/{activation}; hash -r;; esac
+case ${{1-}} in activate|create|env|install) . {folder}/{activation}; hash -r;; esac
 }}"""
 
 

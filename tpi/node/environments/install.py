@@ -37,7 +37,7 @@ class Install(ABC):
     def repeat(self, step: Step) -> int:
         """Install exactly what an earlier run did."""
 
-    def finish(self, step: Step) -> int:
+    def finish(self, step: Step, *, is_repeat: bool) -> int:
         """Add to a reused environment what is never kept in one: the project itself."""
         return 0
 

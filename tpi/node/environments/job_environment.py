@@ -1,5 +1,6 @@
 """A worker's environment from its beginning to its end, as the runner sees it."""
 
+import contextlib
 import logging
 import os
 import re
@@ -37,7 +38,7 @@ def create(job: JobRecord, attempt: Attempt, rank: int, scratch: Path, project: 
         files=0,
         is_known=True,
         has_synced=False,
-        links=[],
+        link=None,
         conda_name=None,
     )
     made = Context(scratch, state)
@@ -62,13 +63,14 @@ def enter(made: Context, job: JobRecord, project: Path, variables: dict[str, str
 
 
 def leave(job: JobRecord, attempt: Attempt, rank: int, scratch: Path) -> None:
-    """Once the job's processes have ended: record what it had, and remove the links that its folder has to it."""
+    """Once the job's processes have ended: record what it had, and remove the link that its folder has to it."""
     with _tolerated:
         if not job["plan"]["image"]:
             ended = Context(scratch)
             ended.record_versions()
-            for link in ended.state["links"]:
-                if os.path.islink(link) and os.readlink(link) == str(ended.prefix):
+            link = ended.state["link"]
+            with contextlib.suppress(OSError):  # The job has replaced it, or another node has removed it.
+                if link and os.readlink(link) == str(ended.prefix):
                     os.unlink(link)
         elif rank == 0:
             context.record(attempt, Installed(python=None, packages=packages.of_image(scratch / "root"), steps={}))

@@ -123,6 +123,4 @@ def parse(words: list[str]) -> PipArguments:
     """`words` are all of pip's arguments but `install`."""
     arguments = PipArguments()
     arguments.read_words(words, Path())
-    for file in os.environ.get("PIP_CONSTRAINT", "").split():
-        arguments.read_file(Path(file), constraining=True)
     return arguments

@@ -1,27 +1,43 @@
 """`pip install`. Its result is the same for as long as nothing that it could pick has a new release or commit."""
 
 import concurrent.futures
-import configparser
+import contextlib
 import os
 import re
-import urllib.parse
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TypedDict
 
-from tpi.files import hash_file
+from tpi.files import hash_file, write_json
+from tpi.formats import parsing
 from tpi.formats.installed import LOCAL, Packages, Step
 from tpi.node.environments import packages, pip_arguments, reuse, upstream
 from tpi.node.environments.context import Context
 from tpi.node.environments.install import Install, Offers, call, digest
+from tpi.node.environments.pip_settings import PipSettings
 
-_DEFAULT_INDEX = "https://index.invalid/simple"
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*) *(?:\[[^]]*\])? *(?:$|[(<>=!~;])")
 _PINNED = re.compile(r"([A-Za-z0-9][\w.-]*) *(?:\[[^]]*\])? *\(? *===? *([\w.+!-]+) *(?:$|[);,])")
-_URL = re.compile(r"[a-z][a-z0-9+]*://[^\s;]+")
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
-_DECLARING = ("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "requirements/*.txt")
-_ONLY_THE_FIRST_TIME = ("--upgrade", "--force-reinstall", "--ignore-installed", "--require-hashes")
-_LINKS = "find-links"
+_DECLARING = ("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*requirements*.in", "requirements/*")
+_INDEXES = ("--index-url", "--extra-index-url")
+_FORCING = ("--force-reinstall", "--ignore-installed")
+_ONLY_THE_FIRST_TIME = ("--upgrade", "--require-hashes", *_FORCING)
+_LINKS, _PRE_RELEASE = "find-links", " (pre-release)"
+
+
+class _Named(TypedDict):
+    name: str
+
+
+class _Reported(TypedDict):
+    is_direct: bool
+    download_info: packages.DirectUrl
+    metadata: _Named
+
+
+class _Report(TypedDict):
+    install: list[_Reported]
 
 
 class PipInstall(Install):
@@ -30,132 +46,112 @@ class PipInstall(Install):
     def __init__(self, words: list[str], prefix: Path) -> None:
         self._words, self._prefix = words, prefix
         self._asked = asked = pip_arguments.parse(words)
-        self._settings = _settings(prefix)
-        if {"target", "prefix", "root", "dry-run", "python", "requirement"} & self._settings.keys():
-            raise pip_arguments.NotUnderstood
+        self._settings = PipSettings(asked, prefix)
+        for file in self._settings.of_files("constraint"):
+            asked.read_file(Path(file), constraining=True)
         paths = {each: path for each in asked.requirements + asked.editables if (path := _path_of(each))}
         self._files = [each for each, path in paths.items() if path.is_file()]
-        self._folders = [each for each in asked.requirements if each in paths and each not in self._files]
-        self._projects = [*self._folders, *(f"--editable={each}" for each in asked.editables)]
+        folders = [each for each in asked.requirements if each in paths and each not in self._files]
+        self._projects = [*folders, *(f"--editable={each}" for each in asked.editables)]
+        options = [str(option) for option in asked.options if not option.is_inert]
+        settings = [*self._settings.indexes(), str(self._settings.choosing())]
+        groups = (options, asked.requirements, asked.editables, asked.constraints, asked.hashes, settings)
         here = os.getcwd()
         self.request = [
             "pip",
-            [str(option).replace(here, ".") for option in asked.options if not option.is_inert],
-            [
-                each.replace(here, ".")
-                for each in (*asked.requirements, "-e", *asked.editables, "-c", *asked.constraints)
-            ],
-            [asked.hashes, *map(_contents, paths.values())],
-            [self._indexes(), self._settings.get("no-binary"), self._settings.get("only-binary")],
+            [[each.replace(here, ".") for each in group] for group in groups],
+            [_contents(path) for path in paths.values()],
         ]
 
     def run(self) -> int:
         return _pip(self._prefix, *self._words)
 
     def repeat(self, step: Step) -> int:
-        cloned = [packages.without_secrets(url) for each in self._asked.editables for url in _URL.findall(each)]
-        pins = [self._pin(name, described) for name, described in step["added"].items()]
-        wanted = [pin for pin in pins if pin and not any(url.partition("@")[0] in pin for url in cloned)] + self._files
-        return (wanted and _pip(self._prefix, *self._options(), "--no-deps", *wanted)) or self.finish(step)
+        pins = [pin for name, described in step["added"].items() if (pin := self._pin(name, described))]
+        (file := self._prefix.with_name("pins.txt")).write_text("\n".join(pins))
+        forcing = [option for option in _FORCING if self._asked.values(option)]
+        if (pins or self._files) and (code := self._again("--no-deps", *forcing, f"-r{file}", *self._files)):
+            return code
+        return self.finish(step, is_repeat=True)
 
-    def finish(self, step: Step) -> int:
-        constraints = (f"--constraint={file}" for file in self._asked.constraint_files)
-        return _pip(self._prefix, *self._options(), *constraints, *self._projects) if self._projects else 0
+    def finish(self, step: Step, *, is_repeat: bool) -> int:
+        if not self._projects:
+            return 0
+        # pip would follow a branch that a project requires. But only it knows where a required folder is.
+        local = [described for described in step["added"].values() if described.endswith(f" @ {LOCAL}")]
+        if is_repeat and len(local) <= len(self._projects + self._files):
+            return self._again("--no-deps", *self._projects)
+        return self._again(*(f"--constraint={file}" for file in self._asked.constraint_files), *self._projects)
 
-    def _options(self) -> list[str]:
-        return [str(option) for option in self._asked.options if option.name not in _ONLY_THE_FIRST_TIME]
+    def _again(self, *words: str) -> int:
+        """Run pip with this command's options. An index may have a login, and others can read a command line."""
+        options = [str(each) for each in self._asked.options if each.name not in (*_ONLY_THE_FIRST_TIME, *_INDEXES)]
+        main, *extra = self._settings.indexes() or [""]
+        indexes = {"PIP_INDEX_URL": main, "PIP_EXTRA_INDEX_URL": " ".join(extra)}
+        return _pip(self._prefix, *options, *words, variables=indexes)
 
     def _pin(self, name: str, described: str) -> str | None:
         version, _, origin = described.partition(" @ ")
-        return None if origin == LOCAL else f"{name} @ {self._with_login(origin)}" if origin else f"{name}=={version}"
+        if not origin:
+            return f"{name}=={version}"
+        return None if origin == LOCAL else f"{name} @ {self._with_login(origin)}"
 
     def _with_login(self, url: str) -> str:
-        """A recorded URL as this command has it, which may be with a login or a signature."""
-        bare = urllib.parse.urlsplit(url)
-        for given in _URL.findall(" ".join(self._asked.requirements + self._asked.editables)):
-            parts = urllib.parse.urlsplit(given)
-            if (parts.hostname, parts.path.partition("@")[0]) == (bare.hostname, bare.path.partition("@")[0]):
-                return bare._replace(netloc=parts.netloc, query=parts.query).geturl() if bare.netloc else url
-        return url
+        return packages.with_login(url, " ".join(self._asked.requirements + self._asked.editables))
 
     # What could change its result: a package on the indexes by its name, `find-links`, and a URL.
 
     def sources(self, added: Packages) -> Collection[str]:
         new = [each for each in packages.distributions(self._prefix) if each.name in added]
         names = {packages.normalised(match[1]) for each in self._asked.requirements if (match := _NAMED.match(each))}
+        names |= {each.name for each in new}
         names -= {packages.normalised(each.partition("[")[0]) for each in self._files}
-        names |= {each.name for each in new if not each.origin}
-        names -= {each.name for each in new if each.origin}
+        names -= {each.name for each in new if each.origin} | self._pinned(new, added)
+        sources = {name + _PRE_RELEASE if _is_pre_release(added.get(name, "")) else name for name in names}
+        sources |= {source for each in new if (source := _url_source(each.origin))}
+        return sorted(sources | ({_LINKS} if self._settings.listed(_LINKS) else set()))
+
+    def _pinned(self, new: list[packages.Distribution], added: Packages) -> set[str]:
+        """The packages that can have but one version. A pin with a marker counts if that version was installed."""
+        names = set()
         for requirement in self._asked.requirements + self._asked.constraints:
             if (match := _PINNED.match(requirement)) and ";" not in requirement:
-                names.discard(packages.normalised(match[1]))
+                names.add(packages.normalised(match[1]))
         for requirement in (*self._asked.requirements, *(line for each in new for line in each.requirements())):
             match = _PINNED.match(requirement)
-            if match and "extra" not in requirement and added.get(packages.normalised(match[1])) == match[2]:
-                names.discard(packages.normalised(match[1]))
-        sources = {
-            f"{name} (pre-release)" if re.search("[a-z]", _public(added.get(name, ""))) else name for name in names
-        }
-        sources |= {source for each in new if (source := _url_source(each.origin))}
-        return sorted(sources | ({_LINKS} if self._links() else set()))
+            if match and "extra" not in requirement and added.get(name := packages.normalised(match[1])) == match[2]:
+                names.add(name)
+        return names
 
     def offers(self, sources: Collection[str]) -> Offers:
-        urls = [source for source in sources if "://" in source]
         with concurrent.futures.ThreadPoolExecutor(8) as pool:
-            answers = pool.map(self._url_offers, urls)
-            return self._index_offers([source for source in sources if source not in urls]) | dict(
-                zip(urls, answers, strict=True)
-            )
+            answers = {source: pool.submit(self._url_offers, source) for source in sources if "://" in source}
+            offers = self._index_offers([source for source in sources if source not in answers])
+            return offers | {source: answer.result() for source, answer in answers.items()}
 
     def _url_offers(self, source: str) -> str | None:
         url = self._with_login(source)
         if url.startswith("git+"):
             repository, _, revision = url.removeprefix("git+").rpartition("@")
             return upstream.commits(repository, revision)
-        return upstream.version_of_file(upstream.fetch([url], self._curl_settings(), head=True)[url] or "")
+        return upstream.version_of_file(upstream.fetch([url], self._settings.for_curl(), head=True)[url] or "")
 
     def _index_offers(self, sources: list[str]) -> Offers:
-        wanted = {
-            source: self._links()
-            if source == _LINKS
-            else [f"{index}/{source.split()[0]}/" for index in self._indexes()]
-            for source in sources
-        }
-        pages = upstream.fetch([url for urls in wanted.values() for url in urls], self._curl_settings())
+        urls = [url for source in sources for url in self._pages_of(source)]
+        pages = upstream.fetch(urls, self._settings.for_curl())
         offers: Offers = {}
-        for source, urls in wanted.items():
-            pre_releases = " " in source or source == _LINKS or self._is_set("pre")
-            found = [pages[url] for url in urls]
-            is_hidden = not any(found) and not self._links()  # Only pip can log in, as through a keyring.
+        for source in sources:
+            pre_releases = source.endswith(_PRE_RELEASE) or source == _LINKS or self._settings.is_set("pre")
+            found = [pages[url] for url in self._pages_of(source)]
+            is_hidden = not any(found) and not self._settings.listed(_LINKS)  # Only pip can log in, as by a keyring.
             listed = [upstream.files_listed(page or "", pre_releases=pre_releases) for page in found]
             offers[source] = None if None in found or is_hidden else digest(listed)
         return offers
 
-    # pip's settings.
-
-    def _is_set(self, flag: str) -> bool:
-        return bool(self._asked.values(f"--{flag}")) or self._settings.get(flag, "").lower() in (
-            "1",
-            "true",
-            "yes",
-            "on",
-        )
-
-    def _listed(self, name: str) -> list[str]:
-        return self._settings.get(name, "").split() + self._asked.values(f"--{name}")
-
-    def _indexes(self) -> list[str]:
-        urls = [[_DEFAULT_INDEX, *self._listed("index-url")][-1], *self._listed("extra-index-url")]
-        return [] if self._is_set("no-index") else [url.rstrip("/").replace(os.getcwd(), ".") for url in urls]
-
-    def _links(self) -> list[str]:
-        return self._listed("find-links")
-
-    def _curl_settings(self) -> list[tuple[str, str]]:
-        settings = {"cacert": os.environ.get("REQUESTS_CA_BUNDLE")}
-        for of_curl, of_pip in (("cacert", "cert"), ("cert", "client-cert"), ("proxy", "proxy")):
-            settings[of_curl] = self._settings.get(of_pip) or settings.get(of_curl)
-        return [(name, value) for name, value in settings.items() if value]
+    def _pages_of(self, source: str) -> list[str]:
+        if source == _LINKS:
+            return self._settings.listed(_LINKS)
+        return [f"{index}/{source.removesuffix(_PRE_RELEASE)}/" for index in self._settings.indexes()]
 
 
 def make(words: list[str], context: Context) -> int:
@@ -167,12 +163,27 @@ def make(words: list[str], context: Context) -> int:
     return reuse.make(install, context)
 
 
-def _pip(prefix: Path, *words: str) -> int:
-    return call(prefix / "bin/python", "-m", "pip", "install", *words)
+def _pip(prefix: Path, *words: str, variables: Mapping[str, str] = {}) -> int:
+    """A pip that is too old to report ignores the variable."""
+    (report := prefix.with_name("report.json")).unlink(missing_ok=True)
+    variables = {"PIP_REPORT": os.environ.get("PIP_REPORT", str(report)), **variables}
+    code = call(prefix / "bin/python", "-m", "pip", "install", *words, variables=variables)
+    if not code:
+        _note_origins(prefix, report)
+    return code
 
 
-def _public(version: str) -> str:
-    return re.sub(r"\.post\d+|\+.*", "", version)
+def _note_origins(prefix: Path, report: Path) -> None:
+    """pip notes nowhere else that what `setup.py install` has installed came from git or from a folder."""
+    legacy = {each.name: each.place for each in packages.distributions(prefix) if each.place.suffix == ".egg-info"}
+    with contextlib.suppress(OSError, parsing.Damaged):
+        for each in parsing.loads(_Report, report.read_bytes())["install"] if legacy else []:
+            if each["is_direct"] and (place := legacy.get(packages.normalised(each["metadata"]["name"]))):
+                write_json(place / "direct_url.json", each["download_info"], durable=False)
+
+
+def _is_pre_release(version: str) -> bool:
+    return bool(re.search("[a-z]", re.sub(r"\.post\d+|\+.*", "", version)))
 
 
 def _url_source(origin: packages.DirectUrl) -> str | None:
@@ -196,17 +207,3 @@ def _contents(path: Path) -> list[str]:
     """Of an archive, or of the files in which a project says what it needs."""
     files = [path] if path.is_file() else sorted(file for pattern in _DECLARING for file in path.glob(pattern))
     return [hash_file(file)[1] for file in files if file.is_file()]
-
-
-def _settings(prefix: Path) -> dict[str, str]:
-    """From pip's files and variables."""
-    config, personal = configparser.RawConfigParser(), os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-    folders = ("/etc/xdg/pip", "/etc", "~/.pip", f"{personal}/pip", prefix)
-    files = [os.path.expanduser(f"{folder}/pip.conf") for folder in folders]
-    try:
-        config.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
-    except (configparser.Error, UnicodeError):
-        raise pip_arguments.NotUnderstood from None
-    pairs = [pair for section in ("global", "install") if section in config for pair in config.items(section)]
-    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
-    return {name.lower().replace("_", "-"): value for name, value in pairs if value}

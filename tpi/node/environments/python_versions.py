@@ -16,7 +16,8 @@ OWN: Version = sys.version_info[:3]
 _MINORS, _PATCHES, _LATEST = range(8, 16), range(30), 99
 
 _REST = r"([^\n;&|]*)"
-_UV = re.compile(rf"(?<![\w.-])uv((?:[ \t]+-\S+(?:[ \t]+[^\s-]\S*)??)*)[ \t]+(?:sync|run)(?![\w-]){_REST}")
+_UV_VERB = r"(?:sync|run|venv(?:[ \t]+\.venv)?(?![ \t]+[\w./~$\"']))"  # Not the `venv` that has another name.
+_UV = re.compile(rf"(?<![\w.-])uv((?:[ \t]+-\S+(?:[ \t]+[^\s-]\S*)??)*)[ \t]+{_UV_VERB}(?![\w-]){_REST}")
 _PIP = re.compile(rf"(?<![\w.-])pip[\d.]*[ \t]+install\b{_REST}")
 _OWN_PROJECT = re.compile(r"""(?:^|\s)(-\S+\s+)?["']?(\.(?:/[\w./-]*)?)(?:\[[^\]]*\])?["']?(?=\s|$)""")
 _TAKES_A_FOLDER = ("-f", "--find-links", "-t", "--target", "--prefix", "--root", "--src", "--cache-dir")
@@ -37,7 +38,8 @@ def wanted(spec: Settings, folder: Path) -> str | None:
         options = use[1] + _leading_options(use[2])
         entered = _entered(shell[: use.start()], folder) / _option(options, "--directory")
         project = entered / _option(options, "--project")
-        request = _option(options, "--python|-p") or spec["env"].get("UV_PYTHON") or _pin(project, folder)
+        of_all = "".join(each[1] + _leading_options(each[2]) for each in _UV.finditer(shell))
+        request = _option(of_all, "--python|-p") or spec["env"].get("UV_PYTHON") or _pin(project, folder)
         return choose(request, _requires(_nearest("pyproject.toml", project, folder).parent))
     projects = [
         _entered(shell[: install.start()], folder) / path

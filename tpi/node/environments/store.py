@@ -59,13 +59,21 @@ def stamp_now(scratch: Path) -> int:
     return file.stat().st_ctime_ns
 
 
-def count_unchanged(folder: Path, stamp: int) -> int | None:
-    """As `packages.count_files`, or None if one of those was written since."""
-    marks = _run(
-        *("find", folder, "-name", "__pycache__", "-prune", "-o", "!", "-type", "d"),
-        *("(", *_changed_since(stamp), "-printf", "!", "-quit", "-o", "-printf", ".", ")"),
-    )
-    return None if b"!" in marks else len(marks)
+def is_unchanged(environment: Path, stamp: int, files: int) -> bool:
+    """Whether it has so many files, as `packages.count_files` counts them, and none was written since the stamp.
+
+    Those of the job's own projects are left out.
+    """
+    try:
+        listed = _run(
+            *("find", environment, "-name", "__pycache__", "-prune", "-o", "!", "-type", "d"),
+            *("(", *_changed_since(stamp), "-printf", r"!%P\0", "-o", "-printf", r".%P\0", ")"),
+        )
+    except TpiError:  # The job has removed it, or is removing something from it.
+        return False
+    own = packages.project_files(environment)
+    marks = [entry[0] for entry in os.fsdecode(listed).split("\0")[:-1] if entry[1:] not in own]
+    return "!" not in marks and len(marks) == files
 
 
 class Saved:
@@ -155,6 +163,7 @@ def shelf(key: str) -> Path:
     """Where the results of one install are."""
     folder = local_disk.environments() / "saved" / key
     folder.mkdir(parents=True, exist_ok=True)
+    os.utime(folder)  # `upkeep` removes one that has long been empty.
     return folder
 
 

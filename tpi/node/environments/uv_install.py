@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tpi.files import read_or_empty, write_atomic
 from tpi.formats.installed import LOCAL, Packages, Step
-from tpi.node.environments import pip_arguments
+from tpi.node.environments import packages, pip_arguments
 from tpi.node.environments.install import Install, Offers, call, digest
 
 _QUIET = re.compile(r"-[qv]+|--quiet|--verbose")
@@ -18,7 +18,7 @@ _COMPILED = {"UV_COMPILE_BYTECODE": "1"}  # Or each job would compile torch anew
 # The options of `uv run` that choose what it syncs, and those that have no bearing on that.
 _SYNC_FLAGS = """--all-extras --no-dev --dev --only-dev --all-groups --no-default-groups --all-packages --locked
     --frozen --no-editable --no-build-isolation --offline --active""".split()  # noqa: SIM905
-_SYNC_OPTIONS = "--extra --no-extra --group --no-group --only-group --package --project".split()  # noqa: SIM905
+_SYNC_OPTIONS = "--extra --no-extra --group --no-group --only-group --package --project --python -p".split()  # noqa: SIM905
 _RUN_OPTIONS = ("--env-file", "--with", "-w")
 
 
@@ -48,9 +48,6 @@ class _UvInstall(Install):
     def run(self) -> int:
         return call(*self._command, variables={**_COMPILED, **os.environ})
 
-    def finish(self, step: Step) -> int:
-        return call(*self._command)
-
 
 class UvSync(_UvInstall):
     def __init__(self, command: list[str], project: Path) -> None:
@@ -67,9 +64,9 @@ class UvSync(_UvInstall):
         self._restore_lock(step)
         return self.run()
 
-    def finish(self, step: Step) -> int:
+    def finish(self, step: Step, *, is_repeat: bool) -> int:
         self._restore_lock(step)
-        return super().finish(step)
+        return call(*self._command)
 
     def _restore_lock(self, step: Step) -> None:
         if "uv_lock" in step:
@@ -85,39 +82,40 @@ class UvPipInstall(_UvInstall):
         super().__init__(command)
         self._scratch = scratch
         self._refresh = [] if {"--offline", "--refresh"} & {*command} else ["--refresh"]
-        files = [digest(read_or_empty(word)) for word in command[3:] if os.path.isfile(word)]
-        self.request = ["uv", self._words(), files]
+        files = [read_or_empty(word) for word in command[3:] if os.path.isfile(word)]
+        self._asked = os.path.expandvars(" ".join(command + files))
+        self.request = ["uv", self._words(), digest(files)]
 
     def repeat(self, step: Step) -> int:
         return self._pinned_to(step, _COMPILED)
 
-    def finish(self, step: Step) -> int:
+    def finish(self, step: Step, *, is_repeat: bool) -> int:
         return self._pinned_to(step, {})
 
     def _pinned_to(self, step: Step, variables: dict[str, str]) -> int:
-        """An override replaces whatever was asked of a package, a git branch too. It would drop extras, though."""
+        """An override replaces whatever was asked of a package, a git branch too. The pins make up for its extras."""
         pins, overrides = [], []
         for name, described in step["added"].items():
             version, _, origin = described.partition(" @ ")
             if not origin:
                 pins.append(f"{name}=={version}\n")
             elif origin.startswith("git+"):
-                overrides.append(f"{name} @ {origin}\n")
+                overrides.append(f"{name} @ {packages.with_login(origin, self._asked)}\n")
         folder = self._scratch
         (folder / "pins.txt").write_text("".join(pins))
         (folder / "overrides.txt").write_text("".join(overrides))
-        options = [f"--constraint={folder}/pins.txt"] if pins else []
+        options = [f"--requirement={folder}/pins.txt"] if pins else []
         options += [f"--override={folder}/overrides.txt"] if overrides else []
         return call(*self._command, *options, variables={**variables, **os.environ})
 
 
 def project_of(words: list[str]) -> Path | None:
     """The folder of the pyproject.toml that a command with these options would use."""
-    start = Path(_value(words, "--directory") or "", _value(words, "--project") or "").resolve()
+    start = Path(value_of("--directory", words) or "", value_of("--project", words) or "").resolve()
     return next((folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), None)
 
 
-def _value(words: list[str], option: str) -> str | None:
+def value_of(option: str, words: list[str]) -> str | None:
     for word, following in itertools.pairwise([*words, ""]):
         if word.partition("=")[0] == option:
             return word.partition("=")[2] or following
