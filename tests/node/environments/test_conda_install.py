@@ -1,9 +1,11 @@
+import os
 import subprocess
 
 import pytest
 
 from tests.support.client import write_files
 from tpi.errors import BadInput
+from tpi.node.environments import upkeep
 from tpi.node.environments.conda_install import EnvironmentFile, activation
 
 FOR_CONDA = "name: lab\ndependencies:\n{0}- python=3.12\n{0}- pip\n{0}- six\n"
@@ -37,3 +39,16 @@ def test_a_packages_activation_may_read_unset_variables(tmp_path, flags, has_nou
     write_files(tmp_path, {"etc/conda/activate.d/mkl.sh": 'export LAYER="LP64$NEVER_SET"\n'})
     script = activation(tmp_path, "lab") + 'echo "$LAYER${-//[^u]}"'
     assert subprocess.check_output(["bash", flags, "-c", script], text=True) == f"LP64{has_nounset}\n"
+
+
+@pytest.mark.slow
+def test_an_update_adds_to_the_environment_and_a_rerun_has_all_of_a_second_one(node):
+    node.variables |= {name: value for name, value in os.environ.items() if name.startswith(("CONDA", "MAMBA", "CURL"))}
+    node.variables["HOME"] = os.environ["HOME"]  # It may name a mirror.
+    files = {"environment.yml": "name: lab\nchannels: [conda-forge]\ndependencies:\n  - zlib\n"}
+    commands = [f"conda create -q -n lab -c conda-forge {wanted}" for wanted in ("bzip2", "bzip2 liblzma")]
+    commands.append("conda env update -q -f environment.yml")
+    first = node.run(*commands, files=files)
+    assert first.packages.keys() >= {"conda:bzip2", "conda:liblzma", "conda:zlib"}
+    upkeep.attend(keep_for=0)
+    assert node.run(*commands, files=files, rerun_of=first).packages == first.packages

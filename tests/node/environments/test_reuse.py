@@ -6,7 +6,7 @@ import pytest
 from tests.support import wheels
 from tests.support.client import git, write_files
 from tpi.node import interpreters
-from tpi.node.environments import store, upkeep
+from tpi.node.environments import packages, store, upkeep
 
 INSTALL, TOP = "pip install -r requirements.txt", {"requirements.txt": "top\n"}
 DEP_FILE = "$(python -c 'import dep; print(dep.__file__)')"
@@ -236,3 +236,16 @@ def test_the_jobs_python_may_be_named_by_its_version_or_through_the_link(node, c
 def test_requirements_that_uv_reads_from_a_pipe_are_not_taken_for_the_last_ones(node):
     node.run("echo top | uv pip install -r -")
     assert node.run("echo dep | uv pip install -r -").packages == {"dep": "1.0"}
+
+
+def test_ranks_that_call_uv_run_together_sync_once(node):
+    ranks = "for rank in 1 2 3; do uv run top > $rank.out & done; wait; echo $(cat *.out)"
+    job = node.run(ranks, files={"pyproject.toml": pyproject("top")})
+    assert (job.log.count("+ top==1.0"), job.last) == (1, "top 1.0 top 1.0 top 1.0")
+
+
+def test_a_recorded_commit_is_fetched_with_the_login_that_the_job_has_now():
+    asked = "six\nlib @ git+https://ada:t0ken@git.invalid/lab/lib@main\n"
+    recorded = "git+https://git.invalid/lab/lib@0123abc"
+    assert packages.with_login(recorded, asked) == "git+https://ada:t0ken@git.invalid/lab/lib@0123abc"
+    assert packages.with_login(recorded, asked.replace("git.invalid", "other.invalid")) == recorded

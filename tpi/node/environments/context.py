@@ -29,7 +29,7 @@ class State(TypedDict):
     files: int  # How many it had then, less those of the job's own projects.
     is_known: bool  # False once it has had an install that was not saved.
     has_synced: bool  # With uv.
-    link: str | None  # The project's `.venv`, if that leads to it.
+    link: str | None  # The project's `.venv`, if this worker has made that a link to it.
     conda_name: str | None
 
 

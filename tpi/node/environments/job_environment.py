@@ -69,7 +69,7 @@ def leave(job: JobRecord, attempt: Attempt, rank: int, scratch: Path) -> None:
             ended = Context(scratch)
             ended.record_versions()
             link = ended.state["link"]
-            with contextlib.suppress(OSError):  # The job has replaced it, or another node has removed it.
+            with contextlib.suppress(OSError):  # The job has removed or replaced it.
                 if link and os.readlink(link) == str(ended.prefix):
                     os.unlink(link)
         elif rank == 0:

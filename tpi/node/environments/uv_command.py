@@ -107,8 +107,6 @@ def _link(folder: Path, context: Context) -> bool:
             if link.is_symlink() and not link.exists():  # An earlier attempt's.
                 link.unlink()
             link.symlink_to(context.prefix)
-    if not _is_the_jobs(str(link), context):
-        return False
-    context.state["link"] = str(link)
-    context.write()
-    return True
+            context.state["link"] = str(link)
+            context.write()
+    return _is_the_jobs(str(link), context)
