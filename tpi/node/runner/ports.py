@@ -44,6 +44,8 @@ def claim(ports: list[int], held: contextlib.ExitStack) -> int:
     for shift in range(65_536 - max(ports, default=0)):
         with contextlib.ExitStack() as claims:
             shifted = {port + shift for port in ports}
+            if shift and not shifted.isdisjoint(ports):  # Or a forward of one listed port could reach another.
+                continue
             if all(_lock(port, claims) for port in shifted) and all(map(_is_free, shifted)):
                 held.push(claims.pop_all())
                 return shift

@@ -25,6 +25,7 @@ from tpi.node.jobs.records import Attempt, Record
 from tpi.node.runner import environment, frameworks, local_outputs, memory, ports, sampler
 from tpi.node.runner.channel import Channel
 from tpi.node.runner.coordinator_link import CoordinatorLink, Stopped
+from tpi.node.runner.job_ports import JobPorts
 from tpi.node.runner.launch_steps import LaunchSteps
 from tpi.node.runner.rank_group import RankGroup
 from tpi.node.runner.shell import TICK, Shell
@@ -75,6 +76,7 @@ class Worker:
         self._gpus = environment.visible_gpus()
         self._started = self._closed_checked_at = started
         self._cleanup = contextlib.ExitStack()
+        self._ports = JobPorts(self._spec, self._place.node, self._cleanup, link.warn)
         self._step = -1  # The index of the shell's current step.
         self._waits_at: str | None = None
         self._passed: set[str] = set()  # Barriers.
@@ -118,7 +120,10 @@ class Worker:
         self._workdir = Workdir(attempt, self._place, self._scratch, shared=self._plan.shared, prepares=prepares)
         self._workdir.make()
         link.notify("unpacked")
-        self._open_ports()
+        if self._spec["framework"] == "deployment":  # Its replicas claim theirs as they start.
+            self._ports.guard(self._spec["ports"])
+        elif self._spec["ports"]:
+            self._place = self._place._replace(shift=self._claim_ports(1)[0])
         token, project = self._begin["token"], self._workdir.current
         self._environment = environment.prepare(self._job, attempt, self._place, self._scratch, project, token, link)
         self._launch = LaunchSteps(self._job, self._place, self._plan, self._scratch, self._gpus)
@@ -300,31 +305,9 @@ class Worker:
         elif code:
             self._report_exit_code(member.command, code, member.label)
 
-    def _guard_ports(self, numbers: list[int]) -> None:
-        if not numbers or self._spec.get("share_ports"):
-            return
-        if ports.can_be_guarded():
-            ports.guard(numbers)
-        else:
-            self._link.warn(ports.UNGUARDED.format(node=self._place.node))
-
-    def _open_ports(self) -> None:
-        if self._spec["ports"] and self._spec["framework"] != "deployment":
-            self._place = self._place._replace(shift=self._claim_ports(1)[0])
-        else:
-            self._guard_ports(self._spec["ports"])
-
     def _claim_ports(self, servers: int) -> list[int]:
-        """Find free ports for each server. Gives what each has to add to the job's port numbers."""
-        wanted = served = self._spec["ports"]  # A command may still listen on the numbers that the job file has.
-        shifts = [ports.claim(wanted, self._cleanup) for _ in range(servers)]
-        if self._spec["framework"] == "deployment":
-            served = [port for port in wanted if ports.is_served_by(port, os.environ["SLURM_JOB_ID"])]
-        self._guard_ports([*served, *(port + shift for port in wanted for shift in shifts)])
+        shifts = self._ports.claim(servers)
         self._publish({"shifts": shifts})
-        if shifts[0]:
-            taken = f"Port {text.some(map(str, wanted))} is taken on {self._place.node}"
-            self._link.warn(f"{taken}, so the service must listen on $PORT, {wanted[0] + shifts[0]}.")
         return shifts
 
     # Endings.
