@@ -6,6 +6,7 @@ import json
 import socket
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -48,7 +49,9 @@ def index(tmp_path, monkeypatch):
     with tools.mirror(tmp_path / "index") as index:
         package = {"name": "zlib", "version": "1", "build": "0", "build_number": 0, "depends": []}
         gpu = package | {"name": "cuda", "depends": ["__cuda >=99"]}
-        channel = json.dumps({"packages": {"zlib-1-0.tar.bz2": package, "cuda-1-0.tar.bz2": gpu}})
+        others = [package | {"name": name} for name in ("pip", "python")]
+        listed = {f"{each['name']}-1-0.tar.bz2": each for each in (package, gpu, *others)}
+        channel = json.dumps({"packages": listed})
         files = {f"conda-forge/{subdir}/repodata.json": channel for subdir in ("noarch", "linux-64", "linux-aarch64")}
         files |= release("dep", "1.0") | release("dep", "2.0") | release("top", "1.0", "dep<2")
         files |= release("beta", "1.0b1") | release("early", "1.0", "beta>=1.0b1") | {"source/source-1.0.tar.gz": "x"}
@@ -149,6 +152,7 @@ def test_what_is_certain_to_fail_is_refused(push, commands, files, message):
     [
         (INSTALL, {"requirements.txt": "\ufefftop\nearly\ndpe; python_version < '3'"}, {}),
         ("pip install source", {}, {}),  # It has no wheel.
+        (INSTALL, {"requirements.txt": "source -C a=b"}, {}),  # Only pip can read that.
         ("pip install --no-deps top dep==2.0", {}, {}),
         ("pip install -f wheels dpe", {}, {}),
         ("pip install dpe", {}, {"env": {"PIP_FIND_LINKS": "wheels"}}),
@@ -170,6 +174,7 @@ def test_what_is_certain_to_fail_is_refused(push, commands, files, message):
         ("uv run python", {}, {}),
         ("cd a && uv sync --locked", pyproject() | {"a/pyproject.toml": ""}, {}),
         ("conda env create", {"environment.yml": "dependencies:\n- zlib\n- cuda\n"}, {}),
+        ("conda env create", {"environment.yml": "dependencies:\n  - zlib\n  - pip:\n#    - a\n    - b\n"}, {}),
         ("conda env create", {"environment.yml": "channels: [conda-forge, down]\ndependencies: [other]\n"}, {}),
     ],
 )
@@ -187,6 +192,18 @@ def test_a_stale_lock_is_refused_only_under_locked(push, tmp_path, version):
     stale = pyproject("top", "dep", version=version) | lock
     assert push("uv sync", stale) == ""
     assert push("uv sync --locked", stale).endswith("added: dep\nRun `uv lock`, and push again.")
+
+
+def test_a_lock_is_not_stale_for_a_package_whose_newest_release_has_no_wheel(push, index, tmp_path):
+    source, metadata = io.BytesIO(), b"Metadata-Version: 2.4\nName: dep\nVersion: 3.0\n"
+    with tarfile.open(fileobj=source, mode="w:gz") as archive:
+        (entry := tarfile.TarInfo("dep-3.0/PKG-INFO")).size = len(metadata)
+        archive.addfile(entry, io.BytesIO(metadata))
+    write_files(index.folder, {"dep/dep-3.0.tar.gz": source.getvalue()})
+    folder = write_files(tmp_path / "project", pyproject("dep"))
+    subprocess.run([programs.uv(), "lock", "-p", sys.executable], cwd=folder, env=programs.node_variables(), check=True)
+    assert 'version = "3.0"' in (lock := (folder / "uv.lock").read_text())
+    assert push("uv sync --locked", pyproject("dep") | {"uv.lock": lock}) == ""
 
 
 @pytest.mark.parametrize("version", ['dynamic = ["version"]', 'version = "1"\noptional-dependencies.a = ["b=1"]'])

@@ -10,7 +10,7 @@ from tpi.node.environments.preflight.leading_installs import Install
 from tpi.node.environments.preflight.pushed_files import Uncertain
 
 _MALFORMED = re.compile(r"^critical libmamba (?:yaml-cpp: (error at line .*)|(Error parsing version .*))", re.M)
-_PIPS_PART = re.compile(rb"^( *)- *pip *:.*\n(?:\1 +.*\n|\s*\n)*", re.M)
+_PIPS_PART = re.compile(rb"^( *)- *pip *:.*\n(?:\1 +.*\n| *#.*\n|\s*\n)*", re.M)
 # A channel may be a folder of a worker's, or have a variable in its address.
 _ELSEWHERE = re.compile(rb"""file:|\$|^\s*-\s*["']?[./~]""", re.M)
 

@@ -28,7 +28,8 @@ def refuse(event, _):
 sys.addaudithook(refuse)
 runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
-_REFUSED = re.compile(r"ResolutionImpossible|No matching distribution found|Invalid requirement")
+_MALFORMED = re.compile(r"Invalid requirement")
+_UNSOLVABLE = re.compile(r"ResolutionImpossible|No matching distribution found|Invalid requirement")
 _UNSURE = re.compile(r"Retrying|Could not fetch URL \S+ (?!404)|Nothing is run")
 
 
@@ -53,9 +54,10 @@ def _resolve(request: Request, bench: Bench) -> None:
     if UV_UNPARSED in uv.output:
         quoted = {line.strip() for line in uv.output.splitlines()}
         blamed, advice = [each for each in request.requirements if each.text in quoted], "Correct that"
+        agrees = _MALFORMED  # If pip can read it, it may only lack a wheel.
     elif is_unsolvable(uv):
         blamed = [each for each in request.requirements if each.name in named]
-        advice = "Change the requirements or the job's `python`"
+        advice, agrees = "Change the requirements or the job's `python`", _UNSOLVABLE
     elif uv.code and "No solution" not in uv.output:  # The next install would wait for the same index.
         raise Uncertain
     else:
@@ -67,7 +69,7 @@ def _resolve(request: Request, bench: Bench) -> None:
     (bench.scratch / "blamed").write_text("\n".join(lines), encoding="utf-8-sig")
     # Only with -vv does it say that an index has refused it.
     pip = _pip(bench, "install", "-vv", "--dry-run", "--pre", "--only-binary=:all:", "--no-cache-dir", "-r", "blamed")
-    if pip.code and _REFUSED.search(pip.output) and not _UNSURE.search(pip.output):
+    if pip.code and agrees.search(pip.output) and not _UNSURE.search(pip.output):
         listed = text.some(f"{each.text} ({each.place})" for each in blamed)
         raise BadInput(f"pip cannot install {listed}:\n{cause(uv)}\n{advice}, and push again.")
 
