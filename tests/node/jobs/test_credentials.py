@@ -31,6 +31,8 @@ SENT = {".env": ENV, "conf/deploy": KEY}
             (name, "x")
             for name in (".env~", ".env-prod", ".env_local", ".cache/huggingface/token", ".dvc/config.local")
         ),
+        (".git/worktrees/a/modules/lib/config", f'[remote "origin"]\n\turl = https://ada:{"p" * 30}@example.invalid/a'),
+        (".git/worktrees/a/config.worktree", f"[http]\n\textraheader = Authorization: Basic {'p' * 40}"),
         (".git/modules/lib/config", f'[remote "origin"]\n\turl = https://ada:{"p" * 30}@example.invalid/a'),
         *(("deploy", pem(label)) for label in ("OPENSSH PRIVATE KEY", "RSA PRIVATE KEY", "PGP PRIVATE KEY BLOCK")),
         ("both.pem", pem("CERTIFICATE") + KEY),

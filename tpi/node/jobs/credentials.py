@@ -42,7 +42,7 @@ _KEY_FILE = re.compile(
     rb"|PuTTY-User-Key-File-|AGE-SECRET-KEY-1)" % (_BEGIN, _BEGIN),
     re.S | re.M,
 )
-_GIT_SETTINGS = re.compile(r"(^|/)\.git/(modules/.+/)?config$")
+_GIT_SETTINGS = re.compile(r"(^|/)\.git/((modules|worktrees)/.+/)?config(\.worktree)?$")
 _GIT_LOGIN = re.compile(rb"https?://(?:[^/\s:@]*+:[^/\s@]++|[^/\s:@]{20,}+)@|extraheader\s*=\s*authorization", re.I)
 
 
