@@ -37,6 +37,8 @@ _TASKS_IN_ALL = re.compile(
     rf"(?:--ntasks|\b(?:SBATCH|srun|mpirun|mpiexec|horovodrun){_OPTIONS}[\s\\]++-np?)[= \t]*(\d{{1,6}})\b"
 )
 _SHARDS = re.compile(r"\b(?:tensor_parallel_size|tp_size)\b")  # vLLM and SGLang then start a process for each GPU.
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_RUNS_ALONE = re.compile(r"\s*(?:\w+=\S*\s+)*(?:\./|build/|bin/|(?:Rscript|julia|python3? -c)\b)")
 _USES_RAY = re.compile(r"\bray start\b|^[ \t]*(?:import|from)[ \t]+ray\b", re.M)
 _USES_JOBLIB = re.compile(r"\bn_jobs[ \t]*=[ \t]*(?!1\b|None\b)")
 _USES_TORCH = re.compile(r"^[ \t]*(?:import|from)[ \t]+(?:torch|transformers)\b", re.M)
@@ -112,13 +114,21 @@ def for_command(sources: list[Source], share: Share, usual: int, nodes: int, *, 
         processes = tasks
     elif launch_scope.starts_processes([each for each in sources if each.is_python]) or _SHARDS.search(python):
         processes = max([usual, *_counts(_RANKS_IN_PYTHON, python, share), *_counts(_RANKS_ON_A_NODE, python, share)])
+    elif python or (len(sources) == 1 and _ends_in_one_process(shell)):
+        processes = 1
     else:  # A program that cannot be read, such as `axolotl train`, may call a launcher.
-        processes = 1 if python else usual
+        processes = usual
     if processes == 1 and share.cores > 1 and _USES_JOBLIB.search(python) and not _USES_TORCH.search(python):
         # joblib divides the cores among its workers, but hands down the first two as they are if they are set.
         openblas = "" if user_sets_openmp or _OPENMP in shell + python else str(share.cores)
         return pools(share.cores) | {_OPENMP: "", "NUMBA_NUM_THREADS": "", _OPENBLAS: openblas}
     return pools(share.split(processes).cores)
+
+
+def _ends_in_one_process(command: str) -> bool:
+    """Whether its last program is of a kind that calls no launcher. One of the project's is then a compiled one."""
+    plain = _QUOTED.sub("", command).replace("\\\n", " ").strip()
+    return bool(_RUNS_ALONE.match(re.split(r"&&|[;\n]", plain)[-1]))
 
 
 def _counts(flag: re.Pattern[str], text: str, share: Share, nodes: int = 1) -> list[int]:
