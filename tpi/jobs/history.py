@@ -27,6 +27,7 @@ from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, JobSubmission
 from tpi.node.jobs import job_secrets
 from tpi.remote import session, ssh
+from tpi.spec import startable
 from tpi.spec.job import JobSpec
 from tpi.spec.reading import validate
 
@@ -83,7 +84,8 @@ def rerun(
     cluster, folder, accepted = route.cluster, pushed.folder if pushed else None, False
     settings = ask_about(job, job_verbs.SETTINGS, SettingsRequest(id=job, for_rerun=True))
     spec = validate(JobSpec, settings["spec"], f"Job {job}")
-    submission = JobSubmission(spec.overridden({"after": [], **overrides}), rerun_of=job, fresh=fresh)
+    again = spec.overridden({"after": [], **overrides})
+    submission = JobSubmission(again, rerun_of=job, fresh=fresh, inherited=startable.unchanged(spec, again))
     for warning in session.retrying(lambda: inputs.add_order(route, submission.request, resume=resume)):
         reporter.warn(warning)
     files = _credentials_for(job, settings, credentials_from or folder, reporter)

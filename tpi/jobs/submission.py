@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from tpi import text
@@ -36,6 +36,7 @@ class JobSubmission:
         rerun_of: str | None = None,
         teardown: bool = False,
         fresh: bool = False,
+        inherited: Collection[str] = (),
     ) -> None:
         if unset := [name for name in spec.secrets if name not in os.environ]:
             raise BadInput(f"secrets: {text.some(unset)} is not set in your environment. Export it, and try again.")
@@ -56,7 +57,7 @@ class JobSubmission:
             "teardown": teardown,
             "fresh": fresh,
         }
-        startable.check(self.request["spec"], self.request["secrets"])
+        startable.check(self.request["spec"], self.request["secrets"], inherited)
 
     def warnings(self, cluster: Descriptor, accepted: PushAccepted) -> list[str]:
         found = self._unmasked(cluster, accepted)

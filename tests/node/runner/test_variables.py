@@ -76,6 +76,23 @@ def test_what_an_earlier_client_let_in_stays_text():
     assert variables.Own(job_record(env={"D": "$HOME/$x"})["spec"], {}).over(BASE) == {"D": "$HOME/$x"}
 
 
+def test_a_rerun_keeps_what_an_earlier_tpi_let_in_and_checks_what_its_flags_give():
+    first = JobSpec(commands=["true"], env={"D": "$SCRATCH/data", "PS1": "> "}, sweep={"T": ["${NAME}", "b"]})
+
+    def rerun(**env):
+        again = first.overridden({"env": env})
+        return JobSubmission(again, rerun_of="s-first", inherited=startable.unchanged(first, again)).request["spec"]
+
+    assert variables.Own(rerun(LR="1"), {}).over(BASE) == {"D": "$SCRATCH/data", "PS1": "> ", "LR": "1"}
+    with pytest.raises(BadInput, match=r"env.D: \$OTHER has no value"):
+        rerun(D="$OTHER/data")
+
+
+def test_what_the_loader_fills_in_is_left_to_it():
+    env = {"LD_PRELOAD": "/usr/$LIB/libtcmalloc.so", "LD_LIBRARY_PATH": "$ORIGIN/../lib:/opt/${PLATFORM}"}
+    assert values(env) == env
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -96,6 +113,7 @@ def test_what_an_earlier_client_let_in_stays_text():
         ({"env": {f"V{n}": "x" * (100_000 + n) for n in range(11)}}, "together they have 1.0 MiB.*V10, V9, V8"),
         ({"env": {"V0": "x"} | {f"V{n + 1}": f"$V{n}" * 9 for n in range(50)}}, "env.V6 has"),
         ({"commands": ["true", "python -c " + "x" * 200_000]}, r"commands\[1\] has 195.3 KiB"),
+        ({"commands": [f"python -c '{'x; ' * 70_000}'"]}, r"commands\[0\] has 205.1 KiB"),
         ({"framework": "mpi", "roles": {"master": {"command": "x" * 200_000}}}, "roles.master.command has"),
         ({"sweep": {"RANDOM": [1, 2]}}, "sweep: bash sets RANDOM itself"),
     ],
@@ -117,8 +135,12 @@ def test_the_longest_variable_is_the_longest_that_starts():
             subprocess.run(["/bin/true"], env={"V": value + "x"})
 
 
-def test_a_here_document_may_be_long():
-    command = f"cat > data <<END\n{'x' * 200_000}\nEND"
+@pytest.mark.parametrize(
+    "command",
+    [f"cat > data <<END\n{'x' * 200_000}\nEND", f"echo {'x' * 200_000} | base64 -d", "touch 'a b'\n" * 12_000],
+    ids=["here-document", "builtin", "many lines"],
+)
+def test_a_long_command_with_no_long_argument_is_let_in(command):
     assert pushed(commands=[command]).request["spec"]["commands"] == [command]
 
 

@@ -28,6 +28,7 @@ _OF_A_WORKER = frozenset(
 _REFERENCE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.A)
 _TILDE = re.compile(r"(?:^|(?<=:))~(?=/)")
 _SEARCH_PATH = re.compile(r"PATH|PYTHONPATH|CPATH|MANPATH|LD_PRELOAD|(?:\w+_)?(?:LIBRARY|INCLUDE|CONFIG|PREFIX)_PATH")
+_OF_THE_LOADER = re.compile(r"\$\{?(?:ORIGIN|LIB|PLATFORM)\b")  # ld.so fills these in.
 _WORD = re.compile(r"[\w./:@%+=,~?&*-]*")
 _PATH_OR_OPTION = re.compile(r"/|~/|\.\.?/|--?\w|\$\{?\w+\}?(?:/| -)")
 # With no known name in it, these alone look more like a reference than like a password.
@@ -61,12 +62,15 @@ def expanded(spec: Settings) -> list[str]:
     return list(dict.fromkeys(name for _, name, value in _given(spec) if _is_expanded(name, value, known)))
 
 
-def check(spec: Settings, secrets: Mapping[str, str]) -> None:
-    """Raise BadInput for a value that may not mean what it says, or with which no program could be started."""
+def check(spec: Settings, secrets: Mapping[str, str], inherited: Collection[str] = ()) -> None:
+    """Raise BadInput for a value that may not mean what it says, or with which no program could be started.
+
+    The `inherited` names are a rerun's that were let in before. A doubtful one stays text, as it did then.
+    """
     known = _known(spec)
     for table, name, value in _given(spec):
         _require_short(f"{table}.{name}", name, _bytes(value))
-        if doubt := _doubt(name, value, known):
+        if name not in inherited and (doubt := _doubt(name, value, known)):
             raise BadInput(f"{table}.{name}: {doubt}")
     for name, value in secrets.items():
         _require_short(f"secrets: {name}", name, _bytes(value))
@@ -120,6 +124,8 @@ def _doubt(name: str, value: str, known: Collection[str]) -> str | None:
     if value in (f"${name}", f"${{{name}}}") and name not in _OF_A_WORKER:
         return f'the job has no {value} but this one. To pass on yours, write `secrets = ["{name}"]` instead.'
     if not (_is_meant(name, value, known) or _LOOKS_MEANT.match(value)) or not (stray := _stray(value, known)):
+        return None
+    if name.startswith("LD_") and "$" not in _OF_THE_LOADER.sub("", value):
         return None
     export = f"`export {name}=…` in a command"
     if names := _REFERENCE.fullmatch(stray):
