@@ -194,6 +194,17 @@ def test_a_stale_lock_is_refused_only_under_locked(push, tmp_path, version):
     assert push("uv sync --locked", stale).endswith("added: dep\nRun `uv lock`, and push again.")
 
 
+def test_a_lock_from_another_index_than_the_nodes_is_refused_with_a_remedy_that_works(push, index, tmp_path):
+    write_files(index.folder / "other", release("dep", "1.0"))
+    folder, other = write_files(tmp_path / "project", pyproject("dep")), f"{index.url}/other"
+    command = [programs.uv(), "lock", "-p", sys.executable, "--default-index", other]
+    subprocess.run(command, cwd=folder, env=programs.node_variables(), check=True)
+    lock = {"uv.lock": (folder / "uv.lock").read_text()}
+    assert "`[[tool.uv.index]]` in pyproject.toml" in push("uv sync --locked", pyproject("dep") | lock)
+    named = pyproject("dep", rest=f'[[tool.uv.index]]\nurl = "{other}"\ndefault = true')
+    assert push("uv sync --locked", named | lock) == ""
+
+
 def test_a_lock_is_not_stale_for_a_package_whose_newest_release_has_no_wheel(push, index, tmp_path):
     source, metadata = io.BytesIO(), b"Metadata-Version: 2.4\nName: dep\nVersion: 3.0\n"
     with tarfile.open(fileobj=source, mode="w:gz") as archive:

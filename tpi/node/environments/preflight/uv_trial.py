@@ -21,6 +21,7 @@ _OF_BUILDS = {"dependencies", "optional-dependencies", "requires-python"}  # If 
 _NAMES_A_FILE = re.compile(r"""'(workspace|path|find-links)':|file:|\{root|'(\w+-)*url': (?!'(http|git))""")
 _MALFORMED = re.compile(r"^error: Failed to parse:? `?(pyproject\.toml|uv\.lock|uv\.toml)`?\s+cause: TOML", re.M)
 _STALE = re.compile(r"^error: The lockfile at .* needs to be updated", re.M)
+_OTHER_INDEX = "is no longer configured"
 
 
 def run(install: Install, bench: Bench) -> None:
@@ -50,6 +51,10 @@ def run(install: Install, bench: Bench) -> None:
         advice = f"Correct that in {path}"
     elif _STALE.search(uv.output):
         advice = "Run `uv lock`"
+        if _OTHER_INDEX in uv.output:  # On the user's machine, that alone would change nothing.
+            advice = (
+                f"The nodes use another index. Name one as the default `[[tool.uv.index]]` in {path}, run `uv lock`"
+            )
     elif is_unsolvable(uv):
         advice = f"Change the dependencies in {path}"
     else:
