@@ -41,7 +41,7 @@ def fetch(
             f"{name} = {json.dumps(value)}\n" if value else f"{name}\n" for name, value in (*settings, *files)
         )
         command = ["/usr/bin/curl", "--disable", "--silent", "--location", "--parallel", "--compressed", "--globoff"]
-        command += ["--netrc-optional", "--connect-timeout", "3", "--max-time", str(_TIMEOUT), "--config", "-"]
+        command += ["--netrc-optional", "--connect-timeout", "10", "--max-time", str(_TIMEOUT), "--config", "-"]
         command += ["--header", "Accept: text/html", "--header", "Cache-Control: max-age=0"]
         command += ["--write-out", r"%{urlnum} %{exitcode} %{http_code}\n", *(["--head"] if head else [])]
         done = subprocess.run(command, input=config, capture_output=True, text=True, env=_for_system_programs())
