@@ -16,7 +16,7 @@ http.server.HTTPServer(("", 8123), Handler).serve_forever()
 """
 
 
-def test_each_job_has_a_fresh_environment_and_they_share_a_package_cache(ada, project, tmp_path):
+def test_fresh_jobs_each_have_an_environment_and_share_a_package_cache(ada, project, tmp_path):
     index = write_files(tmp_path / "index", {"serve.py": INDEX, "tiny/tiny-1.0-py3-none-any.whl": wheel()})
     server = ada.push(index, ["python serve.py"], gpus=0)
     try:
@@ -28,7 +28,8 @@ def test_each_job_has_a_fresh_environment_and_they_share_a_package_cache(ada, pr
             "tiny",
             'echo "$VIRTUAL_ENV"',
         ]
-        logs = [ada("job", "listen", ada.push(project, commands, gpus=1)).out.split("\n") for _ in range(2)]
+        push = ["job", "push", job_file(project, commands, gpus=1), "--fresh"]
+        logs = [ada("job", "listen", ada(*push).out.strip()).out.split("\n") for _ in range(2)]
         assert logs[0][0] == logs[1][0] == "tiny works"
         assert logs[0][1] != logs[1][1]
         assert not logs[0][1].startswith("/var/lib/tpi")  # On the node's own disk.

@@ -125,6 +125,7 @@ def old_jobs(tmp_path, monkeypatch):
     fetch = serving.converse(job_verbs.FETCH, outputs.fetch)
     answer_locally(monkeypatch, serving.table(serving.answer(job_verbs.SOURCE, source), fetch))
     monkeypatch.setattr(diff, "spec_of", lambda _: JobSpec(commands=[]))
+    monkeypatch.setattr(diff, "versions_of", lambda _: None)
     for module in (diff, stream):
         monkeypatch.setattr(module, "on_cluster_of", lambda _, action: action(ROUTE))
     return list(jobs)
