@@ -33,8 +33,11 @@ HOMONYMS = {
     "components/kubernetes/nodes.py": {"ssh"},
     "doctor/bundle/versions.py": {"ssh"},
     "doctor/client.py": {"ssh"},
+    "formats/installed.py": {"local"},
     "lifecycle/setup.py": {"ssh"},
+    "node/environments/packages.py": {"ssh"},
     "node/storage/bucket_settings.py": {"aws"},
+    "remote/head_start.py": {"ssh"},
     "remote/keys.py": {"local"},
     "workspace/backend.py": {"local"},
 }
