@@ -1,6 +1,7 @@
 """Asking package indexes, git repositories and web servers what they offer now. Each answer is only compared."""
 
 import html
+import itertools
 import json
 import os
 import re
@@ -15,7 +16,6 @@ from tpi.node.environments.install import digest
 
 _TIMEOUT = 20
 _ABSENT = ("401", "403", "404", "410")  # How indexes say that they lack a package.
-_LINK = re.compile(r"<a\s([^>]*)>\s*([^<]*?)\s*</a", re.I)
 _PRE_RELEASE = re.compile(r"-\d+(\.\d+)*\.?(a|b|rc|dev)\d")
 
 
@@ -69,10 +69,9 @@ def _read(path: Path) -> str:
 
 def files_listed(page: str, *, pre_releases: bool) -> list[str]:
     """The files on an index's page that have not been yanked. Their URLs do not count: some are signed anew."""
-    links = _LINK.findall(page)
-    return sorted(
-        name for tag, name in links if "data-yanked" not in tag and (pre_releases or not _PRE_RELEASE.search(name))
-    )
+    links = page.replace("</A", "</a").split("</a")[:-1]  # A regular expression takes several times as long.
+    names = (link[link.rfind(">") + 1 :].strip() for link in links if "data-yanked" not in link)
+    return sorted(names if pre_releases else itertools.filterfalse(_PRE_RELEASE.search, names))
 
 
 def version_of_file(headers: str) -> str | None:

@@ -90,7 +90,8 @@ class UvPipInstall(_UvInstall):
         return self._pinned_to(step, _COMPILED)
 
     def finish(self, step: Step, *, is_repeat: bool) -> int:
-        return self._pinned_to(step, {})
+        has_projects = any(described.endswith(f" @ {LOCAL}") for described in step["added"].values())
+        return self._pinned_to(step, {}) if has_projects else 0
 
     def _pinned_to(self, step: Step, variables: dict[str, str]) -> int:
         """An override replaces whatever was asked of a package, a git branch too. The pins make up for its extras."""
