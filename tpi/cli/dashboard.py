@@ -20,7 +20,9 @@ def dashboard(
     if not importlib.util.find_spec("nicegui"):
         raise TpiError("The dashboard needs one more package: `pip install 'nicegui>=4.2,<5'`, beside tpi.")
     from tpi.dashboard import server
+    from tpi.remote import waiting
 
+    waiting.is_shown = False  # The pages say which cluster does not answer.
     if not terminal.switches.debug:
         logs.show_errors_of("tpi.dashboard")  # A page that has hit a bug says to look here.
 
