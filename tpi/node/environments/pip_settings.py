@@ -2,11 +2,12 @@
 
 import configparser
 import os
+import runpy
 from pathlib import Path
 
 from tpi.node.environments.pip_arguments import NotUnderstood, PipArguments
 
-_DEFAULT_INDEX = "https://index.invalid/simple"
+_PIPS_INDEXES = "/usr/lib/python3/dist-packages/pip/_internal/models/index.py"
 _ELSEWHERE = {"target", "prefix", "root", "dry-run", "python", "requirement"}
 _CHOOSING = "no-binary only-binary prefer-binary pre no-deps find-links config-settings upgrade upgrade-strategy"
 
@@ -35,8 +36,10 @@ class PipSettings:
 
     def indexes(self) -> list[str]:
         """The main one first."""
-        urls = [[_DEFAULT_INDEX, *self.listed("index-url")][-1], *self.listed("extra-index-url")]
-        return [] if self.is_set("no-index") else [url.rstrip("/") for url in urls]
+        if self.is_set("no-index"):
+            return []
+        urls = [(self.listed("index-url") or [default_index()])[-1], *self.listed("extra-index-url")]
+        return [url.rstrip("/") for url in urls]
 
     def for_curl(self) -> list[tuple[str, str]]:
         settings = {
@@ -45,6 +48,14 @@ class PipSettings:
             "proxy": self._values.get("proxy"),
         }
         return [(name, value) for name, value in settings.items() if value]
+
+
+def default_index() -> str:
+    """As the node's own pip has it. Only that file of it is run, since starting pip takes most of a second."""
+    try:
+        return str(runpy.run_path(_PIPS_INDEXES)["PyPI"].simple_url)
+    except (OSError, KeyError):
+        raise NotUnderstood from None
 
 
 def _read(prefix: Path) -> dict[str, str]:

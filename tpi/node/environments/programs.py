@@ -35,7 +35,13 @@ _MICROMAMBA = {
     "aarch64": "e705ffeed90ce0659eb546e4b1e1028c9eaf0bc9cc854867b19ac5ce0ba5852f",
 }
 _PATIENCE = 20
-_CHANNELS = "https://channels.invalid"
+# conda's own library, which knows where conda-forge is.
+_RATTLER_VERSION = "0.30.0"
+_RATTLER = {
+    "x86_64": "01f325df4a174af9f7ebdc286f2c8dcda71f9719d2c3a96c8d6768aa76714a6d",
+    "aarch64": "30b3a85d4b722cf4337834ccc6d614484de10ae95cb84e00582531f09147ed0a",
+}
+_ASK_RATTLER = "import sys; sys.path.append('.'); import rattler; print(rattler.Channel('conda-forge').base_url)"
 _CONDA_SETTINGS = (".mambarc", ".condarc", ".conda/.condarc", "/etc/conda/.condarc", "/etc/conda/condarc")
 _ALIAS = re.compile(r"""^\ufeff?channel_alias:[ \t]*["']?([^\s"']+)""", re.M)
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
@@ -65,12 +71,6 @@ def home() -> Path:
 def node_variables() -> dict[str, str]:
     """The caller's variables, on top of those that a login would have, such as a proxy or a mirror."""
     return {**machine_env.variables(), **os.environ, "HOME": str(home()), "PATH": SYSTEM_PATH}
-
-
-def conda_forge() -> str:
-    """The channel's address, at the mirror that conda's `channel_alias` names, if any."""
-    aliases = (alias for file in _CONDA_SETTINGS for alias in _ALIAS.findall(read_or_empty(home() / file)))
-    return f"{next(aliases, _CHANNELS).rstrip('/')}/conda-forge"
 
 
 def without_logins(message: str) -> str:
@@ -113,10 +113,10 @@ def _listing(folder: Path) -> list[str]:
     return os.listdir(folder) if folder.name in os.listdir(folder.parent) else []
 
 
-def _fetch_uv(patience: int, draft: Path, digest: str, waiter: Waiter) -> None:
+def _wheel(requirement: str, digest: str, patience: int, draft: Path, waiter: Waiter) -> zipfile.ZipFile:
     pip = [sys.executable, "-I", "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "--no-input"]
     pip += ["--disable-pip-version-check", "--no-cache-dir", f"--timeout={patience}", f"--retries={_retries(patience)}"]
-    pip.append(f"uv=={UV_VERSION}")
+    pip.append(requirement)
     plain = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_REQUIRE_HASHES": "0", "PIP_CONSTRAINT": os.devnull}
     callers = node_variables()
     # A job may have pointed pip at an index that has only its own packages.
@@ -129,14 +129,30 @@ def _fetch_uv(patience: int, draft: Path, digest: str, waiter: Waiter) -> None:
             f"pip says `{ended.last_line}`. It comes from pip's index. "
             "If the nodes cannot reach that, set `index-url` in /etc/pip.conf to a mirror."
         )
-    with zipfile.ZipFile(_checked(next(draft.glob("uv-*.whl")), digest)) as wheel:
+    return zipfile.ZipFile(_checked(next(draft.glob("*.whl")), digest))
+
+
+def _fetch_uv(patience: int, draft: Path, digest: str, waiter: Waiter) -> None:
+    with _wheel(f"uv=={UV_VERSION}", digest, patience, draft, waiter) as wheel:
         for name in ("uv", "uvx"):
             Path(wheel.extract(f"uv-{UV_VERSION}.data/scripts/{name}", draft)).rename(draft / "bin" / name)
 
 
+def _conda_forge(patience: int, draft: Path, waiter: Waiter) -> str:
+    """The channel's address, at the mirror that conda's `channel_alias` names, if any."""
+    for file in _CONDA_SETTINGS:
+        if alias := _ALIAS.search(read_or_empty(home() / file)):
+            return f"{alias[1].rstrip('/')}/conda-forge"
+    with _wheel(f"py-rattler=={_RATTLER_VERSION}", _RATTLER[os.uname().machine], patience, draft, waiter) as wheel:
+        wheel.extractall(draft)
+    if (asked := waiter.run([sys.executable, "-I", "-c", _ASK_RATTLER], node_variables(), draft)).code:
+        raise TpiError(f"py-rattler says `{asked.last_line}`. Set `channel_alias` in /etc/conda/.condarc.")
+    return asked.last_line.rstrip("/")
+
+
 def _fetch_micromamba(patience: int, draft: Path, digest: str, waiter: Waiter) -> None:
     variables, package = node_variables(), f"micromamba-{MICROMAMBA_VERSION}-0.tar.bz2"
-    address = f"{conda_forge()}/linux-{os.uname().machine.removeprefix('x86_')}/{package}"
+    address = f"{_conda_forge(patience, draft, waiter)}/linux-{os.uname().machine.removeprefix('x86_')}/{package}"
     (draft / "address").touch(0o600)  # It may have a password, which no command line should.
     (draft / "address").write_text(f"url = {address}\n")
     curl = ["curl", "--silent", "--show-error", "--fail", "--location", "--netrc-optional", "--config", "address"]

@@ -159,7 +159,7 @@ def _create(prefix: Path, version: str, downloads: Path, waiter: Waiter, *option
         why = next((line for line in ended.output.splitlines() if _UNREACHED.search(line)), ended.last_line).strip()
         raise TpiError(
             programs.without_logins(
-                f"Python {version} could not be installed from {programs.conda_forge()}: `{why}`. "
+                f"Python {version} could not be installed from conda-forge: `{why}`. "
                 "If the nodes cannot reach that, set `channel_alias` in /etc/conda/.condarc to a mirror."
             )
         )

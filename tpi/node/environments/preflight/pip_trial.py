@@ -6,6 +6,8 @@ import re
 
 from tpi import text
 from tpi.errors import BadInput
+from tpi.node.environments.pip_arguments import NotUnderstood
+from tpi.node.environments.pip_settings import default_index
 from tpi.node.environments.preflight import pip_requests
 from tpi.node.environments.preflight.bench import PATIENCE, UV_UNPARSED, Bench, cause, is_unsolvable
 from tpi.node.environments.preflight.leading_installs import Install
@@ -77,7 +79,10 @@ def _resolve(request: Request, bench: Bench) -> None:
 def _indexes(request: Request, bench: Bench) -> list[str]:
     """All that pip would look in, the main one first."""
     options = [*_settings(bench), *request.indexes]
-    mains = ["https://index.invalid/simple", *(value for option, value in options if option in ("-i", "--index-url"))]
+    try:
+        mains = [value for option, value in options if option in ("-i", "--index-url")] or [default_index()]
+    except NotUnderstood:
+        raise Uncertain from None
     indexes = [
         mains[-1],
         *(each for option, value in options if option == "--extra-index-url" for each in value.split()),
