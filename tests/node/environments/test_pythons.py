@@ -97,7 +97,7 @@ def test_a_python_from_a_canceled_install_to_its_removal(tmp_path, monkeypatch):
 def test_a_version_that_does_not_exist_is_told_from_a_channel_that_fails(tmp_path, home):
     with tools.mirror(tmp_path / "mirror") as mirror:
         write_files(home, {".condarc": f"channel_alias: {mirror.url}"})
-        with pytest.raises(TpiError, match=f"could not be installed from {mirror.url}/conda-forge: .*channel_alias"):
+        with pytest.raises(TpiError, match=r"could not be installed from conda-forge: .*channel_alias"):
             venvs.create(tmp_path / "venv", "3.40", never_stop)
         subdirs = ("noarch", "linux-64", "linux-aarch64")
         write_files(mirror.folder, {f"conda-forge/{subdir}/repodata.json": '{"packages": {}}' for subdir in subdirs})
