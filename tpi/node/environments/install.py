@@ -55,7 +55,7 @@ def say(message: str) -> None:
     print(f"tpi: {message}", file=sys.stderr, flush=True)
 
 
-def call(*command: str | Path, variables: Mapping[str, str] = {}, cwd: Path | None = None) -> int:
+def call(*command: str | Path, variables: Mapping[str, str] = {}) -> int:
     """Run an installer, and give its exit status as a shell would."""
-    code = subprocess.call(command, env={**os.environ, **variables}, cwd=cwd, close_fds=False)
+    code = subprocess.call(command, env={**os.environ, **variables}, close_fds=False)
     return code if code >= 0 else 128 - code

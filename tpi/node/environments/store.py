@@ -48,6 +48,10 @@ def _run(*command: str | Path, accepted: tuple[int, ...] = (0,)) -> bytes:
     return done.stdout
 
 
+def _copy(source: Path, target: Path) -> None:
+    _run("cp", "--archive", "--reflink=auto", "--no-preserve=links", source, target)
+
+
 def _changed_since(stamp: int) -> list[str]:
     """For `find`. No program can set a file's ctime back."""
     return ["-newerct", f"@{stamp // 10**9}.{stamp % 10**9:09d}"]
@@ -106,7 +110,7 @@ class Saved:
             copy.rename(self.used / f"{stamp}-{os.urandom(4).hex()}")
 
     def copy(self, target: Path) -> None:
-        _run("cp", "--archive", "--reflink=auto", "--no-preserve=links", self.files, target)
+        _copy(self.files, target)
 
     def repair_one(self, target: Path) -> bool:
         """Move a used copy to `target` and undo what its job did to it. Gives whether there was one."""
@@ -197,7 +201,7 @@ def save(
                 options = ["--archive", "--modify-window=-1", f"--link-dest={before.files}"]
                 _run("rsync", *options, f"{environment}/", draft / "files")
         else:
-            _run("cp", "--archive", "--reflink=auto", "--no-preserve=links", environment, draft / "files")
+            _copy(environment, draft / "files")
         packages.remove_projects(draft / "files")
         note = Note(
             made=time.time(),

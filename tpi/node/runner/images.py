@@ -6,14 +6,14 @@ import os
 import subprocess
 import tarfile
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict, TypeVar
 
 from tpi.errors import BadInput, TpiError
-from tpi.files import locked, remove_tree, write_json
+from tpi.files import remove_tree, write_json
 from tpi.formats import image_reference, parsing
+from tpi.node.environments.waiting import Waiter
 from tpi.node.hardware import local_disk
 from tpi.node.jobs import upload_cache
 from tpi.node.jobs.records import Record
@@ -132,17 +132,8 @@ class Fetcher:
         (draft / "unpacked").touch()
         draft.rename(target)
 
-    @contextlib.contextmanager
-    def _locked(self, folder: Path, doing: str, *, shared: bool = False) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            while True:
-                try:
-                    stack.enter_context(locked(folder.with_suffix(".lock"), shared=shared, wait=False))
-                    break
-                except BlockingIOError:
-                    self._check_stop(doing)
-                    time.sleep(TICK)
-            yield
+    def _locked(self, folder: Path, doing: str, *, shared: bool = False) -> contextlib.AbstractContextManager[None]:
+        return Waiter(doing, self._check_stop).locked(folder.with_suffix(".lock"), shared=shared)
 
     def _call(self, doing: str, *command: str | Path, variables: dict[str, str] | None = None) -> None:
         """Run a program, which is killed if the job has to stop. Its last line becomes the error."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tpi.errors import BadInput
+from tpi.node.environments.packages import normalised
 from tpi.node.environments.preflight.leading_installs import Install
 from tpi.node.environments.preflight.pushed_files import PushedFiles, Uncertain
 
@@ -32,7 +33,7 @@ class Requirement(NamedTuple):
 
     @property
     def name(self) -> str:
-        return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", self.text)[0]).lower()
+        return normalised(re.split(r"[^\w.-]", self.text)[0])
 
 
 @dataclass
