@@ -28,4 +28,5 @@ assert weights == answer.tolist(), f"rank {dist.get_rank()} learned {weights}"
 if dist.get_rank() == 0:
     print(f"{dist.get_world_size()} processes learned {weights}")
     Path("weights.json").write_text(json.dumps(weights))
+del model  # While it lives, so do the threads of gloo, which can abort Python as it exits.
 dist.destroy_process_group()

@@ -18,11 +18,13 @@ def report():
     dist.all_reduce(total := torch.ones(1))
     os.write(1, f"rank {dist.get_rank()} of {int(total)} is {os.environ['LOCAL_RANK']} on {os.uname()[1]}\\n".encode())
     dist.barrier()
+def leave():  # Threads of gloo that a framework keeps alive can abort a Python that is finalising.
+    os._exit(0)
 """
 LAUNCHED = {
     "report.py": REPORT,
     "bare.py": "from report import *\ndist.init_process_group('gloo'); report(); dist.destroy_process_group()",
-    "accelerated.py": "from accelerate import Accelerator\nfrom report import report\nAccelerator(); report()",
+    "accelerated.py": "from accelerate import Accelerator\nfrom report import *\nAccelerator(); report(); leave()",
     "wrapper.sh": "set -e\nexec torchrun bare.py",
     "job.sbatch": "#SBATCH --ntasks-per-node=1\nsrun torchrun bare.py",
     "spawning.py": """
@@ -37,7 +39,7 @@ if __name__ == "__main__":
 """,
     "lit.py": """
 import lightning, torch
-from report import report
+from report import leave, report
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -50,6 +52,7 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 trainer = lightning.Trainer(devices=2, max_steps=2, logger=False, enable_progress_bar=False)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(16, 2)))
+leave()
 """,
 }
 ROLE = """

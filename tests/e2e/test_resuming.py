@@ -47,6 +47,7 @@ if os.environ["TPI_ATTEMPT"] == "1":
     train(pathlib.Path("undisturbed"))
 train(pathlib.Path("disturbed"), stall_at=5 if os.environ["TPI_ATTEMPT"] == "1" else None)
 dist.destroy_process_group()
+os._exit(0)  # FSDP keeps the threads of gloo alive, and they can abort a Python that is finalising.
 """
 
 
