@@ -5,7 +5,6 @@ import hashlib
 import os
 import subprocess
 import tarfile
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict, TypeVar
@@ -17,7 +16,6 @@ from tpi.node.environments.waiting import Waiter
 from tpi.node.hardware import local_disk
 from tpi.node.jobs import upload_cache
 from tpi.node.jobs.records import Record
-from tpi.node.runner.shell import TICK
 
 T = TypeVar("T")
 
@@ -137,20 +135,10 @@ class Fetcher:
 
     def _call(self, doing: str, *command: str | Path, variables: dict[str, str] | None = None) -> None:
         """Run a program, which is killed if the job has to stop. Its last line becomes the error."""
-        with tempfile.TemporaryFile() as output:
-            process = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-            try:
-                while process.poll() is None:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(TICK)
-                    self._check_stop(doing)
-            finally:
-                process.kill()
-                process.wait()
-            if process.returncode:
-                output.seek(0)
-                last = (output.read().decode(errors="replace").strip().splitlines() or [f"{command[0]} failed"])[-1]
-                raise TpiError(last.partition(" msg=")[2].strip('"').replace('\\"', "'") or last)
+        ended = Waiter(doing, self._check_stop).run(command, os.environ if variables is None else variables, Path())
+        if ended.code:
+            last = ended.last_line if ended.output.strip() else f"{command[0]} failed"
+            raise TpiError(last.partition(" msg=")[2].strip('"').replace('\\"', "'") or last)
 
 
 def _was_changed(unpacked: Path) -> bool:
