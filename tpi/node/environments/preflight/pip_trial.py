@@ -80,7 +80,7 @@ def _indexes(request: Request, bench: Bench) -> list[str]:
     """All that pip would look in, the main one first."""
     options = [*_settings(bench), *request.indexes]
     try:
-        mains = [value for option, value in options if option in ("-i", "--index-url")] or [default_index()]
+        mains = [value for option, value in options if option == "--index-url"] or [default_index()]
     except NotUnderstood:
         raise Uncertain from None
     indexes = [
