@@ -107,11 +107,13 @@ def test_from_the_form_to_an_output_and_on_to_an_edited_copy(page, ada, project)
     tab(page, "Outputs")
     page.wait_for_url("**/outputs")
     page.reload()
+    first_drawn = page.get_by_role("link", name="weights.bin").element_handle()
     assert downloaded(page, page.get_by_role("link", name="weights.bin")).read_bytes() == bytes(range(256)) * 10_000
     assert downloaded(page, page.get_by_role("link", name=MARKUP)).read_text() == "<script>alert(3)</script>"
     assert downloaded(page, page.get_by_role("link", name="caf")).read_text() == "not UTF-8"
     with tarfile.open(downloaded(page, page.get_by_role("link", name="Download all"))) as whole:
         assert whole.getmember(f"{job}-outputs/outputs/weights.bin").size == 2_560_000
+    assert first_drawn.is_visible()  # Saved outputs are listed once.
     assert ada.but(cwd=project).json("job", "pull", job)["to"] == str(project)
 
     tab(page, "Scripts")

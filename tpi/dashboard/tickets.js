@@ -32,7 +32,7 @@ window.tpi = {
   history.replaceState(history.state, "", url);
 }
 
-addEventListener(
+document.addEventListener(
   "click",
   async (event) => {
     const link = event.target.closest("a[download]");

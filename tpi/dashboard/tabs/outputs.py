@@ -32,9 +32,10 @@ def build(context: Context) -> None:
 
     def notice_the_end() -> None:
         nonlocal had_ended
-        if not had_ended and context.status in FINAL:
+        if not had_ended and context.status in FINAL and feed.version:
             had_ended = True
-            feed.refresh()
+            if not (feed.value and feed.value.are_saved):
+                feed.refresh()
 
     def draw(files: stream.Files) -> None:
         with div("line"):
