@@ -16,7 +16,7 @@ from tpi.node.environments.pip_syntax import Option
 from tpi.node.environments.preflight.leading_installs import Install
 from tpi.node.environments.preflight.pushed_files import PushedFiles, Uncertain
 
-# Beside the inert options, these cannot make an install succeed that would fail without them.
+# An install that fails its trial fails with these options too, as with the inert ones.
 _HARMLESS = re.compile(
     r"--(upgrade|upgrade-strategy|pre|prefer-binary|force-reinstall|no-compile|require-hashes|no-build-isolation)"
 )
