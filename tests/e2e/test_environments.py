@@ -38,6 +38,13 @@ def test_a_sweep_installs_once_on_each_node_and_a_rerun_gets_the_same_versions(a
 
 
 @pytest.mark.slow
+def test_a_version_that_the_index_lacks_is_refused_at_the_push(tpi, project):
+    write_files(project, {"requirements.txt": "idna\nsix==99\n"})
+    refused = tpi("job", "push", job_file(project, ["pip install -r requirements.txt"]), status=2)
+    assert "pip cannot install six==99 (requirements.txt, line 2)" in refused.err
+
+
+@pytest.mark.slow
 def test_uv_syncs_into_the_jobs_environment(tpi, project):
     pyproject = '[project]\nname = "tiny"\nversion = "0.1"\nrequires-python = ">=3.11"\ndependencies = ["six"]\n'
     write_files(project, {"pyproject.toml": pyproject})

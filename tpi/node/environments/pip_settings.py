@@ -7,7 +7,9 @@ from pathlib import Path
 
 from tpi.node.environments.pip_arguments import NotUnderstood, PipArguments
 
-_PIPS_INDEXES = "/usr/lib/python3/dist-packages/pip/_internal/models/index.py"
+SYSTEM_PIP = "/usr/lib/python3/dist-packages/pip"
+
+_PIPS_INDEXES = f"{SYSTEM_PIP}/_internal/models/index.py"
 _ELSEWHERE = {"target", "prefix", "root", "dry-run", "python", "requirement"}
 _CHOOSING = "no-binary only-binary prefer-binary pre no-deps find-links config-settings upgrade upgrade-strategy"
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from tpi.formats import manifest
 from tpi.formats.job_record import Settings
 from tpi.node.environments import command_sources, programs, python_versions, venvs
+from tpi.node.environments.pip_settings import SYSTEM_PIP
 from tpi.node.environments.preflight.pushed_files import PushedFiles, Uncertain
 from tpi.node.environments.waiting import Ended, Waiter
 
@@ -57,6 +58,9 @@ class Bench:
     def python(self) -> Path:
         """That of an environment like the job's."""
         venvs.create(self.scratch / "venv", self._spec["python"] or self._wanted_python(), self._check_time)
+        (note,) = self.scratch.glob("venv/lib/*/site-packages/tpi-seed.pth")
+        if not Path(note.read_text().partition("\n")[0]).exists():  # Only workers unpack pip for the system's Python.
+            note.with_name("pip").symlink_to(SYSTEM_PIP)
         return self.scratch / "venv/bin/python"
 
     def micromamba(self) -> Path:
