@@ -280,6 +280,7 @@ def test_a_wait_for_its_job_destroys_it_and_leaves_nothing_but_protected_storage
     attached = [item for item in shown["still_billing"] if item.startswith("storage ")]  # A slow test adds 'models'.
     assert "storage 'data'" in attached
     done = tpi("job", "wait", cloud.archived)
+    assert "train: DESTROYED" in done.err, done.err
     nat, *stores = done.err.partition("Still billing:\n")[2].splitlines()
     assert "the NAT gateway" in nat
     assert set(map(str.strip, stores)) == {*attached, "the archive 'old-jobs'"}

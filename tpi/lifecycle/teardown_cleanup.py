@@ -13,10 +13,11 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.status_verbs import NODES
 from tpi.formats.wire import Empty
 from tpi.jobs import archived_homes, archives, index
-from tpi.lifecycle import cluster_stacks
+from tpi.lifecycle import cluster_stacks, cost_estimate
 from tpi.lifecycle.destroy_checks import Loss
 from tpi.remote import keys
 from tpi.text import Say
+from tpi.workspace import stacks
 from tpi.workspace.folder import Workspace
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,10 @@ def _clean_up_one(uuid: str, say: Say, finish: bool, job: str | None, wait: bool
     root = pending_teardowns.workspace_root(uuid)
     workspace, cluster = Workspace.around(root) if root else None, known.by_uuid(uuid)
     if not workspace or not cluster:
-        pending_teardowns.unwatch(uuid)
+        if workspace and (stack := _half_destroyed(workspace, uuid)):
+            _remind_of_destroy(stack, say)
+        else:
+            pending_teardowns.unwatch(uuid)
         return
     is_operator = keys.is_admin(cluster)
     is_awaited = (job and _cluster_uuid_of(job) == uuid) or (wait and uuid in pending_teardowns.ordered_here)
@@ -53,6 +57,18 @@ def _clean_up_one(uuid: str, say: Say, finish: bool, job: str | None, wait: bool
     if is_operator and (finish or job) and _destroy_if_torn_down(workspace, cluster, job, say):
         return
     _remind(workspace, cluster, say)
+
+
+def _half_destroyed(workspace: Workspace, uuid: str) -> stacks.Stack | None:
+    """A destroy removes a cluster's descriptor long before the last thing that bills."""
+    unfinished = (stack for stack in stacks.read(workspace).values() if not stack.is_complete)
+    return next((stack for stack in unfinished if stack.identity.get("uuid") == uuid), None)
+
+
+def _remind_of_destroy(stack: stacks.Stack, say: Say) -> None:
+    if not stack.updating:
+        remedy = f"`tpi cluster destroy {stack.name}` tries again"
+        say(f"'{stack.name}' is only partly destroyed. {remedy}.{cost_estimate.still_billing(stack)}")
 
 
 def _cluster_uuid_of(job: str) -> str | None:
