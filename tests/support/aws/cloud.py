@@ -37,6 +37,7 @@ from werkzeug.serving import make_server
 from tests.support.aws import terraform
 from tests.support.aws.filters import with_asked_tags
 from tests.support.aws.market import BY_USER, NO_CAPACITY, Market
+from tests.support.aws.retries import idempotent
 from tests.support.client import REPOSITORY, write_files
 from tpi.providers.aws.hardware import from_description
 
@@ -127,7 +128,7 @@ class Cloud:
         )
 
     def _application(self):
-        moto = DomainDispatcherApplication(create_backend_app)
+        moto = idempotent(DomainDispatcherApplication(create_backend_app))
 
         def application(request, respond):
             host = request.get("HTTP_HOST", "").rpartition(":")[0]
