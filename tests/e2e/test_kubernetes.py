@@ -71,6 +71,16 @@ def pods(kubernetes):
     return {pod["metadata"]["name"][:-2]: pod["metadata"]["uid"] for pod in kubernetes.get("pods")["items"]}
 
 
+def await_no_pods(kubernetes, login):
+    """A failure shows what keeps the cluster on, as the pod of its login node sees it."""
+    try:
+        until(lambda: not pods(kubernetes), within=120, pause=1)
+    except AssertionError:
+        look = "squeue; sinfo --Node; ps axf; journalctl --unit=tpi-steward --lines=40"
+        seen = kubernetes.kubectl("exec", login, "--", "sh", "-c", look, check=False)
+        pytest.fail(f"The cluster has not stopped itself.\n{kubernetes.kubectl('get', 'pods')}{seen}")
+
+
 def one_node(tpi, name, **values):
     usual = {"instance_type": "1xCPU", "image": IMAGE, "admins": tpi.admins, "kubernetes": SMALL}
     tpi.edit_stack(name, provider="kubernetes", **usual | values)
@@ -121,7 +131,7 @@ def test_a_claim_that_does_not_bind_and_an_image_that_is_not_there_end_the_wait_
 
 @pytest.mark.slow
 def test_a_lone_node_stops_itself_says_why_and_a_push_starts_it(tpi, kubernetes, project):
-    until(lambda: not pods(kubernetes), within=120, pause=1)
+    await_no_pods(kubernetes, "solo-0-0")
     assert "it was idle" in tpi.json("cluster", "info", "solo")["reason"]
     assert tpi.output(project, ["hostname"], "solo") == "solo-0\n"
     assert "data" not in kubernetes.get("configmap", "tpi.solo.state")
@@ -342,7 +352,7 @@ def test_idle_workers_go_and_wake_for_a_job_even_if_the_controller_was_replaced_
 def test_a_teardown_leaves_nothing_of_the_cluster_but_its_archive(tpi, kubernetes, project):
     file = job_file(project, ["echo only copy > out"], outputs="out")
     job = tpi("job", "push", file, "--teardown").out.strip()
-    until(lambda: not pods(kubernetes), within=120, pause=1)
+    await_no_pods(kubernetes, "dev-jumphost-0")
     uuid = next(found["uuid"] for found in tpi.identities() if found.get("cluster") == "dev")
     assert "Still billing" in tpi("cluster", "list").err
     assert kubernetes.names("pvc", f"--selector=tpi.uuid={uuid}")
