@@ -16,9 +16,7 @@ def test_a_retry_gets_the_first_answer_and_a_new_call_does_not(tmp_path):
 
         ec2.meta.events.register_first("needs-retry.ec2.CreateSecurityGroup", lose_the_first_answer)
         group = ec2.create_security_group(GroupName="nodes", Description="nodes")["GroupId"]
-        assert statuses == [200, 200]
-        assert [each["GroupId"] for each in ec2.describe_security_groups(GroupNames=["nodes"])["SecurityGroups"]] == [
-            group
-        ]
+        (made,) = ec2.describe_security_groups(GroupNames=["nodes"])["SecurityGroups"]
+        assert (statuses, made["GroupId"]) == ([200, 200], group)
         with pytest.raises(ClientError, match="Duplicate"):
             ec2.create_security_group(GroupName="nodes", Description="nodes")
