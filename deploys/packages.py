@@ -1,4 +1,4 @@
-"""Packages, by the names that Debian 12 and Ubuntu 24.04 share."""
+"""Packages, by the names that Debian 12, Debian 13 and Ubuntu 24.04 share."""
 
 BASE = [
     "acl",
@@ -7,10 +7,13 @@ BASE = [
     "curl",
     "file",
     "git",
+    "htop",
     "jq",
     "less",
+    "lmod",
     "nano",
     "nftables",
+    "numactl",
     "openssh-client",
     "pkg-config",
     "procps",
@@ -22,6 +25,7 @@ BASE = [
     "rsync",
     "tmux",
     "unzip",
+    "vim",
     "wget",
     "zip",
     "zstd",
@@ -29,6 +33,8 @@ BASE = [
 SLURM = ["libpmix-dev", "munge", "slurm-client"]  # Slurm loads libpmix.so, which only the -dev package has.
 CONTROLLER = ["slurmctld"]
 WORKER = ["slurmd"]
+ACCOUNTING = ["mariadb-server", "slurmdbd"]
+SSH_ADOPTION = ["libpam-slurm-adopt"]
 SANDBOX = ["bash-static", "bubblewrap", "skopeo", "umoci"]
 BUCKETS = ["fuse3", "rclone"]
 BACKUP = ["restic"]
@@ -36,4 +42,4 @@ NFS_CLIENT = ["nfs-common"]
 NFS_SERVER = ["nfs-kernel-server"]
 RDMA = ["ibverbs-providers", "ibverbs-utils", "infiniband-diags", "iproute2", "kmod", "perftest", "rdma-core"]
 
-IN_IMAGE = BASE + SLURM + CONTROLLER + WORKER + SANDBOX + BUCKETS + BACKUP
+IN_IMAGE = BASE + SLURM + CONTROLLER + WORKER + ACCOUNTING + SSH_ADOPTION + SANDBOX + BUCKETS + BACKUP

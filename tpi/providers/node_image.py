@@ -1,4 +1,4 @@
-"""The node image: Debian 12 that boots systemd and sshd. Beyond that it only caches the deploys' packages."""
+"""The node image: Debian 13 that boots systemd and sshd. Beyond that it only caches the deploys' packages."""
 
 import hashlib
 import os
@@ -16,8 +16,8 @@ from tpi.text import Say
 from tpi.tools import steps, system
 from tpi.tools.containers import Engine
 
-PUBLISHED_BASE = "debian:12-slim"
-BOOTSTRAPPED_BASE = "localhost/tpi-debian:12"
+PUBLISHED_BASE = "debian:13-slim"
+BOOTSTRAPPED_BASE = "localhost/tpi-debian:13"
 
 # With libpam-systemd, logind tracks logins as it does on a real server.
 _BOOT = ["systemd", "systemd-sysv", "dbus", "libpam-systemd", "openssh-server", "sudo", "iproute2"]
@@ -36,11 +36,12 @@ printf 'path-exclude=/usr/share/%s/*\\n' doc info locale man > /etc/dpkg/dpkg.cf
 apt-get update
 apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io {" ".join(_BOOT + packages.IN_IMAGE)}
 apt-get clean
-systemctl disable munge slurmctld slurmd
+systemctl disable mariadb munge slurmctld slurmd slurmdbd
 systemctl mask {" ".join(MASKED.split())}
 install -d -m 700 {layout.HUB.parent}
 mkdir -p /etc/systemd/system/ssh.service.d
 printf '[Unit]\\nConditionPathExists=/etc/ssh/ssh_host_ed25519_key\\n' > /etc/systemd/system/ssh.service.d/tpi.conf
+rm -rf /var/lib/mysql/*
 rm -f /usr/sbin/policy-rc.d /etc/munge/munge.key /etc/ssh/ssh_host_* /var/lib/dbus/machine-id
 : > /etc/machine-id
 """
@@ -60,7 +61,7 @@ exec /sbin/init
 
 
 def name(base: str | None = None) -> str:
-    return f"localhost/tpi-node:{hashlib.sha256((_RECIPE + (base or '')).encode()).hexdigest()[:12]}"
+    return f"localhost/tpi-node:{hashlib.sha256((_RECIPE + (base or PUBLISHED_BASE)).encode()).hexdigest()[:12]}"
 
 
 def _exists(engine: Engine, image: str) -> bool:
@@ -107,6 +108,6 @@ def debian(engine: Engine, say: Say) -> str:
         system.install(["mmdebstrap", "debian-archive-keyring"], say, advice)
     with tempfile.TemporaryDirectory(dir=paths.cache()) as folder:
         archive = str(Path(folder, "debian.tar"))
-        steps.run("Bootstrapping Debian 12", ["mmdebstrap", "--variant=apt", "bookworm", archive], say)
+        steps.run("Bootstrapping Debian 13", ["mmdebstrap", "--variant=apt", "trixie", archive], say)
         engine.call("import", archive, BOOTSTRAPPED_BASE)
     return BOOTSTRAPPED_BASE
