@@ -13,10 +13,11 @@ from tests.support.processes import run
 from tpi.providers import node_image
 from tpi.providers.local import boot
 from tpi.providers.local.machines import free_port
+from tpi.spec import systems
 from tpi.tools import system
 from tpi.tools.containers import Engine
 
-RELEASES = ("debian", "ubuntu")
+RELEASES = {"debian": systems.DEBIAN_13, "debian12": systems.DEBIAN_12, "ubuntu": systems.UBUNTU_24}
 
 _UBUNTU = "http://archive.ubuntu.com/ubuntu"
 _KEYRING = "pool/main/u/ubuntu-keyring/ubuntu-keyring_2023.11.28.1_all.deb"
@@ -58,11 +59,11 @@ def ubuntu(engine):
 
 
 def system_image(engine, release):
-    name = f"localhost/tpi-test-bare:{release}-{hashlib.sha256(_RECIPE.encode()).hexdigest()[:12]}"
+    wanted = RELEASES[release]
+    name = f"localhost/tpi-test-bare:{wanted.codename}-{hashlib.sha256(_RECIPE.encode()).hexdigest()[:12]}"
     if not engine.succeeds("image", "inspect", name):
-        node_image.build(
-            engine, ubuntu(engine) if release == "ubuntu" else node_image.debian(engine, print), name, _RECIPE, print
-        )
+        base = ubuntu(engine) if release == "ubuntu" else node_image.debian(engine, print, wanted)
+        node_image.build(engine, base, name, _RECIPE, print)
     return name
 
 

@@ -10,11 +10,13 @@ from tests.support.processes import run
 from tests.support.releases import UV
 from tpi import paths
 from tpi.files import locked
+from tpi.providers import node_image
+from tpi.tools.containers import Engine
 
 PACKAGES = """
     torch==2.16.0 numpy accelerate==1.16.0 lightning==2.6.6 deepspeed ray==2.61.0 tensorflow-cpu==2.22.0
 """.split()  # noqa: SIM905
-NODES_PYTHON = "3.11"
+NODES_PYTHON = "3.13"
 
 # With these, the examples' own `pip install` finds that it has nothing to do.
 SITE = "/var/lib/tpi/site"
@@ -22,17 +24,29 @@ VARIABLES = {"PYTHONPATH": SITE, "PATH": f"{SITE}/bin:/usr/bin:/bin"}
 
 
 def install():
-    folder = paths.cache() / f"test-frameworks-{hashlib.sha256(' '.join(PACKAGES).encode()).hexdigest()[:8]}"
+    digest = hashlib.sha256(repr((NODES_PYTHON, PACKAGES)).encode()).hexdigest()[:8]
+    folder = paths.cache() / f"test-frameworks-{digest}"
     folder.mkdir(parents=True, exist_ok=True)
     site, done = folder / "site", folder / "installed"
     with locked(folder / "lock"):
         if not done.exists():
-            options = ["--python-version", NODES_PYTHON, "--compile-bytecode", "--no-cache", "--target", site]
+            options = ["--python-version", NODES_PYTHON, "--no-cache", "--target", site]
             run(UV, "pip", "install", "--python", UV.with_name("python"), *options, *PACKAGES, within=3600)
             for program in (site / "bin").iterdir():
                 program.write_bytes(re.sub(rb"\A#!.*python.*", b"#!/usr/bin/env python3", program.read_bytes()))
+            _compile(site)
             done.touch()
     return site
+
+
+def _compile(site):
+    """With the nodes' Python, which this machine may lack. Some packages have files that are not meant to compile."""
+    engine = Engine.default()
+    flags = ["--rm", "--network=none", "--security-opt=label=disable", f"--volume={site}:{SITE}"]
+    compileall = ["python3", "-m", "compileall", "-qq", "-j0", "-x", "/tests?/", SITE]
+    run(engine.program, *engine.runner("run"), *flags, node_image.ensure(engine), *compileall, status=None, within=3600)
+    cached = f"numpy/__pycache__/__init__.cpython-{NODES_PYTHON.replace('.', '')}.pyc"
+    assert (site / cached).exists(), f"The nodes' Python is not {NODES_PYTHON}, or did not run."
 
 
 @contextlib.contextmanager

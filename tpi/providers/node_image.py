@@ -1,4 +1,4 @@
-"""The node image: Debian 13 that boots systemd and sshd. Beyond that it only caches the deploys' packages."""
+"""The node image: a system that boots systemd and sshd. Beyond that it only caches the deploys' packages."""
 
 import hashlib
 import os
@@ -12,12 +12,14 @@ from tpi.deploys import packages
 from tpi.errors import TpiError
 from tpi.files import locked
 from tpi.formats import layout
+from tpi.spec import systems
+from tpi.spec.systems import System
 from tpi.text import Say
 from tpi.tools import steps, system
 from tpi.tools.containers import Engine
 
-PUBLISHED_BASE = "debian:13-slim"
-BOOTSTRAPPED_BASE = "localhost/tpi-debian:13"
+# As a base, each of these names means Debian's slim image, or the like made from Debian's packages.
+_DEBIANS = {each.image: each for each in systems.TESTED if each.distribution == "debian"}
 
 # With libpam-systemd, logind tracks logins as it does on a real server.
 _BOOT = ["systemd", "systemd-sysv", "dbus", "libpam-systemd", "openssh-server", "sudo", "iproute2"]
@@ -61,7 +63,7 @@ exec /sbin/init
 
 
 def name(base: str | None = None) -> str:
-    return f"localhost/tpi-node:{hashlib.sha256((_RECIPE + (base or PUBLISHED_BASE)).encode()).hexdigest()[:12]}"
+    return f"localhost/tpi-node:{hashlib.sha256((_RECIPE + (base or systems.DEFAULT.image)).encode()).hexdigest()[:12]}"
 
 
 def _exists(engine: Engine, image: str) -> bool:
@@ -69,14 +71,33 @@ def _exists(engine: Engine, image: str) -> bool:
 
 
 def ensure(engine: Engine, say: Say = lambda _: None, base: str | None = None) -> str:
-    """The name of the node image, built if need be on `base`, a team's own Debian or Ubuntu image."""
-    image = name(base)
+    """The name of the node image, built if need be on `base`, which has to have a tested system."""
+    image, base = name(base), base or systems.DEFAULT.image
     if not _exists(engine, image):
         paths.cache().mkdir(parents=True, exist_ok=True)
         with locked(paths.cache() / "image.lock"):
             if not _exists(engine, image):
-                build(engine, base or debian(engine, say), image, _RECIPE, say)
+                source = debian(engine, say, _DEBIANS[base]) if base in _DEBIANS else base
+                systems.require_tested(_identify(engine, source), f"The image {base}")
+                build(engine, source, image, _RECIPE, say)
     return image
+
+
+def system_on(engine: Engine, base: str, *, may_pull: bool) -> str | None:
+    """The id of the system that nodes have on this base. None if only a pull would tell."""
+    if known := systems.of_official_image(base):
+        return known.id
+    # A tag may have moved since the node image was built on it.
+    at_hand = next((image for image in (name(base), base) if _exists(engine, image)), None)
+    return _identify(engine, at_hand or base) if at_hand or may_pull else None
+
+
+def _identify(engine: Engine, image: str) -> str:
+    flags = ["--rm", "--network=none", "--entrypoint="]
+    try:
+        return engine.call(*engine.runner("run"), *flags, image, "sh", "-ec", systems.IDENTIFY)
+    except TpiError as error:
+        raise TpiError(f"tpi cannot tell which system the image {image} has. {error}") from None
 
 
 def build(engine: Engine, base: str, image: str, recipe: str, say: Say, *changes: str) -> None:
@@ -90,24 +111,25 @@ def build(engine: Engine, base: str, image: str, recipe: str, say: Say, *changes
         engine.succeeds("rm", "--force", builder)
 
 
-def debian(engine: Engine, say: Say) -> str:
-    for image in (PUBLISHED_BASE, BOOTSTRAPPED_BASE):
+def debian(engine: Engine, say: Say, release: System = systems.DEFAULT) -> str:
+    published, bootstrapped = f"{release.image}-slim", f"localhost/tpi-{release.image}"
+    for image in (published, bootstrapped):
         if _exists(engine, image):
             return image
     if not steps.from_source():
         try:
-            steps.run(f"Pulling {PUBLISHED_BASE}", [engine.program, "pull", PUBLISHED_BASE], say)
+            steps.run(f"Pulling {published}", [engine.program, "pull", published], say)
         except TpiError:
             if sys.platform != "linux":
                 raise
             say("  It cannot be pulled, so it will be made from Debian's packages.")
         else:
-            return PUBLISHED_BASE
+            return published
     if not shutil.which("mmdebstrap"):
-        advice = f"Make `{engine.program} pull {PUBLISHED_BASE}` work, or install mmdebstrap."
+        advice = f"Make `{engine.program} pull {published}` work, or install mmdebstrap."
         system.install(["mmdebstrap", "debian-archive-keyring"], say, advice)
     with tempfile.TemporaryDirectory(dir=paths.cache()) as folder:
         archive = str(Path(folder, "debian.tar"))
-        steps.run("Bootstrapping Debian 13", ["mmdebstrap", "--variant=apt", "trixie", archive], say)
-        engine.call("import", archive, BOOTSTRAPPED_BASE)
-    return BOOTSTRAPPED_BASE
+        steps.run(f"Bootstrapping {release}", ["mmdebstrap", "--variant=apt", release.codename, archive], say)
+        engine.call("import", archive, bootstrapped)
+    return bootstrapped

@@ -13,6 +13,7 @@ from tpi.tools.containers import Engine
 
 MARK = "/etc/tpi-image"
 
+# tmp.mount would keep /tmp in memory, where a large download would count against the pod's limit.
 _RECIPE = f"""
 export DEBIAN_FRONTEND=noninteractive
 printf '#!/bin/sh\\nexit 101\\n' > /usr/sbin/policy-rc.d
@@ -20,7 +21,7 @@ chmod +x /usr/sbin/policy-rc.d
 apt-get update
 apt-get install --yes --no-install-recommends socat {" ".join(packages.RDMA)}
 apt-get clean
-systemctl mask iwpmd.service rdma-ndd.service systemd-udevd.service
+systemctl mask iwpmd.service rdma-ndd.service systemd-udevd.service tmp.mount
 install -d -m 700 {layout.HUB.parent}
 rm -f /usr/sbin/policy-rc.d
 echo 1 > {MARK}
