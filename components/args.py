@@ -20,6 +20,18 @@ class UserArgs(TypedDict, total=False):
     sudo: Input[bool]
     uid: Input[int | None]
     limits: LimitsArgs
+    default_team: Input[str | None]
+
+
+class TeamLimitsArgs(TypedDict, total=False):
+    gpus: Input[int | None]
+
+
+class TeamArgs(TypedDict, total=False):
+    members: Required[Input[Sequence[Input[str]]]]
+    shares: Input[int]
+    limits: TeamLimitsArgs
+    gid: Input[int | None]
 
 
 class EndpointArgs(TypedDict, total=False):
@@ -125,6 +137,7 @@ class GpuClusterArgs(TypedDict, total=False):
     deletion_protection: bool
     admins: Input[Sequence[Input[str]]]
     users: Input[Mapping[str, UserArgs]]
+    teams: Input[Mapping[str, TeamArgs]]
     storage: Sequence[str]
     archive: str | None
     backup: str | None

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from tpi import __version__
 from tpi.errors import NotFound, TpiError
@@ -40,6 +40,7 @@ class Account(TypedDict):
     uid: int
     keys: list[str]
     sudo: bool
+    groups: NotRequired[dict[str, int]]  # The GID of each of their teams.
 
 
 class Limits(TypedDict, total=False):
@@ -48,9 +49,17 @@ class Limits(TypedDict, total=False):
     time: int
 
 
+class Team(TypedDict):
+    members: list[str]
+    shares: int
+    gpus: NotRequired[int]  # How many its jobs may hold at once.
+
+
 class Scheduling(TypedDict, total=False):
     preemption: int | None  # The seconds that a preempted job gets.
     limits: dict[str, Limits]  # Of each user who has any.
+    teams: dict[str, Team]
+    default_teams: dict[str, str]  # For each user in a team, the one that their jobs count for unless they name one.
 
 
 class Budget(TypedDict):

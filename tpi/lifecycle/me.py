@@ -190,6 +190,10 @@ def _put_keys(table: Values, name: str, new: list[str]) -> None:
     """Set a user's keys in a file's table. It is changed in place, to keep its comments."""
     if not new:
         del table["users"][name]
+        for team in table.get("teams", {}).values():
+            members = [team["members"]] if isinstance(team["members"], str) else team["members"]
+            if name in members:
+                team["members"] = [member for member in members if member != name]
     elif name in table.setdefault("users", {}):
         table["users"][name]["keys"] = new
     else:

@@ -17,6 +17,7 @@ from tpi.spec import names, slurm_keys
 from tpi.spec.job_parts import MAX_NODES, Image
 from tpi.spec.monitoring import Checks, Webhook
 from tpi.spec.reading import Model, is_as_stored
+from tpi.spec.teams import TeamSpec, check_team_name, gid_of, require_consistent
 from tpi.spec.users import Limits, UserSpec, check_user_name, require_distinct_keys, require_distinct_uids
 from tpi.spec.values import (
     FORMAT,
@@ -117,6 +118,7 @@ class ClusterKeys(Model):
     deletion_protection: bool = False
     admins: PublicKeys = []
     users: dict[Annotated[str, AfterValidator(check_user_name)], UserSpec] = {}
+    teams: dict[Annotated[str, AfterValidator(check_team_name)], TeamSpec] = {}
     storage: Annotated[Texts, AfterValidator(_attachments)] = []
     archive: Annotated[Text, AfterValidator(_private_bucket)] | None = None
     backup: Annotated[Text, AfterValidator(_private_bucket)] | None = None
@@ -146,6 +148,11 @@ class ClusterKeys(Model):
         taken = [key for key in self.slurm if key.lower() in ("licenses", "jobsubmitplugins")]
         if taken and self.scheduling()["limits"]:
             raise ValueError(f"slurm.{taken[0]}: `limits` work through this setting. Remove one of the two.")
+        return self
+
+    @model_validator(mode="after")
+    def _teams_fit_the_users(self) -> Self:
+        require_consistent(self.teams, self.users)
         return self
 
     @model_validator(mode="after")
@@ -209,13 +216,24 @@ class ClusterKeys(Model):
     def scheduling(self) -> Scheduling:
         own = {names.OPERATOR_USER: Limits()} | {name: user.limits for name, user in self.users.items()}
         merged = {name: _given(self.limits) | _given(limits) for name, limits in own.items()}
-        return {"preemption": self.preemption, "limits": {name: limits for name, limits in merged.items() if limits}}
+        found = Scheduling(preemption=self.preemption, limits={name: each for name, each in merged.items() if each})
+        if self.teams:
+            found["teams"] = {name: team.stored() for name, team in self.teams.items()}
+            chosen = {name: user.default_team for name, user in self.users.items()}
+            found["default_teams"] = {name: chosen.get(name) or min(gids) for name in own if (gids := self._gids(name))}
+        return found
 
     def accounts(self) -> dict[str, Account]:
-        return {
-            name: {"uid": user.uid or names.uid_of(name), "keys": user.keys, "sudo": user.sudo}
-            for name, user in self.users.items()
-        }
+        found: dict[str, Account] = {}
+        for name, user in self.users.items():
+            found[name] = {"uid": user.uid or names.uid_of(name), "keys": user.keys, "sudo": user.sudo}
+            if gids := self._gids(name):
+                found[name]["groups"] = gids
+        return found
+
+    def _gids(self, user: str) -> dict[str, int]:
+        """Of the teams that someone is in."""
+        return {name: gid_of(name, team) for name, team in self.teams.items() if user in team.members}
 
 
 def _given(limits: Limits) -> descriptor.Limits:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from tpi.spec import names
 from tpi.spec.reading import Model
-from tpi.spec.values import Count, Priority, PublicKeys, Seconds
+from tpi.spec.values import Count, Priority, PublicKeys, Seconds, Text
 
 # Users and groups that Debian, Ubuntu, Slurm or tpi itself already have.
 _SYSTEM_NAMES = """
@@ -36,6 +36,7 @@ class UserSpec(Model):
     sudo: bool = False
     uid: Count | None = Field(None, ge=1000, le=names.LAST_UID)
     limits: Limits = Limits()
+    default_team: Text | None = None  # For someone who is in several.
 
 
 def require_distinct_uids(users: dict[str, UserSpec]) -> None:
