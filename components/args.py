@@ -9,6 +9,13 @@ from typing import Literal, Required, TypedDict
 from pulumi import Input, Output
 
 
+class GroupArgs(TypedDict, total=False):
+    instance_type: Required[Input[str]]
+    nodes: int
+    price_per_node_hour: Input[float | str | None]
+    idle_stop: Input[int | str | None]
+
+
 class LimitsArgs(TypedDict, total=False):
     gpus: Input[int | None]
     priority: Input[int | None]
@@ -47,6 +54,7 @@ class HostArgs(TypedDict, total=False):
     user: Input[str | None]
     host_key: Input[str | None]
     index: int | None
+    group: str | None
 
 
 class FabricArgs(TypedDict, total=False):
@@ -132,6 +140,7 @@ class GpuClusterArgs(TypedDict, total=False):
     provider: Literal["local", "ssh", "aws", "kubernetes"]
     instance_type: Required[Input[str]]
     nodes: int
+    groups: Mapping[str, GroupArgs]
     jumphost: bool | None
     name: Input[str | None]
     deletion_protection: bool

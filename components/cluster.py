@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import pulumi
@@ -27,7 +28,16 @@ from tpi.spec import monitoring, names
 from tpi.spec.cluster import ClusterSpec
 from tpi.workspace import applied
 
-PLAIN_KEYS = ("provider", "nodes", "jumphost", "deletion_protection", "storage.*", "archive", "backup")
+PLAIN_KEYS = (
+    "provider",
+    "nodes",
+    "groups.*.nodes",
+    "jumphost",
+    "deletion_protection",
+    "storage.*",
+    "archive",
+    "backup",
+)
 
 StorageInput = pulumi.Input[StorageDescriptor | Mapping[str, object]]
 
@@ -64,6 +74,7 @@ class GpuCluster(pulumi.ComponentResource):
         settings = Settings(ClusterSpec, spec, f"GpuCluster '{name}'")
         settings.require_plain(PLAIN_KEYS)
         layout = settings.layout
+        layout.require_names_fit(name)
         declarations = declarations_of(layout.provider)
         settings.require_plain(declarations.plain_keys.get(ClusterSpec, ()))
         within = given_network(network, settings) if declarations.is_in_network(layout) else None
@@ -127,10 +138,10 @@ class _Configuration:
         private_buckets: Mapping[str, Output[Mount]],
         team_files: Callable[[ClusterSpec], dict[str, str]],
     ) -> None:
-        self.context, self.declared, self.team_files = context, declared, team_files
+        self.context, self.declared, self.team_files = context, _with_groups(context, declared), team_files
         settings, identity = context.settings, context.identity
         self.provider = providers.get(settings.layout.provider)
-        self.login = declared.machines[0]
+        self.login = self.declared.machines[0]
         owner = {"uuid": identity["uuid"], "provider": self.provider.name, "site": identity["site"]}
         users = settings.get(lambda spec: [names.OPERATOR_USER, *sorted(spec.users)])
         self.attachments = [
@@ -204,6 +215,7 @@ class _Configuration:
                 "id": context.name,
                 "nodes": [machine.node for machine in self.declared.machines],
                 "instance_type": settings.get(lambda spec: spec.instance_type),
+                "groups": settings.get(ClusterSpec.other_groups),
                 "scheduling": settings.get(ClusterSpec.scheduling),
                 "images": settings.get(lambda spec: spec.images),
                 **self._prices(budgeted),
@@ -242,6 +254,18 @@ class _Configuration:
                 Output.all(quote, self.declared.zone), lambda spec, known: storage | pricing.charges(spec, *known)
             ),
         }
+
+
+def _with_groups(context: ClusterContext, declared: Machines) -> Machines:
+    """Each worker is in the group that the spec puts it in, unless its provider says otherwise."""
+    groups = context.settings.layout.worker_groups(context.name)
+    machines = [
+        replace(machine, node={"group": groups[name], **machine.node})
+        if (name := str(machine.node["name"])) in groups
+        else machine
+        for machine in declared.machines
+    ]
+    return replace(declared, machines=machines)
 
 
 def _mounts(

@@ -5,7 +5,7 @@ tpi.formats says what each key means, and a test holds these to it.
 
 from typing import NotRequired, TypedDict
 
-from tpi.formats.descriptor import Account, BackupSchedule, Hardware, Scheduling, Spending
+from tpi.formats.descriptor import Account, BackupSchedule, Group, Hardware, Scheduling, Spending
 from tpi.formats.prices import Charges, NodePrices, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Mount
@@ -21,6 +21,7 @@ class NodeDescriptor(TypedDict):
     memory_mb: NotRequired[int]
     gpus: NotRequired[int]
     gpu_model: NotRequired[str | None]
+    group: NotRequired[str | None]
     hostname: NotRequired[str | None]
     ip: NotRequired[str | None]
     hardware: NotRequired[Hardware]
@@ -33,6 +34,7 @@ class ClusterDescriptor(TypedDict):
     nodes: list[NodeDescriptor]
     site: Site
     instance_type: str
+    groups: dict[str, Group]
     placeholder_gpus: bool
     admins: list[str]
     users: dict[str, Account]

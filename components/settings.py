@@ -54,10 +54,9 @@ class Settings(Generic[S]):
         self._resolved: Output[_Resolved[S]] | None = None
 
     def require_plain(self, keys: Iterable[str]) -> None:
-        """Refuse an Output for any of these keys, in which `*` is any item of a list, or for a table around one."""
+        """Refuse an Output for any of these keys, in which `*` is any item or entry, or for a table around one."""
         for placeholder in self._placeholders:
-            given = ["*" if isinstance(key, int) else key for key in placeholder.path_in_spec]
-            if not placeholder.stands_for_text and any(key.split(".")[: len(given)] == given for key in keys):
+            if not placeholder.stands_for_text and any(_leads_to(placeholder.path_in_spec, key) for key in keys):
                 placeholder.refuse_use()
 
     def get(self, derive: Callable[[S], T]) -> Output[T]:
@@ -207,6 +206,11 @@ class Settings(Generic[S]):
                 wrong = [path for path in secrets if path[:1] == problem["loc"][:1]] or wrong
                 reason = redacted(problem["msg"].removeprefix("Value error, "), texts_in(list(secrets.values())))
         return f"{self._place}: {' or '.join(map(key_name, wrong))} = [secret]: {reason}"
+
+
+def _leads_to(path: Path, key: str) -> bool:
+    parts = key.split(".")
+    return len(path) <= len(parts) and all(part in ("*", step) for step, part in zip(path, parts, strict=False))
 
 
 def _filled(data: object, values: Mapping[Path, object]) -> object:

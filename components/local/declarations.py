@@ -14,8 +14,8 @@ class LocalDeclarations(Declarations):
         owner = {"cluster": cluster, "uuid": identity["uuid"], "site": identity["site"]}
         network = Resource(NETWORK, cluster, owner, parent=parent)
         volume = Resource(STATE_VOLUME, cluster, owner, parent=parent)
-        names, workers = layout.node_names(cluster), set(layout.workers(cluster))
-        shape = _worker_shape(context)
+        names, workers = layout.node_names(cluster), layout.worker_groups(cluster)
+        shapes = {group: _worker_shape(context, group) for group in set(workers.values())}
 
         def machine(name: str) -> Machine:
             inputs = {
@@ -30,13 +30,13 @@ class LocalDeclarations(Declarations):
             container = Resource(NODE, name, inputs, parent=parent, outputs=["address", "port", "host_key", "instance"])
             reached = {key: container[key] for key in ("address", "port", "host_key")}
             node = {"name": name, "worker": name in workers, **reached}
-            return Machine({**node, **shape} if name in workers else node, container)
+            return Machine({**node, **shapes[workers[name]]} if name in workers else node, container)
 
         return Machines([machine(name) for name in names])
 
 
-def _worker_shape(context: ClusterContext) -> pulumi.Inputs:
-    shape = context.settings.get(lambda spec: spec.instance_type).apply(InstanceType.parse)
+def _worker_shape(context: ClusterContext, group: str) -> pulumi.Inputs:
+    shape = context.settings.get(lambda spec: spec.group(group).instance_type).apply(InstanceType.parse)
     return {
         "cpus": shape.apply(lambda known: known.usual_size()[0]),
         "memory_mb": shape.apply(lambda known: known.usual_size()[1]),

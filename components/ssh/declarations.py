@@ -21,7 +21,7 @@ _HARDWARE_KEYS = ("system", "ssh_port", "gpu_vendor", "gpu_name", "nvswitch", "r
 
 
 class SshDeclarations(Declarations):
-    plain_keys = {ClusterSpec: ("ssh.hosts.*.index",)}
+    plain_keys = {ClusterSpec: ("ssh.hosts.*.index", "ssh.hosts.*.group")}
 
     def declare_machines(self, context: ClusterContext) -> Machines:
         return Machines(_Hosts(context).declare())

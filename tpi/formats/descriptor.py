@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from tpi import __version__
 from tpi.errors import NotFound, TpiError
@@ -14,6 +14,7 @@ from tpi.formats.storage_descriptor import Mount
 from tpi.text import suggest
 
 FORMAT = 1
+FIRST_GROUP = "base"  # The one that the top-level keys describe. It is a partition too, so this cannot change.
 
 
 class RdmaPort(TypedDict):
@@ -78,6 +79,11 @@ class Spending(TypedDict, total=False):
     saves_nothing: str  # Why stopping would be of no use.
 
 
+class Group(TypedDict):
+    instance_type: str
+    idle_stop: NotRequired[int | None]
+
+
 class BackupSchedule(TypedDict, total=False):
     every: int | None  # Seconds.
     keep: int  # Days.
@@ -96,10 +102,20 @@ class Node:
     memory_mb: int = 0
     gpus: int = 0
     gpu_model: str | None = None
+    group: str | None = None  # Of a worker. Earlier releases wrote none, and told Slurm of none.
     # Where the provider knows them:
     hostname: str | None = None
     ip: str | None = None  # As the other nodes see it.
     hardware: Hardware = field(default_factory=Hardware)
+
+
+class NodeGroup(NamedTuple):
+    """Workers of one kind."""
+
+    name: str
+    instance_type: str
+    idle_stop: int | None
+    workers: list[Node]
 
 
 class _Header(TypedDict, total=False):
@@ -117,7 +133,8 @@ class Descriptor:
     provider: str
     nodes: list[Node]  # The login node first.
     site: Site = field(default_factory=Site)  # What the provider needs to find the nodes again.
-    instance_type: str = ""
+    instance_type: str = ""  # Of the first group, as is the `idle_stop` in `spending`.
+    groups: dict[str, Group] = field(default_factory=dict)  # The others.
     placeholder_gpus: bool = False
     admins: list[str] = field(default_factory=list)
     users: dict[str, Account] = field(default_factory=dict)
@@ -178,6 +195,26 @@ class Descriptor:
         return [node for node in self.nodes if node.worker]
 
     @property
+    def node_groups(self) -> list[NodeGroup]:
+        """Those that have workers: the first, and then the others by name."""
+        workers: dict[str, list[Node]] = {}
+        for node in self.workers:
+            workers.setdefault(node.group or FIRST_GROUP, []).append(node)
+        first = Group(instance_type=self.instance_type, idle_stop=self.spending.get("idle_stop"))
+        return [
+            NodeGroup(name, group["instance_type"], group.get("idle_stop"), workers[name])
+            for name, group in [(FIRST_GROUP, first), *sorted(self.groups.items())]
+            if name in workers
+        ]
+
+    def group_of(self, worker: Node) -> NodeGroup:
+        return next(group for group in self.node_groups if group.name == (worker.group or FIRST_GROUP))
+
+    def idle_stop_of(self, node: Node) -> int | None:
+        """The seconds for which it may be idle."""
+        return self.groups.get(node.group or FIRST_GROUP, self.spending).get("idle_stop")
+
+    @property
     def private_buckets(self) -> list[Mount]:
         """Those that only root on the login node reaches."""
         return [bucket for bucket in (self.archive, self.backup) if bucket]
@@ -189,8 +226,13 @@ class Descriptor:
 
     @property
     def sleeps(self) -> bool:
-        """Whether its workers stop and start by themselves while its jumphost stays on."""
-        return bool(self.spending.get("idle_stop")) and not self.login.worker
+        """Whether some workers stop and start by themselves while its jumphost stays on."""
+        limits = [table.get("idle_stop") for table in (self.spending, *self.groups.values())]
+        return any(limits) and not self.login.worker
+
+    def may_sleep(self, node: Node) -> bool:
+        """Whether this is one of those."""
+        return node.worker and bool(self.idle_stop_of(node)) and not self.login.worker
 
     def find_node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)

@@ -134,11 +134,9 @@ class Provider(abc.ABC):
 
     def node_shapes(self, cluster: str, spec: ClusterSpec) -> dict[str, NodeShape]:
         """For each node, with the login node first."""
-        workers = spec.workers(cluster)
-        return {
-            node: {"type": spec.instance_type if node in workers else "", "host": ""}
-            for node in spec.node_names(cluster)
-        }
+        types = {group.name: group.instance_type for group in spec.node_groups()}
+        workers = {node: types[group] for node, group in spec.worker_groups(cluster).items()}
+        return {node: {"type": workers.get(node, ""), "host": ""} for node in spec.node_names(cluster)}
 
     def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
         return {"image": spec.image or "", "driver": spec.driver or ""}

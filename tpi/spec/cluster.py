@@ -1,29 +1,51 @@
 """The `tpi:cluster` table of a stack file: the keys that all providers share, and each provider's own table."""
 
 import re
-from typing import Self
+from typing import NamedTuple, Self
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, field_validator, model_validator
 
-from tpi.formats.descriptor import Spending
+from tpi.errors import BadInput
+from tpi.formats.descriptor import FIRST_GROUP, Group, Spending
 from tpi.formats.storage_descriptor import Storage
 from tpi.spec import names, slurm_keys
 from tpi.spec.cluster_keys import ClusterKeys
+from tpi.spec.groups import MAX_GROUPS, GroupKeys, GroupName, require_distinct
+from tpi.spec.job_parts import MAX_NODES
 from tpi.spec.providers.aws import AwsCluster, AwsClusterDefaults
 from tpi.spec.providers.base import ClusterTable
 from tpi.spec.providers.kubernetes import KubernetesCluster, KubernetesClusterDefaults
 from tpi.spec.providers.local import LocalCluster
 from tpi.spec.providers.ssh import SshCluster
-from tpi.spec.reading import is_as_stored
+from tpi.spec.reading import error_at, is_as_stored
 
 TABLES: dict[str, type[ClusterTable]] = {
     table.PROVIDER: table for table in (LocalCluster, SshCluster, AwsCluster, KubernetesCluster)
 }
 
 
+class GroupSpec(GroupKeys):
+    """Workers of one kind. docs/groups.md describes each key."""
+
+
+class NodeGroup(NamedTuple):
+    """A group of a stack file, which may be the first, with the settings that hold for it."""
+
+    name: str
+    instance_type: str
+    nodes: int
+    price_per_node_hour: float | None
+    idle_stop: int | None
+
+    def key(self, name: str) -> str:
+        """Where the file has one of its keys, for a message."""
+        return name if self.name == FIRST_GROUP else f"groups.{self.name}.{name}"
+
+
 class ClusterSpec(ClusterKeys):
     """A Slurm cluster. docs/stacks.md describes each key."""
 
+    groups: dict[GroupName, GroupSpec] = Field({}, max_length=MAX_GROUPS)
     ssh: SshCluster | None = None
     aws: AwsCluster | None = None
     kubernetes: KubernetesCluster | None = None
@@ -32,6 +54,41 @@ class ClusterSpec(ClusterKeys):
     @classmethod
     def _offered(cls, name: str, info: ValidationInfo) -> str:
         return TABLES.get(info.data.get("provider", ""), ClusterTable).check_instance_type(name)
+
+    @field_validator("groups")
+    @classmethod
+    def _groups_offered(cls, groups: dict[str, GroupSpec], info: ValidationInfo) -> dict[str, GroupSpec]:
+        table, checked = TABLES.get(info.data.get("provider", ""), ClusterTable), {}
+        for name, group in groups.items():
+            try:
+                spelled = table.check_instance_type(group.instance_type)
+            except ValueError as error:
+                raise error_at((name, "instance_type"), group.instance_type, error) from None
+            checked[name] = group.model_copy(update={"instance_type": spelled})
+        return checked
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _has_a_first_group(cls, data: object, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        is_needed = cls.model_fields["instance_type"].is_required()
+        if is_needed and isinstance(data, dict) and data.get("groups") and "instance_type" not in data:
+            raise ValueError(
+                "instance_type: the first group is described at the top level, and `groups` only adds others. "
+                "Move one group's keys up, beside `groups`."
+            )
+        return handler(data)
+
+    @model_validator(mode="after")
+    def _groups_fit(self) -> Self:
+        require_distinct(self.groups)
+        if self.groups and self.worker_count > MAX_NODES:
+            raise ValueError(f"groups: that makes {self.worker_count} workers, and a cluster has up to {MAX_NODES}.")
+        if self.groups and self.jumphost is False and self.has_jumphost:
+            raise ValueError("jumphost: a cluster with `groups` always has a jumphost. Remove this key.")
+        for line in (line for key, lines in self.slurm.items() if key.lower() == "partitionname" for line in lines):
+            if (name := line.split()[0]) in self.groups:
+                raise ValueError(f"groups.{name}: slurm.PartitionName has a partition of this name. Rename one.")
+        return self
 
     @model_validator(mode="after")
     def _suits_the_provider(self) -> Self:
@@ -56,10 +113,13 @@ class ClusterSpec(ClusterKeys):
 
     @model_validator(mode="after")
     def _can_stop(self) -> Self:
-        for key in ("idle_stop", "budget", "for_job"):
+        for key in ("budget", "for_job"):
             if getattr(self, key) and self.table.unstoppable:
                 raise ValueError(f"{key}: {self.table.unstoppable}. Remove this key.")
-        if self.gpu_idle_limit and "xMI" in self.instance_type:
+        sleeping = [group for group in self.node_groups() if group.idle_stop]
+        if sleeping and self.table.unstoppable:
+            raise ValueError(f"{sleeping[0].key('idle_stop')}: {self.table.unstoppable}. Remove this key.")
+        if self.gpu_idle_limit and all("xMI" in group.instance_type for group in self.node_groups()):
             raise ValueError("gpu_idle_limit: tpi can tell only whether NVIDIA's GPUs are idle. Remove this key.")
         if "budget" in self.model_fields_set and not self.budget:
             raise ValueError("budget: has no value, and so would limit nothing. Give it one, or remove it.")
@@ -68,7 +128,7 @@ class ClusterSpec(ClusterKeys):
         if self.for_job and (self.deletion_protection or not self.archive):
             raise ValueError("for_job: such a cluster goes with its job, so it has an `archive` and no protection.")
         taken = [key for key in self.slurm if re.match("suspend|resume|prologslurmctld", key, re.I)]
-        if self.idle_stop and taken:
+        if sleeping and taken:
             raise ValueError(f"slurm.{taken[0]}: `idle_stop` works through this setting. Remove one of the two.")
         return self
 
@@ -93,10 +153,39 @@ class ClusterSpec(ClusterKeys):
 
     @property
     def worker_count(self) -> int:
-        return len(self.table.worker_numbers(self))
+        return len(self.worker_groups(""))
 
-    def workers(self, cluster: str) -> list[str]:
-        return [names.worker(cluster, number) for number in self.table.worker_numbers(self)]
+    def worker_groups(self, cluster: str) -> dict[str, str]:
+        """Each worker's name, with that of its group."""
+        return self.table.worker_groups(self, cluster)
+
+    def workers(self, cluster: str, group: str | None = None) -> list[str]:
+        """The names of one group's, or of all."""
+        return [name for name, its_group in self.worker_groups(cluster).items() if group in (None, its_group)]
+
+    def node_groups(self) -> list[NodeGroup]:
+        """The first group, and then the others by name. Those may have no nodes."""
+        return [self.group(name) for name in (FIRST_GROUP, *sorted(self.groups))]
+
+    def group(self, name: str) -> NodeGroup:
+        keys = self if name == FIRST_GROUP else self.groups[name]
+        idle_stop = keys.idle_stop if "idle_stop" in keys.model_fields_set else self.idle_stop
+        return NodeGroup(name, keys.instance_type, len(self.workers("", name)), keys.price_per_node_hour, idle_stop)
+
+    def other_groups(self) -> dict[str, Group]:
+        """The descriptor's table."""
+        return {
+            group.name: {"instance_type": group.instance_type, "idle_stop": group.idle_stop}
+            for group in self.node_groups()[1:]
+        }
+
+    def require_names_fit(self, cluster: str) -> None:
+        for node, group in self.worker_groups(cluster).items():
+            if (excess := len(node) - names.MAX_NODE_NAME) > 0:
+                raise BadInput(
+                    f"groups.{group}: its node '{node}' would have a name of over {names.MAX_NODE_NAME} characters. "
+                    f"Shorten the group's name by {excess}."
+                )
 
     def node_names(self, cluster: str) -> list[str]:
         """The login node first."""

@@ -14,6 +14,7 @@ from tpi.formats.descriptor import Account, BackupSchedule, Scheduling
 from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.node.jobs.records import JOB_ID
 from tpi.spec import names, slurm_keys
+from tpi.spec.groups import GroupKeys
 from tpi.spec.job_parts import MAX_NODES, Image
 from tpi.spec.monitoring import Checks, Webhook
 from tpi.spec.reading import Model, is_as_stored
@@ -24,6 +25,7 @@ from tpi.spec.values import (
     Count,
     Dollars,
     Format,
+    Patience,
     Provider,
     PublicKeys,
     Seconds,
@@ -32,6 +34,7 @@ from tpi.spec.values import (
     listed,
     lowered,
     matching,
+    off_as_none,
     repeated,
 )
 
@@ -82,10 +85,6 @@ def _switch_as_grace(value: object) -> object:
     return {"true": f"{DEFAULT_GRACE}s", "false": None}.get(str(value).lower(), value)
 
 
-def _off_as_none(value: object) -> object:
-    return None if str(value).strip().lower() in ("false", "off", "never", "none") else value
-
-
 def _private_bucket(entry: str) -> str:
     bucket, read_only = attachment(entry)
     if read_only:
@@ -94,14 +93,13 @@ def _private_bucket(entry: str) -> str:
 
 
 def _backup_interval(value: object) -> str:
-    if _off_as_none(value) is None:
+    if off_as_none(value) is None:
         return "never"
     if (seconds := durations.seconds(value)) < 3600:
         raise ValueError("expected 1h or more, or `never`.")
     return text.duration(seconds)
 
 
-_Patience = Annotated[Annotated[Seconds, Field(ge=5)] | None, BeforeValidator(_off_as_none)]
 _Package = Annotated[Text, matching(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "the name of a Debian or Ubuntu package")]
 _SlurmLine = Annotated[Text, matching(r"[^\x00-\x1f#\\]+", "one line, with no # or backslash")]
 
@@ -113,6 +111,7 @@ class ClusterKeys(Model):
     provider: Provider = providers.DEFAULT
     instance_type: Text
     nodes: Count = Field(1, ge=1, le=MAX_NODES)
+    groups: Mapping[str, GroupKeys] = {}
     jumphost: bool | None = None
     name: Text | None = None
     deletion_protection: bool = False
@@ -125,8 +124,8 @@ class ClusterKeys(Model):
     backup_every: Annotated[str, BeforeValidator(_backup_interval)] | None = None
     backup_keep: Count | None = Field(None, ge=1)
     price_per_node_hour: Dollars | None = None
-    idle_stop: _Patience = None
-    gpu_idle_limit: _Patience = None
+    idle_stop: Patience = None
+    gpu_idle_limit: Patience = None
     budget: Annotated[Dollars, Field(gt=0)] | None = None
     budget_period: Annotated[Literal["total", "month"], BeforeValidator(lowered)] = "total"
     for_job: Annotated[Text, matching(JOB_ID.pattern.replace("j-", "[js]-"), "a job's id")] | None = None

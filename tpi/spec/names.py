@@ -8,6 +8,7 @@ from tpi.errors import BadInput
 from tpi.node.system import people
 
 MAX_ID = 40
+MAX_NODE_NAME = 52  # What Kubernetes allows a StatefulSet, and less than a host name may have.
 ADMIN_USER = "tpi-admin"  # Provisions the nodes.
 OPERATOR_USER = people.OPERATOR
 
@@ -38,6 +39,11 @@ def worker(cluster: str, index: int) -> str:
     return f"{cluster}-{index}"
 
 
+def group_worker(cluster: str, group: str, index: int) -> str:
+    """No other cluster can have a node of this name. One called CLUSTER-GROUP would, without the `n`."""
+    return f"{cluster}-{group.replace('-', '')}-n{index}"
+
+
 def cluster_for(job: str) -> str:
     """The id of the cluster that is made for one job or sweep."""
     return f"job-{job[2:]}"
@@ -45,7 +51,7 @@ def cluster_for(job: str) -> str:
 
 def cluster_of(node: str) -> str | None:
     """The id of the cluster that would have a node of this name."""
-    match = re.fullmatch(r"(.+)-(?:jumphost|\d+)", node)
+    match = re.fullmatch(r"(.+)-(?:jumphost|\d+|[a-z][a-z0-9]*-n\d+)", node)
     return match[1] if match else None
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, InitErrorDetails
 
 from tpi import text
 from tpi.errors import BadInput
@@ -88,6 +88,12 @@ def too_deep(place: object) -> BadInput:
 
 def is_as_stored(info: ValidationInfo) -> bool:
     return bool(info.context and info.context["as_stored"])
+
+
+def error_at(keys: tuple[str, ...], value: object, error: ValueError) -> ValidationError:
+    """For a field's validator to raise about a value further in, so that the message names that one and its line."""
+    details = InitErrorDetails(type="value_error", loc=keys, input=value, ctx={"error": error})
+    return ValidationError.from_exception_data("", [details])
 
 
 def validate(

@@ -41,7 +41,7 @@ _TAKES: dict[str, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     "_as_spelled": lambda schema: schema,
     "_boolean_as_text": _or({"type": "boolean"}),
     "_switch_as_grace": _or({"type": "boolean"}),
-    "_off_as_none": _or({"const": False}),
+    "off_as_none": _or({"const": False}),
     "_backup_interval": lambda _: {"anyOf": [_TIME | {"examples": ["6h", "1d", "never"]}, {"const": False}]},
     "_yes_or_no": _or(_TEXT_OR_NUMBER, {"type": "boolean"}),
     "_from_text": lambda schema: schema | {"type": ["object", "string"]},
@@ -76,7 +76,8 @@ def schema_for(kind: str) -> dict[str, Any]:
     if kind != "stack":
         return (JobSpec if kind == "job" else Policy).model_json_schema(schema_generator=_AsTyped) | head
     named, shared = models_json_schema([(model, "validation") for model in MODELS.values()], schema_generator=_AsTyped)
-    shared["$defs"]["ClusterSpec"]["properties"]["instance_type"]["examples"] = list(catalog.NAMES)
+    for table in ("ClusterSpec", "GroupSpec"):
+        shared["$defs"][table]["properties"]["instance_type"]["examples"] = list(catalog.NAMES)
     config = {
         "type": "object",
         "properties": {name: named[model, "validation"] for name, model in MODELS.items()},

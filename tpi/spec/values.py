@@ -53,6 +53,10 @@ def lowered(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def off_as_none(value: object) -> object:
+    return None if str(value).strip().lower() in ("false", "off", "never", "none") else value
+
+
 def mebibytes(value: object) -> int:
     """A size in MiB. Units are binary however they are spelled, as in Slurm; a bare number is GiB."""
     match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?(?:([mgt])i?b?)?", str(value).strip(), re.I | re.A)
@@ -123,6 +127,7 @@ Mebibytes = Annotated[
     PlainSerializer(lambda size: f"{size}MB" if size % 1024 else f"{size // 1024}GB", return_type=str),
 ]
 Seconds = Annotated[int, BeforeValidator(seconds), PlainSerializer(wording.duration, return_type=str)]
+Patience = Annotated[Annotated[Seconds, Field(ge=5)] | None, BeforeValidator(off_as_none)]
 Dollars = Annotated[float, BeforeValidator(dollars)]
 Priority = Annotated[Count, Field(ge=PRIORITIES[0], le=PRIORITIES[-1])]
 Gibibytes = Annotated[int, BeforeValidator(_gibibytes)]

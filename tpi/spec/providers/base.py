@@ -8,8 +8,10 @@ from collections.abc import Collection
 from typing import ClassVar, NamedTuple
 
 from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
+from tpi.spec import names
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.reading import Model
@@ -59,12 +61,15 @@ class ClusterTable(Table):
     def check(self, keys: ClusterKeys) -> None:
         """Raise ValueError for a shared key that this provider cannot honour, such as `driver`."""
 
-    def worker_numbers(self, keys: ClusterKeys) -> list[int]:
-        """The numbers in the workers' names."""
-        return list(range(keys.nodes))
+    def worker_groups(self, keys: ClusterKeys, cluster: str) -> dict[str, str]:
+        """Each worker's name, with that of its group."""
+        workers = {names.worker(cluster, number): FIRST_GROUP for number in range(keys.nodes)}
+        for name, group in sorted(keys.groups.items()):
+            workers |= {names.group_worker(cluster, name, number): name for number in range(group.nodes)}
+        return workers
 
     def has_jumphost(self, keys: ClusterKeys) -> bool:
-        return bool(keys.jumphost) or keys.nodes > 1
+        return bool(keys.jumphost) or keys.nodes > 1 or bool(keys.groups)
 
     def machine_type(self, instance_type: str) -> str:
         """What the provider calls this instance type."""

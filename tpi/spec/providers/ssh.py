@@ -6,8 +6,11 @@ from typing import Annotated, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tpi import text
 from tpi.formats import storage_descriptor
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.formats.providers import Site
+from tpi.spec import names
 from tpi.spec.addresses import Account, Address, Endpoint, FabricVariables
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.providers.base import ClusterTable, StorageTable, require_size
@@ -23,15 +26,16 @@ _Path = Annotated[
 _Client = Annotated[Text, matching(r"[A-Za-z0-9][\w.:-]*(/\d{1,3})?", "a host, or a network such as 10.0.0.0/24")]
 
 
-def _network(text: str) -> str:
+def _network(written: str) -> str:
     try:
-        return str(ipaddress.IPv4Network(text))
+        return str(ipaddress.IPv4Network(written))
     except ValueError:
         raise ValueError("expected an IPv4 network such as 10.99.0.0/16.") from None
 
 
 class Host(Endpoint):
     index: Count | None = Field(None, ge=0, le=9999)
+    group: Text | None = None
 
 
 class Fabric(Model):
@@ -72,13 +76,32 @@ class SshCluster(ClusterTable):
     def check(self, keys: ClusterKeys) -> None:
         if keys.image:
             raise ValueError("image: tpi does not install the system of an `ssh` machine. Remove this key.")
-        if "nodes" in keys.model_fields_set and keys.nodes != len(self.hosts):
-            raise ValueError(f"nodes = {keys.nodes}, but ssh.hosts lists {len(self.hosts)}. Edit that list instead.")
+        self._check_groups(keys)
         if keys.jumphost is not None and keys.jumphost != bool(self.jumphost):
             raise ValueError("jumphost: on `ssh`, name the machine in `ssh.jumphost`, and remove this key.")
 
-    def worker_numbers(self, keys: ClusterKeys) -> list[int]:
-        return list(self.workers())
+    def _check_groups(self, keys: ClusterKeys) -> None:
+        named = [host.group or FIRST_GROUP for host in self.hosts]
+        for position, name in enumerate(named):
+            if name not in (FIRST_GROUP, *keys.groups):
+                hint = text.suggest(name, keys.groups) or " Add it there, or remove this key."
+                raise ValueError(f"ssh.hosts[{position}].group: `groups` has no '{name}'.{hint}")
+        if FIRST_GROUP not in named:
+            raise ValueError("ssh.hosts: each has a `group`, so none is of the top-level `instance_type`. Remove one.")
+        for name, group in keys.groups.items():
+            if ("nodes" in group.model_fields_set and group.nodes != named.count(name)) or (
+                "nodes" not in group.model_fields_set and name not in named
+            ):
+                raise ValueError(
+                    f"groups.{name}: ssh.hosts lists {named.count(name)} of its machines. "
+                    f"List each as {{host: HOST, group: {name}}}, and leave `nodes` out."
+                )
+        if "nodes" in keys.model_fields_set and keys.nodes != (listed := named.count(FIRST_GROUP)):
+            raise ValueError(f"nodes = {keys.nodes}, but ssh.hosts lists {listed}. Edit that list instead.")
+
+    def worker_groups(self, keys: ClusterKeys, cluster: str) -> dict[str, str]:
+        """A machine keeps its name in any group. One with no `group` may yet be found to be of another kind."""
+        return {names.worker(cluster, number): host.group or FIRST_GROUP for number, host in self.workers().items()}
 
     def has_jumphost(self, keys: ClusterKeys) -> bool:
         return bool(self.jumphost)
