@@ -1,9 +1,27 @@
 """Shell for installing GPU drivers from their makers' repositories."""
 
-from tpi.deploys import apt, assets
+import shlex
+from typing import NamedTuple
 
-NVIDIA_BRANCH = "580"
-AMD_VERSION = "6.4.1"
+from tpi.deploys import apt, assets
+from tpi.spec.systems import DEBIAN_12, DEBIAN_13, UBUNTU_24, System
+
+
+class _Offered(NamedTuple):
+    """What the makers' repositories have for a system."""
+
+    nvidia_branch: str
+    nvidia_key: str
+    amd_version: str
+    amd_suite: str  # AMD serves Debian from Ubuntu's packages.
+
+
+_OFFERED = {
+    DEBIAN_12: _Offered("580", "3bf863cc.pub", "6.4.1", "jammy"),
+    UBUNTU_24: _Offered("580", "3bf863cc.pub", "6.4.1", "noble"),
+    DEBIAN_13: _Offered("595", "8793F200.pub", "30.20.1", "noble"),
+}
+_OLDEST_BRANCH_ON_DEBIAN_13 = 590
 
 NVIDIA_REPOSITORIES = "https://developer.download.nvidia.com/compute/cuda/repos"
 AMD_REPOSITORIES = "https://repo.radeon.com"
@@ -32,15 +50,17 @@ def works(vendor: str, version: str | None) -> str:
     return f"{query} | grep -qE '^{version or '[0-9]+'}([.]|$)'"
 
 
-def install(vendor: str, model: str, version: str | None, switches: bool) -> str:
+def install(vendor: str, model: str, version: str | None, switches: bool, system: System) -> str:
     """Installs the driver, and loads it in place of any other. `switches` says whether the node has NVSwitches."""
+    if vendor == "nvidia" and system == DEBIAN_13 and (problem := _lacking_on_debian_13(model, version)):
+        return f"echo {shlex.quote(problem)} >&2; false"
     if vendor == "amd":
-        module, services, install_packages = "amdgpu", [], _amd_packages(version)
+        module, services, install_packages = "amdgpu", [], _amd_packages(version, _OFFERED[system])
     else:
         module, services, install_packages = (
             "nvidia",
             ["nvidia-persistenced"],
-            _nvidia_packages(model, version, switches),
+            _nvidia_packages(model, version, switches, _OFFERED[system]),
         )
         if switches:
             services.append("nvidia-fabricmanager")
@@ -54,7 +74,17 @@ def install(vendor: str, model: str, version: str | None, switches: bool) -> str
     )
 
 
-def _nvidia_packages(model: str, version: str | None, switches: bool) -> str:
+def _lacking_on_debian_13(model: str, version: str | None) -> str | None:
+    start = f"NVIDIA has no driver before {_OLDEST_BRANCH_ON_DEBIAN_13} for Debian 13"
+    remedy = "install one on the machine yourself, or use Debian 12 or Ubuntu 24.04."
+    if model in _BEFORE_TURING:
+        return f"{start}, and the {model} needs 580 or earlier. Either {remedy}"
+    if version and int(version.partition(".")[0]) < _OLDEST_BRANCH_ON_DEBIAN_13:
+        return f"driver: {start}. Ask for a later one than {version}, {remedy}"
+    return None
+
+
+def _nvidia_packages(model: str, version: str | None, switches: bool, offered: _Offered) -> str:
     wanted = ["cuda-drivers" if model in _BEFORE_TURING else "nvidia-open"]
     if switches:
         wanted.append("nvidia-fabricmanager")
@@ -63,18 +93,20 @@ def _nvidia_packages(model: str, version: str | None, switches: bool) -> str:
     return assets.shell(
         "gpu/nvidia-packages.sh",
         REPOSITORIES=NVIDIA_REPOSITORIES,
+        KEY=offered.nvidia_key,
         KEYRINGS=KEYRINGS,
         SOURCES=SOURCES,
-        INSTALL_PIN=apt.install([_HEADERS, f"nvidia-driver-pinning-{version or NVIDIA_BRANCH}"], change=True),
+        INSTALL_PIN=apt.install([_HEADERS, f"nvidia-driver-pinning-{version or offered.nvidia_branch}"], change=True),
         INSTALL_DRIVER=apt.install(wanted, change=True),
     )
 
 
-def _amd_packages(version: str | None) -> str:
+def _amd_packages(version: str | None, offered: _Offered) -> str:
     return assets.shell(
         "gpu/amd-packages.sh",
         REPOSITORIES=AMD_REPOSITORIES,
-        VERSION=version or AMD_VERSION,
+        VERSION=version or offered.amd_version,
+        SUITE=offered.amd_suite,
         KEYRINGS=KEYRINGS,
         SOURCES=SOURCES,
         INSTALL_DRIVER=apt.install([_HEADERS, "amdgpu-dkms"], change=True),

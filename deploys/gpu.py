@@ -3,7 +3,7 @@
 from pyinfra.api import deploy
 from pyinfra.operations import files
 
-from tpi.deploys import assets, boot_scripts, drivers, hooks
+from tpi.deploys import assets, boot_scripts, drivers, hooks, system
 from tpi.deploys.operations import commands, stamped
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
@@ -48,5 +48,7 @@ def _install_driver(vendor: str, settings: NodeSettings) -> None:
     if error := hooks.hooks_for(settings.cluster.provider).missing_gpu_driver:
         commands.require(name="See that the driver works", test=works, error=error, about=about)
     else:
-        install = drivers.install(vendor, str(node.gpu_model), version, bool(node.hardware["nvswitch"]))
+        install = drivers.install(
+            vendor, str(node.gpu_model), version, bool(node.hardware["nvswitch"]), system.of_node()
+        )
         commands.unless(name="Install the driver", test=works, command=install, about=about)

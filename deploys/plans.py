@@ -16,6 +16,7 @@ from tpi.deploys import (
     shutdown,
     slurm,
     storage,
+    system,
     team,
     users,
 )
@@ -27,13 +28,16 @@ PLANS: dict[str, list[list[Deploy]]] = {
     # Each node by itself, for its NodeConfig.
     "nodes": [
         [
+            system.require_tested,
             storage.mount_state,
+            system.require_matching_slurm,
             catch_up.forget,
             drift.repair_and_begin,
             base.configure,
             runtime.install,
             At(Point.BEFORE_USERS),
             privacy.configure,
+            system.configure,
             users.configure,
             firewall.configure,
             storage.store_keys,

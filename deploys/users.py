@@ -82,7 +82,7 @@ def configure(settings: NodeSettings) -> None:
     stamped.command(
         name="Reload sshd",
         stamp="sshd",
-        watched=[layout.SSHD_FILE],
+        watched=[layout.SSHD_FILE, layout.SSHD_PENALTIES],
         command=_RELOAD_SSHD,
         about="sshd has not been reloaded since its settings changed",
     )

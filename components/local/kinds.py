@@ -31,7 +31,7 @@ class NodeInputs(Owner, total=False):
     login: bool
     network: str  # These two are names in the container engine.
     volume: str
-    image: str  # To build the node's on. Empty for the default.
+    image: str  # To build the node's on. Empty for Debian 12.
     first_admins: list[str]
 
 
@@ -103,7 +103,7 @@ class Node(Kind[NodeInputs, NodeState]):
                 *([f"--publish=127.0.0.1:{port}:22"] if inputs["login"] else []),
                 *machines.labels(inputs["cluster"], node),
                 *boot.container_flags(engine),
-                node_image.ensure(engine, base=inputs["image"] or None),
+                node_image.ensure(engine, base=node_image.base_of(inputs["image"])),
                 *boot.ENTRY,
             )
 

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Mapping
 
 from tpi import __version__, providers, text
-from tpi.components.plugin import rollout
+from tpi.components.plugin import rollout, slurm_upgrade
 from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.errors import TpiError
 from tpi.formats import parsing, resource_types
@@ -132,19 +132,22 @@ class ClusterIdentity(Kind[ClusterInputs, State]):
                 )
 
     def create(self, inputs: ClusterInputs) -> tuple[str, State]:
+        return self._new(inputs, slurm_upgrade.of_new(inputs))
+
+    @staticmethod
+    def _new(inputs: ClusterInputs, images: State) -> tuple[str, State]:
         _require_a_key(inputs)
         identity = str(uuid.uuid4())
-        return identity, {
+        return identity, images | {
             "uuid": identity,
             "site": providers.get(inputs["provider"]).new_site(inputs["location"]),
             "behind": [],
             "rollouts": 0,
             "admin_keys": inputs["admins"] or [keys.own_key()],
-            "installed": dict.fromkeys(inputs["nodes"], inputs["software"]),
         }
 
     def adopt(self, inputs: ClusterInputs, found: Found) -> tuple[str, State]:
-        outputs = self.create(inputs)[1]
+        outputs = self._new(inputs, slurm_upgrade.of_adopted(inputs, found))[1]
         return found.uuid, outputs | {"uuid": found.uuid, "site": outputs["site"] | found.site}
 
     def unfinished(self, state: State) -> bool:
@@ -152,6 +155,8 @@ class ClusterIdentity(Kind[ClusterInputs, State]):
 
     def foresee(self, state: State, inputs: ClusterInputs) -> State:
         if not has_unknowns([inputs["nodes"], inputs["software"]]):
+            if not has_unknowns(inputs.get("slurm")):
+                slurm_upgrade.require_possible_by_names(state, inputs)
             return self._outputs(state, inputs, behind=[])
         outputs: State = {"installed": NOT_KNOWN, "rollouts": NOT_KNOWN, "behind": []}
         if inputs["admins"] != state["admins"]:
@@ -168,8 +173,12 @@ class ClusterIdentity(Kind[ClusterInputs, State]):
 
     def _outputs(self, state: State, inputs: ClusterInputs, behind: list[str]) -> State:
         """`installed` is the software that each node gets now. `rollouts` counts the updates that may have drained."""
+        software = slurm_upgrade.software(state, inputs)
+        # A new worker's Slurm must not be ahead of the controller's.
+        kept = dict.fromkeys(behind, state["installed"][state["login"]]) | state["installed"]
         outputs: State = {
-            "installed": {n: state["installed"][n] if n in behind else inputs["software"] for n in inputs["nodes"]},
+            "installed": {n: kept[n] if n in behind else software for n in inputs["nodes"]},
+            "default_image": slurm_upgrade.default_image(state, inputs),
             "behind": behind,
             "rollouts": state["rollouts"] + any(rollout.disturbed(state, inputs)),
         }

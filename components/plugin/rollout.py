@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tpi import providers, text
 from tpi.clusters import activity, known, pending_uploads
-from tpi.components.plugin import rehearsal
+from tpi.components.plugin import rehearsal, slurm_upgrade
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.operator_verbs import DRAIN, RESUME, DrainRequest, ResumeRequest
@@ -17,7 +17,8 @@ from tpi.workspace.folder import Workspace
 def disturbed(state: ClusterIdentity, inputs: ClusterInputs) -> tuple[list[str], list[str]]:
     """The nodes that go or change their hardware, and those that need another image, driver or pod."""
     going = [name for name, node in state["nodes"].items() if inputs["nodes"].get(name) != node]
-    outdated = [n for n, has in state["installed"].items() if n in inputs["nodes"] and has != inputs["software"]]
+    software = slurm_upgrade.software(state, inputs)
+    outdated = [n for n, has in state["installed"].items() if n in inputs["nodes"] and has != software]
     return going, outdated
 
 
@@ -53,18 +54,25 @@ class _Rollout:
         login, disturbs = self.state["login"], self.going or self.outdated
         if login in self.off:
             self._refuse_to_rent()
+        upgrade = slurm_upgrade.Upgrade(self.state, self.inputs, self.machines, may_fetch=not self.dry_run)
+        if upgrade.changes_image and login in self.on and self.cluster:
+            upgrade.ask_controller(self.cluster)
+        upgrade.require_possible()
         if login in self.on and rehearsal.is_due(self.state, self.inputs) and self.cluster:
             rehearsal.require_acceptable(self.cluster, self.state, self.inputs)
         if self.outdated and not self.dry_run:
-            self.machines.prepare(self.inputs["software"])
+            self.machines.prepare(upgrade.software)
         if login in self.off and (self.going or self.unmounts_a_bucket) and self.cluster:
             pending_uploads.require_sent(self.cluster)
 
         busy: set[str] = set()
-        if login in self.on and (disturbs or self.detached) and self.cluster:
+        if upgrade.finds_no_controller and not (self.going or self.detached) and self.cluster:
+            # As after an image that failed, which this edit may be undoing.
+            busy = slurm_upgrade.nodes_with_work(self.cluster, set(self.on).intersection(self.outdated))
+        elif login in self.on and (disturbs or self.detached) and self.cluster:
             self._require_unmountable(self.cluster)
             if disturbs:
-                busy = self._drain(self.cluster)
+                busy = self._drain(self.cluster, replaces_login=upgrade.changes_image)
         elif self.traits.ephemeral_nodes and disturbs and self.cluster:
             busy = set(self.on)  # Jobs run on while the login node's pod is down.
             if harmed := busy.intersection(self.going):
@@ -74,6 +82,8 @@ class _Rollout:
                 )
         if not self.traits.ephemeral_nodes:  # There, a stopped node changes without being started.
             busy.update(self.off)
+        if login in busy and upgrade.changes_slurm:  # Slurm's controller has to go first.
+            return sorted({*self.outdated, *(self.inputs["nodes"].keys() - self.state["nodes"].keys())})
         return sorted(busy.intersection(self.outdated))
 
     def _refuse_to_rent(self) -> None:
@@ -92,7 +102,7 @@ class _Rollout:
         if self.unmounts_a_bucket:
             pending_uploads.require_sent(cluster, self.off)
 
-    def _drain(self, cluster: Descriptor) -> set[str]:
+    def _drain(self, cluster: Descriptor, *, replaces_login: bool) -> set[str]:
         """Gives the nodes that have jobs. If the edit is refused, the nodes are resumed."""
         drained: list[str] = []
         if not self.dry_run:
@@ -102,7 +112,8 @@ class _Rollout:
         retyped = any(
             node["type"] != self.inputs["nodes"].get(name, node)["type"] for name, node in self.state["nodes"].items()
         )
-        busy = {node for job in jobs for node in job["nodes"]}
+        holding = activity.with_login_node(cluster, jobs) if replaces_login else jobs
+        busy = {node for job in holding for node in job["nodes"]}
         try:
             activity.refuse_to_disturb(cluster, jobs, self.going, retyped)
             idle = [name for name in self.outdated if name in self.on and name not in busy]

@@ -36,10 +36,10 @@ def test_what_pulumi_up_would_refuse_is_refused(train, stack, edit, message):
 
 
 def test_a_key_of_one_slurm_is_held_to_the_nodes_version(repo):
-    repo.edit_stack("new", instance_type="1xH100", slurm={"preemptparameters": "min_exempt_priority=5"})
-    assert "only Slurm 23.11 (Ubuntu 24.04) has this" in repo.entry(status=1)["refused"][0]
+    repo.edit_stack("new", instance_type="1xH100", slurm={"slurmctldplugstack": "x"})
+    assert "only Slurm 22.05 (Debian 12) has this" in repo.entry(status=1)["refused"][0]
     repo.edit_stack("new", **OWN)
-    assert "Whether the nodes have Slurm 23.11" in repo.entry()["unknown"][0]
+    assert "Whether the nodes have Slurm 22.05" in repo.entry()["unknown"][0]
 
 
 def test_an_archive_cannot_be_mounted_elsewhere(repo):

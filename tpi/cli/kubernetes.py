@@ -14,7 +14,9 @@ app = typer.Typer(help="Prepare a namespace of Kubernetes.", no_args_is_help=Tru
 @images.command()
 def build(
     name: Annotated[str, typer.Argument(metavar="NAME[:TAG]", help="Such as registry.example.com/ml/tpi-node.")],
-    base: Annotated[str | None, typer.Option(help="A Debian or Ubuntu image to build on. [default: Debian 12]")] = None,
+    base: Annotated[
+        str | None, typer.Option(help="An image of Debian 13, Debian 12 or Ubuntu 24.04. [default: debian:13]")
+    ] = None,
     push: Annotated[bool, typer.Option("--push", help="Then push it, with Podman's or Docker's login.")] = False,
     json: Json = False,
 ) -> None:

@@ -61,12 +61,17 @@ def jobs(cluster: Descriptor) -> list[ActiveJob]:
     if not is_on(cluster):
         return []
     found = ask(cluster, operator_verbs.ACTIVITY, Empty())["jobs"]
-    if cluster.traits.ephemeral_nodes:
-        for job in found:
-            # A job that is not tpi's has an srun or salloc on the login node, which would end if that were replaced.
-            if job["nodes"] and not JOB_ID.fullmatch(job["name"]):
-                job["nodes"] = list(dict.fromkeys([*job["nodes"], cluster.login.name]))
-    return found
+    return with_login_node(cluster, found) if cluster.traits.ephemeral_nodes else found
+
+
+def with_login_node(cluster: Descriptor, found: list[ActiveJob]) -> list[ActiveJob]:
+    """A job that is not tpi's may have an srun or salloc on the login node, which would end if that were replaced."""
+    return [
+        job | {"nodes": list(dict.fromkeys([*job["nodes"], cluster.login.name]))}
+        if job["nodes"] and not JOB_ID.fullmatch(job["name"])
+        else job
+        for job in found
+    ]
 
 
 def on_nodes(found: list[ActiveJob], nodes: Iterable[str]) -> list[ActiveJob]:

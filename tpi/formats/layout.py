@@ -47,6 +47,7 @@ CONFIGURED = STAMPS / "configured"  # Until this exists, a rented node powers it
 ACCEPTED = STAMPS / "access.json"  # The accounts, keys, groups and sudo that are no drift.
 CLAIM = Path("/etc/tpi-claim")  # On a machine that tpi did not make: the UUID and id of the cluster that has it.
 SSHD_FILE = Path("/etc/ssh/sshd_config.d/10-tpi.conf")
+SSHD_PENALTIES = Path("/etc/ssh/sshd_config.d/10-tpi-penalties.conf")
 SCRATCH = Path("/var/lib/tpi-scratch")  # A link to the fast local disk, if the node has one.
 CONTROLLER = Path("/etc/tpi/controller.json")  # For root on the login node: what lets it stop and start nodes.
 STOP_REASON = STAMPS / "stopped.json"  # On the login node: why the cluster stopped itself.

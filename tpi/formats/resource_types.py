@@ -80,6 +80,7 @@ class ClusterInputs(_Inputs, total=False):
 class ClusterIdentity(ClusterInputs, _Identity, total=False):
     admin_keys: list[str]  # `admins`, or else the key of the machine that made the cluster.
     installed: dict[str, Software]  # What each node has.
+    default_image: str  # What they get while the stack names none. Empty or missing for what it meant at first.
     behind: list[str]  # The nodes for which that is not `software`.
     rollouts: int  # Counts the updates that may have drained nodes.
 

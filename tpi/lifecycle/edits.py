@@ -1,6 +1,7 @@
 """Changing a cluster that exists."""
 
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -94,14 +95,19 @@ def _changes_price(spec: ClusterSpec, cluster: Descriptor) -> bool:
 
 def _finish_rollout(workspace: Workspace, cluster: Descriptor, say: Say) -> None:
     """Update again each time that a node which still has the earlier software falls idle."""
+    earlier: list[str] = []
     while behind := _running_behind(workspace, cluster):
-        await_jobs(cluster, lambda jobs: _unless_one_is_idle(jobs, behind), say)
+        # Idle workers that an update has passed over are waiting for the login node, whose Slurm goes first.
+        awaited = [cluster.login.name] if behind == earlier and cluster.login.name in behind else behind
+        earlier = behind
+        await_jobs(cluster, functools.partial(_unless_one_is_idle, cluster, awaited), say)
         with updates.lock_stack(workspace, cluster.id):
             updates.up(workspace, cluster.id, say, warn=False)
 
 
-def _unless_one_is_idle(jobs: list[ActiveJob], nodes: list[str]) -> list[ActiveJob]:
+def _unless_one_is_idle(cluster: Descriptor, nodes: list[str], jobs: list[ActiveJob]) -> list[ActiveJob]:
     """The jobs on these nodes, or none as soon as one of the nodes has none."""
+    jobs = activity.with_login_node(cluster, jobs)
     if all(activity.on_nodes(jobs, [node]) for node in nodes):
         return activity.on_nodes(jobs, nodes)
     return []

@@ -101,7 +101,8 @@ def _compare(comparison: Comparison, entry: Entry, old: Version | None, new: Ver
 
     _check_network(comparison, entry, spec)
     if isinstance(spec, ClusterSpec):
-        entry["unknown"] += refusals.unchecked_slurm_keys(old_spec, spec)
+        entry["refused"] += refusals.of_system(name, old_spec, spec)
+        entry["unknown"] += refusals.unchecked_system(old_spec, spec)
     if entry["cost"]["before"] != entry["cost"]["after"]:
         entry["notes"] += providers.get(spec.provider).pricing.caveats(spec, comparison.quote(name, spec))
     entry["access"] = descriptions.access(old_spec, spec)

@@ -5,11 +5,12 @@ from tpi.components.plugin.guard import StackKind
 from tpi.components.plugin.identity import ClusterIdentity
 from tpi.components.plugin.storage import StorageIdentity
 from tpi.errors import TpiError
-from tpi.spec import slurm_keys
+from tpi.spec import slurm_keys, systems
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
+from tpi.spec.systems import System
 
 
 def kind(spec: Spec) -> str:
@@ -50,19 +51,37 @@ def of_edit(stack: str, old: Spec, new: Spec) -> list[str]:
     return []
 
 
-def unchecked_slurm_keys(old: Spec | None, new: ClusterSpec) -> list[str]:
-    """The keys that only one version of Slurm has, on machines whose system is not yet known.
+def _system_for(spec: ClusterSpec, *, is_new: bool) -> System | None:
+    """The nodes' system, if the file tells. A cluster that is up and names no image keeps the one that it has."""
+    provider = providers.get(spec.provider)
+    if not is_new and not spec.image and provider.default_image:
+        return None
+    return provider.system_named(provider.stored_image(spec.image or provider.default_image))
 
-    A running cluster is asked instead.
-    """
-    if new.slurm_version or (isinstance(old, ClusterSpec) and old.image == new.image):
+
+def of_system(stack: str, old: Spec | None, new: ClusterSpec) -> list[str]:
+    """What the files alone tell against the Slurm that the nodes would get."""
+    if not (system := _system_for(new, is_new=not old)):
+        return []
+    before = _system_for(old, is_new=False) if isinstance(old, ClusterSpec) and old.provider == new.provider else None
+    try:
+        slurm_keys.require_in(system, new.slurm)
+        if before and before.protocol < system.protocol:
+            systems.require_successor(stack, before, system)
+    except TpiError as error:
+        return [str(error)]
+    return []
+
+
+def unchecked_system(old: Spec | None, new: ClusterSpec) -> list[str]:
+    """What depends on a system that is not yet known. A running cluster is asked about its own instead."""
+    if _system_for(new, is_new=not old) or (isinstance(old, ClusterSpec) and old.image == new.image):
         return []
     versions = {key: slurm_keys.only_in(key) for key in new.slurm}
-    return [
-        f"Whether the nodes have {version}, which alone has slurm.{key}."
-        for key, version in versions.items()
-        if version
-    ]
+    unknown = [f"Whether the nodes have {each}, as slurm.{key} needs." for key, each in versions.items() if each]
+    if new.image and old:
+        unknown.append(f"Whether {new.image} has a tested system, whose Slurm can take over from the cluster's.")
+    return unknown
 
 
 def of_network(spec: Spec, others: dict[str, Spec | None]) -> list[str]:

@@ -27,6 +27,7 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.reading import Values
 from tpi.spec.stack_file import Spec, StackFile
+from tpi.spec.systems import System
 from tpi.text import Say
 from tpi.workspace.stacks import Stack
 
@@ -75,6 +76,7 @@ class Provider(abc.ABC):
     progress: Mapping[str, Mapping[str, str]] = {}
     # Whether a create fails by itself when something of its name is up, so that a failure of `find` is harmless.
     refuses_taken_names = False
+    default_image = ""  # For a new cluster that names none, if that is no longer what an empty name stands for.
     catalog_note: str | None = None  # Printed below its `offers`.
 
     @property
@@ -140,6 +142,14 @@ class Provider(abc.ABC):
 
     def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
         return {"image": spec.image or "", "driver": spec.driver or ""}
+
+    def stored_image(self, image: str) -> str:
+        """One spelling for the names that mean the same image, so that no node is replaced for another spelling."""
+        return image
+
+    def system_named(self, image: str) -> System | None:
+        """The system of an image that `stored_image` gave, if its name alone tells."""
+        return None
 
     def built_in_volumes(self, mounts: Iterable[Mount]) -> list[MountedClaim]:
         """Those of a cluster's mounts that a node can only be given as it is made. Asked where nodes are ephemeral."""

@@ -35,6 +35,7 @@ class Found:
     imports: dict[str, dict[str, str]] = field(default_factory=dict)  # Ids for pulumi-aws, by type and name.
     facts: Properties = field(default_factory=dict)  # For the provider's own resources.
     differences: list[str] = field(default_factory=list)  # Where the stack file does not say what is there.
+    image: str = ""  # One with the system that its nodes have, where the stack file need not say which that is.
     unread: str = ""  # Why the descriptor of a cluster that runs is out of reach.
 
     def add_descriptor(self, content: str | bytes) -> None:

@@ -52,6 +52,13 @@ class Machines(abc.ABC):
     def hold(self, node: str) -> None:
         """Make a node that is off refuse jobs, and all but admins' logins, until an update has configured it."""
 
+    def system_of(self, software: Software, *, may_fetch: bool) -> str | None:
+        """The id of the system in an image whose name does not tell, if it can be seen.
+
+        Without `may_fetch`, nothing is pulled, and no pod or machine is made.
+        """
+        return None
+
     def prepare(self, software: Software) -> None:
         """Get an image ready, or refuse it, before any node is drained for its sake."""
 

@@ -78,9 +78,14 @@ def ensure(engine: Engine, say: Say = lambda _: None, base: str | None = None) -
         with locked(paths.cache() / "image.lock"):
             if not _exists(engine, image):
                 source = debian(engine, say, _DEBIANS[base]) if base in _DEBIANS else base
-                systems.require_tested(_identify(engine, source), f"The image {base}")
+                systems.require_tested(identify(engine, source), f"The image {base}")
                 build(engine, source, image, _RECIPE, say)
     return image
+
+
+def base_of(installed: str) -> str:
+    """For the image that a `local` cluster's state has for a node, where Debian 12 is empty."""
+    return installed or systems.DEBIAN_12.image
 
 
 def system_on(engine: Engine, base: str, *, may_pull: bool) -> str | None:
@@ -89,10 +94,11 @@ def system_on(engine: Engine, base: str, *, may_pull: bool) -> str | None:
         return known.id
     # A tag may have moved since the node image was built on it.
     at_hand = next((image for image in (name(base), base) if _exists(engine, image)), None)
-    return _identify(engine, at_hand or base) if at_hand or may_pull else None
+    return identify(engine, at_hand or base) if at_hand or may_pull else None
 
 
-def _identify(engine: Engine, image: str) -> str:
+def identify(engine: Engine, image: str) -> str:
+    """The id of the system in an image."""
     flags = ["--rm", "--network=none", "--entrypoint="]
     try:
         return engine.call(*engine.runner("run"), *flags, image, "sh", "-ec", systems.IDENTIFY)

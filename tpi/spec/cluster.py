@@ -8,7 +8,7 @@ from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, field_val
 from tpi.errors import BadInput
 from tpi.formats.descriptor import FIRST_GROUP, Group, Spending
 from tpi.formats.storage_descriptor import Storage
-from tpi.spec import names, slurm_keys
+from tpi.spec import names
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.groups import MAX_GROUPS, GroupKeys, GroupName, require_distinct
 from tpi.spec.job_parts import MAX_NODES
@@ -17,7 +17,7 @@ from tpi.spec.providers.base import ClusterTable
 from tpi.spec.providers.kubernetes import KubernetesCluster, KubernetesClusterDefaults
 from tpi.spec.providers.local import LocalCluster
 from tpi.spec.providers.ssh import SshCluster
-from tpi.spec.reading import error_at, is_as_stored
+from tpi.spec.reading import error_at
 
 TABLES: dict[str, type[ClusterTable]] = {
     table.PROVIDER: table for table in (LocalCluster, SshCluster, AwsCluster, KubernetesCluster)
@@ -104,14 +104,6 @@ class ClusterSpec(ClusterKeys):
         return self
 
     @model_validator(mode="after")
-    def _suits_its_slurm(self, info: ValidationInfo) -> Self:
-        if self.slurm_version and not is_as_stored(info):
-            for key in self.slurm:
-                if (version := slurm_keys.only_in(key)) not in (None, self.slurm_version):
-                    raise ValueError(f"slurm.{key}: only {version} has this, and the nodes get {self.slurm_version}.")
-        return self
-
-    @model_validator(mode="after")
     def _can_stop(self) -> Self:
         for key in ("budget", "for_job"):
             if getattr(self, key) and self.table.unstoppable:
@@ -141,11 +133,6 @@ class ClusterSpec(ClusterKeys):
     def network_stack(self) -> str | None:
         """The id of the network that has to be up first."""
         return self.table.network_stack
-
-    @property
-    def slurm_version(self) -> str | None:
-        """Known if tpi chooses the nodes' system."""
-        return None if self.image else self.table.SLURM
 
     @property
     def has_jumphost(self) -> bool:

@@ -1,10 +1,12 @@
 """The keys of slurm.conf, from the table `slurm_conf_options` of each Slurm that nodes can have."""
 
+from collections.abc import Iterable
+
 from tpi import text
+from tpi.errors import Refused
+from tpi.spec.systems import DEBIAN_12, DEBIAN_13, TESTED, UBUNTU_24, System
 
-DEBIAN, UBUNTU = "Slurm 22.05 (Debian 12)", "Slurm 23.11 (Ubuntu 24.04)"
-
-_IN_BOTH = """
+_IN_ALL = """
     AccountingStorageBackupHost AccountingStorageEnforce AccountingStorageExternalHost AccountingStorageHost
     AccountingStorageLoc AccountingStorageParameters AccountingStoragePass AccountingStoragePort
     AccountingStorageTRES AccountingStorageType AccountingStorageUser AccountingStoreFlags AccountingStoreJobComment
@@ -30,7 +32,7 @@ _IN_BOTH = """
     PriorityWeightTRES PrivateData ProctrackType Prolog PrologEpilogTimeout PrologFlags PrologSlurmctld
     PropagatePrioProcess PropagateResourceLimits PropagateResourceLimitsExcept RebootProgram ReconfigFlags
     RequeueExit RequeueExitHold ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout ResvEpilog ResvOverRun
-    ResvProlog ReturnToService RoutePlugin SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerParameters
+    ResvProlog ReturnToService RoutePlugin SallocDefaultCommand SbcastParameters SchedulerParameters
     SchedulerTimeSlice SchedulerType ScronParameters SelectType SelectTypeParameters SlurmctldAddr SlurmctldDebug
     SlurmctldHost SlurmctldLogFile SlurmctldParameters SlurmctldPidFile SlurmctldPort SlurmctldPrimaryOffProg
     SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmctldTimeout SlurmdDebug SlurmdLogFile SlurmdParameters
@@ -41,12 +43,19 @@ _IN_BOTH = """
     UnkillableStepProgram UnkillableStepTimeout UsePAM VSizeFactor WaitTime X11Parameters
 """
 _ONLY_IN = {
-    "SlurmctldPlugstack": DEBIAN,
-    "MaxBatchRequeue": UBUNTU,
-    "PreemptParameters": UBUNTU,
-    "SuspendExcStates": UBUNTU,
+    "CertmgrParameters": (DEBIAN_13,),
+    "CertmgrType": (DEBIAN_13,),
+    "DataParserParameters": (DEBIAN_13,),
+    "HashPlugin": (DEBIAN_13,),
+    "MaxBatchRequeue": (UBUNTU_24, DEBIAN_13),
+    "PreemptParameters": (UBUNTU_24, DEBIAN_13),
+    "SchedulerAuth": (DEBIAN_12, UBUNTU_24),
+    "SlurmctldPlugstack": (DEBIAN_12,),
+    "SuspendExcStates": (UBUNTU_24, DEBIAN_13),
+    "TLSParameters": (DEBIAN_13,),
+    "TLSType": (DEBIAN_13,),
 }
-_ALL = (*_IN_BOTH.split(), *_ONLY_IN)
+_ALL = (*_IN_ALL.split(), *_ONLY_IN)
 
 
 def require_known(key: str) -> None:
@@ -54,6 +63,17 @@ def require_known(key: str) -> None:
         raise ValueError("Slurm has no such setting." + (text.suggest(key, _ALL) or " See `man slurm.conf`."))
 
 
+def _systems_with(key: str) -> tuple[System, ...]:
+    return next((found for name, found in _ONLY_IN.items() if name.lower() == key.lower()), TESTED)
+
+
 def only_in(key: str) -> str | None:
-    """The one version that has this key, if the other lacks it."""
-    return next((version for name, version in _ONLY_IN.items() if name.lower() == key.lower()), None)
+    """The versions that have this key, in words, if another lacks it."""
+    found = _systems_with(key)
+    return None if found == TESTED else " or ".join(f"Slurm {each.slurm} ({each})" for each in found)
+
+
+def require_in(system: System, keys: Iterable[str]) -> None:
+    for key in keys:
+        if system not in _systems_with(key):
+            raise Refused(f"slurm.{key}: only {only_in(key)} has this, and the nodes get {system.with_slurm}.")

@@ -64,6 +64,26 @@ def of_official_image(image: str) -> System | None:
     return next((each for each in TESTED if name in (each.image, f"{each.distribution}:{each.codename}")), None)
 
 
-def stepping_stone(old: System, new: System) -> System | None:
-    """A system through which a cluster gets from one to the other."""
-    return next((each for each in TESTED if each.understands(old) and new.understands(each)), None)
+def why_no_successor(cluster: str, old: System, new: System) -> str | None:
+    """Why a cluster's controller cannot go from one system to the other, with the way round."""
+    if new.understands(old):
+        return None
+    start = f"'{cluster}' has {old.with_slurm}, and {new.with_slurm} cannot read its queue or its accounting."
+    restore = "back it up, make a new cluster, and restore its homes and jobs there with `tpi backup restore`"
+    if not (step := next((each for each in TESTED if each.understands(old) and new.understands(each)), None)):
+        return f"{start} Slurm never goes back to an earlier version. Keep {old}, or {restore}."
+    return (
+        f"{start} Give it an `image` of {step} first, such as `tpi cluster edit {cluster} --image {step.image} --wait` "
+        f"on `local`, and then the one of {new}. Homes, jobs and accounting stay. For machines of your own, {restore}."
+    )
+
+
+def require_successor(cluster: str, old: System, new: System) -> None:
+    if problem := why_no_successor(cluster, old, new):
+        raise Refused(f"image: {problem}")
+
+
+def why_no_worker(name: str, worker: System, login: System) -> str | None:
+    if login.understands(worker):
+        return None
+    return f"{name} has {worker.with_slurm}, which a controller on {login.with_slurm} cannot serve. Give it {login}."

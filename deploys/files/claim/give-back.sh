@@ -47,7 +47,7 @@ for link in ${APT_LINKS}; do [ "$(readlink "$link")" != "${APT_TURNS}" ] || rm "
 # shellcheck disable=SC2086 # A list.
 rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profile.d/tpi.sh \
   /etc/sudoers.d/tpi-users /etc/sudoers.d/tpi-ledger /etc/security/limits.d/tpi.conf \
-  /etc/ssh/ssh_config.d/09-tpi-nodes.conf /etc/ssh/ssh_config.d/10-tpi.conf /etc/ssh/sshd_config.d/10-tpi.conf \
+  /etc/ssh/ssh_config.d/09-tpi-nodes.conf /etc/ssh/ssh_config.d/10-tpi.conf /etc/ssh/sshd_config.d/10-tpi*.conf \
   /etc/systemd/system/slurmd.service.d /etc/systemd/system/slurmctld.service.d \
   /etc/systemd/system/tpi-gpus.service /etc/systemd/system/tpi-fabric.service \
   /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua \

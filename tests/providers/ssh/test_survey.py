@@ -80,7 +80,10 @@ def test_rdma_ports_are_listed(look):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"etc/os-release": 'ID=ubuntu\nVERSION_ID="22.04"\n'}, "needs Debian 12 or Ubuntu 24.04"),
+        ({"etc/os-release": 'ID=ubuntu\nVERSION_ID="22.04"\n'}, "has ubuntu 22.04, on which tpi is not tested"),
+        ({"etc/os-release": 'ID=ubuntu\nVERSION_ID="24.10"\n'}, "Use Debian 13, Debian 12 or Ubuntu 24.04"),
+        ({"etc/os-release": 'ID=debian\nVERSION_ID="14"\n'}, "has debian 14"),
+        ({"etc/os-release": "ID=debian\n"}, "has debian unreleased"),
         ({"etc/os-release": 'ID=rocky\nVERSION_ID="9.4"\n'}, "runs rocky 9.4"),
         ({"opt/slurm/bin/srun": ""}, "someone else's Slurm"),
         ({"var/lib/tpi/thesis": ""}, "which a destroy would delete"),

@@ -134,7 +134,8 @@ def _keys(account: Account, key_files: list[str]) -> Iterator[Grant]:
 
 def _files() -> Iterator[Grant]:
     """The files of sudo and sshd. The deploys check their own, and a hold comes and goes between updates."""
+    ours = (accounts.SUDOERS, layout.SSHD_FILE, layout.SSHD_PENALTIES, layout.HOLD)
     for path in (path for pattern in _FILES for path in _ETC.glob(pattern)):
         is_ignored = path.parent.name == "sudoers.d" and ("." in path.name or path.name.endswith("~"))
-        if path.is_file() and not is_ignored and path not in (accounts.SUDOERS, layout.SSHD_FILE, layout.HOLD):
+        if path.is_file() and not is_ignored and path not in ours:
             yield Grant(FILE, str(path), path.read_text(errors="surrogateescape"))

@@ -73,6 +73,9 @@ class AwsMachines(Machines):
             script = boot.hold(secrets.token_hex(6), aws_api.user_data(self._site, instance)).encode()
             self._ec2("modify_instance_attribute", InstanceId=instance, UserData={"Value": script})
 
+    def system_of(self, software: Software, *, may_fetch: bool) -> str | None:
+        return preflight.image(self._site, software["image"])["system"]
+
     def prepare(self, software: Software) -> None:
         if software["image"]:
             preflight.image(self._site, software["image"])

@@ -6,9 +6,10 @@ from typing import TypedDict
 from tpi import text
 from tpi.errors import TRY_ANOTHER_TYPE, InstanceTypeUnavailable, TpiError
 from tpi.formats.providers import Site
-from tpi.providers.aws import hardware
+from tpi.providers.aws import amis, hardware
 from tpi.providers.aws.hardware import InstanceHardware
 from tpi.remote.aws_api import Api, filters, ignoring_codes
+from tpi.spec import systems
 
 IMAGE = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 JUMPHOST_CPUS = 2
@@ -24,6 +25,7 @@ _QUOTAS = {
 class Image(TypedDict):
     architecture: str
     disk_gb: int  # The least that a disk with it can have.
+    system: str | None
 
 
 def machine(site: Site, ec2_type: str) -> InstanceHardware:
@@ -107,4 +109,7 @@ def image(site: Site, ami: str) -> Image:
         raise TpiError(f"image: {ami} is not in {site['region']}, or no longer. Name another in `image`.")
     (it,) = found
     roots = [disk for disk in it["BlockDeviceMappings"] if disk["DeviceName"] == it["RootDeviceName"]]
-    return {"architecture": it["Architecture"], "disk_gb": roots[0]["Ebs"]["VolumeSize"] if roots else 0}
+    if system := amis.system_of(it.get("Name", ""), it.get("Description", "")):
+        systems.require_tested(system, f"image: by its name, {ami}")
+    disk_gb = roots[0]["Ebs"]["VolumeSize"] if roots else 0
+    return {"architecture": it["Architecture"], "disk_gb": disk_gb, "system": system}

@@ -28,6 +28,7 @@ from tpi.spec.providers import ec2
 from tpi.spec.reading import Values, validate
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
+from tpi.spec.systems import UBUNTU_24, System
 from tpi.tools import extras
 from tpi.workspace.stacks import Stack
 
@@ -106,6 +107,9 @@ class AwsProvider(Provider):
 
     def account(self, spec: Spec) -> str:
         return f"AWS account {aws_api.account(spec.table.regions[0])}"
+
+    def system_named(self, image: str) -> System | None:
+        return None if image else UBUNTU_24
 
     def preflight(self, choices: Sequence[ClusterSpec], new_network: NetworkSpec | None) -> None:
         for spec in filter(price_list.needs_price, choices):

@@ -7,6 +7,8 @@ from tpi.deploys import packages
 from tpi.errors import BadInput
 from tpi.formats import layout
 from tpi.providers import node_image
+from tpi.spec import systems
+from tpi.spec.systems import System
 from tpi.text import Say
 from tpi.tools import steps
 from tpi.tools.containers import Engine
@@ -30,17 +32,36 @@ _SHUT_DOWN = "37"  # SIGRTMIN+3, which not every runtime knows by name.
 _REPOSITORY = r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*(?::\d+)?/)?[a-z0-9]+(?:(?:[./]|_{1,2}|-+)[a-z0-9]+)*"
 
 
+def _tag_of(system: System) -> str:
+    return f"{system.distribution}-{system.release}-"
+
+
+def system_named(image: str) -> System | None:
+    """The system in a tag that `build` chose."""
+    return next((each for each in systems.TESTED if re.search(rf":{_tag_of(each)}[0-9a-f]{{12}}(@|$)", image)), None)
+
+
+def _has_debian_12(engine: Engine, image: str, *, may_pull: bool) -> bool:
+    exists = engine.succeeds("image", "inspect", image) or (may_pull and engine.succeeds("pull", image))
+    return exists and node_image.identify(engine, image) == systems.DEBIAN_12.id
+
+
 def build(reference: str, say: Say, *, base: str | None = None, push: bool = False) -> str:
-    """Gives the image's name. Without a tag of its own, it gets one that differs when its contents do."""
+    """Gives the image's name. Without a tag of its own, it gets one that names its system and its contents."""
     if not (match := re.fullmatch(rf"{_REPOSITORY}(:\w[\w.-]{{0,127}})?", reference, re.A)):
         raise BadInput(f"'{reference}' is not an image's name, such as registry.example.com/ml/tpi-node.")
     if base is not None and not re.fullmatch(r"\w[\w./:@-]*", base, re.A):
-        raise BadInput(f"--base {base}: expected a Debian or Ubuntu image, such as ubuntu:24.04.")
-    engine, tag = Engine.default(), hashlib.sha256((node_image.name(base) + _RECIPE).encode()).hexdigest()[:12]
+        raise BadInput(f"--base {base}: expected an image of {systems.CHOICES}, such as ubuntu:24.04.")
+    engine = Engine.default()
+    if match[1] and not base and _has_debian_12(engine, reference, may_pull=push):
+        say(f"{reference} stays on {systems.DEBIAN_12}, since a cluster may boot it. `--base` chooses another system.")
+        base = systems.DEBIAN_12.image
+    tag = hashlib.sha256((node_image.name(base) + _RECIPE).encode()).hexdigest()[:12]
     if not engine.succeeds("image", "inspect", built := f"localhost/tpi-pod:{tag}"):
         node_image.build(engine, node_image.ensure(engine, say, base), built, _RECIPE, say, f"STOPSIGNAL {_SHUT_DOWN}")
     contents = engine.call("image", "inspect", "--format={{.Id}}", built).removeprefix("sha256:")
-    name = reference if match[1] else f"{reference}:{contents[:12]}"
+    system = systems.require_tested(node_image.identify(engine, built), f"The image {base}")
+    name = reference if match[1] else f"{reference}:{_tag_of(system)}{contents[:12]}"
     engine.call("tag", built, name)
     if push:
         steps.run(f"Pushing {name}", [engine.program, "push", name], say)

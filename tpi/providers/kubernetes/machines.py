@@ -69,6 +69,7 @@ class KubernetesMachines(Machines):
     def __init__(self, uuid: str, site: Site) -> None:
         self.kubectl, self._uuid, self._site = Kubectl(site), uuid, site
         self._own = f"--selector={naming.UUID}={uuid}"
+        self._systems: dict[str, str] = {}  # Of the images that have been tried.
 
     def nodes(self) -> dict[str, NodeObjects]:
         return _nodes(waiting.look(self.kubectl, "statefulsets,pods", self._own), self._uuid)
@@ -87,13 +88,22 @@ class KubernetesMachines(Machines):
 
     def prepare(self, software: Software) -> None:
         nodes, image = self.nodes().values(), software["image"]
-        if any(pod_errors.image_of(node.set["spec"]["template"]) == image for node in nodes):
-            return
+        if not any(pod_errors.image_of(node.set["spec"]["template"]) == image for node in nodes):
+            self.system_of(software, may_fetch=True)
+
+    def system_of(self, software: Software, *, may_fetch: bool) -> str | None:
+        if may_fetch and software["image"] not in self._systems:
+            self._try_image(software)
+        return self._systems.get(software["image"]) or None
+
+    def _try_image(self, software: Software) -> None:
+        image = software["image"]
         name, table = f"tpi.probe.{secrets.token_hex(4)}", pods.table_of(self._site, software)
 
         def pending(hints: waiting.Hints) -> dict[str, Problem | None]:
             pod = self.kubectl.find("pod", name)
             if pod and pod_errors.has_succeeded(pod):
+                self._systems[image] = pod_errors.last_words(pod)
                 return {}
             return {"image: a trial pod failed": pod_errors.pod_problem(pod, [], hints.events) if pod else None}
 

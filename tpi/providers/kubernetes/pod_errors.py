@@ -49,6 +49,11 @@ def has_succeeded(pod: Object) -> bool:
     return bool(_container(pod).get("state", {}).get("terminated", {}).get("exitCode") == 0)
 
 
+def last_words(pod: Object) -> str:
+    """What a pod that has ended left as its termination message."""
+    return str(_container(pod)["state"]["terminated"].get("message", "")).strip()
+
+
 def _events(events: list[Object], item: Object, *reasons: str) -> list[Object]:
     """Those with one of these reasons, or all. The latest comes last."""
     own = (each for each in events if each["involvedObject"].get("uid") == item["metadata"]["uid"])

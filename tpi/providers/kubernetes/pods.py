@@ -16,6 +16,7 @@ from tpi.providers.kubernetes.image import MARK
 from tpi.providers.kubernetes.pod_errors import NOT_OURS
 from tpi.providers.node_image import START_SYSTEMD
 from tpi.remote.kubectl import CONTAINER, Object
+from tpi.spec import systems
 from tpi.spec.catalog import InstanceType
 from tpi.spec.providers.kubernetes import KubernetesCluster, Pods
 
@@ -208,13 +209,13 @@ def mebibytes(size: int) -> str:
 
 
 def probe(name: str, uuid: str, table: KubernetesCluster, image: str) -> Object:
-    """A small pod that succeeds if the image can be pulled and is a node's."""
+    """A small pod that succeeds if the image can be pulled and is a node's, and that says which system it has."""
     small = {"cpu": "100m", "memory": "64Mi"}
     container = {
         "name": CONTAINER,
         "image": image,
         "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", _IS_OURS],
+        "command": ["sh", "-c", f"{_IS_OURS}; ({systems.IDENTIFY}) > /dev/termination-log"],
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "resources": {"requests": small, "limits": small},
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -14,6 +14,7 @@ from tpi.providers.backings import Backing
 from tpi.providers.base import Diagnosis, EditNotes, Provider, diagnosis_of
 from tpi.providers.discovery import Found, Label
 from tpi.providers.kubernetes import access, claims, discovery, naming
+from tpi.providers.kubernetes.image import system_named
 from tpi.providers.kubernetes.machines import KubernetesCensus, KubernetesMachines
 from tpi.providers.machines import Census, Machines
 from tpi.providers.pricing import Pricing
@@ -23,6 +24,7 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.reading import Values
 from tpi.spec.stack_file import Spec
+from tpi.spec.systems import System
 from tpi.text import Say
 from tpi.tools import extras, kubernetes_plugin
 from tpi.workspace.stacks import Stack
@@ -83,6 +85,9 @@ class KubernetesProvider(Provider):
     def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
         pod = spec.kubernetes.of_pods() if spec.kubernetes else {}
         return super().software(spec, volumes) | {"pod": pod, "claims": volumes}
+
+    def system_named(self, image: str) -> System | None:
+        return system_named(image)
 
     def built_in_volumes(self, mounts: Iterable[Mount]) -> list[MountedClaim]:
         return [

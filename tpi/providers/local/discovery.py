@@ -50,6 +50,8 @@ def _cluster(engine: Engine, login: str, uuid: str) -> Found:
     site: Site = {"engine": engine.program}
     machines = LocalMachines(uuid, site)
     found = Found(uuid, site.copy(), machines.running())
+    if system := machines.system_in_use(login):
+        found.image = system.image
     if found.running:  # Any node will do, since each has the state volume.
         node = machines.name(min(found.running))
         if hub := _hub(engine.inspect(node)):

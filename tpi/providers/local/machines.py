@@ -10,7 +10,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+from tpi.deploys import assets
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
@@ -19,6 +21,8 @@ from tpi.formats.resource_types import Software
 from tpi.providers import node_image
 from tpi.providers.local import hub
 from tpi.providers.machines import Census, Machines
+from tpi.spec import systems
+from tpi.spec.systems import System
 from tpi.tools.containers import Engine
 
 UUID_LABEL, CLUSTER_LABEL, NODE_LABEL = "tpi.uuid", "tpi.cluster", "tpi.node"
@@ -92,7 +96,21 @@ class LocalMachines(Machines):
         self.engine.put(self.name(node), layout.HOLD, layout.HOLD_TEXT.encode())
 
     def prepare(self, software: Software) -> None:
-        node_image.ensure(self.engine, base=software["image"] or None)
+        node_image.ensure(self.engine, base=node_image.base_of(software["image"]))
+
+    def system_of(self, software: Software, *, may_fetch: bool) -> str | None:
+        return node_image.system_on(self.engine, node_image.base_of(software["image"]), may_pull=may_fetch)
+
+    def system_in_use(self, login: str) -> System | None:
+        """The system of the cluster's containers, or if none is left, the one whose Slurm last used its volume."""
+        if nodes := self.running():
+            release = self.engine.get(self.name(login if login in nodes else min(nodes)), Path("/usr/lib/os-release"))
+            fields = dict(re.findall(r'^(\w+)="?([\w.]+)', release.decode(errors="replace"), re.M))
+            return systems.by_id(f"{fields.get('ID')} {fields.get('VERSION_ID')}")
+        flags = ["--rm", "--network=none", f"--volume={self.existing('volume')[0]}:{layout.STATE}:ro"]
+        script = assets.shell("system/saved-protocol.sh", STATE=layout.SLURM_STATE)
+        saved = self.engine.call(*self.engine.runner("run"), *flags, node_image.ensure(self.engine), "sh", "-c", script)
+        return next((each for each in systems.TESTED if str(each.protocol) == saved), None)
 
     def serve_wakes(self, cluster: Descriptor) -> None:
         """Start `tpi.providers.local.waker`, which ends at once if this cluster has one already."""

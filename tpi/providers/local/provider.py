@@ -18,12 +18,13 @@ from tpi.providers.local.machines import LocalCensus, LocalMachines, free_port
 from tpi.providers.local.volumes import Volume
 from tpi.providers.machines import Census, Machines
 from tpi.providers.pricing import FREE, Price, Pricing
-from tpi.spec import catalog
+from tpi.spec import catalog, systems
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
+from tpi.spec.systems import System
 from tpi.text import Say
 from tpi.tools import containers, s3_server, system
 from tpi.tools.containers import Engine
@@ -49,6 +50,7 @@ class LocalPricing(Pricing):
 class LocalProvider(Provider):
     name = "local"
     pricing = LocalPricing()
+    default_image = systems.DEFAULT.image
     progress = {
         "tpi:local:Node": {"create": "Starting {}", "update": "Replacing {}", "delete": "Removing {}"},
         "tpi:local:StateVolume": {"delete": "Removing the homes and jobs of {}"},
@@ -71,6 +73,12 @@ class LocalProvider(Provider):
     def offers(self) -> list[Offer]:
         sizes = {name: InstanceType.parse(name).usual_size() for name in catalog.NAMES}
         return [Offer(name, "container", cpus, memory_mb >> 10) for name, (cpus, memory_mb) in sizes.items()]
+
+    def stored_image(self, image: str) -> str:
+        return "" if image == node_image.base_of("") else image
+
+    def system_named(self, image: str) -> System | None:
+        return systems.of_official_image(node_image.base_of(image))
 
     def new_site(self, location: Site) -> Site:
         engine = Engine.default()

@@ -9,12 +9,12 @@ from tpi.deploys.claim import CLAIM
 from tpi.errors import TRY_ANOTHER_TYPE, InstanceTypeUnavailable, TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import RdmaPort
+from tpi.spec import systems
 from tpi.spec.catalog import InstanceType
 from tpi.spec.names import ADMIN_USER
 
 MEMORY_FOR_JOBS = 0.95
 
-_OLDEST = {"debian": 12, "ubuntu": 24}
 _VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
 _GPU_CLASSES = ("0x0300", "0x0302", "0x0380", "0x1200")
 _NVSWITCH_CLASS = "0x0680"
@@ -38,7 +38,7 @@ def script(uids: dict[str, int], root: str = "") -> str:
     return f"""
 echo connection "$@"
 echo hostname "$(uname -n | cut -d. -f1)"
-(. {root}/etc/os-release; echo system "$ID" "${{VERSION_ID:-0}}")
+(. {root}/etc/os-release; echo system "$ID" "${{VERSION_ID:-unreleased}}")
 [ ! -d {root}/run/systemd/system ] || echo systemd
 echo cpus "$(grep -c ^processor {root}/proc/cpuinfo)"
 awk '$1 == "MemTotal:" {{print "memory_kb", $2}}' {root}/proc/meminfo
@@ -102,9 +102,9 @@ class Survey:
         return self.facts[name][0]
 
     def require_usable(self, uuid: str, uids: dict[str, int]) -> None:
-        system, version = self._one("system")
-        if int(version.partition(".")[0]) < _OLDEST.get(system, 10_000) or not self.facts["systemd"]:
-            raise TpiError(f"{self.host} runs {system} {version}. tpi needs Debian 12 or Ubuntu 24.04, with systemd.")
+        systems.require_tested(" ".join(self._one("system")), self.host)
+        if not self.facts["systemd"]:
+            raise TpiError(f"{self.host} does not run systemd, which tpi needs.")
         if claims := self.facts["claim"]:
             if claims[0][:1] != [uuid]:
                 raise TpiError(f"{self.host} belongs to tpi's cluster '{' '.join(claims[0][1:])}'. Destroy that first.")

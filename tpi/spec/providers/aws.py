@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tpi.errors import BadInput
 from tpi.formats import storage_descriptor
 from tpi.formats.providers import Site
-from tpi.spec import slurm_keys
 from tpi.spec.addresses import REGION, Cidr, Region
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.providers import ec2
@@ -99,7 +98,6 @@ class _InNetwork(_InRegion):
 class AwsCluster(_InNetwork, ClusterTable):
     PROVIDER = "aws"
     EXAMPLE = "`aws: {region: us-east-1, ssh_from: [YOUR_ADDRESS]}`, or --region and --ssh-from"
-    SLURM = slurm_keys.UBUNTU
 
     ssh_from: Annotated[list[Cidr], BeforeValidator(listed)] = Field([], max_length=50)
     purchase: Annotated[

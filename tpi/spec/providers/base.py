@@ -51,7 +51,6 @@ class Table(Model):
 class ClusterTable(Table):
     PROVIDER: ClassVar[str]  # Also the table's key in the file.
     EXAMPLE: ClassVar[str] = ""  # For the error that says that the table is missing. Empty if there is no such key.
-    SLURM: ClassVar[str | None] = None  # The version that nodes get unless the file names an image.
 
     @classmethod
     def check_instance_type(cls, name: str) -> str:

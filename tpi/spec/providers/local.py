@@ -1,7 +1,6 @@
 """What a stack file means on the `local` provider, which has no keys of its own."""
 
 from tpi.formats import storage_descriptor
-from tpi.spec import slurm_keys
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.providers.base import ClusterTable, StorageTable, require_size
@@ -10,7 +9,6 @@ from tpi.spec.storage_keys import StorageKeys
 
 class LocalCluster(ClusterTable):
     PROVIDER = "local"
-    SLURM = slurm_keys.DEBIAN
 
     @classmethod
     def check_instance_type(cls, name: str) -> str:

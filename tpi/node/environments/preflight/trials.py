@@ -18,6 +18,7 @@ from tpi.node.environments.preflight.bench import Bench
 from tpi.node.environments.preflight.leading_installs import Install
 from tpi.node.environments.preflight.pushed_files import PushedFiles, Uncertain
 from tpi.node.environments.programs import without_logins
+from tpi.node.hardware import local_disk
 from tpi.node.jobs import masking
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,8 @@ def run(
 ) -> None:
     """Raises BadInput for what is certain to fail. `python` is a version that may not exist."""
     try:
-        with tempfile.TemporaryDirectory(prefix="tpi-check-") as scratch:
+        # Not in /tmp, which Debian 13 keeps in memory: resolving may download wheels of gigabytes.
+        with tempfile.TemporaryDirectory(prefix="tpi-check-", dir=local_disk.local()) as scratch:
             bench = Bench(spec, secrets, files, Path(scratch))
             if python and not interpreters.find(python):
                 bench.micromamba()
