@@ -9,7 +9,7 @@ from pyinfra import host
 from pyinfra.api import deploy
 from pyinfra.operations import files
 
-from tpi.deploys import assets
+from tpi.deploys import assets, probes
 from tpi.deploys.facts.system import SystemId
 from tpi.deploys.operations import commands
 from tpi.deploys.settings import NodeSettings
@@ -48,7 +48,7 @@ def require_matching_slurm(settings: NodeSettings) -> None:
     cases = "".join(
         f"{other.protocol}) echo {shlex.quote(problem)} >&2; false;; " for other, problem in problems.items() if problem
     )
-    saved = assets.shell("system/saved-protocol.sh", STATE=layout.SLURM_STATE)
+    saved = probes.saved_protocol()
     check = f"case $({saved}\n) in {cases}esac"
     about = f"its Slurm {own.slurm} does not work with the cluster's"
     commands.unless(name="See that it works with the cluster's", test=check, command=check, about=about)

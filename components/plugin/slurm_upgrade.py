@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from tpi import providers, text
-from tpi.deploys import assets
+from tpi.deploys import probes
 from tpi.errors import Refused, TpiError
-from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.resource_types import ClusterIdentity, ClusterInputs, Software
 from tpi.providers.discovery import Found
@@ -82,7 +81,7 @@ class Upgrade:
 
     def ask_controller(self, cluster: Descriptor) -> None:
         """In shell, since an update that failed may have left the login node without tpi-node."""
-        protocol = assets.shell("system/saved-protocol.sh", STATE=layout.SLURM_STATE)
+        protocol = probes.saved_protocol()
         words = _run(cluster, cluster.login.name, f"systemctl is-active slurmctld || true\n{protocol}").split()
         self._saved_by = next((each for each in systems.TESTED if str(each.protocol) in words), None)
         self.finds_no_controller = "active" not in words
@@ -137,7 +136,7 @@ def nodes_with_work(cluster: Descriptor, nodes: Iterable[str]) -> set[str]:
 
     def has_work(node: str) -> bool:
         try:
-            return bool(_run(cluster, node, assets.shell("system/unfinished-work.sh", BUCKETS=layout.BUCKET_CACHE)))
+            return bool(_run(cluster, node, probes.unfinished_work()))
         except TpiError as error:
             log.warning("%s is taken to be busy: %s", node, error)
             return True

@@ -84,7 +84,7 @@ def test_rdma_ports_are_listed(look):
         ({"etc/os-release": 'ID=ubuntu\nVERSION_ID="24.10"\n'}, "Use Debian 13, Debian 12 or Ubuntu 24.04"),
         ({"etc/os-release": 'ID=debian\nVERSION_ID="14"\n'}, "has debian 14"),
         ({"etc/os-release": "ID=debian\n"}, "has debian unreleased"),
-        ({"etc/os-release": 'ID=rocky\nVERSION_ID="9.4"\n'}, "runs rocky 9.4"),
+        ({"etc/os-release": 'ID=rocky\nVERSION_ID="9.4"\n'}, "has rocky 9.4"),
         ({"opt/slurm/bin/srun": ""}, "someone else's Slurm"),
         ({"var/lib/tpi/thesis": ""}, "which a destroy would delete"),
         ({"etc/tpi-claim": "other-uuid theirs\n"}, "belongs to tpi's cluster 'theirs'"),

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tpi.deploys import assets
+from tpi.deploys import probes
 from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor
@@ -108,7 +108,7 @@ class LocalMachines(Machines):
             fields = dict(re.findall(r'^(\w+)="?([\w.]+)', release.decode(errors="replace"), re.M))
             return systems.by_id(f"{fields.get('ID')} {fields.get('VERSION_ID')}")
         flags = ["--rm", "--network=none", f"--volume={self.existing('volume')[0]}:{layout.STATE}:ro"]
-        script = assets.shell("system/saved-protocol.sh", STATE=layout.SLURM_STATE)
+        script = probes.saved_protocol()
         saved = self.engine.call(*self.engine.runner("run"), *flags, node_image.ensure(self.engine), "sh", "-c", script)
         return next((each for each in systems.TESTED if str(each.protocol) == saved), None)
 
