@@ -5,7 +5,7 @@ These are no templates, because a stack's own settings are merged with tpi's key
 
 from pathlib import Path
 
-from tpi.deploys import job_tmp, slurm_limits
+from tpi.deploys import job_tmp, slurm_groups, slurm_limits
 from tpi.deploys.locations import SCRIPTS
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node
@@ -24,8 +24,8 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
     settings = _settings(cluster)
     replaced = {key.lower() for key in own} - {"epilog"}
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in replaced]
-    lines += [_node_line(node, cluster.sleeps) for node in cluster.workers]
-    lines += _partitions(cluster)
+    lines += [_node_line(node, cluster) for node in cluster.workers]
+    lines += _partitions(cluster, own)
 
     lists = {key.lower(): str(value) for key, value in settings.items() if key.lower() in _LISTS}
     epilogs = []
@@ -76,6 +76,7 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "UsePAM": "yes",  # For each job's own /tmp and /dev/shm, which the epilog removes.
         "Epilog": job_tmp.EPILOG,
         **slurm_limits.settings(cluster),
+        **slurm_groups.SETTINGS,
     }
     if cluster.scheduling.get("preemption"):
         settings |= {"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}
@@ -99,34 +100,36 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
     return settings
 
 
-def _node_line(node: Node, sleeps: bool) -> str:
+def _node_line(node: Node, cluster: Descriptor) -> str:
     line = f"NodeName={node.name}"
     if node.ip:
         line += f" NodeAddr={node.ip}"
     line += f" CPUs={node.cpus} RealMemory={node.memory_mb}"
     if node.gpus:
         line += f" Gres=gpu:{str(node.gpu_model).lower()}:{node.gpus}"
-    if sleeps:
+    line += "".join(f" {key}={value}" for key, value in slurm_groups.node_settings(cluster, node).items())
+    if cluster.may_sleep(node):
         # Of any other node, a controller that has restarted knows the GPUs only once it is on, and gives its job none.
         line += " State=CLOUD"
     return line
 
 
-def _partitions(cluster: Descriptor) -> list[str]:
+def _partitions(cluster: Descriptor, own: dict[str, list[str]]) -> list[str]:
     """These are the same with or without preemption, since Slurm kills the jobs of a partition that goes."""
-    shares = f"DefMemPerCPU={min(node.memory_mb // node.cpus for node in cluster.workers)}"
-    if cpus_per_gpu := min((node.cpus // node.gpus for node in cluster.workers if node.gpus), default=0):
-        shares += f" DefCpuPerGPU={cpus_per_gpu}"
+    everywhere = f"Nodes=ALL {slurm_groups.shares(cluster.workers)}"
     grace = cluster.scheduling.get("preemption")
 
-    def line(name: str, priority: int, preemptible: bool) -> str:
-        start = f"PartitionName={name} Nodes=ALL State=UP {shares} PriorityTier={priority}"
+    def line(name: str, priority: int, preemptible: bool, nodes: str = everywhere) -> str:
+        start = f"PartitionName={name} {nodes} State=UP PriorityTier={priority}"
         if not grace:
             return start
         return f"{start} GraceTime={grace + DEFAULT_GRACE}" if preemptible else f"{start} PreemptMode=OFF"
 
     return [
         line(priorities.PLAIN, priorities.DEFAULT_PRIORITY, False) + " Default=YES",
+        *slurm_groups.partitions(
+            cluster, own, lambda name, nodes: line(name, priorities.DEFAULT_PRIORITY, False, nodes)
+        ),
         *(line(name, *kind) for name, kind in priorities.PARTITIONS.items()),
     ]
 

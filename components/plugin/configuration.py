@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tpi import __version__, providers
-from tpi.clusters import activity, known, readiness, self_stop
+from tpi.clusters import activity, group_edits, known, readiness, self_stop
 from tpi.components.plugin.batch import Batcher
 from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.components.plugin.storage import keys_of_cluster
@@ -27,7 +27,7 @@ from tpi.deploys.settings import NodeSettings, Options
 from tpi.errors import TpiError, Unreachable
 from tpi.formats import resource_types
 from tpi.formats.buckets import BucketKeys
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.operator_verbs import DRAIN, MISSED, RESUME, DrainRequest, MissedRequest, ResumeRequest
 from tpi.formats.resource_types import ClusterConfigInputs, NodeAddress, NodeConfigInputs
 from tpi.formats.storage_descriptor import Mount, Storage
@@ -119,7 +119,9 @@ def _can_catch_up(state: NodeState, inputs: NodeConfigInputs) -> bool:
         return kept | {"options": {**values["options"], "packages": None}}
 
     cluster = _cluster_of(inputs)
-    return bool(state.get("applied") and cluster and cluster.sleeps) and fixed(state) == fixed(inputs)
+    return bool(state.get("applied") and cluster and inputs["node"]["name"] in cluster.sleepers) and fixed(
+        state
+    ) == fixed(inputs)
 
 
 class NodeConfig(Kind[NodeConfigInputs, NodeState]):
@@ -248,6 +250,8 @@ class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
         """Gives the workers that have missed this update or an earlier one, each with the reason."""
         if state and state["applied"]:
             _refuse_to_disturb_jobs(Descriptor.from_json(state["descriptor"]), cluster)
+        if state:
+            group_edits.keep_jobs_off_new_groups(Descriptor.from_json(state["descriptor"]), cluster)
         lost = launch.configure_cluster(cluster, ready, _cluster_options(cluster, inputs, bool(state.get("drift"))))
         if lost and (not state or self_stop.has_switched_off(cluster, ready, lost)):
             raise TpiError("\n".join(lost.values()))
@@ -315,8 +319,11 @@ def _cluster_options(cluster: Descriptor, inputs: ClusterConfigInputs, repair: b
 
 def _refuse_to_disturb_jobs(old: Descriptor, new: Descriptor) -> None:
     def shapes(cluster: Descriptor) -> set[tuple[object, ...]]:
-        return {(node.name, node.cpus, node.memory_mb, node.gpus, node.gpu_model) for node in cluster.workers}
+        return {
+            (node.name, node.cpus, node.memory_mb, node.gpus, node.gpu_model, node.group or FIRST_GROUP)
+            for node in cluster.workers
+        }
 
     # `rollout` has refused already, unless this machine has never seen the cluster.
     if going := [str(shape[0]) for shape in shapes(old) - shapes(new)]:
-        activity.refuse_to_disturb(old, activity.jobs(new), going, old.instance_type != new.instance_type)
+        activity.refuse_to_disturb(old, activity.jobs(new), going, group_edits.lost_between(old, new))

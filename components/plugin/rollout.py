@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from tpi import providers, text
-from tpi.clusters import activity, known, pending_uploads
+from tpi.clusters import activity, group_edits, known, pending_uploads
 from tpi.components.plugin import rehearsal, slurm_upgrade
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
@@ -109,13 +109,11 @@ class _Rollout:
             nodes = self.going + self.outdated
             drained = activity.ask(cluster, DRAIN, DrainRequest(nodes=nodes, reason=activity.FOR_UPDATE))["drained"]
         jobs = activity.jobs(cluster)
-        retyped = any(
-            node["type"] != self.inputs["nodes"].get(name, node)["type"] for name, node in self.state["nodes"].items()
-        )
+        lost = group_edits.lost(cluster, self.state["nodes"], self.inputs["nodes"])
         holding = activity.with_login_node(cluster, jobs) if replaces_login else jobs
         busy = {node for job in holding for node in job["nodes"]}
         try:
-            activity.refuse_to_disturb(cluster, jobs, self.going, retyped)
+            activity.refuse_to_disturb(cluster, jobs, self.going, lost)
             idle = [name for name in self.outdated if name in self.on and name not in busy]
             pending_uploads.require_sent(cluster, self.going + idle)
         except TpiError:

@@ -38,6 +38,7 @@ class Settings(TypedDict, total=False):
     memory: int | str | None
     nodes: int | str | None
     instance_type: str | None
+    group: str | None
     framework: str | None
     image: str | None
     python: str | None

@@ -18,6 +18,8 @@ _SINGLE = {
     "cpus": ("N", "Cores on each node."),
     "memory": ("SIZE", "Memory on each node, such as 64GB."),
     "nodes": ("N[-M]", "Nodes, or a range of them."),
+    "instance_type": ("TYPE", "Such as 1xL40S. On a cluster that has node groups, it picks one."),
+    "group": ("NAME", "The node group to run in."),
     "framework": ("NAME", "simple, pytorch, mpi, ray, tensorflow or deployment."),
     "image": ("IMAGE", "A registry's image, an archive or a preset."),
     "priority": ("1-6", "6 goes first."),

@@ -1,7 +1,7 @@
 """What a cluster is doing, for operators who are about to stop or remove part of it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from tpi import providers, text
@@ -86,14 +86,18 @@ def describe_jobs(found: list[ActiveJob]) -> str:
     return f"{text.count(len(found), 'unfinished job')}: {text.some(names)}"
 
 
-def refuse_to_disturb(cluster: Descriptor, found: list[ActiveJob], going: list[str], retyped: bool) -> None:
+def in_the_way(found: list[ActiveJob], nodes: Iterable[str], groups: Collection[str]) -> list[ActiveJob]:
+    """The jobs that run on any of these nodes, or wait for any of these groups, and so were sized for it."""
+    running = on_nodes(found, nodes)
+    return [job for job in found if job in running or set(job.get("groups", groups)).intersection(groups)]
+
+
+def refuse_to_disturb(cluster: Descriptor, found: list[ActiveJob], going: list[str], lost: Collection[str]) -> None:
     """Raise if an edit would harm any of these jobs.
 
-    `going` are the nodes that it removes or changes. A new instance type (`retyped`) harms queued jobs too, since they
-    were sized for the old one.
+    `going` are the nodes that it removes or changes, and `lost` the groups that go or get another instance type.
     """
-    harmed = found if retyped else on_nodes(found, going)
-    if harmed:
+    if harmed := in_the_way(found, going, lost):
         raise Refused(
             f"This would remove or change nodes that have {describe_jobs(harmed)}. Cancel them, or let "
             f"`tpi cluster edit {cluster.id} … --wait` wait for them."

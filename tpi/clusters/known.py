@@ -228,7 +228,7 @@ def choose(cluster_id: str | None) -> Descriptor:
             "or join one with `tpi cluster connect`."
         )
     if len(clusters) > 1:
-        choices = "".join(f"\n  {c.id}  ({len(c.workers)} x {c.instance_type})" for c in clusters)
+        choices = "".join(f"\n  {c.id}  ({c.shape})" for c in clusters)
         raise BadInput(f"Name a cluster, or set TPI_CLUSTER_ID. There are:{choices}")
     return clusters[0]
 

@@ -45,8 +45,8 @@ def await_workers(cluster: Descriptor, nodes: list[str]) -> StopRequests:
             problem = str(error)
             _require_not_spent(cluster)
             if cluster.sleeps:  # One that has fallen asleep meanwhile would never answer. A job wakes it.
-                running = providers.machines_of(cluster).running(nodes)
-                nodes = [node for node in nodes if running.get(node)]
+                running, sleepers = providers.machines_of(cluster).running(nodes), cluster.sleepers
+                nodes = [node for node in nodes if running.get(node) or node not in sleepers]
                 without_slurmd = [node for node in without_slurmd if node in nodes]
         if time.monotonic() > started + BACK_WITHIN:
             raise TpiError(f"'{cluster.id}' is not back after {BACK_WITHIN // 60} minutes. {problem}")

@@ -41,7 +41,7 @@ def has_switched_off(cluster: Descriptor, nodes: Sequence[str], silent: Collecti
 
 def is_off_by_a_fault(cluster: Descriptor, worker: str) -> bool:
     """Whether the cluster counts on a worker that is off while the login node is on."""
-    if cluster.sleeps:
+    if worker in cluster.sleepers:
         return False
     try:
         reply = activity.ask(cluster, NODES, Empty())

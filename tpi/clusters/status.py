@@ -125,7 +125,7 @@ def describe(workspace: Workspace, stack: Stack, censuses: dict[str, Census] | N
     else:
         settings, names = cluster_info.planned_settings(stack.name, spec), spec.node_names(stack.name) if spec else []
     running, power_error = _power_states(identity, names, censuses)
-    status, reason = _decide(stack, names, running, sleeps=bool(cluster and cluster.sleeps))
+    status, reason = _decide(stack, names, running, sleepers=cluster.sleepers if cluster else set())
 
     stopped_itself = billing = None
     # Reading takes a moment for each cluster, so a list spares itself those that were only ever ordered to stop.
@@ -203,7 +203,9 @@ def still_billing(stack: Stack) -> list[str]:
     return list(providers.get(stack.identity["provider"]).pricing.left_by_teardown(stack))
 
 
-def _decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None, *, sleeps: bool) -> tuple[str, str | None]:
+def _decide(
+    stack: Stack, nodes: list[str], running: dict[str, bool] | None, *, sleepers: set[str]
+) -> tuple[str, str | None]:
     """The status and the reason for it."""
     if unfinished := stacks.unfinished_status(stack, resource_types.IDENTITY):
         return unfinished
@@ -216,8 +218,8 @@ def _decide(stack: Stack, nodes: list[str], running: dict[str, bool] | None, *, 
     stopped = [name for name in nodes if not running[name]]
     if len(stopped) == len(nodes):
         return STOPPED, None
-    if stopped and not (sleeps and running[nodes[0]]):
-        return FAILED, f"{text.some(stopped)} is not running. `tpi cluster start {stack.name}` starts it"
+    if lost := [name for name in stopped if name not in sleepers or not running[nodes[0]]]:
+        return FAILED, f"{text.some(lost)} is not running. `tpi cluster start {stack.name}` starts it"
     if behind := unreached_workers(stack):
         remedy = f"Once it is back, run `tpi cluster start {stack.name}`"
         return FAILED, f"the last update did not reach {text.some(behind)}, which takes no job. {remedy}"

@@ -207,6 +207,11 @@ class Descriptor:
             if name in workers
         ]
 
+    @property
+    def shape(self) -> str:
+        """Such as "2 x 8xH100, 1 x 32xCPU"."""
+        return ", ".join(f"{len(group.workers)} x {group.instance_type}" for group in self.node_groups)
+
     def group_of(self, worker: Node) -> NodeGroup:
         return next(group for group in self.node_groups if group.name == (worker.group or FIRST_GROUP))
 
@@ -227,12 +232,22 @@ class Descriptor:
     @property
     def sleeps(self) -> bool:
         """Whether some workers stop and start by themselves while its jumphost stays on."""
-        limits = [table.get("idle_stop") for table in (self.spending, *self.groups.values())]
-        return any(limits) and not self.login.worker
+        return bool(self.shortest_idle_stop) and not self.login.worker
 
     def may_sleep(self, node: Node) -> bool:
         """Whether this is one of those."""
         return node.worker and bool(self.idle_stop_of(node)) and not self.login.worker
+
+    @property
+    def sleepers(self) -> set[str]:
+        """Their names."""
+        return {node.name for node in self.nodes if self.may_sleep(node)}
+
+    @property
+    def shortest_idle_stop(self) -> int | None:
+        return min(
+            filter(None, (table.get("idle_stop") for table in (self.spending, *self.groups.values()))), default=None
+        )
 
     def find_node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)

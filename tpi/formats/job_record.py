@@ -39,6 +39,7 @@ class Settings(RetrySettings):
     ignore: list[str]
     gitignore: bool
     instance_type: str | None
+    group: NotRequired[str | None]
     python: str | None
     title: str | None
     tags: list[str]
@@ -125,6 +126,7 @@ class Plan(TypedDict):
     """What the cluster has made of a job's settings, for its runner and for Slurm."""
 
     nodes: list[int]  # The least and the most.
+    group: NotRequired[str]  # Of its nodes. A job that has none is in the first.
     ranks: list[list[Rank]] | None  # For each node, if the job has roles.
     priority: int
     time_limit: int | None

@@ -26,6 +26,7 @@ class ActiveJob(TypedDict):
     started: int
     partition: str
     precedence: int  # Slurm's priority, within the partition.
+    groups: NotRequired[list[str]]  # Of nodes, in which it may yet start. Earlier releases had only one.
 
 
 class ActivityReply(TypedDict):
@@ -33,6 +34,10 @@ class ActivityReply(TypedDict):
 
 
 ACTIVITY = Verb("activity", Empty, ActivityReply)
+
+
+# Keeps the jobs that wait, and would take any node, to the node groups that there are now.
+PIN_JOBS = Verb("pin-jobs", Empty, Empty)
 
 
 class WorkerReadyRequest(TypedDict, total=False):

@@ -23,6 +23,7 @@ class NodeShape(TypedDict):
 
     type: str  # Its instance type. Empty for a jumphost.
     host: str  # Of a borrowed machine, and otherwise empty.
+    group: NotRequired[str]  # Unless it is the first.
     rented: NotRequired[str]  # Its zone, how it is bought, and its disk.
     size: NotRequired[str]  # A pod's cores and memory.
 

@@ -196,6 +196,9 @@ def _differences(orphan: Orphan, chosen: dict[str, Orphan], state: dict[str, Sta
     cluster, accounts, mounts = Descriptor.from_json(found.descriptor), spec.accounts(), _mounted(found)
     if cluster.instance_type != spec.instance_type:
         lines.append(f"instance_type: it is {cluster.instance_type}.")
+    for name in spec.groups.keys() & cluster.groups.keys():
+        if cluster.groups[name]["instance_type"] != spec.groups[name].instance_type:
+            lines.append(f"groups.{name}.instance_type: it is {cluster.groups[name]['instance_type']}.")
     for user, account in cluster.users.items():
         if user not in accounts or accounts[user]["uid"] != account["uid"]:
             lines.append(f"users.{user}: it has this account, with UID {account['uid']}.")

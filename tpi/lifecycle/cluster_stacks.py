@@ -40,6 +40,7 @@ def plan(
         if not register.traits_of(provider).on_this_machine and not merged.get("admins"):
             merged["admins"] = [key.public for key in keys.held()[:1]]
     spec = validate(ClusterSpec, merged, str(file.path) if before else "tpi cluster create")
+    spec.require_names_fit(cluster_id)
     if not as_a_draft:
         policy.enforce(workspace, {cluster_id: spec})
         for storage in spec.needs():
@@ -95,7 +96,7 @@ def _bring_up(workspace: Workspace, cluster_id: str, choices: list[Values], say:
         file, spec = plan(workspace, cluster_id, choice)
         file.save()
         jumphost = " and a jumphost" if spec.has_jumphost else ""
-        say(f"Creating '{cluster_id}': {len(spec.workers(cluster_id))} x {spec.instance_type}{jumphost}.")
+        say(f"Creating '{cluster_id}': {spec.shape()}{jumphost}.")
         say(f"{cluster_id}: {status.PENDING}")
         try:
             updates.up(workspace, cluster_id, say)

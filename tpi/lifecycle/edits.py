@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 
 from tpi import policy, providers, text
-from tpi.clusters import activity, permissions, stack_lookup, status
+from tpi.clusters import activity, group_edits, permissions, stack_lookup, status
 from tpi.clusters.cluster_info import ClusterInfo
-from tpi.errors import NotFound, TpiError
+from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats import resource_types
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.operator_verbs import DRAIN, RESUME, ActiveJob, DrainRequest, ResumeRequest
 from tpi.formats.providers import TRAITS
 from tpi.formats.resource_types import NodeShape
@@ -44,15 +44,19 @@ def edited(
     file = StackFile(workspace.stack_file(cluster_id))
     if not file.has(CLUSTER):
         raise TpiError(f"{file.path} is missing, or has no {CLUSTER}.")
+    had_groups = bool(file.table(CLUSTER).get("groups"))
     values = change(file)
     had_jumphost = stack.identity.get("jumphost", False)
     if as_a_draft:
-        had_jumphost = str(file.table(CLUSTER).get("nodes", 1)) != "1"
+        had_jumphost = str(file.table(CLUSTER).get("nodes", 1)) != "1" or had_groups
     lists_machines = any(traits.borrowed_machines for name, traits in TRAITS.items() if name in file.table(CLUSTER))
-    if values.get("nodes") == 1 and had_jumphost and not lists_machines:
+    now = {**file.table(CLUSTER), **values}
+    is_left_alone = values.keys() & {"nodes", "groups"} and str(now.get("nodes", 1)) == "1" and not now.get("groups")
+    if is_left_alone and had_jumphost and not lists_machines:
         values["jumphost"] = True  # It holds the homes and jobs, and so must stay.
     file.update(CLUSTER, values)
     spec = file.cluster()
+    spec.require_names_fit(cluster_id)
     if "instance_type" in values:
         file.update(CLUSTER, {"instance_type": spec.instance_type})
     return file, spec
@@ -138,9 +142,10 @@ def _drained(cluster: Descriptor, before: dict[str, NodeShape], spec: ClusterSpe
     going = [node.name for node in cluster.workers if after.get(node.name) != before.get(node.name)]
     drained = []
     try:
-        if spec.instance_type != cluster.instance_type:  # No draining: queued jobs must run on the type they asked for.
-            await_jobs(cluster, lambda jobs: jobs, say)
-        elif going and activity.is_on(cluster):
+        if lost := group_edits.lost(cluster, before, after):  # Not drained, since the jobs queued for them must run.
+            nodes = [node.name for group in cluster.node_groups if group.name in lost for node in group.workers]
+            await_jobs(cluster, lambda jobs: activity.in_the_way(jobs, nodes, lost), say)
+        if going and activity.is_on(cluster):
             drained = activity.ask(cluster, DRAIN, DrainRequest(nodes=going, reason=activity.FOR_UPDATE))["drained"]
             await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, going), say)
         yield
@@ -164,6 +169,30 @@ def edit(
 ) -> ClusterInfo:
     """Set these keys of the stack file, remove those that are None, and apply the file."""
     return change(workspace, cluster_id, lambda _: dict(values), say, wait=wait, starting=starting)
+
+
+def with_group(file: StackFile, name: str, values: Values | None) -> Values:
+    """The `groups` key with these keys set in one group, which may be new. With no `values`, without that group."""
+    written = file.table(CLUSTER).get("groups")
+    groups = written if isinstance(written, dict) else {}  # In place, to keep its comments.
+    if name == FIRST_GROUP and values is None:
+        raise BadInput(f"'{name}' is the first group, which a cluster always has. Give it another type instead.")
+    if name == FIRST_GROUP:
+        return dict(values or {})
+    if name not in groups and not (values and values.get("instance_type")):
+        hint = text.suggest(name, groups) or ("" if values is None else " To add it, give its --type too.")
+        raise NotFound(f"{file.path} has no group '{name}'.{hint}")
+    if values is None:
+        del groups[name]
+        return {"groups": groups or None}
+    if not isinstance(groups.get(name), dict):
+        groups[name] = {}
+    for key, value in values.items():
+        if value is None:
+            groups[name].pop(key, None)
+        else:
+            groups[name][key] = value
+    return {"groups": groups}
 
 
 def _with_storage(file: StackFile, storage_id: str, entry: str | None) -> Values:

@@ -71,6 +71,8 @@ def _read_file(workspace: Workspace, stack: str, clusters: list[str], as_git_wou
     try:
         spec = _parse(read_text(workspace.stack_file(stack)), path_of(stack))
         names.check_id(stack, clusters if isinstance(spec, ClusterSpec) else ())
+        if isinstance(spec, ClusterSpec):
+            spec.require_names_fit(stack)
         return Version(spec, revision.team_files(workspace.root, _deploys(workspace, spec, with_tpis_own=as_git_would)))
     except TpiError as error:
         return Version(None, error=str(error).replace(f"{workspace.root}/", "").replace(f" in {workspace.root}", ""))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import storage_descriptor
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.providers import Site, Traits, traits_of
 from tpi.formats.pulumi import Resource
 from tpi.formats.resource_types import ClusterIdentity, ClusterInputs, MountedClaim, NodeShape, Software, StateVolume
@@ -137,8 +137,12 @@ class Provider(abc.ABC):
     def node_shapes(self, cluster: str, spec: ClusterSpec) -> dict[str, NodeShape]:
         """For each node, with the login node first."""
         types = {group.name: group.instance_type for group in spec.node_groups()}
-        workers = {node: types[group] for node, group in spec.worker_groups(cluster).items()}
-        return {node: {"type": workers.get(node, ""), "host": ""} for node in spec.node_names(cluster)}
+        shapes = {node: NodeShape(type="", host="") for node in spec.node_names(cluster)}
+        for node, group in spec.worker_groups(cluster).items():
+            shapes[node]["type"] = types[group]
+            if group != FIRST_GROUP:
+                shapes[node]["group"] = group
+        return shapes
 
     def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
         return {"image": spec.image or "", "driver": spec.driver or ""}

@@ -14,6 +14,8 @@ _COUNTS = {
     "MI300X": (1, 2, 4, 8),
     "CPU": (32, 64),
 }
+# Dollars an hour for a GPU or a core. They give a sense of scale, and are never spend.
+REFERENCE_PRICES = {"B300": 5.49, "B200": 4.99, "H200": 2.99, "H100": 1.99, "L40S": 1.49, "CPU": 0.015}
 NAMES = tuple(f"{count}x{model}" for model, counts in _COUNTS.items() for count in counts)
 
 

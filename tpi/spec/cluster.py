@@ -159,6 +159,10 @@ class ClusterSpec(ClusterKeys):
         idle_stop = keys.idle_stop if "idle_stop" in keys.model_fields_set else self.idle_stop
         return NodeGroup(name, keys.instance_type, len(self.workers("", name)), keys.price_per_node_hour, idle_stop)
 
+    def shape(self) -> str:
+        """Such as "2 x 8xH100, 1 x 32xCPU"."""
+        return ", ".join(f"{group.nodes} x {group.instance_type}" for group in self.node_groups() if group.nodes)
+
     def other_groups(self) -> dict[str, Group]:
         """The descriptor's table."""
         return {

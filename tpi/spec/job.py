@@ -55,6 +55,9 @@ class JobSpec(Model):
     ignore: parts.Patterns = []
     gitignore: bool = False
     instance_type: TypeName | None = None
+    group: Annotated[Text, BeforeValidator(lowered), matching(r"[a-z0-9][a-z0-9-]{0,39}", "a group's name")] | None = (
+        None
+    )
     python: parts.Python | None = None
     title: Text | None = None
     tags: Texts = []

@@ -136,7 +136,7 @@ class Reporter:
 
     def report(self, cluster: Descriptor) -> float | None:
         """It does so only for a cluster that has a limit on idling, and often enough for the shortest."""
-        node_limit, gpu_limit = cluster.spending.get("idle_stop"), cluster.spending.get("gpu_idle_limit")
+        node_limit, gpu_limit = cluster.shortest_idle_stop, cluster.spending.get("gpu_idle_limit")
         limits = [limit for limit in (node_limit, gpu_limit) if limit]
         if not limits:
             return None

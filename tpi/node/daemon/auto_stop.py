@@ -67,7 +67,7 @@ class AutoStop:
 
     def stop_what_is_idle(self, cluster: Descriptor) -> float | None:
         """Put idle workers to sleep. A cluster whose login node is its worker stops as a whole."""
-        limit = cluster.spending.get("idle_stop")
+        limit = cluster.shortest_idle_stop
         if not limit or not self._may_stop(cluster):
             return None
 

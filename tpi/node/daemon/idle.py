@@ -28,7 +28,7 @@ def _activity(node: str) -> NodeActivity:
 
 
 def overdue(cluster: Descriptor, workers: dict[str, nodes.Details]) -> list[str]:
-    """The workers that have been idle for longer than `idle_stop`.
+    """The workers that have been idle for longer than their group's `idle_stop`.
 
     Work on the login node keeps every worker on, and work on a worker only that one.
     """
@@ -36,14 +36,16 @@ def overdue(cluster: Descriptor, workers: dict[str, nodes.Details]) -> list[str]
     if login["at"] < time.time() - _STALE:
         return []
 
+    limits = {node.name: seconds for node in cluster.workers if (seconds := cluster.idle_stop_of(node))}
+
     def limit(node: str) -> float:
         is_uploading = node != cluster.login.name and (layout.UNSENT / node).exists()
-        return cluster.spending["idle_stop"] + (bucket_uploads.patience() if is_uploading else 0)
+        return limits[node] + (bucket_uploads.patience() if is_uploading else 0)
 
     return [
         name
         for name, (flags, last_busy, _) in workers.items()
-        if flags & {"IDLE", "DOWN"} and not flags & {*_UNDER_WAY, "POWERED_DOWN"}
+        if name in limits and flags & {"IDLE", "DOWN"} and not flags & {*_UNDER_WAY, "POWERED_DOWN"}
         if max(last_busy, login["active"], _activity(name)["active"]) < login["at"] - limit(name)
     ]
 
@@ -63,7 +65,7 @@ class Sleeper:
             _keep_drained([name for name in due if "DRAIN" in workers[name].flags], workers)
         asleep = {name: worker for name, worker in workers.items() if "POWERED_DOWN" in worker.flags}
         self._let_wake_again(asleep)
-        self._switch_off_strays(cluster, list(asleep))
+        self._switch_off_strays(cluster, sorted(cluster.sleepers.intersection(asleep)))
 
     def _let_wake_again(self, asleep: dict[str, nodes.Details]) -> None:
         # One that did not wake, for lack of capacity say, is tried again for the next job.

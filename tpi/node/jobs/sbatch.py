@@ -3,11 +3,13 @@
 import shlex
 
 from tpi.files import write_json
+from tpi.formats import layout
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.job_record import JobRecord, Submission
 from tpi.node import slurm
 from tpi.node.interpreters import own_command
 from tpi.node.jobs.records import Attempt
-from tpi.node.slurm import ledger, priorities
+from tpi.node.slurm import groups, ledger, priorities
 
 
 def partition(job: JobRecord) -> str:
@@ -32,6 +34,7 @@ def submit(attempt: Attempt, job: JobRecord, *options: str) -> str:
         f"--mem={resources['memory_mb']}M",
         "--signal=B:USR1@0",  # On preemption, and never before the time limit.
         *([f"--gres=gpu:{resources['gpus']}"] if resources["gpus"] else []),
+        *groups.options(Descriptor.read(layout.DESCRIPTOR), plan.get("group", FIRST_GROUP)),
         *priorities.time_options(plan["time_limit"]),
         *options,
     ]

@@ -17,6 +17,7 @@ from tpi.node.daemon import archive, on_behalf, scheduling, stop_reason, stop_re
 from tpi.node.drift import access
 from tpi.node.jobs import unsaved_data
 from tpi.node.rpc.serving import answer, table
+from tpi.node.slurm import groups
 from tpi.node.storage import bucket_settings, mount_users, unsent_notes
 from tpi.node.system import missed_updates
 
@@ -31,7 +32,22 @@ def _activity(_: Empty) -> verbs.ActivityReply:
         if all(job.state == "PENDING" for job in slurm.active()):
             break
         time.sleep(0.2)
-    return {"jobs": [_active_job(job) for job in slurm.active()]}
+    jobs = [_active_job(job) for job in slurm.active()]
+    cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
+    if cluster and cluster.groups:
+        waiting = groups.waiting()
+        for job in jobs:
+            if job["state"] != "PENDING":
+                job["groups"] = []
+            elif job["slurm_id"] in waiting:
+                job["groups"] = waiting[job["slurm_id"]].may_run_in(cluster)
+    return {"jobs": jobs}
+
+
+def _pin_jobs(_: Empty) -> Empty:
+    if cluster := Descriptor.read_if_present(layout.DESCRIPTOR):
+        groups.pin_waiting_jobs(cluster)
+    return {}
 
 
 def _active_job(job: slurm.Queued) -> verbs.ActiveJob:
@@ -136,6 +152,7 @@ def _accept_access(request: drift.AcceptAccessRequest) -> Empty:
 
 HANDLERS = table(
     answer(verbs.ACTIVITY, _activity),
+    answer(verbs.PIN_JOBS, _pin_jobs),
     answer(verbs.WORKER_READY, _worker_ready),
     answer(verbs.DRAIN, _drain),
     answer(verbs.RESUME, _resume),

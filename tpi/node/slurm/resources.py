@@ -1,31 +1,64 @@
 """What a job takes of a cluster, or why it can never run there."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tpi import text
 from tpi.errors import BadInput
 from tpi.formats import image_reference
-from tpi.formats.descriptor import Descriptor, Limits, Node
+from tpi.formats.descriptor import Descriptor, Limits, NodeGroup
 from tpi.formats.job_record import Needs, Placement, Plan, Rank, Resources, RoleNeeds, Settings, Volume
-from tpi.node.slurm import priorities
+from tpi.node.slurm import group_choice, priorities
 
 _Amount = Literal["gpus", "cpus", "memory_mb"]
 _AMOUNTS: tuple[_Amount, ...] = ("gpus", "cpus", "memory_mb")
 _ELSEWHERE = "Ask for less, or push to another cluster."
 
 
+class _Fit(NamedTuple):
+    group: str
+    resources: Resources
+    nodes: list[int]
+    ranks: list[list[Rank]] | None
+
+
 def place(spec: Settings, needs: Needs, cluster: Descriptor, user: str) -> Placement:
     """Work out what a job gets of the cluster. Raises BadInput if it could never run there."""
-    workers = cluster.workers
+    group, resources, nodes, ranks = _first_fit(spec, needs, cluster)
+    limits = cluster.scheduling.get("limits", {}).get(user, {})
+    plan: Plan = {
+        "nodes": nodes,
+        "group": group,
+        "ranks": ranks,
+        "priority": spec["priority"] or min(priorities.DEFAULT_PRIORITY, _highest_priority(limits)),
+        "time_limit": needs["time_limit"],
+        "image": spec["image"] and image_reference.resolve(spec["image"], cluster.images),
+        "volumes": [_volume(entry, cluster) for entry in spec["volumes"]],
+        "scratch_mb": needs["scratch_mb"],
+    }
+    _apply_limits(limits, plan, resources["gpus"], cluster.id)
+    return {"resources": resources, "plan": plan}
+
+
+def _first_fit(spec: Settings, needs: Needs, cluster: Descriptor) -> _Fit:
+    """If it fits no group, the error is that of the one with the largest nodes."""
+    groups, refusals = group_choice.candidates(spec, needs, cluster), {}
+    for group in groups:
+        try:
+            return _fit(spec, needs, group, group_choice.describe(group, cluster))
+        except BadInput as error:
+            refusals[group.name] = error
+    largest = max(groups, key=group_choice.size)
+    raise BadInput(f"{refusals[largest.name]}{group_choice.listed(cluster)}")
+
+
+def _fit(spec: Settings, needs: Needs, group: NodeGroup, shape: str) -> _Fit:
+    workers = group.workers
     node = Resources(
         gpus=min(worker.gpus for worker in workers),
         cpus=min(worker.cpus for worker in workers),
         memory_mb=min(worker.memory_mb for worker in workers),
     )
-    shape = f"cluster '{cluster.id}' ({cluster.instance_type})"
-    _check_gpu_model(needs, workers[0], shape)
-
     least, most = needs["nodes"] or [min(spec["replicas"] or 1, len(workers))] * 2
     if least > len(workers):
         raise BadInput(f"nodes = {spec['nodes']}: {shape} has only {text.count(len(workers), 'worker')}. {_ELSEWHERE}")
@@ -40,19 +73,7 @@ def place(spec: Settings, needs: Needs, cluster: Descriptor, user: str) -> Place
     if (scratch := sum(needs["scratch_mb"].values())) >= resources["memory_mb"]:
         has = text.size(resources["memory_mb"] << 20)
         raise BadInput(f"scratch: {text.size(scratch << 20)} would take all of the job's memory, which is {has}.")
-
-    limits = cluster.scheduling.get("limits", {}).get(user, {})
-    plan: Plan = {
-        "nodes": [least, min(most, len(workers))],
-        "ranks": ranks,
-        "priority": spec["priority"] or min(priorities.DEFAULT_PRIORITY, _highest_priority(limits)),
-        "time_limit": needs["time_limit"],
-        "image": spec["image"] and image_reference.resolve(spec["image"], cluster.images),
-        "volumes": [_volume(entry, cluster) for entry in spec["volumes"]],
-        "scratch_mb": needs["scratch_mb"],
-    }
-    _apply_limits(limits, plan, resources["gpus"], cluster.id)
-    return {"resources": resources, "plan": plan}
+    return _Fit(group.name, resources, [least, min(most, len(workers))], ranks)
 
 
 def _from_amounts(amount: Callable[[_Amount], int]) -> Resources:
@@ -61,14 +82,6 @@ def _from_amounts(amount: Callable[[_Amount], int]) -> Resources:
 
 def _total(parts: Sequence[Resources]) -> Resources:
     return _from_amounts(lambda key: sum(part[key] for part in parts))
-
-
-def _check_gpu_model(needs: Needs, worker: Node, shape: str) -> None:
-    if needs["gpu_model"] and needs["gpu_model"] != worker.gpu_model:
-        raise BadInput(
-            f"instance_type asks for {needs['gpu_model']} GPUs, which {shape} does not have. "
-            "Change it, or push to another cluster."
-        )
 
 
 def _share(needs: Needs | RoleNeeds, node: Resources, shape: str, under: str = "") -> Resources:

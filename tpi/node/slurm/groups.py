@@ -1,0 +1,78 @@
+"""Node groups as Slurm knows them: each is a feature of its nodes, and a partition."""
+
+import logging
+import os
+import re
+from typing import NamedTuple
+
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor, Node, NodeGroup
+from tpi.node import slurm
+
+log = logging.getLogger(__name__)
+
+
+def feature(group: str) -> str:
+    return f"group-{group}"
+
+
+def features(worker: Node) -> list[str]:
+    """What `--constraint` can ask of it."""
+    model = worker.gpu_model if worker.gpus and worker.gpu_model else "cpu"
+    return list(dict.fromkeys([model.lower(), model.upper(), feature(worker.group or FIRST_GROUP)]))
+
+
+def options(cluster: Descriptor, group: str) -> list[str]:
+    """The options of sbatch that keep a job in a group. Until an update has ended, Slurm may know of none."""
+    return [f"--constraint={feature(group)}"] if any(node.group for node in cluster.workers) else []
+
+
+class Request(NamedTuple):
+    """What a job that waits asks of its nodes."""
+
+    partitions: list[str]
+    constraint: str
+    gpus: str  # As in gres/gpu:h100:2.
+
+    def may_run_in(self, cluster: Descriptor) -> list[str]:
+        """It errs towards too many."""
+        groups = cluster.node_groups
+        if set(self.partitions) <= {group.name for group in groups}:
+            groups = [group for group in groups if group.name in self.partitions]
+        words = set(re.findall(r"[\w.=-]+", self.constraint))
+        named = [group for group in groups if words.intersection(features(group.workers[0]))]
+        return [group.name for group in named or groups if self._suits_the_gpus_of(group)]
+
+    def _suits_the_gpus_of(self, group: NodeGroup) -> bool:
+        worker = group.workers[0]
+        if models := re.findall(r"gpu:(\d*[a-z][\w-]*)", self.gpus):
+            return str(worker.gpu_model).lower() in models
+        return bool(worker.gpus) or not re.search(r"gpu(?![:=]0)", self.gpus)
+
+
+def waiting() -> dict[str, Request]:
+    """By Slurm's id."""
+    mark = "@" + os.urandom(8).hex()  # A constraint can have any character.
+    fields = ("JobID", "Partition", "Feature", "tres-per-node", "tres-per-task", "tres-per-socket", "tres-per-job")
+    columns = ",".join(f"{field}:{mark}" for field in fields)
+    cells = slurm.call("squeue", "--noheader", "--all", "--states=PENDING", f"--Format={columns}").split(mark)
+    found = {}
+    for start in range(0, len(cells) - len(fields), len(fields)):
+        slurm_id, partitions, constraint, *gpus = (cell.strip() for cell in cells[start : start + len(fields)])
+        found[slurm_id] = Request(partitions.split(","), constraint.replace("(null)", ""), " ".join(gpus))
+    return found
+
+
+def pin_waiting_jobs(cluster: Descriptor) -> None:
+    """Keep the jobs that would take any node to the groups that there are now, before the cluster gets another."""
+    if not (loose := {slurm_id: job for slurm_id, job in waiting().items() if not job.constraint}):
+        return
+    if unnamed := [node.name for node in cluster.workers if not node.group]:
+        slurm.update_nodes(unnamed, *(f"{kind}Features={feature(FIRST_GROUP)}" for kind in ("Available", "Active")))
+    for slurm_id, job in loose.items():
+        if groups := job.may_run_in(cluster):
+            try:
+                slurm.call("scontrol", "update", f"JobId={slurm_id}", f"Features={'|'.join(map(feature, groups))}")
+            except slurm.ControllerUnavailable:
+                raise
+            except slurm.SlurmError as error:  # It has started meanwhile.
+                log.info("Slurm's job %s is left as it is: %s", slurm_id, error)
