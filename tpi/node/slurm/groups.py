@@ -29,6 +29,7 @@ def options(cluster: Descriptor, group: str) -> list[str]:
 class Request(NamedTuple):
     """What a job that waits asks of its nodes."""
 
+    number: str  # Slurm's plain id, which is another for an array.
     partitions: list[str]
     constraint: str
     gpus: str  # As in gres/gpu:h100:2.
@@ -52,27 +53,36 @@ class Request(NamedTuple):
 def waiting() -> dict[str, Request]:
     """By Slurm's id."""
     mark = "@" + os.urandom(8).hex()  # A constraint can have any character.
-    fields = ("JobID", "Partition", "Feature", "tres-per-node", "tres-per-task", "tres-per-socket", "tres-per-job")
+    fields = (
+        "JobArrayID",
+        "JobID",
+        "Partition",
+        "Feature",
+        "tres-per-node",
+        "tres-per-task",
+        "tres-per-socket",
+        "tres-per-job",
+    )
     columns = ",".join(f"{field}:{mark}" for field in fields)
     cells = slurm.call("squeue", "--noheader", "--all", "--states=PENDING", f"--Format={columns}").split(mark)
     found = {}
     for start in range(0, len(cells) - len(fields), len(fields)):
-        slurm_id, partitions, constraint, *gpus = (cell.strip() for cell in cells[start : start + len(fields)])
-        found[slurm_id] = Request(partitions.split(","), constraint.replace("(null)", ""), " ".join(gpus))
+        slurm_id, number, partitions, constraint, *gpus = (cell.strip() for cell in cells[start : start + len(fields)])
+        found[slurm_id] = Request(number, partitions.split(","), constraint.replace("(null)", ""), " ".join(gpus))
     return found
 
 
 def pin_waiting_jobs(cluster: Descriptor) -> None:
     """Keep the jobs that would take any node to the groups that there are now, before the cluster gets another."""
-    if not (loose := {slurm_id: job for slurm_id, job in waiting().items() if not job.constraint}):
+    if not (loose := [job for job in waiting().values() if not job.constraint]):
         return
     if unnamed := [node.name for node in cluster.workers if not node.group]:
         slurm.update_nodes(unnamed, *(f"{kind}Features={feature(FIRST_GROUP)}" for kind in ("Available", "Active")))
-    for slurm_id, job in loose.items():
+    for job in loose:
         if groups := job.may_run_in(cluster):
             try:
-                slurm.call("scontrol", "update", f"JobId={slurm_id}", f"Features={'|'.join(map(feature, groups))}")
+                slurm.call("scontrol", "update", f"JobId={job.number}", f"Features={'|'.join(map(feature, groups))}")
             except slurm.ControllerUnavailable:
                 raise
             except slurm.SlurmError as error:  # It has started meanwhile.
-                log.info("Slurm's job %s is left as it is: %s", slurm_id, error)
+                log.info("Slurm's job %s is left as it is: %s", job.number, error)
