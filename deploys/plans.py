@@ -69,6 +69,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
             users.release,
             drift.repair_partitions,
             slurm.start_controller,
+            slurm.tell_controller,
             drift.record_partitions,
             runtime.publish,
             backup.publish,
@@ -96,4 +97,5 @@ LEFT_OUT_OF_CHECKS: tuple[Deploy, ...] = (
     drift.repair_and_begin,
     drift.repair_partitions,
     slurm.await_workers,
+    slurm.tell_controller,
 )

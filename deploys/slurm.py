@@ -1,18 +1,20 @@
 """munge and Slurm."""
 
 import hashlib
+import json
+import shlex
 from io import StringIO
 
 from pyinfra import host
 from pyinfra.api import deploy
-from pyinfra.operations import files
+from pyinfra.operations import files, server
 
 from tpi.deploys import assets, mount_units, packages, slurm_conf, slurm_limits
 from tpi.deploys.facts.kernel import Cgroups
 from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
 from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
-from tpi.formats import layout
+from tpi.formats import layout, slurm_nodes
 from tpi.node.slurm import ledger, priorities
 from tpi.node.system import missed_updates
 
@@ -21,8 +23,8 @@ READY_WITHIN = 120
 _SHARED_KEY, _KEY = layout.KEYS / "munge.key", "/etc/munge/munge.key"
 _CONF = layout.CLUSTER / "slurm.conf"
 _LIMITS = "/etc/slurm/job_submit.lua"
-_SLURMD_OPTIONS = "/etc/tpi/slurmd.env"
-_READ_AT_START = [_KEY, "/etc/slurm/slurm.conf", "/etc/slurm/gres.conf", "/etc/slurm/cgroup.conf"]
+_SLURMD_OPTIONS = "/run/tpi-slurmd.env"
+_READ_BY_SLURMD = [_KEY, "/etc/slurm/cgroup.conf"]  # Beside its part of slurm.conf.
 
 
 @deploy("Slurm")
@@ -81,6 +83,7 @@ def _drop_in(daemon: str) -> str:
 def _configure_slurmctld() -> None:
     skip_ids, after_a_crash = f"{SCRIPTS}/skip-ids", "/run/tpi-slurmctld.env"
     running = layout.SLURM_STATE / "tpi-running"  # A controller that finds this as it starts has crashed.
+    around_start = f"{SCRIPTS}/controller-start"
     record_end = f"{TPI_NODE} record-end"
     files.directory(
         name="Make the folder for its state", path=str(layout.SLURM_STATE), user="slurm", group="slurm", mode="700"
@@ -89,6 +92,18 @@ def _configure_slurmctld() -> None:
         name="Skip job ids after a crash",
         src=assets.script("slurm/skip-ids.sh", AFTER_A_CRASH=after_a_crash, RUNNING=running, LEDGER=layout.LEDGER),
         dest=skip_ids,
+        mode="755",
+    )
+    files.put(
+        name="Note which nodes it starts with",
+        src=assets.script(
+            "slurm/controller-start.sh",
+            STATIC=slurm_nodes.STATIC,
+            TOPOLOGY=slurm_nodes.TOPOLOGY,
+            LOADED=slurm_nodes.LOADED,
+            NODE_STATE=layout.SLURM_STATE / "node_state",
+        ),
+        dest=around_start,
         mode="755",
     )
     files.put(
@@ -112,6 +127,7 @@ def _configure_slurmctld() -> None:
         mode="644",
         hold=layout.HOLD,
         skip_ids=skip_ids,
+        around_start=around_start,
         after_a_crash=after_a_crash,
         running=running,
     )
@@ -119,15 +135,27 @@ def _configure_slurmctld() -> None:
 
 def _configure_slurmd(settings: NodeSettings) -> None:
     node, report_boot = settings.node.name, f"{SCRIPTS}/report-boot"
+    write_options = f"{SCRIPTS}/slurmd-options"
     can_be_woken = settings.cluster.traits.can_stop and not settings.is_login
     if not settings.is_login:
         files.put(
             name="Tell the controller of a reboot",
-            src=assets.script("slurm/report-boot.sh"),
+            src=assets.script("slurm/report-boot.sh", STATIC=slurm_nodes.STATIC, NOWHERE=slurm_nodes.NOWHERE),
             dest=report_boot,
             mode="755",
         )
     if settings.node.worker:
+        files.put(
+            name="Work out slurmd's flags as it starts",
+            src=assets.script(
+                "slurm/slurmd-options.sh",
+                DYNAMIC=slurm_nodes.DYNAMIC,
+                TOPOLOGY=slurm_nodes.TOPOLOGY,
+                OPTIONS=_SLURMD_OPTIONS,
+            ),
+            dest=write_options,
+            mode="755",
+        )
         files.template(
             name="Extend slurmd's unit",
             src=assets.path("slurm/slurmd.conf.j2"),
@@ -139,11 +167,11 @@ def _configure_slurmd(settings: NodeSettings) -> None:
             hold=layout.HOLD,
             await_mounts=mount_units.AWAIT,
             options=_SLURMD_OPTIONS,
+            write_options=write_options,
             report_boot=report_boot,
+            address="stays" if settings.node.ip else "moves",
             missed_note=missed_updates.note_file(node),
         )
-    flags = f"-N {node} -b" if can_be_woken else f"-N {node}"
-    files.put(name="Set slurmd's flags", src=StringIO(f'SLURMD_OPTIONS="{flags}"\n'), dest=_SLURMD_OPTIONS, mode="644")
 
 
 @deploy("Slurm's settings")
@@ -161,6 +189,12 @@ def publish(settings: NodeSettings) -> None:
             open_ended=priorities.OPEN_ENDED,
             priorities={name: priorities.priority_of(name) for name in (priorities.PLAIN, *priorities.PARTITIONS)},
         )
+    files.put(
+        name="List the workers",
+        src=StringIO(json.dumps(slurm_conf.workers(settings.cluster, settings.options.slurm), indent=1) + "\n"),
+        dest=str(slurm_nodes.WORKERS),
+        mode="644",
+    )
     new_conf = f"{_CONF}.new"
     files.put(
         name="Write the next slurm.conf",
@@ -170,8 +204,10 @@ def publish(settings: NodeSettings) -> None:
     )
     commands.unless(
         name="Put it in place if Slurm can read it",
-        test=f"cmp {new_conf} {_CONF}",
-        command=assets.shell("slurm/replace-conf.sh", NEW=new_conf, CONF=_CONF),
+        test=f"cmp {new_conf} {_CONF} && [ -e {slurm_nodes.STATIC} ]",
+        command=assets.shell(
+            "slurm/replace-conf.sh", NEW=new_conf, CONF=_CONF, PREPARE=f"{TPI_NODE} slurm-nodes prepare"
+        ),
         about=f"{_CONF} was changed",
     )
     files.put(
@@ -189,42 +225,45 @@ def start_controller(settings: NodeSettings) -> None:
     stamped.service(
         name="Run slurmctld",
         service="slurmctld",
-        watched=[*_READ_AT_START, _LIMITS],
+        watched=[_KEY, "/etc/slurm/slurm.conf", _LIMITS],
         restart=assets.shell("slurm/restart-controller.sh", WITHIN=READY_WITHIN, CONF=_CONF, GOOD_CONF=f"{_CONF}.good"),
     )
-    # Of a node that may sleep, the controller trusts the address in its saved state over that in its settings.
-    addresses = {node.name: node.ip for node in settings.cluster.workers if node.ip}
-    if settings.cluster.sleeps and addresses:
-        stamped.command(
-            name="Tell it the workers' addresses",
-            stamp="addresses",
-            watched=[_CONF],
-            command=f"scontrol update NodeName={','.join(addresses)} NodeAddr={','.join(addresses.values())}",
-        )
+
+
+@deploy("Slurm's nodes")
+def tell_controller(settings: NodeSettings) -> None:
+    if settings.is_login:
+        server.shell(name="Add and remove workers", commands=f"{TPI_NODE} slurm-nodes apply")
 
 
 @deploy("Slurm's workers")
 def start_worker(settings: NodeSettings) -> None:
-    """Running jobs live through a restart of slurmd."""
+    """Running jobs live through a restart of slurmd. Another worker that comes or goes causes none."""
     if not settings.node.worker:
         return
+    conf = slurm_conf.slurm_conf(settings.cluster, settings.options.slurm)
+    hardware = slurm_nodes.hardware(slurm_conf.node_settings(settings.node, settings.cluster))
+    own_line = slurm_nodes.line(settings.node.name, hardware)
     # NFS may show the earlier settings for a while.
     if not settings.cluster.traits.on_this_machine and not settings.is_login:
-        digest = hashlib.sha256(slurm_conf.slurm_conf(settings.cluster, settings.options.slurm).encode()).hexdigest()
+        has_line = f"grep -qwF {shlex.quote(own_line)} {slurm_nodes.STATIC} {slurm_nodes.DYNAMIC}"
         _wait_until(
             name="Wait for the new slurm.conf",
-            test=f"sha256sum < {_CONF} | grep -q {digest}",
+            test=f"sha256sum < {_CONF} | grep -q {hashlib.sha256(conf.encode()).hexdigest()} && {has_line}",
             diagnose=f"echo {_CONF} is out of date",
         )
-    stamped.service(name="Run slurmd", service="slurmd", watched=_READ_AT_START)
+    stamped.service(
+        name="Run slurmd", service="slurmd", watched=_READ_BY_SLURMD, settings=slurm_conf.for_slurmd(conf) + own_line
+    )
 
 
 @deploy("Slurm's readiness")
 def await_workers(settings: NodeSettings) -> None:
     if settings.node.worker:
+        missing = "unk|down|inval|[*]" if settings.cluster.sleeps else "unk|down|inval|[*~]"
         _wait_until(
             name="Wait until the controller knows the worker",
-            test=f"sinfo --noheader --nodes={settings.node.name} --format=%t | grep -qvE 'unk|down|inval|[*]'",
+            test=f"sinfo --noheader --nodes={settings.node.name} --format=%t | grep -qvE '{missing}'",
             diagnose="tail -n 5 /var/log/slurm/slurmd.log",
         )
 

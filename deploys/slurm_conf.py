@@ -7,15 +7,22 @@ from pathlib import Path
 
 from tpi.deploys import job_tmp, slurm_groups, slurm_limits
 from tpi.deploys.locations import SCRIPTS
-from tpi.formats import layout
+from tpi.formats import layout, slurm_nodes
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.job_record import DEFAULT_GRACE
+from tpi.formats.slurm_nodes import Definition, Workers
 from tpi.node.slurm import priorities
 
 JOB_ENDED = f"{SCRIPTS}/job-ended"
 SUSPEND, RESUME, AWAIT_NODES = f"{SCRIPTS}/suspend", f"{SCRIPTS}/resume", f"{SCRIPTS}/await-nodes"
 
-_LISTS = ("schedulerparameters", "slurmctldparameters")  # A stack adds to these, since tpi's features depend on them.
+# A stack adds to these, since tpi's features depend on them.
+_LISTS = ("debugflags", "schedulerparameters", "slurmctldparameters")
+# How the keys begin that slurmd has no use for, of those that a new worker or a new group of them may change.
+_FOR_THE_CONTROLLER = (
+    *("accountingstoragetres", "nodeset", "partitionname", "priority", "prologslurmctld"),
+    *("resume", "scheduler", "slurmctldparameters", "suspend"),
+)
 _HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
 
 
@@ -24,7 +31,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
     settings = _settings(cluster)
     replaced = {key.lower() for key in own} - {"epilog"}
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in replaced]
-    lines += [_node_line(node, cluster) for node in cluster.workers]
+    lines.append(f"Include {slurm_nodes.STATIC}")
     lines += _partitions(cluster, own)
 
     lists = {key.lower(): str(value) for key, value in settings.items() if key.lower() in _LISTS}
@@ -61,8 +68,11 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         # Without the first, a job waits up to three more seconds to be looked at. With it, that is once a second,
         # and the backfill scheduler gives it a second chance.
         "SchedulerParameters": f"batch_sched_delay=0,sched_interval=2,bf_interval=1,bf_window={priorities.WINDOW}",
-        # A restarted container or a replaced node has a new address.
+        # A restarted container has a new address. From 23.11 on, the controller takes that from its registration.
         "CommunicationParameters": "NoAddrCache",
+        # A slurmd runs on while nodes come and go. So its files may be older, and it cannot pass messages on.
+        "DebugFlags": "NO_CONF_HASH",
+        "TreeWidth": 65_533,
         "SlurmdParameters": "config_overrides",
         "ReturnToService": 2,
         "SlurmdTimeout": 20 if traits.on_this_machine else 120,
@@ -70,7 +80,8 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "KillWait": DEFAULT_GRACE + 90,
         "JobCompType": "jobcomp/script",
         "JobCompLoc": JOB_ENDED,
-        "PrivateData": "jobs",  # Or everyone could read each job's command.
+        # Or everyone could read each job's command, and Slurm 22.05 would list no worker that is off.
+        "PrivateData": "jobs,cloud",
         "PropagateResourceLimits": "NONE",
         "TaskProlog": layout.VARIABLES,
         "UsePAM": "yes",  # For each job's own /tmp and /dev/shm, which the epilog removes.
@@ -85,8 +96,7 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         settings["SchedulerParameters"] = f"{settings['SchedulerParameters']},sbatch_wait_nodes"
         others = [settings["SlurmctldParameters"]] if "SlurmctldParameters" in settings else []
         settings |= {
-            "SlurmctldParameters": ",".join(map(str, [*others, "power_save_interval=1", "cloud_dns"])),
-            "PrivateData": "jobs,cloud",  # Or Slurm 22.05 lists no worker that is asleep.
+            "SlurmctldParameters": ",".join(map(str, [*others, "power_save_interval=1"])),
             "SuspendProgram": SUSPEND,
             "ResumeProgram": RESUME,
             "ResumeFailProgram": SUSPEND,
@@ -100,18 +110,33 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
     return settings
 
 
-def _node_line(node: Node, cluster: Descriptor) -> str:
-    line = f"NodeName={node.name}"
-    if node.ip:
-        line += f" NodeAddr={node.ip}"
-    line += f" CPUs={node.cpus} RealMemory={node.memory_mb}"
+def node_settings(node: Node, cluster: Descriptor) -> Definition:
+    """What Slurm is told of a worker."""
+    settings = {"CPUs": str(node.cpus), "RealMemory": str(node.memory_mb)}
     if node.gpus:
-        line += f" Gres=gpu:{str(node.gpu_model).lower()}:{node.gpus}"
-    line += "".join(f" {key}={value}" for key, value in slurm_groups.node_settings(cluster, node).items())
-    if cluster.may_sleep(node):
-        # Of any other node, a controller that has restarted knows the GPUs only once it is on, and gives its job none.
-        line += " State=CLOUD"
-    return line
+        settings["Gres"] = f"gpu:{str(node.gpu_model).lower()}:{node.gpus}"
+    settings |= {key: str(value) for key, value in slurm_groups.node_settings(cluster, node).items()}
+    if node.ip:
+        settings["NodeAddr"] = node.ip
+    # Only for such a node does the controller hand a job its nodes' addresses, which a slurmd that is older than one of
+    # them needs. It also knows the GPUs of such a node while that is off.
+    if node.name != cluster.login.name:
+        settings["State"] = "CLOUD"
+    return settings
+
+
+def workers(cluster: Descriptor, own: dict[str, list[str]]) -> Workers:
+    return {
+        "nodes": {node.name: node_settings(node, cluster) for node in cluster.workers},
+        "sleeps": cluster.sleeps,
+        "topology": cluster.topology,
+        "own_settings": sorted(key.lower() for key in own),
+    }
+
+
+def for_slurmd(conf: str) -> str:
+    """The lines of slurm.conf for which slurmd has to restart."""
+    return "".join(line for line in conf.splitlines(keepends=True) if not line.lower().startswith(_FOR_THE_CONTROLLER))
 
 
 def _partitions(cluster: Descriptor, own: dict[str, list[str]]) -> list[str]:

@@ -25,9 +25,12 @@ def yes_or_no(test: str) -> str:
     return f"if {{ {test}\n}} >/dev/null 2>&1; then echo yes; else echo no; fi"
 
 
-def digest_command(paths: Sequence[object]) -> str:
-    """Shell that prints what a stamp holds: a digest of these files, of which any may be missing."""
-    return f"cat {shlex.join(map(str, paths))} 2>/dev/null | sha256sum"
+def digest_command(paths: Sequence[object], settings: str = "") -> str:
+    """Shell that prints what a stamp holds: a digest of these files, of which any may be missing, and of `settings`."""
+    read = f"cat {shlex.join(map(str, paths))} 2>/dev/null"
+    if settings:
+        read = f"{{ {read}; echo {hashlib.sha256(settings.encode()).hexdigest()}; }}"
+    return f"{read} | sha256sum"
 
 
 class Succeeds(Check):
@@ -55,5 +58,6 @@ class PackagesInstalled(Check):
 class StampIsCurrent(Check):
     """Whether the watched files are as they were when the stamp was written, and `test` succeeds."""
 
-    def command(self, stamp: str, watched: Sequence[object], test: str = "true") -> str:
-        return yes_or_no(f'[ "$({digest_command(watched)})" = "$(cat {layout.STAMPS / stamp})" ] && {test}')
+    def command(self, stamp: str, watched: Sequence[object], test: str = "true", settings: str = "") -> str:
+        digest = digest_command(watched, settings)
+        return yes_or_no(f'[ "$({digest})" = "$(cat {layout.STAMPS / stamp})" ] && {test}')

@@ -21,7 +21,13 @@ from tpi.formats import layout
 
 @operation()
 def command(
-    stamp: str, watched: Sequence[str | Path], command: str, test: str = "true", about: str = "", explain: str = ""
+    stamp: str,
+    watched: Sequence[str | Path],
+    command: str,
+    test: str = "true",
+    about: str = "",
+    explain: str = "",
+    settings: str = "",
 ) -> Repairs:
     """Run a command if files differ from when it last succeeded.
 
@@ -31,23 +37,25 @@ def command(
     + test: shell. If it fails, the command runs though the files are the same
     + about: what is wrong if the command has to run, for a report of drift
     + explain: shell that may print something more exact, in place of `about`
+    + settings: text that counts as one more file
     """
-    if not host.get_fact(StampIsCurrent, stamp=stamp, watched=watched, test=test):
+    if not host.get_fact(StampIsCurrent, stamp=stamp, watched=watched, test=test, settings=settings):
         write_stamp = f'mkdir -p {layout.STAMPS} && echo "$digest" > {layout.STAMPS / stamp}'
         yield Repair(
-            f"digest=$({digest_command(watched)}) && {{ {command}\n}} && {write_stamp}",
+            f"digest=$({digest_command(watched, settings)}) && {{ {command}\n}} && {write_stamp}",
             about or f"'{stamp}' is not as the last update left it",
             explain,
         )
 
 
 @operation()
-def service(service: str, watched: Sequence[str | Path], restart: str | None = None) -> Repairs:
+def service(service: str, watched: Sequence[str | Path], restart: str | None = None, settings: str = "") -> Repairs:
     """Keep a systemd service running, and restart it when files have changed.
 
     + service: its name, which is also the stamp's
     + watched: the files that it reads as it starts
     + restart: shell that restarts it, if `systemctl restart` is not enough
+    + settings: what it reads of a file that is not watched, since other parts of that may change under it
     """
     is_active = f"systemctl is-active --quiet {service}"
     yield from command._inner(
@@ -57,4 +65,5 @@ def service(service: str, watched: Sequence[str | Path], restart: str | None = N
         test=is_active,
         about=f"{service} has not been restarted since its settings changed",
         explain=f"{is_active} || echo {service} is stopped",
+        settings=settings,
     )

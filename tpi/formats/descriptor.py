@@ -84,6 +84,11 @@ class Group(TypedDict):
     idle_stop: NotRequired[int | None]
 
 
+class Topology(TypedDict, total=False):
+    switches: dict[str, list[str]]  # For each worker that the stack file places, its switches from the top down.
+    discover: bool  # False if tpi is not to look for any either.
+
+
 class BackupSchedule(TypedDict, total=False):
     every: int | None  # Seconds.
     keep: int  # Days.
@@ -140,6 +145,7 @@ class Descriptor:
     users: dict[str, Account] = field(default_factory=dict)
     mounts: list[Mount] = field(default_factory=list)
     scheduling: Scheduling = field(default_factory=Scheduling)
+    topology: Topology = field(default_factory=Topology)
     images: dict[str, str] = field(default_factory=dict)
     price_per_hour: float | None = None  # Of its nodes, while they are on.
     prices: NodePrices = field(default_factory=NodePrices)

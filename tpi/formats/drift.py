@@ -1,6 +1,6 @@
 """What a node stores and reports of drift in who can get in, and in Slurm's running settings."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from tpi.formats.wire import Empty, Verb
 
@@ -22,6 +22,7 @@ class Partitions(TypedDict):
 
     format: int
     settings: str  # The SHA-256 of that slurm.conf.
+    nodes: NotRequired[str]  # And of the nodes that the controller had.
     partitions: dict[str, Partition]
 
 

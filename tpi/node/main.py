@@ -253,6 +253,16 @@ def _firewall_match() -> int:
     return 0 if tables.match() else 1
 
 
+@command("slurm-nodes")
+def _slurm_nodes(step: str) -> None:
+    from tpi.node.slurm import membership
+
+    if step == "prepare":
+        membership.prepare()
+    else:
+        membership.apply()
+
+
 @command("drift")
 def _drift(step: str) -> None:
     from tpi.node.drift import commands

@@ -50,7 +50,7 @@ rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profil
   /etc/ssh/ssh_config.d/09-tpi-nodes.conf /etc/ssh/ssh_config.d/10-tpi.conf /etc/ssh/sshd_config.d/10-tpi*.conf \
   /etc/systemd/system/slurmd.service.d /etc/systemd/system/slurmctld.service.d \
   /etc/systemd/system/tpi-gpus.service /etc/systemd/system/tpi-fabric.service \
-  /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua \
+  /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/topology.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua \
   /etc/systemd/system/tpi-steward.service /etc/systemd/system/tpi-end-jobs.service /run/tpi-activity \
   /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-* \
   /etc/systemd/system/tpi-backup.* /var/tmp/tpi-pythons-* /var/tmp/tpi-envs-* \

@@ -5,5 +5,5 @@ rm -f "${AFTER_A_CRASH}"
 [ -e "${RUNNING}" ] || exec touch "${RUNNING}"
 last=$(tail -qc 1M /var/log/slurm/slurmctld.log "${LEDGER}" |
   grep -aoP '(JobId=|"slurm_id": ")\K\d+' | awk '$1 < 6e7 && $1 > last { last = $1 } END { print last + 0 }')
-printf '%s\n' FirstJobId=$((last + 1000)) DebugFlags=NO_CONF_HASH 'Include /etc/slurm/slurm.conf' \
+printf '%s\n' FirstJobId=$((last + 1000)) 'Include /etc/slurm/slurm.conf' \
   > /etc/slurm/after-a-crash.conf && echo SLURM_CONF=/etc/slurm/after-a-crash.conf > "${AFTER_A_CRASH}"

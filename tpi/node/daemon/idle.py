@@ -44,7 +44,7 @@ def overdue(cluster: Descriptor, workers: dict[str, nodes.Details]) -> list[str]
 
     return [
         name
-        for name, (flags, last_busy, _) in workers.items()
+        for name, (flags, last_busy, *_) in workers.items()
         if name in limits and flags & {"IDLE", "DOWN"} and not flags & {*_UNDER_WAY, "POWERED_DOWN"}
         if max(last_busy, login["active"], _activity(name)["active"]) < login["at"] - limit(name)
     ]

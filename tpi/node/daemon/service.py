@@ -24,6 +24,7 @@ from tpi.node.daemon import (
     power_control,
     rates,
     scheduling,
+    slurm_nodes,
     updates,
     webhook,
 )
@@ -85,6 +86,7 @@ def _duties(node: str, booted: float) -> dict[str, Duty]:
         "health": HealthMonitor(node, _tidy_as).attend,
         "upkeep": disk_upkeep.Upkeep().attend,
         "unsent uploads": lambda _: unsent_notes.write(node),
+        "registering": slurm_nodes.Registrar(node).attend,
         "firewall": tables.keep_loaded,
         "bucket keys": bucket_settings.KeyWatcher().attend,
     }
@@ -99,6 +101,8 @@ def _login_duties(booted: float) -> dict[str, Duty]:
         "idle stop": stopper.stop_what_is_idle,
         "idle GPUs": idle.cancel_jobs_with_idle_gpus,
         "missed updates": scheduling.MissedUpdateWatch().keep_drained,
+        "nodes": slurm_nodes.MembershipWatch().attend,
+        "placement": slurm_nodes.PlacementWatch().attend,
         "archive": archive.Archiver().save_new_jobs,
         "webhook": notifier.send_news,
         "charges": rates.ChargeMeter(update).note,

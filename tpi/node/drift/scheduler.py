@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from tpi import text
-from tpi.files import write_json
-from tpi.formats import layout, parsing
+from tpi.files import read_or_empty, write_json
+from tpi.formats import layout, parsing, slurm_nodes
 from tpi.formats.drift import FORMAT, Partition, Partitions
 from tpi.node import slurm
 from tpi.node.drift import Finding
@@ -40,7 +40,7 @@ def _partitions() -> dict[str, Partition]:
 def record() -> None:
     """Note the partitions, once the controller runs on the settings in its file and has filled in its defaults."""
     conf = _CONF.read_text()
-    digest = hashlib.sha256(conf.encode()).hexdigest()
+    digest, members = _digest(conf), _digest(read_or_empty(slurm_nodes.STATIC) + read_or_empty(slurm_nodes.CREATED))
     recorded = parsing.read(Partitions, _RECORD)
     if not recorded or recorded["settings"] != digest:
         written = dict(re.findall(r"^PartitionName=(\S+)(.*)", conf, re.I | re.M))
@@ -48,7 +48,18 @@ def record() -> None:
         for name, row in partitions.items():  # A cluster that is older than this record was not just restarted.
             if state := re.search(r" State=(\w+)", written[name], re.I):
                 row["State"] = state[1].upper()
-        write_json(_RECORD, Partitions(format=FORMAT, settings=digest, partitions=partitions))
+    elif recorded.get("nodes") != members:  # The controller may have run on, with all that was changed by hand.
+        partitions = recorded["partitions"]
+        for name, row in _partitions().items():
+            if name in partitions:
+                partitions[name]["Nodes"] = row["Nodes"]
+    else:
+        return
+    write_json(_RECORD, Partitions(format=FORMAT, settings=digest, nodes=members, partitions=partitions))
+
+
+def _digest(content: str) -> str:
+    return hashlib.sha256(content.encode()).hexdigest()
 
 
 def findings() -> list[Finding]:

@@ -83,6 +83,12 @@ def is_on(node: str) -> bool:
     return stored is not None and _is_on(stored)
 
 
+def booted(node: str) -> float:
+    """When its last span began, or 0 if it has none."""
+    stored = _read(node)
+    return stored["spans"][-1][0] if stored else 0
+
+
 def is_off_since(node: str, moment: float) -> bool:
     """Whether the node was last on before this moment."""
     stored = _read(node)

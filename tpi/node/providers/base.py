@@ -85,6 +85,10 @@ class NodeProvider:
         node's own disk.
         """
 
+    def switches(self) -> dict[str, list[str]]:
+        """The switches above each running worker, from the top down. It is asked whenever a worker has booted."""
+        return {}
+
     # Prices. Each is asked every quarter of an hour, and only if the descriptor's `charges` has such an item.
     # None means that it is not known.
 

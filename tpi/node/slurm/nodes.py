@@ -12,6 +12,7 @@ class Details(NamedTuple):
     flags: set[str]  # Its state and all that qualifies it, such as IDLE, DRAIN and POWERED_DOWN.
     last_busy: int
     reason: str
+    address: str = ""
 
 
 def states() -> dict[str, NodeState]:
@@ -35,7 +36,8 @@ def details() -> dict[str, Details]:
     """From `scontrol`, which tells the steps of powering down and up apart."""
     found = {}
     for line in slurm.call("scontrol", "show", "nodes", "--oneliner", timeout=10).splitlines():
-        if node := re.match(r"NodeName=(\S+) .*? State=(\S+)", line):
+        if node := re.match(r"NodeName=(\S+) .*? NodeAddr=(\S+) .*? State=(\S+)", line):
             busy, reason = re.search(r" LastBusyTime=(\d+)", line), re.search(r" Reason=(.*?) \[\w", line)
-            found[node[1]] = Details(set(node[2].split("+")), int(busy[1]) if busy else 0, reason[1] if reason else "")
+            flags = set(node[3].split("+"))
+            found[node[1]] = Details(flags, int(busy[1]) if busy else 0, reason[1] if reason else "", node[2])
     return found

@@ -1,0 +1,103 @@
+"""Keeping Slurm's nodes and switches right between updates."""
+
+import logging
+import subprocess
+import time
+from pathlib import Path
+
+from tpi.files import read_or_empty, write_json
+from tpi.formats import layout, parsing, slurm_nodes
+from tpi.formats.descriptor import Descriptor
+from tpi.node import slurm
+from tpi.node.metering import uptime
+from tpi.node.providers import registry
+from tpi.node.slurm import membership, nodes, topology
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 10
+_RETRY_EVERY = 60
+_RESTART_AT_MOST_EVERY = 120  # For a topology that has changed by itself.
+_PID_FILE = Path("/run/slurmctld.pid")
+
+
+class MembershipWatch:
+    """On the login node. A controller that has crashed forgets its newest nodes, and that others have registered."""
+
+    def __init__(self) -> None:
+        self._controller = ""  # The process id of the last one that had all that it should.
+        self._seen: tuple[str, str] = ("", "")  # The controller and the topology, at the last look.
+        self._restarted = -float(_RESTART_AT_MOST_EVERY)
+
+    def attend(self, _: Descriptor) -> float:
+        workers = membership.read_workers()
+        controller, tree = now = read_or_empty(_PID_FILE), membership.wanted_topology(workers)
+        # Nodes come up together, and each tells of its switches. And a controller needs time to hear from them.
+        is_steady, self._seen = now == self._seen, now
+        has_moved = tree != membership.current_topology()
+        if not is_steady or not controller or (controller == self._controller and not has_moved):
+            return _LOOK_EVERY
+        if _is_pausing() or (has_moved and not self._may_restart()):
+            return _LOOK_EVERY
+        if has_moved:
+            self._restarted = time.monotonic()
+        is_done = membership.apply()
+        taken_for_off = [name for name, node in nodes.details().items() if "POWERED_DOWN" in node.flags]
+        membership.ask_to_register([name for name in taken_for_off if uptime.is_on(name)])
+        if not is_done:
+            return _RETRY_EVERY
+        self._controller = controller
+        return _LOOK_EVERY
+
+    def _may_restart(self) -> bool:
+        is_waking = any("POWERING_UP" in node.flags for node in nodes.details().values())
+        return not is_waking and time.monotonic() > self._restarted + _RESTART_AT_MOST_EVERY
+
+
+def _is_pausing() -> bool:
+    """A controller that restarts would let jobs start again, in a cluster that is about to stop."""
+    return layout.STOPPING.exists() or "up" not in slurm.call("sinfo", "--noheader", "--format=%a", timeout=10).split()
+
+
+class PlacementWatch:
+    """On the login node. Asks the provider where the workers are, since each may be elsewhere after it has been off."""
+
+    def __init__(self) -> None:
+        self._boots: dict[str, float] = {}
+        self._asks_left = 0
+
+    def attend(self, cluster: Descriptor) -> float:
+        if cluster.topology.get("switches") or not cluster.topology.get("discover", True) or len(cluster.workers) < 3:
+            return _RETRY_EVERY
+        on = {node.name: uptime.booted(node.name) for node in cluster.workers if uptime.is_on(node.name)}
+        if on.items() - self._boots.items():
+            self._asks_left = 3  # A cloud may take a while to place a machine that has just started.
+        self._boots = on
+        if self._asks_left:
+            self._asks_left -= 1
+            self._ask(cluster)
+        return _RETRY_EVERY / 2
+
+    @staticmethod
+    def _ask(cluster: Descriptor) -> None:
+        if found := registry.for_cluster(cluster).switches():
+            before = parsing.read(topology.Paths, slurm_nodes.PLACEMENT) or {}
+            kept = {node.name: before[node.name] for node in cluster.workers if node.name in before}
+            if kept | found != before:
+                write_json(slurm_nodes.PLACEMENT, kept | found)
+
+
+class Registrar:
+    """On a worker. Has slurmd register again when the login node asks for that."""
+
+    def __init__(self, node: str) -> None:
+        self._note, self._is_new = slurm_nodes.REGISTER / node, True
+
+    def attend(self, _: Descriptor) -> float:
+        if self._note.exists():
+            self._note.unlink()
+            if not self._is_new:  # Or the note is from before this node booted.
+                log.info("Restarting slurmd, since Slurm's controller takes this node to be off.")
+                subprocess.run(["systemctl", "try-restart", "slurmd"])
+        self._is_new = False
+        return _LOOK_EVERY / 2
