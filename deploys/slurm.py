@@ -140,7 +140,7 @@ def _configure_slurmd(settings: NodeSettings) -> None:
     if not settings.is_login:
         files.put(
             name="Tell the controller of a reboot",
-            src=assets.script("slurm/report-boot.sh", STATIC=slurm_nodes.STATIC, NOWHERE=slurm_nodes.NOWHERE),
+            src=assets.script("slurm/report-boot.sh", NOWHERE=slurm_nodes.NOWHERE),
             dest=report_boot,
             mode="755",
         )

@@ -68,8 +68,6 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         # Without the first, a job waits up to three more seconds to be looked at. With it, that is once a second,
         # and the backfill scheduler gives it a second chance.
         "SchedulerParameters": f"batch_sched_delay=0,sched_interval=2,bf_interval=1,bf_window={priorities.WINDOW}",
-        # A restarted container has a new address. From 23.11 on, the controller takes that from its registration.
-        "CommunicationParameters": "NoAddrCache",
         # A slurmd runs on while nodes come and go. So its files may be older, and it cannot pass messages on.
         "DebugFlags": "NO_CONF_HASH",
         "TreeWidth": 65_533,

@@ -7,7 +7,7 @@ if [ "$1" = down ]; then
   timeout 3 sinfo --noheader --nodes="$2" --format=%t | grep -qv '[~%!]' || exit 0
   timeout 3 scontrol update NodeName="$2" State=NoResp
   ## From 23.11 on it keeps the address from which a node last registered, which the next to boot may get.
-  [ "$3" != moves ] || ! grep -q ^MaxNodeCount "${STATIC}" || timeout 3 scontrol update NodeName="$2" NodeAddr="${NOWHERE}"
+  [ "$3" != moves ] || sinfo --version | grep -q ' 22[.]' || timeout 3 scontrol update NodeName="$2" NodeAddr="${NOWHERE}"
   exit 0
 fi
 [ "$(systemctl show --value --property=ActiveEnterTimestampMonotonic slurmd)" = 0 ] || exit 0

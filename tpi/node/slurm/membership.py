@@ -101,7 +101,9 @@ def _write_files(workers: Workers) -> Definitions:
 
     dynamic = {name: definition for name, definition in wanted.items() if is_dynamic(name)}
     static = {name: definition for name, definition in wanted.items() if name not in dynamic}
-    settings = f"MaxNodeCount={MAX_NODES}\n" if can_create and "maxnodecount" not in own else ""
+    # A restarted container has a new address, which from 23.11 on the controller takes from its registration.
+    key, value = ("MaxNodeCount", MAX_NODES) if can_create else ("CommunicationParameters", "NoAddrCache")
+    settings = "" if key.lower() in own else f"{key}={value}\n"
     # Every command reads these files, so the tree is there for as long as the plugin is named.
     if tree:
         write_if_changed(slurm_nodes.TOPOLOGY, _HEADER + tree)
