@@ -34,6 +34,7 @@ from tpi import providers
 from tpi.components.resource import Resource, known
 from tpi.components.settings import Settings
 from tpi.errors import BadInput
+from tpi.formats.descriptor import Group
 from tpi.formats.network_descriptor import NetworkDescriptor
 from tpi.formats.prices import StoredQuote
 from tpi.formats.providers import Site
@@ -104,6 +105,8 @@ class Machines:
     machines: list[Machine]  # One for each of `layout.node_names(context.name)`, in that order.
     quote: pulumi.Input[StoredQuote | None] = None
     zone: pulumi.Input[str] = ""
+    # Node groups that the spec lacks, for the machines whose `node` names one as its `group`.
+    found_groups: pulumi.Input[dict[str, Group]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

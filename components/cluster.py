@@ -215,7 +215,9 @@ class _Configuration:
                 "id": context.name,
                 "nodes": [machine.node for machine in self.declared.machines],
                 "instance_type": settings.get(lambda spec: spec.instance_type),
-                "groups": settings.get(ClusterSpec.other_groups),
+                "groups": settings.get_with(
+                    Output.from_input(self.declared.found_groups), lambda spec, found: spec.other_groups() | found
+                ),
                 "scheduling": settings.get(ClusterSpec.scheduling),
                 "images": settings.get(lambda spec: spec.images),
                 **self._prices(budgeted),

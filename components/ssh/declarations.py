@@ -1,6 +1,7 @@
 """The resources of an `ssh` cluster: an inventory, a claim on each machine, and the state volume's export."""
 
 import ipaddress
+from collections.abc import Mapping
 
 import pulumi
 from pulumi import Output
@@ -10,7 +11,9 @@ from tpi.components.plugin.properties import Json
 from tpi.components.resource import Resource
 from tpi.components.ssh.inventory import ALONE
 from tpi.components.ssh.kinds import INVENTORY, MACHINE, STATE_EXPORT
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.formats.node_options import FabricOptions
+from tpi.providers.ssh import grouping
 from tpi.providers.ssh.inventory import HostRecord, endpoints, listed_hosts
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
@@ -24,7 +27,9 @@ class SshDeclarations(Declarations):
     plain_keys = {ClusterSpec: ("ssh.hosts.*.index", "ssh.hosts.*.group")}
 
     def declare_machines(self, context: ClusterContext) -> Machines:
-        return Machines(_Hosts(context).declare())
+        hosts = _Hosts(context)
+        found = hosts.inventory["machines"].apply(lambda machines: grouping.found_groups(machines.values()))
+        return Machines(hosts.declare(), found_groups=found)
 
 
 class _Hosts:
@@ -76,7 +81,11 @@ class _Hosts:
             **{key: self._found(name, key) for key in keys},
             "hardware": self.inventory["machines"].apply(lambda machines: _hardware(machines[name])),
         }
-        fabric = context.settings.get(lambda spec: _fabric(spec, name, self.workers))
+        if is_worker:
+            node["group"] = self._found(name, "group").apply(lambda group: group or FIRST_GROUP)
+        fabric = context.settings.get_with(
+            self.inventory["machines"], lambda spec, machines: _fabric(spec, name, self.workers, machines)
+        )
         return Machine(node, resource, {**options, "fabric": fabric})
 
 
@@ -90,17 +99,19 @@ def _hardware(record: HostRecord) -> pulumi.Inputs:
     return {key: record.get(key) for key in _HARDWARE_KEYS} | {"interface": interface}
 
 
-def _fabric(spec: ClusterSpec, node: str, workers: list[str]) -> FabricOptions:
+def _fabric(spec: ClusterSpec, node: str, workers: list[str], machines: Mapping[str, HostRecord]) -> FabricOptions:
     assert spec.ssh
     fabric, options = spec.ssh.fabric, FabricOptions()
     if node not in workers:
         return options
     if fabric.soft_roce:
         options["soft_roce"] = fabric.soft_roce
-    if fabric.ipoib:
+    # A machine of another group may well have no card.
+    wired = [name for name in workers if "group" not in machines[name] or machines[name].get("rdma")]
+    if fabric.ipoib and node in wired:
         network = ipaddress.IPv4Network(fabric.ipoib)
         options["ipoib_address"] = f"{network[int(node.rpartition('-')[2]) + 1]}/{network.prefixlen}"
-    if fabric.subnet_manager and node in workers[:2]:  # The second stands by.
+    if fabric.subnet_manager and node in wired[:2]:  # The second stands by.
         options["subnet_manager"] = True
     if fabric.variables:
         options["variables"] = fabric.variables

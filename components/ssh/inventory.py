@@ -7,10 +7,9 @@ from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.deploys import claim
 from tpi.errors import TpiError
 from tpi.formats.unknowns import has_unknowns
-from tpi.providers.ssh import survey
+from tpi.providers.ssh import grouping, survey
 from tpi.providers.ssh.inventory import HostRecord, Owner, as_node, check_renumbering, run, trusted_host_key
 from tpi.remote import ssh_hosts
-from tpi.spec.catalog import InstanceType
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +62,9 @@ class Inventory(Kind[InventoryInputs, InventoryState]):
 
 def _still_valid(state: InventoryState, inputs: InventoryInputs) -> dict[str, HostRecord]:
     """The records that still hold. A machine that is down must not keep the others from being updated."""
-    if state["instance_type"] != inputs["instance_type"]:
-        return {}
-    return {host["name"]: state["machines"][host["name"]] for host in inputs["hosts"] if host in state["hosts"]}
+    is_retyped = state["instance_type"] != inputs["instance_type"]
+    same = [host for host in inputs["hosts"] if host in state["hosts"] and ("group" in host or not is_retyped)]
+    return {host["name"]: state["machines"][host["name"]] for host in same}
 
 
 def _look_over_all(
@@ -94,6 +93,7 @@ def _look_over_all(
                 f"{worker['address']} runs {worker['system']}, and {login['address']} {login['system']}. "
                 "A cluster's machines need the same release, for the same Slurm and Python."
             )
+    grouping.require_first_group([each for each in (login, *workers) if each["worker"]], inputs["instance_type"])
     address = earlier[login["name"]].get("ip", ALONE) if login["name"] in earlier else ALONE
     if workers and address == ALONE:
         address = workers[0]["login_ip"]
@@ -109,6 +109,4 @@ def _look_over(inputs: InventoryInputs, host: HostRecord, login: HostRecord | No
     found = survey.Survey.parse(host["address"], output)
     found.require_usable(inputs["uuid"], inputs["uids"])
     record: HostRecord = {**host, **found.machine()}
-    if host["worker"]:
-        return {**record, **found.worker(InstanceType.parse(inputs["instance_type"]))}
-    return record
+    return grouping.as_worker(record, found, inputs["instance_type"]) if host["worker"] else record

@@ -12,6 +12,7 @@ from tpi.cli import (
     cluster_nodes,
     cluster_view,
     drafts,
+    group_flags,
     options,
     provider_flags,
     terminal,
@@ -49,6 +50,7 @@ def create(
     ] = None,
     type_option: Type = None,
     nodes: Nodes = None,
+    group: group_flags.NewGroups = None,
     key: Annotated[
         Path | None, typer.Option("--public-key", "-i", help="Give yourself an account with this .pub file.")
     ] = None,
@@ -93,6 +95,7 @@ def create(
     shared = options.given(
         instance_type=first or None,
         nodes=nodes,
+        groups=group_flags.table(group),
         jumphost=jumphost or None,
         deletion_protection=protect or None,
         users={me.login_name(): {"keys": [me.read_key(key)], "sudo": True}} if key else None,
@@ -179,6 +182,8 @@ def edit(
     protection: options.Protection = None,
     nodes: Nodes = None,
     instance_type: Type = None,
+    group: group_flags.EditedGroup = None,
+    remove_group: group_flags.RemovedGroup = None,
     image: provider_flags.Image = None,
     driver: Annotated[str | None, typer.Option(help="The GPU driver's version.")] = None,
     idle_stop: IdleStop = None,
@@ -200,11 +205,18 @@ def edit(
     values |= options.given(idle_stop=idle_stop, budget=budget, archive=archive, backup=backup)
     values = {key: None if value == "" else value for key, value in values.items()}
     values |= options.given(deletion_protection=options.parse_protection(protection))
+    groups: dict[str, dict[str, object] | None] = {remove_group: None} if remove_group else {}
+    if group:
+        group, keys = group_flags.parse(group)
+        if group in groups:
+            raise BadInput(f"--group and --remove-group both name '{group}'. Leave one out.")
+        groups[group] = keys | {key: values.pop(key) for key in group_flags.KEYS if key in values}
+    change = edits.of_groups(values, groups)
     if no_apply or dry_run:
-        planned = {cluster: edits.edited(Workspace.current(), cluster, lambda _: values, as_a_draft=True)}
+        planned = {cluster: edits.edited(Workspace.current(), cluster, change, as_a_draft=True)}
         drafts.show(Workspace.current(), planned, new=False, write=not dry_run, json=json)
         return
-    edited = edits.edit(Workspace.current(), cluster, values, terminal.say, wait=wait, starting=start)
+    edited = edits.change(Workspace.current(), cluster, change, terminal.say, wait=wait, starting=start)
     if start:
         edited = power.start(Workspace.current(), cluster, terminal.say)
     cluster_view.show(edited, json)

@@ -11,7 +11,7 @@ from tpi.formats.providers import traits_of
 from tpi.jobs import descriptions
 
 if TYPE_CHECKING:
-    from tpi.clusters.cluster_info import ClusterBackup, ClusterInfo, MountInfo, NodeInfo
+    from tpi.clusters.cluster_info import ClusterBackup, ClusterInfo, GroupInfo, MountInfo, NodeInfo
     from tpi.formats.status_verbs import NodeState
     from tpi.jobs.archived_homes import Home
 
@@ -19,10 +19,19 @@ if TYPE_CHECKING:
 def _shape(cluster: ClusterInfo) -> str | None:
     if not cluster["instance_type"]:
         return None
-    shape = f"{cluster['workers']} x {cluster['instance_type']}"
-    if cluster["placeholder_gpus"] and not cluster["instance_type"].endswith("CPU"):
+    groups = [group for group in cluster["groups"] if group["workers"]]
+    shape = ", ".join(f"{group['workers']} x {group['instance_type']}" for group in groups)
+    if cluster["placeholder_gpus"] and not all(group["instance_type"].endswith("CPU") for group in groups):
         shape += " (placeholder GPUs)"
     return shape
+
+
+def _group_lines(groups: list[GroupInfo]) -> list[str]:
+    width, lines = max(len(group["name"]) for group in groups), []
+    for group in groups:
+        idle = f", stopped when idle for {text.duration(group['idle_stop'])}" if group["idle_stop"] else ""
+        lines.append(f"{group['name'].ljust(width)}  {group['workers']} x {group['instance_type']}{idle}")
+    return lines
 
 
 def _price(cluster: ClusterInfo) -> str:
@@ -86,10 +95,12 @@ def _hardware(node: NodeInfo) -> str:
     return ", ".join(parts)
 
 
-def _node_lines(nodes: list[NodeInfo]) -> list[str]:
+def _node_lines(nodes: list[NodeInfo], has_groups: bool) -> list[str]:
     width, lines = max((len(node["name"]) for node in nodes), default=0), []
+    of_groups = max((len(node.get("group") or "") for node in nodes), default=0)
     for node in nodes:
-        cells = [node["name"].ljust(width), node["status"], slurm_state(node.get("slurm")), _hardware(node)]
+        group = (node.get("group") or "").ljust(of_groups) if has_groups else ""
+        cells = [node["name"].ljust(width), group, node["status"], slurm_state(node.get("slurm")), _hardware(node)]
         lines.append("  ".join(filter(None, cells)))
     return lines
 
@@ -110,7 +121,7 @@ def show(cluster: ClusterInfo, json: bool, *, job: str | None = None) -> None:
     if json:
         terminal.show_json(cluster)
         return
-    teardown_after = cluster["teardown_after"]
+    teardown_after, has_groups = cluster["teardown_after"], len(cluster["groups"]) > 1
     terminal.show_fields(
         {
             "Cluster": terminal.id_and_name(cluster["id"], cluster["name"]),
@@ -118,10 +129,11 @@ def show(cluster: ClusterInfo, json: bool, *, job: str | None = None) -> None:
             "Because": cluster["reason"] and cluster["reason"].split("\n"),
             "Provider": cluster["provider"],
             "Workers": _shape(cluster),
+            "Groups": _group_lines(cluster["groups"]) if has_groups else None,
             "Cost": _price(cluster),
             "Still billing": cluster["still_billing"],
             "Budget": _budget(cluster),
-            "Idle stop": cluster["idle_stop"] and text.duration(cluster["idle_stop"]),
+            "Idle stop": text.duration(cluster["idle_stop"]) if cluster["idle_stop"] and not has_groups else None,
             "Stops at": descriptions.local_time(cluster["stops_at"]),
             "Teardown": f"after {text.some(teardown_after)}, and all other jobs" if teardown_after else None,
             "Archive": cluster["archive"],
@@ -129,7 +141,7 @@ def show(cluster: ClusterInfo, json: bool, *, job: str | None = None) -> None:
             "Protected": {True: "yes", False: "no", None: None}[cluster["deletion_protection"]],
             "Users": ", ".join(cluster["users"]),
             "Storage": [_mount(mount) for mount in cluster["storage"]],
-            "Nodes": _node_lines(cluster["nodes"]),
+            "Nodes": _node_lines(cluster["nodes"], has_groups),
             "To join": _how_to_join(cluster) if cluster["users"] else None,
             "Job": job,
             "File": cluster["stack_file"],

@@ -51,7 +51,8 @@ def push(
         typer.Argument(
             metavar="[CLUSTER]",
             autocompletion=cluster_ids,
-            help="By default TPI_CLUSTER_ID, else a new one of the job's instance_type, else the only one.",
+            help="By default TPI_CLUSTER_ID, else one with a group of the job's instance_type, else a new one of "
+            "that type, else the only one.",
         ),
     ] = None,
     listen: Listen = False,

@@ -7,7 +7,7 @@ from typing import Required, TypedDict
 
 from tpi import providers
 from tpi.clusters.stack_info import StackInfo
-from tpi.formats.descriptor import BackupSchedule, Budget, Descriptor, Hardware, Node, Spending
+from tpi.formats.descriptor import FIRST_GROUP, BackupSchedule, Budget, Descriptor, Group, Hardware, Node, Spending
 from tpi.formats.status_verbs import NodeState
 from tpi.formats.stopping import StopReason
 from tpi.spec.cluster import ClusterSpec
@@ -25,10 +25,18 @@ class NodeInfo(TypedDict, total=False):
     memory_mb: int
     gpus: int
     gpu_model: str | None
+    group: str | None
     hostname: str | None
     ip: str | None
     hardware: Hardware
     slurm: NodeState  # Of a worker, if Slurm was asked.
+
+
+class GroupInfo(TypedDict):
+    name: str
+    instance_type: str
+    workers: int
+    idle_stop: int | None
 
 
 class MountInfo(TypedDict):
@@ -50,8 +58,9 @@ class ClusterSettings(TypedDict):
     """What is deployed, or else what the stack file asks for. With neither, all is None or empty."""
 
     provider: str | None
-    instance_type: str | None
-    workers: int | None
+    instance_type: str | None  # Of the first group, as is `idle_stop`.
+    workers: int | None  # Of all groups.
+    groups: list[GroupInfo]
     placeholder_gpus: bool
     price_per_hour: float | None
     idle_stop: int | None
@@ -91,6 +100,7 @@ def node_info(node: Node, status: str) -> NodeInfo:
         "memory_mb": node.memory_mb,
         "gpus": node.gpus,
         "gpu_model": node.gpu_model,
+        "group": node.group or FIRST_GROUP if node.worker else None,
         "hostname": node.hostname,
         "ip": node.ip,
         "hardware": node.hardware,
@@ -106,11 +116,23 @@ def _backup(bucket: str, schedule: BackupSchedule) -> ClusterBackup:
     return backup
 
 
+def _deployed_groups(cluster: Descriptor) -> list[GroupInfo]:
+    counts = {group.name: len(group.workers) for group in cluster.node_groups}
+    first = Group(instance_type=cluster.instance_type, idle_stop=cluster.spending.get("idle_stop"))
+    return [
+        GroupInfo(
+            name=name, instance_type=of["instance_type"], workers=counts.get(name, 0), idle_stop=of.get("idle_stop")
+        )
+        for name, of in [(FIRST_GROUP, first), *sorted(cluster.groups.items())]
+    ]
+
+
 def deployed_settings(cluster: Descriptor) -> ClusterSettings:
     return {
         "provider": cluster.provider,
         "instance_type": cluster.instance_type,
         "workers": len(cluster.workers),
+        "groups": _deployed_groups(cluster),
         "placeholder_gpus": cluster.placeholder_gpus,
         "price_per_hour": cluster.price_per_hour,
         "idle_stop": cluster.spending.get("idle_stop"),
@@ -131,6 +153,12 @@ def planned_settings(cluster_id: str, spec: ClusterSpec | None) -> ClusterSettin
         "provider": spec.provider if spec else None,
         "instance_type": spec.instance_type if spec else None,
         "workers": len(spec.workers(cluster_id)) if spec else None,
+        "groups": [
+            GroupInfo(
+                name=group.name, instance_type=group.instance_type, workers=group.nodes, idle_stop=group.idle_stop
+            )
+            for group in (spec.node_groups() if spec else ())
+        ],
         "placeholder_gpus": bool(spec and spec.traits.on_this_machine),
         "price_per_hour": providers.get(spec.provider).pricing.nodes_per_hour(spec) if spec else None,
         "idle_stop": spending.get("idle_stop"),

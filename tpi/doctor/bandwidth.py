@@ -1,4 +1,4 @@
-"""The bandwidth between nodes: from each idle worker to the next, one pair at a time."""
+"""The bandwidth between nodes: from each idle worker to the next of its group, one pair at a time."""
 
 import statistics
 from collections.abc import Iterator
@@ -70,8 +70,15 @@ def measure(cluster: Descriptor, idle: Ports) -> Iterator[Finding]:
     if left_out := [node.name for node in cluster.workers if node.name not in idle]:
         message = f"Not measured, being busy or off: {text.some(left_out)}."
         yield Finding(cluster.id, "bandwidth", WARNING, message, "Run this again once they are on and have no job.")
-    # A lone worker is measured against the login node.
-    names = list(dict.fromkeys([cluster.login.name, *idle])) if len(idle) == 1 else list(idle)
+    for group in cluster.node_groups:  # Another kind of node has other links, and so is no measure of this one.
+        names = [node.name for node in group.workers if node.name in idle]
+        # A lone worker is measured against the login node.
+        yield from _measure_ring(
+            cluster, list(dict.fromkeys([cluster.login.name, *names])) if len(names) == 1 else names, idle
+        )
+
+
+def _measure_ring(cluster: Descriptor, names: list[str], idle: Ports) -> Iterator[Finding]:
     measured = []
     for link in _links(names, idle):
         try:

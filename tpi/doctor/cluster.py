@@ -46,6 +46,8 @@ def examine(cluster: Descriptor) -> tuple[list[Finding], Ports | None]:
         return [_unanswered(cluster, error)], None
     findings = [Finding(cluster.id, "login", OK, f"{cluster.login.name} answers, and knows you as {route.user}.")]
     findings += _check_cluster(cluster, report, _skew(began, report["time"]))
+    if cluster.groups and not report["slurm_error"]:
+        findings += _check_groups(cluster, report["nodes"])
     with ThreadPoolExecutor(8) as pool:
         examined = list(pool.map(lambda node: _check_worker(cluster, node), report["nodes"]))
     idle: Ports = {}
@@ -100,6 +102,20 @@ def _check_cluster(cluster: Descriptor, report: Overview, skew: float) -> Iterat
             yield Finding(name, "webhook", WARNING, f"Its webhook took no message: {error}.", again)
         else:
             yield Finding(name, "webhook", OK, "Its webhook has refused no message.")
+
+
+def _check_groups(cluster: Descriptor, workers: list[WorkerOverview]) -> Iterator[Finding]:
+    """No other group takes over the jobs of one that is out of service."""
+    states = {node["name"]: node["slurm"] for node in workers}
+    for group in cluster.node_groups:
+        own = [states.get(node.name) for node in group.workers]
+        serving = sum(bool(state and not state["drained"] and not status.has_failed(state)) for state in own)
+        message = f"{serving} of {len(own)} x {group.instance_type} in service."
+        if serving:
+            yield Finding(cluster.id, f"group {group.name}", OK, message)
+        else:
+            remedy = f"Its jobs wait until one is back. See what is said of {group.workers[0].name}."
+            yield Finding(cluster.id, f"group {group.name}", WARNING, message, remedy)
 
 
 def _check_backups(name: str, summary: BackupSummary) -> Finding:

@@ -31,6 +31,7 @@ class Job(TypedDict):
     user: str
     cluster: str | None
     resources: Resources | None
+    group: NotRequired[str | None]  # Of its nodes.
     upload: Upload | None
     sweep: SweepPoint | None
     rerun_of: str | None
@@ -97,6 +98,7 @@ class QueuedJob(TypedDict):
     cluster: str
     exit_code: None
     resources: Resources
+    group: str
     nodes: int
     node_range: list[int]  # The least and the most.
     placeholder_gpus: bool

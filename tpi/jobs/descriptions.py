@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tpi import text
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.formats.job_files import OutputsSummary, Written
 from tpi.formats.job_record import AttemptSummary, Upload
 from tpi.formats.job_status import Job, JobOrSweep, QueuedJob
@@ -36,6 +37,8 @@ def resources(job: Job | QueuedJob) -> str | None:
         return None
     gpus = text.count(taken["gpus"], "placeholder GPU" if job["placeholder_gpus"] and taken["gpus"] else "GPU")
     each = f"{gpus}, {text.count(taken['cpus'], 'CPU')}, {text.size(taken['memory_mb'] << 20)}"
+    if (group := job.get("group")) not in (None, FIRST_GROUP):
+        each += f", in group '{group}'"
     least = most = job["nodes"] or 1
     if "node_range" in job:
         least, most = job["node_range"]

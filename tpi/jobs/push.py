@@ -18,7 +18,7 @@ from tpi.formats import job_verbs
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_status import QueuedJob
 from tpi.formats.job_verbs import ManifestPart, PushAccepted, PushResult, Wanted
-from tpi.jobs import credential_files, inputs, origin, portable_git, project, snapshot
+from tpi.jobs import credential_files, grouped_clusters, inputs, origin, portable_git, project, snapshot
 from tpi.jobs.client import on_cluster
 from tpi.jobs.progress import Reporter
 from tpi.jobs.submission import UPDATE, JobSubmission
@@ -72,8 +72,8 @@ def push(
 
     A `job_id` runs at most once, and a `fresh` job reuses no environment.
     With `teardown`, the cluster goes once it has no more jobs. A job that has an
-    `instance_type` and is given no cluster gets one of its own. `confirm` is asked before anything is made.
-    Both need `control`, as does starting a cluster that is stopped.
+    `instance_type`, is given no cluster and fits no node group gets a cluster of its own. `confirm` is asked before
+    anything is made. Both need `control`, as does starting a cluster that is stopped.
     """
     reporter = reporter or Reporter()
     spec, root = project.load(path, reporter)
@@ -138,7 +138,9 @@ class _Push:
         """The cluster that is named or is the default, or else one that is made for the job."""
         submission = self.submission
         cluster_id = cluster_id or inputs.default_cluster(submission.spec)
-        if cluster_id or os.environ.get("TPI_CLUSTER_ID") or not submission.spec.instance_type:
+        if not cluster_id and not os.environ.get("TPI_CLUSTER_ID"):
+            cluster_id = grouped_clusters.default_cluster(submission.spec)
+        if cluster_id or os.environ.get("TPI_CLUSTER_ID") or submission.spec.group or not submission.spec.instance_type:
             cluster = known.choose(cluster_id)
             if submission.request["teardown"]:
                 cluster = self._required_control().prepare_teardown(cluster, confirm, self.reporter)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tpi import text
 from tpi.errors import BadInput, Unreachable
 from tpi.formats import parsing
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.job_record import Settings, Upload
 from tpi.formats.job_status import QueuedJob, SweepMember
 from tpi.formats.job_verbs import PushAccepted, PushRequest
@@ -65,6 +65,8 @@ class JobSubmission:
             found.append(
                 f"'{cluster.id}' was set up by an earlier tpi, which leaves $ and ~ as text in {names}. {UPDATE}"
             )
+        if self.spec.group not in (None, FIRST_GROUP) and "group" not in accepted["plan"]:
+            found.append(f"'{cluster.id}' was set up by an earlier tpi, which passes over `group`. {UPDATE}")
         return found
 
     def _unmasked(self, cluster: Descriptor, accepted: PushAccepted) -> list[str]:
@@ -94,6 +96,7 @@ class JobSubmission:
             "cluster": cluster.id,
             "exit_code": None,
             "resources": accepted["resources"],
+            "group": accepted["plan"].get("group", FIRST_GROUP),
             "nodes": accepted["plan"]["nodes"][0],
             "node_range": accepted["plan"]["nodes"],
             "placeholder_gpus": cluster.placeholder_gpus,

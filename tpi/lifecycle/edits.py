@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from tpi import policy, providers, text
 from tpi.clusters import activity, group_edits, permissions, stack_lookup, status
@@ -171,7 +171,20 @@ def edit(
     return change(workspace, cluster_id, lambda _: dict(values), say, wait=wait, starting=starting)
 
 
-def with_group(file: StackFile, name: str, values: Values | None) -> Values:
+def of_groups(values: Values, groups: Mapping[str, Values | None]) -> Change:
+    """Sets these top-level keys, and these keys of each group. A group that has None is removed."""
+
+    def change_of(file: StackFile) -> Values:
+        changed = dict(values)
+        for name, keys in sorted(groups.items(), key=lambda item: item[1] is None):
+            changed |= _with_group(file, name, keys)
+            file.update(CLUSTER, {key: changed[key] for key in changed.keys() & {"groups"}})
+        return changed
+
+    return change_of
+
+
+def _with_group(file: StackFile, name: str, values: Values | None) -> Values:
     """The `groups` key with these keys set in one group, which may be new. With no `values`, without that group."""
     written = file.table(CLUSTER).get("groups")
     groups = written if isinstance(written, dict) else {}  # In place, to keep its comments.

@@ -17,11 +17,11 @@ from tpi.spec.cluster import ClusterSpec
 from tpi.spec.job import JobSpec
 from tpi.spec.job_parts import node_range
 from tpi.spec.reading import Values, validate
-from tpi.spec.stack_file import CLUSTER, STORAGE, StackFile
+from tpi.spec.stack_file import CLUSTER, STORAGE, StackFile, overlaid
 from tpi.spec.storage import StorageSpec
 from tpi.storage.status import require_ready
 from tpi.text import Confirm, Say
-from tpi.workspace import applied, ephemeral, stacks
+from tpi.workspace import applied, defaults, ephemeral, stacks
 from tpi.workspace.folder import Workspace
 
 
@@ -104,6 +104,8 @@ def make_for(workspace: Workspace, job_id: str, job: JobSpec, confirm: Confirm, 
     cluster_id = names.cluster_for(job_id)
     values: Values = {"instance_type": job.instance_type, "deletion_protection": False}
     values["nodes"] = node_range(job.nodes or 1)[1]
+    if defaults.read(workspace).get("groups"):  # The job would use none of their nodes.
+        values["groups"] = None
     try:
         file, spec = cluster_stacks.plan(workspace, cluster_id, values, as_a_draft=True)
     except BadInput as error:
@@ -115,7 +117,7 @@ def make_for(workspace: Workspace, job_id: str, job: JobSpec, confirm: Confirm, 
         values["storage"] = spec.storage + sorted(set(wanted) - spec.attachments().keys())
     archive = _archive_for(workspace, spec)
     values |= {"archive": archive.id, "for_job": job_id}
-    spec = validate(ClusterSpec, file.table(CLUSTER) | values, "A cluster for this job")
+    spec = validate(ClusterSpec, overlaid(file.table(CLUSTER), values), "A cluster for this job")
     providers.get(spec.provider).require_fit(spec, job.cpus or 0, job.memory or 0)
     policy.enforce(workspace, {cluster_id: spec})
     for attached in spec.attachments():

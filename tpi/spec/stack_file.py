@@ -35,9 +35,10 @@ def _yaml() -> YAML:
 
 
 def overlaid(table: Values, values: Values) -> Values:
-    """A provider's table keeps the keys that `values` does not give."""
+    """A provider's table keeps the keys that `values` does not give. A key for which that has None is dropped."""
     both = [key for key, value in values.items() if isinstance(value, dict) and isinstance(table.get(key), dict)]
-    return {**table, **values, **{key: {**table[key], **values[key]} for key in both}}
+    merged = {**table, **values, **{key: {**table[key], **values[key]} for key in both}}
+    return {key: value for key, value in merged.items() if value is not None or key not in values}
 
 
 def parse_yaml(source: str, path: Path) -> Values:

@@ -5,9 +5,19 @@ import json
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.storage_descriptor import Mount
 
-_OF_CLUSTER = ("id", "uuid", "provider", "instance_type", "placeholder_gpus", "skip_checks", "tpi_version", "format")
+_OF_CLUSTER = (
+    "id",
+    "uuid",
+    "provider",
+    "instance_type",
+    "groups",
+    "placeholder_gpus",
+    "skip_checks",
+    "tpi_version",
+    "format",
+)
 _OF_SPENDING = ("idle_stop", "gpu_idle_limit")
-_OF_NODE = ("name", "worker", "cpus", "memory_mb", "gpus", "gpu_model")
+_OF_NODE = ("name", "worker", "cpus", "memory_mb", "gpus", "gpu_model", "group")
 _OF_HARDWARE = ("system", "gpu_vendor", "gpu_name", "nvswitch", "nvme", "efa")
 _OF_MOUNT = ("id", "provider", "type", "backing", "read_only")
 

@@ -5,7 +5,7 @@ import contextlib
 from tpi import text
 from tpi.errors import NotFound
 from tpi.formats import layout, parsing
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.job_record import JobRecord, RetrySettings
 from tpi.formats.job_record_parts import Created, ForStatus, WithLabels
 from tpi.formats.job_status import Job, with_sound_values, without_record
@@ -140,6 +140,7 @@ def _with_record(job: Job, pushed: JobRecord) -> Job:
         **job,
         "cluster": pushed["cluster"],
         "resources": pushed["resources"],
+        "group": plan.get("group", FIRST_GROUP),
         "upload": pushed["upload"],
         "sweep": pushed.get("sweep"),
         "rerun_of": pushed["rerun_of"],

@@ -3,7 +3,7 @@
 from typing import Required, TypedDict
 
 from tpi.errors import TpiError
-from tpi.formats.descriptor import Node
+from tpi.formats.descriptor import FIRST_GROUP, Node
 from tpi.providers.ssh.survey import Surveyed
 from tpi.remote import keys, ssh, ssh_hosts
 from tpi.spec.addresses import Endpoint
@@ -29,6 +29,9 @@ class HostRecord(Surveyed, total=False):
     user: Required[str]
     host_key: str
     worker: bool
+    # Unless it is of the first group. They are the stack file's, or else what it was found to be.
+    group: str
+    instance_type: str
 
 
 def as_node(host: HostRecord) -> Node:
@@ -66,12 +69,14 @@ def endpoints(cluster: str, spec: ClusterSpec) -> dict[str, Endpoint]:
 def listed_hosts(cluster: str, spec: ClusterSpec) -> list[HostRecord]:
     """The `hosts` of `tpi:ssh:Inventory`."""
     assert spec.ssh
-    workers, records = spec.workers(cluster), []
+    workers, records = spec.worker_groups(cluster), []
     for name, host in endpoints(cluster, spec).items():
         user = host.user or spec.ssh.user
         record = HostRecord(name=name, address=host.host, port=host.port, user=user, worker=name in workers)
         if host.host_key:
             record["host_key"] = host.host_key
+        if (group := workers.get(name, FIRST_GROUP)) != FIRST_GROUP:
+            record["group"], record["instance_type"] = group, spec.groups[group].instance_type
         records.append(record)
     return records
 

@@ -34,8 +34,8 @@ class SshProvider(Provider):
         table, position = file.table(CLUSTER)["ssh"], spec.workers(cluster).index(node)
         if not isinstance(table["hosts"], list):
             table["hosts"] = [table["hosts"]]
-        index = spec.ssh.hosts[position].index
-        table["hosts"][position] = host if index is None else {**split_host(host), "index": index}
+        kept = spec.ssh.hosts[position].model_dump(include={"index", "group"}, exclude_none=True)
+        table["hosts"][position] = {**split_host(host), **kept} if kept else host
         return None
 
     def node_shapes(self, cluster: str, spec: ClusterSpec) -> dict[str, NodeShape]:

@@ -9,6 +9,7 @@ from tpi.deploys.claim import CLAIM
 from tpi.errors import TRY_ANOTHER_TYPE, InstanceTypeUnavailable, TpiError
 from tpi.formats import layout
 from tpi.formats.descriptor import RdmaPort
+from tpi.providers.ssh import gpu_models
 from tpi.spec import systems
 from tpi.spec.catalog import InstanceType
 from tpi.spec.names import ADMIN_USER
@@ -18,18 +19,6 @@ MEMORY_FOR_JOBS = 0.95
 _VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
 _GPU_CLASSES = ("0x0300", "0x0302", "0x0380", "0x1200")
 _NVSWITCH_CLASS = "0x0680"
-# For a machine with no driver to ask. A GPU that is not listed is taken to be what the stack file says.
-_MODELS = {
-    "nvidia": {
-        "A100": "20b0 20b2 20b5 20f1",
-        "H100": "2321 2330 2331",
-        "H200": "2335 233b",
-        "B200": "2901",
-        "B300": "3182",
-        "L40S": "26b9",
-    },
-    "amd": {"MI210": "740f", "MI300X": "74a1", "MI325X": "74a5"},
-}
 
 
 def script(uids: dict[str, int], root: str = "") -> str:
@@ -133,19 +122,39 @@ class Survey:
             "interfaces": dict(self.facts["address"]),
         }
 
-    def worker(self, declared: InstanceType) -> Surveyed:
-        """What is recorded of a worker, if it is what the stack file says."""
-        cpus, devices = int(self._one("cpus")[0]), [(_VENDORS[v], d[2:], c[:6]) for v, d, c in self.facts["pci"]]
-        gpus = [(vendor, device) for vendor, device, kind in devices if kind in _GPU_CLASSES]
-        likely = "amd" if re.match(r"MI\d", declared.model) else "nvidia"
+    def _devices(self) -> list[tuple[str, str, str]]:
+        """Each one's vendor, id and class."""
+        return [(_VENDORS[vendor], device[2:], kind[:6]) for vendor, device, kind in self.facts["pci"]]
+
+    def _gpus(self, likely: str) -> tuple[str, list[str], set[str]]:
+        """Their vendor, which is the likely one if it has any of those, their PCI ids, and their names if known."""
+        gpus = [(vendor, device) for vendor, device, kind in self._devices() if kind in _GPU_CLASSES]
         vendor = likely if not gpus or likely in dict(gpus) else gpus[0][0]
         ids = [device for maker, device in gpus if maker == vendor]
         names = {" ".join(words) for words in self.facts["gpu_name"] if vendor == "nvidia"} - {"Unknown"}
-        names = names or {model for model, known in _MODELS[vendor].items() if set(ids) & set(known.split())}
+        models = gpu_models.BY_PCI_ID[vendor]
+        return vendor, ids, names or {model for model, known in models.items() if set(ids) & set(known.split())}
 
+    def instance_type(self) -> InstanceType | None:
+        """What it is, unless its GPUs are of several models or of one that cannot be told."""
+        _, ids, names = self._gpus("nvidia")
+        if not ids:
+            return InstanceType(int(self._one("cpus")[0]), "CPU")
+        models = set(map(gpu_models.model_of, names))
+        if len(models) != 1 or not re.fullmatch(r"[A-Z][A-Z0-9]{0,31}", model := models.pop()):
+            return None
+        return InstanceType(len(ids), model)
+
+    def worker(self, declared: InstanceType) -> Surveyed:
+        """What is recorded of a worker, if it is what the stack file says."""
+        cpus, devices = int(self._one("cpus")[0]), self._devices()
+        likely = "amd" if re.match(r"MI\d", declared.model) else "nvidia"
+        vendor, ids, names = self._gpus(likely)
         if declared.gpus:
-            fits = len(ids) == declared.gpus and all(_is_model(declared.model, name) for name in names)
-            fits = fits and (vendor == likely or not any(declared.model in models for models in _MODELS.values()))
+            fits = len(ids) == declared.gpus and all(gpu_models.is_model(declared.model, name) for name in names)
+            fits = fits and (
+                vendor == likely or not any(declared.model in models for models in gpu_models.BY_PCI_ID.values())
+            )
         else:
             fits = cpus >= declared.count
         if not fits:
@@ -168,9 +177,3 @@ class Survey:
             or str(declared) in ("8xB200", "8xB300"),
             "rdma": ports,
         }
-
-
-def _is_model(model: str, name: str) -> bool:
-    """Whether some run of the name's words spells it: RTX4090 is a 'GeForce RTX 4090', and L4 is no 'L40S'."""
-    words = re.findall(r"[A-Z0-9]+", name.upper())
-    return model.replace("-", "") in {"".join(words[i:j]) for j in range(len(words) + 1) for i in range(j)}
