@@ -136,6 +136,7 @@ def without_record(job: str, user: str, status: str) -> Job:
         user=user,
         cluster=None,
         resources=None,
+        group=None,
         upload=None,
         sweep=None,
         rerun_of=None,

@@ -1,6 +1,6 @@
 """What `tpi-node whole-queue` prints: everyone's jobs in Slurm's queue."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 QueueRow = tuple[str, int, str, str, str, str, str, int, int, str, int]  # The fields of `tpi.node.slurm.Queued`.
 
@@ -10,6 +10,7 @@ class JobSize(TypedDict):
 
     gpus: int
     cpus: int
+    groups: NotRequired[list[str]]  # In which it may start, if it waits on a cluster that has several.
 
 
 class WholeQueue(TypedDict):

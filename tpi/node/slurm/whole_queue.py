@@ -5,8 +5,10 @@ import os
 import sys
 
 from tpi.formats import layout, parsing
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.slurm_queue import JobSize, WholeQueue
 from tpi.node import PROTOCOL, slurm
+from tpi.node.slurm import groups
 from tpi.node.system import people
 
 AS_ROOT = f"{layout.COMMAND} {PROTOCOL} whole-queue"  # sudo lets every user run this.
@@ -17,7 +19,16 @@ Sizes = dict[str, JobSize]
 
 def _from_slurm(sized: bool) -> WholeQueue:
     jobs = slurm.queue(timeout=TIMEOUT)
-    return {"jobs": list(jobs), "sizes": slurm.sizes() if sized and jobs else {}}
+    return {"jobs": list(jobs), "sizes": _with_groups(slurm.sizes()) if sized and jobs else {}}
+
+
+def _with_groups(sizes: Sizes) -> Sizes:
+    cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
+    if cluster and cluster.groups:
+        for job in groups.waiting().values():
+            if job.number in sizes:
+                sizes[job.number]["groups"] = job.may_run_in(cluster)
+    return sizes
 
 
 def answer() -> None:

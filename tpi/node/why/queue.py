@@ -5,11 +5,11 @@ Of others' jobs it tells only what `tpi cluster info` does: never the name of a 
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpi import text
 from tpi.errors import BadInput
-from tpi.formats.descriptor import Descriptor, Limits
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor, Limits
 from tpi.formats.job_record import JobRecord, Needs, Resources
 from tpi.formats.job_status import Job
 from tpi.formats.status_verbs import NodeState
@@ -35,6 +35,13 @@ class Snapshot:
     states: dict[str, NodeState]
     free: dict[str, Resources]  # By node, in service or not.
     now: float
+
+    def of_group(self, group: str) -> "Snapshot":
+        """Without the other groups' nodes, and the jobs that wait only for those."""
+        others = {node.name for node in self.cluster.workers if (node.group or FIRST_GROUP) != group}
+        elsewhere = {slurm_id for slurm_id, size in self.sizes.items() if group not in size.get("groups", [group])}
+        states = {name: state for name, state in self.states.items() if name not in others}
+        return replace(self, jobs=[job for job in self.jobs if job.slurm_id not in elsewhere], states=states)
 
 
 def snapshot(cluster: Descriptor, now: float) -> Snapshot:
@@ -87,6 +94,8 @@ class Wait:
     """A job that is pending in Slurm's queue."""
 
     def __init__(self, job: Job, pushed: JobRecord, own: Queued, seen: Snapshot) -> None:
+        self._group = pushed["plan"].get("group", FIRST_GROUP)
+        seen = seen.of_group(self._group)
         self._job, self._pushed, self._own, self._seen = job, pushed, own, seen
         self._id, self._nodes = job["id"], pushed["plan"]["nodes"][0]
         self._limits: Limits = seen.cluster.scheduling.get("limits", {}).get(job["user"], {})
@@ -132,7 +141,10 @@ class Wait:
         seen, wanted = self._seen, self._pushed["resources"]
         broken = list(out_of_service(seen.states, list(seen.states)))
         if len(self._usable) < self._nodes:
-            serving = f"{len(self._usable)} of the cluster's {len(seen.states)}"
+            whose = f"the {len(seen.states)} in group '{self._group}'"
+            serving = f"{len(self._usable)} of " + (
+                whose if seen.cluster.groups else f"the cluster's {len(seen.states)}"
+            )
             yield finding("nodes", f"It needs {text.count(self._nodes, 'node')}, and {serving} are in service.")
             yield from broken
             yield from self._smaller()
@@ -147,7 +159,7 @@ class Wait:
             yield finding("behind", f"There is room for it, but that is kept for {self._those_ahead()}.")
         else:
             yield finding("resources", self._shortage())
-            if holders := sorted(self._running, key=self._gpus, reverse=True):
+            if holders := sorted(self._in_its_group(), key=self._gpus, reverse=True):
                 yield finding("holders", f"Running now: {self._named(holders)}.")
             if self._ahead:
                 yield finding("behind", f"It is behind {self._those_ahead()}.")
@@ -155,6 +167,12 @@ class Wait:
         yield from broken
         yield from self._shorter() if fits else self._smaller()
         yield from self._higher(fits)
+
+    def _in_its_group(self) -> list[Queued]:
+        """The jobs that run there."""
+        if not self._seen.cluster.groups:
+            return self._running
+        return [each for each in self._running if self._seen.states.keys() & slurm.hosts(each.nodes)]
 
     def _with_room(self, wanted: Resources) -> list[str]:
         return [
@@ -168,13 +186,15 @@ class Wait:
 
     def _shortage(self) -> str:
         wanted, fitting = self._pushed["resources"], len(self._with_room(self._pushed["resources"]))
+        where = f" in group '{self._group}'" if self._seen.cluster.groups else ""
         if self._nodes > 1:
             return (
-                f"It needs {self._nodes} nodes with {_amounts(wanted)} free, and {fitting or 'none'} of them have that."
+                f"It needs {self._nodes} nodes{where} with {_amounts(wanted)} free, "
+                f"and {fitting or 'none'} of them have that."
             )
         free = [self._seen.free[name] for name in self._usable if name in self._seen.free]
         most = max(free, key=lambda each: (min(each["gpus"], wanted["gpus"]), each["cpus"]), default=None)
-        return f"It needs {_amounts(wanted)}, and " + (
+        return f"It needs {_amounts(wanted)}{where}, and " + (
             f"the freest node has {_amounts(most)}." if most else "no node has."
         )
 
@@ -218,10 +238,10 @@ class Wait:
         for gpus in range(pushed["resources"]["gpus"] - 1, 0, -1):
             needs: Needs = {**pushed["needs"], "gpus": gpus}
             try:
-                wanted = resources.place(pushed["spec"], needs, self._seen.cluster, self._job["user"])["resources"]
+                placed = resources.place(pushed["spec"], needs, self._seen.cluster, self._job["user"])
             except BadInput:  # Its scratch would not fit, say.
                 return
-            if len(self._with_room(wanted)) >= self._nodes:
+            if placed["plan"]["group"] == self._group and len(self._with_room(placed["resources"])) >= self._nodes:
                 said = f"{text.count(gpus, 'GPU')} {'is' if gpus == 1 else 'are'} free now"
                 said += f" on each of {self._nodes} nodes." if self._nodes > 1 else "."
                 yield finding("smaller", said, f"{self._again(f'--gpus {gpus}')} would start at once.")
@@ -248,7 +268,9 @@ class Wait:
             advice = f"If it is more urgent than those, `tpi job edit {self._id} --priority {needed}` {does}."
             yield finding("priority", f"Its priority is {own}, and you may use up to {highest}.", advice)
         elif self._seen.cluster.scheduling.get("preemption") and not self._ahead:
-            yielding = [each for each in self._running if priorities.PARTITIONS.get(each.partition, (0, False))[1]]
+            yielding = [
+                each for each in self._in_its_group() if priorities.PARTITIONS.get(each.partition, (0, False))[1]
+            ]
             if own < (needed := max(map(_priority, yielding), default=0) + 1) <= highest:
                 advice = f"With `tpi job edit {self._id} --priority {needed}` it may stop them to make room."
                 yield finding("priority", f"{text.count(len(yielding), 'running job')} can be preempted.", advice)
