@@ -1,4 +1,4 @@
-"""Two QEMU guests with a real kernel, for NFS, RDMA and reboots. They are emulated, so they need no KVM.
+"""Two QEMU guests with Debian 13 and a real kernel, for NFS, RDMA, cgroup v2 and reboots. They need no KVM.
 
 They reach each other, on 10.77.0.0/24, and nothing else. Their disk is built once, and cached.
 """
@@ -19,18 +19,22 @@ from tpi.tools import system
 NAMES = ("vm1", "vm2")
 NETWORK, ADDRESSES = "10.77.0.0/24", ("10.77.0.1", "10.77.0.2")
 
+_SYSTEM = "trixie"
 _BOOT = ["linux-image-amd64", "systemd-sysv", "udev", "dbus", "libpam-systemd", "openssh-server", "sudo", "e2fsprogs"]
 # Installing is slow under emulation, so only Slurm's daemons are left for tpi to get, from a folder on the disk.
 _INSTALLED = _BOOT + packages.BASE + packages.SLURM + packages.SANDBOX
-_INSTALLED += packages.NFS_CLIENT + packages.NFS_SERVER + packages.RDMA
+_INSTALLED += packages.NFS_CLIENT + packages.NFS_SERVER + packages.RDMA + packages.ACCOUNTING
+_LEFT_TO_TPI = packages.CONTROLLER + packages.WORKER + packages.SSH_ADOPTION
 _REPOSITORY = f"""
-apt-get install --yes --download-only --no-install-recommends {" ".join(packages.CONTROLLER + packages.WORKER)}
+apt-get install --yes --download-only --no-install-recommends {" ".join(_LEFT_TO_TPI)}
 mkdir /srv/debs; mv /var/cache/apt/archives/*.deb /srv/debs; cd /srv/debs; dpkg-scanpackages . > Packages
+rm -rf /var/lib/mysql/*
 """
 _MASKED = """
     systemd-networkd-wait-online.service apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
     e2scrub_all.timer fstrim.timer dpkg-db-backup.timer getty.target serial-getty@ttyS0.service dev-hugepages.mount
     dev-mqueue.mount sys-kernel-debug.mount sys-kernel-tracing.mount modprobe@.service user@.service
+    man-db.timer sys-kernel-config.mount sys-fs-fuse-connections.mount
 """
 _FILES = {
     "etc/apt/sources.list": "deb [trusted=yes] file:/srv/debs ./\n",
@@ -66,7 +70,7 @@ def _build(folder, root):
         *["--variant=apt", "--architectures=amd64", "--dpkgopt=force-unsafe-io", f"--essential-hook={_SMALL_INITRD}"],
         f"--include={','.join(_INSTALLED)}",
         f"--customize-hook=chroot \"$1\" sh -ec 'apt-get clean; {_REPOSITORY}'",
-        *["bookworm", root],
+        *[_SYSTEM, root],
     )
     for name in ("vmlinuz", "initrd"):
         shutil.copy(next(root.glob(f"boot/{name}*")), folder / name)
@@ -77,7 +81,7 @@ def _build(folder, root):
         shutil.copy(folder / name, root / "etc/ssh")
     write_files(root, _FILES | {"root/.ssh/authorized_keys": new_key(folder / "root")})
     run("systemctl", f"--root={root}", "enable", "systemd-networkd")
-    run("systemctl", f"--root={root}", "disable", "nfs-server", "munge")
+    run("systemctl", f"--root={root}", "disable", "nfs-server", "munge", "mariadb", "slurmdbd")
     run("systemctl", f"--root={root}", "mask", *_MASKED.split())
     for generator in root.glob("usr/lib/systemd/system-generators/systemd-*"):  # Each reload would run them all.
         generator.unlink()
@@ -88,7 +92,7 @@ def image():
     if not all(map(shutil.which, ("qemu-system-x86_64", "mmdebstrap", "mke2fs", "systemctl"))):
         wanted = ["qemu-system-x86", "mmdebstrap", "debian-archive-keyring", "e2fsprogs", "systemd"]
         system.install(wanted, print, "These tests need Debian or Ubuntu, with QEMU and mmdebstrap.")
-    recipe = repr([_INSTALLED, _REPOSITORY, _MASKED, _FILES, _SMALL_INITRD])
+    recipe = repr([_SYSTEM, _INSTALLED, _REPOSITORY, _MASKED, _FILES, _SMALL_INITRD])
     folder = paths.cache() / f"test-guests-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=paths.cache()) as work:
