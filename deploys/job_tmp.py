@@ -20,7 +20,6 @@ from tpi.node.system import firewall
 EPILOG = f"{SCRIPTS}/job-epilog"
 NEXT_EPILOG = "# tpi's epilog runs: "  # In slurm.conf, for the stack's own, since Slurm takes only one.
 
-_MOUNT_FOLDERS = f"{SCRIPTS}/job-folders"
 _LOGIND = "/etc/systemd/logind.conf.d/tpi.conf"
 
 
@@ -43,7 +42,7 @@ def configure(settings: NodeSettings) -> None:
             STATE=layout.STATE,
             READ_ONLY=layout.READ_ONLY_STATE,
         ),
-        dest=_MOUNT_FOLDERS,
+        dest=layout.JOB_FOLDERS,
         mode="755",
     )
     files.put(
@@ -62,7 +61,7 @@ def configure(settings: NodeSettings) -> None:
     )
     files.put(
         name="Have pam_namespace run the script",
-        src=StringIO(f"/dev/shm /dev/shm/ tmpfs:iscript={_MOUNT_FOLDERS}\n"),
+        src=StringIO(f"/dev/shm /dev/shm/ tmpfs:iscript={layout.JOB_FOLDERS}\n"),
         dest="/etc/security/namespace.d/tpi.conf",
         mode="644",
     )

@@ -5,12 +5,10 @@ import json
 import shlex
 from io import StringIO
 
-from pyinfra import host
 from pyinfra.api import deploy
 from pyinfra.operations import files, server
 
-from tpi.deploys import assets, mount_units, packages, slurm_conf, slurm_limits
-from tpi.deploys.facts.kernel import Cgroups
+from tpi.deploys import assets, confinement, mount_units, packages, slurm_conf, slurm_limits
 from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
 from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
@@ -24,7 +22,7 @@ _SHARED_KEY, _KEY = layout.KEYS / "munge.key", "/etc/munge/munge.key"
 _CONF = layout.CLUSTER / "slurm.conf"
 _LIMITS = "/etc/slurm/job_submit.lua"
 _SLURMD_OPTIONS = "/run/tpi-slurmd.env"
-_READ_BY_SLURMD = [_KEY, "/etc/slurm/cgroup.conf"]  # Beside its part of slurm.conf.
+_READ_BY_SLURMD = [_KEY, *confinement.READ_BEFORE_SLURMD]  # Beside its part of slurm.conf.
 
 
 @deploy("Slurm")
@@ -51,13 +49,6 @@ def install(settings: NodeSettings) -> None:
 
     for name in ("slurm.conf", "gres.conf"):
         files.link(name=f"Link the cluster's {name}", path=f"/etc/slurm/{name}", target=str(layout.CLUSTER / name))
-    files.template(
-        name="Write cgroup.conf",
-        src=assets.path("slurm/cgroup.conf.j2"),
-        dest="/etc/slurm/cgroup.conf",
-        mode="644",
-        cgroups=host.get_fact(Cgroups),
-    )
     if settings.is_login:
         _configure_slurmctld()
     _configure_slurmd(settings)
@@ -170,6 +161,7 @@ def _configure_slurmd(settings: NodeSettings) -> None:
             write_options=write_options,
             report_boot=report_boot,
             address="stays" if settings.node.ip else "moves",
+            confine=confinement.BEFORE_SLURMD,
             missed_note=missed_updates.note_file(node),
         )
 

@@ -5,7 +5,7 @@ These are no templates, because a stack's own settings are merged with tpi's key
 
 from pathlib import Path
 
-from tpi.deploys import job_tmp, slurm_groups, slurm_limits
+from tpi.deploys import confinement, job_tmp, slurm_groups, slurm_limits
 from tpi.deploys.locations import SCRIPTS
 from tpi.formats import layout, slurm_nodes
 from tpi.formats.descriptor import Descriptor, Node
@@ -60,9 +60,8 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "SlurmdLogFile": "/var/log/slurm/slurmd.log",
         "MailProg": "/bin/true",
         "ProctrackType": "proctrack/cgroup",
-        "TaskPlugin": "task/cgroup",
         "SelectType": "select/cons_tres",
-        "SelectTypeParameters": "CR_CPU_Memory",
+        **confinement.settings(cluster),
         "PriorityType": "priority/basic",
         "GresTypes": "gpu",
         # Without the first, a job waits up to three more seconds to be looked at. With it, that is once a second,
@@ -165,6 +164,5 @@ def gres_conf(cluster: Descriptor) -> str:
 def _gres_line(node: Node, device: str) -> str:
     model = str(node.gpu_model).lower()
     files = device + (f"[0-{node.gpus - 1}]" if node.gpus > 1 else "0")
-    amd = node.hardware["gpu_vendor"] == "amd" if node.hardware else model.startswith("mi")
-    flags = "amd_gpu_env" if amd else "nvidia_gpu_env"
+    flags = f"{confinement.gpu_vendor(node)}_gpu_env"
     return f"NodeName={node.name} Name=gpu Type={model} File={files} Flags={flags}\n"

@@ -6,7 +6,7 @@ from io import StringIO
 from pyinfra.api import deploy
 from pyinfra.operations import files
 
-from tpi.deploys import assets
+from tpi.deploys import assets, confinement
 from tpi.deploys.claim import HOSTS_MARK
 from tpi.deploys.locations import TPI_NODE, in_runtime
 from tpi.deploys.operations import commands, stamped
@@ -68,6 +68,8 @@ def configure(settings: NodeSettings) -> None:
             dest=_ADMIT,
             mode="755",
         )
+    if settings.node.worker:
+        confinement.write_ssh_session(settings)
     files.template(
         name="Configure sshd",
         src=assets.path("users/sshd.conf.j2"),
@@ -78,6 +80,7 @@ def configure(settings: NodeSettings) -> None:
         users_group=layout.USERS_GROUP,
         authorized_keys=layout.AUTHORIZED_KEYS,
         admit=_ADMIT,
+        session=confinement.SSH_SESSION if settings.node.worker else None,
     )
     stamped.command(
         name="Reload sshd",

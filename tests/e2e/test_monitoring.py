@@ -35,9 +35,9 @@ def slurms(tpi, node):
 
 @pytest.fixture
 def lose_a_gpu(tpi):
-    yield lambda node: tpi.ssh(node, f"sudo rm {GPU}")
+    yield lambda node: tpi.ssh(node, f"sudo mv {GPU} /dev/lost")
     for node in ("main-0", "main-1"):
-        tpi.ssh(node, f"sudo ln -sf /dev/null {GPU}")
+        tpi.ssh(node, f"[ -e {GPU} ] || sudo mv /dev/lost {GPU}")
         tpi("cluster", "resume", node)
 
 
@@ -110,7 +110,7 @@ def test_a_bad_node_is_drained_its_job_is_retried_elsewhere_and_the_webhook_hear
         (found,) = (each for each in tpi.json("doctor", "main", status=1) if each["status"] == "failed")
         assert (found["id"], f"tpi cluster reboot {node}" in found["remedy"]) == (f"{node}/gpus", True)
 
-        tpi.ssh(node, f"sudo ln -s /dev/null {GPU}")
+        tpi.ssh(node, f"sudo mv /dev/lost {GPU}")
         messages = until(lambda: "back" in (said := tpi.ssh("main", "cat messages", status=None)) and said, 120, 1)
         told = [line for message in messages.splitlines() for line in json.loads(message)["text"].split("\n")]
         assert sorted(line.partition(" after ")[0] for line in told) == [
@@ -133,14 +133,14 @@ def test_a_job_that_fails_on_or_beside_a_bad_node_is_failed_and_an_operators_dra
     job = tpi.running(project, [f"[ $TPI_NODE_RANK = 0 ] || sleep 600; {gate('broken')}; exit 1"], nodes=2)
     first, second = tpi.info(job)["workers"]
     tpi("cluster", "drain", second, "--reason", "for a new fan")
-    tpi.ssh(second, f"sudo systemctl kill -s STOP tpi-steward; sudo rm {GPU}; touch broken")
+    tpi.ssh(second, f"sudo systemctl kill -s STOP tpi-steward; sudo mv {GPU} /dev/lost; touch broken")
     until(lambda: "Stopping" in tpi("job", "events", job).out)
     tpi.ssh(second, "sudo systemctl kill -s CONT tpi-steward")
     ended = tpi.finish(job)
     assert (ended["status"], ended["cause"], ended["failed_worker"]) == ("Failed", "health", 1)
     assert slurms(tpi, second)["reason"] == "for a new fan"
 
-    tpi.ssh(first, f"sudo systemctl kill -s STOP tpi-steward; sudo rm {GPU}")
+    tpi.ssh(first, f"sudo systemctl kill -s STOP tpi-steward; sudo mv {GPU} /dev/lost")
     job = tpi.push(project, ["echo ran"])
     until(lambda: tpi.info(job)["status"] == "Running")
     tpi.ssh(first, "sudo systemctl kill -s CONT tpi-steward")

@@ -107,7 +107,7 @@ def test_jobs_get_the_gpus_and_cores_they_ask_for(tpi, project):
         assert tpi("job", "listen", tpi.push(project, [show], "main", **keys)).out == expected + "\n"
         until(lambda: not tpi.ssh("main", "sudo squeue -h"))
 
-    jobs = [tpi.push(project, ["echo $(hostname):$CUDA_VISIBLE_DEVICES", "sleep 600"], gpus=1) for _ in range(4)]
+    jobs = [tpi.push(project, ["echo $(hostname):$SLURM_JOB_GPUS", "sleep 600"], gpus=1) for _ in range(4)]
     for job in jobs:
         tpi.await_log(job, ":")
     assert sorted(tpi.log(job).strip() for job in jobs) == ["main-0:0", "main-0:1", "main-1:0", "main-1:1"]

@@ -182,6 +182,39 @@ def _for_everyone(*arguments: str) -> None:
     maintenance.for_everyone(list(arguments))
 
 
+# Holding jobs and SSH sessions to what Slurm gave them.
+
+
+@command("confine")
+def _confine() -> None:
+    from tpi.node.confinement import cgroup_conf
+
+    cgroup_conf.write()
+
+
+@command("describe-cores")
+def _describe_cores() -> None:
+    from tpi.node import confinement
+    from tpi.node.confinement import cores
+
+    if worker := confinement.read_settings():
+        cores.publish(worker)
+
+
+@command("ssh-step")
+def _ssh_step(choice: str, named: str) -> None:
+    from tpi.node.confinement import ssh_sessions
+
+    print(*ssh_sessions.step_for(choice, named), sep="\n")
+
+
+@command("join-job")
+def _join_job(holder: str, *arguments: str) -> None:
+    from tpi.node.confinement import ssh_sessions
+
+    ssh_sessions.join(holder, *arguments)
+
+
 # The node daemon, and power.
 
 

@@ -124,6 +124,10 @@ class Engine:
         details: Inspected = json.loads(self.call("container", "inspect", container))[0]
         return details
 
+    @property
+    def is_rootless(self) -> bool:
+        return _is_rootless(self)
+
     def check_supported(self) -> None:
         if _is_rootless(self) and _cgroup_v1():
             raise TpiError(

@@ -1,13 +1,17 @@
 #!/bin/sh
-## Run by pam_namespace as a step starts: mounts its job's own /tmp and /dev/shm.
+## Run by pam_namespace as a step starts: mounts its job's own /tmp and /dev/shm. An SSH session gives the job's id.
 PATH=/usr/bin:/bin
 if [ -d "${SCRATCH}" ]; then disk="${SCRATCH}"; else disk="${FALLBACK}"; fi
 ## Anyone could have taken a name in these places, so the folder of all jobs' folders must be root's alone.
 is_ours() { [ ! -L "$1" ] && [ -O "$1" ]; }
 set -e
-## pam_namespace has just covered /dev/shm with an empty one. The node's own is wanted, for its size.
-umount /dev/shm
-job=$(grep -aoPm1 '^slurmstepd: \[\K\d+' /proc/$PPID/cmdline)
+if [ $# = 1 ]; then
+  job=$1
+else
+  ## pam_namespace has just covered /dev/shm with an empty one. The node's own is wanted, for its size.
+  umount /dev/shm
+  job=$(grep -aoPm1 '^slurmstepd: \[\K\d+' /proc/$PPID/cmdline)
+fi
 give() {
   is_ours "$1" || { rm -rf "$1"; mkdir -m 700 "$1" || is_ours "$1"; }
   mkdir -m 1777 "$1/$job" 2>/dev/null || true

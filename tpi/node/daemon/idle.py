@@ -1,7 +1,6 @@
 """Finding the workers and GPUs that have been idle for too long, and ending what they cost."""
 
 import logging
-import re
 import time
 
 from tpi import text
@@ -126,8 +125,8 @@ def cancel_jobs_with_idle_gpus(cluster: Descriptor) -> float | None:
 def _gpus_last_busy(slurm_id: str, now: float) -> float:
     """When any of a job's GPUs last worked. That is now if it has none, or one is not reported."""
     details, moments = slurm.call("scontrol", "show", "job", "--details", slurm_id, timeout=10), []
-    for names, indexes in re.findall(r"^ +Nodes=(\S+) CPU_IDs=.* GRES=gpu\S*\(IDX:([\d,-]+)\)", details, re.M):
-        for report in map(_activity, slurm.hosts(names)):
-            busy = report["gpus_busy"] if report["at"] > now - _STALE else []
-            moments += [busy[index] if index < len(busy) else now for index in slurm.numbers(indexes)]
+    for node, indexes in slurm.gpus_held(details):
+        report = _activity(node)
+        busy = report["gpus_busy"] if report["at"] > now - _STALE else []
+        moments += [busy[index] if index < len(busy) else now for index in indexes]
     return max(moments, default=now)

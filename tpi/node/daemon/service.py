@@ -15,6 +15,7 @@ from tpi.errors import TpiError
 from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Empty
+from tpi.node.confinement import cgroup_conf, logins
 from tpi.node.daemon import (
     activity,
     archive,
@@ -88,6 +89,8 @@ def _duties(node: str, booted: float) -> dict[str, Duty]:
         "unsent uploads": lambda _: unsent_notes.write(node),
         "registering": slurm_nodes.Registrar(node).attend,
         "firewall": tables.keep_loaded,
+        "confinement": cgroup_conf.restart_when_due,
+        "GPUs of logins": lambda _: logins.deny_gpus(),
         "bucket keys": bucket_settings.KeyWatcher().attend,
     }
 

@@ -34,9 +34,18 @@ class Environment(NamedTuple):
 
 
 def visible_gpus() -> list[int]:
-    """The indexes of the GPUs that Slurm has given to this process."""
-    devices = next(filter(None, map(os.environ.get, DEVICES)), "")
-    return [int(index) for index in devices.split(",") if index.isdecimal()]
+    """The numbers by which this process knows its GPUs. They count from 0 where it is kept from the others."""
+    return _indexes(DEVICES)
+
+
+def node_gpus() -> list[int]:
+    """The same GPUs, by their indexes on the node."""
+    return _indexes(("SLURM_STEP_GPUS", "SLURM_JOB_GPUS"))
+
+
+def _indexes(variables: tuple[str, ...]) -> list[int]:
+    listed = next(filter(None, map(os.environ.get, variables)), "")
+    return [int(index) for index in listed.split(",") if index.isdecimal()]
 
 
 def prepare(

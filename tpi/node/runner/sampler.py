@@ -32,7 +32,7 @@ _SAMPLES_A_SECOND = 16  # Of all workers, since each is a write to the state vol
 
 @contextlib.contextmanager
 def running(file: Path, place: Place, indexes: list[int], monitor: memory.Monitor) -> Iterator[None]:
-    """Write samples to `file` until this ends. `indexes` are those of the worker's GPUs.
+    """Write samples to `file` until this ends. `indexes` are those of the worker's GPUs on its node.
 
     It forks twice, so it must come before the worker adopts orphans. The sampler ends when its standard input does.
     """
@@ -74,8 +74,8 @@ def _sample(file: Path, place: Place, indexes: list[int], monitor: memory.Monito
     traffic = links.Traffic()
     then, before = time.monotonic(), [monitor.cpu_seconds(), *traffic.read()]
     node, placeholders = cluster_settings.node_hardware(place.node)
-    reader = _gpu_reader(node) if node and indexes else None
-    writer = metrics.Writer(file, _hardware(node, placeholders, indexes, reader))
+    reader, seen_as = _gpu_reader(node, indexes) if node and indexes else (None, indexes)
+    writer = metrics.Writer(file, _hardware(node, placeholders, dict(zip(indexes, seen_as, strict=True)), reader))
     every = max(EVERY, len(place.nodes) / _SAMPLES_A_SECOND)
     pause, used, count_memory_at = float(_FIRST_AFTER), 0, 0.0
 
@@ -86,7 +86,7 @@ def _sample(file: Path, place: Place, indexes: list[int], monitor: memory.Monito
         began, now, after = time.process_time(), time.monotonic(), [monitor.cpu_seconds(), *traffic.read()]
         cores, *rates = (_rate(old, new, now - then) for old, new in zip(before, after, strict=True))
         values = [now - then, cores, used, *rates]
-        for index in indexes:
+        for index in seen_as:
             values += reader.read(index) if reader else Reading()
         row = [round(time.time(), 3), *metrics.rounded(values)]
         pause, then, before = max(every, (time.process_time() - began) / _SHARE_OF_A_CORE), now, after
@@ -97,21 +97,28 @@ def _rate(old: float | None, new: float | None, seconds: float) -> float | None:
     return None if old is None or new is None else max(0, new - old) / seconds
 
 
-def _gpu_reader(node: Node) -> gpus.Reader | None:
+def _gpu_reader(node: Node, indexes: list[int]) -> tuple[gpus.Reader | None, list[int]]:
+    """A reader, and its own indexes for these GPUs.
+
+    NVML counts only those that the job may open. AMD's files, and NVML in a job that is not confined, show all.
+    """
     try:
-        return gpus.reader_for(node.hardware.get("gpu_vendor"))
+        reader = gpus.reader_for(node.hardware.get("gpu_vendor"))
+        return reader, list(range(len(indexes))) if reader and reader.count() == len(indexes) else indexes
     except TpiError as error:
         log.warning("A job's GPUs are not sampled: %s", error)
-        return None
+        return None, indexes
 
 
-def _hardware(node: Node | None, placeholders: bool, indexes: list[int], reader: gpus.Reader | None) -> WorkerHardware:
+def _hardware(
+    node: Node | None, placeholders: bool, seen_as: dict[int, int], reader: gpus.Reader | None
+) -> WorkerHardware:
     hardware = metrics.as_configured(node, placeholders)
     if model := re.search(r"^model name\s*: (.*)", read_or_empty("/proc/cpuinfo"), re.M):
         hardware["cpu_model"] = model[1]
-    hardware["gpus"] = [_describe_gpu(index, reader) for index in indexes]
+    hardware["gpus"] = [_describe_gpu(index, seen, reader) for index, seen in seen_as.items()]
     return hardware
 
 
-def _describe_gpu(index: int, reader: gpus.Reader | None) -> IndexedDescription:
-    return {"index": index, **reader.describe(index)} if reader else {"index": index}
+def _describe_gpu(index: int, seen_as: int, reader: gpus.Reader | None) -> IndexedDescription:
+    return {"index": index, **reader.describe(seen_as)} if reader else {"index": index}

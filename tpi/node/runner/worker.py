@@ -73,7 +73,7 @@ class Worker:
         self._job, self._spec = begin["job"], begin["job"]["spec"]
         self._plan = frameworks.LaunchPlan(*begin["course"])
         self._place = frameworks.Place(self._rank, begin["nodes"], begin["port"])
-        self._gpus = environment.visible_gpus()
+        self._gpus = environment.node_gpus()
         self._started = self._closed_checked_at = started
         self._cleanup = contextlib.ExitStack()
         self._ports = JobPorts(self._spec, self._place.node, self._cleanup, link.warn)
@@ -126,7 +126,7 @@ class Worker:
             self._place = self._place._replace(shift=self._claim_ports(1)[0])
         token, project = self._begin["token"], self._workdir.current
         self._environment = environment.prepare(self._job, attempt, self._place, self._scratch, project, token, link)
-        self._launch = LaunchSteps(self._job, self._place, self._plan, self._scratch, self._gpus)
+        self._launch = LaunchSteps(self._job, self._place, self._plan, self._scratch, environment.visible_gpus())
         self._launch.write_script(self._workdir.current, self._cleanup)
 
     def _require_healthy(self, health_check: health.CheckRequest) -> None:

@@ -140,6 +140,12 @@ def numbers(ranges: str) -> list[int]:
     return [number for span in spans for number in span]
 
 
+def gpus_held(details: str) -> list[tuple[str, list[int]]]:
+    """Each node of a job that has GPUs there, with their indexes. `details` are from `scontrol show job --details`."""
+    found = re.findall(r"^ +Nodes=(\S+) CPU_IDs=.* GRES=gpu\S*\(IDX:([\d,-]+)\)", details, re.M)
+    return [(node, numbers(indexes)) for names, indexes in found for node in hosts(names)]
+
+
 def sizes(*filters: str) -> dict[str, JobSize]:
     """The GPUs and cores of each job, over all its nodes. Without its database, Slurm keeps only what was asked for."""
     fields = ("JobID", "NumCPUs", "NumNodes", "NumTasks", "tres-per-node", "tres-per-task", "tres-per-job")

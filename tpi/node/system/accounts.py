@@ -40,7 +40,9 @@ _NODE = f"{layout.COMMAND} {PROTOCOL}"
 _FOR_EVERYONE = f"""\
 Cmnd_Alias TPI_ROUTINE = {_NODE} whole-queue, {_NODE} guard-ports
 Defaults!TPI_ROUTINE !log_allowed, !pam_session
-%{layout.USERS_GROUP} ALL=(root) NOPASSWD: {_NODE} on-behalf, TPI_ROUTINE
+Cmnd_Alias TPI_JOIN = {_NODE} join-job *
+Defaults!TPI_JOIN !log_allowed, !pam_session, !pam_setcred, !use_pty, umask=0777
+%{layout.USERS_GROUP} ALL=(root) NOPASSWD: {_NODE} on-behalf, TPI_ROUTINE, TPI_JOIN
 """
 DEVICE_GROUPS = ("render", "video")  # AMD's GPUs are open only to these.
 

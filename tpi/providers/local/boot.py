@@ -13,6 +13,11 @@ from tpi.tools.containers import Engine
 ENTRY = ["/bin/sh", "-ec", START_SYSTEMD]
 
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+# A device for each placeholder GPU, so that Slurm can deny it. On cgroup v1 that takes a rule for each.
+_FOR_PLACEHOLDERS = [
+    "--cap-add=MKNOD",
+    *(f"--device-cgroup-rule=c {layout.PLACEHOLDER_MAJOR}:{minor} rwm" for minor in range(8)),
+]
 
 
 def container_flags(engine: Engine) -> list[str]:
@@ -22,6 +27,7 @@ def container_flags(engine: Engine) -> list[str]:
         "--cap-add=SYS_ADMIN",
         "--cap-add=NET_ADMIN",  # For the firewall, in the node's own network namespace.
         "--cap-add=AUDIT_WRITE",  # sshd and sudo refuse a terminal without it.
+        *([] if engine.is_rootless else _FOR_PLACEHOLDERS),
         "--security-opt=apparmor=unconfined",  # The default profile forbids mounting, as does SELinux's.
         "--security-opt=label=disable",
         *(["--device=/dev/fuse"] if sys.platform != "linux" or Path("/dev/fuse").exists() else []),

@@ -1,0 +1,99 @@
+"""A worker's cgroup.conf, which is written from what it finds each time that slurmd starts.
+
+A pod may come back on a machine with another kernel, and a job that runs may be in the way of a constraint.
+"""
+
+import logging
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from tpi.files import read_or_empty, write_atomic, write_if_changed, write_json
+from tpi.formats import layout
+from tpi.formats.confinement import Confinement, Held, WorkerSettings
+from tpi.formats.descriptor import Descriptor
+from tpi.node import confinement, slurm
+from tpi.node.confinement import cores, devices, logins
+
+log = logging.getLogger(__name__)
+
+CGROUP_CONF = Path("/etc/slurm/cgroup.conf")
+
+_HEADER = "# Written by tpi each time that slurmd starts. Edits here are lost.\n"
+_SPOOL = Path("/var/lib/slurm/slurmd")  # It has a socket for each step.
+_ASK_EVERY = 10
+# For a task that has no GPU, Slurm leaves the variable unset, which stands for all.
+_HIDE_GPUS = '[ -z "$SLURM_TASK_PID" ] || [ -n "$SLURM_JOB_GPUS$SLURM_STEP_GPUS" ] || echo "export {variable}="\n'
+
+
+def write() -> None:
+    """Write the file. Whatever cannot be constrained here is left out, since Slurm would run no job."""
+    if not (worker := confinement.read_settings()):
+        return
+    files = devices.gpu_files(worker)
+    if worker["placeholders"]:
+        devices.make_placeholders(files)
+    has_real_cores = cores.publish(worker) and _has_controller("cpuset")
+    report: Confinement = {"gpus": _hold_gpus(worker, files), "cores": _hold_cores(worker) if has_real_cores else "no"}
+    limits_memory = not cores.is_container() and _has_controller("memory")
+    write_atomic(CGROUP_CONF, _HEADER + _cgroup_lines(report, limits_memory), durable=False)
+    variable = confinement.GPU_VARIABLES[worker["gpu_vendor"]]
+    write_if_changed(layout.VARIABLE_PARTS / "gpus", _HIDE_GPUS.format(variable=variable) if files else "")
+    write_json(confinement.REPORT, report, durable=False)
+    logins.deny_gpus()
+
+
+def _cgroup_lines(report: Confinement, limits_memory: bool) -> str:
+    """Left to choose a version, Slurm refuses a host that mounts both."""
+    constrained = {"RAMSpace": limits_memory, "Devices": report["gpus"] == "yes", "Cores": report["cores"] == "yes"}
+    lines = [f"Constrain{name}=yes\n" for name, is_on in constrained.items() if is_on]
+    return f"CgroupPlugin=cgroup/v{devices.cgroup_version()}\n" + "".join(lines)
+
+
+def _has_controller(name: str) -> bool:
+    listed = read_or_empty(devices.CGROUPS / "cgroup.controllers").split()
+    return name in listed or os.access(devices.CGROUPS / name / "tasks", os.W_OK)
+
+
+def _hold_gpus(worker: WorkerSettings, files: list[Path]) -> Held:
+    if not files or not devices.can_be_denied(files):
+        return "no"
+    is_new = "ConstrainDevices=yes" not in read_or_empty(CGROUP_CONF)
+    return "waiting" if is_new and _would_lose_their_gpus(worker["node"]) else "yes"
+
+
+def _would_lose_their_gpus(node: str) -> bool:
+    """Whether a job that began unconfined knows its GPUs by other numbers than those from 0.
+
+    Its next step would confine the whole job, whose variables would then name GPUs that it does not see.
+    """
+    if not any(path.is_socket() for path in _SPOOL.glob("*")):
+        return False
+    try:
+        details = slurm.call("scontrol", "show", "job", "--all", "--details", timeout=10)
+        jobs = [job for job in details.split("\n\n") if re.search(r"JobState=(RUNNING|SUSPENDED)", job)]
+        held = [gpus for job in jobs for name, gpus in slurm.gpus_held(job) if name == node]
+    except slurm.SlurmError as error:
+        log.warning("Jobs are not yet held to their GPUs, since Slurm does not say which they have: %s", error)
+        return True
+    return any(gpus != list(range(len(gpus))) for gpus in held)
+
+
+def _hold_cores(worker: WorkerSettings) -> Held:
+    """Slurm's numbers for cores mean the machine's only if the controller has the machine's layout."""
+    try:
+        return "yes" if cores.known_to_slurm(worker["node"]) == cores.Machine().layout(worker["cpus"]) else "waiting"
+    except slurm.SlurmError as error:
+        log.warning("Jobs are not yet held to their cores: %s", error)
+        return "waiting"
+
+
+def restart_when_due(_: Descriptor) -> float:
+    """The node daemon's duty: have the file written anew once what they waited for has come. Jobs live through it."""
+    if (worker := confinement.read_settings()) and (report := confinement.read_report()):
+        gpus_are_due = report["gpus"] == "waiting" and not _would_lose_their_gpus(worker["node"])
+        if gpus_are_due or (report["cores"] == "waiting" and _hold_cores(worker) == "yes"):
+            log.info("Restarting slurmd, which can now hold jobs to their %s.", "GPUs" if gpus_are_due else "cores")
+            subprocess.run(["systemctl", "try-restart", "slurmd"], check=False)
+    return _ASK_EVERY
