@@ -3,6 +3,8 @@
 from tpi.deploys import apt, assets, drivers, mount_units, nfs
 from tpi.deploys.locations import LAUNCHER, SCRIPTS
 from tpi.formats import layout
+from tpi.node import confinement
+from tpi.node.confinement import logins
 from tpi.node.storage import bucket_settings
 from tpi.node.system import firewall
 from tpi.spec.names import ADMIN_USER
@@ -23,6 +25,9 @@ _OTHER_PATHS = (
     APT_LOCK,
     layout.BUCKET_CACHE,
     layout.HEALTH_NOW,
+    confinement.REPORT,
+    logins.DENIED,
+    logins.LOCK,
     layout.BACKUP_CACHE,
     layout.BACKUP_TASKS,
     bucket_settings.KEYED_MOUNTS,

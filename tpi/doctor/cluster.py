@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tpi import __version__, text
 from tpi.clusters import status
+from tpi.doctor import confinement
 from tpi.doctor.findings import FAILED, OK, WARNING, Finding
 from tpi.errors import MAKE_ROOM, TpiError
 from tpi.formats.backup import BackupSummary
@@ -159,6 +160,8 @@ def _check_worker(cluster: Descriptor, node: WorkerOverview) -> tuple[list[Findi
         findings.append(Finding(name, "health", OK, f"It passes its checks.{unchecked}"))
     if state and not (report["faults"] and health.is_health_drain(state["reason"])):
         findings += _check_drain(name, state)
+    if held := reply.get("confinement"):
+        findings.append(confinement.finding(cluster, cluster.node(name), held))
     return findings, reply["ports"]
 
 

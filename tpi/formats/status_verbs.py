@@ -4,6 +4,7 @@ from typing import NotRequired, TypedDict
 
 from tpi.formats.backup import BackupSummary
 from tpi.formats.bandwidth import FabricPort, Listening, Measurement, ReceiveRequest, SendRequest
+from tpi.formats.confinement import Confinement
 from tpi.formats.health import Report
 from tpi.formats.stopping import StopRequests
 from tpi.formats.wire import Empty, Verb
@@ -78,6 +79,7 @@ class CheckReply(TypedDict):
     health: Report | None  # None if the node daemon does not answer.
     ports: list[FabricPort]  # The active ones.
     time: float  # By this node's clock.
+    confinement: NotRequired[Confinement | None]  # None until slurmd has started.
 
 
 # To a worker, which runs its checks now.

@@ -57,6 +57,7 @@ if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
 else
   mount -o remount,bind,rw /sys/fs/cgroup/systemd
   mount -o remount,bind,rw /sys/fs/cgroup/freezer
+  mount -o remount,bind,rw /sys/fs/cgroup/devices || true
 fi
 exec /sbin/init
 """

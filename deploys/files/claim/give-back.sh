@@ -10,6 +10,7 @@ systemctl stop 'tpi-renew-*' 'tpi-backup*' || true
 pkill --signal KILL -x slurmstepd || true
 for user in $(getent group "${USERS_GROUP}" | cut -d: -f4 | tr , ' '); do
   pkill --signal KILL --uid "$user" || true
+  rm -rf /run/systemd/system.control/user-"$(id -u "$user")".slice.d
   userdel --force "$user"
 done
 groupdel "${USERS_GROUP}" 2>/dev/null || true

@@ -59,9 +59,8 @@ def can_be_denied(files: list[Path]) -> bool:
     if len(numbers) < len(files):
         return False
     try:
-        if cgroup_version() == 2:
-            _try_a_filter(files[0])
-        else:
+        _try_with_systemd(files[0])
+        if cgroup_version() == 1:
             _try_a_list(files[0], numbers)
     except (OSError, subprocess.SubprocessError) as error:
         log.warning("This node cannot keep jobs from GPUs that they were not given: %s", error)
@@ -69,18 +68,15 @@ def can_be_denied(files: list[Path]) -> bool:
     return True
 
 
-def _try_a_filter(file: Path) -> None:
-    """Version 2 takes a BPF program, which root in a user namespace may not load. systemd goes on without it."""
+def _try_with_systemd(file: Path) -> None:
+    """It denies nothing where the tree is read-only, or root may load no BPF program, as in a user namespace."""
     run = ["systemd-run", "--quiet", "--wait", "--collect", "--property=DefaultDependencies=no"]
     _call(*run, "--property=DevicePolicy=closed", "test", "!", "-r", str(file))
 
 
 def _try_a_list(file: Path, numbers: set[tuple[int, int]]) -> None:
     """In version 1, a container can allow only what it has with the same rights, and deny only what it has by name."""
-    tree = CGROUPS / "devices"
-    if not os.access(tree, os.W_OK):  # What a container has mounted there is its own part of the host's tree.
-        _call("mount", "-o", "remount,bind,rw", str(tree))
-    (probe := tree / "tpi-probe").mkdir(exist_ok=True)
+    (probe := CGROUPS / "devices/tpi-probe").mkdir(exist_ok=True)
     try:
         for rule in ("devices.allow", "devices.deny"):
             for major, minor in numbers:

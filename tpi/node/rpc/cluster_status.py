@@ -14,7 +14,7 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.health import Report
 from tpi.formats.webhook import WebhookState
 from tpi.formats.wire import Empty, Wire
-from tpi.node import slurm
+from tpi.node import confinement, slurm
 from tpi.node.backup import status as backups
 from tpi.node.daemon import stop_requests
 from tpi.node.hardware import bandwidth, health, links
@@ -116,7 +116,12 @@ def _check(_: Empty) -> verbs.CheckReply:
         for port in links.ports()
         if port.active
     ]
-    return {"health": health.CheckRequest().answer(), "ports": ports, "time": time.time()}
+    return {
+        "health": health.CheckRequest().answer(),
+        "ports": ports,
+        "time": time.time(),
+        "confinement": confinement.read_report(),
+    }
 
 
 def _receive(request: ReceiveRequest, wire: Wire) -> None:
