@@ -13,6 +13,7 @@ from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
 from tpi.formats.confinement import WorkerSettings
 from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.slurm_nodes import Gpus
 from tpi.node import confinement
 from tpi.node.confinement import cgroup_conf
 from tpi.spec.names import OPERATOR_USER
@@ -35,6 +36,12 @@ def settings(cluster: Descriptor) -> dict[str, str]:
 def gpu_vendor(node: Node) -> str:
     is_amd = node.hardware["gpu_vendor"] == "amd" if node.hardware else str(node.gpu_model).lower().startswith("mi")
     return "amd" if is_amd else "nvidia"
+
+
+def gpus(node: Node, cluster: Descriptor) -> Gpus:
+    """For gres.conf."""
+    device = layout.PLACEHOLDER_DEVICE if cluster.placeholder_gpus else layout.DEVICE
+    return {"type": str(node.gpu_model).lower(), "count": node.gpus, "vendor": gpu_vendor(node), "device": device}
 
 
 @deploy("Confinement")

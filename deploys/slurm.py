@@ -202,12 +202,6 @@ def publish(settings: NodeSettings) -> None:
         ),
         about=f"{_CONF} was changed",
     )
-    files.put(
-        name="Write gres.conf",
-        src=StringIO(slurm_conf.gres_conf(settings.cluster)),
-        dest=f"{layout.CLUSTER}/gres.conf",
-        mode="644",
-    )
 
 
 @deploy("Slurm's controller")

@@ -1,4 +1,4 @@
-"""The text of slurm.conf and gres.conf, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04).
+"""The text of slurm.conf, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04).
 
 These are no templates, because a stack's own settings are merged with tpi's key by key.
 """
@@ -125,6 +125,7 @@ def node_settings(node: Node, cluster: Descriptor) -> Definition:
 def workers(cluster: Descriptor, own: dict[str, list[str]]) -> Workers:
     return {
         "nodes": {node.name: node_settings(node, cluster) for node in cluster.workers},
+        "gpus": {node.name: confinement.gpus(node, cluster) for node in cluster.workers if node.gpus},
         "sleeps": cluster.sleeps,
         "topology": cluster.topology,
         "own_settings": sorted(key.lower() for key in own),
@@ -154,15 +155,3 @@ def _partitions(cluster: Descriptor, own: dict[str, list[str]]) -> list[str]:
         ),
         *(line(name, *kind) for name, kind in priorities.PARTITIONS.items()),
     ]
-
-
-def gres_conf(cluster: Descriptor) -> str:
-    device = layout.PLACEHOLDER_DEVICE if cluster.placeholder_gpus else layout.DEVICE
-    return _HEADER + "".join(_gres_line(node, device) for node in cluster.workers if node.gpus)
-
-
-def _gres_line(node: Node, device: str) -> str:
-    model = str(node.gpu_model).lower()
-    files = device + (f"[0-{node.gpus - 1}]" if node.gpus > 1 else "0")
-    flags = f"{confinement.gpu_vendor(node)}_gpu_env"
-    return f"NodeName={node.name} Name=gpu Type={model} File={files} Flags={flags}\n"

@@ -11,7 +11,7 @@ def finding(cluster: Descriptor, node: Node, held: Confinement) -> Finding:
     name = node.name
     if waiting := " and ".join(what for what, state in _parts(held) if state == "waiting"):
         message = f"It will hold jobs to their {waiting} once those that run on it have ended."
-        remedy = f"If it is never idle: `tpi cluster drain {name}`, and once it is, `tpi cluster resume {name}`."
+        remedy = f"If it is never idle for long, `tpi cluster drain {name}` until this has gone."
         return Finding(name, _CHECK, WARNING, message, remedy)
     cores = "Jobs are held to their cores." if held["cores"] == "yes" else "Jobs share its cores."
     if not node.gpus:

@@ -9,6 +9,7 @@ WORKERS = layout.CLUSTER / "workers.json"  # What the last update asked for.
 STATIC = layout.CLUSTER / "nodes.conf"  # slurm.conf includes this.
 DYNAMIC = layout.CLUSTER / "dynamic-nodes.conf"  # The lines of the other nodes, for their own slurmd.
 CREATED = layout.CLUSTER / "dynamic-nodes.json"  # The `Definition` with which the controller has each of those.
+GRES = layout.CLUSTER / "gres.conf"
 TOPOLOGY = layout.CLUSTER / "topology.conf"
 FABRIC = layout.CLUSTER / "fabric"  # For each worker on InfiniBand, a `Neighborhood`.
 PLACEMENT = layout.CLUSTER / "placement.json"  # Each worker's switches, as its provider last gave them.
@@ -22,8 +23,16 @@ IN_PLACE = ("NodeAddr", "Features", "Weight")  # Of a `Definition`, what `scontr
 Definition = dict[str, str]  # What follows `NodeName=NAME` in slurm.conf.
 
 
+class Gpus(TypedDict):
+    type: str
+    count: int
+    vendor: str
+    device: str  # With an index, each one's file.
+
+
 class Workers(TypedDict):
     nodes: dict[str, Definition]
+    gpus: dict[str, Gpus]  # Of those that have any.
     sleeps: bool
     topology: Topology
     own_settings: list[str]  # The keys of the stack's `slurm`, in lower case.

@@ -7,14 +7,16 @@ import logging
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 from tpi.files import read_or_empty, write_atomic, write_if_changed, write_json
-from tpi.formats import layout
+from tpi.formats import layout, slurm_nodes
 from tpi.formats.confinement import Confinement, Held, WorkerSettings
 from tpi.formats.descriptor import Descriptor
 from tpi.node import confinement, slurm
 from tpi.node.confinement import cores, devices, logins
+from tpi.node.slurm import core_layouts, membership
 
 log = logging.getLogger(__name__)
 
@@ -81,19 +83,27 @@ def _would_lose_their_gpus(node: str) -> bool:
 
 
 def _hold_cores(worker: WorkerSettings) -> Held:
-    """Slurm's numbers for cores mean the machine's only if the controller has the machine's layout."""
-    try:
-        return "yes" if cores.known_to_slurm(worker["node"]) == cores.Machine().layout(worker["cpus"]) else "waiting"
-    except slurm.SlurmError as error:
-        log.warning("Jobs are not yet held to their cores: %s", error)
-        return "waiting"
+    """Slurm's numbers for cores mean the machine's only once the node is defined with the machine's layout."""
+    os.listdir(layout.CLUSTER)  # Or NFS may show the files that were there a minute ago.
+    defined = membership.parse(read_or_empty(slurm_nodes.DYNAMIC) + read_or_empty(slurm_nodes.STATIC))
+    real = cores.Machine().layout(worker["cpus"])
+    is_defined = real and core_layouts.fields(real) == core_layouts.fields_in(defined.get(worker["node"], {}))
+    return "yes" if is_defined else "waiting"
 
 
-def restart_when_due(_: Descriptor) -> float:
-    """The node daemon's duty: have the file written anew once what they waited for has come. Jobs live through it."""
-    if (worker := confinement.read_settings()) and (report := confinement.read_report()):
-        gpus_are_due = report["gpus"] == "waiting" and not _would_lose_their_gpus(worker["node"])
-        if gpus_are_due or (report["cores"] == "waiting" and _hold_cores(worker) == "yes"):
-            log.info("Restarting slurmd, which can now hold jobs to their %s.", "GPUs" if gpus_are_due else "cores")
-            subprocess.run(["systemctl", "try-restart", "slurmd"], check=False)
-    return _ASK_EVERY
+class Restarter:
+    """Has the file written anew once what it waited for has come. Jobs live through a restart of slurmd."""
+
+    def __init__(self) -> None:
+        self._ask_at = 0.0
+
+    def attend(self, _: Descriptor) -> None:
+        if not (worker := confinement.read_settings()) or not (report := confinement.read_report()):
+            return
+        is_due = report["cores"] == "waiting" and _hold_cores(worker) == "yes"
+        if report["gpus"] == "waiting" and time.monotonic() >= self._ask_at:
+            self._ask_at = time.monotonic() + _ASK_EVERY
+            is_due = is_due or not _would_lose_their_gpus(worker["node"])
+        if is_due:
+            log.info("Restarting slurmd, which can now hold jobs to more of what they were given.")
+            subprocess.run(["systemctl", "try-restart", "slurmd"])

@@ -80,11 +80,3 @@ def publish(worker: WorkerSettings) -> bool:
     found: Cores = {"layout": layout, "near_gpus": [each for each in near if each and all(near)]}
     write_if_changed(file, json.dumps(found) + "\n")
     return True
-
-
-def known_to_slurm(node: str) -> CoreLayout:
-    """The layout by which the controller schedules a node. Raises SlurmError if it does not say."""
-    row = slurm.call("sinfo", "--noheader", "--Node", f"--nodes={node}", "--format=%X %Y %Z", timeout=10)
-    if not (found := re.match(r"(\d+) (\d+) (\d+)", row)):
-        raise slurm.SlurmError(f"Slurm has no node {node}.")
-    return {"sockets": int(found[1]), "cores": int(found[2]), "threads": int(found[3])}

@@ -89,7 +89,7 @@ def _duties(node: str, booted: float) -> dict[str, Duty]:
         "unsent uploads": lambda _: unsent_notes.write(node),
         "registering": slurm_nodes.Registrar(node).attend,
         "firewall": tables.keep_loaded,
-        "confinement": cgroup_conf.restart_when_due,
+        "confinement": cgroup_conf.Restarter().attend,
         "GPUs of logins": lambda _: logins.deny_gpus(),
         "bucket keys": bucket_settings.KeyWatcher().attend,
     }

@@ -17,7 +17,7 @@ from tpi.files import locked, read_or_empty, write_if_changed, write_json
 from tpi.formats import layout, parsing, slurm_nodes
 from tpi.formats.slurm_nodes import Definition, Workers
 from tpi.node import slurm
-from tpi.node.slurm import nodes, topology
+from tpi.node.slurm import core_layouts, nodes, topology
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +44,27 @@ def apply() -> bool:
     """Bring the running controller in line with the last update. False if a node that is in use has to wait."""
     with locked(_LOCK):
         workers = read_workers()
-        dynamic = _write_files(workers)
-        before = nodes.details()
-        is_done = _create_and_delete(dynamic, before)
-        # The controller makes its tree of switches only as it starts.
-        misses_nodes = bool(dynamic.keys() - before.keys() and read_or_empty(slurm_nodes.TOPOLOGY))
-        if misses_nodes or read_or_empty(slurm_nodes.LOADED) != _for_a_start():
-            _restart_controller()
-        _settle(workers)
-        return is_done
+        outdated = core_layouts.outdated(workers["nodes"], _earlier())
+        if not core_layouts.without_jobs(outdated):
+            return _apply(workers, set()) and not outdated
+        with core_layouts.no_job_starts():
+            idle = core_layouts.without_jobs(outdated)
+            return _apply(workers, idle) and idle == outdated
+
+
+def _apply(workers: Workers, with_new_layouts: set[str]) -> bool:
+    dynamic = _write_files(workers, with_new_layouts)
+    if any("State" not in workers["nodes"][name] for name in with_new_layouts):
+        # The controller takes the cores of this node's own GPUs from its slurmd, and only the first time that it hears.
+        subprocess.run(["systemctl", "try-restart", "slurmd"])
+    before = nodes.details()
+    is_done = _create_and_delete(dynamic, before)
+    # The controller makes its tree of switches only as it starts.
+    misses_nodes = bool(dynamic.keys() - before.keys() and read_or_empty(slurm_nodes.TOPOLOGY))
+    if misses_nodes or read_or_empty(slurm_nodes.LOADED) != _for_a_start():
+        _restart_controller()
+    _settle(workers)
+    return is_done
 
 
 def read_workers() -> Workers:
@@ -86,12 +98,24 @@ def _created() -> Definitions:
     return parsing.read(Definitions, slurm_nodes.CREATED) or {}
 
 
-def _write_files(workers: Workers) -> Definitions:
+def _were_static() -> Definitions:
+    """An earlier tpi had the nodes in slurm.conf itself."""
+    return parse(read_or_empty(slurm_nodes.STATIC) or read_or_empty(layout.CLUSTER / "slurm.conf"))
+
+
+def _were_dynamic() -> Definitions:
+    return parse(read_or_empty(slurm_nodes.DYNAMIC)) | _created()
+
+
+def _earlier() -> Definitions:
+    return _were_dynamic() | _were_static()
+
+
+def _write_files(workers: Workers, with_new_layouts: Collection[str] = ()) -> Definitions:
     """Gives the dynamic nodes."""
-    wanted, own = workers["nodes"], workers["own_settings"]
-    # An earlier tpi had the nodes in slurm.conf itself.
-    was_static = parse(read_or_empty(slurm_nodes.STATIC) or read_or_empty(layout.CLUSTER / "slurm.conf"))
-    was_dynamic = parse(read_or_empty(slurm_nodes.DYNAMIC)) | _created()
+    was_static, was_dynamic, own = _were_static(), _were_dynamic(), workers["own_settings"]
+    wanted = core_layouts.described(workers["nodes"], was_dynamic | was_static, with_new_layouts)
+    write_if_changed(slurm_nodes.GRES, _HEADER + core_layouts.gres_lines(workers, wanted))
     tree, can_create = wanted_topology(workers), _has_dynamic_nodes()
 
     def is_dynamic(name: str) -> bool:
