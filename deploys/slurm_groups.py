@@ -9,7 +9,7 @@ from tpi.deploys import assets
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node, NodeGroup
-from tpi.node.slurm import groups
+from tpi.node.slurm import core_layouts, groups
 from tpi.spec.catalog import REFERENCE_PRICES
 
 SETTINGS = {"CliFilterPlugins": "lua"}
@@ -37,7 +37,8 @@ def _price(cluster: Descriptor, group: NodeGroup) -> float:
 def shares(workers: Sequence[Node]) -> str:
     """A partition's defaults, with which a job fits any of these nodes."""
     found = f"DefMemPerCPU={min(node.memory_mb // node.cpus for node in workers)}"
-    if cpus_per_gpu := min((node.cpus // node.gpus for node in workers if node.gpus), default=0):
+    each = (core_layouts.in_whole_cores(node.cpus // node.gpus, node.cpus) for node in workers if node.gpus)
+    if cpus_per_gpu := min(each, default=0):
         found += f" DefCpuPerGPU={cpus_per_gpu}"
     return found
 

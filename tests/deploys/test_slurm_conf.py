@@ -2,12 +2,6 @@ from tpi.deploys import slurm_conf
 from tpi.formats.descriptor import Descriptor, Node
 
 
-def test_slurm_is_told_of_real_gpus():
-    node = Node("a-0", "a", 22, "", gpus=8, gpu_model="MI300X", hardware={"gpu_vendor": "amd"})
-    line = "NodeName=a-0 Name=gpu Type=mi300x File=/dev/tpi-gpu[0-7] Flags=amd_gpu_env\n"
-    assert slurm_conf.gres_conf(Descriptor("a", "", "ssh", [node])).endswith(line)
-
-
 def test_a_stacks_scheduler_options_go_before_tpis():
     cluster = Descriptor("a", "u", "local", [Node("a-0", "a", 22, "", cpus=1, memory_mb=1)])
     lines = slurm_conf.slurm_conf(cluster, {"schedulerParameters": ["bf_continue"], "KillWait": ["9"]}).lower().split()

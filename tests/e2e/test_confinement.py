@@ -1,6 +1,7 @@
 """Jobs and SSH sessions have only the GPUs that Slurm gave them. tests/e2e/test_guests.py has cores, and cgroup v2."""
 
 import shlex
+import subprocess
 
 import pytest
 
@@ -53,9 +54,9 @@ def test_a_session_ends_with_its_job_after_a_sigterm_and_its_connection_stays(ad
     (config := tmp_path / "config").write_text(ada("ssh", "--config").out)
     first, second = hold(ada), hold(ada)
     saving = "trap 'sleep 1; echo saved; exit' TERM; touch joined; sleep 600 & wait"
-    with Process(["ssh", "-F", config, NODE, saving]) as session:
+    with Process(["ssh", "-F", config, NODE, saving], stdout=subprocess.PIPE) as session:
         ada.ssh("main", f"until rm joined 2>/dev/null; do sleep 0.1; done; scancel {second}")
-        assert session.finish().out == "saved\n"
+        assert session.communicate()[0] == b"saved\n"
     assert ada.ssh(NODE, "echo $SLURM_JOB_ID") == first
 
 

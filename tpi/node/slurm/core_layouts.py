@@ -26,6 +26,11 @@ def fields_in(definition: Definition) -> Definition:
     return {key: definition[key] for key in _KEYS if key in definition}
 
 
+def in_whole_cores(share: int, cpus: int) -> int:
+    """A GPU's share of a node's CPUs. Slurm gives no two jobs threads of one core, so an odd share would idle a GPU."""
+    return share - share % 2 if cpus % 2 == 0 and 3 < share < cpus else share
+
+
 def _found(name: str, definition: Definition) -> Cores | None:
     """What a worker has described, unless that was another machine."""
     try:

@@ -8,7 +8,7 @@ from tpi.errors import BadInput
 from tpi.formats import image_reference
 from tpi.formats.descriptor import Descriptor, Limits, NodeGroup
 from tpi.formats.job_record import Needs, Placement, Plan, Rank, Resources, RoleNeeds, Settings, Volume
-from tpi.node.slurm import group_choice, priorities
+from tpi.node.slurm import core_layouts, group_choice, priorities
 
 _Amount = Literal["gpus", "cpus", "memory_mb"]
 _AMOUNTS: tuple[_Amount, ...] = ("gpus", "cpus", "memory_mb")
@@ -93,7 +93,12 @@ def _share(needs: Needs | RoleNeeds, node: Resources, shape: str, under: str = "
             raise BadInput(f"{name} = {asked}: a node of {shape} has only {had}. {_ELSEWHERE}")
     gpus = node["gpus"] if needs["gpus"] is None else needs["gpus"]
     cpus = needs["cpus"] or (max(1, node["cpus"] * gpus // node["gpus"]) if node["gpus"] else node["cpus"])
-    return {"gpus": gpus, "cpus": cpus, "memory_mb": needs["memory_mb"] or node["memory_mb"] * cpus // node["cpus"]}
+    memory_mb = needs["memory_mb"] or node["memory_mb"] * cpus // node["cpus"]
+    return {
+        "gpus": gpus,
+        "cpus": needs["cpus"] or core_layouts.in_whole_cores(cpus, node["cpus"]),
+        "memory_mb": memory_mb,
+    }
 
 
 def _pack(roles: list[RoleNeeds], node: Resources, counts: range, shape: str) -> list[list[Rank]]:
