@@ -246,7 +246,7 @@ def start_worker(settings: NodeSettings) -> None:
 @deploy("Slurm's readiness")
 def await_workers(settings: NodeSettings) -> None:
     if settings.node.worker:
-        missing = "unk|down|inval|[*]" if settings.cluster.sleeps else "unk|down|inval|[*~]"
+        missing = "unk|down|inval|[*]" if settings.cluster.may_sleep(settings.node) else "unk|down|inval|[*~]"
         _wait_until(
             name="Wait until the controller knows the worker",
             test=f"sinfo --noheader --nodes={settings.node.name} --format=%t | grep -qvE '{missing}'",

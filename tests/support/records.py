@@ -17,6 +17,7 @@ from tpi.node.jobs import outputs, save_outputs, upload_cache
 from tpi.node.jobs.records import Attempt, Record
 from tpi.node.jobs.workdirs import WorkingFolder
 from tpi.remote import session
+from tpi.spec.catalog import InstanceType
 from tpi.spec.job import JobSpec
 
 NOBODY = 65_534
@@ -41,6 +42,17 @@ def descriptor(name="c", nodes=("c-0",), provider="local", **fields):
     """A cluster with these nodes, or with nodes of these names. One whose name ends in `jumphost` is no worker."""
     nodes = [n if isinstance(n, Node) else Node(n, "", 22, "", worker=not n.endswith("jumphost")) for n in nodes]
     return Descriptor(name, "u", provider, nodes, **fields)
+
+
+def grouped(**groups):
+    """A cluster with these groups, each given as "2 x 8xH100". The first has to be `base`."""
+    nodes, table = ["c-jumphost"], {}
+    for name, shape in groups.items():
+        count, written = shape.split(" x ")
+        kind, table[name] = InstanceType.parse(written), {"instance_type": written}
+        size = [*kind.usual_size(), kind.gpus, kind.gpu_model]
+        nodes += [Node(f"{name}-{number}", "", 22, "", True, *size, group=name) for number in range(int(count))]
+    return descriptor(nodes=nodes, instance_type=table.pop("base")["instance_type"], groups=table)
 
 
 def bucket(uuid, name="a"):

@@ -21,6 +21,8 @@ def as_worker(host: HostRecord, found: Survey, first_type: str) -> HostRecord:
         problem = str(error).replace(TRY_ANOTHER_TYPE, "")
         if "group" in host:
             raise TpiError(f"{problem}Correct groups.{host['group']}.instance_type, or the host's `group`.") from None
+        if "instance_type" in host:
+            raise
         actual = found.instance_type()
         if not actual or (actual.model == declared.gpu_model and actual.count not in _USUAL_COUNTS):
             raise InstanceTypeUnavailable(

@@ -9,6 +9,7 @@ from tpi.remote import keys, ssh, ssh_hosts
 from tpi.spec.addresses import Endpoint
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.names import ADMIN_USER
+from tpi.spec.providers.ssh import Host
 
 ABANDON = "TPI_ABANDON_HOSTS"  # Addresses of machines that are out of reach for good, to go on without.
 
@@ -29,9 +30,8 @@ class HostRecord(Surveyed, total=False):
     user: Required[str]
     host_key: str
     worker: bool
-    # Unless it is of the first group. They are the stack file's, or else what it was found to be.
-    group: str
-    instance_type: str
+    group: str  # Unless it is the first. It is the stack file's, or else that of what was found.
+    instance_type: str  # That group's. It is there for the first group too, if the file puts the host in that by name.
 
 
 def as_node(host: HostRecord) -> Node:
@@ -77,6 +77,8 @@ def listed_hosts(cluster: str, spec: ClusterSpec) -> list[HostRecord]:
             record["host_key"] = host.host_key
         if (group := workers.get(name, FIRST_GROUP)) != FIRST_GROUP:
             record["group"], record["instance_type"] = group, spec.groups[group].instance_type
+        elif isinstance(host, Host) and host.group:
+            record["instance_type"] = spec.instance_type
         records.append(record)
     return records
 
