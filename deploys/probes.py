@@ -5,7 +5,7 @@ from tpi.formats import layout
 
 
 def saved_protocol() -> str:
-    """Prints the protocol of the Slurm that last saved the controller's state, if one has."""
+    """Prints the protocol of the Slurm that last took over the controller's state, if one has."""
     return assets.shell("system/saved-protocol.sh", STATE=layout.SLURM_STATE)
 
 

@@ -69,7 +69,7 @@ def why_no_successor(cluster: str, old: System, new: System) -> str | None:
     if new.understands(old):
         return None
     start = f"'{cluster}' has {old.with_slurm}, and {new.with_slurm} cannot read its queue or its accounting."
-    restore = "back it up, make a new cluster, and restore its homes and jobs there with `tpi backup restore`"
+    restore = "back it up, make a new cluster, and restore its homes and jobs there with `tpi cluster restore`"
     if not (step := next((each for each in TESTED if each.understands(old) and new.understands(each)), None)):
         return f"{start} Slurm never goes back to an earlier version. Keep {old}, or {restore}."
     return (

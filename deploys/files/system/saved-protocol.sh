@@ -1,2 +1,2 @@
-## The file begins with the length and the text of "PROTOCOL_VERSION", and the number follows.
-timeout 20 od -An -tu1 -j21 -N1 "${STATE}"/job_state 2>/dev/null | tr -d ' '
+## The controller writes this file each time that it has started, and its other state only minutes later.
+timeout 20 od -An -tu1 -N1 "${STATE}"/last_config_lite 2>/dev/null | tr -d ' '
