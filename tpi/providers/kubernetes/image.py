@@ -41,11 +41,6 @@ def system_named(image: str) -> System | None:
     return next((each for each in systems.TESTED if re.search(rf":{_tag_of(each)}[0-9a-f]{{12}}(@|$)", image)), None)
 
 
-def _has_debian_12(engine: Engine, image: str, *, may_pull: bool) -> bool:
-    exists = engine.succeeds("image", "inspect", image) or (may_pull and engine.succeeds("pull", image))
-    return exists and node_image.identify(engine, image) == systems.DEBIAN_12.id
-
-
 def build(reference: str, say: Say, *, base: str | None = None, push: bool = False) -> str:
     """Gives the image's name. Without a tag of its own, it gets one that names its system and its contents."""
     if not (match := re.fullmatch(rf"{_REPOSITORY}(:\w[\w.-]{{0,127}})?", reference, re.A)):
@@ -53,9 +48,6 @@ def build(reference: str, say: Say, *, base: str | None = None, push: bool = Fal
     if base is not None and not re.fullmatch(r"\w[\w./:@-]*", base, re.A):
         raise BadInput(f"--base {base}: expected an image of {systems.CHOICES}, such as ubuntu:24.04.")
     engine = Engine.default()
-    if match[1] and not base and _has_debian_12(engine, reference, may_pull=push):
-        say(f"{reference} stays on {systems.DEBIAN_12}, since a cluster may boot it. `--base` chooses another system.")
-        base = systems.DEBIAN_12.image
     tag = hashlib.sha256((node_image.name(base) + _RECIPE).encode()).hexdigest()[:12]
     if not engine.succeeds("image", "inspect", built := f"localhost/tpi-pod:{tag}"):
         node_image.build(engine, node_image.ensure(engine, say, base), built, _RECIPE, say, f"STOPSIGNAL {_SHUT_DOWN}")
