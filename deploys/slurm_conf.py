@@ -1,4 +1,4 @@
-"""The text of slurm.conf, for versions 22.05 (Debian 12) to 23.11 (Ubuntu 24.04).
+"""The text of slurm.conf, for versions 22.05 (Debian 12) to 24.11 (Debian 13).
 
 These are no templates, because a stack's own settings are merged with tpi's key by key.
 """

@@ -24,7 +24,7 @@ StorageClass = Annotated[str | None, typer.Option(help="On Kubernetes: one that 
 
 # tpi cluster
 Image = Annotated[
-    str | None, typer.Option(help="A Debian or Ubuntu image; on AWS, an AMI; on Kubernetes, from `tpi image build`.")
+    str | None, typer.Option(help="An image such as debian:13; on AWS, an AMI; on Kubernetes, from `tpi image build`.")
 ]
 ClusterZone = Annotated[str | None, typer.Option(help="On AWS. By default, one that offers the type.")]
 SshFrom = Annotated[list[str] | None, typer.Option(metavar="CIDR", help="On AWS: who may reach SSH.")]
