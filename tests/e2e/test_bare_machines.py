@@ -29,7 +29,9 @@ def owner(operator):
     return client
 
 
-@pytest.mark.parametrize("release", [pytest.param("debian", marks=pytest.mark.slow), "ubuntu"])
+@pytest.mark.parametrize(
+    "release", [*(pytest.param(each, marks=pytest.mark.slow) for each in ("debian", "debian12")), "ubuntu"]
+)
 def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, release):
     with bare.machine(release, owner.public_key) as machine:
         machine.root("echo theirs > /home/owner/notes")
@@ -42,7 +44,7 @@ def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, rele
         machine.root("test -e /tmp/waited")
 
         commands = ["hostname", "pip --version >/dev/null", "grep ^ID= /etc/os-release", litter.LITTER, "echo 1 > out"]
-        assert owner.output(project, commands, outputs="out") == f"rack7\nID={release}\n"
+        assert owner.output(project, commands, outputs="out") == f"rack7\nID={bare.RELEASES[release].distribution}\n"
         litter.assert_gone(owner, "m")
         owner.up("m", "--refresh", "--expect-no-changes")
         machine.root(privacy.NEIGHBOURS + privacy.a_strangers_calls([22, 9100], ignored=[6817, 6818, 8000]))
@@ -89,7 +91,7 @@ def test_what_a_machine_had_is_no_drift_and_its_owners_access_is_never_repaired(
         assert owner.json("plan", "--drift")["stacks"][0]["drift"] == [owners]
         assert new in machine.root("cat /home/owner/.ssh/authorized_keys").splitlines()
 
-        owner.edit_stack("m", slurm={"SlurmctldPlugstack": "x"})  # Only Debian's Slurm has this.
+        owner.edit_stack("m", slurm={"SlurmctldPlugstack": "x"})  # Only Slurm 22.05 has this.
         assert "slurm.SlurmctldPlugstack: the cluster's Slurm refuses" in owner("plan", status=1).out
 
 
