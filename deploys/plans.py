@@ -1,6 +1,7 @@
 """Which deploys run, and in what order."""
 
 from tpi.deploys import (
+    accounting,
     backup,
     base,
     catch_up,
@@ -50,6 +51,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
             At(Point.BEFORE_SLURM),
             slurm.install,
             slurm_groups.install,
+            accounting.install,
             At(Point.AFTER_SLURM),
             jobs.configure,
             job_tmp.configure,
@@ -65,6 +67,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
             users.publish,
             daemon.publish,
             daemon.publish_webhook,
+            accounting.start,
             slurm.publish,
             firewall.admit_nodes,
             At(Point.BEFORE_CONTROLLER),

@@ -5,7 +5,7 @@ These are no templates, because a stack's own settings are merged with tpi's key
 
 from pathlib import Path
 
-from tpi.deploys import confinement, job_tmp, slurm_groups, slurm_limits
+from tpi.deploys import accounting, confinement, job_tmp, slurm_groups, slurm_limits
 from tpi.deploys.locations import SCRIPTS
 from tpi.formats import layout, slurm_nodes
 from tpi.formats.descriptor import Descriptor, Node
@@ -17,7 +17,7 @@ JOB_ENDED = f"{SCRIPTS}/job-ended"
 SUSPEND, RESUME, AWAIT_NODES = f"{SCRIPTS}/suspend", f"{SCRIPTS}/resume", f"{SCRIPTS}/await-nodes"
 
 # A stack adds to these, since tpi's features depend on them.
-_LISTS = ("debugflags", "schedulerparameters", "slurmctldparameters")
+_LISTS = ("accountingstoragetres", "debugflags", "schedulerparameters", "slurmctldparameters")
 # How the keys begin that slurmd has no use for, of those that a new worker or a new group of them may change.
 _FOR_THE_CONTROLLER = (
     *("accountingstoragetres", "nodeset", "partitionname", "priority", "prologslurmctld"),
@@ -83,6 +83,7 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "TaskProlog": layout.VARIABLES,
         "UsePAM": "yes",  # For each job's own /tmp and /dev/shm, which the epilog removes.
         "Epilog": job_tmp.EPILOG,
+        **accounting.settings(cluster),
         **slurm_limits.settings(cluster),
         **slurm_groups.SETTINGS,
     }

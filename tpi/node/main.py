@@ -296,6 +296,13 @@ def _slurm_nodes(step: str) -> None:
         membership.apply()
 
 
+@command("accounting")
+def _accounting(step: str, *arguments: str) -> None:
+    from tpi.node.accounting import commands
+
+    commands.STEPS[step](*arguments)
+
+
 @command("drift")
 def _drift(step: str) -> None:
     from tpi.node.drift import commands

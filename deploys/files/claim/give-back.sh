@@ -2,7 +2,8 @@
 grep -qs "${UUID}" "${CLAIM}" || exit 0
 
 ## Services and users.
-for unit in tpi-steward slurmd slurmctld tpi-gpus tpi-fabric tpi-advance.timer tpi-collect.timer tpi-backup.timer; do
+for unit in tpi-steward slurmd slurmctld slurmdbd tpi-mariadb tpi-gpus tpi-fabric \
+  tpi-advance.timer tpi-collect.timer tpi-backup.timer; do
   systemctl disable --quiet --no-reload --now $unit 2>/dev/null || true
 done
 systemctl stop 'tpi-renew-*' 'tpi-backup*' || true
@@ -50,6 +51,7 @@ rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profil
   /etc/sudoers.d/tpi-users /etc/sudoers.d/tpi-ledger /etc/security/limits.d/tpi.conf \
   /etc/ssh/ssh_config.d/09-tpi-nodes.conf /etc/ssh/ssh_config.d/10-tpi.conf /etc/ssh/sshd_config.d/10-tpi*.conf \
   /etc/systemd/system/slurmd.service.d /etc/systemd/system/slurmctld.service.d \
+  /etc/systemd/system/slurmdbd.service.d /etc/systemd/system/tpi-mariadb.service /etc/slurm/slurmdbd.conf \
   /etc/systemd/system/tpi-gpus.service /etc/systemd/system/tpi-fabric.service \
   /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/topology.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua \
   /etc/systemd/system/tpi-steward.service /etc/systemd/system/tpi-end-jobs.service /run/tpi-activity \

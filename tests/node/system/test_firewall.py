@@ -69,8 +69,8 @@ def test_clients_that_are_no_addresses_are_left_to_the_nfs_server(client):
 
 
 def test_slurms_ports_are_those_of_its_settings():
-    assert tables.slurm_ports("SlurmctldHost=a\n") == ["6817", "6818"]
-    assert tables.slurm_ports("slurmctldport=7000-7003\n") == ["6818", "7000-7003"]
+    assert tables.slurm_ports("SlurmctldHost=a\n") == ["6817", "6818", "6819"]
+    assert tables.slurm_ports("slurmctldport=7000-7003\n") == ["6818", "6819", "7000-7003"]
 
 
 @pytest.mark.parametrize("ports", ["", "22", "65536", "8888 }", "8888; flush ruleset", "٨٨٨٨", "1024-65535"])

@@ -31,6 +31,7 @@ _OWN = (
     layout.KEYS,
     layout.RUNTIMES,
     layout.SLURM_STATE,
+    layout.ACCOUNTING,
     layout.CLUSTER,
     layout.BACKUP,
 )

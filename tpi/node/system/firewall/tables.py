@@ -23,7 +23,7 @@ LOOK_EVERY = 10
 _LISTING = LOADED / "listing"  # As nft showed the node's table once it was loaded.
 _EXPORTED = Path("/var/lib/nfs/etab")
 _EXPORTS = Path("/etc/exports.d")
-_SLURM_PORTS = {"slurmctldport": "6817", "slurmdport": "6818"}
+_SLURM_PORTS = {"slurmctldport": "6817", "slurmdport": "6818", "slurmdbd": "6819"}
 
 
 def _nft(*arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str]:

@@ -1,0 +1,110 @@
+"""Slurm's accounting: slurmdbd and a MariaDB of tpi's own, on the login node."""
+
+from io import StringIO
+
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys import assets
+from tpi.deploys.locations import TPI_NODE, UNITS
+from tpi.deploys.operations import commands, stamped, tracked_apt
+from tpi.deploys.settings import NodeSettings
+from tpi.formats.descriptor import Descriptor
+from tpi.node import accounting
+
+# Not `mariadb-server`, which would start a second server, on a TCP port.
+_PACKAGES = ["mariadb-client", "mariadb-server-core", "slurmdbd"]
+_READY_WITHIN = 180
+_SLURMDBD_CONF = "/etc/slurm/slurmdbd.conf"
+_MARIADB_UNIT, _DROP_IN = f"{UNITS}/{accounting.UNIT}.service", f"{UNITS}/slurmdbd.service.d/tpi.conf"
+_SERVICES = f"{accounting.UNIT} slurmdbd"
+
+
+def settings(cluster: Descriptor) -> dict[str, str | int]:
+    """The lines of slurm.conf."""
+    models = sorted({str(node.gpu_model).lower() for node in cluster.workers if node.gpus})
+    return {
+        "AccountingStorageType": "accounting_storage/slurmdbd",
+        "AccountingStorageHost": cluster.login.ip or cluster.login.name,
+        "AccountingStorageTRES": ",".join(["gres/gpu", *(f"gres/gpu:{model}" for model in models)]),
+        "AccountingStoreFlags": "job_comment",  # Snakemake keeps each job's rule there.
+        "JobAcctGatherType": "jobacct_gather/linux",  # The other needs cgroups that a container may not have.
+        "MaxDBDMsgs": 500_000,  # What the controller keeps while the database is down. A job has five or more.
+    }
+
+
+@deploy("Accounting")
+def install(settings: NodeSettings) -> None:
+    """Does not wait for the daemons, which make their tables while the nodes are configured."""
+    if not settings.is_login:
+        return
+    tracked_apt.packages(name="Install MariaDB and slurmdbd", packages=_PACKAGES)
+    values = {
+        "cluster": settings.cluster.id,
+        "database": accounting.DATABASE,
+        "database_name": accounting.NAME,
+        "mariadb": accounting.UNIT,
+        "port": accounting.PORT,
+        "settings": accounting.SERVER_SETTINGS,
+        "slurm_user": accounting.USER,
+        "socket": accounting.SOCKET,
+        "tpi_node": TPI_NODE,
+    }
+    written = {
+        str(accounting.SERVER_SETTINGS): "mariadb.cnf.j2",
+        _MARIADB_UNIT: "tpi-mariadb.service.j2",
+        _DROP_IN: "slurmdbd.service.conf.j2",
+    }
+    for dest, template in written.items():
+        files.template(name=f"Write {dest}", src=assets.path(f"accounting/{template}"), dest=dest, mode="644", **values)
+    files.template(
+        name="Write slurmdbd.conf",
+        src=assets.path("accounting/slurmdbd.conf.j2"),
+        dest=_SLURMDBD_CONF,
+        user=accounting.USER,
+        mode="600",
+        **values,
+    )
+    files.put(
+        name="Let sacctmgr work before there is a slurm.conf",
+        src=StringIO(
+            f"ClusterName={settings.cluster.id}\nSlurmctldHost=localhost\nSlurmUser={accounting.USER}\n"
+            "AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageHost=127.0.0.1\n"
+        ),
+        dest=str(accounting.CLIENT_SETTINGS),
+        mode="644",
+    )
+    disabled = (
+        f"for unit in {_SERVICES}; do systemctl is-enabled --quiet $unit || echo $unit does not start at boot; done"
+    )
+    stamped.command(
+        name="Start MariaDB and slurmdbd",
+        stamp="accounting",
+        watched=[*written, _SLURMDBD_CONF],
+        command=f"systemctl unmask --no-reload slurmdbd && systemctl enable --no-reload {_SERVICES} && "
+        f"systemctl daemon-reload && systemctl restart --no-block {_SERVICES}",
+        test=f'[ -z "$({disabled})" ]',
+        explain=disabled,
+    )
+
+
+@deploy("Accounting's readiness")
+def start(settings: NodeSettings) -> None:
+    """After this, `sacctmgr` works on the login node, whether or not the controller runs."""
+    if not settings.is_login:
+        return
+    cluster = settings.cluster.id
+    sacctmgr = f"SLURM_CONF={accounting.CLIENT_SETTINGS} timeout 10 sacctmgr --noheader --parsable2"
+    is_ready = f"{sacctmgr} list cluster format=Cluster | grep -qx {cluster}"
+    commands.unless(
+        name="Wait until slurmdbd knows the cluster",
+        test=is_ready,
+        command=assets.shell(
+            "accounting/await.sh",
+            MARIADB=accounting.UNIT,
+            IS_READY=is_ready,
+            ENTER=f"{TPI_NODE} accounting after-slurmdbd {cluster}",
+            WITHIN=_READY_WITHIN,
+        ),
+        about="Slurm's accounting does not answer",
+    )

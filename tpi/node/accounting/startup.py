@@ -1,0 +1,91 @@
+"""What systemd runs, as root, around the starts of MariaDB and slurmdbd. Each step can be cut off and run again."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from tpi.errors import TpiError
+from tpi.files import read_or_empty, write_atomic
+from tpi.formats import layout
+from tpi.node.accounting import DATABASE, NAME, SOCKET, USER, dumps, mariadb, slurmdbd
+
+TO_LOAD = layout.ACCOUNTING / "to-load"  # The path of a dump, until all of it is in the database.
+
+_VERSIONS = layout.ACCOUNTING / "versions"  # Of the slurmdbd and the MariaDB that last had the database.
+
+# Only a controller can enter a resource through slurmdbd, and limits on GPUs must be there before one starts.
+# slurmdbd adds what else its version wants of the table.
+_TRACK_GPUS = f"""
+    CREATE TABLE IF NOT EXISTS {NAME}.tres_table (
+        creation_time bigint unsigned NOT NULL, deleted tinyint DEFAULT 0 NOT NULL, id int NOT NULL AUTO_INCREMENT,
+        type tinytext NOT NULL, name tinytext NOT NULL DEFAULT '',
+        PRIMARY KEY (id), UNIQUE INDEX udex (type(42), name(42))
+    );
+    INSERT IGNORE INTO {NAME}.tres_table VALUES (UNIX_TIMESTAMP(), 0, 1001, 'gres', 'gpu')
+"""
+
+
+def before_mariadb() -> None:
+    """Make a database if there is none, which is to get the last dump if there is one."""
+    if DATABASE.exists():
+        return
+    layout.ACCOUNTING.mkdir(mode=0o711, exist_ok=True)
+    if not TO_LOAD.exists() and (made := dumps.listed()):
+        write_atomic(TO_LOAD, str(made[-1]))
+    new = DATABASE.with_suffix(".new")
+    shutil.rmtree(new, ignore_errors=True)
+    # slurmdbd could make its own schema, but with newer libraries then fails to connect, and waits five seconds.
+    for folder in (new, new / NAME):
+        folder.mkdir(mode=0o700)
+        shutil.chown(folder, USER, USER)
+    flags = [f"--datadir={new}", f"--user={USER}", f"--auth-root-socket-user={USER}"]
+    mariadb.run("mariadb-install-db", *flags, "--skip-test-db", "--skip-name-resolve")
+    _VERSIONS.unlink(missing_ok=True)
+    os.rename(new, DATABASE)
+
+
+def before_slurmdbd(cluster: str) -> None:
+    """Finish a restore, and dump the database before a slurmdbd of another version converts it for good."""
+    if dump := read_or_empty(TO_LOAD):
+        _load(Path(dump), cluster)
+        TO_LOAD.unlink()
+    earlier, versions = read_or_empty(_VERSIONS), _versions()
+    if not earlier:
+        mariadb.query(_TRACK_GPUS)
+    elif earlier != versions:
+        dumps.make(label=f"slurm-{earlier.split()[0]}")
+        mariadb.run("mariadb-upgrade", "--upgrade-system-tables")
+    if earlier != versions:
+        write_atomic(_VERSIONS, versions)
+
+
+def _load(dump: Path, cluster: str) -> None:
+    dumps.load(dump)
+    # The controller knows its jobs by their rows' numbers. Those that the dump lacks must not be given out again.
+    if f"{cluster}_job_table" in mariadb.query(f"SHOW TABLES FROM {NAME}").split():
+        mariadb.query(f"ALTER TABLE {NAME}.`{cluster}_job_table` AUTO_INCREMENT = {int(time.time())}")
+
+
+def _versions() -> str:
+    """The two release series, as in `24.11 11.8`."""
+    slurm = slurmdbd.sacctmgr("--version").split()[-1]
+    return " ".join(".".join(version.split(".")[:2]) for version in (slurm, mariadb.query("SELECT VERSION()")))
+
+
+def after_slurmdbd(cluster: str) -> None:
+    """Wait until slurmdbd answers, and enter the cluster, which can then be given associations."""
+    while not slurmdbd.listens():
+        if not SOCKET.exists():
+            raise TpiError("MariaDB is not running.")
+        time.sleep(0.05)
+    if not slurmdbd.sacctmgr("list", "cluster", cluster, "format=Cluster").strip():
+        slurmdbd.sacctmgr("add", "cluster", cluster)
+    _adopt_the_controllers_id(cluster)
+
+
+def _adopt_the_controllers_id(cluster: str) -> None:
+    """From Slurm 24.11 on, a controller that has run without this database has an id, and dies if it gets another."""
+    name, _, number = read_or_empty(layout.SLURM_STATE / "clustername").strip().partition("|")
+    if name == cluster and number.isdecimal():
+        mariadb.query(f"UPDATE {NAME}.cluster_table SET id = {number} WHERE name = '{cluster}'")
