@@ -1,6 +1,8 @@
 ## For plain srun and sbatch, and the srun of a job's own script: tpi's runner sets these itself. torchrun takes the
 ## default of each flag from PET_*, which a step must not inherit from the one around it, nor which node it is on.
 offer PMIX_MCA_psec native
+## PMIx 5 would have ranks map a file of the server's, which is root's, and MPI_Init would fail.
+offer PMIX_MCA_gds hash
 case "${SLURM_JOB_NODELIST:+in}:$TPI_JOB_ID$SLURM_JOB_NAME" in :*|in:j-????????????|in:tpi-workers) ;; *)
   first=${SLURM_STEP_NODELIST:-$SLURM_JOB_NODELIST}; first=${first%%,*}
   case $first in *\[*) number=${first#*\[}; first=${first%%\[*}${number%%[!0-9]*};; esac
