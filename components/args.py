@@ -9,11 +9,47 @@ from typing import Literal, Required, TypedDict
 from pulumi import Input, Output
 
 
+class AwsGroupArgs(TypedDict, total=False):
+    purchase: Literal["on-demand", "spot", "spot-once", "reservation", "capacity-block"]
+    reservation: Input[str | None]
+    disk_gb: Input[int | str]
+
+
+class TolerationArgs(TypedDict, total=False):
+    key: Input[str | None]
+    operator: Literal["Equal", "Exists"] | Output[str] | None
+    value: Input[str | None]
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | Output[str] | None
+    seconds: Input[int | None]
+
+
+class RdmaArgs(TypedDict, total=False):
+    resource: Required[Input[str]]
+    count: Input[int]
+    networks: Input[Sequence[Input[str]]]
+    raise_memlock: Input[bool]
+    variables: Input[Mapping[str, Input[str]]]
+
+
+class KubernetesGroupArgs(TypedDict, total=False):
+    cpus: Input[float | str | None]
+    memory: Input[int | str | None]
+    node_selector: Input[Mapping[str, Input[str]]]
+    tolerations: Input[Sequence[TolerationArgs]]
+    shm: Input[int | str | None]
+    disk_gb: Input[int | str | None]
+    gpu_product: Input[Sequence[Input[str]]]
+    rdma: RdmaArgs | None
+    runtime_class: Input[str | None]
+
+
 class GroupArgs(TypedDict, total=False):
     instance_type: Required[Input[str]]
     nodes: int
     price_per_node_hour: Input[float | str | None]
     idle_stop: Input[int | str | None]
+    aws: AwsGroupArgs | None
+    kubernetes: KubernetesGroupArgs | None
 
 
 class LimitsArgs(TypedDict, total=False):
@@ -76,26 +112,10 @@ class AwsClusterArgs(TypedDict, total=False):
     tags: Input[Mapping[str, Input[str]]]
     network: Input[str | None]
     zone: Input[str | None]
-    ssh_from: Sequence[Input[str]]
     purchase: Literal["on-demand", "spot", "spot-once", "reservation", "capacity-block"]
     reservation: Input[str | None]
     disk_gb: Input[int | str]
-
-
-class TolerationArgs(TypedDict, total=False):
-    key: Input[str | None]
-    operator: Literal["Equal", "Exists"] | Output[str] | None
-    value: Input[str | None]
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | Output[str] | None
-    seconds: Input[int | None]
-
-
-class RdmaArgs(TypedDict, total=False):
-    resource: Required[Input[str]]
-    count: Input[int]
-    networks: Input[Sequence[Input[str]]]
-    raise_memlock: Input[bool]
-    variables: Input[Mapping[str, Input[str]]]
+    ssh_from: Sequence[Input[str]]
 
 
 class PodsArgs(TypedDict, total=False):
@@ -113,16 +133,16 @@ class KubernetesClusterArgs(TypedDict, total=False):
     memory: Input[int | str | None]
     node_selector: Input[Mapping[str, Input[str]]]
     tolerations: Input[Sequence[TolerationArgs]]
-    state_gb: Input[int | str]
     shm: Input[int | str | None]
     disk_gb: Input[int | str | None]
-    limit_cpus: Input[bool]
     gpu_product: Input[Sequence[Input[str]]]
     rdma: RdmaArgs | None
+    runtime_class: Input[str | None]
+    state_gb: Input[int | str]
+    limit_cpus: Input[bool]
     fuse_resource: Input[str | None]
     jumphost: PodsArgs
     priority_class: Input[str | None]
-    runtime_class: Input[str | None]
     pull_secrets: Input[Sequence[Input[str]]]
     labels: Input[Mapping[str, Input[str]]]
     annotations: Input[Mapping[str, Input[str]]]

@@ -57,8 +57,8 @@ def _cluster(workspace: Workspace, stack: str, spec: ClusterSpec) -> GpuCluster:
     if any(each["type"] == "object" for each in storage.values()):
         _refuse_to_expose_archives(workspace, spec)
     network = _network(workspace, spec)
-    if spec.idle_stop and spec.table.saves_nothing:
-        pulumi.log.warn(f"idle_stop: {spec.table.saves_nothing}")
+    for sentence in spec.saves_nothing(when_idle=True):
+        pulumi.log.warn(f"idle_stop: {sentence}")
     budgeted = spend.in_budget(stacks.read(workspace), stack, spec) if spec.budget and storage else {}
     options = _prepare(workspace, stack, "cluster", declarations_of(spec.provider))
     return GpuCluster(stack, spec, options, storage=storage, network=network, budgeted=budgeted)

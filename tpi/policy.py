@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tpi import providers, text
 from tpi.errors import BadInput, TpiError
-from tpi.providers import pricing
 from tpi.spec import names
 from tpi.spec.addresses import is_the_world
 from tpi.spec.cluster import ClusterSpec
@@ -71,9 +70,9 @@ def _broken_rules(policy: Policy, spec: Spec) -> Iterator[tuple[Rule, str]]:
     if most is not None and cost > most:
         yield "max_stack_cost_per_hour", f"{text.dollars(cost)} is more than {text.dollars(most)}."
     is_limited = most is not None or policy.max_workspace_cost_per_hour is not None
-    is_unknown = not cost and providers.price(spec).basis == pricing.UNKNOWN
-    if is_limited and is_unknown and spec.traits.billed:
-        yield "max_stack_cost_per_hour", "its cost is unknown. Set `price_per_node_hour`."
+    if is_limited and isinstance(spec, ClusterSpec):
+        for group in providers.get(spec.provider).pricing.unpriced_for_limits(spec):
+            yield "max_stack_cost_per_hour", f"its cost is unknown. Set `{group.key('price_per_node_hour')}`."
     if allowed := policy.allowed_regions:
         others = [region for region in spec.table.regions if region not in allowed]
         if others:
@@ -87,13 +86,14 @@ def _broken_rules(policy: Policy, spec: Spec) -> Iterator[tuple[Rule, str]]:
 
 
 def _broken_cluster_rules(policy: Policy, spec: ClusterSpec) -> Iterator[tuple[Rule, str]]:
-    types, patterns = spec.table.type_names(spec.instance_type), policy.allowed_types or ["*"]
-    if not any(fnmatch.fnmatchcase(name.lower(), each.strip().lower()) for name in types for each in patterns):
-        yield "allowed_types", f"{spec.instance_type} is not among {', '.join(patterns)}."
-    if (policy.require_idle_stop or policy.max_idle_stop) and spec.traits.can_stop:
-        longest = policy.max_idle_stop
-        if not spec.idle_stop or spec.idle_stop > (longest or spec.idle_stop):
-            yield "require_idle_stop", f"set `idle_stop: {text.duration(longest or 1800)}`, or less."
+    patterns, longest = policy.allowed_types or ["*"], policy.max_idle_stop
+    for group in spec.groups_with_nodes():
+        types = spec.table.type_names(group.instance_type)
+        if not any(fnmatch.fnmatchcase(name.lower(), each.strip().lower()) for name in types for each in patterns):
+            yield "allowed_types", spec.about(group, f"{group.instance_type} is not among {', '.join(patterns)}.")
+        stops_in_time = group.idle_stop and group.idle_stop <= (longest or group.idle_stop)
+        if (policy.require_idle_stop or longest) and spec.traits.can_stop and not stops_in_time:
+            yield "require_idle_stop", f"set `{group.key('idle_stop')}: {text.duration(longest or 1800)}`, or less."
     if policy.forbid_open_ssh and is_the_world(sources := spec.table.ssh_sources):
         yield "forbid_open_ssh", f"{spec.provider}.ssh_from lets in {text.some(sources)}. List your own addresses."
     if policy.forbid_open_ssh and spec.table.open_ssh:

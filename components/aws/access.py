@@ -23,6 +23,7 @@ from tpi.spec.cluster import ClusterSpec
 _LOOK = [
     "ec2:DescribeCapacityReservations",
     "ec2:DescribeInstances",
+    "ec2:DescribeInstanceTopology",
     "ec2:DescribeSpotInstanceRequests",
     "ec2:DescribeSpotPriceHistory",
 ]

@@ -33,14 +33,13 @@ _NETWORK_INPUTS = ("network", "provider", "region", "zones", "cidr", "vpc", "sub
 
 class AwsDeclarations(Declarations):
     plain_keys = {
-        ClusterSpec: ("aws.purchase", "aws.ssh_from"),
+        ClusterSpec: ("aws.purchase", "aws.ssh_from", "groups.*.aws.purchase"),
         StorageSpec: ("aws.filesystem", "aws.backups", "aws.replicate_to.*"),
         NetworkSpec: ("aws.zones.*",),
     }
 
     def declare_machines(self, context: ClusterContext) -> Machines:
-        nodes = Nodes(context)
-        return Machines(nodes.declare(), nodes.prices["quote"], nodes.prices["zone"])
+        return Nodes(context).declare()
 
     def declare_storage(self, context: StorageContext) -> Declared:
         layout = context.settings.layout

@@ -9,11 +9,12 @@ from tpi.clusters.activity import MAY_START
 from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.errors import TpiError
 from tpi.formats import parsing
-from tpi.formats.prices import StoredQuote
+from tpi.formats.descriptor import FIRST_GROUP
+from tpi.formats.prices import GroupQuote
 from tpi.formats.providers import Site
 from tpi.formats.unknowns import has_unknowns
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
-from tpi.providers.aws import boot, leftovers, placement, preflight, price_list
+from tpi.providers.aws import boot, leftovers, placement, price_list
 from tpi.providers.aws.placement import Placed, Request
 from tpi.providers.aws.quote import Market, Quote, market_of
 from tpi.providers.discovery import Found
@@ -28,8 +29,6 @@ NODE = "tpi:aws:Node"
 
 BOOT_WITHIN = 1500
 
-_LAUNCHED_WITH = ("ec2_type", "wanted_zone", "image", "purchase", "reservation", "disk_gb")
-
 
 class PlacementState(Request, Placed, total=False):
     controller_token: str  # The ExternalId of the login node's role.
@@ -39,26 +38,27 @@ class Placement(Kind[Request, PlacementState]):
     """Comes before all that costs money. It only reads, so a preview does all that an update would."""
 
     def foresee_new(self, inputs: Request) -> PlacementState | None:
-        return None if has_unknowns(inputs) else _placed(inputs, placement.choose(inputs, {}), NOT_KNOWN)
+        return None if has_unknowns(inputs) else _placed(inputs, placement.choose(inputs), NOT_KNOWN)
 
     def foresee(self, state: PlacementState, inputs: Request) -> PlacementState | None:
-        return None if has_unknowns(inputs) else self.update(state, inputs)
+        if not has_unknowns(inputs):
+            return self.update(state, inputs)
+        return {**state, "machines": NOT_KNOWN} if inputs.get("groups") else None
 
     def create(self, inputs: Request) -> tuple[str, PlacementState]:
-        return inputs["site"]["region"], _placed(inputs, placement.choose(inputs, {}), secrets.token_hex(16))
+        return inputs["site"]["region"], _placed(inputs, placement.choose(inputs), secrets.token_hex(16))
 
     def adopt(self, inputs: Request, found: Found) -> tuple[str, PlacementState]:
         """Nothing is launched, so no quota, reservation or image is needed."""
         placed = parsing.checked(Placed, found.facts, "What was found of the cluster")
-        placed["machine"] = preflight.machine(inputs["site"], inputs["ec2_type"])
+        placed |= placement.hardware(inputs, None)
         token = str(found.facts.get("controller_token") or secrets.token_hex(16))
         return inputs["site"]["region"], _placed(inputs, placed, token)
 
     def update(self, state: PlacementState, inputs: Request) -> PlacementState | None:
-        same = all(state.get(key) == inputs.get(key) for key in _LAUNCHED_WITH)
-        if same and inputs["workers"] <= state["workers"]:
-            return None  # With nothing to launch, it does not matter that a quota, a reservation or an image has gone.
         earlier = parsing.checked(placement.Earlier, state, "The cluster's placement")
+        if not placement.launching(inputs, earlier):
+            return None  # With nothing to launch, it does not matter that a quota, a reservation or an image has gone.
         return _placed(inputs, placement.choose(inputs, earlier), state["controller_token"])
 
 
@@ -79,21 +79,21 @@ class PricesInputs(TypedDict, total=False):
     market: MarketInput
     zone: str  # The one that was chosen.
     needed: bool  # Whether a budget is counted against the price.
+    group: str  # Left out for the first.
 
 
 class PricesState(PricesInputs, total=False):
-    quote: StoredQuote
+    quote: GroupQuote
     unanswered: bool
 
 
 class Prices(Kind[PricesInputs, PricesState]):
-    """AWS's prices as they were when the machines were chosen. So one that moves is no change to the stack."""
+    """AWS's prices as they were when a group's machines were chosen. So one that moves is no change to the stack."""
 
     @staticmethod
-    def inputs(spec: ClusterSpec, zone: str) -> PricesInputs:
-        region, ec2_type, spot, wanted_zone = market_of(spec)
-        market = MarketInput(region=region, ec2_type=ec2_type, spot=spot, zone=wanted_zone)
-        return {"market": market, "zone": zone, "needed": price_list.needs_price(spec)}
+    def market(spec: ClusterSpec, group: str) -> MarketInput:
+        region, ec2_type, spot, wanted_zone = market_of(spec, spec.group(group))
+        return MarketInput(region=region, ec2_type=ec2_type, spot=spot, zone=wanted_zone)
 
     def foresee_new(self, inputs: PricesInputs) -> PricesState:
         return self.foresee({}, inputs)
@@ -110,7 +110,7 @@ class Prices(Kind[PricesInputs, PricesState]):
         if failures and earlier and earlier.market == quote.market and earlier.is_answered:
             quote = earlier
         if inputs["needed"]:
-            price_list.require_price(quote, failures)
+            price_list.require_price(quote, failures, inputs.get("group", FIRST_GROUP))
         return {"quote": quote.to_json(), "unanswered": bool(failures)}
 
     def refresh(self, state: PricesState) -> PricesState:

@@ -9,18 +9,18 @@ from pulumi import Output
 from tpi.components.aws import access, templates
 from tpi.components.aws.kinds import NODE, PLACEMENT, PRICES, Prices
 from tpi.components.aws.scope import Scope
-from tpi.components.aws.templates import table_of
-from tpi.components.base import ClusterContext, Machine
+from tpi.components.aws.templates import Group
+from tpi.components.base import ClusterContext, Machine, Machines
 from tpi.components.plugin.properties import Json, plain
 from tpi.components.resource import Resource
-from tpi.formats.descriptor import Hardware
+from tpi.formats.descriptor import FIRST_GROUP, Hardware
 from tpi.formats.network_descriptor import NetworkDescriptor
 from tpi.node.providers.aws.ec2 import STOP_REASON_TAG
 from tpi.node.providers.aws.spot_requests import RELEASED_TAG
-from tpi.providers.aws import boot, leftovers, placement, price_list
+from tpi.providers.aws import boot, leftovers, placement, price_list, quote
 from tpi.providers.aws.hardware import InstanceHardware
 from tpi.remote import aws_api
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster import NodeGroup
 from tpi.spec.names import OPERATOR_USER
 from tpi.spec.providers import ec2
 
@@ -32,20 +32,16 @@ class Nodes:
 
     def __init__(self, context: ClusterContext) -> None:
         assert context.network
-        cluster, settings, parent, network = context.name, context.settings, context.parent, context.network.descriptor
+        cluster, settings, network = context.name, context.settings, context.network.descriptor
         self.context, self.settings, self.layout = context, settings, settings.layout
-        self.table = table_of(self.layout)
-        self.names, self.workers = self.layout.node_names(cluster), set(self.layout.workers(cluster))
+        self.names = self.layout.node_names(cluster)
+        self.groups = {group.name: Group(settings, group.name) for group in self.layout.groups_with_nodes()}
+        self.workers = {name: self.groups[group] for name, group in self.layout.worker_groups(cluster).items()}
         self.placement = self._placement(network)
-        self.hardware: Output[InstanceHardware] = self.placement["machine"].apply(plain)
+        self.hardware = {name: self._hardware_of(name) for name in self.groups}
         self.scope = scope = Scope(context)
-        asked = {
-            "market": settings.get(lambda spec: Prices.inputs(spec, "")["market"]),
-            "needed": settings.get(price_list.needs_price),
-            "zone": self.placement["zone"],
-        }
-        self.prices = Resource(PRICES, cluster, asked, parent=parent, outputs=["quote"], depends_on=[self.placement])
-        scope.after += [self.placement, self.prices]
+        self.prices = {name: self._prices(group) for name, group in self.groups.items()}
+        scope.after += [self.placement, *self.prices.values()]
 
         groups = access.security_groups(scope, network.apply(lambda known: known["vpc"]), settings)
         users = settings.get(lambda spec: [OPERATOR_USER, *sorted(spec.users)])
@@ -53,9 +49,14 @@ class Nodes:
         self.address = aws.ec2.Eip(f"{cluster}-login", domain="vpc", tags=scope.tags("login"), opts=scope.options())
         state = scope.efs("state", self.layout.deletion_protection)
         subnets = Output.all(network, self.placement["zone"]).apply(lambda known: known[0]["zones"][known[1]])
-        self.templates = self._templates(subnets, groups)
+        facing = [groups.nodes.id, groups.login.id]
+        alone = None if self.layout.has_jumphost else self.groups[FIRST_GROUP]
+        self.login_template = templates.template(scope, "login", templates.PLAIN, subnets["public"], facing, alone)
+        self.templates = {
+            name: self._template(group, subnets["private"], groups) for name, group in self.groups.items() if not alone
+        }
 
-        used = [state, self.address, self.access.profile, *groups.rules, *self.templates.values()]
+        used = [state, self.address, self.access.profile, *groups.rules, self.login_template, *self.templates.values()]
         scope.after = [scope.recovery([leftovers.INSTANCE, leftovers.MOUNT_TARGET], *used)]
         self.state = aws.efs.MountTarget(
             f"{cluster}-state",
@@ -65,13 +66,14 @@ class Nodes:
             opts=scope.options(),
         )
         # By architecture, so that a worker that is added later gets what the first ones did.
-        self.default_image = Output.all(self.placement["pinned_images"], self.hardware).apply(
+        self.default_image = Output.all(self.placement["pinned_images"], self.hardware[FIRST_GROUP]).apply(
             lambda known: known[0].get(known[1]["architecture"])
         )
 
-    def declare(self) -> list[Machine]:
-        """The login node first."""
-        return [self._machine(name) for name in self.names]
+    def declare(self) -> Machines:
+        quotes = Output.all(**{name: prices["quote"] for name, prices in self.prices.items()})
+        machines = [self._machine(name) for name in self.names]
+        return Machines(machines, quotes.apply(quote.joined), self.prices[FIRST_GROUP]["zone"])
 
     def _placement(self, network: Output[NetworkDescriptor]) -> Resource:
         context = self.context
@@ -84,46 +86,57 @@ class Nodes:
             "site": context.location,
             "zones": network.apply(lambda known: sorted(known["zones"])),
         }
-        outputs = ["machine", "zone", "pinned_images", "image_gb", "controller_token"]
+        if len(self.groups) == 1:  # Otherwise a preview that lacks any value would lack this one too.
+            del inputs["groups"]
+        outputs = ["machine", "machines", "zone", "pinned_images", "image_gb", "controller_token"]
         return Resource(
             PLACEMENT, context.name, inputs, parent=context.parent, outputs=outputs, depends_on=[context.identity]
         )
 
-    def _templates(self, subnets: Output[Json], groups: access.Groups) -> dict[str, aws.ec2.LaunchTemplate]:
-        scope, table, alone = self.scope, self.table, not self.layout.has_jumphost
-        facing = [groups.nodes.id, groups.login.id]
-        bought = self.settings if alone else None
-        made = {"login": templates.template(scope, "login", templates.PLAIN, subnets["public"], facing, bought)}
-        if alone:
-            return made
-        name = None
-        # Reserved machines are placed already, and EC2 refuses a group to spot that stops when it is taken back.
-        if table.purchase in ("on-demand", "spot-once"):
-            options = scope.options(replacement_trigger=self.placement["zone"])
-            group = aws.ec2.PlacementGroup(scope.name, strategy="cluster", tags=scope.tags(), opts=options)
-            name = Output.all(group.name, self.hardware).apply(lambda known: known[0] if known[1]["clusters"] else None)
-        interfaces = self.hardware.apply(lambda known: known["interfaces"])
-        return made | {
-            "worker": templates.template(
-                scope, "worker", interfaces, subnets["private"], [groups.nodes.id], self.settings, name
-            )
+    def _hardware_of(self, group: str) -> Output[InstanceHardware]:
+        found = self.placement["machine"] if group == FIRST_GROUP else self.placement["machines"][group]
+        return found.apply(plain)
+
+    def _prices(self, group: Group) -> Resource:
+        """Each group has its own, so that a new one does not move the price of the others."""
+        name, context = group.name, self.context
+        asked = {
+            "market": self.settings.get(lambda spec: Prices.market(spec, name)),
+            "needed": self.settings.get(lambda spec: price_list.needs_price(spec, spec.group(name))),
+            "zone": self.placement["zone"],
+            "group": None if name == FIRST_GROUP else name,
         }
+        after = [self.placement]
+        return Resource(
+            PRICES, context.name + group.suffix, asked, parent=context.parent, outputs=["quote"], depends_on=after
+        )
+
+    def _template(self, group: Group, subnet: Output[str], security: access.Groups) -> aws.ec2.LaunchTemplate:
+        scope, hardware, near = self.scope, self.hardware[group.name], None
+        # Reserved machines are placed already, and EC2 refuses a group to spot that stops when it is taken back.
+        if group.table.purchase in ("on-demand", "spot-once"):
+            name, options = scope.name + group.suffix, scope.options(replacement_trigger=self.placement["zone"])
+            tags = scope.tags(more={"Name": name})
+            made = aws.ec2.PlacementGroup(name, strategy="cluster", tags=tags, opts=options)
+            near = Output.all(made.name, hardware).apply(lambda known: known[0] if known[1]["clusters"] else None)
+        interfaces = hardware.apply(lambda known: known["interfaces"])
+        return templates.template(scope, f"worker{group.suffix}", interfaces, subnet, [security.nodes.id], group, near)
 
     def _instance(self, name: str) -> aws.ec2.Instance:
-        scope, identity, is_worker = self.scope, self.scope.identity, name in self.workers
-        template = self.templates["login" if name == self.names[0] else "worker"]
+        scope, identity, group = self.scope, self.scope.identity, self.workers.get(name)
+        template = self.templates[group.name] if group and name != self.names[0] else self.login_template
         tags = scope.tags(more={"Name": name, aws_api.NODE_TAG: name})
-        on_demand = not (is_worker and self.table.is_spot)  # EC2 has no termination protection for spot.
+        on_demand = not (group and group.table.is_spot)  # EC2 has no termination protection for spot.
         image: Output[Json] = identity["installed"].apply(
             lambda installed: installed[name]["image"] or self.default_image
         )
         bought: pulumi.Input[list[object]] = []
-        if is_worker:
-            ec2_type = self.settings.get(lambda spec: ec2.type_of(spec.instance_type))
-            disk = self.settings.get(lambda spec: table_of(spec).disk_gb)
-            bought = self.settings.get(_purchase)
+        if group:
+            ec2_type = group.get(lambda its: ec2.type_of(its.instance_type))
+            disk = group.get(lambda its: quote.bought(its).disk_gb)
+            bought = group.get(_purchase)
         else:
-            ec2_type = self.hardware.apply(lambda known: ec2.JUMPHOSTS[known["architecture"]])
+            ec2_type = self.hardware[FIRST_GROUP].apply(lambda known: ec2.JUMPHOSTS[known["architecture"]])
             disk = self.placement["image_gb"].apply(lambda gb: max(int(gb), ec2.JUMPHOST_DISK_GB))
         # Only these changes take a node away, and `plugin.rollout` lets none of them reach one that has jobs.
         # The trigger's text is stored: another form of it would replace every node.
@@ -160,7 +173,7 @@ class Nodes:
         )
 
     def _machine(self, name: str) -> Machine:
-        scope, instance, is_worker = self.scope, self._instance(name), name in self.workers
+        scope, instance, group = self.scope, self._instance(name), self.workers.get(name)
         after, address = [], instance.private_ip
         own: dict[str, object] = {"region": scope.region, "role": self.access.role.arn}
         if name == self.names[0]:
@@ -180,19 +193,20 @@ class Nodes:
         }
         booted = Resource(NODE, name, inputs, parent=scope.parent, outputs=["host_key"], depends_on=after)
 
-        node = {"name": name, "worker": is_worker, "address": address, "port": 22, "host_key": booted["host_key"]}
+        node = {"name": name, "worker": bool(group), "address": address, "port": 22, "host_key": booted["host_key"]}
         node |= {"hostname": name, "ip": instance.private_ip, "hardware": {"ssh_port": 22}}
-        if is_worker:
+        if group:
+            hardware = self.hardware[group.name]
             for key in ("cpus", "memory_mb", "gpus", "gpu_model"):
-                node[key] = self.hardware.apply(methodcaller("get", key))
-            node["hardware"] = self.hardware.apply(lambda found: _hardware(found, self.layout.has_jumphost))
-            if self.table.is_spot:
+                node[key] = hardware.apply(methodcaller("get", key))
+            node["hardware"] = hardware.apply(lambda found: _hardware(found, self.layout.has_jumphost))
+            if group.table.is_spot:
                 own["spot"] = True
         return Machine(node, booted, {"state_server": self.state.ip_address, "state_on_efs": True, "aws": own})
 
 
-def _purchase(spec: ClusterSpec) -> list[object]:
-    table = table_of(spec)
+def _purchase(group: NodeGroup) -> list[object]:
+    table = quote.bought(group)
     return [table.purchase, table.reservation, table.disk_gb]
 
 

@@ -1,5 +1,8 @@
 """Launch templates, which are the only way to give an instance several network cards."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import pulumi
 import pulumi_aws as aws
 from pulumi import Output
@@ -7,9 +10,13 @@ from pulumi import Output
 from tpi.components.aws.scope import Scope
 from tpi.components.plugin.properties import Json
 from tpi.components.settings import Settings
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.providers.aws.hardware import Interface
-from tpi.spec.cluster import ClusterSpec
+from tpi.providers.aws.quote import bought
+from tpi.spec.cluster import ClusterSpec, NodeGroup
 from tpi.spec.providers.aws import AwsCluster
+
+T = TypeVar("T")
 
 _MARKETS: dict[str, Json] = {
     "spot": {
@@ -31,8 +38,20 @@ def table_of(spec: ClusterSpec) -> AwsCluster:
     return spec.aws
 
 
-def _reservation_target(spec: ClusterSpec) -> Json:
-    reservation = table_of(spec).reservation
+class Group:
+    """A group of workers, as the component's arguments describe it."""
+
+    def __init__(self, settings: Settings[ClusterSpec], name: str) -> None:
+        self._settings, self.name = settings, name
+        self.table = bought(settings.layout.group(name))  # Only its `purchase` is sure to be plain.
+        # What the names of its own resources end with. No id and no group has a dot.
+        self.suffix = "" if name == FIRST_GROUP else f".{name}"
+
+    def get(self, derive: Callable[[NodeGroup], T]) -> Output[T]:
+        return self._settings.get(lambda spec: derive(spec.group(self.name)))
+
+
+def _reservation_target(reservation: str | None) -> Json:
     return {"capacity_reservation_target": {"capacity_reservation_id": reservation}} if reservation else None
 
 
@@ -42,7 +61,7 @@ def template(
     interfaces: pulumi.Input[list[Interface]],
     subnet: Output[str],
     groups: list[Output[str]],
-    workers: Settings[ClusterSpec] | None,
+    workers: Group | None,
     placement_group: Output[Json] | None = None,
 ) -> aws.ec2.LaunchTemplate:
     """`workers` says how the machines are bought. It is None for a jumphost, which is always on demand."""
@@ -60,13 +79,15 @@ def template(
             for card in cards
         ]
 
-    bought = table_of(workers.layout) if workers else None
-    tagged = ["network-interface", "spot-instances-request"] if bought and bought.is_spot else ["network-interface"]
+    table = workers.table if workers else None
+    tagged = ["network-interface", "spot-instances-request"] if table and table.is_spot else ["network-interface"]
     return aws.ec2.LaunchTemplate(
         f"{scope.name}-{part}",
         network_interfaces=Output.from_input(interfaces).apply(attached),
-        instance_market_options=_MARKETS.get(bought.purchase) if bought else None,
-        capacity_reservation_specification=workers.get(_reservation_target) if workers else None,
+        instance_market_options=_MARKETS.get(table.purchase) if table else None,
+        capacity_reservation_specification=workers.get(lambda group: _reservation_target(bought(group).reservation))
+        if workers
+        else None,
         placement=None if placement_group is None else {"group_name": placement_group},
         tag_specifications=[{"resource_type": kind, "tags": scope.own_tags()} for kind in tagged],
         tags=scope.tags(part),

@@ -12,12 +12,14 @@ from tpi.components.kubernetes.kinds import ADMISSION, DOOR, NODE
 from tpi.components.kubernetes.scope import Scope
 from tpi.components.plugin.properties import Json, plain
 from tpi.components.resource import Resource
+from tpi.components.settings import Settings
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.formats.node_options import FabricOptions
 from tpi.node.providers.kubernetes.scaling import state_map
 from tpi.providers.kubernetes import claims, gpus, naming, pods
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.providers.kubernetes import KubernetesCluster
+from tpi.spec.providers.kubernetes import KubernetesCluster, KubernetesGroup
 
 T = TypeVar("T")
 
@@ -27,25 +29,48 @@ def _table(spec: ClusterSpec) -> KubernetesCluster:
     return spec.kubernetes
 
 
+class _Group:
+    """What the workers of one group have in common."""
+
+    def __init__(self, settings: Settings[ClusterSpec], name: str) -> None:
+        def get(derive: Callable[[KubernetesGroup, str], T]) -> Output[T]:
+            return settings.get(lambda spec: derive(pods.keys_of(spec.group(name)), spec.group(name).instance_type))
+
+        self.label = None if name == FIRST_GROUP else name
+        self.type_and_size = get(lambda keys, kind: (kind, keys.worker_size(kind)))
+        # The first group's are part of what each node has installed, and so wait for one that is busy.
+        self.keys = get(lambda keys, _: keys.of_workers()) if self.label else None
+        has_rdma = pods.keys_of(settings.layout.group(name)).rdma is not None
+        self.options = {"fabric": get(lambda keys, _: _fabric(keys))} if has_rdma else {}
+        size, shape = get(KubernetesGroup.size_for_jobs), get(lambda _, kind: kind).apply(InstanceType.parse)
+        # The descriptor's keys that only workers have.
+        self.shape = {
+            "cpus": size.apply(lambda known: known[0]),
+            "memory_mb": size.apply(lambda known: known[1]),
+            "gpus": shape.apply(lambda known: known.gpus),
+            "gpu_model": shape.apply(lambda known: known.gpu_model),
+            "hardware": {"gpu_vendor": shape.apply(gpus.vendor), "interface": "eth0"},
+        }
+
+
 class Nodes:
     """Making one declares what the nodes share."""
 
     def __init__(self, context: ClusterContext) -> None:
         cluster, identity, layout = context.name, context.identity, context.settings.layout
         self.cluster, self.settings, self.identity = cluster, context.settings, identity
-        self.names, self.workers = layout.node_names(cluster), set(layout.workers(cluster))
+        self.names, self.workers = layout.node_names(cluster), layout.worker_groups(cluster)
         self.expose = _table(layout).expose
         self.owner = {"uuid": identity["uuid"], "site": identity["site"]}
         self.installed = Output.all(identity["uuid"], identity["installed"]).apply(plain)
         self.site = self._get(lambda table: table.site)
-        self.worker_size = self.settings.get(lambda spec: (spec.instance_type, _table(spec).size(spec.instance_type)))
-        self.worker_shape = self._worker_shape()
-        self.options = {} if _table(layout).rdma is None else {"fabric": self._get(_fabric)}
+        self.groups = {group.name: _Group(self.settings, group.name) for group in layout.groups_with_nodes()}
         self.patience = self._get(lambda table: {naming.PATIENCE: str(table.patience)})
         self.scope = scope = Scope(context)
         scope.labels[naming.CLUSTER] = cluster
 
-        tried = [self._pod(name).apply(pods.Pod.template) for name in dict.fromkeys([self.names[0], self.names[-1]])]
+        last_of_each = {group: name for name, group in self.workers.items()}.values()
+        tried = [self._pod(name).apply(pods.Pod.template) for name in dict.fromkeys([self.names[0], *last_of_each])]
         inputs = {**self.owner, "names": self._all_names(), "pods": tried}
         scope.after = [Resource(ADMISSION, cluster, inputs, parent=context.parent)]
         core, shared = kubernetes.core.v1, naming.shared(cluster)
@@ -137,18 +162,17 @@ class Nodes:
 
     def _pod(self, name: str) -> Output[pods.Pod]:
         is_worker, is_login = name in self.workers, name == self.names[0]
+        group = self.groups[self.workers.get(name, FIRST_GROUP)]
 
         def pod(known: list[Json]) -> pods.Pod:
-            (uuid, installed), site, (instance_type, size) = known
+            (uuid, installed), site, (instance_type, size), keys = known
             software = installed[name]
-            table = pods.table_of(site, software)
+            table, image, volumes = pods.table_of(site, software, keys), software["image"], software["claims"]
             if not is_worker:
                 instance_type, size = None, table.size(None)
-            return pods.Pod(
-                self.cluster, uuid, name, is_login, instance_type, size, table, software["image"], software["claims"]
-            )
+            return pods.Pod(self.cluster, uuid, name, is_login, instance_type, size, table, image, volumes, group.label)
 
-        return Output.all(self.installed, self.site, self.worker_size).apply(pod)
+        return Output.all(self.installed, self.site, group.type_and_size, group.keys).apply(pod)
 
     def declare(self) -> list[Machine]:
         """The login node first."""
@@ -185,21 +209,10 @@ class Nodes:
             door = self._door(selector)
             node |= {"address": door["address"], "port": door["port"]}
         if is_worker:
-            return Machine({**node, **self.worker_shape}, booted, self.options)
+            group = self.groups[self.workers[name]]
+            return Machine({**node, **group.shape}, booted, group.options)
         return Machine(node, booted)
 
-    def _worker_shape(self) -> pulumi.Inputs:
-        """The descriptor's keys that only workers have."""
-        size = self.settings.get(lambda spec: _table(spec).size_for_jobs(spec.instance_type))
-        shape = self.settings.get(lambda spec: spec.instance_type).apply(InstanceType.parse)
-        return {
-            "cpus": size.apply(lambda known: known[0]),
-            "memory_mb": size.apply(lambda known: known[1]),
-            "gpus": shape.apply(lambda known: known.gpus),
-            "gpu_model": shape.apply(lambda known: known.gpu_model),
-            "hardware": {"gpu_vendor": shape.apply(gpus.vendor), "interface": "eth0"},
-        }
 
-
-def _fabric(table: KubernetesCluster) -> FabricOptions:
+def _fabric(table: KubernetesGroup) -> FabricOptions:
     return {"given": True, "variables": table.rdma.variables} if table.rdma else {}

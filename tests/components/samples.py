@@ -73,6 +73,22 @@ SAMPLES = {
             },
         },
     ),
+    "aws-groups": (
+        "GpuCluster",
+        {
+            **_SHARED,
+            "provider": "aws",
+            "aws": {**REGION, "ssh_from": ["203.0.113.7"]},
+            "groups": {
+                "small": {
+                    "instance_type": "1xL40S",
+                    "price_per_node_hour": 1,
+                    "aws": {"purchase": "spot", "disk_gb": 300},
+                },
+                "cpu": {"instance_type": "32xCPU", "aws": {"purchase": "reservation", "reservation": "cr-0123456789a"}},
+            },
+        },
+    ),
     "aws-alone": (
         "GpuCluster",
         {**_SHARED, "provider": "aws", "aws": {**REGION, "ssh_from": ["203.0.113.7"], "purchase": "spot"}},
@@ -99,6 +115,21 @@ SAMPLES = {
                 "expose": "LoadBalancer",
                 "ssh_from": ["203.0.113.7"],
                 "service_annotations": {"lb": "inner"},
+            },
+        },
+    ),
+    "kubernetes-groups": (
+        "GpuCluster",
+        {
+            **_SHARED,
+            "provider": "kubernetes",
+            "image": "registry.invalid/node:1",
+            "kubernetes": NAMESPACE,
+            "groups": {
+                "amd": {
+                    "instance_type": "8xMI300X",
+                    "kubernetes": {"cpus": 96, "node_selector": {"pool": "amd"}, "rdma": {"resource": "rdma/ib"}},
+                },
             },
         },
     ),

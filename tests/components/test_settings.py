@@ -38,7 +38,12 @@ def open_to_outputs(sample):
     """The path of each value that the typed args say takes an Output."""
     component, args = SAMPLES[sample]
     plain = generate_args.plain_keys(MODELS[component])
-    return [p for p in leaves(args) if ".".join("*" if isinstance(key, int) else key for key in p) not in plain]
+
+    def pattern(path):
+        keys = ["*" if isinstance(key, int) else key for key in path]
+        return ".".join(["groups", "*", *keys[2:]] if keys[0] == "groups" else keys)
+
+    return [path for path in leaves(args) if pattern(path) not in plain]
 
 
 def wrapped(value, paths, wrap, path=()):
@@ -127,6 +132,7 @@ def test_a_whole_list_or_table_may_be_an_output():
         ("aws", ("aws",)),
         ("aws", ("aws", "purchase")),
         ("aws", ("aws", "ssh_from")),
+        ("aws-groups", ("groups", "small", "aws", "purchase")),
         ("ssh", ("ssh", "hosts")),
         ("kubernetes", ("kubernetes", "expose")),
         ("s3", ("s3",)),

@@ -43,3 +43,33 @@ def test_the_report_has_shared_storage_once_and_goes_on_through_a_stop(tmp_path,
     ]
     assert (report["total"], report["unpriced"], report["unpriced_storage"]) == (150, ["b"], ["old"])
     assert [row["id"] for row in cost.report(workspace, "a")["storage"]] == ["data"]
+
+
+def test_each_group_has_its_own_cost_and_idle_time(tmp_path, monkeypatch):
+    def run(number, node, hours, share):
+        job = {"slurm_id": number, "name": "plain", "user": "ada", "tags": []}
+        return {**job, "started": 1, "ended": 1 + hours * 3600, "nodes": [node], "share": share}
+
+    prices = {"a-jumphost": 0.1, "a-0": 60, "a-small-n0": 2, "a-own-n0": None}
+    reading = meter_readings.empty(cluster_stack("a").descriptor()) | {
+        "at": 36_001,
+        "jumphosts": ["a-jumphost"],
+        "spans": {node: [[1, 36_001, price]] for node, price in prices.items()},
+        "groups": {"a-small-n0": "small", "a-own-n0": "own"},
+        "runs": [run("1", "a-0", 4, 0.5), run("2", "a-small-n0", 9, 1), run("3", "a-own-n0", 5, 1)],
+    }
+    workspace = Workspace.create(tmp_path / "gpu")
+    monkeypatch.setattr(stacks, "read", lambda *_: {})
+    meter_readings.save(reading, workspace)
+    report = cost.report(workspace)
+    assert [(row["group"], row["cost"], row["idle_cost"], row["idle_share"]) for row in report["groups"]] == [
+        ("base", 600, 480, 0.8),
+        ("own", None, None, 0.5),
+        ("small", 20, 2, 0.1),
+    ]
+    assert [(row["groups"], row["cost"]) for row in report["jobs"]] == [
+        (["base"], 120),
+        (["small"], 18),
+        (["own"], None),
+    ]
+    assert (report["total"], report["unpriced"]) == (620, ["a"])

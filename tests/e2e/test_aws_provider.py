@@ -12,6 +12,7 @@ from tests.support.aws.programs import KEY, OTHER_KEY, cluster, network, storage
 from tpi.spec.providers import ec2
 
 RESERVED = {"reservation": "cr-0123456789abcdef0"}
+GROUPS = {"small": {"instance_type": "1xL40S", "aws": {"purchase": "spot"}}, "cpu": {"instance_type": "32xCPU"}}
 OPENZFS = {"filesystem": "openzfs", "zone": "us-east-1b"}
 BUCKET = {"id": "b", "uuid": "b", "provider": "aws", "type": "object", "backing": "aws-bucket", "site": {"bucket": "b"}}
 
@@ -39,6 +40,7 @@ PROGRAMS = {
     "one node": cluster(instance_type="1xH100", nodes=1, deletion_protection=True, aws={"tags": {"cost centre": "7"}}),
     **{way: cluster(aws={"purchase": way}) for way in ("spot", "spot-once")},
     **{way: cluster(aws={"purchase": way, **RESERVED}) for way in ("reservation", "capacity-block")},
+    "groups": cluster(groups=GROUPS),
     "network": network(),
     "efs": storage(aws={"backups": True}),
     "openzfs": storage(size_gb=1000, aws=OPENZFS | {"backups": True, "throughput": 1280}),
@@ -93,6 +95,7 @@ INSTANCES = ["Instance c-jumphost", "Instance c-0", "Instance c-1"]
         ({"users": {"ada": {"keys": OTHER_KEY}}}, {"RolePolicy c-buckets": ["policy"]}),
         ({"admins": [KEY, OTHER_KEY]}, {}),
         ({"nodes": 4}, {}),
+        ({"groups": GROUPS}, {}),
         ({"packages": "htop", "slurm": {"MaxArraySize": 5}, "name": "Ours"}, {}),
         ({"nodes": 1, "jumphost": True}, {"Instance c-1": "delete"}),
         ({"attached": {"b": BUCKET}}, {"RolePolicy c-buckets": ["policy"]}),

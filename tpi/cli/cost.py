@@ -8,14 +8,15 @@ from tpi import text
 from tpi.cli import after_command, terminal
 from tpi.cli.options import Json, OptionalClusterId
 from tpi.errors import BadInput
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.workspace.folder import Workspace
 
 if TYPE_CHECKING:
-    from tpi.cost.rows import ClusterRow, JobRow, Report, TagRow, UserRow
+    from tpi.cost.rows import ClusterRow, GroupRow, JobRow, Report, TagRow, UserRow
 
 app = typer.Typer()
 
-_TABLES = ("cluster", "storage", "user", "tag", "job")
+_TABLES = ("cluster", "group", "storage", "user", "tag", "job")
 _JOBS_SHOWN = 10
 
 _Row = dict[str, object]  # Each cell under its column's title.
@@ -25,25 +26,35 @@ def _percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.0%}"
 
 
-def _time_and_cost(row: "ClusterRow | UserRow | TagRow | JobRow") -> _Row:
+def _time_and_cost(row: "ClusterRow | GroupRow | UserRow | TagRow | JobRow") -> _Row:
     return {"NODE TIME": text.duration(row["node_seconds"]), "COST": text.dollars(row["cost"])}
+
+
+def _idle(row: "ClusterRow | GroupRow") -> _Row:
+    return {"IDLE": _percent(row["idle_share"]), "IDLE COST": text.dollars(row["idle_cost"])}
 
 
 def _cluster_rows(clusters: "list[ClusterRow]") -> list[_Row]:
     has_standing_costs, rows = any(cluster["standing_cost"] != 0 for cluster in clusters), []
     for cluster in clusters:
         row: _Row = {"CLUSTER": cluster["id"], "STATUS": cluster["status"], **_time_and_cost(cluster)}
-        row |= {"IDLE": _percent(cluster["idle_share"]), "IDLE COST": text.dollars(cluster["idle_cost"])}
+        row |= _idle(cluster)
         if has_standing_costs:
             row["STANDING COST"] = text.dollars(cluster["standing_cost"])
         rows.append(row)
     return rows
 
 
-def _tables(report: "Report", *, all_jobs: bool) -> dict[str, list[_Row]]:
-    jobs = report["jobs"] if all_jobs else report["jobs"][:_JOBS_SHOWN]
+def _tables(report: "Report", *, in_full: bool) -> dict[str, list[_Row]]:
+    jobs = report["jobs"] if in_full else report["jobs"][:_JOBS_SHOWN]
+    mixed = {row["uuid"] for row in report["groups"] if row["group"] != FIRST_GROUP}
     return {
         "cluster": _cluster_rows(report["clusters"]),
+        "group": [
+            {"CLUSTER": row["cluster"], "GROUP": row["group"], **_time_and_cost(row), **_idle(row)}
+            for row in report["groups"]
+            if in_full or row["uuid"] in mixed
+        ],
         "storage": [
             {
                 "STORAGE": row["id"],
@@ -89,7 +100,7 @@ def cost(
     if json:
         terminal.show_json(report)
         return
-    for name, rows in _tables(report, all_jobs=bool(by)).items():
+    for name, rows in _tables(report, in_full=bool(by)).items():
         if rows and by in (None, name):
             terminal.show_table(list(rows[0]), (list(row.values()) for row in rows))
             terminal.show("")

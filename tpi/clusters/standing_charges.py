@@ -1,6 +1,6 @@
 """Estimating a cluster's standing charges: what bills while its nodes are off, and so after its last reading.
 
-Those are its disks, its state volume and its reservation.
+Those are its disks, its state volume and its groups' reservations.
 """
 
 import time
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tpi import providers
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor
+from tpi.formats.prices import Reservation
 from tpi.formats.stopping import StopReason
 from tpi.formats.usage import ChargeHistory, Reading
 from tpi.node.metering import charges, usage
@@ -33,23 +34,49 @@ def ends_so_far(
     """
     now, since = time.time(), max(reading["at"], reason["at"] if reason else 0)
     ends = Ends(now, disks_rate=cluster.charges.get("disks"))
-    reserved, noted = cluster.charges.get("reservation"), _history(reading).get("reservation")
-    if not reserved or (noted and noted["id"] != reserved["id"] and since == reading["at"]):
-        return ends  # The cluster has left the reading's reservation.
+    noted, billed = charges.noted_reservations(_history(reading)), []
+    for group in cluster.node_groups:
+        reserved = cluster.charges_of(group.name).get("reservation")
+        # The group may have left the reading's reservation.
+        if reserved and (noted.get(group.name, reserved)["id"] == reserved["id"] or since != reading["at"]):
+            billed.append(_reserved_since(since, cluster, reserved, len(group.workers), counted, warnings))
+    if not billed:
+        return ends
+    until, rate = _as_one(billed, since)
+    return ends._replace(reservation=until, reservation_rate=rate)
+
+
+def _reserved_since(
+    since: float,
+    cluster: Descriptor,
+    reserved: Reservation,
+    workers: int,
+    counted: dict[str, float],
+    warnings: list[str],
+) -> tuple[float, float | None]:
+    """Until when a group's reservation has billed, and at what rate."""
     pricing = providers.get(cluster.provider).pricing
-    until, free, name = now, None, reserved["id"]
+    until, free, name = time.time(), None, reserved["id"]
     try:
-        until = min(now, pricing.reserved_until(cluster.site, name))
+        until = min(until, pricing.reserved_until(cluster.site, name))
         if since and charges.is_gap(since, until):
             free = pricing.free_places(cluster.site, name, since, until)
     except TpiError as error:
         warnings.append(f"{name} is counted as if it were still active and unused. {error}")
-    places = float(len(cluster.workers))
+    places = float(workers)
     if free is not None:
         places = min(places, max(0, free - counted.get(name, 0)))
         counted[name] = counted.get(name, 0) + places
-    rate = charges.rate_for_places(reserved.get("per_hour"), len(cluster.workers), places)
-    return ends._replace(reservation=until, reservation_rate=rate)
+    return until, charges.rate_for_places(reserved.get("per_hour"), workers, places)
+
+
+def _as_one(billed: list[tuple[float, float | None]], since: float) -> tuple[float, float | None]:
+    """The last end of several reservations, and the one rate that comes to what they have billed by then."""
+    last = max(until for until, _ in billed)
+    if len(billed) == 1 or last <= since:
+        return last, billed[0][1]
+    dollars = usage.amount_within((since, until, rate) for until, rate in billed).dollars
+    return last, dollars and dollars * 3600 / (last - since)
 
 
 def cost(reading: Reading, reason: StopReason | None, ends: Ends, since: float = 0) -> float | None:

@@ -1,6 +1,7 @@
 """Spend so far, from the clusters' own meters and the rates of storage."""
 
 import contextlib
+import functools
 import logging
 import time
 from collections import defaultdict
@@ -12,9 +13,9 @@ from typing import NamedTuple
 from tpi import durations, text
 from tpi.clusters import activity, known, meter_readings, pending_teardowns, standing_charges, stop_reason
 from tpi.clusters.standing_charges import Ends
-from tpi.cost.rows import ClusterRow, JobRow, Report, Spend, StorageRow, TagRow, UserRow
+from tpi.cost.rows import ClusterRow, GroupRow, JobRow, Report, Spend, StorageRow, TagRow, UserRow
 from tpi.errors import BadInput, NotFound, TpiError
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.stopping import StopReason
 from tpi.formats.usage import Reading
 from tpi.jobs import archives
@@ -53,14 +54,17 @@ def report(workspace: Workspace, cluster_id: str | None = None, since: float = 0
     """What the workspace has spent since then, or only the clusters that have had this id, and their storage."""
     warnings: list[str] = []
     up = [cluster for cluster in known.refreshed(workspace) if cluster_id in (None, cluster.id)]
-    clusters, jobs = list[ClusterRow](), list[JobRow]()
+    clusters, groups, jobs = list[ClusterRow](), list[GroupRow](), list[JobRow]()
     for metered in _gather(workspace, cluster_id, up, warnings):
         its_jobs, used = _job_rows(metered.reading, since)
         clusters.append(_cluster_row(metered, used, since, warnings))
+        groups += _group_rows(metered.reading, since)
         jobs += its_jobs
     storage = _storage_rows(workspace, up if cluster_id else None, since, warnings)
 
     costs = [cost for row in clusters for cost in (row["node_cost"], row["standing_cost"])]
+    partly_known = {row["uuid"] for row in clusters if row["node_cost"] is None}
+    costs += [row["cost"] for row in groups if row["uuid"] in partly_known]
     costs += [row["cost"] for row in storage]
     worker_seconds = sum(row["worker_seconds"] for row in clusters)
     return {
@@ -70,6 +74,7 @@ def report(workspace: Workspace, cluster_id: str | None = None, since: float = 0
         "unpriced_storage": [row["id"] for row in storage if row["cost"] is None],
         "idle_share": _share(sum(row["idle_seconds"] for row in clusters), worker_seconds),
         "clusters": clusters,
+        "groups": groups,
         "storage": storage,
         "users": _user_rows(jobs),
         "tags": _tag_rows(jobs),
@@ -164,6 +169,32 @@ def _cluster_row(metered: _Metered, used: Amount, since: float, warnings: list[s
     }
 
 
+def _group_rows(reading: Reading, since: float) -> list[GroupRow]:
+    """The first group, and then the others by name. One that was never on in this time has no row."""
+    rows: list[GroupRow] = []
+    for group, spans in sorted(usage.by_group(reading).items(), key=lambda each: (each[0] != FIRST_GROUP, each[0])):
+        if not (workers := usage.total(spans, since)).seconds:
+            continue
+        runs = [run for run in reading["runs"] if not spans.keys().isdisjoint(run["nodes"])]
+        used = functools.reduce(
+            Amount.plus, usage.amounts_by_run({**reading, "spans": spans, "runs": runs}, since), Amount()
+        )
+        idle_seconds = max(0, workers.seconds - used.seconds)
+        idle_cost = None if workers.dollars is None else max(0, workers.dollars - (used.dollars or 0))
+        rows.append(
+            {
+                "cluster": reading["cluster"],
+                "uuid": reading["uuid"],
+                "group": group,
+                **_spend(workers),
+                "idle_cost": usage.rounded(idle_cost),
+                "idle_seconds": round(idle_seconds, 1),
+                "idle_share": _share(idle_seconds, workers.seconds),
+            }
+        )
+    return rows
+
+
 def _node_cost(metered: _Metered, nodes: Amount, since: float, warnings: list[str]) -> float | None:
     """A cluster that stopped itself after its last reading has left a total, which is of all time."""
     reading, reason = metered.reading, metered.reason
@@ -220,16 +251,18 @@ def _job_rows(reading: Reading, since: float) -> tuple[list[JobRow], Amount]:
     """A row for each job, over all its runs, and what they have used together."""
     rows: dict[tuple[str, str], JobRow] = {}
     amounts = defaultdict[tuple[str, str], Amount](Amount)
-    used = Amount()
+    groups, used = defaultdict[tuple[str, str], set[str]](set), Amount()
     for run, amount in zip(reading["runs"], usage.amounts_by_run(reading, since), strict=True):
         if run["ended"] < since:
             continue
         job = run["name"] if JOB_ID.fullmatch(run["name"]) else f"slurm-{run['slurm_id']}"
         key = run["user"], job
         amounts[key] = amounts[key].plus(amount)
+        groups[key].update(reading.get("groups", {}).get(node, FIRST_GROUP) for node in run["nodes"])
         rows[key] = {
             "id": job,
             "cluster": reading["cluster"],
+            "groups": sorted(groups[key]),
             "user": run["user"],
             "tags": run["tags"],
             **_spend(amounts[key]),

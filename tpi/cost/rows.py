@@ -23,6 +23,17 @@ class ClusterRow(Spend):
     standing_cost: float | None  # Its disks, its state volume and the unused part of its reservation.
 
 
+class GroupRow(Spend):
+    """The workers of one of a cluster's groups, while they were on. No group has its jumphost or `standing_cost`."""
+
+    cluster: str
+    uuid: str  # The cluster's.
+    group: str
+    idle_cost: float | None
+    idle_seconds: float
+    idle_share: float | None
+
+
 class StorageRow(TypedDict):
     id: str
     status: str
@@ -34,6 +45,7 @@ class StorageRow(TypedDict):
 class JobRow(Spend):
     id: str  # `slurm-N` if it is not one of tpi's jobs.
     cluster: str
+    groups: list[str]  # Those whose nodes it has had.
     user: str
     tags: list[str]
 
@@ -57,6 +69,7 @@ class Report(TypedDict):
     unpriced_storage: list[str]
     idle_share: float | None
     clusters: list[ClusterRow]
+    groups: list[GroupRow]
     storage: list[StorageRow]
     users: list[UserRow]  # These three have the dearest first.
     tags: list[TagRow]

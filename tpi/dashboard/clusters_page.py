@@ -12,7 +12,7 @@ from tpi.dashboard import board, frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
 from tpi.dashboard.widgets import Row, div
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import Descriptor, NodeGroup
 from tpi.formats.status_verbs import NodeState, QueueEntry, WorkerOverview
 from tpi.jobs import descriptions, overview
 from tpi.node.jobs.records import JOB_ID
@@ -21,6 +21,17 @@ from tpi.workspace.folder import Workspace
 
 _STALE = 180  # A worker reports its checks each minute.
 _NODES = {"id": "Node", "status": "Status", "gpus": "GPUs in use", "cpus": "CPUs in use", "health": "Health"}
+_GROUPED_NODES = {"id": "Node", "group": "Group"} | _NODES
+_GROUPS = {
+    "id": "Group",
+    "type": "Type",
+    "nodes": "Nodes in service",
+    "gpus": "GPUs in use",
+    "cpus": "CPUs in use",
+    "price": "Each node",
+    "idle_stop": "Idle stop",
+}
+_OUT_OF_SERVICE = ("Down", "Drained")
 _QUEUE = {"id": "Job", "status": "Status", "user": "User", "gpus": "GPUs", "nodes": "Nodes", "created": "Created"}
 _STORAGE = {
     "id": "Storage",
@@ -49,6 +60,7 @@ class _Usage(NamedTuple):
     """What a card shows of a running cluster. Nothing in it changes by the second, so only news redraws the card."""
 
     nodes: list[Row]
+    groups: list[Row]  # Empty unless it has several.
     gpus_in_use: int
     gpus: int
     queue: list[QueueEntry]
@@ -77,11 +89,14 @@ def _draw_clusters(clusters: _Clusters) -> None:
 
 def _usage(uuid: str) -> _Usage | _Stopped:
     try:
-        reply = overview.fetch(board.current(uuid))
+        reply = overview.fetch(cluster := board.current(uuid))
     except overview.Stopped as error:
         return _Stopped(str(error))
+    groups = cluster.node_groups
+    group_of = {node.name: group.name for group in groups for node in group.workers}
     return _Usage(
-        nodes=[_node_row(node, reply["time"]) for node in reply["nodes"]],
+        nodes=[{**_node_row(node, reply["time"]), "group": group_of.get(node["name"])} for node in reply["nodes"]],
+        groups=[_group_row(cluster, group, reply["nodes"]) for group in groups] if len(groups) > 1 else [],
         gpus_in_use=sum(node["gpus_in_use"] for node in reply["nodes"]),
         gpus=sum(node["gpus"] for node in reply["nodes"]),
         queue=reply["queue"],
@@ -122,6 +137,23 @@ def _node_row(node: WorkerOverview, now: float) -> Row:
     }
 
 
+def _group_row(cluster: Descriptor, group: NodeGroup, workers: list[WorkerOverview]) -> Row:
+    names = {node.name for node in group.workers}
+    own, price = [node for node in workers if node["name"] in names], cluster.price_of(group.name)
+    statuses = [_node_status(node, node["slurm"] or status.UNLISTED) for node in own]
+    in_service, asleep = sum(each not in _OUT_OF_SERVICE for each in statuses), statuses.count("Asleep")
+    gpus = sum(node["gpus"] for node in own)
+    return {
+        "id": group.name,
+        "type": group.instance_type,
+        "nodes": f"{in_service} of {len(own)}" + (f", {asleep} asleep" if asleep else ""),
+        "gpus": f"{sum(node['gpus_in_use'] for node in own)} of {gpus}" if gpus else "",
+        "cpus": f"{sum(node['cpus_in_use'] for node in own)} of {sum(node['cpus'] for node in own)}",
+        "price": f"{text.dollars(price)} an hour" if price else "",
+        "idle_stop": text.duration(group.idle_stop) if group.idle_stop else "",
+    }
+
+
 def _queue_row(job: QueueEntry) -> Row:
     return {
         **job,
@@ -138,7 +170,7 @@ def _spent(cluster: Descriptor) -> str:
 
 
 def _shape(cluster: Descriptor) -> str:
-    shape = f"{len(cluster.workers)} x {cluster.instance_type}"
+    shape = cluster.shape
     if cluster.placeholder_gpus:
         shape += " (placeholders)"
     shape += f" on {cluster.provider}"
@@ -171,7 +203,7 @@ def _draw_usage(cluster: Descriptor, usage: _Usage | _Stopped) -> None:
         return
     if usage.slurm_error:
         widgets.banner(usage.slurm_error)
-    bad = [str(node["id"]) for node in usage.nodes if node["status"] in ("Down", "Drained")]
+    bad = [str(node["id"]) for node in usage.nodes if node["status"] in _OUT_OF_SERVICE]
     waiting = sum(job["status"] == "Pending" for job in usage.queue)
     with div("figures"):
         widgets.facts(
@@ -185,7 +217,10 @@ def _draw_usage(cluster: Descriptor, usage: _Usage | _Stopped) -> None:
         )
     if bad:
         widgets.banner(f"Out of service: {text.some(bad)}. `tpi doctor {cluster.id}` says what to do.", "warning")
-    widgets.table(_NODES, sorted(usage.nodes, key=lambda node: node["id"] not in bad), 16, status="status")
+    if usage.groups:
+        widgets.table(_GROUPS, usage.groups)
+    columns = _GROUPED_NODES if usage.groups else _NODES
+    widgets.table(columns, sorted(usage.nodes, key=lambda node: node["id"] not in bad), 16, status="status")
     if usage.queue:
         widgets.table(_QUEUE, [_queue_row(job) for job in usage.queue], 10, id="link", status="status")
     else:

@@ -7,7 +7,7 @@ from tpi.errors import BadInput
 from tpi.spec.job import JobSpec
 from tpi.spec.reading import Values, validate
 
-PLAIN = ("title", "framework", "nodes", "gpus", "cpus", "memory", "time_limit", "image", "priority", "retries")
+PLAIN = ("title", "framework", "group", "nodes", "gpus", "cpus", "memory", "time_limit", "image", "priority", "retries")
 LISTS = ("tags", "volumes")
 LINES = ("commands", "outputs")
 

@@ -23,6 +23,7 @@ from tpi.spec.reading import Values
 FRAMEWORKS = list(typing.get_args(Framework))
 _BLANK = {"outputs": ["outputs/"], "ignore": [pattern for pattern in project.IGNORE if pattern != "/outputs/"]}
 _SHOWN_FILES = 12
+_ANY_GROUP = {"": "Chosen by what the job asks for"}
 
 
 def page(request: Request) -> None:
@@ -91,6 +92,7 @@ class _Form:
                 first = next(iter(self._clusters))
             self._cluster = ui.select(list(self._clusters), label="Cluster", value=first, on_change=self._show_cluster)
             self._shape = widgets.note("")
+            self._fields["group"] = self._group = ui.select(_ANY_GROUP, label="Group").props("stack-label")
             with div("fields"):
                 for key, label, example in (
                     ("nodes", "Nodes", "1"),
@@ -111,7 +113,8 @@ class _Form:
     def _show_cluster(self) -> None:
         cluster, volumes = self._clusters[self._cluster.value], self._volumes
         placeholders = ", whose GPUs are placeholders" if cluster.placeholder_gpus else ""
-        self._shape.text = f"It has {len(cluster.workers)} x {cluster.instance_type}{placeholders}."
+        self._shape.text = f"It has {cluster.shape}{placeholders}."
+        self._offer_groups(self._group.value or "")
         with self._storage.clear():
             widgets.note("Attached:" if cluster.mounts else "No storage is attached to it.")
             for mount in cluster.mounts:
@@ -119,12 +122,22 @@ class _Form:
                 add = ui.button(f"{mount['id']} ({mount['path']})", icon="add", color=None).props("flat dense")
                 add.on_click(lambda _, entry=entry: volumes.set_value(list({*volumes.value, entry})))
 
+    def _offer_groups(self, chosen: str) -> None:
+        """A template's group stays on the list even if the cluster lacks it, so that the review says so."""
+        cluster = self._clusters[self._cluster.value]
+        groups = {group.name: review.describe_group(cluster, group) for group in cluster.node_groups}
+        self._group.set_options(_ANY_GROUP | ({chosen: chosen} if chosen else {}) | groups, value=chosen)
+        self._group.set_visibility(len(groups) > 1 or bool(chosen))
+
     def _fill(self, settings: Values) -> None:
         """Fill the form in from a template. What has been typed already stays."""
         before, self._settings = form.fields_of(self._settings), settings
         for key, value in form.fields_of(settings).items():
             if not self._fields[key].value or self._fields[key].value == before[key]:
-                self._fields[key].value = value
+                if key == "group":
+                    self._offer_groups(str(value))
+                else:
+                    self._fields[key].value = value
 
     def _load(self, file: Path) -> bool:
         try:

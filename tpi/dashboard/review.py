@@ -15,6 +15,7 @@ from tpi.dashboard.board import BOARD
 from tpi.dashboard.lines import safe
 from tpi.dashboard.picker import Picker
 from tpi.dashboard.widgets import div
+from tpi.formats.descriptor import Descriptor, NodeGroup
 from tpi.jobs import credential_files, descriptions, inputs, submission
 from tpi.jobs.progress import Collector
 from tpi.jobs.walk import Walk
@@ -36,6 +37,12 @@ class Plan(NamedTuple):
     held: Mapping[str, SecretFile]  # The credential files that are not on the disk.
 
 
+def describe_group(cluster: Descriptor, group: NodeGroup) -> str:
+    price = cluster.price_of(group.name)
+    cost = f", {text.dollars(price)} an hour for each node" if price else ""
+    return f"{group.name}: {len(group.workers)} x {group.instance_type}{cost}"
+
+
 def plan(
     spec: JobSpec, cluster_id: str, folder: Path, uploaded: Collection[str], held: Mapping[str, SecretFile]
 ) -> Plan:
@@ -55,8 +62,10 @@ def plan(
     if cluster.price_per_hour:
         price = f"{text.dollars(cluster.price_per_hour)} an hour. If it is stopped, this starts it."
     as_queued = job.queued(cluster, {"resources": placed["resources"], "plan": placed["plan"]}, {"files": 0, "size": 0})
+    groups = {group.name: describe_group(cluster, group) for group in cluster.node_groups}
     facts = {
         "Cluster": cluster.id,
+        "Group": groups[as_queued["group"]] if len(groups) > 1 else None,
         "Resources": descriptions.resources(as_queued),
         "Files": descriptions.amount({"files": len(sizes), "size": sum(sizes.values())}),
         "Sent as secrets": credential_files.named(withheld.files) or None,

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 from tpi import __version__
 from tpi.errors import NotFound, TpiError
 from tpi.formats import parsing
-from tpi.formats.prices import Charges, NodePrices, StoredQuote
+from tpi.formats.prices import Charges, GroupCharges, NodePrices, StoredQuote
 from tpi.formats.providers import Site, Traits, traits_of
 from tpi.formats.storage_descriptor import Mount
 from tpi.text import suggest
@@ -224,6 +224,22 @@ class Descriptor:
     def idle_stop_of(self, node: Node) -> int | None:
         """The seconds for which it may be idle."""
         return self.groups.get(node.group or FIRST_GROUP, self.spending).get("idle_stop")
+
+    def price_of(self, group: str) -> float | None:
+        """The dollars for an hour of one of a group's workers, as of the last update."""
+        return self.prices.get("groups", {}).get(group, self.prices.get("worker"))
+
+    def charges_of(self, group: str) -> GroupCharges:
+        return self.charges if group == FIRST_GROUP else self.charges.get("groups", {}).get(group, {})
+
+    def workers_in(self, reservation_id: str) -> list[Node]:
+        """Those that have their places in this reservation."""
+        return [
+            node
+            for group in self.node_groups
+            if (reservation := self.charges_of(group.name).get("reservation")) and reservation["id"] == reservation_id
+            for node in group.workers
+        ]
 
     @property
     def private_buckets(self) -> list[Mount]:

@@ -18,3 +18,4 @@ class LedgerEntry(TypedDict):
     ended: int
     nodes: str  # As Slurm lists them.
     share: NotRequired[float | None]  # The part of its nodes that it had.
+    shares: NotRequired[dict[str, float]]  # The same by node, if they differ in size.

@@ -6,8 +6,9 @@ from typing import NotRequired, TypedDict
 class NodePrices(TypedDict, total=False):
     """For an hour of a node that is on. A price that is unknown is None, or left out."""
 
-    worker: float | None
+    worker: float | None  # Of the first group, and of any that `groups` lacks.
     jumphost: float | None
+    groups: dict[str, float | None]
 
 
 class QuotedPrices(TypedDict, total=False):
@@ -16,7 +17,7 @@ class QuotedPrices(TypedDict, total=False):
     jumphost: float
 
 
-class StoredQuote(TypedDict):
+class GroupQuote(TypedDict):
     """What the cloud said that an hour of these machines costs."""
 
     region: str
@@ -24,6 +25,12 @@ class StoredQuote(TypedDict):
     spot: bool
     zone: str
     prices: QuotedPrices
+
+
+class StoredQuote(GroupQuote):
+    """That of a cluster's first group, with those of its others."""
+
+    groups: NotRequired[dict[str, GroupQuote]]
 
 
 class StorageRate(TypedDict, total=False):
@@ -47,11 +54,17 @@ class Reservation(TypedDict):
     per_hour: NotRequired[float]
 
 
-class Charges(TypedDict, total=False):
-    """What the login node meters besides its nodes' time."""
+class GroupCharges(TypedDict, total=False):
+    """What the cost of one group's workers depends on."""
+
+    spot: SpotMarket
+    reservation: Reservation
+
+
+class Charges(GroupCharges, total=False):
+    """What the login node meters besides its nodes' time. The keys of `GroupCharges` are the first group's."""
 
     disks: float  # For an hour of the nodes' disks and the public address.
     state: StorageRate  # Of the state volume.
     storage: dict[str, StorageRate]  # What counts against the budget, by UUID.
-    spot: SpotMarket
-    reservation: Reservation
+    groups: dict[str, GroupCharges]  # Of the others.

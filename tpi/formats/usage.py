@@ -21,6 +21,7 @@ class Uptime(TypedDict):
     on: bool  # False once it has shut down in order.
     spans: list[Span]
     prepaid: NotRequired[list[float]]  # The starts of the spans that no budget counts. An earlier tpi did not say.
+    group: NotRequired[str]  # The one that it was last in, unless that is the first.
 
 
 class MeteredReservation(Reservation):
@@ -35,11 +36,15 @@ class ChargeHistory(TypedDict):
     format: NotRequired[int]  # In the file only.
     spans: dict[str, list[Span]]  # By item.
     open: list[str]  # The items whose last span goes on, also while the login node is off.
-    reservation: NotRequired[MeteredReservation | None]  # The one that is open.
+    reservation: NotRequired[MeteredReservation | None]  # The first group's, if it is open.
+    reservations: NotRequired[dict[str, MeteredReservation]]  # Those of the other groups.
 
 
 class SpotPrice(TypedDict):
-    """`layout.SPOT_PRICE`: a worker's latest rate, which the login node asks the cloud for."""
+    """A worker's latest rate, which the login node asks the cloud for.
+
+    `layout.SPOT_PRICE` has the first group's, and each other group has a file beside that.
+    """
 
     market: SpotMarket
     price: float
@@ -50,6 +55,7 @@ class Meters(TypedDict):
 
     jumphosts: list[str]  # The nodes that are no workers.
     spans: dict[str, list[Span]]  # By node, of all that it has ever had.
+    groups: NotRequired[dict[str, str]]  # The group of each of those that is a worker, and not of the first.
     charges: NotRequired[ChargeHistory]
 
 
@@ -63,6 +69,7 @@ class Run(TypedDict):
     ended: float
     nodes: list[str]
     share: float  # The part that it had of each.
+    shares: NotRequired[dict[str, float]]  # In place of that, by node, if its nodes differ in size.
     tags: list[str]
 
 

@@ -27,16 +27,18 @@ def cost(spec: Spec, count: int = 1, cluster: Descriptor | None = None) -> str:
     pricing, quoted = providers.get(spec.provider).pricing, quote(spec, cluster)
     price, caveats, subject = pricing.price(spec, quoted), pricing.caveats(spec, quoted), "Cost"
     if isinstance(spec, ClusterSpec):
-        subject += f" for {spec.worker_count} x {spec.table.machine_type(spec.instance_type)}"
+        machines = (f"{g.nodes} x {spec.table.machine_type(g.instance_type)}" for g in spec.groups_with_nodes())
+        subject += f" for {', '.join(machines)}"
         if spec.has_jumphost:
             subject += " and a jumphost"
         if count > 1:
             subject += f", {count} times"
         price = price._replace(per_hour=price.per_hour and price.per_hour * count)
-        if spec.idle_stop and spec.table.saves_nothing:
-            caveats.append(spec.table.saves_nothing)
+        caveats += spec.saves_nothing(when_idle=True)
     if quoted:
         caveats += pricing.quote_failures(quoted)
+    if groups := pricing.by_group(spec, quoted):
+        return "\n".join([f"{subject}: {price}.", *(f"  {line}" for line in groups), " ".join(caveats)]).rstrip()
     return " ".join([f"{subject}: {price}.", *caveats])
 
 

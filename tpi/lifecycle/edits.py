@@ -92,7 +92,11 @@ def change(
 
 def _changes_price(spec: ClusterSpec, cluster: Descriptor) -> bool:
     pricing = providers.get(spec.provider).pricing
-    nodes = pricing.nodes_per_hour(spec, cost_estimate.quote(spec, cluster))
+    nodes = pricing.nodes_per_hour(spec, quote := cost_estimate.quote(spec, cluster))
+    if nodes is None and spec.groups:  # The others' may change all the same.
+        after = {g.name: (g.nodes, pricing.worker_price(spec, g, quote)) for g in spec.groups_with_nodes()}
+        if after != {group.name: (len(group.workers), cluster.price_of(group.name)) for group in cluster.node_groups}:
+            return True
     disks = round(pricing.disks_per_hour(spec), 6)
     return (nodes, disks) != (cluster.price_per_hour, cluster.charges.get("disks", 0))
 

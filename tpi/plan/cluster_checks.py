@@ -3,7 +3,7 @@
 import logging
 
 from tpi import providers
-from tpi.clusters import activity
+from tpi.clusters import activity, group_edits
 from tpi.components.plugin import rollout
 from tpi.components.plugin.identity import ClusterIdentity
 from tpi.errors import Refused, TpiError
@@ -36,7 +36,7 @@ def add_to(entry: Entry, comparison: Comparison) -> None:
         if _is_stopped(cluster):
             entry["notes"].append("It is stopped, and stays so. Its nodes catch up when it is started.")
         elif found.may_hit_jobs:
-            entry["jobs"] = _jobs_hit(cluster, found)
+            entry["jobs"] = _jobs_hit(cluster, found, _lost_groups(cluster, stack, new))
     except TpiError as error:
         entry["unknown"].append(f"Which running jobs this hits, and whether the cluster refuses it. {error}")
 
@@ -65,11 +65,16 @@ def _is_stopped(cluster: Descriptor) -> bool:
         return False
 
 
-def _jobs_hit(cluster: Descriptor, edit: Effects) -> list[AffectedJob]:
+def _lost_groups(cluster: Descriptor, stack: Stack, spec: ClusterSpec) -> list[str]:
+    after = providers.get(spec.provider).node_shapes(stack.name, spec)
+    return group_edits.lost(cluster, stack.identity["nodes"], after)
+
+
+def _jobs_hit(cluster: Descriptor, edit: Effects, lost_groups: list[str]) -> list[AffectedJob]:
     hit: list[AffectedJob] = []
     for job in activity.jobs(cluster):
         nodes = set(job["nodes"])
-        if edit.retyped or nodes.intersection(edit.going):
+        if activity.in_the_way([job], edit.going, lost_groups):
             effect = IN_THE_WAY
         elif job["user"] in edit.removed_users:
             effect = "is canceled"

@@ -9,7 +9,7 @@ from tpi.formats.storage_descriptor import place_of
 from tpi.plan import redaction
 from tpi.remote.keys import fingerprint, without_comment
 from tpi.spec.addresses import is_the_world
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster import ClusterSpec, NodeGroup
 from tpi.spec.network import NetworkSpec
 from tpi.spec.reading import Model, Values
 from tpi.spec.stack_file import Spec
@@ -18,10 +18,14 @@ from tpi.spec.storage import StorageSpec
 _UNDER_ACCESS = ("admins", "deletion_protection", *(f"{provider}.ssh_from" for provider in providers.NAMES))
 
 
+def _group_shape(spec: ClusterSpec, group: NodeGroup) -> str:
+    return f"{group.nodes} x {group.instance_type}" + (f" ({group.name})" if spec.groups else "")
+
+
 def shape(spec: Spec) -> str:
     """What a stack is, such as "2 x 8xH200"."""
     if isinstance(spec, ClusterSpec):
-        return f"{spec.worker_count} x {spec.instance_type}"
+        return ", ".join(_group_shape(spec, group) for group in spec.groups_with_nodes())
     if isinstance(spec, NetworkSpec):
         return f"a network of {text.count(len(spec.table.zone_names), 'zone')}"
     noun = "shared volume" if spec.type == "shared" else "bucket"
@@ -44,11 +48,23 @@ def summary(old: Spec, new: Spec) -> str:
     """How a stack's shape changes, such as "2 → 4 x 8xH200"."""
     if shape(old) == shape(new):
         return shape(new)
-    if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec) and old.instance_type == new.instance_type:
-        return f"{old.worker_count} → {shape(new)}"
+    if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
+        return ", ".join(_group_changes(old, new))
     if isinstance(old, StorageSpec) and isinstance(new, StorageSpec) and old.size_gb and new.size_gb:
         return f"{old.size_gb:,} → {shape(new)}"
     return f"{shape(old)} → {shape(new)}"
+
+
+def _group_changes(old: ClusterSpec, new: ClusterSpec) -> Iterator[str]:
+    before, after = ({group.name: group for group in spec.groups_with_nodes()} for spec in (old, new))
+    named = new if new.groups else old
+    for name in before | after:
+        now = after.get(name) or before[name]._replace(nodes=0)
+        was = before.get(name) or now._replace(nodes=0)
+        if was.instance_type != now.instance_type:
+            yield f"{was.nodes} x {was.instance_type} → {_group_shape(named, now)}"
+        else:
+            yield (f"{was.nodes} → " if was.nodes != now.nodes else "") + _group_shape(named, now)
 
 
 def _flattened(table: Values, prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -17,7 +17,6 @@ class Effects:
     at_risk: list[str] = field(default_factory=list)
     going: list[str] = field(default_factory=list)  # Nodes that are deleted, or change their shape.
     outdated: list[str] = field(default_factory=list)  # Nodes that get other software once they are idle.
-    retyped: bool = False  # The instance type changes, so jobs that wait are hit too.
     removed_users: list[str] = field(default_factory=list)
     unmounted: list[str] = field(default_factory=list)
 
@@ -54,7 +53,6 @@ def _add_nodes(stack: str, old: ClusterSpec, new: ClusterSpec, effects: Effects)
     changed = [name for name in kept if before[name] != after[name]]
     replaced = provider.replaced_nodes(stack, old, new)
     effects.going = deleted + changed
-    effects.retyped = old.instance_type != new.instance_type
     if provider.software(old, []) != provider.software(new, []):
         effects.outdated = kept
     with_new_driver = [name for name in new.workers(stack) if name in kept and old.driver != new.driver]
@@ -91,7 +89,9 @@ def _add_safeguards(old: ClusterSpec, new: ClusterSpec, effects: Effects) -> Non
         effects.at_risk.append(f"the backups beyond the last {text.count(has['keep'], 'day')}, which are deleted")
     if new.budget and (old.budget is None or new.budget < old.budget):
         effects.lines.append(f"if it has spent {text.dollars(new.budget)} already, it cancels its jobs and stops")
-    if old.idle_stop and not new.idle_stop:
-        effects.lines.append("idle workers bill on, and any that are asleep wait for `tpi cluster start`")
-    if new.idle_stop and new.table.saves_nothing:
-        effects.lines.append(new.table.saves_nothing.rstrip("."))
+    slept = {group.name for group in old.groups_with_nodes() if group.idle_stop}
+    for group in new.groups_with_nodes():
+        if group.name in slept and not group.idle_stop:
+            line = "idle workers bill on, and any that are asleep wait for `tpi cluster start`"
+            effects.lines.append(new.about(group, line))
+    effects.lines += [sentence.rstrip(".") for sentence in new.saves_nothing(when_idle=True)]

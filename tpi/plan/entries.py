@@ -103,6 +103,9 @@ def _compare(comparison: Comparison, entry: Entry, old: Version | None, new: Ver
     if isinstance(spec, ClusterSpec):
         entry["refused"] += refusals.of_system(name, old_spec, spec)
         entry["unknown"] += refusals.unchecked_system(old_spec, spec)
+    by_group = _prices_by_group(comparison, name, spec)
+    if not old_spec or by_group != _prices_by_group(comparison, name, old_spec):
+        entry["notes"] += by_group
     if entry["cost"]["before"] != entry["cost"]["after"]:
         entry["notes"] += providers.get(spec.provider).pricing.caveats(spec, comparison.quote(name, spec))
     entry["access"] = descriptions.access(old_spec, spec)
@@ -114,8 +117,13 @@ def _compare(comparison: Comparison, entry: Entry, old: Version | None, new: Ver
     _describe_update(comparison, entry, old_spec, spec)
     if outstanding:
         entry["effects"].append(outstanding)
-    if isinstance(spec, ClusterSpec) and spec.idle_stop and (old.files != new.files or outstanding):
+    sleeps = isinstance(spec, ClusterSpec) and any(group.idle_stop for group in spec.groups_with_nodes())
+    if sleeps and (old.files != new.files or outstanding):
         entry["notes"].append(f"Workers that are asleep then take no job until `tpi cluster start {name}`.")
+
+
+def _prices_by_group(comparison: Comparison, name: str, spec: Spec) -> list[str]:
+    return providers.get(spec.provider).pricing.by_group(spec, comparison.quote(name, spec))
 
 
 def _check_network(comparison: Comparison, entry: Entry, spec: Spec) -> None:
@@ -135,8 +143,8 @@ def _describe_create(comparison: Comparison, entry: Entry, spec: Spec) -> None:
     progress = "unfinished" if stack and stack.resources else "new"
     entry["change"] = "create"
     entry["summary"] = f"{progress}, {descriptions.shape(spec)} {descriptions.place(spec)}"
-    if isinstance(spec, ClusterSpec) and spec.idle_stop and spec.table.saves_nothing:
-        entry["notes"].append(spec.table.saves_nothing)
+    if isinstance(spec, ClusterSpec):
+        entry["notes"] += spec.saves_nothing(when_idle=True)
 
 
 def _describe_update(comparison: Comparison, entry: Entry, old: Spec, new: Spec) -> None:

@@ -9,23 +9,24 @@ from tpi.formats.prices import Charges, NodePrices, StorageRate, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
 from tpi.node.metering.charges import HOURS_A_MONTH
-from tpi.spec.catalog import InstanceType
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.catalog import REFERENCE_PRICES, InstanceType
+from tpi.spec.cluster import ClusterSpec, NodeGroup
 from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.workspace.stacks import Stack
 
 CATALOG, SPOT, STACK, REFERENCE, FREE, UNKNOWN = "catalog", "spot", "stack", "reference", "free", "unknown"
+MIXED = "mixed"  # Of a cluster whose groups are priced in different ways.
 
-# Dollars an hour for a GPU or a core, and a month for 1,000 GB. They give a sense of scale, and are never spend.
-_REFERENCE = {"B300": 5.49, "B200": 4.99, "H200": 2.99, "H100": 1.99, "L40S": 1.49, "CPU": 0.015}
+# Dollars a month for 1,000 GB. They give a sense of scale, and are never spend.
 _REFERENCE_STORAGE = {"shared": 100, "object": 20}
 
 _LABELS = {
     CATALOG: "list price",
     SPOT: "spot price",
     STACK: "the stack's price",
+    MIXED: "each group at its own kind of price",
     REFERENCE: "reference price, not spend",
 }
 
@@ -45,7 +46,7 @@ class Price(NamedTuple):
     @property
     def counted(self) -> float:
         """What counts towards a total or a limit."""
-        return self.per_hour or 0 if self.basis in (CATALOG, SPOT, STACK) else 0
+        return self.per_hour or 0 if self.basis in (CATALOG, SPOT, STACK, MIXED) else 0
 
     def to_json(self) -> PriceJson:
         hour = self.per_hour
@@ -101,34 +102,70 @@ class Pricing:
         """The dollars an hour that a policy counts."""
         return self.price(spec).counted
 
+    def unpriced_for_limits(self, spec: ClusterSpec) -> list[NodeGroup]:
+        """The groups that bill, and that `for_limits` has no price for."""
+        return [g for g in spec.groups_with_nodes() if spec.traits.billed and self.worker_price(spec, g, None) is None]
+
     def caveats(self, spec: Spec, quote: StoredQuote | None = None) -> list[str]:
         """Sentences that say what the price leaves out."""
         return []
 
     # Clusters
 
+    def worker_price(self, spec: ClusterSpec, group: NodeGroup, quote: StoredQuote | None) -> float | None:
+        """Dollars for an hour of one of the group's workers, if that is known."""
+        return group.price_per_node_hour
+
+    def jumphost_price(self, spec: ClusterSpec, quote: StoredQuote | None) -> float | None:
+        return 0
+
     def node_prices(self, spec: ClusterSpec, quote: StoredQuote | None = None) -> NodePrices:
-        return {"worker": spec.price_per_node_hour, "jumphost": 0}
+        first, *others = spec.node_groups()
+        prices = NodePrices(worker=self.worker_price(spec, first, quote), jumphost=self.jumphost_price(spec, quote))
+        if others:
+            prices["groups"] = {group.name: self.worker_price(spec, group, quote) for group in others}
+        return prices
 
     def nodes_per_hour(self, spec: ClusterSpec, quote: StoredQuote | None = None) -> float | None:
         """Dollars for all the nodes together, while they are on."""
-        prices = self.node_prices(spec, quote)
-        if prices["worker"] is None:
-            return None
-        jumphost = prices["jumphost"] if spec.has_jumphost else 0
-        return round(prices["worker"] * spec.worker_count + (jumphost or 0), 4)
+        total = (self.jumphost_price(spec, quote) or 0) if spec.has_jumphost else 0
+        for group in spec.groups_with_nodes():
+            if (price := self.worker_price(spec, group, quote)) is None:
+                return None
+            total += price * group.nodes
+        return round(total, 4)
 
     def disks_per_hour(self, spec: ClusterSpec) -> float:
         """Dollars for what bills while the nodes are off too."""
         return 0
 
-    def cluster_price(self, spec: ClusterSpec, quote: StoredQuote | None) -> Price:
-        if (nodes := self.nodes_per_hour(spec, quote)) is not None:
-            return Price(nodes, STACK) if nodes else Price(0, FREE)
-        shape = InstanceType.parse(spec.instance_type)
-        if shape.model in _REFERENCE:
-            return Price(round(_REFERENCE[shape.model] * shape.count * spec.worker_count, 4), REFERENCE)
+    def group_price(self, spec: ClusterSpec, group: NodeGroup, quote: StoredQuote | None) -> Price:
+        """Of all of a group's workers, while they are on."""
+        if (price := self.worker_price(spec, group, quote)) is not None:
+            return Price(round(price * group.nodes, 4), STACK) if price else Price(0, FREE)
+        shape = InstanceType.parse(group.instance_type)
+        if shape.model in REFERENCE_PRICES:
+            return Price(round(REFERENCE_PRICES[shape.model] * shape.count * group.nodes, 4), REFERENCE)
         return Price(None, UNKNOWN)
+
+    def cluster_price(self, spec: ClusterSpec, quote: StoredQuote | None) -> Price:
+        """A reference price is never added to spend, so if any group has a price of its own, only those count."""
+        prices = [self.group_price(spec, group, quote) for group in spec.groups_with_nodes()]
+        if spend := sum(price.counted for price in prices):
+            return Price(round(spend, 4), STACK)
+        if any(price.basis == UNKNOWN for price in prices):
+            return Price(None, UNKNOWN)
+        reference = round(sum(price.per_hour or 0 for price in prices), 4)
+        return Price(reference, REFERENCE) if reference else Price(0, FREE)
+
+    def by_group(self, spec: Spec, quote: StoredQuote | None) -> list[str]:
+        """A sentence with the price of each group, if a cluster has several and they are not all free."""
+        if not isinstance(spec, ClusterSpec) or not spec.groups or self.cluster_price(spec, quote).basis == FREE:
+            return []
+        return [
+            f"Group '{group.name}', {group.nodes} x {group.instance_type}: {self.group_price(spec, group, quote)}."
+            for group in spec.groups_with_nodes()
+        ]
 
     def charges(self, spec: ClusterSpec, quote: StoredQuote | None, zone: str) -> Charges:
         """What the login node has to meter besides its nodes' time and its storage."""

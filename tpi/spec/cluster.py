@@ -10,11 +10,11 @@ from tpi.formats.descriptor import FIRST_GROUP, Group, Spending
 from tpi.formats.storage_descriptor import Storage
 from tpi.spec import names
 from tpi.spec.cluster_keys import ClusterKeys
-from tpi.spec.groups import MAX_GROUPS, GroupKeys, GroupName, require_distinct
+from tpi.spec.groups import MAX_GROUPS, GroupKeys, GroupName, key_of, require_distinct
 from tpi.spec.job_parts import MAX_NODES
-from tpi.spec.providers.aws import AwsCluster, AwsClusterDefaults
-from tpi.spec.providers.base import ClusterTable
-from tpi.spec.providers.kubernetes import KubernetesCluster, KubernetesClusterDefaults
+from tpi.spec.providers.aws import AwsCluster, AwsClusterDefaults, AwsGroup
+from tpi.spec.providers.base import ClusterTable, GroupTable
+from tpi.spec.providers.kubernetes import KubernetesCluster, KubernetesClusterDefaults, KubernetesGroup
 from tpi.spec.providers.local import LocalCluster
 from tpi.spec.providers.ssh import SshCluster
 from tpi.spec.reading import error_at
@@ -27,6 +27,21 @@ TABLES: dict[str, type[ClusterTable]] = {
 class GroupSpec(GroupKeys):
     """Workers of one kind. docs/groups.md describes each key."""
 
+    aws: AwsGroup | None = None
+    kubernetes: KubernetesGroup | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _spot_is_the_providers(cls, data: object, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        for key in ("spot", "purchase"):
+            if isinstance(data, dict) and key in data:
+                remedy = (
+                    "unknown key. On `aws`, write `aws: {purchase: spot}`. On `kubernetes`, choose spot machines with "
+                    "`node_selector` and `tolerations` under `kubernetes`. Other providers have none."
+                )
+                raise error_at((key,), data[key], ValueError(remedy))
+        return handler(data)
+
 
 class NodeGroup(NamedTuple):
     """A group of a stack file, which may be the first, with the settings that hold for it."""
@@ -36,10 +51,11 @@ class NodeGroup(NamedTuple):
     nodes: int
     price_per_node_hour: float | None
     idle_stop: int | None
+    table: GroupTable  # The provider's keys for it.
 
     def key(self, name: str) -> str:
         """Where the file has one of its keys, for a message."""
-        return name if self.name == FIRST_GROUP else f"groups.{self.name}.{name}"
+        return key_of(self.name, name)
 
 
 class ClusterSpec(ClusterKeys):
@@ -95,34 +111,49 @@ class ClusterSpec(ClusterKeys):
         for provider in TABLES:
             if getattr(self, provider, None) and self.provider != provider:
                 raise ValueError(f"`{provider}` needs `provider: {provider}`.")
+            for name, group in self.groups.items():
+                if getattr(group, provider, None) and self.provider != provider:
+                    raise ValueError(f"groups.{name}.{provider}: this needs `provider: {provider}`.")
         example = TABLES[self.provider].EXAMPLE
         if example and not getattr(self, self.provider):
             raise ValueError(f"`provider: {self.provider}` needs {example}.")
         if not self.admins and not self.traits.on_this_machine:
             raise ValueError(f"admins: `{self.provider}` needs the public keys of those who may update the cluster.")
         self.table.check(self)
+        self.table.check_groups({group.name: group.table for group in self.node_groups()[1:]})
         return self
 
     @model_validator(mode="after")
     def _can_stop(self) -> Self:
         for key in ("budget", "for_job"):
-            if getattr(self, key) and self.table.unstoppable:
-                raise ValueError(f"{key}: {self.table.unstoppable}. Remove this key.")
+            if getattr(self, key) and self.unstoppable:
+                raise ValueError(f"{key}: {self.unstoppable}. Remove this key.")
         sleeping = [group for group in self.node_groups() if group.idle_stop]
-        if sleeping and self.table.unstoppable:
-            raise ValueError(f"{sleeping[0].key('idle_stop')}: {self.table.unstoppable}. Remove this key.")
+        for group in (group for group in sleeping if group.table.unstoppable):
+            remedy = "Remove this key" if group.name == FIRST_GROUP else "Set it to `never`"
+            raise ValueError(f"{group.key('idle_stop')}: {group.table.unstoppable}. {remedy}.")
         if self.gpu_idle_limit and all("xMI" in group.instance_type for group in self.node_groups()):
             raise ValueError("gpu_idle_limit: tpi can tell only whether NVIDIA's GPUs are idle. Remove this key.")
         if "budget" in self.model_fields_set and not self.budget:
             raise ValueError("budget: has no value, and so would limit nothing. Give it one, or remove it.")
-        if self.budget and not self.traits.billed and not self.price_per_node_hour:
-            raise ValueError("budget: this cluster has no price to count against it. Set `price_per_node_hour`.")
+        if self.budget and not self.traits.billed:
+            self._require_prices()
         if self.for_job and (self.deletion_protection or not self.archive):
             raise ValueError("for_job: such a cluster goes with its job, so it has an `archive` and no protection.")
         taken = [key for key in self.slurm if re.match("suspend|resume|prologslurmctld", key, re.I)]
         if sleeping and taken:
             raise ValueError(f"slurm.{taken[0]}: `idle_stop` works through this setting. Remove one of the two.")
         return self
+
+    def _require_prices(self) -> None:
+        groups = self.groups_with_nodes()
+        if not any(group.price_per_node_hour for group in groups):
+            raise ValueError("budget: this cluster has no price to count against it. Set `price_per_node_hour`.")
+        for group in (group for group in groups if group.price_per_node_hour is None):
+            raise ValueError(
+                f"budget: the group '{group.name}' has no price to count against it. "
+                f"Set `{group.key('price_per_node_hour')}`, to 0 if it is free."
+            )
 
     @property
     def table(self) -> ClusterTable:
@@ -157,7 +188,29 @@ class ClusterSpec(ClusterKeys):
     def group(self, name: str) -> NodeGroup:
         keys = self if name == FIRST_GROUP else self.groups[name]
         idle_stop = keys.idle_stop if "idle_stop" in keys.model_fields_set else self.idle_stop
-        return NodeGroup(name, keys.instance_type, len(self.workers("", name)), keys.price_per_node_hour, idle_stop)
+        table = self.table if keys is self else getattr(keys, self.provider, None) or TABLES[self.provider].GROUP()
+        count = len(self.workers("", name))
+        return NodeGroup(name, keys.instance_type, count, keys.price_per_node_hour, idle_stop, table)
+
+    def groups_with_nodes(self) -> list[NodeGroup]:
+        return [group for group in self.node_groups() if group.nodes]
+
+    def about(self, group: NodeGroup, sentence: str) -> str:
+        """A sentence about a group's workers, which names the group if there are several."""
+        return f"Group '{group.name}': {sentence}" if self.groups else sentence
+
+    @property
+    def unstoppable(self) -> str | None:
+        """Why the cluster as a whole cannot be stopped, if it cannot."""
+        return next(filter(None, (group.table.unstoppable for group in self.groups_with_nodes())), None)
+
+    def saves_nothing(self, *, when_idle: bool) -> list[str]:
+        """A sentence for each group whose bill a stop would not lower: of all, or of those that stop when idle."""
+        return [
+            self.about(group, why)
+            for group in self.groups_with_nodes()
+            if (why := group.table.saves_nothing) and (not when_idle or group.idle_stop)
+        ]
 
     def shape(self) -> str:
         """Such as "2 x 8xH100, 1 x 32xCPU"."""
@@ -198,10 +251,10 @@ class ClusterSpec(ClusterKeys):
             spending["gpu_idle_limit"] = self.gpu_idle_limit
         if self.for_job:
             spending["for_job"] = self.for_job
-        if self.table.unstoppable:
-            spending["unstoppable"] = self.table.unstoppable
-        if self.table.saves_nothing:
-            spending["saves_nothing"] = self.table.saves_nothing
+        if self.unstoppable:
+            spending["unstoppable"] = self.unstoppable
+        if sentences := self.saves_nothing(when_idle=False):
+            spending["saves_nothing"] = " ".join(sentences)
         if self.budget:
             spending["budget"] = {"dollars": self.budget, "period": self.budget_period}
         return spending

@@ -42,6 +42,11 @@ class GroupKeys(Model):
     idle_stop: Patience = None  # The cluster's, unless it is given.
 
 
+def key_of(group: str, key: str) -> str:
+    """Where the file has one of a group's keys, for a message."""
+    return key if group == FIRST_GROUP else f"groups.{group}.{key}"
+
+
 def require_distinct(groups: Iterable[str]) -> None:
     """A node's name has its group's without the dashes."""
     seen: dict[str, str] = {}

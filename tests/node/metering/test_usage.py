@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpi.formats import layout
+from tpi.formats.descriptor import Node
 from tpi.node.metering import uptime, usage
 
 
@@ -61,3 +62,23 @@ def test_one_nodes_damaged_meter_is_logged_and_hides_no_other(tmp_path, monkeypa
     (tmp_path / "b.json").write_text('{"format": 1, "on": false, "spans": [[1, 2, null]]}')
     assert uptime.spans(9) == {"b": [[1, 2, None]]}
     assert "a.json is damaged: spans.0.1 is not a number" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cpus", "names", "dollars"),
+    [
+        (2, 2, ["big", "small"], 64 / 8 + 2),  # One GPU of each.
+        (9, 196, ["big", "small"], 64 + 2),
+        (0, 224, ["big", "cpu"], 64 + 1),
+        (0, 32, ["big", "cpu"], 64 * 16 / 192 + 1 / 2),
+        (4, 32, ["big", "cpu"], 64 / 2 + 1 / 2),
+    ],
+)
+def test_a_job_across_groups_pays_for_its_part_of_each_node(gpus, cpus, names, dollars):
+    sizes, prices = {"big": (192, 8), "small": (4, 1), "cpu": (32, 0)}, {"big": 64, "small": 2, "cpu": 1}
+    share = usage._share(gpus, cpus, [Node(n, "", 22, "", cpus=sizes[n][0], gpus=sizes[n][1]) for n in names])
+    reading = {
+        "spans": {name: [[0, 3600, price]] for name, price in prices.items()},
+        "runs": [run(names, 0, 3600, share.of_all) | {"shares": share.by_node}],
+    }
+    assert usage.amounts_by_run(reading)[0].dollars == pytest.approx(dollars)

@@ -193,9 +193,9 @@ def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, mo
     market = {"type": "p5.48xlarge", "zone": "us-east-1a"}
     table = {"disks": 1, "state": {"per_tb_month": 300}, "spot": market, "storage": storage}
     cluster = replace(CLUSTER, prices={"worker": 20, "jumphost": 0.1}, charges=table)
-    assert rates.node_price(cluster, worker=True) == 20
+    assert rates.node_price(cluster, NODES[1]) == 20
     charge_meter().note(cluster)
-    assert [rates.node_price(cluster, worker) for worker in (True, False)] == [21.5, 0.1]
+    assert [rates.node_price(cluster, node) for node in (NODES[1], NODES[0])] == [21.5, 0.1]
     assert {item: spans[-1][2] for item, spans in charges.read(0)["spans"].items()} == {
         "disks": 1,
         "state": 3,
@@ -204,7 +204,7 @@ def test_the_login_node_follows_the_spot_price_and_the_size_of_storage(cloud, mo
         "storage:fsx": 0.18,
     }
     table["spot"] = market | {"type": "g5.xlarge"}
-    assert rates.node_price(cluster, worker=True) == 20
+    assert rates.node_price(cluster, NODES[1]) == 20
 
 
 def test_a_cluster_that_stopped_itself_says_what_goes_on_billing(state, clock, monkeypatch):
@@ -243,3 +243,69 @@ def test_a_bucket_that_has_not_been_measured_is_unknown_unless_it_is_empty(cloud
             assert usage.amount_within(spend.read_stack(stack, warnings)["spans"]).dollars == expected
             s3.put_object(Bucket="new", Key="a", Body=b"a")
     assert warnings == ["The size of 'new' is not known, nor is its cost: AWS measures it once a day."]
+
+
+def with_groups(**keys):
+    """`CLUSTER` with one node in each of the groups `small` and `cpu`."""
+    others = {name: {"instance_type": "1xL40S"} for name in ("small", "cpu")}
+    nodes = [*NODES, *(Node(f"c-{name}-n0", "", 22, "", group=name) for name in others)]
+    return replace(CLUSTER, nodes=nodes, groups=others, **keys)
+
+
+def test_each_spot_group_follows_its_own_market(cloud):
+    cloud.market.spot_prices = {("g6e.xlarge", "us-east-1a"): 0.6, ("c7i.8xlarge", "us-east-1a"): 0.4}
+    markets = {"small": "g6e.xlarge", "cpu": "c7i.8xlarge"}
+    spot = {group: {"spot": {"type": name, "zone": "us-east-1a"}} for group, name in markets.items()}
+    cluster = with_groups(prices={"worker": 55, "groups": {"small": 1, "cpu": 2}}, charges={"groups": spot})
+    assert [rates.node_price(cluster, node) for node in cluster.workers] == [55, 55, 1, 2]
+    charge_meter().note(cluster)
+    assert [rates.node_price(cluster, node) for node in cluster.workers] == [55, 55, 0.6, 0.4]
+
+
+def test_a_node_is_metered_only_at_its_own_groups_price(state, clock):
+    before = replace(CLUSTER, prices={"worker": 55})
+    block = {"groups": {"small": {"reservation": {"id": RESERVATION, "prepaid": True}}}}
+    during = with_groups(prices={"worker": 55, "groups": {"small": 1, "cpu": 2}}, charges=block)
+    meters = [rates.NodeMeter(name, before, clock(0)) for name in ("c-cpu-n0", "c-small-n0")]
+    for hour, cluster in enumerate((before, during, before), 1):  # It boots before it is listed, and outlasts that.
+        clock(hour)
+        for meter in meters:
+            meter.note(cluster)
+    reading = usage.meters(before, clock(3))
+    assert {group: usage.total(spans).dollars for group, spans in usage.by_group(reading).items()} == {
+        "cpu": 6,
+        "small": 3,
+    }
+    assert usage.against_budget(before, 0, clock(3)) == 6
+
+
+def test_a_reservation_is_used_only_by_its_own_groups_workers(state, clock):
+    note(clock, 0, **{"reservation": 20, "reservation:small": 2, "prepaid:cpu": 1})
+    was_on(clock, "c-0", 0, 4, 10)
+    was_on(clock, "c-small-n0", 0, 10, 2, group="small")
+    was_on(clock, "c-other-n0", 0, 10, 7, group="other")
+    note(clock, 10, **{"reservation": 20, "reservation:small": 2, "prepaid:cpu": 1})
+    reading = usage.meters(CLUSTER, clock(10))
+    assert usage.standing_cost(reading).dollars == (200 - 40) + 0 + 10
+    assert usage.against_budget(CLUSTER, 0, clock(10)) == 200 + 20 + 70
+    assert usage.standing_rates(reading["charges"]) == [0, 23]
+
+
+def test_the_reservations_of_two_groups_each_bill_until_their_own_end(cloud, monkeypatch):
+    ids, began = {"small": "cr-0bbbbbbbbbbbbbbb0", "cpu": "cr-0ccccccccccccccc0"}, time.time() - 36_000
+    reserved = {"small": {"per_hour": 3}, "cpu": {"per_hour": 1}}
+    billed = {group: {"reservation": {"id": ids[group], "prepaid": False, **reserved[group]}} for group in ids}
+    cluster = with_groups(charges={"groups": billed})
+    cloud.reservations = [
+        {"CapacityReservationId": name, "State": "active", "AvailableInstanceCount": 1} for name in ids.values()
+    ]
+    with monkeypatch.context() as earlier:
+        earlier.setattr(charges, "time", SimpleNamespace(time=lambda: began))
+        charge_meter().note(cluster)
+    last = usage.meters(cluster, began) | {"at": began}
+    end = datetime.datetime.fromtimestamp(began + 4 * 3600, datetime.UTC)
+    cloud.reservations[0] |= {"State": "expired", "EndDate": end}
+    assert reported(last, cluster) == 3 * 4 + 1 * 10
+    charge_meter().note(cluster)
+    assert usage.against_budget(cluster, 0, time.time()) == pytest.approx(22, abs=0.1)
+    assert charges.read(0)["open"] == ["reservation:cpu"]

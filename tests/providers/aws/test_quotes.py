@@ -28,6 +28,12 @@ def spec(instance_type="8xH100", aws=None, **keys):
     return validate(ClusterSpec, programs.cluster(instance_type=instance_type, aws=aws, **keys).spec, "file")
 
 
+def asked(cluster, zone):
+    """The inputs of the first group's prices."""
+    needed = price_list.needs_price(cluster, cluster.group("base"))
+    return {"market": Prices.market(cluster, "base"), "zone": zone, "needed": needed}
+
+
 def estimate(cluster):
     return providers.price(cluster, cost_estimate.quote(cluster))
 
@@ -81,28 +87,28 @@ def test_spot_is_priced_as_spot_and_limited_as_on_demand(cloud):
 
 def test_a_stack_keeps_its_quote_while_prices_move(cloud):
     cloud.market.spot_prices = {("p5.48xlarge", "us-east-1a"): 20, ("p5.48xlarge", "us-east-1b"): 30}
-    inputs = Prices.inputs(spec(aws={"purchase": "spot"}), "us-east-1a")
+    inputs = asked(spec(aws={"purchase": "spot"}), "us-east-1a")
     state = inputs | Prices().create(inputs)[1]
     assert Quote.from_json(state["quote"]).worker == 20
     cloud.market.spot_prices["p5.48xlarge", "us-east-1a"] = 25
     assert (Prices().unfinished(state), Prices().refresh(state)) == (False, {})
-    assert Prices.inputs(spec(aws={"purchase": "spot"}, nodes=8), "us-east-1a") == inputs
+    assert asked(spec(aws={"purchase": "spot"}, nodes=8), "us-east-1a") == inputs
 
 
 def test_without_the_permission_only_a_budget_is_refused_and_a_refresh_asks_again(cloud):
     cloud.market.list_prices = None
-    inputs = Prices.inputs(spec("g5.xlarge"), "us-east-1a")
+    inputs = asked(spec("g5.xlarge"), "us-east-1a")
     state = inputs | Prices().create(inputs)[1]
     assert Quote.from_json(state["quote"]).worker is None
     assert "Not allowed: pricing:GetProducts" in cost_estimate.cost(spec("g5.xlarge"))
     with pytest.raises(TpiError, match=r"no price to count against it.*Not allowed"):
-        Prices().foresee_new(Prices.inputs(spec("g5.xlarge", budget=10), "us-east-1a"))
+        Prices().foresee_new(asked(spec("g5.xlarge", budget=10), "us-east-1a"))
     for priced in (
         spec(budget=10),
         spec("g5.xlarge", budget=10, price_per_node_hour=1),
         spec("p5e.48xlarge", BLOCK, budget=10),
     ):
-        Prices().create(Prices.inputs(priced, "us-east-1a"))
+        Prices().create(asked(priced, "us-east-1a"))
     cloud.market.list_prices = {("us-east-1", "g5.xlarge"): 1.006}
     assert Quote.from_json(Prices().refresh(state)["quote"]).worker == 1.006
 
@@ -149,3 +155,34 @@ def test_an_estimate_says_when_it_has_another_regions_rates(cloud, region):
     for each in (spec(aws={"region": region}), *storage):
         assert ("priced as in us-east-1, and may cost more in" in cost_estimate.cost(each)) == (region != "us-east-1")
     assert "us-east-1" not in cost_estimate.cost(validate(StorageSpec, on_aws | {"price_per_tb_month": 9}, "file"))
+
+
+def test_each_group_has_its_own_price_and_keeps_it_when_another_comes(cloud):
+    cloud.market.spot_prices = {("g6e.xlarge", "us-east-1a"): 0.5}
+    small = {"small": {"instance_type": "1xL40S", "nodes": 4, "aws": {"purchase": "spot"}}}
+    mixed, disks = spec(groups=small), DISKS + 4 * 200 * 0.08 / 730
+    assert estimate(mixed)[:2] == (pytest.approx(2 * 55.04 + 4 * 0.5 + 0.1008 + disks), pricing.MIXED)
+    assert policy.counted_cost(mixed) == pytest.approx(2 * 55.04 + 4 * 1.861 + 0.1008 + disks)
+    headline, *groups, caveats = cost_estimate.cost(mixed).splitlines()
+    assert headline.startswith("Cost for 2 x p5.48xlarge, 4 x g6e.xlarge and a jumphost: $112.33 an hour")
+    assert groups == [
+        "  Group 'base', 2 x 8xH100: $110.08 an hour, $80,358.40 a month (list price).",
+        "  Group 'small', 4 x 1xL40S: $2.00 an hour, $1,460.00 a month (spot price).",
+    ]
+    assert "Group 'small': The spot price moves" in caveats
+
+    pinned = cost_estimate.quote(mixed)
+    cloud.market.spot_prices["g6e.xlarge", "us-east-1a"] = 0.9
+    price_list.quote_once.cache_clear()
+    grown = spec(groups=small | {"later": small["small"]})
+    assert AwsPricing().node_prices(grown, AwsPricing().quote(grown, pinned))["groups"] == {"small": 0.5, "later": 0.9}
+
+
+def test_a_group_with_no_price_is_never_taken_for_free(cloud):
+    unknown = {"x": {"instance_type": "g6.xlarge"}}
+    assert estimate(spec(groups=unknown)) == pricing.Price(None, pricing.UNKNOWN)
+    said = cost_estimate.cost(spec(groups=unknown))
+    assert "2 x 8xH100: $110.08 an hour" in said
+    assert "AWS gave no price for g6.xlarge. `groups.x.price_per_node_hour` gives it one." in said
+    with pytest.raises(TpiError, match=r"budget: AWS gave no price .* Set `groups.x.price_per_node_hour`"):
+        providers.get("aws").preflight([spec(groups=unknown, budget=10)], None)

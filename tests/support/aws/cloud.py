@@ -50,6 +50,8 @@ class Cloud:
         self.calls, self.escapes = [], []  # Each call's service and action, and each other host that was asked for.
         self.quota, self.reservations, self.expired = 4096, [], False
         self.market = Market()
+        self.switches = {}  # Above each instance whose type has a topology.
+        self.lacking = set()  # The types of which no instance can be started.
         self.on_launch = lambda request: None  # May raise.
         self.after_launch = lambda instance: None
         self._groups, self._lock, self._folder = {}, threading.RLock(), folder
@@ -192,6 +194,16 @@ class Cloud:
             {"CapacityReservations": [r for r in self.reservations if r["CapacityReservationId"] in wanted]}
         )
 
+    def _describe_instance_topology(self, _, response):
+        """In pages of 20. An instance that is off, or of a type that has no topology, is listed with no nodes."""
+        ids, first = response._get_param("InstanceIds"), int(response._get_param("NextToken") or 0)
+        assert len(ids) <= 100
+        assert not response._get_param("MaxResults")  # EC2 takes either that or the ids.
+        running = [name for name in ids if response.ec2_backend.get_instance(name).state == "running"]
+        listed = [{"InstanceId": name, "NetworkNodes": self.switches.get(name, []) * (name in running)} for name in ids]
+        more = {"NextToken": str(first + 20)} if listed[first + 20 :] else {}
+        return ActionResult({"Instances": listed[first : first + 20], **more})
+
     def _describe_spot_instance_requests(self, _, response):
         return self.market.describe_requests(response)
 
@@ -291,6 +303,9 @@ class Cloud:
         return self._on_hosts(original, response, lambda instance: self.hosts.stop(instance.id))
 
     def _start_instances(self, original, response):
+        types = {response.ec2_backend.get_instance(name).instance_type for name in response._get_param("InstanceIds")}
+        if types & self.lacking:
+            raise EC2ClientError("InsufficientInstanceCapacity", "Insufficient capacity.")
         self.market.change(response._get_param("InstanceIds"), "active", "fulfilled")
         return self._on_hosts(original, response, lambda instance: self.hosts.start(instance.id, _user_data(instance)))
 
@@ -344,7 +359,7 @@ _EC2_CALLS = """
     describe_capacity_reservations create_placement_group describe_placement_groups delete_placement_group
     create_launch_template run_instances stop_instances start_instances terminate_instances get_console_output
     associate_address create_tags delete_tags modify_instance_attribute
-    describe_spot_instance_requests cancel_spot_instance_requests describe_spot_price_history
+    describe_spot_instance_requests cancel_spot_instance_requests describe_spot_price_history describe_instance_topology
 """.split()  # noqa: SIM905
 
 

@@ -83,7 +83,11 @@ class _Mocks(pulumi.runtime.Mocks):
             machine = from_description(self._describe(inputs["ec2_type"]))
             zone = inputs.get("wanted_zone", inputs["zones"][0])
             images = {"pinned_images": {machine["architecture"]: IMAGE}, "image_gb": 75}
-            return {"machine": machine, "zone": zone, "controller_token": "token", **images}
+            others = {
+                name: from_description(self._describe(group["ec2_type"]))
+                for name, group in inputs.get("groups", {}).items()
+            }
+            return {"machine": machine, "machines": others, "zone": zone, "controller_token": "token", **images}
         if kind == "Prices":
             return {"quote": inputs["market"] | {"prices": {}}}
         if kind == "Inventory":

@@ -68,7 +68,7 @@ class AutoStop:
     def stop_what_is_idle(self, cluster: Descriptor) -> float | None:
         """Put idle workers to sleep. A cluster whose login node is its worker stops as a whole."""
         limit = cluster.shortest_idle_stop
-        if not limit or not self._may_stop(cluster):
+        if not limit or self._is_occupied(cluster):  # Other groups sleep even if one cannot be stopped.
             return None
 
         def is_idle() -> bool:
@@ -82,9 +82,10 @@ class AutoStop:
         return min(20, max(1, limit / 20))
 
     def _may_stop(self, cluster: Descriptor) -> bool:
-        if self._update.will_replace(cluster):
-            return False
-        return not (cluster.spending.get("unstoppable") or self._stopping.locked())
+        return not (self._is_occupied(cluster) or cluster.spending.get("unstoppable"))
+
+    def _is_occupied(self, cluster: Descriptor) -> bool:
+        return self._update.will_replace(cluster) or self._stopping.locked()
 
     def _handle_boot(self, cluster: Descriptor) -> None:
         with stop_requests.changing() as requests:

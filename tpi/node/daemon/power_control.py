@@ -33,7 +33,8 @@ class HaltWatch:
 
     def halt_if_due(self, cluster: Descriptor) -> None:
         is_worker = self._node != cluster.login.name
-        if is_worker and not cluster.spending.get("unstoppable") and self.is_due(cluster.login.name):
+        can_stop = not cluster.spending.get("unstoppable") or self._node in cluster.sleepers
+        if is_worker and can_stop and self.is_due(cluster.login.name):
             log.warning("This node should be off, and halts.")
             registry.for_cluster(cluster).halt()
 

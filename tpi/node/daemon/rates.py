@@ -1,4 +1,4 @@
-"""Feeding the meters: each node's own time, and on the login node the disks, storage, reservation and spot price."""
+"""Feeding the meters: each node's own time, and on the login node the disks, storage, reservations and spot prices."""
 
 import logging
 import math
@@ -7,12 +7,13 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from tpi.errors import TpiError
 from tpi.files import write_json
 from tpi.formats import layout, parsing
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor, Node
 from tpi.formats.prices import StorageRate
 from tpi.formats.usage import MeteredReservation, Span, SpotPrice
 from tpi.node.daemon.updates import PendingUpdate
@@ -27,15 +28,20 @@ ASK_EVERY = 900
 Answer = TypeVar("Answer")
 
 
-def node_price(cluster: Descriptor, worker: bool) -> float | None:
+def _spot_price_file(group: str) -> Path:
+    return layout.SPOT_PRICE if group == FIRST_GROUP else layout.SPOT_PRICE.with_suffix(f".{group}.json")
+
+
+def node_price(cluster: Descriptor, node: Node) -> float | None:
     """The dollars that an hour of a node costs now. The descriptor has the spot price only as of some update."""
-    if not worker:
+    if not node.worker:
         return cluster.prices.get("jumphost")
-    if market := cluster.charges.get("spot"):
-        latest = parsing.read(SpotPrice, layout.SPOT_PRICE)
+    group = node.group or FIRST_GROUP
+    if market := cluster.charges_of(group).get("spot"):
+        latest = parsing.read(SpotPrice, _spot_price_file(group))
         if latest and latest["market"] == market:
             return latest["price"]
-    return cluster.prices.get("worker")
+    return cluster.price_of(group)
 
 
 class NodeMeter:
@@ -46,19 +52,29 @@ class NodeMeter:
         if cluster.traits.borrowed_machines and not uptime.spans(0).get(name):
             booted = time.time()  # It may have been on for months before it joined.
         self._meter, self._lock, self._is_closed = uptime.Meter(name, booted), threading.Lock(), False
+        self._listed_in: Descriptor | None = None
 
     def note(self, cluster: Descriptor, *, on: bool = True) -> None:
-        """The call in which the node is no longer `on` is the last that counts."""
-        worker = self._name != cluster.login.name or cluster.login.worker
+        """The call in which the node is no longer `on` is the last that counts.
+
+        Only a descriptor that lists the node knows its price. A new one is counted from its boot once there is such,
+        and one that is being removed goes by the last.
+        """
+        if cluster.find_node(self._name):
+            self._listed_in = cluster
+        if not self._listed_in:
+            return
+        cluster, node = self._listed_in, self._listed_in.node(self._name)
+        group = node.group or FIRST_GROUP
         # No charges leave it open: an earlier tpi's descriptor reads the same as that of a cluster with none.
         # A provider that has reservations always names some charge, so nothing prepaid stays unmarked.
         prepaid = None
         if cluster.charges:
-            prepaid = worker and charges.is_prepaid(cluster.charges)
+            prepaid = node.worker and charges.is_prepaid(cluster.charges_of(group))
         with self._lock:
             if not self._is_closed:
                 self._is_closed = not on
-                self._meter.note(node_price(cluster, worker), on=on, prepaid=prepaid)
+                self._meter.note(node_price(cluster, node), on=on, prepaid=prepaid, group=group)
 
 
 class _Answers(Generic[Answer]):
@@ -83,7 +99,7 @@ class _Answers(Generic[Answer]):
 
 
 class ChargeMeter:
-    """Notes the cluster's standing charges, and its spot price."""
+    """Notes the cluster's standing charges, and its spot prices."""
 
     def __init__(self, update: PendingUpdate) -> None:
         self._update = update
@@ -100,14 +116,18 @@ class ChargeMeter:
             return
         provider = registry.for_cluster(cluster)
         self._note_charges(provider)
-        if market := cluster.charges.get("spot"):
-            price = self._prices.get(f"{market['type']} in {market['zone']}", lambda: provider.spot_price(market))
-            if price:
-                write_json(layout.SPOT_PRICE, SpotPrice(market=market, price=price))
+        for group in cluster.node_groups:
+            self._note_spot_price(provider, group.name)
         self._noted_for, self._noted_at = cluster, time.monotonic()
 
+    def _note_spot_price(self, provider: NodeProvider, group: str) -> None:
+        if market := provider.cluster.charges_of(group).get("spot"):
+            price = self._prices.get(f"{market['type']} in {market['zone']}", lambda: provider.spot_price(market))
+            if price:
+                write_json(_spot_price_file(group), SpotPrice(market=market, price=price))
+
     def _note_charges(self, provider: NodeProvider) -> None:
-        billed, workers = provider.cluster.charges, len(provider.cluster.workers)
+        cluster, billed = provider.cluster, provider.cluster.charges
         rates: dict[str, float | None] = {}
         if "disks" in billed:
             rates[charges.DISKS] = billed["disks"]
@@ -115,21 +135,20 @@ class ChargeMeter:
         for uuid, storage in billed.get("storage", {}).items():
             rates[charges.STORAGE + uuid] = self._storage_rate(provider, storage)
 
-        interims: dict[str, charges.Interim | None] = {}
-        reserved: MeteredReservation | None = None
-        if earlier := charges.open_reservation():  # The descriptor may have another by now, or none.
-            item, last, reserved = earlier
-            interims[item] = self._interim(provider, reserved, last)
-        if None not in interims.values() and (current := billed.get("reservation")):
-            state = self._reservation(provider, current["id"])
-            if state and state.until == math.inf:
-                reserved = {**current, "workers": workers}
-                item = charges.PREPAID if current["prepaid"] else charges.RESERVATION
+        earlier = charges.open_reservations()  # The descriptor may have others by now, or none.
+        interims = {each.item: self._interim(provider, each.noted, each.last) for each in earlier}
+        reserved = {each.group: each.noted for each in earlier}
+        unanswered = {each.group for each in earlier if interims[each.item] is None}
+        for group in (group for group in cluster.node_groups if group.name not in unanswered):
+            current, workers = cluster.charges_of(group.name).get("reservation"), len(group.workers)
+            if current and (state := self._reservation(provider, current["id"])) and state.until == math.inf:
+                reserved[group.name] = {**current, "workers": workers}
+                item = charges.reservation_item(group.name, prepaid=current["prepaid"])
                 rates[item] = charges.rate_for_places(current.get("per_hour"), workers, state.places)
         charges.note(rates, reserved, interims)
 
     def _reservation(self, provider: NodeProvider, reservation_id: str) -> ReservationState | None:
-        about = f"{reservation_id} for {len(provider.cluster.workers)} workers"
+        about = f"{reservation_id} for {len(provider.cluster.workers_in(reservation_id))} workers"
         return self._reservations.get(about, lambda: provider.reservation(reservation_id))
 
     def _interim(self, provider: NodeProvider, reserved: MeteredReservation, last: Span) -> charges.Interim | None:

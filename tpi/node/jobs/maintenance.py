@@ -31,7 +31,7 @@ _FIRST = 0xFFFF0001  # Slurm counts down from one below this as jobs arrive.
 def job_ended(values: list[str]) -> None:
     """Called by Slurm with `ledger.VARIABLES`: note the end, and move the owner's jobs on."""
     try:
-        ledger.append(values, usage.share_of(values[0], values[-1]))
+        ledger.append(values, *usage.share_of(values[0], values[-1]))
     finally:
         user, uid = (values[ledger.VARIABLES.index(name)] for name in ("USERNAME", "UID"))
         _advance(people.owner_name(user, int(uid)))

@@ -32,7 +32,7 @@ def complete_ledger() -> None:
         elif job.state in slurm.ENDED and not noted:
             end, code = slurm.ending(job.slurm_id)
             values = (job.slurm_id, job.name, job.uid, job.user, job.state, code, job.submitted, job.started, end)
-            ledger.append([*map(str, values), job.nodes], usage.share_of(job.slurm_id, job.nodes))
+            ledger.append([*map(str, values), job.nodes], *usage.share_of(job.slurm_id, job.nodes))
 
 
 def _has_faults(node: str) -> bool:

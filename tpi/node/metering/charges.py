@@ -3,12 +3,13 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tpi.files import write_json
 from tpi.formats import layout, parsing
-from tpi.formats.prices import Charges
+from tpi.formats.descriptor import FIRST_GROUP
+from tpi.formats.prices import GroupCharges
 from tpi.formats.usage import FORMAT, ChargeHistory, MeteredReservation, Span
 from tpi.node.metering.uptime import extend_last
 
@@ -23,6 +24,7 @@ SIZES_LAG = 3 * DAY  # S3 reports a bucket's size once a day, and late.
 # The items of `ChargeHistory`.
 DISKS, STATE, RESERVATION = "disks", "state", "reservation"
 PREPAID = "prepaid"  # A reservation that was paid for in advance, which no budget counts.
+# Unless a reservation is the first group's, its item goes on with a colon and the group's name.
 STORAGE = "storage:"  # With a UUID. It counts against the budget, but is no part of the cluster's own cost.
 
 
@@ -33,8 +35,32 @@ class Interim(NamedTuple):
     rate: float | None
 
 
-def is_prepaid(charges: Charges) -> bool:
-    """Whether a cluster's workers are in a reservation that was paid for in advance."""
+class OpenReservation(NamedTuple):
+    group: str
+    item: str
+    last: Span
+    noted: MeteredReservation  # What the last note said of it.
+
+
+def reservation_item(group: str, *, prepaid: bool) -> str:
+    kind = PREPAID if prepaid else RESERVATION
+    return kind if group == FIRST_GROUP else f"{kind}:{group}"
+
+
+def reserved_for(items: Iterable[str], *kinds: str) -> dict[str, str]:
+    """Those of the items that are reservations, by default of either kind, each with its group."""
+    parts = ((item, *item.partition(":")[::2]) for item in items)
+    return {item: group or FIRST_GROUP for item, kind, group in parts if kind in (kinds or (RESERVATION, PREPAID))}
+
+
+def noted_reservations(history: ChargeHistory) -> dict[str, MeteredReservation]:
+    """By group, those that billed at the last note."""
+    first = history.get("reservation")
+    return ({FIRST_GROUP: first} if first else {}) | history.get("reservations", {})
+
+
+def is_prepaid(charges: GroupCharges) -> bool:
+    """Whether a group's workers are in a reservation that was paid for in advance."""
     return "reservation" in charges and charges["reservation"]["prepaid"]
 
 
@@ -69,13 +95,15 @@ def _stored() -> ChargeHistory:
     return stored or {"spans": {}, "open": []}
 
 
-def open_reservation() -> tuple[str, Span, MeteredReservation] | None:
-    """The reservation that billed at the last note: its item, its last span, and what that note said of it."""
+def open_reservations() -> list[OpenReservation]:
+    """Those that billed at the last note."""
     history = _stored()
-    items = [item for item in history["open"] if item in (RESERVATION, PREPAID)]
-    if items and (reservation := history.get("reservation")):
-        return items[0], history["spans"][items[0]][-1], reservation
-    return None
+    noted = noted_reservations(history)
+    return [
+        OpenReservation(group, item, history["spans"][item][-1], noted[group])
+        for item, group in reserved_for(history["open"]).items()
+        if group in noted
+    ]
 
 
 def is_gap(since: float, now: float) -> bool:
@@ -85,10 +113,10 @@ def is_gap(since: float, now: float) -> bool:
 
 def note(
     rates: Mapping[str, float | None],
-    reservation: MeteredReservation | None = None,
+    reservations: Mapping[str, MeteredReservation] = {},
     interims: Mapping[str, Interim | None] = {},
 ) -> None:
-    """Record the dollars an hour of all that bills now. `reservation` is the one among them.
+    """Record the dollars an hour of all that bills now. `reservations` are those among them, by group.
 
     `interims` has what the cloud says of an item's time since the last note. One that is None stays as it is until
     the cloud has answered.
@@ -111,7 +139,10 @@ def note(
         if not goes_on:
             spans.setdefault(item, []).append((now, now, rate))
     still_open = sorted({*rates, *waiting})
-    write_json(layout.CHARGES, ChargeHistory(format=FORMAT, spans=spans, open=still_open, reservation=reservation))
+    record = ChargeHistory(format=FORMAT, spans=spans, open=still_open, reservation=reservations.get(FIRST_GROUP))
+    if others := {group: each for group, each in reservations.items() if group != FIRST_GROUP}:
+        record["reservations"] = others
+    write_json(layout.CHARGES, record)
 
 
 def _least_interim(item: str, last: Span, rates: Mapping[str, float | None], now: float) -> Interim:
@@ -134,7 +165,8 @@ def read(now: float) -> ChargeHistory:
     for item in history["open"]:
         if not is_gap(history["spans"][item][-1][1], now):
             extend_last(history["spans"][item], now)
-    return {"spans": history["spans"], "open": history["open"], "reservation": history.get("reservation")}
+    history.pop("format", None)
+    return history
 
 
 def rate(history: ChargeHistory, *items: str) -> float | None:

@@ -5,6 +5,7 @@ import time
 
 from tpi.files import write_json
 from tpi.formats import layout, parsing
+from tpi.formats.descriptor import FIRST_GROUP
 from tpi.formats.usage import FORMAT, Span, Uptime
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,9 @@ class Meter:
         self._booted, self._written_at = booted, 0.0
         self._is_open = bool(self._spans) and self._spans[-1][1] >= booted  # Only the service was restarted.
 
-    def note(self, price: float | None, *, on: bool = True, prepaid: bool | None = False) -> None:
+    def note(
+        self, price: float | None, *, on: bool = True, prepaid: bool | None = False, group: str = FIRST_GROUP
+    ) -> None:
         """Count the time up to now. `prepaid` is None while the descriptor does not say, as an earlier tpi's."""
         now = round(time.time(), 1)
         if not self._is_open:
@@ -48,13 +51,15 @@ class Meter:
         if prepaid is not None:
             self._marks_prepaid = True
         if is_repriced or is_newly_prepaid or not on or now >= self._written_at + EVERY:
-            self._write(on)
+            self._write(on, group)
             self._written_at = now
 
-    def _write(self, on: bool) -> None:
+    def _write(self, on: bool, group: str) -> None:
         record = Uptime(format=FORMAT, on=on, spans=self._spans)
         if self._marks_prepaid:
             record["prepaid"] = sorted(self._prepaid)
+        if group != FIRST_GROUP:
+            record["group"] = group
         layout.UPTIME.mkdir(exist_ok=True)
         write_json(self._file, record)
 
@@ -76,6 +81,11 @@ def _nodes() -> list[str]:
 def unmarked() -> list[str]:
     """The nodes whose files do not say which spans were prepaid, since only an earlier tpi has written them."""
     return [node for node in _nodes() if "prepaid" not in (_read(node) or ())]
+
+
+def groups() -> dict[str, str]:
+    """The group of each node that the cluster has had in another than its first."""
+    return {node: stored["group"] for node in _nodes() if (stored := _read(node)) and "group" in stored}
 
 
 def is_on(node: str) -> bool:

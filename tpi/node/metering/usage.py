@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tpi.errors import TpiError
 from tpi.formats import layout
-from tpi.formats.descriptor import Descriptor, Node
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor, Node
 from tpi.formats.job_status import Job
 from tpi.formats.usage import FORMAT, ChargeHistory, Meters, Reading, Run, Span
 from tpi.node import slurm
@@ -31,6 +31,13 @@ class Amount(NamedTuple):
         return Amount(self.seconds + other.seconds, self.dollars + other.dollars)
 
 
+class Share(NamedTuple):
+    """The part that a job has of its nodes."""
+
+    of_all: float | None = None  # If that is not known, it counts as having had them to itself.
+    by_node: Mapping[str, float] = {}  # If they differ in size.
+
+
 class _SlurmJob(NamedTuple):
     """From Slurm's queue or from the ledger."""
 
@@ -40,7 +47,7 @@ class _SlurmJob(NamedTuple):
     started: float
     ended: float
     nodes: str  # As Slurm lists them.
-    share: float
+    share: Share
 
 
 def read(tags: Mapping[str, list[str]] = {}, around: Collection[str] = ()) -> Reading:
@@ -55,16 +62,7 @@ def read(tags: Mapping[str, list[str]] = {}, around: Collection[str] = ()) -> Re
         start, end = min((job.started for job in own), default=now), max((job.ended for job in own), default=0)
         jobs = [job for job in jobs if job.ended >= start and job.started <= end]
     runs = {
-        (job.slurm_id, job.started): Run(
-            slurm_id=job.slurm_id,
-            name=job.name,
-            user=job.user,
-            started=job.started,
-            ended=job.ended,
-            nodes=slurm.hosts(job.nodes),
-            share=job.share,
-            tags=tags.get(job.name, []),
-        )
+        (job.slurm_id, job.started): _run(job, tags.get(job.name, []))
         for job in jobs
         if job.nodes not in ("", "(null)") and 0 < job.started <= job.ended
     }
@@ -76,6 +74,22 @@ def read(tags: Mapping[str, list[str]] = {}, around: Collection[str] = ()) -> Re
         **meters(cluster, now),
         "runs": list(runs.values()),
     }
+
+
+def _run(job: _SlurmJob, tags: list[str]) -> Run:
+    run = Run(
+        slurm_id=job.slurm_id,
+        name=job.name,
+        user=job.user,
+        started=job.started,
+        ended=job.ended,
+        nodes=slurm.hosts(job.nodes),
+        share=job.share.of_all or 1.0,
+        tags=tags,
+    )
+    if job.share.by_node:
+        run["shares"] = dict(job.share.by_node)
+    return run
 
 
 def _running(cluster: Descriptor, now: float) -> list[_SlurmJob]:
@@ -94,7 +108,6 @@ def _running(cluster: Descriptor, now: float) -> list[_SlurmJob]:
 
 
 def _ended() -> list[_SlurmJob]:
-    """A job whose share was not noted counts as having had its nodes to itself."""
     return [
         _SlurmJob(
             entry["slurm_id"],
@@ -103,23 +116,32 @@ def _ended() -> list[_SlurmJob]:
             entry["started"],
             entry["ended"],
             entry["nodes"],
-            entry.get("share") or 1.0,
+            Share(entry.get("share"), entry.get("shares", {})),
         )
         for entry in ledger.entries()
     ]
 
 
-def _share(gpus: int, cpus: int, nodes: Sequence[Node]) -> float:
-    """The part that a job has of its nodes' GPUs, or of their cores if it has no GPU."""
-    if gpus:
-        had, whole = gpus, sum(node.gpus for node in nodes)
-    else:
-        had, whole = cpus, sum(node.cpus for node in nodes)
-    return min(1.0, had / whole) if had and whole else 1.0
+def _share(gpus: int, cpus: int, nodes: Sequence[Node]) -> Share:
+    """The part that a job has of its nodes' GPUs, or of their cores if it has no GPU.
+
+    Slurm gives only the job's total, which counts as spread over its nodes as evenly as their sizes allow.
+    """
+    had, sizes = gpus or cpus, {node.name: node.gpus if gpus else node.cpus for node in nodes}
+    if not had or not any(sizes.values()):
+        return Share()
+    by_node, left = {}, float(had)
+    if len(set(sizes.values())) > 1:
+        for done, node in enumerate(sorted(nodes, key=lambda node: sizes[node.name])):
+            size = sizes[node.name]
+            taken = min(size, left / (len(nodes) - done))
+            left -= taken
+            by_node[node.name] = taken / size if size else min(1.0, cpus / len(nodes) / max(1, node.cpus))
+    return Share(min(1.0, had / sum(sizes.values())), by_node)
 
 
-def share_of(slurm_id: str, nodes: str) -> float | None:
-    """The part of its nodes that a job had, or None if Slurm no longer knows."""
+def share_of(slurm_id: str, nodes: str) -> Share:
+    """The part of its nodes that a job had, as far as Slurm still knows."""
     try:
         names, cluster = slurm.hosts(nodes), Descriptor.read(layout.DESCRIPTOR)
         its_nodes = [node for node in cluster.nodes if node.name in names]
@@ -127,7 +149,7 @@ def share_of(slurm_id: str, nodes: str) -> float | None:
             return _share(size["gpus"], size["cpus"], its_nodes)
     except (TpiError, OSError) as error:  # The job's end must reach the ledger all the same.
         log.warning("The share that Slurm's job %s had of its nodes is not known: %s", slurm_id, error)
-    return None
+    return Share()
 
 
 def amount_within(spans: Iterable[Span], start: float = 0, end: float = float("inf"), part: float = 1) -> Amount:
@@ -143,13 +165,24 @@ def total(spans: dict[str, list[Span]], since: float = 0) -> Amount:
     return amount_within((span for each in spans.values() for span in each), since)
 
 
-def _unused(reserved: list[Span], reading: Meters, since: float) -> Amount:
-    """The cost of the part of a reservation that no worker was on for. The rest is the workers' own cost."""
-    workers = [span for node, spans in reading["spans"].items() if node not in reading["jumphosts"] for span in spans]
-    unused = Amount()
-    for span in reserved:
-        whole, used = amount_within([span], since).dollars, amount_within(workers, max(span[0], since), span[1]).dollars
-        unused = unused.plus(Amount(0, None if whole is None or used is None else max(0, whole - used)))
+def by_group(reading: Meters) -> dict[str, dict[str, list[Span]]]:
+    """The workers' spans, by group and by node."""
+    groups = defaultdict[str, dict[str, list[Span]]](dict)
+    for node, spans in reading["spans"].items():
+        if node not in reading["jumphosts"]:
+            groups[reading.get("groups", {}).get(node, FIRST_GROUP)][node] = spans
+    return dict(groups)
+
+
+def _unused(items: Mapping[str, list[Span]], reading: Meters, since: float) -> Amount:
+    """The cost of the part of these items' reservations that no worker was on for. The rest is the workers' own."""
+    unused, groups = Amount(), by_group(reading)
+    for item, group in charges.reserved_for(items).items():
+        workers = [span for spans in groups.get(group, {}).values() for span in spans]
+        for span in items[item]:
+            whole = amount_within([span], since).dollars
+            used = amount_within(workers, max(span[0], since), span[1]).dollars
+            unused = unused.plus(Amount(0, None if whole is None or used is None else max(0, whole - used)))
     return unused
 
 
@@ -157,15 +190,14 @@ def standing_cost(reading: Meters, since: float = 0) -> Amount:
     """What the cluster's disks, state volume and unused reservation have cost. An older reading has none."""
     spans = reading["charges"]["spans"] if "charges" in reading else {}
     disks = total({item: spans.get(item, []) for item in (charges.DISKS, charges.STATE)}, since)
-    reserved = [span for item in (charges.RESERVATION, charges.PREPAID) for span in spans.get(item, [])]
-    return disks.plus(_unused(reserved, reading, since))
+    return disks.plus(_unused(spans, reading, since))
 
 
 def standing_rates(history: ChargeHistory) -> list[float | None]:
-    """The dollars an hour while all nodes are off: for the disks, and for the reservation."""
+    """The dollars an hour while all nodes are off: for the disks, and for the reservations."""
     return [
         charges.rate(history, charges.DISKS, charges.STATE),
-        charges.rate(history, charges.RESERVATION, charges.PREPAID),
+        charges.rate(history, *charges.reserved_for(history["open"])),
     ]
 
 
@@ -174,6 +206,7 @@ def meters(cluster: Descriptor, now: float, *, with_prepaid: bool = True) -> Met
     return {
         "jumphosts": [node.name for node in cluster.nodes if not node.worker],
         "spans": uptime.spans(now, with_prepaid=with_prepaid),
+        "groups": uptime.groups(),
         "charges": charges.read(now),
     }
 
@@ -189,8 +222,9 @@ def against_budget(cluster: Descriptor, since: float, now: float) -> float:
         for worker in set(uptime.unmarked()) - set(reading["jumphosts"]):
             reading["spans"].pop(worker, None)
     reading["spans"], billed = priced(reading["spans"]), priced(reading["charges"]["spans"])
-    reserved = billed.pop(charges.RESERVATION, [])
-    billed.pop(charges.PREPAID, None)
+    reserved = {item: billed.pop(item) for item in charges.reserved_for(billed, charges.RESERVATION)}
+    for item in charges.reserved_for(billed, charges.PREPAID):
+        del billed[item]
     spent = total(reading["spans"], since).plus(total(billed, since)).plus(_unused(reserved, reading, since))
     return spent.dollars or 0
 
@@ -214,11 +248,10 @@ def amounts_by_run(reading: Reading, since: float = 0) -> list[Amount]:
             while first < len(spans) and spans[first][1] <= last:
                 first += 1
             past = next((at for at in range(first, len(spans)) if spans[at][0] >= moment), len(spans))
-            taken = max(1, sum(runs[each]["share"] for each in present))
-            for each in present:
-                amounts[each] = amounts[each].plus(
-                    amount_within(spans[first:past], last, moment, runs[each]["share"] / taken)
-                )
+            shares = {each: runs[each].get("shares", {}).get(node, runs[each]["share"]) for each in present}
+            taken = max(1, sum(shares.values()))
+            for each, share in shares.items():
+                amounts[each] = amounts[each].plus(amount_within(spans[first:past], last, moment, share / taken))
             present ^= {index}
             last = max(moment, since)
     return amounts

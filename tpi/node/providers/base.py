@@ -101,7 +101,7 @@ class NodeProvider:
         return None
 
     def reservation(self, reservation_id: str) -> ReservationState | None:
-        """Whether the cluster's reservation still bills, and how much of it this cluster has."""
+        """Whether a group's reservation still bills, and how much of it this cluster has."""
         return None
 
     def free_places(self, reservation_id: str, since: float, until: float) -> float | None:

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tpi.files import CHUNK, write_json
@@ -25,8 +25,8 @@ _KEY = re.compile(rb'"slurm_id": "(\d+)", .*, "state": "(\w*)", .*, "submitted":
 _RECENT = 1 << 22  # Bytes that hold more lines than Slurm holds jobs.
 
 
-def append(values: list[str], share: float | None = None) -> None:
-    """Add a job's end, given as VARIABLES. `share` is the part of its nodes that the job had."""
+def append(values: list[str], share: float | None = None, shares: Mapping[str, float] = {}) -> None:
+    """Add a job's end, given as VARIABLES. `share` is the part of its nodes that the job had, and `shares` of each."""
     slurm_id, name, uid, user, state, exit_code, submitted, started, ended, nodes = values
     entry: LedgerEntry = {
         "format": FORMAT,
@@ -42,6 +42,8 @@ def append(values: list[str], share: float | None = None) -> None:
         "nodes": nodes,
         "share": share,
     }
+    if shares:
+        entry["shares"] = dict(shares)
     try:
         _write(entry)
     except OSError as error:

@@ -13,10 +13,11 @@ from tpi.providers.aws.boot import console_key
 from tpi.providers.aws.described import Described
 from tpi.providers.aws.inventory import Inventory
 from tpi.providers.aws.machines import powered
+from tpi.providers.aws.quote import bought
 from tpi.providers.discovery import Found, Label
 from tpi.remote import aws_api, ssh_hosts
 from tpi.remote.aws_api import Api, ignoring_codes
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster import ClusterSpec, NodeGroup
 from tpi.spec.names import ADMIN_USER
 from tpi.spec.network import NetworkSpec
 from tpi.spec.providers import ec2
@@ -129,22 +130,29 @@ def _cluster(things: Inventory, spec: ClusterSpec) -> None:
     # Only a jumphost's disk follows from the image's, so its own size stands for that.
     found.facts |= {"zone": zone, "pinned_images": {} if spec.image else images, "image_gb": disks.get(login, 0)}
     compared: list[tuple[str, object, object]] = [("aws.zone", zone, table.zone or zone)]
+    workers = spec.worker_groups(things.stack)
     for name, each in instances.items():
         compared.append(("image", each["ImageId"], spec.image or images[each["Architecture"]]))
-        if name in spec.workers(things.stack):
-            target = each.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
-            bought = "spot" if each.get("InstanceLifecycle") == "spot" else "no spot"
-            compared += [
-                ("instance_type", each["InstanceType"], ec2.type_of(spec.instance_type)),
-                ("aws.disk_gb", disks.get(name, table.disk_gb), table.disk_gb),
-                ("aws.purchase", bought, "spot" if table.is_spot else "no spot"),
-                ("aws.reservation", target.get("CapacityReservationId"), table.reservation),
-            ]
+        if name in workers:
+            compared += _as_bought(each, disks.get(name), spec.group(workers[name]))
     found.differences += sorted(
         {f"{key}: it has {real or 'none'}." for key, real, in_file in compared if real != in_file}
     )
     if not found.differences:
         _host_keys(things, instances, login)
+
+
+def _as_bought(instance: Described, disk_gb: int | None, group: NodeGroup) -> list[tuple[str, object, object]]:
+    """For each key that describes a worker: its place in the file, what the instance has, and what the file says."""
+    table = bought(group)
+    target = instance.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    purchase = "spot" if instance.get("InstanceLifecycle") == "spot" else "no spot"
+    return [
+        (group.key("instance_type"), instance["InstanceType"], ec2.type_of(group.instance_type)),
+        (group.key("aws.disk_gb"), disk_gb or table.disk_gb, table.disk_gb),
+        (group.key("aws.purchase"), purchase, "spot" if table.is_spot else "no spot"),
+        (group.key("aws.reservation"), target.get("CapacityReservationId"), table.reservation),
+    ]
 
 
 def _host_keys(things: Inventory, instances: dict[str, Described], login: str) -> None:

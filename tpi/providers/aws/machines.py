@@ -104,12 +104,26 @@ class AwsMachines(Machines):
             time.sleep(min(LOOK_EVERY, waited))
 
     def start(self, nodes: Sequence[str]) -> None:
-        """A jumphost goes apart, so that the homes can be reached even if EC2 has no workers to give."""
-        jumphosts = [node for node in nodes if node.endswith("-jumphost")]
-        batches = [self._stopped(each) for each in (jumphosts, sorted({*nodes} - {*jumphosts})) if each]
-        for ids in filter(None, batches):
-            self._ec2("start_instances", InstanceIds=ids)
-        for ids in filter(None, batches):
+        """EC2 refuses a whole request if it lacks one type. So each type goes apart, and the jumphost first.
+
+        Then the homes can be reached, and the other groups used, even if EC2 has none of one group's to give.
+        """
+        self._stopped(nodes)
+        batches: dict[tuple[bool, str], list[str]] = {}
+        for each in self._instances(nodes, "stopped"):
+            is_worker = not str(aws_api.tag(each, aws_api.NODE_TAG)).endswith("-jumphost")
+            batches.setdefault((is_worker, each["InstanceType"]), []).append(each["InstanceId"])
+        refusals = []
+        for (is_worker, _), ids in sorted(batches.items()):
+            try:
+                self._ec2("start_instances", InstanceIds=ids)
+            except AwsError as error:
+                if not is_worker:  # Workers would bill, and be of no use.
+                    raise
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
+        for ids in batches.values():
             self._ec2.wait("instance_running", InstanceIds=ids)
 
     def stop_reason(self, login: str) -> str:

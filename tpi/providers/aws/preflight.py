@@ -10,6 +10,7 @@ from tpi.providers.aws import amis, hardware
 from tpi.providers.aws.hardware import InstanceHardware
 from tpi.remote.aws_api import Api, filters, ignoring_codes
 from tpi.spec import systems
+from tpi.spec.groups import key_of
 
 IMAGE = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 JUMPHOST_CPUS = 2
@@ -28,7 +29,7 @@ class Image(TypedDict):
     system: str | None
 
 
-def machine(site: Site, ec2_type: str) -> InstanceHardware:
+def machine(site: Site, ec2_type: str, group: str) -> InstanceHardware:
     found = []
     with ignoring_codes("InvalidInstanceType"):
         found = Api(site).all("describe_instance_types", "InstanceTypes", InstanceTypes=[ec2_type])
@@ -36,7 +37,8 @@ def machine(site: Site, ec2_type: str) -> InstanceHardware:
         offered = Api(site).all("describe_instance_type_offerings", "InstanceTypeOfferings[].InstanceType")
         hint = text.suggest(ec2_type, offered)
         raise InstanceTypeUnavailable(
-            f"instance_type: {site['region']} has no {ec2_type}.{hint} Try another region. {TRY_ANOTHER_TYPE}"
+            f"{key_of(group, 'instance_type')}: {site['region']} has no {ec2_type}.{hint} "
+            f"Try another region. {TRY_ANOTHER_TYPE}"
         )
     return hardware.from_description(found[0])
 
@@ -75,14 +77,14 @@ def require_quota(site: Site, machines: list[tuple[str, int, bool]]) -> None:
                 )
 
 
-def reserved_zone(site: Site, reservation: str, purchase: str, ec2_type: str, workers: int) -> str:
-    found = []
+def reserved_zone(site: Site, reservation: str, purchase: str, ec2_type: str, workers: int, group: str) -> str:
+    found, key = [], key_of(group, "aws.reservation")
     with ignoring_codes("NotFound"):
         request = {"CapacityReservationIds": [reservation]}
         found = Api(site).all("describe_capacity_reservations", "CapacityReservations", **request)
     if not found:
-        raise TpiError(f"aws.reservation: this account has no {reservation} in {site['region']}.")
-    (it,), place = found, f"aws.reservation: {reservation}"
+        raise TpiError(f"{key}: this account has no {reservation} in {site['region']}.")
+    (it,), place = found, f"{key}: {reservation}"
     if (kind := "capacity-block" if it.get("ReservationType") == "capacity-block" else "reservation") != purchase:
         raise TpiError(f"{place} needs `purchase: {kind}`.")
     if it["InstanceType"] != ec2_type:

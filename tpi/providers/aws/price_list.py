@@ -9,9 +9,10 @@ from tpi.errors import TpiError
 from tpi.formats.providers import Site
 from tpi.node.metering import charges
 from tpi.providers.aws.described import Described
-from tpi.providers.aws.quote import Market, Quote
+from tpi.providers.aws.quote import Market, Quote, bought
 from tpi.remote.aws_api import Api, ignoring_codes
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster import ClusterSpec, NodeGroup
+from tpi.spec.groups import key_of
 from tpi.spec.providers import ec2
 
 # Dollars a month, as ec2.PRICED.
@@ -81,19 +82,19 @@ def quote(market: Market, zone: str = "") -> tuple[Quote, list[str]]:
 quote_once = functools.cache(quote)  # So that one command shows one price.
 
 
-def require_price(quoted: Quote, failures: list[str]) -> None:
-    """For a cluster that has a budget and no price of its own."""
+def require_price(quoted: Quote, failures: list[str], group: str) -> None:
+    """For a group that has no price of its own, in a cluster that has a budget."""
     if quoted.worker is None:
+        key = key_of(group, "price_per_node_hour")
         raise TpiError(
             f"budget: AWS gave no price for {quoted.market.ec2_type} in {quoted.market.region}, so this cluster has "
-            + " ".join(["no price to count against it. Set `price_per_node_hour`.", *failures])
+            + " ".join([f"no price to count against it. Set `{key}`.", *failures])
         )
 
 
-def needs_price(spec: ClusterSpec) -> bool:
-    """Whether only AWS can say what its budget is counted against."""
-    assert spec.aws
-    return bool(spec.budget) and spec.price_per_node_hour is None and not spec.aws.is_prepaid
+def needs_price(spec: ClusterSpec, group: NodeGroup) -> bool:
+    """Whether only AWS can say what the group's workers count against the budget."""
+    return bool(spec.budget) and group.price_per_node_hour is None and not bought(group).is_prepaid
 
 
 def reserved_until(site: Site, reservation: str) -> float:

@@ -1,20 +1,23 @@
 """What stacks cost on AWS."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from tpi import text
 from tpi.formats import storage_descriptor
-from tpi.formats.prices import Charges, NodePrices, Reservation, StorageRate, StoredQuote
+from tpi.formats.descriptor import FIRST_GROUP
+from tpi.formats.prices import Charges, GroupCharges, Reservation, StorageRate, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
 from tpi.node.metering.charges import HOURS_A_MONTH
 from tpi.providers.aws import price_list, still_billing
 from tpi.providers.aws.price_list import ADDRESS, DISK_GB, EFS_GB, NAT, NAT_COST, OPENZFS_GB, OPENZFS_MBPS, S3_GB
-from tpi.providers.aws.quote import Quote, market_of
-from tpi.providers.pricing import CATALOG, SPOT, STACK, UNKNOWN, Price, Pricing
-from tpi.spec.cluster import ClusterSpec
+from tpi.providers.aws.quote import Quote, bought, by_group, joined, market_of, matching
+from tpi.providers.pricing import CATALOG, MIXED, SPOT, STACK, UNKNOWN, Price, Pricing
+from tpi.spec.cluster import ClusterSpec, NodeGroup
 from tpi.spec.network import NetworkSpec
 from tpi.spec.providers import ec2
+from tpi.spec.providers.aws import AwsGroup
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
 from tpi.workspace.stacks import Stack
@@ -25,56 +28,77 @@ class AwsPricing(Pricing):
     network_per_month = NAT + ADDRESS
 
     def quote(self, spec: ClusterSpec, pinned: StoredQuote | None) -> StoredQuote:
-        return (_matching(spec, pinned) or price_list.quote_once(market_of(spec))[0]).to_json()
+        def of(group: NodeGroup) -> Quote:
+            return matching(spec, group, pinned) or price_list.quote_once(market_of(spec, group))[0]
+
+        return joined({group.name: of(group).to_json() for group in spec.groups_with_nodes()})
 
     def quote_failures(self, quote: StoredQuote) -> list[str]:
-        if (quoted := Quote.from_json(quote)).is_answered:
-            return []
-        return [
-            f"Asking AWS for its price failed: {failure}" for failure in price_list.quote_once(quoted.market)[1][:1]
-        ]
+        unanswered = (quoted for quoted in by_group(quote).values() if not quoted.is_answered)
+        failures = [failure for quoted in unanswered for failure in price_list.quote_once(quoted.market)[1]]
+        return [f"Asking AWS for its price failed: {failure}" for failure in failures[:1]]
 
     def for_limits(self, spec: Spec) -> float:
         """Neither a stack's own price nor spot's, which can rise, takes it below AWS's list price.
 
         That also stands in for a Capacity Block's, which is unknown.
         """
-        if isinstance(spec, ClusterSpec) and spec.aws and spec.aws.is_prepaid:
-            spec = spec.model_copy(update={"aws": spec.aws.model_copy(update={"purchase": "reservation"})})
-        return max(self.price(spec).counted, self.price(_without_own_price(spec)).counted)
+        if not isinstance(spec, ClusterSpec):
+            listed = spec.model_copy(update=dict.fromkeys({"price_per_tb_month"} & spec.model_fields_set))
+            return max(self.price(spec).counted, self.price(listed).counted)
+        nodes = (self.jumphost_price(spec, None) or 0) if spec.has_jumphost else 0
+        for group in spec.groups_with_nodes():
+            nodes += group.nodes * max(group.price_per_node_hour or 0, _listed(group) or 0)
+        return round(nodes, 4) + self.disks_per_hour(spec)
 
-    def node_prices(self, spec: ClusterSpec, quote: StoredQuote | None = None) -> NodePrices:
-        assert spec.aws
-        quoted = _matching(spec, quote) or Quote(market_of(spec))
-        worker = spec.price_per_node_hour
-        if worker is None and not spec.aws.is_prepaid:  # Each block has a price of its own.
-            worker = quoted.worker
-        return {"worker": worker, "jumphost": quoted.jumphost or ec2.price(ec2.JUMPHOSTS["x86_64"])}
+    def unpriced_for_limits(self, spec: ClusterSpec) -> list[NodeGroup]:
+        return [group for group in super().unpriced_for_limits(spec) if _listed(group) is None]
+
+    def worker_price(self, spec: ClusterSpec, group: NodeGroup, quote: StoredQuote | None) -> float | None:
+        if group.price_per_node_hour is not None or bought(group).is_prepaid:  # Each block has a price of its own.
+            return group.price_per_node_hour
+        return (matching(spec, group, quote) or Quote(market_of(spec, group))).worker
+
+    def jumphost_price(self, spec: ClusterSpec, quote: StoredQuote | None) -> float | None:
+        quoted = matching(spec, spec.group(FIRST_GROUP), quote)
+        return (quoted and quoted.jumphost) or ec2.price(ec2.JUMPHOSTS["x86_64"])
 
     def disks_per_hour(self, spec: ClusterSpec) -> float:
         """The nodes' disks, and the public address."""
-        assert spec.aws
-        gigabytes = spec.aws.disk_gb * spec.worker_count + (ec2.JUMPHOST_DISK_GB if spec.has_jumphost else 0)
+        gigabytes = sum(bought(group).disk_gb * group.nodes for group in spec.node_groups())
+        gigabytes += ec2.JUMPHOST_DISK_GB if spec.has_jumphost else 0
         return (gigabytes * DISK_GB + ADDRESS) / HOURS_A_MONTH
+
+    def group_price(self, spec: ClusterSpec, group: NodeGroup, quote: StoredQuote | None) -> Price:
+        if (price := self.worker_price(spec, group, quote)) is None:
+            return Price(None, UNKNOWN)
+        if group.price_per_node_hour is not None:
+            return Price(price * group.nodes, STACK)
+        quoted = matching(spec, group, quote)
+        return Price(price * group.nodes, SPOT if quoted and quoted.spot else CATALOG)
 
     def cluster_price(self, spec: ClusterSpec, quote: StoredQuote | None) -> Price:
         if (nodes := self.nodes_per_hour(spec, quote)) is None:
             return Price(None, UNKNOWN)
-        total = nodes + self.disks_per_hour(spec)
-        if spec.price_per_node_hour is not None:
-            return Price(total, STACK)
-        quoted = _matching(spec, quote)
-        return Price(total, SPOT if quoted and quoted.spot else CATALOG)
+        basis, *others = {self.group_price(spec, group, quote).basis for group in spec.groups_with_nodes()}
+        return Price(nodes + self.disks_per_hour(spec), MIXED if others else basis)
 
     def charges(self, spec: ClusterSpec, quote: StoredQuote | None, zone: str) -> Charges:
-        assert spec.aws
-        charges = Charges(disks=round(self.disks_per_hour(spec), 6), state={"per_tb_month": EFS_GB * 1000})
-        if spec.aws.is_spot and spec.price_per_node_hour is None:
-            charges["spot"] = {"type": ec2.type_of(spec.instance_type), "zone": zone}
-        if spec.aws.reservation:
-            charges["reservation"] = Reservation(id=spec.aws.reservation, prepaid=spec.aws.is_prepaid)
-            if (worker := self.node_prices(spec, quote)["worker"]) is not None:
-                charges["reservation"]["per_hour"] = round(worker * spec.worker_count, 6)
+        first, *others = spec.groups_with_nodes()
+        charges = cast(Charges, self._group_charges(spec, first, quote, zone))
+        charges |= {"disks": round(self.disks_per_hour(spec), 6), "state": {"per_tb_month": EFS_GB * 1000}}
+        if others:
+            charges["groups"] = {group.name: self._group_charges(spec, group, quote, zone) for group in others}
+        return charges
+
+    def _group_charges(self, spec: ClusterSpec, group: NodeGroup, quote: StoredQuote | None, zone: str) -> GroupCharges:
+        charges, table = GroupCharges(), bought(group)
+        if table.is_spot and group.price_per_node_hour is None:
+            charges["spot"] = {"type": ec2.type_of(group.instance_type), "zone": zone}
+        if table.reservation:
+            charges["reservation"] = Reservation(id=table.reservation, prepaid=table.is_prepaid)
+            if (worker := self.worker_price(spec, group, quote)) is not None:
+                charges["reservation"]["per_hour"] = round(worker * group.nodes, 6)
         return charges
 
     def list_price(self, spec: StorageSpec) -> Price:
@@ -112,37 +136,24 @@ class AwsPricing(Pricing):
         return caveats
 
     def _cluster_caveats(self, spec: ClusterSpec, quote: StoredQuote | None) -> Iterator[str]:
-        assert spec.aws
-        ec2_type, quoted = ec2.type_of(spec.instance_type), _matching(spec, quote)
-        has_price = self.nodes_per_hour(spec, quote) is not None
-        if spec.aws.is_prepaid:
-            if not has_price:
-                yield "tpi cannot ask what a Capacity Block cost. `price_per_node_hour` gives it a price."
-        elif not has_price:
-            why = "AWS gave no price for" if quoted else "AWS has not been asked, and the catalog has no price for"
-            yield f"{why} {ec2_type}. `price_per_node_hour` gives it one."
-            if spec.budget:
-                yield "Without a price, its `budget` is refused."
-        elif (listed := self.price(_without_own_price(spec), quote)) != self.price(spec, quote):
+        groups = spec.groups_with_nodes()
+        for group in groups:
+            if self.worker_price(spec, group, quote) is None:
+                yield spec.about(group, _why_unpriced(spec, group, matching(spec, group, quote)))
+        is_prepaid = any(bought(group).is_prepaid for group in groups)
+        if not is_prepaid and (listed := self.price(_without_own_prices(spec), quote)) != self.price(spec, quote):
             yield f"Without the stack's own price: {listed}."
         disks = text.dollars(self.disks_per_hour(spec) * HOURS_A_MONTH)
         yield (
             f"Its disks and address, {disks} a month of the cost, bill while it is stopped too. "
             f"Homes and jobs add {text.dollars(EFS_GB)} a month for each GB, and traffic is extra."
         )
-        yield from _priced_elsewhere("Its disks, address, homes and jobs are", spec.aws.regions)
-        if ec2.price(ec2_type) and not spec.aws.is_prepaid and not (quoted and quoted.is_answered):
+        yield from _priced_elsewhere("Its disks, address, homes and jobs are", spec.table.regions)
+        if any(_goes_by_catalog(group, matching(spec, group, quote)) for group in groups):
             yield f"List prices are {ec2.PRICED}."
-        if quoted and quoted.spot:
-            yield "The spot price moves, and the workers can be taken back."
-        elif spec.aws.is_spot:
-            yield "Spot costs at most the on-demand price, and can be taken back."
-        elif spec.aws.is_prepaid:
-            yield (
-                "The workers are paid for with the block, at its price, and are terminated half an hour before it ends."
-            )
-        elif spec.aws.reservation:
-            yield "The workers are charged through the reservation, used or not."
+        for group in groups:
+            if terms := _terms(bought(group), matching(spec, group, quote)):
+                yield spec.about(group, terms)
 
     def still_billing(self, stack: Stack, *, destroyed: bool = False) -> str:
         return still_billing.report(stack, destroyed=destroyed)
@@ -158,14 +169,39 @@ class AwsPricing(Pricing):
         return price_list.free_places(site, reservation, since, until)
 
 
-def _matching(spec: ClusterSpec, stored: StoredQuote | None) -> Quote | None:
-    """The quote, if it is for this cluster's machines."""
-    quote = Quote.from_json(stored) if stored else None
-    return quote if quote and quote.market == market_of(spec) else None
+def _listed(group: NodeGroup) -> float | None:
+    """The catalog's price for one of its workers."""
+    return ec2.price(ec2.type_of(group.instance_type))
 
 
-def _without_own_price(spec: Spec) -> Spec:
-    return spec.model_copy(update=dict.fromkeys({"price_per_node_hour", "price_per_tb_month"} & spec.model_fields_set))
+def _goes_by_catalog(group: NodeGroup, quoted: Quote | None) -> bool:
+    return bool(_listed(group)) and not bought(group).is_prepaid and not (quoted and quoted.is_answered)
+
+
+def _why_unpriced(spec: ClusterSpec, group: NodeGroup, quoted: Quote | None) -> str:
+    key = group.key("price_per_node_hour")
+    if bought(group).is_prepaid:
+        return f"tpi cannot ask what a Capacity Block cost. `{key}` gives it a price."
+    why = "AWS gave no price for" if quoted else "AWS has not been asked, and the catalog has no price for"
+    refused = " Without a price, its `budget` is refused." if spec.budget else ""
+    return f"{why} {ec2.type_of(group.instance_type)}. `{key}` gives it one.{refused}"
+
+
+def _terms(table: AwsGroup, quoted: Quote | None) -> str | None:
+    """What comes with buying workers in this way."""
+    if quoted and quoted.spot:
+        return "The spot price moves, and the workers can be taken back."
+    if table.is_spot:
+        return "Spot costs at most the on-demand price, and can be taken back."
+    if table.is_prepaid:
+        return "The workers are paid for with the block, at its price, and are terminated half an hour before it ends."
+    return "The workers are charged through the reservation, used or not." if table.reservation else None
+
+
+def _without_own_prices(spec: ClusterSpec) -> ClusterSpec:
+    unpriced = {"price_per_node_hour": None}
+    groups = {name: group.model_copy(update=unpriced) for name, group in spec.groups.items()}
+    return spec.model_copy(update={**unpriced, "groups": groups})
 
 
 def _priced_elsewhere(subject: str, regions: list[str]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from tpi.formats.unknowns import has_unknowns
 from tpi.providers.aws import backings, discovery, leftovers, network, placement, price_list, terminated
 from tpi.providers.aws.machines import AwsCensus, AwsMachines
 from tpi.providers.aws.pricing import AwsPricing
-from tpi.providers.aws.quote import market_of
+from tpi.providers.aws.quote import bought, market_of
 from tpi.providers.backings import Backing
 from tpi.providers.base import Diagnosis, EditNotes, Offer, Provider, diagnosis_of
 from tpi.providers.discovery import Found, Label
@@ -90,11 +90,13 @@ class AwsProvider(Provider):
         return validate(tables.AwsStorage, {"region": region}, "tpi network create").network_id
 
     def node_shapes(self, cluster: str, spec: ClusterSpec) -> dict[str, NodeShape]:
-        shapes, workers = super().node_shapes(cluster, spec), spec.workers(cluster)
-        if table := spec.aws:
+        shapes, workers = super().node_shapes(cluster, spec), spec.worker_groups(cluster)
+        if spec.aws:
+            by_group = {group.name: bought(group) for group in spec.node_groups()}
             for node, shape in shapes.items():
-                bought = [table.purchase, table.reservation, f"{table.disk_gb} GB"] if node in workers else []
-                shape["rented"] = ", ".join(filter(None, [table.zone, *bought]))
+                table = by_group[workers[node]] if node in workers else None
+                terms = [table.purchase, table.reservation, f"{table.disk_gb} GB"] if table else []
+                shape["rented"] = ", ".join(filter(None, [spec.aws.zone, *terms]))
         return shapes
 
     def require_fit(self, spec: ClusterSpec, cpus: int, memory_mb: int) -> None:
@@ -112,13 +114,14 @@ class AwsProvider(Provider):
         return None if image else UBUNTU_24
 
     def preflight(self, choices: Sequence[ClusterSpec], new_network: NetworkSpec | None) -> None:
-        for spec in filter(price_list.needs_price, choices):
-            price_list.require_price(*price_list.quote(market_of(spec)))
+        for spec in choices:
+            for group in (group for group in spec.groups_with_nodes() if price_list.needs_price(spec, group)):
+                price_list.require_price(*price_list.quote(market_of(spec, group)), group.name)
         if not new_network:  # The update checks the rest before it rents anything.
             return
         for spec in choices:
             try:
-                placement.choose(placement.request(spec, spec.table.location, new_network.table.zone_names), {})
+                placement.choose(placement.request(spec, spec.table.location, new_network.table.zone_names))
                 return
             except InstanceTypeUnavailable:
                 if spec is choices[-1]:

@@ -6,6 +6,7 @@ A node's StatefulSet and Service have the node's name. The others have dots, whi
 from tpi.remote.kubectl import Object
 
 UUID, CLUSTER, NODE, PROBE = "tpi.uuid", "tpi.cluster", "tpi.node", "tpi.probe"
+GROUP = "tpi.group"  # Of a pod that is in one of the file's `groups`.
 SETTINGS, PATIENCE = "tpi.settings", "tpi.patience"  # Annotations, of a pod and of its StatefulSet.
 
 

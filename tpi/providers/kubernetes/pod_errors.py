@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tpi import text
 from tpi.errors import TRY_ANOTHER_TYPE
+from tpi.providers.kubernetes import naming
 from tpi.remote.kubectl import CONTAINER, Kubectl, Object
 
 NOT_OURS = "its image was not made by `tpi image build`"
@@ -105,21 +106,23 @@ def waits_for_a_pod(claim: Object, events: list[Object]) -> bool:
     return bool(_events(events, claim, "WaitForFirstConsumer"))
 
 
-def _unscheduled(message: str) -> Problem:
+def _unscheduled(message: str, pod: Object) -> Problem:
+    group = naming.label(pod, naming.GROUP)
+    table = f"groups.{group}.kubernetes" if group else "kubernetes"
     message, remedies = _tidy(message.partition(" preemption:")[0].partition(" no new claims")[0]), []
     if re.search(r"Insufficient (?!cpu|memory)", message):
         remedies.append("Free some, or ask for fewer nodes.")
     if re.search(r"Insufficient (cpu|memory)", message):
-        remedies.append("Lower `cpus` or `memory` under `kubernetes`, or under its `jumphost`.")
+        remedies.append(f"Lower `cpus` or `memory` under `{table}`{'' if group else ', or under its `jumphost`'}.")
     if "affinity/selector" in message:
         remedies.append(
-            "Compare `kubernetes.node_selector` and `gpu_product` (which may be `any`) with "
+            f"Compare `{table}.node_selector` and `gpu_product` (which may be `any`) with "
             "`kubectl get nodes --show-labels`."
         )
     if "taint" in message:
-        remedies.append("If it should run on a tainted machine, add to `kubernetes.tolerations`.")
+        remedies.append(f"If it should run on a tainted machine, add to `{table}.tolerations`.")
     remedies.append("`kubernetes.patience` waits longer.")
-    if "gpu" in message:
+    if "gpu" in message and not group:  # The next of a list of types takes the place of the first group's.
         remedies.append(TRY_ANOTHER_TYPE)
     return Problem(" ".join([f"it cannot be scheduled: {message}.", *remedies]))
 
@@ -131,7 +134,9 @@ def pod_problem(pod: Object, claims: list[Object], events: list[Object]) -> Prob
         return problem
     if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
         coming = pod["status"].get("nominatedNodeName") or _events(events, pod, *_MACHINE_IS_COMING)
-        return None if coming or "unbound immediate" in scheduled["message"] else _unscheduled(scheduled["message"])
+        return (
+            None if coming or "unbound immediate" in scheduled["message"] else _unscheduled(scheduled["message"], pod)
+        )
 
     container, image = _container(pod), image_of(pod)
     waiting = container.get("state", {}).get("waiting", {})

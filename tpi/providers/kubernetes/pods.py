@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpi.deploys import claim, revision
@@ -18,7 +19,8 @@ from tpi.providers.node_image import START_SYSTEMD
 from tpi.remote.kubectl import CONTAINER, Object
 from tpi.spec import systems
 from tpi.spec.catalog import InstanceType
-from tpi.spec.providers.kubernetes import KubernetesCluster, Pods
+from tpi.spec.cluster import NodeGroup
+from tpi.spec.providers.kubernetes import KubernetesCluster, KubernetesGroup, Pods
 
 SHUT_DOWN_WITHIN = PARKED_WITHIN + 130
 
@@ -73,9 +75,21 @@ def _without_empty(table: Object) -> Object:
     return {key: value for key, value in table.items() if value not in (None, [], {})}
 
 
-def table_of(site: Site, software: Software) -> KubernetesCluster:
-    """The settings that a node has now, which are the stack's earlier ones while it is busy."""
-    return KubernetesCluster.model_validate({**site, **software["pod"]})
+def keys_of(group: NodeGroup) -> KubernetesGroup:
+    """What the file says of the pods of a `kubernetes` cluster's group."""
+    assert isinstance(group.table, KubernetesGroup)
+    return group.table
+
+
+def table_of(site: Site, software: Software, group: Mapping[str, object] | None = None) -> KubernetesCluster:
+    """The settings that a node has now, which are the stack's earlier ones while it is busy.
+
+    `group` has the `of_workers` of a node that is not in the first group, which take the place of that one's.
+    """
+    keys = software["pod"]
+    if group is not None:
+        keys = {key: value for key, value in keys.items() if key not in KubernetesGroup.model_fields} | dict(group)
+    return KubernetesCluster.model_validate({**site, **keys})
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,7 @@ class Pod:
     table: KubernetesCluster
     image: str
     claims: list[MountedClaim]
+    group: str | None = None  # Unless it is the first.
 
     def labels(self) -> dict[str, str]:
         return {naming.UUID: self.uuid, naming.NODE: self.node}
@@ -131,8 +146,9 @@ class Pod:
         if kind := self._gpus:
             taint = gpus.toleration(gpus.vendor(kind))
             spec |= {"affinity": gpus.affinity(kind, table.gpu_product), "tolerations": [*spec["tolerations"], taint]}
+        group = {naming.GROUP: self.group} if self.group else {}
         metadata = {
-            "labels": {**table.labels, **self.labels(), naming.CLUSTER: self.cluster},
+            "labels": {**table.labels, **self.labels(), naming.CLUSTER: self.cluster, **group},
             "annotations": annotations | ({_NETWORKS: ",".join(networks)} if networks else {}),
         }
         return {"metadata": metadata, "spec": _without_empty(spec)}

@@ -1,12 +1,13 @@
 """The `kubernetes` provider."""
 
+import json
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tpi.errors import BadInput, TpiError
 from tpi.formats import storage_descriptor
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.resource_types import ClusterIdentity, ClusterInputs, MountedClaim, NodeShape, Software, StateVolume
 from tpi.formats.storage_descriptor import Mount, Storage, place_of
@@ -16,6 +17,7 @@ from tpi.providers.discovery import Found, Label
 from tpi.providers.kubernetes import access, claims, discovery, naming
 from tpi.providers.kubernetes.image import system_named
 from tpi.providers.kubernetes.machines import KubernetesCensus, KubernetesMachines
+from tpi.providers.kubernetes.pods import keys_of
 from tpi.providers.machines import Census, Machines
 from tpi.providers.pricing import Pricing
 from tpi.remote import kubectl
@@ -76,10 +78,12 @@ class KubernetesProvider(Provider):
 
     def node_shapes(self, cluster: str, spec: ClusterSpec) -> dict[str, NodeShape]:
         shapes = super().node_shapes(cluster, spec)
-        if spec.kubernetes:
-            cpus, memory_mb = spec.kubernetes.size(spec.instance_type)
-            for node in spec.workers(cluster):
+        for group in spec.node_groups() if spec.kubernetes else ():
+            cpus, memory_mb = keys_of(group).worker_size(group.instance_type)
+            for node in spec.workers(cluster, group.name):
                 shapes[node]["size"] = f"{cpus:g} cores, {memory_mb} MiB"
+                if group.name != FIRST_GROUP:  # As `software`, an edit of these would drain every other group too.
+                    shapes[node]["pod"] = json.dumps(keys_of(group).of_workers(), sort_keys=True)
         return shapes
 
     def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
@@ -137,9 +141,18 @@ class KubernetesProvider(Provider):
             raise TpiError(f"kubernetes.storage_class: changing it would delete the homes and jobs of '{cluster}'.")
 
     def replaced_nodes(self, cluster: str, old: ClusterSpec, new: ClusterSpec) -> list[str]:
-        if self.software(old, []) != self.software(new, []):
-            return [node for node in old.node_names(cluster) if node in new.node_names(cluster)]
-        return super().replaced_nodes(cluster, old, new)
+        replaced = super().replaced_nodes(cluster, old, new)
+        if self.software(old, []) == self.software(new, []):
+            return replaced
+        groups, after = new.worker_groups(cluster), set(new.node_names(cluster))
+        is_shared = (
+            not old.kubernetes or not new.kubernetes or old.kubernetes.of_all_pods() != new.kubernetes.of_all_pods()
+        )
+        return [
+            node
+            for node in old.node_names(cluster)
+            if node in after and (is_shared or node in replaced or groups.get(node, FIRST_GROUP) == FIRST_GROUP)
+        ]
 
     def takes_another_machine(self, old: NodeShape, new: NodeShape) -> bool:
         return old != new

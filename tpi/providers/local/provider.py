@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tpi.formats import storage_descriptor
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.prices import NodePrices, StoredQuote
+from tpi.formats.prices import StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
 from tpi.providers import node_image
@@ -20,7 +20,7 @@ from tpi.providers.machines import Census, Machines
 from tpi.providers.pricing import FREE, Price, Pricing
 from tpi.spec import catalog, systems
 from tpi.spec.catalog import InstanceType
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster import ClusterSpec, NodeGroup
 from tpi.spec.network import NetworkSpec
 from tpi.spec.stack_file import Spec
 from tpi.spec.storage import StorageSpec
@@ -32,8 +32,8 @@ from tpi.workspace.stacks import Stack
 
 
 class LocalPricing(Pricing):
-    def node_prices(self, spec: ClusterSpec, quote: StoredQuote | None = None) -> NodePrices:
-        return {"worker": spec.price_per_node_hour or 0, "jumphost": 0}
+    def worker_price(self, spec: ClusterSpec, group: NodeGroup, quote: StoredQuote | None) -> float:
+        return group.price_per_node_hour or 0
 
     def list_price(self, spec: StorageSpec) -> Price:
         return super().list_price(spec) if spec.s3 else Price(0, FREE)

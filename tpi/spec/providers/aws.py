@@ -2,8 +2,8 @@
 
 import ipaddress
 import re
-from collections.abc import Collection
-from typing import Annotated, Literal
+from collections.abc import Collection, Mapping
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -13,7 +13,7 @@ from tpi.formats.providers import Site
 from tpi.spec.addresses import REGION, Cidr, Region
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.providers import ec2
-from tpi.spec.providers.base import ClusterTable, NetworkTable, StorageTable, Table
+from tpi.spec.providers.base import ClusterTable, GroupTable, NetworkTable, StorageTable, Table
 from tpi.spec.reading import Model
 from tpi.spec.storage_keys import StorageKeys
 from tpi.spec.values import Count, Gibibytes, Text, listed, lowered, matching
@@ -95,11 +95,9 @@ class _InNetwork(_InRegion):
             raise BadInput(f"aws.zone: network '{network}' has no subnets in {self.zone}. Add it to its stack file.")
 
 
-class AwsCluster(_InNetwork, ClusterTable):
-    PROVIDER = "aws"
-    EXAMPLE = "`aws: {region: us-east-1, ssh_from: [YOUR_ADDRESS]}`, or --region and --ssh-from"
+class AwsGroup(GroupTable):
+    """How a group's workers are bought."""
 
-    ssh_from: Annotated[list[Cidr], BeforeValidator(listed)] = Field([], max_length=50)
     purchase: Annotated[
         Literal["on-demand", "spot", "spot-once", "reservation", "capacity-block"], BeforeValidator(lowered)
     ] = "on-demand"
@@ -107,15 +105,13 @@ class AwsCluster(_InNetwork, ClusterTable):
     disk_gb: Gibibytes = Field(200, ge=100, le=16_384)
 
     @model_validator(mode="after")
-    def _consistent(self) -> "AwsCluster":
-        if not self.ssh_from:
-            raise ValueError(
-                "ssh_from: list the addresses that may reach SSH, such as 203.0.113.7, or pass --ssh-from. "
-                "0.0.0.0/0 is everyone."
-            )
+    def _consistent(self) -> Self:
+        self._require_reservation()
+        return self
+
+    def _require_reservation(self) -> None:
         if bool(self.reservation) != (self.purchase in ("reservation", "capacity-block")):
             raise ValueError("`reservation: cr-…` and a `purchase` of reservation or capacity-block go together.")
-        return self
 
     @property
     def is_spot(self) -> bool:
@@ -124,27 +120,6 @@ class AwsCluster(_InNetwork, ClusterTable):
     @property
     def is_prepaid(self) -> bool:
         return self.purchase == "capacity-block"
-
-    @classmethod
-    def check_instance_type(cls, name: str) -> str:
-        return ec2.check_name(name)
-
-    def check(self, keys: ClusterKeys) -> None:
-        if keys.driver:
-            raise ValueError("driver: on `aws` it comes with the image, as does what depends on it. Set `image`.")
-        if keys.image and not re.fullmatch(r"ami-[0-9a-f]{8,17}", keys.image):
-            raise ValueError("image: on `aws`, expected an id such as ami-0123456789abcdef0.")
-
-    def machine_type(self, instance_type: str) -> str:
-        return ec2.type_of(instance_type)
-
-    def type_names(self, instance_type: str) -> list[str]:
-        shapes = [shape for shape, offer in ec2.CATALOG.items() if offer.ec2_type == instance_type]
-        return [instance_type, ec2.type_of(instance_type), *shapes]
-
-    @property
-    def location(self) -> Site:
-        return {"network": self.network_id, "region": self.region}
 
     @property
     def unstoppable(self) -> str | None:
@@ -158,6 +133,55 @@ class AwsCluster(_InNetwork, ClusterTable):
             return f"Stopping its workers saves nothing: {self.reservation} is charged whether it is used or not."
         return None
 
+
+class AwsCluster(AwsGroup, _InNetwork, ClusterTable):
+    PROVIDER = "aws"
+    GROUP = AwsGroup
+    EXAMPLE = "`aws: {region: us-east-1, ssh_from: [YOUR_ADDRESS]}`, or --region and --ssh-from"
+
+    ssh_from: Annotated[list[Cidr], BeforeValidator(listed)] = Field([], max_length=50)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.ssh_from:
+            raise ValueError(
+                "ssh_from: list the addresses that may reach SSH, such as 203.0.113.7, or pass --ssh-from. "
+                "0.0.0.0/0 is everyone."
+            )
+        self._require_reservation()
+        return self
+
+    @classmethod
+    def check_instance_type(cls, name: str) -> str:
+        return ec2.check_name(name)
+
+    def check(self, keys: ClusterKeys) -> None:
+        if keys.driver:
+            raise ValueError("driver: on `aws` it comes with the image, as does what depends on it. Set `image`.")
+        if keys.image and not re.fullmatch(r"ami-[0-9a-f]{8,17}", keys.image):
+            raise ValueError("image: on `aws`, expected an id such as ami-0123456789abcdef0.")
+
+    def check_groups(self, tables: Mapping[str, GroupTable]) -> None:
+        taken = {self.reservation}
+        for name, table in tables.items():
+            if isinstance(table, AwsGroup) and table.reservation:
+                if table.reservation in taken:
+                    raise ValueError(
+                        f"groups.{name}.aws.reservation: another group has {table.reservation}. Put its nodes in one."
+                    )
+                taken.add(table.reservation)
+
+    def machine_type(self, instance_type: str) -> str:
+        return ec2.type_of(instance_type)
+
+    def type_names(self, instance_type: str) -> list[str]:
+        shapes = [shape for shape, offer in ec2.CATALOG.items() if offer.ec2_type == instance_type]
+        return [instance_type, ec2.type_of(instance_type), *shapes]
+
+    @property
+    def location(self) -> Site:
+        return {"network": self.network_id, "region": self.region}
+
     @property
     def ssh_sources(self) -> list[str]:
         return self.ssh_from
@@ -167,7 +191,7 @@ class AwsClusterDefaults(AwsCluster):
     # In tpi.yaml, where the command may yet add what is missing.
 
     @model_validator(mode="after")
-    def _consistent(self) -> "AwsClusterDefaults":
+    def _consistent(self) -> Self:
         return self
 
 

@@ -4,7 +4,7 @@ A table only says what its file means, so it reads nothing else and calls nobody
 `tpi.providers.base.Provider`. The defaults suit a provider whose table adds nothing to the shared keys.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import ClassVar, NamedTuple
 
 from tpi.formats import storage_descriptor
@@ -48,8 +48,23 @@ class Table(Model):
         """Raise BadInput unless the stack can be in a network that has this region and these zones."""
 
 
-class ClusterTable(Table):
+class GroupTable(Model):
+    """The provider's keys that describe one group's workers. A cluster's own table has them for the first group."""
+
+    @property
+    def unstoppable(self) -> str | None:
+        """Why the workers cannot be stopped, if they cannot."""
+        return None
+
+    @property
+    def saves_nothing(self) -> str | None:
+        """Why stopping them would not lower the bill, if it would not."""
+        return None
+
+
+class ClusterTable(Table, GroupTable):
     PROVIDER: ClassVar[str]  # Also the table's key in the file.
+    GROUP: ClassVar[type[GroupTable]] = GroupTable  # Its table in each of the file's `groups`.
     EXAMPLE: ClassVar[str] = ""  # For the error that says that the table is missing. Empty if there is no such key.
 
     @classmethod
@@ -66,6 +81,9 @@ class ClusterTable(Table):
         for name, group in sorted(keys.groups.items()):
             workers |= {names.group_worker(cluster, name, number): name for number in range(group.nodes)}
         return workers
+
+    def check_groups(self, tables: Mapping[str, GroupTable]) -> None:
+        """Raise ValueError if the tables of the file's `groups` do not go together, or with this one."""
 
     def has_jumphost(self, keys: ClusterKeys) -> bool:
         return bool(keys.jumphost) or keys.nodes > 1 or bool(keys.groups)
@@ -87,16 +105,6 @@ class ClusterTable(Table):
     def place(self) -> str | None:
         """Where storage that is bound to a place has to be."""
         return storage_descriptor.place_of(self.location)
-
-    @property
-    def unstoppable(self) -> str | None:
-        """Why the nodes cannot be stopped, if they cannot."""
-        return None
-
-    @property
-    def saves_nothing(self) -> str | None:
-        """Why stopping the workers would not lower the bill, if it would not."""
-        return None
 
     @property
     def ssh_sources(self) -> list[str]:

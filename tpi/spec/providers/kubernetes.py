@@ -14,7 +14,7 @@ from tpi.spec.addresses import Address, Cidr, FabricVariables, Port
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.job_parts import Value
-from tpi.spec.providers.base import ClusterTable, OpenSsh, StorageTable, require_size
+from tpi.spec.providers.base import ClusterTable, GroupTable, OpenSsh, StorageTable, require_size
 from tpi.spec.reading import Model
 from tpi.spec.storage_keys import StorageKeys
 from tpi.spec.values import Count, Gibibytes, Mebibytes, Seconds, Text, listed, matching
@@ -96,6 +96,32 @@ class Pods(Model):
     tolerations: list[Toleration] = []
 
 
+class KubernetesGroup(Pods, GroupTable):
+    """The pods of a group's workers."""
+
+    shm: Mebibytes | None = None
+    disk_gb: Gibibytes | None = None
+    gpu_product: Annotated[list[_Label], BeforeValidator(listed)] = []
+    rdma: Rdma | None = None
+    runtime_class: _Name | None = None
+
+    def worker_size(self, instance_type: str) -> tuple[float, int]:
+        """The cores and MiB of a pod."""
+        kind = InstanceType.parse(instance_type)
+        cpus, gib = (CPUS_PER_GPU, GIB_PER_GPU) if kind.gpus else (1, GIB_PER_CPU)
+        return self.cpus or cpus * kind.count, self.memory or gib * kind.count << 10
+
+    def size_for_jobs(self, instance_type: str) -> tuple[int, int]:
+        cpus, memory_mb = self.worker_size(instance_type)
+        return math.ceil(cpus), int(memory_mb * MEMORY_FOR_JOBS)
+
+    def of_workers(self) -> dict[str, object]:
+        """Those of these keys that take a new pod to change, apart from its size."""
+        names = KubernetesGroup.model_fields.keys() - {"cpus", "memory", "rdma"}
+        values = self.model_dump(include=names, exclude_defaults=True)
+        return values | ({"rdma": self.rdma.model_dump(exclude={"variables"})} if self.rdma else {})
+
+
 class _InNamespace(Model):
     context: Context
     namespace: Namespace
@@ -106,20 +132,16 @@ class _InNamespace(Model):
         return {"context": self.context, "namespace": self.namespace}
 
 
-class KubernetesCluster(Pods, _InNamespace, ClusterTable):
+class KubernetesCluster(KubernetesGroup, _InNamespace, ClusterTable):
     PROVIDER = "kubernetes"
+    GROUP = KubernetesGroup
     EXAMPLE = "`kubernetes: {context: CONTEXT, namespace: NAMESPACE}`, or --context and --namespace"
 
     state_gb: Gibibytes = 100
-    shm: Mebibytes | None = None
-    disk_gb: Gibibytes | None = None
     limit_cpus: bool = False
-    gpu_product: Annotated[list[_Label], BeforeValidator(listed)] = []
-    rdma: Rdma | None = None
     fuse_resource: _Resource | None = None
     jumphost: Pods = Pods.model_construct()
     priority_class: _Name | None = None
-    runtime_class: _Name | None = None
     pull_secrets: Annotated[list[_Name], BeforeValidator(listed)] = []
     labels: dict[_OwnKey, _Label] = {}
     annotations: dict[_OwnKey, Value] = {}
@@ -176,23 +198,19 @@ class KubernetesCluster(Pods, _InNamespace, ClusterTable):
             )
 
     def size(self, instance_type: str | None) -> tuple[float, int]:
-        """The cores and MiB of a worker's pod. With no type, of the jumphost's."""
+        """The cores and MiB of a pod of the first group. With no type, of the jumphost's."""
         if not instance_type:
             return self.jumphost.cpus or 2, self.jumphost.memory or 8 << 10
-        kind = InstanceType.parse(instance_type)
-        cpus, gib = (CPUS_PER_GPU, GIB_PER_GPU) if kind.gpus else (1, GIB_PER_CPU)
-        return self.cpus or cpus * kind.count, self.memory or gib * kind.count << 10
+        return self.worker_size(instance_type)
 
-    def size_for_jobs(self, instance_type: str) -> tuple[int, int]:
-        cpus, memory_mb = self.size(instance_type)
-        return math.ceil(cpus), int(memory_mb * MEMORY_FOR_JOBS)
+    def of_all_pods(self) -> dict[str, object]:
+        """What takes new pods to change, in every group."""
+        names = {"fuse_resource", "jumphost", "priority_class", "pull_secrets", "labels", "annotations", "limit_cpus"}
+        return self.model_dump(include=names, exclude_defaults=True)
 
     def of_pods(self) -> dict[str, object]:
-        """What takes a new pod to change, apart from a worker's size."""
-        names = {"shm", "gpu_product", "fuse_resource", "jumphost", "node_selector", "tolerations", "priority_class"}
-        names |= {"runtime_class", "pull_secrets", "labels", "annotations", "disk_gb", "limit_cpus"}
-        values = self.model_dump(include=names, exclude_defaults=True)
-        return values | ({"rdma": self.rdma.model_dump(exclude={"variables"})} if self.rdma else {})
+        """The same, with the keys of the first group."""
+        return self.of_all_pods() | self.of_workers()
 
 
 class KubernetesClusterDefaults(KubernetesCluster):

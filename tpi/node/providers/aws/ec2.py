@@ -4,7 +4,7 @@ import json
 import subprocess
 import time
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypedDict
 from xml.etree import ElementTree
 
@@ -17,6 +17,8 @@ from tpi.node.system import machine_env
 STOP_REASON_TAG = "tpi:stopped"  # On the login node, with why the cluster stopped.
 
 _VERSIONS = {"sts": "2011-06-15", "ec2": "2016-11-15", "monitoring": "2010-08-01"}
+_TOPOLOGY_BATCH = 100  # The most instances that DescribeInstanceTopology takes.
+_NOT_IN_THIS_REGION = ("InvalidAction", "UnsupportedOperation")
 
 Keys = dict[str, str]  # AccessKeyId, SecretAccessKey, and perhaps SessionToken and Expiration.
 
@@ -102,15 +104,16 @@ def print_controller_keys() -> None:
     print(json.dumps({"Version": 1, **_controller_keys()}))
 
 
-def _instances(role: Keys, uuid: str, nodes: Sequence[str], states: Sequence[str]) -> list[str]:
+def _instances(role: Keys, uuid: str, nodes: Sequence[str], states: Sequence[str]) -> dict[str, str]:
+    """By id, the node that each is."""
     wanted = {"Filter.1.Name": "tag:tpi:uuid", "Filter.1.Value.1": uuid, "Filter.2.Name": "instance-state-name"}
     reply = _call("ec2", role, "DescribeInstances", wanted | _numbered("Filter.2.Value", states))
-    return [
-        instance.findtext("{*}instanceId", "")
+    return {
+        instance.findtext("{*}instanceId", ""): tag.findtext("{*}value", "")
         for instance in reply.iterfind(".//{*}instancesSet/{*}item")
         for tag in instance.iterfind("{*}tagSet/{*}item")
         if tag.findtext("{*}key") == "tpi:node" and tag.findtext("{*}value") in nodes
-    ]
+    }
 
 
 def call(service: str, action: str, values: dict[str, str], region: str = "") -> ElementTree.Element:
@@ -118,7 +121,7 @@ def call(service: str, action: str, values: dict[str, str], region: str = "") ->
     return _call(service, _controller_keys(), action, values, region)
 
 
-def _numbered(name: str, values: Sequence[str]) -> dict[str, str]:
+def _numbered(name: str, values: Iterable[str]) -> dict[str, str]:
     return {f"{name}.{number}": value for number, value in enumerate(values, 1)}
 
 
@@ -141,6 +144,32 @@ def start(uuid: str, nodes: Sequence[str]) -> bool:
     if ids := _instances(role, uuid, nodes, ["stopped"]):
         _call("ec2", role, "StartInstances", _numbered("InstanceId", ids))
     return not late
+
+
+def network_nodes(uuid: str, nodes: Sequence[str]) -> dict[str, list[str]]:
+    """The switches above each node, from the top down. EC2 tells them only for some types, and while they run."""
+    role, found = _controller_keys(), {}
+    running = _instances(role, uuid, nodes, ["running"])
+    ids = sorted(running)
+    try:
+        for first in range(0, len(ids), _TOPOLOGY_BATCH):
+            request = _numbered("InstanceId", ids[first : first + _TOPOLOGY_BATCH])
+            for page in _pages(role, "DescribeInstanceTopology", request):
+                for instance in page.iterfind("{*}instanceSet/{*}item"):
+                    if switches := [item.text or "" for item in instance.iterfind("{*}networkNodeSet/{*}item")]:
+                        found[running[instance.findtext("{*}instanceId", "")]] = switches
+    except AwsError as error:
+        if error.code not in _NOT_IN_THIS_REGION:
+            raise
+    return found
+
+
+def _pages(role: Keys, action: str, request: dict[str, str]) -> Iterator[ElementTree.Element]:
+    while True:
+        yield (page := _call("ec2", role, action, request))
+        if not (token := page.findtext("{*}nextToken")):
+            return
+        request = request | {"NextToken": token}
 
 
 def tag(uuid: str, node: str, key: str, value: str) -> None:

@@ -26,14 +26,24 @@ class Provider(NodeProvider):
             super().switch_off(nodes)
 
     def switch_on(self, nodes: Sequence[str]) -> None:
+        """Each group is asked for apart, since EC2 refuses a whole request if it cannot start one instance."""
         deadline = time.monotonic() + self.cluster.traits.start_within - _BOOTS_WITHIN
+        groups = ([node.name for node in group.workers if node.name in nodes] for group in self.cluster.node_groups)
+        waiting = list(filter(None, groups))
         while time.monotonic() < deadline and not layout.STOPPING.exists():
-            try:
-                if ec2.start(self.cluster.uuid, nodes):
-                    return
-            except TpiError as error:  # Most often, EC2 has no capacity yet.
-                log.warning("Cannot start %s yet: %s", ", ".join(nodes), error)
+            if not (waiting := [names for names in waiting if not self._try_to_start(names)]):
+                return
             time.sleep(_START_EVERY)
+
+    def _try_to_start(self, nodes: Sequence[str]) -> bool:
+        try:
+            return ec2.start(self.cluster.uuid, nodes)
+        except TpiError as error:  # Most often, EC2 has no capacity yet.
+            log.warning("Cannot start %s yet: %s", ", ".join(nodes), error)
+            return False
+
+    def switches(self) -> dict[str, list[str]]:
+        return ec2.network_nodes(self.cluster.uuid, [node.name for node in self.cluster.workers])
 
     def keep_workers_off(self, keep_disks: Collection[str]) -> None:
         try:
@@ -55,7 +65,7 @@ class Provider(NodeProvider):
         return prices.bucket_size(bucket, region)
 
     def reservation(self, reservation_id: str) -> ReservationState:
-        return reservation.describe(reservation_id, [node.name for node in self.cluster.workers])
+        return reservation.describe(reservation_id, [node.name for node in self.cluster.workers_in(reservation_id)])
 
     def free_places(self, reservation_id: str, since: float, until: float) -> float | None:
         return reservation.free_places(reservation_id, since, until)
