@@ -139,7 +139,9 @@ class AwsPricing(Pricing):
         groups = spec.groups_with_nodes()
         for group in groups:
             if self.worker_price(spec, group, quote) is None:
-                yield spec.about(group, _why_unpriced(spec, group, matching(spec, group, quote)))
+                yield spec.about(group, _why_unpriced(group, matching(spec, group, quote)))
+                if price_list.needs_price(spec, group):
+                    yield "Without a price, its `budget` is refused."
         is_prepaid = any(bought(group).is_prepaid for group in groups)
         if not is_prepaid and (listed := self.price(_without_own_prices(spec), quote)) != self.price(spec, quote):
             yield f"Without the stack's own price: {listed}."
@@ -178,13 +180,12 @@ def _goes_by_catalog(group: NodeGroup, quoted: Quote | None) -> bool:
     return bool(_listed(group)) and not bought(group).is_prepaid and not (quoted and quoted.is_answered)
 
 
-def _why_unpriced(spec: ClusterSpec, group: NodeGroup, quoted: Quote | None) -> str:
+def _why_unpriced(group: NodeGroup, quoted: Quote | None) -> str:
     key = group.key("price_per_node_hour")
     if bought(group).is_prepaid:
         return f"tpi cannot ask what a Capacity Block cost. `{key}` gives it a price."
     why = "AWS gave no price for" if quoted else "AWS has not been asked, and the catalog has no price for"
-    refused = " Without a price, its `budget` is refused." if spec.budget else ""
-    return f"{why} {ec2.type_of(group.instance_type)}. `{key}` gives it one.{refused}"
+    return f"{why} {ec2.type_of(group.instance_type)}. `{key}` gives it one."
 
 
 def _terms(table: AwsGroup, quoted: Quote | None) -> str | None:
