@@ -249,6 +249,19 @@ def test_the_provider_conforms(tpi):
 
 
 @pytest.mark.slow
+def test_a_group_comes_and_goes_with_pods_of_its_own(tpi, kubernetes, project):
+    before = pods(kubernetes)
+    tpi.edit_stack("dev", groups={"cpu": {"instance_type": "2xCPU", "kubernetes": {"cpus": "100m", "memory": "1GB"}}})
+    tpi.up("dev")
+    assert pods(kubernetes).items() > before.items()
+    limits = kubernetes.get("pod", "dev-cpu-n0-0")["spec"]["containers"][0]["resources"]["limits"]
+    assert limits == {"memory": "1Gi", "example.com/fuse": "1"}
+    assert tpi.output(project, ["hostname; ! ls /dev/nvidia* /dev/infiniband 2>/dev/null"], gpus=0) == "dev-cpu-n0\n"
+    tpi("cluster", "edit", "dev", "--remove-group", "cpu", "--wait")
+    assert pods(kubernetes) == before
+
+
+@pytest.mark.slow
 def test_a_job_is_retried_when_a_pod_is_deleted_or_killed_and_the_next_pod_is_the_same_node(tpi, kubernetes, project):
     saving = "trap 'echo saved; exit' TERM; echo attempt $TPI_ATTEMPT; [ $TPI_ATTEMPT = 3 ] || sleep 600"
     job, before = tpi.push(project, [saving], nodes=2, retries=2), pods(kubernetes)

@@ -272,6 +272,8 @@ class Cloud:
             reply = original(response)
         (instance,) = reply.result.instances
         self.market.launched(instance, template)
+        if self.market.of(instance.id):
+            instance.lifecycle = "spot"
         instance.placement.group_name = template.get("Placement", {}).get("GroupName", "")
         instance.disable_api_termination = bool(response._get_param("DisableApiTermination"))
         instance.security_groups = list(instance.nics[0].group_set)
