@@ -26,7 +26,7 @@ def test_a_job_runs_in_the_group_of_its_type(owner, project):
     job = owner.push(project, ["echo $(hostname) $TPI_GPUS"], instance_type="1xL40S")
     assert owner("job", "listen", job).out == "mix-small-n0 1\n"
     assert [owner.info(job)[key] for key in ("cluster", "group")] == ["mix", "small"]
-    refused = owner("job", "push", job_file(project, ["true"], nodes=2), status=1).err
+    refused = owner("job", "push", job_file(project, ["true"], nodes=2), status=2).err
     assert "Its groups: base (1 x 2xH100), small (1 x 1xL40S)." in refused
 
 
