@@ -83,7 +83,7 @@ def scale() -> Iterator[Result]:
             adding[workers] = [add_one(workers) for _ in range(REPEATS)]
             tpi("cluster", "destroy", "bench")
     yield Result("Create 32 workers: for each node", "s", None, per_node[32], "With 3 nodes", per_node[2], times=1)
-    yield Result("Add one worker to 32", "s", None, adding[32], "To 2", adding[2], times=2)
+    yield Result("Add one worker to 32", "s", None, adding[32], "To 2", adding[2], times=1.3)
 
 
 def lifecycle() -> Iterator[Result]:

@@ -183,6 +183,7 @@ class GpuClusterArgs(TypedDict, total=False):
     limits: LimitsArgs
     preemption: Input[int | str | None]
     images: Input[Mapping[str, Input[str]]]
+    topology: Mapping[str, Sequence[str] | int] | None
     packages: Input[Sequence[Input[str]]]
     slurm: Input[Mapping[str, Input[Sequence[Input[str]] | int]]]
     deploys: Input[Sequence[Input[str]]]

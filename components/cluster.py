@@ -37,6 +37,7 @@ PLAIN_KEYS = (
     "storage.*",
     "archive",
     "backup",
+    "topology.*.*",
 )
 
 StorageInput = pulumi.Input[StorageDescriptor | Mapping[str, object]]
@@ -219,6 +220,7 @@ class _Configuration:
                     Output.from_input(self.declared.found_groups), lambda spec, found: spec.other_groups() | found
                 ),
                 "scheduling": settings.get(ClusterSpec.scheduling),
+                "topology": settings.get(lambda spec: spec.stated_topology(context.name)),
                 "images": settings.get(lambda spec: spec.images),
                 **self._prices(budgeted),
                 "spending": settings.get(ClusterSpec.spending),

@@ -6,12 +6,11 @@ from tpi.formats import layout
 from tpi.node import confinement
 from tpi.node.confinement import logins
 from tpi.node.storage import bucket_settings
-from tpi.node.system import firewall
+from tpi.node.system import firewall, peers
 from tpi.spec.names import ADMIN_USER
 
 CLAIM = layout.CLAIM
 # How `give_back` knows what is tpi's, where the machine's owner may have the same.
-HOSTS_MARK = "# tpi's node"
 SHIM, SHIM_MARK = "/usr/local/bin/tpi", "# tpi's command on a node"
 APT_TURNS, APT_LOCK = f"{SCRIPTS}/apt-turns", "/run/tpi-apt"
 APT_LINKS = [f"/usr/local/sbin/{name}" for name in ("apt", "apt-get", "dpkg")]  # To APT_TURNS, first on sudo's PATH.
@@ -69,7 +68,7 @@ def give_back(uuid: str, login: bool) -> str:
         STATE=layout.STATE,
         STAMPS=layout.STAMPS,
         HID_PROCESSES=HID_PROCESSES,
-        HOSTS_MARK=HOSTS_MARK,
+        HOSTS_MARK=peers.MARK,
         LAUNCHER=LAUNCHER,
         APT_TURNS=APT_TURNS,
         APT_LINKS=" ".join(APT_LINKS),

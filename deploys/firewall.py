@@ -1,8 +1,5 @@
 """tpi's nftables table, from boot on. The node makes the rules itself, and its daemon keeps them up to date."""
 
-import json
-from io import StringIO
-
 from pyinfra.api import deploy
 from pyinfra.operations import files, systemd
 
@@ -10,7 +7,6 @@ from tpi.deploys import assets, drift_report
 from tpi.deploys.locations import TPI_NODE, UNITS
 from tpi.deploys.operations import commands
 from tpi.deploys.settings import NodeSettings
-from tpi.formats.accounts import Peers
 from tpi.node.system import firewall
 
 
@@ -31,16 +27,8 @@ def configure(settings: NodeSettings) -> None:
 
 @deploy("Who is admitted")
 def admit_nodes(settings: NodeSettings) -> None:
-    """Lists the other nodes, on machines where no security group or network of the cluster's own keeps others out."""
+    """Lets in the nodes that `users.publish` has listed, on machines where no network of their own keeps others out."""
     if settings.cluster.traits.borrowed_machines:
-        addresses = {node.name: node.ip for node in settings.cluster.nodes if node.ip}
-        peers: Peers = {"node": settings.node.name, "nodes": addresses}
-        files.put(
-            name="List the nodes",
-            src=StringIO(json.dumps(peers, indent=1, sort_keys=True) + "\n"),
-            dest=str(firewall.PEERS),
-            mode="644",
-        )
         _load(settings)
 
 

@@ -77,6 +77,7 @@ PLANS: dict[str, list[list[Deploy]]] = {
             slurm.tell_controller,
             drift.record_partitions,
             runtime.publish,
+            users.await_bystanders,
             backup.publish,
             storage.forget_keys,
         ],

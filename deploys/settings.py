@@ -27,6 +27,7 @@ class Options:
     root: str = ""
     storage_keys: dict[str, BucketKeys] = field(default_factory=dict)  # By UUID. Never in Pulumi's state.
     unreached: str = ""  # Why the update could not reach this node.
+    bystanders: list[str] = field(default_factory=list)  # The workers that this update does not visit.
     webhook: str | None = None  # Its address, if whoever runs this has it.
     repair: bool = False  # A refresh has found drift, so what was granted or stopped by hand is taken back.
 

@@ -4,21 +4,19 @@ import json
 from io import StringIO
 
 from pyinfra.api import deploy
-from pyinfra.operations import files
+from pyinfra.operations import files, server
 
 from tpi.deploys import assets, confinement
-from tpi.deploys.claim import HOSTS_MARK
 from tpi.deploys.locations import TPI_NODE, in_runtime
 from tpi.deploys.operations import commands, stamped
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
 from tpi.formats.accounts import Accounts
 from tpi.formats.descriptor import Account
-from tpi.node.system import accounts, missed_updates
+from tpi.node.system import accounts, missed_updates, peers
 from tpi.spec.names import ADMIN_USER, OPERATOR_USER, uid_of
 
 _KNOWN_HOSTS = layout.CLUSTER / "known_hosts"
-_HOSTS = "/etc/tpi/hosts"
 _ADMIT = "/etc/tpi/admit"
 _RELOAD_SSHD = "mkdir -p /run/sshd && sshd -t && systemctl try-reload-or-restart ssh"
 
@@ -93,24 +91,14 @@ def configure(settings: NodeSettings) -> None:
 
 @deploy("Names and host keys")
 def publish(settings: NodeSettings) -> None:
-    if named := [node for node in settings.cluster.nodes if node.ip]:  # No DNS knows the names that tpi gave these.
-        files.template(
-            name="Tell ssh where the nodes are",
-            src=assets.path("users/ssh-nodes.conf.j2"),
-            dest="/etc/ssh/ssh_config.d/09-tpi-nodes.conf",
-            mode="644",
-            nodes=named,
-        )
-        files.put(
-            name="List the nodes' addresses",
-            src=StringIO("".join(f"{node.ip} {node.name} {HOSTS_MARK}\n" for node in named)),
-            dest=_HOSTS,
-            mode="644",
-        )
+    lists = peers.files(settings.cluster, settings.node.name)
+    for path, content in lists.items():
+        files.put(name=f"List the nodes' addresses in {path}", src=StringIO(content), dest=str(path), mode="644")
+    if lists:
         commands.unless(
             name="Put them in /etc/hosts",
-            test=f'grep -F "{HOSTS_MARK}" /etc/hosts | cmp - {_HOSTS}',
-            command=assets.shell("users/merge-hosts.sh", MARK=HOSTS_MARK, NODES=_HOSTS),
+            test=f'grep -F "{peers.MARK}" /etc/hosts | cmp - {peers.HOSTS}',
+            command=f"{TPI_NODE} merge-hosts",
             about="the nodes' lines in /etc/hosts were changed",
         )
     if settings.is_login:
@@ -119,6 +107,16 @@ def publish(settings: NodeSettings) -> None:
             src=StringIO("".join(f"{node.name} {node.host_key}\n" for node in settings.cluster.nodes)),
             dest=str(_KNOWN_HOSTS),
             mode="644",
+        )
+
+
+@deploy("Workers that this update does not visit")
+def await_bystanders(settings: NodeSettings) -> None:
+    """Their daemons take the addresses from the descriptor. A new worker starts its slurmd only after this."""
+    if settings.is_login and settings.options.bystanders and peers.files(settings.cluster, settings.node.name):
+        server.shell(
+            name="Wait until they know the new ones",
+            commands=f"{TPI_NODE} await-peers {' '.join(settings.options.bystanders)}",
         )
 
 

@@ -4,6 +4,7 @@ import json
 from typing import TypedDict
 
 from tpi import text
+from tpi.clusters import known
 from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.errors import NoCredentials, TpiError, Unreachable
 from tpi.formats.providers import Site
@@ -44,6 +45,7 @@ class NodeState(NodeInputs, total=False):
     host_key: str
     instance: str
     booted: bool
+    problem: str  # Why a worker that was down has not come back.
 
 
 class DoorInputs(TypedDict, total=False):
@@ -113,6 +115,15 @@ def _machines(values: Owner) -> KubernetesMachines:
     return KubernetesMachines(values["uuid"], values["site"])
 
 
+def _is_a_worker_that_is_down(machines: KubernetesMachines, inputs: NodeInputs) -> bool:
+    """Such a one, as on a machine that has died, must not keep the others from being updated."""
+    cluster = known.by_uuid(inputs["uuid"])
+    if not cluster or inputs["name"] == cluster.login.name:
+        return False
+    seen = machines.nodes().get(inputs["name"])
+    return not (seen and seen.pod and pod_errors.is_ready(seen.pod))
+
+
 class Node(Kind[NodeInputs, NodeState]):
     """A StatefulSet never replaces its own pod. This does, once `plugin.rollout` has found the node idle."""
 
@@ -120,7 +131,7 @@ class Node(Kind[NodeInputs, NodeState]):
 
     @staticmethod
     def _outputs(inputs: NodeInputs) -> NodeState:
-        return {"instance": f"{inputs['set'][:8]} {inputs['image']}", "booted": True}
+        return {"instance": f"{inputs['set'][:8]} {inputs['image']}", "booted": True, "problem": ""}
 
     def create(self, inputs: NodeInputs) -> tuple[str, NodeState]:
         machines, node = _machines(inputs), inputs["name"]
@@ -144,7 +155,16 @@ class Node(Kind[NodeInputs, NodeState]):
 
     def update(self, state: NodeState, inputs: NodeInputs) -> NodeState:
         machines, node = _machines(inputs), inputs["name"]
-        machines.await_pods([node])
+        was_down = _is_a_worker_that_is_down(machines, inputs)
+        try:
+            machines.await_pods([node])
+        except (NoCredentials, Unreachable):
+            raise
+        except TpiError as error:
+            if not was_down:
+                raise
+            # Another `instance` has its NodeConfig look for it, and so keep it out and fail the update at its end.
+            return {"instance": f"{inputs['set'][:8]} down", "booted": False, "problem": str(error)}
         if not state["host_key"] and machines.running()[node]:
             return self._outputs(inputs) | {"host_key": machines.host_key(node)}
         return self._outputs(inputs)

@@ -201,7 +201,9 @@ class Nodes:
             "image": pod.apply(lambda it: it.image),
             "settings": pod.apply(pods.Pod.settings),
         }
-        booted = Resource(NODE, name, inputs, parent=scope.parent, outputs=["host_key", "instance", "booted"])
+        outputs = ["host_key", "instance", "booted", "problem"]
+        booted = Resource(NODE, name, inputs, parent=scope.parent, outputs=outputs)
+        booted["problem"].apply(lambda problem: pulumi.log.warn(problem, booted) if problem else None)
 
         is_worker = name in self.workers
         node = {"name": name, "worker": is_worker, "address": name, "port": 22, "host_key": booted["host_key"]}

@@ -18,6 +18,7 @@ from typing import TypeVar
 
 from tpi import __version__, providers
 from tpi.clusters import activity, group_edits, known, readiness, self_stop
+from tpi.components.plugin import growth
 from tpi.components.plugin.batch import Batcher
 from tpi.components.plugin.kind import NOT_KNOWN, Kind
 from tpi.components.plugin.storage import keys_of_cluster
@@ -50,9 +51,13 @@ def _digest(inputs: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(public, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _describe_gone(node: str) -> str:
+    return f"Node {node} no longer exists. `pulumi up --refresh` makes it again."
+
+
 def _require(node: str, running: dict[str, bool]) -> bool:
     if node not in running:
-        raise TpiError(f"Node {node} no longer exists. `pulumi up --refresh` makes it again.")
+        raise TpiError(_describe_gone(node))
     return running[node]
 
 
@@ -100,11 +105,14 @@ def _settings(inputs: NodeConfigInputs, *, repair: bool = False) -> NodeSettings
     return NodeSettings(view, view.nodes[-1], options)
 
 
-def _powered(inputs: NodeConfigInputs) -> list[bool]:
-    """For each node on the path to this one, whether it is on."""
+def _running(inputs: NodeConfigInputs) -> dict[str, bool]:
     names = [node["name"] for node in _path_to(inputs)]
-    running = providers.get(inputs["provider"]).machines(inputs["uuid"], inputs["site"]).running(names)
-    return [_require(name, running) for name in names]
+    return providers.get(inputs["provider"]).machines(inputs["uuid"], inputs["site"]).running(names)
+
+
+def _powered(inputs: NodeConfigInputs, running: dict[str, bool]) -> list[bool]:
+    """For each node on the path to this one, whether it is on."""
+    return [_require(node["name"], running) for node in _path_to(inputs)]
 
 
 def _cluster_of(inputs: NodeConfigInputs) -> Descriptor | None:
@@ -150,11 +158,20 @@ class NodeConfig(Kind[NodeConfigInputs, NodeState]):
         return {"applied": NOT_KNOWN}
 
     def update(self, state: NodeState, inputs: NodeConfigInputs) -> NodeState:
-        batcher, powered, name = self._batcher, _powered(inputs), inputs["node"]["name"]
+        batcher, running, name = self._batcher, _running(inputs), inputs["node"]["name"]
+        can_be_left = bool(state and (via := inputs.get("via")) and running.get(via["name"]))
+        if can_be_left and name not in running:
+            return self._keep_out(inputs, _describe_gone(name))
+        powered = _powered(inputs, running)
         if not all(powered):
             as_admin(_settings(inputs).cluster)  # No sshd is there to refuse someone who is none.
-            providers.get(inputs["provider"]).machines(inputs["uuid"], inputs["site"]).hold(name)
-            cluster = _cluster_of(inputs) if state and powered == [True, False] else None
+            try:
+                providers.get(inputs["provider"]).machines(inputs["uuid"], inputs["site"]).hold(name)
+            except TpiError as failure:  # As with a machine that never finishes stopping.
+                if not can_be_left:
+                    raise
+                return self._keep_out(inputs, f"{name} is not running, and cannot be put on hold. {failure}")
+            cluster = _cluster_of(inputs) if can_be_left else None
             if cluster and self_stop.is_off_by_a_fault(cluster, name):
                 return self._keep_out(inputs, f"{name} is not running. `tpi cluster start {cluster.id}` starts it.")
             if not cluster or not _can_catch_up(state, inputs):
@@ -180,7 +197,7 @@ class NodeConfig(Kind[NodeConfigInputs, NodeState]):
         return _refreshed(state, lambda: self._look_for_drift(state))
 
     def _look_for_drift(self, state: NodeState) -> CheckResult:
-        if not all(_powered(state)):
+        if not all(_powered(state, _running(state))):
             raise TpiError("it is stopped")
         if state["revision"] != revision.current():
             raise TpiError("another version of tpi configured it")
@@ -219,7 +236,10 @@ class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
         cluster = Descriptor.from_json(inputs["descriptor"])
         machines = providers.machines_of(cluster)
         running = machines.running([node.name for node in cluster.nodes])
-        ready = [n.name for n in cluster.nodes if _require(n.name, running) and inputs["configured"][n.name]]
+        # A worker that has vanished from a running cluster holds up no other.
+        for node in [cluster.login] if state and running.get(cluster.login.name) else cluster.nodes:
+            _require(node.name, running)
+        ready = [node.name for node in cluster.nodes if running.get(node.name) and inputs["configured"][node.name]]
         if cluster.login.name not in ready:
             as_admin(cluster)
             for node in cluster.nodes:
@@ -252,7 +272,10 @@ class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
             _refuse_to_disturb_jobs(Descriptor.from_json(state["descriptor"]), cluster)
         if state:
             group_edits.keep_jobs_off_new_groups(Descriptor.from_json(state["descriptor"]), cluster)
-        lost = launch.configure_cluster(cluster, ready, _cluster_options(cluster, inputs, bool(state.get("drift"))))
+        bystanders = growth.bystanders(state, inputs)
+        due = [name for name in ready if name not in bystanders]
+        options = replace(_cluster_options(cluster, inputs, bool(state.get("drift"))), bystanders=sorted(bystanders))
+        lost = launch.configure_cluster(cluster, due, options)
         if lost and (not state or self_stop.has_switched_off(cluster, ready, lost)):
             raise TpiError("\n".join(lost.values()))
         missed = activity.ask(cluster, MISSED, MissedRequest(nodes=lost))["missed"] if state else {}
@@ -266,7 +289,7 @@ class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
         if inputs["rollouts"]:
             done = sorted({name for name, applied in inputs["configured"].items() if applied} - {*inputs["behind"]})
             resumed += activity.ask(cluster, RESUME, ResumeRequest(nodes=done, reason=activity.FOR_UPDATE))["resumed"]
-        if back := [name for name in resumed if name in ready and name not in missed]:
+        if back := [name for name in resumed if name in due and name not in missed]:
             readiness.await_workers(cluster, back)
         return missed
 

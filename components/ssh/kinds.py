@@ -67,6 +67,8 @@ class Machine(Kind[MachineInputs, MachineState]):
     def update(self, state: MachineState, inputs: MachineInputs) -> MachineState:
         """If its host is an Output, the resource is named after its node, and may come to mean another machine."""
         old, new = state["path"][-1], inputs["path"][-1]
+        if old == new:  # Only the way to it has changed, and it may be down.
+            return {**inputs, "instance": state["instance"]}
         is_same = (old["address"], old["port"]) == (new["address"], new["port"])
         if not is_same:
             self.delete(state)

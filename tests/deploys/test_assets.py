@@ -6,15 +6,14 @@ from tpi.deploys import assets, claim
 
 
 def test_values_are_filled_in_once_and_quoted_where_the_script_quotes_them():
-    script = assets.shell("users/merge-hosts.sh", MARK="a b ${NODES}", NODES="/x")
-    assert script.startswith("others=$(grep -vF 'a b ${NODES}' /etc/hosts)\n")
-    assert "| cat - /x >" in script
+    script = assets.shell("slurm/make-munge-key.sh", KEY="a b ${NODE}", NODE="x")
+    assert script.startswith("new='a b ${NODE}'.x\n")
 
 
-@pytest.mark.parametrize("values", [{"MARK": ""}, {"MARK": "", "NODES": "", "OTHER": ""}])
+@pytest.mark.parametrize("values", [{"KEY": ""}, {"KEY": "", "NODE": "", "OTHER": ""}])
 def test_a_missing_or_unknown_value_is_an_error(values):
-    with pytest.raises(ValueError, match=r"takes \['MARK', 'NODES'\]"):
-        assets.shell("users/merge-hosts.sh", **values)
+    with pytest.raises(ValueError, match=r"takes \['KEY', 'NODE'\]"):
+        assets.shell("slurm/make-munge-key.sh", **values)
 
 
 def test_every_file_is_used_and_every_name_is_a_file():

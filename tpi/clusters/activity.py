@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from tpi import providers, text
-from tpi.errors import Refused, TpiError
+from tpi.errors import Refused, TpiError, Unreachable
 from tpi.formats import operator_verbs, stopping
 from tpi.formats.bucket_uploads import MountUsersRequest
 from tpi.formats.descriptor import Descriptor
@@ -105,13 +105,24 @@ def refuse_to_disturb(cluster: Descriptor, found: list[ActiveJob], going: list[s
 
 
 def refuse_if_in_use(cluster: Descriptor, mounts: list[Mount], nodes: list[str]) -> None:
-    """Raise if any of these mounts is in use on any of these nodes."""
+    """Raise if any of these mounts is in use on any of these nodes. A worker that is out of reach keeps its mounts."""
     if not mounts:
         return
+
+    def users_on(node: str) -> dict[str, list[str]]:
+        try:
+            return ask(cluster, operator_verbs.MOUNT_USERS, MountUsersRequest(mounts=mounts), on=node)["users"]
+        except Unreachable as error:
+            if node == cluster.login.name:
+                raise
+            log.warning("Cannot tell what %s has in use: %s", node, error)
+            return {}
+
     existing = [node.name for node in cluster.nodes if node.name in nodes]
-    replies = ask_each(cluster, operator_verbs.MOUNT_USERS, MountUsersRequest(mounts=mounts), existing)
+    with ThreadPoolExecutor(16) as pool:
+        found = dict(zip(existing, pool.map(users_on, existing), strict=True))
     for mount in mounts:
-        users = [f"{user} on {node}" for node, reply in replies.items() for user in reply["users"][mount["id"]]]
+        users = [f"{user} on {node}" for node, each in found.items() for user in each.get(mount["id"], ())]
         if users:
             raise Refused(
                 f"storage: {mount['path']} is in use by {text.printable(text.some(users))}. It stays as it is."

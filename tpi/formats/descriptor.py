@@ -85,8 +85,8 @@ class Group(TypedDict):
 
 
 class Topology(TypedDict, total=False):
-    switches: dict[str, list[str]]  # For each worker that the stack file places, its switches from the top down.
-    discover: bool  # False if tpi is not to look for any either.
+    # For each worker that the stack file places, its switches from the top down. Without this key, tpi looks for them.
+    switches: dict[str, list[str]]
 
 
 class BackupSchedule(TypedDict, total=False):
@@ -270,6 +270,11 @@ class Descriptor:
         return min(
             filter(None, (table.get("idle_stop") for table in (self.spending, *self.groups.values()))), default=None
         )
+
+    @property
+    def discovers_topology(self) -> bool:
+        """Of two workers, neither can be closer to the other than to the rest."""
+        return "switches" not in self.topology and len(self.workers) > 2
 
     def find_node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)

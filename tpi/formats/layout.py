@@ -26,6 +26,7 @@ STOP_REQUESTS = CLUSTER / "orders.json"
 ARCHIVED = CLUSTER / "archived"  # For each job, whether the archive has it.
 DELETED = CLUSTER / "deleted"  # An empty USER.ID for each job that the ledger has, and its owner no longer.
 MISSED = CLUSTER / "missed"  # For each worker that an update could not reach, why.
+PEERS_SEEN = CLUSTER / "peers-seen"  # For each node, a digest of the addresses that it has of the others.
 POWER = CLUSTER / "power"
 NODE_ACTIVITY = POWER / "sensed"  # For each node, when it was last used.
 STOPPED = POWER / "stopped"  # Exists from when the cluster stops itself until its login node is back.

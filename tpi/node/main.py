@@ -286,6 +286,20 @@ def _firewall_match() -> int:
     return 0 if tables.match() else 1
 
 
+@command("merge-hosts")
+def _merge_hosts() -> None:
+    from tpi.node.system import peers
+
+    peers.merge_hosts()
+
+
+@command("await-peers")
+def _await_peers(*workers: str) -> None:
+    from tpi.node.daemon import peer_watch
+
+    peer_watch.await_workers(workers)
+
+
 @command("slurm-nodes")
 def _slurm_nodes(step: str) -> None:
     from tpi.node.slurm import membership

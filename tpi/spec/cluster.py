@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, field_validator, model_validator
 
 from tpi.errors import BadInput
-from tpi.formats.descriptor import FIRST_GROUP, Group, Spending
+from tpi.formats.descriptor import FIRST_GROUP, Group, Spending, Topology
 from tpi.formats.storage_descriptor import Storage
-from tpi.spec import names
+from tpi.spec import names, topology
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.groups import MAX_GROUPS, GroupKeys, GroupName, key_of, require_distinct
 from tpi.spec.job_parts import MAX_NODES
@@ -124,6 +124,12 @@ class ClusterSpec(ClusterKeys):
         return self
 
     @model_validator(mode="after")
+    def _has_one_topology(self) -> Self:
+        if self.topology and (key := next((key for key in self.slurm if key.lower() == "topologyplugin"), None)):
+            raise ValueError(f"slurm.{key}: `topology` works through this setting. Remove one of the two.")
+        return self
+
+    @model_validator(mode="after")
     def _can_stop(self) -> Self:
         for key in ("budget", "for_job"):
             if getattr(self, key) and self.unstoppable:
@@ -224,6 +230,8 @@ class ClusterSpec(ClusterKeys):
         }
 
     def require_names_fit(self, cluster: str) -> None:
+        """The checks that need the nodes' names, and so the cluster's."""
+        self.stated_topology(cluster)
         for node, group in self.worker_groups(cluster).items():
             if (excess := len(node) - names.MAX_NODE_NAME) > 0:
                 raise BadInput(
@@ -236,6 +244,12 @@ class ClusterSpec(ClusterKeys):
         if self.has_jumphost:
             return [names.jumphost(cluster), *self.workers(cluster)]
         return self.workers(cluster)
+
+    def stated_topology(self, cluster: str) -> Topology:
+        """The descriptor's table. Raises BadInput unless the key fits the workers, whose names have the cluster's."""
+        if self.topology is None:
+            return Topology()
+        return Topology(switches=topology.paths(self.topology, self.workers(cluster)))
 
     def require_mountable(self, storage: Storage) -> None:
         """Raise unless the nodes can reach this storage, and mount it if they are to."""

@@ -19,6 +19,7 @@ from tpi.spec.job_parts import MAX_NODES, Image
 from tpi.spec.monitoring import Checks, Webhook
 from tpi.spec.reading import Model, is_as_stored
 from tpi.spec.teams import TeamSpec, check_team_name, gid_of, require_consistent
+from tpi.spec.topology import Switches
 from tpi.spec.users import Limits, UserSpec, check_user_name, require_distinct_keys, require_distinct_uids
 from tpi.spec.values import (
     FORMAT,
@@ -134,6 +135,7 @@ class ClusterKeys(Model):
     limits: Limits = Limits()
     preemption: Annotated[Seconds | None, BeforeValidator(_switch_as_grace)] = None
     images: dict[Annotated[str, matching(r"[a-z0-9][a-z0-9_.-]*", "a plain lower-case name")], Image] = {}
+    topology: Switches = None
     packages: Annotated[list[_Package], BeforeValidator(listed)] = []
     slurm: dict[
         Annotated[str, AfterValidator(_slurm_key)], Annotated[list[_SlurmLine], BeforeValidator(_yes_or_no)]

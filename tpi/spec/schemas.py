@@ -42,6 +42,7 @@ _TAKES: dict[str, Callable[[JsonSchemaValue], JsonSchemaValue]] = {
     "_boolean_as_text": _or({"type": "boolean"}),
     "_switch_as_grace": _or({"type": "boolean"}),
     "off_as_none": _or({"const": False}),
+    "_off_as_empty": _or({"const": False}),
     "_backup_interval": lambda _: {"anyOf": [_TIME | {"examples": ["6h", "1d", "never"]}, {"const": False}]},
     "_yes_or_no": _or(_TEXT_OR_NUMBER, {"type": "boolean"}),
     "_from_text": lambda schema: schema | {"type": ["object", "string"]},

@@ -22,6 +22,7 @@ from tpi.node.daemon import (
     auto_stop,
     disk_upkeep,
     idle,
+    peer_watch,
     power_control,
     rates,
     scheduling,
@@ -30,6 +31,7 @@ from tpi.node.daemon import (
     webhook,
 )
 from tpi.node.hardware.health.monitor import HealthMonitor
+from tpi.node.hardware.infiniband import FabricWatch
 from tpi.node.jobs import maintenance
 from tpi.node.providers import power_files
 from tpi.node.storage import bucket_settings, unsent_notes
@@ -87,6 +89,8 @@ def _duties(node: str, booted: float) -> dict[str, Duty]:
         "health": HealthMonitor(node, _tidy_as).attend,
         "upkeep": disk_upkeep.Upkeep().attend,
         "unsent uploads": lambda _: unsent_notes.write(node),
+        "peers": peer_watch.PeerWatch(node).attend,
+        "fabric": FabricWatch(node).attend,
         "registering": slurm_nodes.Registrar(node).attend,
         "firewall": tables.keep_loaded,
         "confinement": cgroup_conf.Restarter().attend,

@@ -67,7 +67,7 @@ class PlacementWatch:
         self._asks_left = 0
 
     def attend(self, cluster: Descriptor) -> float:
-        if cluster.topology.get("switches") or not cluster.topology.get("discover", True) or len(cluster.workers) < 3:
+        if not cluster.discovers_topology:
             return _RETRY_EVERY
         on = {node.name: uptime.booted(node.name) for node in cluster.workers if uptime.is_on(node.name)}
         if on.items() - self._boots.items():

@@ -17,10 +17,8 @@ Paths = dict[str, list[str]]  # For each node, the switches above it, from the t
 
 def conf(workers: list[str], topology: Topology) -> str:
     """Empty if no workers are known to be closer to each other than to the rest."""
-    if stated := topology.get("switches"):
-        return render(workers, stated)
-    if not topology.get("discover", True):
-        return ""
+    if "switches" in topology:
+        return render(workers, topology["switches"]) if topology["switches"] else ""
     for found in (_placement(), from_fabric(_neighborhoods(workers))):
         if paths := simplified({node: found[node] for node in workers if found.get(node)}):
             return render(workers, paths)
