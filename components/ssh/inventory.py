@@ -108,5 +108,7 @@ def _look_over(inputs: InventoryInputs, host: HostRecord, login: HostRecord | No
     output = run(inputs, [login, host] if login else [host], survey.script(inputs["uids"]), claimed=claimed)
     found = survey.Survey.parse(host["address"], output)
     found.require_usable(inputs["uuid"], inputs["uids"])
+    if not login:
+        found.require_room_for_mariadb()
     record: HostRecord = {**host, **found.machine()}
     return grouping.as_worker(record, found, inputs["instance_type"]) if host["worker"] else record

@@ -311,10 +311,10 @@ def _slurm_nodes(step: str) -> None:
 
 
 @command("accounting")
-def _accounting(step: str, *arguments: str) -> None:
+def _accounting(*arguments: str) -> None:
     from tpi.node.accounting import commands
 
-    commands.STEPS[step](*arguments)
+    commands.main(*arguments)
 
 
 @command("drift")

@@ -9,7 +9,7 @@ from tpi import policy, text
 from tpi.clusters import known
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.node.metering.charges import HOURS_A_MONTH
-from tpi.plan import cluster_checks, descriptions, preview, redaction, refusals, sides
+from tpi.plan import cluster_checks, descriptions, evidence, preview, redaction, refusals, sides
 from tpi.plan.comparison import Comparison
 from tpi.plan.entries import entry_for
 from tpi.plan.namesakes import Namesakes
@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 _WITHOUT_STATE = (
     "This plan compares files, with no state or credentials. It cannot know which stacks are up, stopped or destroyed, "
-    "which jobs are running, what the engine would do, or what was changed by hand. It takes every stack to be up."
+    "which jobs are running, what their accounting says of a change, what the engine would do, or what was changed by "
+    "hand. It takes every stack to be up."
 )
 
 
@@ -75,6 +76,7 @@ def plan(
         if clusters and not files_only:
             list(pool.map(lambda entry: namesakes.add_to(entry, comparison), entries))
             list(pool.map(lambda entry: cluster_checks.add_to(entry, comparison), entries))
+            list(pool.map(lambda entry: evidence.add_to(entry, comparison), entries))
         if engine and not files_only:
             list(pool.map(lambda entry: preview.add_to(entry, comparison, drift=drift), entries))
     refused = _check_together(comparison, entries, policy_change.error)

@@ -46,6 +46,7 @@ def _unchanged(comparison: Comparison, name: str) -> Entry:
         "effects": [],
         "data_at_risk": [],
         "jobs": [],
+        "evidence": None,
         "access": [],
         "drift": [],
         "notes": [],

@@ -2,6 +2,7 @@
 
 from typing import Final, Literal, TypedDict
 
+from tpi.formats.accounting import Evidence
 from tpi.providers.pricing import PriceJson
 
 FORMAT = 1
@@ -49,6 +50,7 @@ class Entry(TypedDict):
     effects: list[str]
     data_at_risk: list[str]
     jobs: list[AffectedJob]
+    evidence: Evidence | None  # From the accounting, for a change to nodes, groups, limits or shares.
     access: list[str]
     drift: list[str]
     notes: list[str]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tpi import text
 from tpi.node.metering.charges import HOURS_A_MONTH
-from tpi.plan import preview
+from tpi.plan import evidence_text, preview
 from tpi.plan.records import CHANGED, REFUSED, UNCHANGED, Entry, Plan, ResourceChange, TotalCost
 from tpi.providers import pricing
 
@@ -40,6 +40,7 @@ def _stack_sections(entry: Entry) -> Sections:
         "Effects": entry["effects"],
         "Data at risk": entry["data_at_risk"],
         "Jobs hit": [f"{job['id']} ({job['user']}) {job['effect']}" for job in entry["jobs"]],
+        "Evidence": evidence_text.lines(entry["evidence"]) if entry["evidence"] else [],
         "Access": entry["access"],
         "Drift": entry["drift"],
         "Notes": entry["notes"],

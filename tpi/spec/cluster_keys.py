@@ -75,6 +75,11 @@ def _slurm_key(key: str, info: ValidationInfo) -> str:
         raise ValueError("tpi sets this one, and its jobs depend on that.")
     if not is_as_stored(info):
         slurm_keys.require_known(key)
+        if re.fullmatch("AccountingStorage(Type|Host|Port|BackupHost)", key, re.I):
+            raise ValueError(
+                "the cluster has its own accounting. Remove this key. "
+                "AccountingStorageExternalHost sends the records to another slurmdbd as well."
+            )
     return key
 
 

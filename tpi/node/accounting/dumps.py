@@ -1,11 +1,13 @@
-"""Dumps of the database, which are compressed SQL in a folder that only root can read."""
+"""Dumps of the database, which are compressed SQL that only root can read."""
 
 import gzip
+import math
 import os
 import re
 import subprocess
 import time
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from tpi.errors import BadInput, TpiError
@@ -13,7 +15,7 @@ from tpi.files import locked
 from tpi.node.accounting import DUMPS, NAME, mariadb
 
 EVERY = 86_400
-KEPT = 14  # By number and not by age, so a cluster that was off for long loses none.
+KEPT_DAYS = 14
 
 _DUMP = re.compile(r"\d{8}T\d{6}Z(?P<label>-[\w.-]+)?\.sql\.gz")
 _LAST_LINE = b"-- Dump completed"
@@ -24,31 +26,40 @@ def listed() -> list[Path]:
     return sorted(path for path in DUMPS.glob("*.sql.gz") if _DUMP.fullmatch(path.name))
 
 
-def is_due() -> bool:
-    return not (made := listed()) or abs(time.time() - made[-1].stat().st_mtime) >= EVERY
+def age() -> float:
+    """The seconds since the last one."""
+    return abs(time.time() - made[-1].stat().st_mtime) if (made := listed()) else math.inf
+
+
+def stamp() -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+
+
+def expired(names: Iterable[str], days: int) -> list[str]:
+    """All but the last of each of the last `days` days that have one, so none expires while a cluster is off."""
+    plain = sorted(name for name in names if (match := _DUMP.fullmatch(name)) and not match["label"])
+    kept = list({name[:8]: name for name in plain}.values())[-days:]
+    return [name for name in plain if name not in kept]
 
 
 def make(label: str = "") -> Path:
     """Dump the database, which stays in use. A dump that has a label is never removed."""
-    DUMPS.mkdir(mode=0o700, exist_ok=True)
+    DUMPS.mkdir(mode=0o755, exist_ok=True)
     with locked(DUMPS / "lock"):
-        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        dump, new = DUMPS / f"{'-'.join(filter(None, [stamp, label]))}.sql.gz", DUMPS / "new"
+        dump, new = DUMPS / f"{'-'.join(filter(None, [stamp(), label]))}.sql.gz", DUMPS / "new"
         try:
             _write(new)
             new.rename(dump)
         finally:
             new.unlink(missing_ok=True)
-        for old in [path for path in listed() if "-" not in path.name][:-KEPT]:
-            old.unlink()
+        for name in expired(os.listdir(DUMPS), KEPT_DAYS):
+            (DUMPS / name).unlink()
     return dump
 
 
 def _write(path: Path) -> None:
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        # With --rsyncable, a backup stores only the parts in which a dump differs from the last.
-        command = ["gzip", "--rsyncable"]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=subprocess.DEVNULL) as packer:
+        with subprocess.Popen(["gzip"], stdin=subprocess.PIPE, stdout=file, stderr=subprocess.DEVNULL) as packer:
             mariadb.run("mariadb-dump", "--single-transaction", "--hex-blob", NAME, stdout=packer.stdin)
         if packer.returncode:
             raise TpiError(f"A dump cannot be written to {DUMPS}. Is the state volume full?")

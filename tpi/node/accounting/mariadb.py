@@ -1,6 +1,8 @@
 """Running MariaDB's programs. None of them reads the machine's own settings, or finds the machine's own server."""
 
 import subprocess
+import tempfile
+from collections.abc import Iterator
 from typing import IO
 
 from tpi.errors import TpiError
@@ -27,3 +29,12 @@ def run(program: str, *arguments: str, stdin: IO[bytes] | None = None, stdout: I
 
 def query(statement: str) -> str:
     return run("mariadb", "--batch", "--skip-column-names", f"--execute={statement}")
+
+
+def rows(statement: str) -> Iterator[list[str]]:
+    """A result of any size. A tab or a newline in a value comes as a backslash and a letter."""
+    with tempfile.TemporaryFile(dir="/var/tmp") as result:
+        run("mariadb", "--quick", "--batch", "--skip-column-names", f"--execute={statement}", stdout=result)
+        result.seek(0)
+        for line in result:
+            yield line[:-1].decode(errors="replace").split("\t")

@@ -10,8 +10,7 @@ from tpi.files import read_or_empty, write_atomic
 from tpi.formats import layout
 from tpi.node.accounting import DATABASE, NAME, SOCKET, USER, dumps, mariadb, slurmdbd
 
-TO_LOAD = layout.ACCOUNTING / "to-load"  # The path of a dump, until all of it is in the database.
-
+_TO_LOAD = layout.ACCOUNTING / "to-load.sql.gz"  # A dump, until all of it is in the database.
 _VERSIONS = layout.ACCOUNTING / "versions"  # Of the slurmdbd and the MariaDB that last had the database.
 
 # Only a controller can enter a resource through slurmdbd, and limits on GPUs must be there before one starts.
@@ -26,13 +25,29 @@ _TRACK_GPUS = f"""
 """
 
 
+def begin_anew(dump: Path) -> Path | None:
+    """Have the next start make a database from a dump. Gives where the present one is kept. MariaDB must be stopped."""
+    (new := _TO_LOAD.with_suffix(".new")).touch(0o600)
+    shutil.copyfile(dump, new)
+    new.rename(_TO_LOAD)
+    return DATABASE.rename(f"{DATABASE}-until-{dumps.stamp()}") if DATABASE.exists() else None
+
+
 def before_mariadb() -> None:
-    """Make a database if there is none, which is to get the last dump if there is one."""
-    if DATABASE.exists():
-        return
-    layout.ACCOUNTING.mkdir(mode=0o711, exist_ok=True)
-    if not TO_LOAD.exists() and (made := dumps.listed()):
-        write_atomic(TO_LOAD, str(made[-1]))
+    """Make a database if there is none, or if a newer Slurm has had it in an upgrade that was undone."""
+    layout.ACCOUNTING.mkdir(mode=0o755, exist_ok=True)
+    made = dumps.listed()
+    if not DATABASE.exists():
+        if made and not _TO_LOAD.exists():
+            begin_anew(made[-1])
+    elif made and read_or_empty(_VERSIONS).partition(" ")[0] > (own := _slurm_version()):
+        for dump in [dump for dump in made if dump.name.endswith(f"-slurm-{own}.sql.gz")][-1:]:
+            begin_anew(dump)
+    if not DATABASE.exists():
+        _make_database()
+
+
+def _make_database() -> None:
     new = DATABASE.with_suffix(".new")
     shutil.rmtree(new, ignore_errors=True)
     # slurmdbd could make its own schema, but with newer libraries then fails to connect, and waits five seconds.
@@ -47,9 +62,9 @@ def before_mariadb() -> None:
 
 def before_slurmdbd(cluster: str) -> None:
     """Finish a restore, and dump the database before a slurmdbd of another version converts it for good."""
-    if dump := read_or_empty(TO_LOAD):
-        _load(Path(dump), cluster)
-        TO_LOAD.unlink()
+    if _TO_LOAD.exists():
+        _load(_TO_LOAD, cluster)
+        _TO_LOAD.unlink()
     earlier, versions = read_or_empty(_VERSIONS), _versions()
     if not earlier:
         mariadb.query(_TRACK_GPUS)
@@ -68,9 +83,16 @@ def _load(dump: Path, cluster: str) -> None:
 
 
 def _versions() -> str:
-    """The two release series, as in `24.11 11.8`."""
-    slurm = slurmdbd.sacctmgr("--version").split()[-1]
-    return " ".join(".".join(version.split(".")[:2]) for version in (slurm, mariadb.query("SELECT VERSION()")))
+    """As in `24.11 11.8`."""
+    return f"{_slurm_version()} {_series(mariadb.query('SELECT VERSION()'))}"
+
+
+def _slurm_version() -> str:
+    return _series(slurmdbd.sacctmgr("--version").split()[-1])
+
+
+def _series(version: str) -> str:
+    return ".".join(version.split(".")[:2])
 
 
 def after_slurmdbd(cluster: str) -> None:

@@ -9,7 +9,7 @@ from tpi.files import is_inside, write_json
 from tpi.formats import layout, parsing
 from tpi.formats.backup import JOB_NOTES, Backup, Survey, UserBackup
 from tpi.formats.descriptor import Descriptor
-from tpi.node.backup import Say, status
+from tpi.node.backup import Say, accounting, status
 from tpi.node.backup.repository import Repository
 from tpi.node.backup.survey import BYTECODE, TOO_LONG
 from tpi.node.jobs import archive_excludes, unsaved_data
@@ -37,6 +37,7 @@ def save(cluster: Descriptor, name: str, say: Say, *, verify_all: bool = False) 
         repository.publish(cluster, kept)
         write_json(_UNLISTED, sorted({*_read_list(_UNLISTED), *_snapshots(earlier)} - _snapshots(kept)))
         status.note(cluster, {"last": began})
+        accounting.save(cluster)
         _delete_unlisted(repository, say)
     except (TpiError, OSError) as error:
         status.note(cluster, {"running": False, "error": str(error)})

@@ -15,6 +15,7 @@ from tpi.errors import TpiError
 from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Empty
+from tpi.node.accounting import upkeep
 from tpi.node.confinement import cgroup_conf, logins
 from tpi.node.daemon import (
     activity,
@@ -111,6 +112,7 @@ def _login_duties(booted: float) -> dict[str, Duty]:
         "nodes": slurm_nodes.MembershipWatch().attend,
         "placement": slurm_nodes.PlacementWatch().attend,
         "archive": archive.Archiver().save_new_jobs,
+        "accounting": upkeep.Daily().attend,
         "webhook": notifier.send_news,
         "charges": rates.ChargeMeter(update).note,
     }

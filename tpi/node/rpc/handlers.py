@@ -16,6 +16,7 @@ _MODULES = (
     "tpi.node.rpc.edit_checks",
     "tpi.node.rpc.backups",
     "tpi.node.rpc.why",
+    "tpi.node.rpc.accounting",
 )
 
 

@@ -147,15 +147,27 @@ def gpus_held(details: str) -> list[tuple[str, list[int]]]:
 
 
 def sizes(*filters: str) -> dict[str, JobSize]:
-    """The GPUs and cores of each job, over all its nodes. Without its database, Slurm keeps only what was asked for."""
-    fields = ("JobID", "NumCPUs", "NumNodes", "NumTasks", "tres-per-node", "tres-per-task", "tres-per-job")
+    """The GPUs and cores of each job, over all its nodes.
+
+    Slurm counts the GPUs that a job holds. One that began before its cluster had accounting has only what it asked for.
+    """
+    fields = (
+        "JobID",
+        "NumCPUs",
+        "NumNodes",
+        "NumTasks",
+        "tres-per-node",
+        "tres-per-task",
+        "tres-per-job",
+        "tres-alloc",
+    )
     columns = ",".join(f"{field}:|" for field in fields)
     found = {}
     for row in call("squeue", "--noheader", "--all", f"--Format={columns}", *filters, timeout=4).splitlines():
         if row.count("|") < len(fields):
             raise _not_understood(row)
         slurm_id, cpus, nodes, tasks, *asked = (cell.strip() for cell in row.split("|"))
-        gpus = max(_gpus(each) * _number(times) for each, times in zip(asked, (nodes, tasks, "1"), strict=False))
+        gpus = max(_gpus(each) * _number(times) for each, times in zip(asked, (nodes, tasks, "1", "1"), strict=False))
         found[slurm_id] = JobSize(gpus=gpus, cpus=_number(cpus))
     return found
 

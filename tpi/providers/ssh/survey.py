@@ -47,6 +47,9 @@ for path in /usr/sbin/slurmd /usr/sbin/slurmctld /usr/local/sbin/slurmd /usr/loc
   [ ! -e "{root}$path" ] || echo slurm "$path"
 done
 ! systemctl is-active --quiet slurmd slurmctld 2>/dev/null || echo slurm "a running daemon"
+for list in {root}/var/lib/dpkg/info/mysql-*-core*.list {root}/var/lib/dpkg/info/percona-*-server*.list; do
+  [ ! -s "$list" ] || echo mysql "$(basename "$list" .list)"
+done
 [ -z "$(ls -A {root}{layout.STATE} 2>/dev/null)" ] || echo state
 getent passwd {ADMIN_USER} {accounts} | awk -F: '{{print "user", $1, $3}}'
 getent group {layout.USERS_GID} {accounts} | awk -F: '{{print "group", $1, $3}}'
@@ -109,6 +112,14 @@ class Survey:
                 ours = next((user for user, uid in uids.items() if user == name or uid == int(number)), None)
                 remedy = f"Give users.{ours} another {'name' if ours == name else '`uid`'}" if ours else "Remove it"
                 raise TpiError(f"{self.host} already has a {kind} '{name}' with id {number}. {remedy}.")
+
+    def require_room_for_mariadb(self) -> None:
+        """Of the login node. A MariaDB that it has is no obstacle."""
+        if self.facts["mysql"]:
+            raise TpiError(
+                f"{self.host} has the package {self._one('mysql')[0]}, beside which apt cannot install the MariaDB of "
+                "Slurm's accounting. Remove it, or make another machine the login node."
+            )
 
     def machine(self) -> Surveyed:
         """What is recorded of any node."""
