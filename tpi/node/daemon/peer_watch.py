@@ -53,6 +53,6 @@ def await_workers(names: Collection[str]) -> None:
     late = [name for name in names if name in states and states[name]["responding"] and uptime.is_on(name)]
     while late := [name for name in late if read_or_empty(layout.PEERS_SEEN / name) != wanted]:
         if time.monotonic() > deadline:
-            log.warning("%s have yet to learn the other nodes' addresses.", text.some(late))
+            log.warning("The new addresses have yet to reach %s.", text.some(late))
             return
         time.sleep(0.1)

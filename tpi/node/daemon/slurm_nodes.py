@@ -25,38 +25,34 @@ class MembershipWatch:
     """On the login node. A controller that has crashed forgets its newest nodes, and that others have registered."""
 
     def __init__(self) -> None:
-        self._controller = ""  # The process id of the last one that had all that it should.
-        self._seen: tuple[str, str] = ("", "")  # The controller and the topology, at the last look.
+        self._applied: object = None  # The controller and the update, as of when nothing was last left to do.
+        self._seen: object = None  # Those and the topology, at the last look.
         self._restarted = -float(_RESTART_AT_MOST_EVERY)
 
     def attend(self, _: Descriptor) -> float:
-        workers = membership.read_workers()
-        controller, tree = now = read_or_empty(_PID_FILE), membership.wanted_topology(workers)
+        controller, workers = read_or_empty(_PID_FILE), membership.read_workers()
+        tree = membership.wanted_topology(workers)
         # Nodes come up together, and each tells of its switches. And a controller needs time to hear from them.
-        is_steady, self._seen = now == self._seen, now
-        has_moved = tree != membership.current_topology()
-        if not is_steady or not controller or (controller == self._controller and not has_moved):
+        is_steady, self._seen = (controller, workers, tree) == self._seen, (controller, workers, tree)
+        if not is_steady or not controller or layout.STOPPING.exists():
             return _LOOK_EVERY
-        if _is_pausing() or (has_moved and not self._may_restart()):
-            return _LOOK_EVERY
-        if has_moved:
+        if (controller, workers) == self._applied:
+            if tree == membership.current_topology() or not self._may_restart():
+                return _LOOK_EVERY
             self._restarted = time.monotonic()
         is_done = membership.apply()
         taken_for_off = [name for name, node in nodes.details().items() if "POWERED_DOWN" in node.flags]
         membership.ask_to_register([name for name in taken_for_off if uptime.is_on(name)])
-        if not is_done:
-            return _RETRY_EVERY
-        self._controller = controller
-        return _LOOK_EVERY
+        self._applied = (controller, workers) if is_done else None
+        return _LOOK_EVERY if is_done else _RETRY_EVERY
 
     def _may_restart(self) -> bool:
+        """A restart would bring up a partition that an admin, or a stop, has taken down."""
+        if time.monotonic() < self._restarted + _RESTART_AT_MOST_EVERY:
+            return False
         is_waking = any("POWERING_UP" in node.flags for node in nodes.details().values())
-        return not is_waking and time.monotonic() > self._restarted + _RESTART_AT_MOST_EVERY
-
-
-def _is_pausing() -> bool:
-    """A controller that restarts would let jobs start again, in a cluster that is about to stop."""
-    return layout.STOPPING.exists() or "up" not in slurm.call("sinfo", "--noheader", "--format=%a", timeout=10).split()
+        partitions = slurm.call("sinfo", "--noheader", "--all", "--format=%a", timeout=10).split()
+        return not is_waking and set(partitions) == {"up"}
 
 
 class PlacementWatch:

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpi.files import read_or_empty, write_if_changed
+from tpi.files import locked, read_or_empty, write_if_changed
 from tpi.formats import slurm_nodes
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.slurm_nodes import Neighborhood
@@ -18,7 +18,7 @@ ADAPTERS = Path("/sys/class/infiniband")
 IBNETDISCOVER = "/usr/sbin/ibnetdiscover"
 
 _SWEEP_WITHIN = 60
-_LOOK_EVERY, _SWEEP_EVERY = 60, 6 * 3600
+_LOOK_EVERY, _SWEEP_EVERY = 60, 86_400
 
 Links = dict[str, set[str]]  # What is plugged into each switch (`S-` and its GUID) and each adapter (`H-`).
 
@@ -79,12 +79,15 @@ def discover() -> Neighborhood:
 
 def publish(node: str) -> None:
     """Tell the login node. What was last found stays while nothing is, since a link that is down moves no node."""
-    if (found := discover())["leaves"]:
+    slurm_nodes.FABRIC.mkdir(exist_ok=True)
+    with locked(slurm_nodes.FABRIC / "lock"):  # Switches drop management packets when many sweep at once.
+        found = discover()
+    if found["leaves"]:
         write_if_changed(slurm_nodes.FABRIC / f"{node}.json", json.dumps(found))
 
 
 class FabricWatch:
-    """A duty of a worker's daemon: sweeps when its links have changed, and a few times a day for moved cables."""
+    """A duty of a worker's daemon: sweeps when its links have changed, and daily for moved cables."""
 
     def __init__(self, node: str) -> None:
         self._node, self._looks = node, 0

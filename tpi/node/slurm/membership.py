@@ -37,7 +37,7 @@ def prepare() -> None:
         workers = read_workers()
         _write_files(workers)
         if _is_active() and _answers():  # One that no longer lets workers sleep forgets which are off.
-            _settle(workers)
+            _settle(workers, before_a_start=True)
 
 
 def apply() -> bool:
@@ -201,19 +201,19 @@ def _change_in_place(name: str, old: Definition, new: Definition) -> None:
         slurm.update_nodes([name], f"Weight={weight}")
 
 
-def _settle(workers: Workers) -> None:
+def _settle(workers: Workers, *, before_a_start: bool = False) -> None:
     """Correct what the controller takes from its saved state, or assumes of a new node."""
     wanted = workers["nodes"]
     present = {name: node for name, node in nodes.details().items() if name in wanted}
-    moved = [name for name, node in present.items() if wanted[name].get("NodeAddr", node.address) != node.address]
-    if moved:
-        slurm.update_nodes(moved, f"NodeAddr={','.join(wanted[name]['NodeAddr'] for name in moved)}")
-    # Slurm gives jobs to a node that has yet to register, and expects something to switch it on.
-    unseen = [
-        name for name, node in present.items() if node.flags & {"POWERED_DOWN", "NOT_RESPONDING"} == {"POWERED_DOWN"}
-    ]
-    if unseen and not workers["sleeps"]:
-        slurm.update_nodes(unseen, "State=NoResp")
+    addresses = {name: wanted[name]["NodeAddr"] for name in present if "NodeAddr" in wanted[name]}
+    off = [name for name, node in present.items() if node.flags & {"POWERED_DOWN", "POWERING_DOWN"}]
+    if off and not workers["sleeps"]:
+        # Slurm gives jobs to a node that has yet to register, and expects something to switch it on.
+        slurm.update_nodes(off, "State=NoResp")
+        if before_a_start and _has_dynamic_nodes():  # It would forget one that it has only by a name that is gone.
+            addresses = {name: slurm_nodes.NOWHERE for name in off if present[name].address == name} | addresses
+    if moved := {name: address for name, address in addresses.items() if address != present[name].address}:
+        slurm.update_nodes(list(moved), f"NodeAddr={','.join(moved.values())}")
 
 
 def _restart_controller() -> None:
