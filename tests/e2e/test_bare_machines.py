@@ -47,7 +47,7 @@ def test_a_bare_machine_becomes_a_cluster_and_is_given_back(owner, project, rele
         assert owner.output(project, commands, outputs="out") == f"rack7\nID={bare.RELEASES[release].distribution}\n"
         litter.assert_gone(owner, "m")
         owner.up("m", "--refresh", "--expect-no-changes")
-        machine.root(privacy.NEIGHBOURS + privacy.a_strangers_calls([22, 9100], ignored=[6817, 6818, 8000]))
+        machine.root(privacy.NEIGHBOURS + privacy.a_strangers_calls([22, 9100], ignored=[6817, 6818, 6819, 8000]))
         assert owner.ssh("m", "ps -eo user= | sort -u; umask; systemctl --user is-system-running --wait").split() == [
             "tpi",
             "0002",

@@ -93,3 +93,9 @@ def test_rdma_ports_are_listed(look):
 def test_a_machine_that_is_not_free_is_refused(look, files, message):
     with pytest.raises(TpiError, match=message):
         look(files).require_usable("our-uuid", {})
+
+
+def test_a_login_node_may_have_mariadb_but_not_mysql(look):
+    look({"var/lib/dpkg/info/mariadb-server-core.list": "/usr\n"}).require_room_for_mariadb()
+    with pytest.raises(TpiError, match=r"has the package mysql-server-core-8\.0"):
+        look({"var/lib/dpkg/info/mysql-server-core-8.0.list": "/usr\n"}).require_room_for_mariadb()
