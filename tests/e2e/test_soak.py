@@ -93,7 +93,7 @@ class Soak:
 @pytest.fixture(scope="module")
 def soak(request, tmp_path_factory):
     jobs, seed = (request.config.getoption(f"--soak-{name}") for name in ("jobs", "seed"))
-    operator = with_a_small_disk(in_a_workspace(tmp_path_factory.mktemp("soak")), 100 + 3 * jobs)
+    operator = with_a_small_disk(in_a_workspace(tmp_path_factory.mktemp("soak")), 150 + 3 * jobs)
     try:
         (found := Soak(operator, jobs, seed)).create()
         found.run()
