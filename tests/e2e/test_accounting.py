@@ -117,7 +117,7 @@ def test_a_plan_shows_what_the_accounting_says_of_a_change(tpi, ada, project):
     file = tpi.cwd / "stacks/Pulumi.main.yaml"
     as_it_was = file.read_text()
     try:
-        tpi.edit_stack("main", nodes=1, limits={"gpus": 1})
+        tpi.edit_stack("main", nodes=1, jumphost=True, limits={"gpus": 1})
         (entry,) = tpi.json("plan", "main")["stacks"]
     finally:
         file.write_text(as_it_was)
