@@ -69,6 +69,7 @@ def test_only_what_has_expired_or_was_cut_off_is_deleted_even_if_the_index_is_lo
     monkeypatch.setattr(save.unsaved_data, "users", lambda: ["ada"])
     monkeypatch.setattr(save.unsaved_data, "as_owner", lambda *_: io.StringIO(json.dumps(found)))
     monkeypatch.setattr(save, "time", Mock(time=lambda: clock[0]))
+    monkeypatch.setattr(save, "accounting", Mock())
     monkeypatch.setattr(backups, "note", Mock())
     for name in ("_UNLISTED", "_READ_BACK"):
         monkeypatch.setattr(save, name, tmp_path / name)
