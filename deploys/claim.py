@@ -6,7 +6,7 @@ from tpi.formats import layout
 from tpi.node import confinement
 from tpi.node.confinement import logins
 from tpi.node.storage import bucket_settings
-from tpi.node.system import firewall, peers
+from tpi.node.system import firewall, peers, team_groups
 from tpi.spec.names import ADMIN_USER
 
 CLAIM = layout.CLAIM
@@ -65,6 +65,7 @@ def give_back(uuid: str, login: bool) -> str:
         BEFORE=_BEFORE,
         ADMIN=ADMIN_USER,
         USERS_GROUP=layout.USERS_GROUP,
+        TEAMS=team_groups.MADE,
         STATE=layout.STATE,
         STAMPS=layout.STAMPS,
         HID_PROCESSES=HID_PROCESSES,

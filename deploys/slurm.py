@@ -8,19 +8,18 @@ from io import StringIO
 from pyinfra.api import deploy
 from pyinfra.operations import files, server
 
-from tpi.deploys import assets, confinement, mount_units, packages, slurm_conf, slurm_limits
+from tpi.deploys import assets, confinement, mount_units, packages, slurm_conf
 from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
 from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout, slurm_nodes
-from tpi.node.slurm import ledger, priorities
+from tpi.node.slurm import ledger
 from tpi.node.system import missed_updates
 
 READY_WITHIN = 120
 
 _SHARED_KEY, _KEY = layout.KEYS / "munge.key", "/etc/munge/munge.key"
 _CONF = layout.CLUSTER / "slurm.conf"
-_LIMITS = "/etc/slurm/job_submit.lua"
 _SLURMD_OPTIONS = "/run/tpi-slurmd.env"
 _READ_BY_SLURMD = [_KEY, *confinement.READ_BEFORE_SLURMD]  # Beside its part of slurm.conf.
 
@@ -170,17 +169,6 @@ def _configure_slurmd(settings: NodeSettings) -> None:
 def publish(settings: NodeSettings) -> None:
     if not settings.is_login:
         return
-    if limits := slurm_limits.for_plugin(settings.cluster):
-        files.template(
-            name="Write the users' limits",
-            src=assets.path("slurm/job_submit.lua.j2"),
-            dest=_LIMITS,
-            mode="644",
-            limits=limits,
-            plain=priorities.PLAIN,
-            open_ended=priorities.OPEN_ENDED,
-            priorities={name: priorities.priority_of(name) for name in (priorities.PLAIN, *priorities.PARTITIONS)},
-        )
     files.put(
         name="List the workers",
         src=StringIO(json.dumps(slurm_conf.workers(settings.cluster, settings.options.slurm), indent=1) + "\n"),
@@ -211,7 +199,7 @@ def start_controller(settings: NodeSettings) -> None:
     stamped.service(
         name="Run slurmctld",
         service="slurmctld",
-        watched=[_KEY, "/etc/slurm/slurm.conf", _LIMITS],
+        watched=[_KEY, "/etc/slurm/slurm.conf"],
         restart=assets.shell("slurm/restart-controller.sh", WITHIN=READY_WITHIN, CONF=_CONF, GOOD_CONF=f"{_CONF}.good"),
     )
 

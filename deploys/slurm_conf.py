@@ -17,10 +17,13 @@ JOB_ENDED = f"{SCRIPTS}/job-ended"
 SUSPEND, RESUME, AWAIT_NODES = f"{SCRIPTS}/suspend", f"{SCRIPTS}/resume", f"{SCRIPTS}/await-nodes"
 
 # A stack adds to these, since tpi's features depend on them.
-_LISTS = ("accountingstoragetres", "debugflags", "schedulerparameters", "slurmctldparameters")
+_LISTS = (
+    *("accountingstorageenforce", "accountingstoragetres", "clifilterplugins"),
+    *("debugflags", "schedulerparameters", "slurmctldparameters"),
+)
 # How the keys begin that slurmd has no use for, of those that a new worker or a new group of them may change.
 _FOR_THE_CONTROLLER = (
-    *("accountingstoragetres", "nodeset", "partitionname", "priority", "prologslurmctld"),
+    *("accountingstoragetres", "enforcepartlimits", "nodeset", "partitionname", "priority", "prologslurmctld"),
     *("resume", "scheduler", "slurmctldparameters", "suspend"),
 )
 _HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
@@ -62,7 +65,6 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "ProctrackType": "proctrack/cgroup",
         "SelectType": "select/cons_tres",
         **confinement.settings(cluster),
-        "PriorityType": "priority/basic",
         "GresTypes": "gpu",
         # Without the first, a job waits up to three more seconds to be looked at. With it, that is once a second,
         # and the backfill scheduler gives it a second chance.
@@ -145,14 +147,16 @@ def _partitions(cluster: Descriptor, own: dict[str, list[str]]) -> list[str]:
 
     def line(name: str, priority: int, preemptible: bool, nodes: str = everywhere) -> str:
         start = f"PartitionName={name} {nodes} State=UP PriorityTier={priority}"
+        start += slurm_limits.of_partition(cluster, priority)
         if not grace:
             return start
         return f"{start} GraceTime={grace + DEFAULT_GRACE}" if preemptible else f"{start} PreemptMode=OFF"
 
     return [
+        slurm_limits.BILLING,
         line(priorities.PLAIN, priorities.DEFAULT_PRIORITY, False) + " Default=YES",
         *slurm_groups.partitions(
             cluster, own, lambda name, nodes: line(name, priorities.DEFAULT_PRIORITY, False, nodes)
         ),
-        *(line(name, *kind) for name, kind in priorities.PARTITIONS.items()),
+        *(line(name, *kind) + " Hidden=YES" for name, kind in priorities.PARTITIONS.items()),
     ]

@@ -66,4 +66,5 @@ def install(settings: NodeSettings) -> None:
         dest="/etc/slurm/cli_filter.lua",
         mode="644",
         gres_conf=f"{layout.CLUSTER}/gres.conf",
+        default_partitions=layout.DEFAULT_PARTITIONS,
     )

@@ -1,45 +1,79 @@
-"""Each user's limits, enforced by Slurm's controller on plain Slurm jobs as on tpi's.
+"""Limits and fair share, which Slurm's controller holds plain Slurm jobs to as it does tpi's.
 
-Slurm's own limits need its accounting database. Here a user's GPUs are as many licenses, which a job takes.
-The rules are in `files/slurm/job_submit.lua.j2`.
+`tpi.node.limits` puts users and teams into Slurm's database. These are the settings that make Slurm go by that.
 """
 
-import math
+import json
+from io import StringIO
 
-from tpi.formats.descriptor import Descriptor, Limits
-from tpi.node.slurm import priorities
-from tpi.spec.names import uid_of
+from pyinfra.api import deploy
+from pyinfra.operations import files
+
+from tpi.deploys.locations import TPI_NODE, in_runtime
+from tpi.deploys.operations import stamped
+from tpi.deploys.settings import NodeSettings
+from tpi.formats.associations import Roster
+from tpi.formats.descriptor import Descriptor
+from tpi.node.limits import associations
+from tpi.spec.names import OPERATOR_USER
+
+# In fair share, a GPU counts as this many cores. As a default, it holds for a stack's own partitions too.
+BILLING = 'PartitionName=DEFAULT TRESBillingWeights="CPU=1,GRES/gpu=100"'
+# Without these, users would not see their own jobs in hidden partitions.
+VARIABLES = "offer SQUEUE_ALL 1\noffer SCONTROL_ALL 1\n"
+
+_MOST_JOBS = 10_000  # Of one user, so that nobody fills the controller's table.
 
 
-def _by_uid(cluster: Descriptor) -> dict[int, Limits]:
-    limits = cluster.scheduling.get("limits", {})
-    return {_uid(cluster, name): limits[name] for name in sorted(limits)}
-
-
-def _uid(cluster: Descriptor, user: str) -> int:
-    return cluster.users[user]["uid"] if user in cluster.users else uid_of(user)
-
-
-def settings(cluster: Descriptor) -> dict[str, str]:
-    """What slurm.conf needs for the limits."""
-    limits, found = _by_uid(cluster), {}
-    if limits:
-        found["JobSubmitPlugins"] = "lua"
-    if licenses := [f"gpus{uid}:{limit['gpus']}" for uid, limit in limits.items() if limit.get("gpus")]:
-        found["Licenses"] = ",".join(licenses)
+def settings(cluster: Descriptor) -> dict[str, str | int]:
+    """The lines of slurm.conf."""
+    found: dict[str, str | int] = {
+        "AccountingStorageEnforce": "associations,limits,qos",
+        # With no other weight, jobs whose owners rank the same go in the order they came.
+        "PriorityType": "priority/multifactor",
+        "PriorityWeightFairshare": 100_000,
+        "PriorityDecayHalfLife": "7-0",
+        "PriorityCalcPeriod": 1,
+        "GroupUpdateTime": 2,  # Or jobs get their owner's groups as they were up to ten minutes ago.
+    }
+    limits = cluster.scheduling.get("limits", {}).values()
+    if any("priority" in each for each in limits):
+        found["EnforcePartLimits"] = "ANY"  # Or a job that no partition will take waits for ever.
     return found
 
 
-def for_plugin(cluster: Descriptor) -> dict[int, dict[str, int | str]]:
-    """The table `limits` of job_submit.lua, by UID."""
-    table = {}
-    for uid, limit in _by_uid(cluster).items():
-        fields: dict[str, int | str] = {}
-        if "gpus" in limit:
-            fields |= {"gpus": limit["gpus"], "license": f"gpus{uid}"}
-        if "priority" in limit:
-            fields |= {"priority": limit["priority"], "partition": priorities.partition(limit["priority"], False)}
-        if "time" in limit:
-            fields |= {"minutes": math.ceil(limit["time"] / 60), "minutes_to_save": priorities.minutes(limit["time"])}
-        table[uid] = fields
-    return table
+def of_partition(cluster: Descriptor, priority: int) -> str:
+    """What to add to the line of a partition with this priority."""
+    limits = cluster.scheduling.get("limits", {})
+    denied = [
+        associations.OWN_QOS + user for user in sorted(limits) if limits[user].get("priority", priority) < priority
+    ]
+    return f" DenyQos={','.join(denied)}" if denied else ""
+
+
+@deploy("Limits and shares")
+def publish(settings: NodeSettings) -> None:
+    """Comes before the controller gets its settings, so that associations exist before they are enforced."""
+    if not settings.is_login:
+        return
+    cluster, own = settings.cluster, {key.lower() for key in settings.options.slurm}
+    roster = Roster(
+        cluster=cluster.id,
+        users=sorted([OPERATOR_USER, *cluster.users]),
+        scheduling=cluster.scheduling,
+        most_jobs=None if "maxjobcount" in own else _MOST_JOBS,
+    )
+    files.put(
+        name="List who may run jobs",
+        src=StringIO(json.dumps(roster, indent=1, sort_keys=True) + "\n"),
+        dest=str(associations.ROSTER),
+        mode="644",
+    )
+    stamped.command(
+        name="Put them into Slurm's database",
+        stamp="associations",
+        watched=[associations.ROSTER, in_runtime(associations)],
+        command=f"{TPI_NODE} associations",
+        test=f"{TPI_NODE} associations-match",
+        explain=f"{TPI_NODE} associations-match",
+    )

@@ -62,6 +62,7 @@ def inputs_from_spec(cluster: str) -> dict[str, Callable[[ClusterSpec], object]]
         "state_volume": lambda spec: providers.get(spec.provider).state_volume(spec),
         "admins": lambda spec: spec.admins,
         "uids": lambda spec: {user: account["uid"] for user, account in spec.accounts().items()},
+        "gids": lambda spec: spec.team_gids() or None,
         "price_per_hour": lambda spec: providers.get(spec.provider).pricing.nodes_per_hour(spec),
         "for_job": lambda spec: spec.for_job,
         "tpi_version": lambda spec: __version__,

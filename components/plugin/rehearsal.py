@@ -11,11 +11,16 @@ from tpi.remote import keys
 
 def is_due(state: ClusterIdentity, inputs: ClusterInputs) -> bool:
     """Whether the edit has anything that only the cluster can judge."""
-    return bool(inputs["admins"] != state["admins"] or _new_uids(state, inputs) or _new_settings(state, inputs))
+    is_new = _new_uids(state, inputs) or _new_gids(state, inputs) or _new_settings(state, inputs)
+    return bool(inputs["admins"] != state["admins"] or is_new)
 
 
 def _new_uids(state: ClusterIdentity, inputs: ClusterInputs) -> dict[str, int]:
     return {user: uid for user, uid in inputs["uids"].items() if user not in state["uids"]}
+
+
+def _new_gids(state: ClusterIdentity, inputs: ClusterInputs) -> dict[str, int]:
+    return dict(inputs.get("gids", {}).items() - state.get("gids", {}).items())
 
 
 def _new_settings(state: ClusterIdentity, inputs: ClusterInputs) -> dict[str, list[str]]:
@@ -25,7 +30,7 @@ def _new_settings(state: ClusterIdentity, inputs: ClusterInputs) -> dict[str, li
 
 
 def require_acceptable(cluster: Descriptor, state: ClusterIdentity, inputs: ClusterInputs) -> None:
-    """Raise if the update would fail halfway: on the login, on a UID that is taken, or on Slurm's settings."""
+    """Raise if the update would fail halfway: on the login, on a UID or GID that is taken, or on Slurm's settings."""
     held = keys.held()
     if keys.matching(held, inputs["admins"]) and not keys.matching(held, cluster.admins):
         if keys.matching(held, state["admin_keys"]):  # An update that brings their key was cut off.
@@ -36,11 +41,12 @@ def require_acceptable(cluster: Descriptor, state: ClusterIdentity, inputs: Clus
         )
     request: VetRequest = {
         "uids": _new_uids(state, inputs),
+        "gids": _new_gids(state, inputs),
         "slurm": _new_settings(state, inputs),
         "leaving": sorted(state["uids"].keys() - inputs["uids"].keys()),
         "earlier_keys": list(state.get("slurm", {})),
     }
-    if not request["uids"] and not request["slurm"]:
+    if not request["uids"] and not request["gids"] and not request["slurm"]:
         return
     try:
         reply = activity.ask(cluster, VET, request)

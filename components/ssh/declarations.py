@@ -91,7 +91,7 @@ class _Hosts:
 
 def _uids(spec: ClusterSpec) -> dict[str, int]:
     uids = {user: account["uid"] for user, account in spec.accounts().items()}
-    return uids | {names.OPERATOR_USER: names.uid_of(names.OPERATOR_USER)}
+    return uids | spec.team_gids() | {names.OPERATOR_USER: names.uid_of(names.OPERATOR_USER)}
 
 
 def _hardware(record: HostRecord) -> pulumi.Inputs:

@@ -20,7 +20,7 @@ ALONE = "127.0.0.1"  # The login node's `ip` while no worker has said how it rea
 class InventoryInputs(Owner, total=False):
     hosts: list[HostRecord]  # As the stack file lists them, with the login node first.
     instance_type: str
-    uids: dict[str, int]  # Of the accounts that each machine will get.
+    uids: dict[str, int]  # Of the accounts and teams that each machine will get.
 
 
 class InventoryState(InventoryInputs, total=False):

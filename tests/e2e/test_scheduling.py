@@ -1,8 +1,8 @@
-"""The queue, retries and limits. `busy` has preemption, and limits for bob."""
+"""The queue and retries. `busy` has preemption."""
 
 import pytest
 
-from tests.support.client import gate, in_a_workspace, job_file, new_key, until, write_files
+from tests.support.client import gate, in_a_workspace, job_file, until, write_files
 
 RESUMING = """
 step=$(cat step 2>/dev/null || echo 0); echo attempt $TPI_ATTEMPT from $step
@@ -29,9 +29,7 @@ http.server.HTTPServer(("127.0.0.1", 8169), Handler).serve_forever()
 @pytest.fixture(scope="module")
 def busy(tmp_path_factory):
     client = in_a_workspace(tmp_path_factory.mktemp("busy"))
-    limits = {"gpus": 2, "priority": 2, "time": "1h"}
-    users = {"bob": {"keys": [new_key(client.home / "bob")], "limits": limits}}
-    client.edit_stack("busy", instance_type="2xH100", nodes=2, preemption="10s", users=users)
+    client.edit_stack("busy", instance_type="2xH100", nodes=2, preemption="10s")
     try:
         client("cluster", "create", "--no-input", "--name", "busy")
         yield client
@@ -53,12 +51,35 @@ def test_priority_orders_the_queue_and_each_job_knows_its_place(tpi, ada, projec
     until(lambda: ada.info(high)["reason"] == "waiting for resources")
     assert "number 4" in ada("job", "info", low).out
     assert ada.output(project, ["echo passed"], gpus=0, priority=1, time_limit="1m") == "passed\n"
-    assert ada.info(small)["status"] == "Pending"  # It fits too, but might hold up those before it.
+    assert ada.info(small)["status"] == "Pending"  # It fits too, but takes cores that those before it need.
     ada("job", "cancel", small)
     tpi("job", "cancel", on_one_node)
     ada("job", "wait", low)
     assert ada.ssh("main", "cat order").split() == order[:4]
     assert "only while it is Pending" in ada("job", "edit", low, "--priority", "6", status=1).err
+
+
+def test_a_job_that_takes_nothing_that_the_waiting_ones_need_passes_them_and_keeps_its_time(tpi, ada, project):
+    holder = tpi.running(project, ["sleep 600"], gpus=1, cpus=2, memory=8)
+    wide = tpi.push(project, ["true"], nodes=2, cpus=2, memory=8)
+    in_the_way = tpi.push(project, ["true"], gpus=1, cpus=1)
+    plain = ada.ssh("main", "sbatch --parsable -p p1 -t 40-0 -o /dev/null --wrap 'sleep 600'")
+    small = tpi.running(project, ["sleep 600"], gpus=0, cpus=1)
+    shown = f"sudo squeue -h -t R -j {plain},{tpi.info(small)['slurm_id']} -S i -o %l"
+    until(lambda: tpi.ssh("main", shown).split() == ["40-00:00:00", "28-00:00:00"])
+    assert tpi.info(in_the_way)["status"] == "Pending"
+    tpi("job", "cancel", holder)
+    assert tpi.finish(wide)["started"] <= tpi.finish(in_the_way)["started"]
+    ada.ssh("main", f"scancel {plain}")
+    tpi("job", "cancel", small, "--wait")
+
+
+def test_the_partitions_of_priorities_are_hidden_and_their_jobs_are_not(ada):
+    shown = ada.ssh(
+        "main",
+        "job=$(sbatch --parsable --hold -p p5-keep --wrap true); sinfo -h -o %R; squeue -h -o %P; scancel $job",
+    )
+    assert shown.split() == ["main", "p5-keep"]
 
 
 @pytest.mark.slow
@@ -151,38 +172,6 @@ def test_a_preempted_job_checkpoints_and_resumes_unless_it_opted_out(busy, proje
     assert "preempted by a job of higher priority" in busy("job", "wait", once, status=11).err
     assert busy.info(kept)["status"] == "Running"
     busy("job", "cancel", kept, "--wait")
-
-
-@pytest.mark.slow
-def test_limits_hold_for_tpis_jobs_and_for_plain_ones(busy, project):
-    bob = busy.but(TPI_SSH_KEY=busy.home / "bob")
-    for keys in ({"nodes": 2}, {"priority": 3}, {"time_limit": "61m"}):
-        assert (
-            "your limit on cluster 'busy' is" in bob("job", "push", job_file(project, ["true"], **keys), status=2).err
-        )
-    for flags, message in (
-        ("-N2 --gres=gpu:2", "your limit is 2"),
-        ("-G3", "limit is 2"),
-        ("-p p3", "limited to 2"),
-        ("-t 61", "60 minutes"),
-    ):
-        assert message in bob("ssh", "busy", "--", f"sbatch {flags} --wrap true", status=1).err
-
-    first = bob.running(project, ["sleep 600"], nodes="1-2")
-    assert [bob.info(first)[key] for key in ("nodes", "priority", "time_limit")] == [1, 2, 3600]
-    second = bob.push(project, ["echo second"], gpus=1)
-    plain = bob.ssh("busy", "sbatch --parsable --gpus-per-node=1 --wrap true")
-    until(lambda: "under your GPU limit" in bob.info(second)["reason"])
-    until(lambda: bob.ssh("busy", f"squeue -h -j {plain} -o '%r %P %l'") == "Licenses p2-keep 1:00:00")
-    for change in ("Licenses=", "Partition=p6", "NumNodes=2"):
-        bob.ssh("busy", f"scontrol update JobId={plain} {change}", status=1)
-    assert "your limit" in bob("job", "edit", second, "--priority", "6", status=2).err
-    assert busy.output(project, ["echo not held up"], priority=1) == "not held up\n"
-    third = bob.push(project, ["[ $TPI_ATTEMPT = 2 ]"], after=second, retries=1, retry_on="error")
-    assert bob.json("job", "edit", third, "--priority", "1")["priority"] == 1
-    bob("job", "cancel", first)
-    assert bob("job", "listen", second).out == "second\n"
-    assert bob.finish(third)["status"] == "Completed"
 
 
 @pytest.mark.slow

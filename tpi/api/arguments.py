@@ -43,6 +43,7 @@ class Settings(TypedDict, total=False):
     image: str | None
     python: str | None
     priority: int | None
+    team: str | None
     time_limit: str | timedelta | None
     retries: int | None
     title: str | None

@@ -12,11 +12,11 @@ from tpi.formats.descriptor import FIRST_GROUP
 from tpi.workspace.folder import Workspace
 
 if TYPE_CHECKING:
-    from tpi.cost.rows import ClusterRow, GroupRow, JobRow, Report, TagRow, UserRow
+    from tpi.cost.rows import ClusterRow, GroupRow, JobRow, Report, TagRow, TeamRow, UserRow
 
 app = typer.Typer()
 
-_TABLES = ("cluster", "group", "storage", "user", "tag", "job")
+_TABLES = ("cluster", "group", "storage", "user", "team", "tag", "job")
 _JOBS_SHOWN = 10
 
 _Row = dict[str, object]  # Each cell under its column's title.
@@ -26,7 +26,7 @@ def _percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.0%}"
 
 
-def _time_and_cost(row: "ClusterRow | GroupRow | UserRow | TagRow | JobRow") -> _Row:
+def _time_and_cost(row: "ClusterRow | GroupRow | UserRow | TeamRow | TagRow | JobRow") -> _Row:
     return {"NODE TIME": text.duration(row["node_seconds"]), "COST": text.dollars(row["cost"])}
 
 
@@ -47,6 +47,7 @@ def _cluster_rows(clusters: "list[ClusterRow]") -> list[_Row]:
 
 def _tables(report: "Report", *, in_full: bool) -> dict[str, list[_Row]]:
     jobs = report["jobs"] if in_full else report["jobs"][:_JOBS_SHOWN]
+    teams = report["teams"] if in_full or any(row["team"] for row in report["teams"]) else []
     mixed = {row["uuid"] for row in report["groups"] if row["group"] != FIRST_GROUP}
     return {
         "cluster": _cluster_rows(report["clusters"]),
@@ -65,6 +66,7 @@ def _tables(report: "Report", *, in_full: bool) -> dict[str, list[_Row]]:
             for row in report["storage"]
         ],
         "user": [{"USER": row["user"], "JOBS": row["jobs"], **_time_and_cost(row)} for row in report["users"]],
+        "team": [{"TEAM": row["team"], "JOBS": row["jobs"], **_time_and_cost(row)} for row in teams],
         "tag": [{"TAG": row["tag"], "JOBS": row["jobs"], **_time_and_cost(row)} for row in report["tags"]],
         "job": [
             {"JOB": row["id"], "CLUSTER": row["cluster"], "USER": row["user"], **_time_and_cost(row)} for row in jobs

@@ -23,6 +23,7 @@ _SINGLE = {
     "framework": ("NAME", "simple, pytorch, mpi, ray, tensorflow or deployment."),
     "image": ("IMAGE", "A registry's image, an archive or a preset."),
     "priority": ("1-6", "6 goes first."),
+    "team": ("NAME", "The one of yours that it counts for."),
     "time_limit": ("TIME", "Such as 90m or 2h."),
     "retries": ("N", "How often to run it again."),
     "title": ("TEXT", "For finding it again."),

@@ -95,6 +95,7 @@ def _show_job(job: Job) -> None:
             "Ports": ", ".join(map(str, job["ports"])),
             "Restarts": job["restarts"] or None,
             "Priority": job["priority"],
+            "Team": job.get("team"),
             "Time limit": job["time_limit"] and text.duration(job["time_limit"]),
             "After": ", ".join(job["after"]),
             "Inputs": [f"{path} = {source}" for path, source in job.get("inputs", {}).items()],

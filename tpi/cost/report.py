@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tpi import durations, text
 from tpi.clusters import activity, known, meter_readings, pending_teardowns, standing_charges, stop_reason
 from tpi.clusters.standing_charges import Ends
-from tpi.cost.rows import ClusterRow, GroupRow, JobRow, Report, Spend, StorageRow, TagRow, UserRow
+from tpi.cost.rows import ClusterRow, GroupRow, JobRow, Report, Spend, StorageRow, TagRow, TeamRow, UserRow
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.stopping import StopReason
@@ -77,6 +77,7 @@ def report(workspace: Workspace, cluster_id: str | None = None, since: float = 0
         "groups": groups,
         "storage": storage,
         "users": _user_rows(jobs),
+        "teams": _team_rows(jobs),
         "tags": _tag_rows(jobs),
         "jobs": sorted(jobs, key=_dearest_first),
         "warnings": sorted(warnings),
@@ -264,6 +265,7 @@ def _job_rows(reading: Reading, since: float) -> tuple[list[JobRow], Amount]:
             "cluster": reading["cluster"],
             "groups": sorted(groups[key]),
             "user": run["user"],
+            "team": run.get("team"),
             "tags": run["tags"],
             **_spend(amounts[key]),
         }
@@ -276,6 +278,14 @@ def _user_rows(jobs: list[JobRow]) -> list[UserRow]:
     for job in jobs:
         by_user[job["user"]].append(job)
     rows: list[UserRow] = [{"user": user, "jobs": len(own), **_total(own)} for user, own in by_user.items()]
+    return sorted(rows, key=_dearest_first)
+
+
+def _team_rows(jobs: list[JobRow]) -> list[TeamRow]:
+    by_team = defaultdict[str | None, list[JobRow]](list)
+    for job in jobs:
+        by_team[job["team"]].append(job)
+    rows: list[TeamRow] = [{"team": team, "jobs": len(own), **_total(own)} for team, own in by_team.items()]
     return sorted(rows, key=_dearest_first)
 
 

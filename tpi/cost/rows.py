@@ -47,11 +47,17 @@ class JobRow(Spend):
     cluster: str
     groups: list[str]  # Those whose nodes it has had.
     user: str
+    team: str | None
     tags: list[str]
 
 
 class UserRow(Spend):
     user: str
+    jobs: int
+
+
+class TeamRow(Spend):
+    team: str | None  # None for the jobs that counted for none.
     jobs: int
 
 
@@ -71,7 +77,8 @@ class Report(TypedDict):
     clusters: list[ClusterRow]
     groups: list[GroupRow]
     storage: list[StorageRow]
-    users: list[UserRow]  # These three have the dearest first.
+    users: list[UserRow]  # These four have the dearest first.
+    teams: list[TeamRow]
     tags: list[TagRow]
     jobs: list[JobRow]
     warnings: list[str]

@@ -54,6 +54,7 @@ class Settings(RetrySettings):
     time_limit: str | None
     priority: int | None
     preemptible: bool
+    team: NotRequired[str | None]
     after: list[str]
     inputs: NotRequired[dict[str, str]]  # `ID` or `ID/SUBPATH`, by its path in the job's folder.
     image: str | None

@@ -47,6 +47,7 @@ class Job(TypedDict):
     inputs: NotRequired[dict[str, str]]
     resumes: NotRequired[str | None]
     priority: int | None
+    team: NotRequired[str | None]
     time_limit: int | None
     image: str | None
     failed_command: str | None

@@ -19,6 +19,7 @@ ACCOUNTING = STATE / "accounting"
 CLUSTER = STATE / "cluster"
 DESCRIPTOR = CLUSTER / "descriptor.json"
 LEDGER = CLUSTER / "ledger.jsonl"
+DEFAULT_PARTITIONS = CLUSTER / "default-partitions"  # The UID of each user who may not use `main`, and theirs.
 UPTIME = CLUSTER / "uptime"
 CHARGES = CLUSTER / "charges.json"
 SPOT_PRICE = CLUSTER / "spot-price.json"

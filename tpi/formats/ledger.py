@@ -19,3 +19,4 @@ class LedgerEntry(TypedDict):
     nodes: str  # As Slurm lists them.
     share: NotRequired[float | None]  # The part of its nodes that it had.
     shares: NotRequired[dict[str, float]]  # The same by node, if they differ in size.
+    team: NotRequired[str]

@@ -119,6 +119,7 @@ class VetRequest(TypedDict):
     """The parts of an edit of which only the cluster can tell whether they would work."""
 
     uids: dict[str, int]  # Of the new users.
+    gids: NotRequired[dict[str, int]]  # Of the new teams.
     leaving: list[str]  # The users who go.
     slurm: dict[str, list[str]]  # The stack's own Slurm settings, if they change.
     earlier_keys: list[str]  # The keys of those that it has now.

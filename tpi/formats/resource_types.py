@@ -73,6 +73,7 @@ class ClusterInputs(_Inputs, total=False):
     mounts: dict[str, Mount]  # By the storage's id.
     admins: list[str]  # The public keys that the stack file lists.
     uids: dict[str, int]
+    gids: dict[str, int]  # Of its teams.
     price_per_hour: float | None
     for_job: str | None
     state_volume: StateVolume  # Where it is a claim.

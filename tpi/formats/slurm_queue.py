@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-QueueRow = tuple[str, int, str, str, str, str, str, int, int, str, int]  # The fields of `tpi.node.slurm.Queued`.
+QueueRow = tuple[str, int, str, str, str, str, str, int, int, str, int, str]  # The fields of `tpi.node.slurm.Queued`.
 
 
 class JobSize(TypedDict):

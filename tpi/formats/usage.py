@@ -71,6 +71,7 @@ class Run(TypedDict):
     share: float  # The part that it had of each.
     shares: NotRequired[dict[str, float]]  # In place of that, by node, if its nodes differ in size.
     tags: list[str]
+    team: NotRequired[str | None]
 
 
 class Reading(Meters):

@@ -272,6 +272,22 @@ def _accounts_match() -> int:
     return 1 if differences else 0
 
 
+@command("associations")
+def _associations() -> None:
+    from tpi.node.limits import associations
+
+    associations.apply()
+
+
+@command("associations-match")
+def _associations_match() -> int:
+    from tpi.node.limits import associations
+
+    differences = associations.differences()
+    print(*differences, sep="\n", end="")
+    return 1 if differences else 0
+
+
 @command("firewall")
 def _firewall() -> None:
     from tpi.node.system.firewall import tables

@@ -1,12 +1,13 @@
 """A change to a stack in its users' terms: what differs, and who gains or loses access."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from tpi import text
 from tpi.formats import providers
 from tpi.formats.storage_descriptor import place_of
-from tpi.plan import redaction
+from tpi.plan import redaction, team_changes
 from tpi.remote.keys import fingerprint, without_comment
 from tpi.spec.addresses import is_the_world
 from tpi.spec.cluster import ClusterSpec, NodeGroup
@@ -93,7 +94,7 @@ def _shown(key: str, value: object) -> str:
 
 
 def _is_about_access(key: str) -> bool:
-    return key in _UNDER_ACCESS or (key.startswith("users.") and key.endswith((".keys", ".sudo")))
+    return key in _UNDER_ACCESS or bool(re.fullmatch(r"users\..*\.(keys|sudo)|teams\..*\.members", key))
 
 
 def settings(old: Model | None, new: Model) -> list[str]:
@@ -117,6 +118,7 @@ def access(old: Spec | None, new: Spec) -> list[str]:
         cluster = old if isinstance(old, ClusterSpec) else None
         lines += _admin_changes(cluster, new)
         lines += _user_changes(cluster, new)
+        lines += team_changes.access(cluster, new)
         lines += _ssh_changes(cluster, new)
         lines += _storage_gained(cluster, new)
     if isinstance(new, StorageSpec):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tpi import providers, text
+from tpi.plan import team_changes
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import Spec
 
@@ -31,6 +32,7 @@ def of_edit(stack: str, old: Spec, new: Spec) -> Effects:
     if isinstance(old, ClusterSpec) and isinstance(new, ClusterSpec):
         _add_nodes(stack, old, new, effects)
         _add_users_and_mounts(old, new, effects)
+        effects.lines += team_changes.effects(old, new)
     notes = providers.get(new.provider).describe_edit(stack, old, new)
     effects.lines += notes.effects
     effects.at_risk += notes.at_risk

@@ -150,13 +150,6 @@ class ClusterKeys(Model):
     driver: Annotated[Text, matching(r"\d+(\.\d+){0,2}", 'a version such as "580" or "6.4.1"')] | None = None
 
     @model_validator(mode="after")
-    def _limits_can_hold(self) -> Self:
-        taken = [key for key in self.slurm if key.lower() in ("licenses", "jobsubmitplugins")]
-        if taken and self.scheduling()["limits"]:
-            raise ValueError(f"slurm.{taken[0]}: `limits` work through this setting. Remove one of the two.")
-        return self
-
-    @model_validator(mode="after")
     def _teams_fit_the_users(self) -> Self:
         require_consistent(self.teams, self.users)
         return self
@@ -236,6 +229,9 @@ class ClusterKeys(Model):
             if gids := self._gids(name):
                 found[name]["groups"] = gids
         return found
+
+    def team_gids(self) -> dict[str, int]:
+        return {name: gid_of(name, team) for name, team in self.teams.items()}
 
     def _gids(self, user: str) -> dict[str, int]:
         """Of the teams that someone is in."""

@@ -73,6 +73,7 @@ class JobSpec(Model):
     time_limit: Seconds | None = None
     priority: Priority | None = None
     preemptible: bool = True
+    team: Annotated[Text, matching(r"[a-z][a-z0-9_-]{0,31}", "the name of one of your teams")] | None = None
     retries: Count = Field(0, ge=0, le=1000)
     retry_on: Annotated[list[_Ending], Field(min_length=1), BeforeValidator(listed)] = ["failed"]
     after: parts.Ids = []

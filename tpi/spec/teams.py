@@ -16,7 +16,10 @@ from tpi.spec.values import Count, Texts, repeated
 FIRST_GID, LAST_GID = layout.USERS_GID + 1, 62_999
 
 # Groups that would give their members rights on some machines, and words that sacctmgr takes for something else.
-_RESERVED = "admin all docker incus incus-admin libvirt lxd mysql netdev none polkitd rdma shadow ssl-cert syslog wheel"
+_RESERVED = """
+    admin all clock docker fuse incus incus-admin libvirt lxd mysql netdev none polkitd rdma ssh ssl-cert syslog ubuntu
+    wheel
+"""
 
 
 def check_team_name(name: str) -> str:

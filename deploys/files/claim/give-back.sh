@@ -15,6 +15,7 @@ for user in $(getent group "${USERS_GROUP}" | cut -d: -f4 | tr , ' '); do
   userdel --force "$user"
 done
 groupdel "${USERS_GROUP}" 2>/dev/null || true
+[ ! -e "${TEAMS}" ] || xargs -rn1 groupdel < "${TEAMS}" 2>/dev/null || true
 for unit in tpi-end-jobs tpi-firewall tpi-hidepid; do
   systemctl disable --quiet --no-reload --now $unit 2>/dev/null || true
 done

@@ -98,7 +98,6 @@ def test_preemption_is_offered_only_over_jobs_that_allow_it():
 @pytest.mark.parametrize(
     ("own", "said"),
     [
-        ({"reason": "Licenses"}, "hold 6 of your limit of 8: j-000000000001 (yours, 6 GPUs)."),
         ({"reason": "BeginTime", "started": NOW + 16}, "It pauses for another 16s"),
         ({"reason": "JobHeldAdmin"}, "An admin can run `scontrol release 50`."),
         ({"state": "CONFIGURING"}, "waits for c-0 to wake"),
@@ -107,7 +106,29 @@ def test_preemption_is_offered_only_over_jobs_that_allow_it():
 )
 def test_waits_outside_the_queue(own, said):
     asleep = {"c-1": {"asleep": True}}
-    (found,) = explain(
-        [2, 8], [entry(1, "RUNNING", "ada")], own=own, states=asleep, limits={"ada": {"gpus": 8}}
-    ).values()
+    (found,) = explain([2, 8], [entry(1, "RUNNING", "ada")], own=own, states=asleep).values()
     assert said in found
+
+
+@pytest.mark.parametrize(
+    ("scheduling", "said"),
+    [
+        (
+            {"limits": {"ada": {"gpus": 8}}},
+            "your other jobs hold 6 of your limit of 8: j-000000000001 (yours, 6 GPUs).",
+        ),
+        ({"limits": {"ada": {"gpus": 4}}}, "your limit has become 4. It cannot start"),
+        ({"teams": {"vision": {"gpus": 16}}}, "jobs of the team vision hold 12 of the team's limit of 16"),
+    ],
+)
+def test_a_limit_is_named_whatever_else_slurm_sees_first(scheduling, said):
+    holders = [entry(1, "RUNNING", "ada"), entry(2, "RUNNING")]
+    holders = [each._replace(account="vision") for each in holders] + [entry(3, "RUNNING", "cyd")]
+    assert said in explain([2, 2], holders, own={"account": "vision"}, **scheduling)["limit"]
+
+
+def test_fair_share_is_named_only_if_it_has_changed_the_order():
+    assert "share" not in explain([0, 0], [entry(10)])
+    later = [entry(60)._replace(precedence=2000), entry(61, user="cyd")._replace(precedence=2000, account="speech")]
+    assert "Later jobs of bob" in (said := explain([0, 0], later)["share"])
+    assert "the team speech" in said

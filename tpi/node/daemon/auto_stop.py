@@ -17,6 +17,7 @@ from tpi.node.daemon.updates import PendingUpdate
 from tpi.node.jobs import maintenance
 from tpi.node.metering import usage
 from tpi.node.slurm import nodes
+from tpi.node.slurm.priorities import OVER_A_LIMIT
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ JOB_DUE_WITHIN = 1800  # A cluster that was made for one job waits this long for
 _STUCK_AFTER = 600  # Jobs that wait this long on an idle cluster will never start. A retry pauses for half of it.
 _OFF_WITHIN = 600  # If the login node is still on after this, the stop is due again.
 # Slurm's reasons for jobs that would not start however long the cluster stayed on.
-_HELD = ("JobHeld", "Dependency", "ReqNodeNotAvail", "Nodes required", "Partition", "Licenses")
+_HELD = ("JobHeld", "Dependency", "ReqNodeNotAvail", "Nodes required", "Partition", "Licenses", *OVER_A_LIMIT)
 _BOOT_HANDLED = Path("/run/tpi-steward-begun")
 
 

@@ -34,7 +34,9 @@ from tpi.node.daemon import (
 from tpi.node.hardware.health.monitor import HealthMonitor
 from tpi.node.hardware.infiniband import FabricWatch
 from tpi.node.jobs import maintenance
+from tpi.node.limits import settling
 from tpi.node.providers import power_files
+from tpi.node.slurm import small_jobs
 from tpi.node.storage import bucket_settings, unsent_notes
 from tpi.node.system.firewall import tables
 
@@ -111,6 +113,8 @@ def _login_duties(booted: float) -> dict[str, Duty]:
         "missed updates": scheduling.MissedUpdateWatch().keep_drained,
         "nodes": slurm_nodes.MembershipWatch().attend,
         "placement": slurm_nodes.PlacementWatch().attend,
+        "limits": settling.Settler().attend,
+        "small jobs": small_jobs.let_pass,
         "archive": archive.Archiver().save_new_jobs,
         "accounting": upkeep.Daily().attend,
         "webhook": notifier.send_news,

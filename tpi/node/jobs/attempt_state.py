@@ -7,6 +7,7 @@ from tpi.formats.job_record import AttemptState, Cancellation, RetrySettings
 from tpi.formats.ledger import LedgerEntry
 from tpi.node import slurm
 from tpi.node.jobs.records import CANCELED, CANCELING, ERROR, FAILED, PENDING, RUNNING
+from tpi.node.slurm import teams
 
 
 class Outcome(NamedTuple):
@@ -30,11 +31,14 @@ BY_SLURM = {
     "PREEMPTED": PREEMPTED,
 }
 _CLOCKS_DIFFER_BY = 2  # Seconds at most. A controller takes longer to come back and start a job.
+_OWN_LIMIT = "waiting until your other jobs leave room under your GPU limit"
 _WAITING = {
     "Resources": "waiting for resources",
     "Priority": "waiting behind other jobs",
     "None": "waiting for the scheduler",
-    "Licenses": "waiting until your other jobs leave room under your GPU limit",
+    "QOSMaxGRESPerUser": _OWN_LIMIT,
+    "AssocGrpGRES": _OWN_LIMIT,
+    "Invalid": "waiting for a change of limits or teams to be applied",
     "BeginTime": "pausing before it tries again",
     "Dependency": "waiting for its last attempt to stop",
     "JobHeldUser": "held",
@@ -56,6 +60,14 @@ class Evidence:
     cancellation: Cancellation | None = None
     submitted: bool = True
     submitting: bool = False
+    is_overtaken: bool = False  # By a later job, for fair share.
+
+    @property
+    def team(self) -> str | None:
+        """The one that it counts for."""
+        if self.ended:
+            return self.ended.get("team")
+        return teams.from_account(self.queued.account) if self.queued else None
 
     @property
     def slurm_end_state(self) -> str | None:
@@ -97,7 +109,7 @@ def decide(evidence: Evidence) -> Outcome:
             return Outcome(RUNNING, reason or doing)
         if queued and queued.state == "CONFIGURING":
             return Outcome(PENDING, "waiting for its nodes to start")
-        return Outcome(PENDING, _why_waiting(queued.reason) if queued else reason)
+        return Outcome(PENDING, _why_waiting(queued, evidence.is_overtaken) if queued else reason)
 
     if by_runner:
         return by_runner
@@ -118,7 +130,12 @@ def _was_started_again(evidence: Evidence) -> bool:
     return by_slurm > evidence.state.get("started", by_slurm) + _CLOCKS_DIFFER_BY
 
 
-def _why_waiting(reason: str) -> str:
+def _why_waiting(job: slurm.Queued, is_overtaken: bool) -> str:
+    reason, team = job.reason, teams.from_account(job.account)
+    if team and reason.startswith("AssocGrpGRES"):
+        return f"waiting until other jobs leave room under the GPU limit of your team, {team}"
+    if is_overtaken and reason.startswith(("Priority", "Resources", "Nodes required")):
+        return "waiting behind others who have used less of their fair share"
     return next((ours for slurms, ours in _WAITING.items() if reason.startswith(slurms)), f"waiting: {reason}")
 
 

@@ -151,11 +151,11 @@ def examine(records: list[Record], *, ask_slurm: bool = True) -> list[JobState]:
     return list(states.values())
 
 
-def _places() -> dict[str, int]:
+def _everyones_jobs() -> list[slurm.Queued]:
     try:
-        return priorities.places(whole_queue.read())
-    except slurm.SlurmError:  # A status does without.
-        return {}
+        return whole_queue.read()
+    except slurm.SlurmError:  # A status does without its place.
+        return []
 
 
 def _ask_slurm(states: list[JobState]) -> None:
@@ -168,9 +168,11 @@ def _ask_slurm(states: list[JobState]) -> None:
     except slurm.SlurmError:
         queue = None
     by_id = {found.record.id: found for found in states}
-    places = _places() if any(job.state == "PENDING" and job.name in by_id for job in queue or ()) else {}
+    everyones = _everyones_jobs() if any(job.state == "PENDING" and job.name in by_id for job in queue or ()) else []
+    places, overtaken = priorities.places(everyones), priorities.overtakers(everyones)
     for found in states:
         found.evidence.slurm_answered = queue is not None
     for job in queue or ():
         if job.name in by_id and by_id[job.name].is_ours(job.user, job.slurm_id):
             by_id[job.name].evidence.queued, by_id[job.name].place = job, places.get(job.slurm_id)
+            by_id[job.name].evidence.is_overtaken = job.slurm_id in overtaken

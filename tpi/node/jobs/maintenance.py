@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import pwd
-import re
 import subprocess
 import time
 
@@ -19,19 +18,19 @@ from tpi.formats.wire import GREETING, Empty, Reply, Request, Verb, Wire
 from tpi.node import PROTOCOL, slurm
 from tpi.node.jobs import records, slurm_recovery
 from tpi.node.metering import usage
-from tpi.node.slurm import ledger, priorities
+from tpi.node.slurm import ledger, priorities, small_jobs, teams
 from tpi.node.system import machine_env, people
 
 log = logging.getLogger(__name__)
 
 _TIMEOUTS = {"advance": 30, "info": 30, "tidy": 3600, "upkeep": 3600, "tags": 60, "collect": 6 * 3600}
-_FIRST = 0xFFFF0001  # Slurm counts down from one below this as jobs arrive.
+_NEAR_THE_END = 300
 
 
 def job_ended(values: list[str]) -> None:
     """Called by Slurm with `ledger.VARIABLES`: note the end, and move the owner's jobs on."""
     try:
-        ledger.append(values, *usage.share_of(values[0], values[-1]))
+        ledger.append(values, *usage.share_of(values[0], values[-1]), team=teams.of_job(values[0]))
     finally:
         user, uid = (values[ledger.VARIABLES.index(name)] for name in ("USERNAME", "UID"))
         _advance(people.owner_name(user, int(uid)))
@@ -47,7 +46,8 @@ def for_everyone(arguments: list[str]) -> None:
     """Called by a timer: `advance` every user's jobs, or else `collect` their space."""
     if arguments == ["advance"]:
         slurm_recovery.mend()
-        _renew_leases()
+        small_jobs.restore_time_limits()
+        _extend_time_limits()
         for user in os.listdir(layout.JOBS):  # Leavers too, whose last jobs may still hold secrets.
             _advance(user)
     else:
@@ -55,26 +55,32 @@ def for_everyone(arguments: list[str]) -> None:
             ask_as(user, job_verbs.COLLECT, CollectRequest())
 
 
-def _renew_leases() -> None:
-    """Extend Slurm's time limit for the jobs that have none of their own."""
-    cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
-    limits = cluster.scheduling.get("limits", {}) if cluster else {}
+def _extend_time_limits() -> None:
+    """Renew the leases of jobs with no limit, and add the time to save to those that take all that their owner may."""
+    cluster, now = Descriptor.read_if_present(layout.DESCRIPTOR), time.time()
+    limits, mark = cluster.scheduling.get("limits", {}) if cluster else {}, slurm.row_mark()
     try:
-        rows = slurm.call("squeue", "--noheader", "--all", "--states=RUNNING", "--format=%i|%u|%S|%e|%k", timeout=10)
+        columns = f"--format={mark}%i|%u|%S|%e|%l|%j|%k"
+        rows = slurm.call("squeue", "--noheader", "--all", "--states=RUNNING", columns, timeout=10)
     except slurm.SlurmError as error:
         log.warning("Cannot renew the leases of jobs: %s", error)
         return
-    for slurm_id, user, start, end in re.findall(rf"^(\d+)\|(.*?)\|(\d+)\|(\d+)\|{priorities.OPEN_ENDED}$", rows, re.M):
-        if int(end) < time.time() + priorities.LEASE * 60 - 86_400 and "time" not in limits.get(user, {}):
-            minutes = int(time.time() - int(start)) // 60 + priorities.LEASE
-            _update_job(slurm_id, f"TimeLimit={minutes}", timeout=10)
+    for row in rows.split(mark)[1:]:
+        slurm_id, user, start, end, time_limit, name, comment = row.removesuffix("\n").split("|", 6)
+        if not (start.isdecimal() and end.isdecimal()):
+            continue
+        if longest := limits.get(user, {}).get("time"):
+            if int(end) < now + _NEAR_THE_END and slurm.minutes_in(time_limit) == priorities.whole_minutes(longest):
+                _add_time_to_save(slurm_id, user, name, longest)
+        elif comment == priorities.OPEN_ENDED and int(end) < now + priorities.LEASE * 60 - 86_400:
+            slurm.update_job(slurm_id, f"TimeLimit={int(now - int(start)) // 60 + priorities.LEASE}")
 
 
-def _update_job(slurm_id: str, setting: str, timeout: float) -> None:
-    try:
-        slurm.call("scontrol", "update", f"JobId={slurm_id}", setting, timeout=timeout)
-    except slurm.SlurmError as error:  # It has just begun or ended, say.
-        log.info("Slurm's job %s did not get %s: %s", slurm_id, setting, error)
+def _add_time_to_save(slurm_id: str, user: str, name: str, longest: int) -> None:
+    """A plain Slurm job gets none by taking the name of one of tpi's."""
+    reply = ask_as(user, job_verbs.INFO, job_verbs.InfoRequest(id=name)) if records.JOB_ID.fullmatch(name) else None
+    if reply and reply["job"].get("slurm_id") == slurm_id:
+        slurm.update_job(slurm_id, f"TimeLimit={priorities.minutes(longest)}")
 
 
 def _has_open_jobs(user: str) -> bool:
@@ -92,7 +98,7 @@ def _advance(user: str) -> None:
     if _has_open_jobs(user) and (reply := ask_as(user, job_verbs.ADVANCE, Empty())):
         # A job that has had its turn once does not go to the back of the queue.
         for slurm_id in filter(str.isdecimal, reply["queued"]):
-            _update_job(slurm_id, f"Priority={_FIRST}", timeout=5)
+            slurm.update_job(slurm_id, f"Priority={priorities.FRONT}", timeout=5)
 
 
 def _identity(user: str) -> tuple[int, int, list[int]]:

@@ -9,7 +9,7 @@ from tpi.formats.job_record import JobRecord, Submission
 from tpi.node import slurm
 from tpi.node.interpreters import own_command
 from tpi.node.jobs.records import Attempt
-from tpi.node.slurm import groups, ledger, priorities
+from tpi.node.slurm import groups, ledger, priorities, teams
 
 
 def partition(job: JobRecord) -> str:
@@ -21,6 +21,8 @@ def submit(attempt: Attempt, job: JobRecord, *options: str) -> str:
     resources, plan, (least, most) = job["resources"], job["plan"], job["plan"]["nodes"]
     if attempt.number > 1 and job["spec"]["framework"] == "deployment":
         least = 1  # Fewer replicas serve better than none.
+    cluster, user = Descriptor.read(layout.DESCRIPTOR), attempt.record.user
+    scheduling, team = cluster.scheduling, job["spec"].get("team")
     command = [
         "sbatch",
         "--parsable",
@@ -34,8 +36,10 @@ def submit(attempt: Attempt, job: JobRecord, *options: str) -> str:
         f"--mem={resources['memory_mb']}M",
         "--signal=B:USR1@0",  # On preemption, and never before the time limit.
         *([f"--gres=gpu:{resources['gpus']}"] if resources["gpus"] else []),
-        *groups.options(Descriptor.read(layout.DESCRIPTOR), plan.get("group", FIRST_GROUP)),
-        *priorities.time_options(plan["time_limit"]),
+        *groups.options(cluster, plan.get("group", FIRST_GROUP)),
+        *priorities.time_options(plan["time_limit"], scheduling.get("limits", {}).get(user, {}).get("time")),
+        # After its owner has left the team that it names, a retry counts for their default one.
+        *([f"--account={team}"] if team in teams.of(scheduling, user) else []),
         *options,
     ]
     script = f"#!/bin/sh\ntrap '' USR1\nexec {shlex.join(own_command('run', job['id'], attempt.number))}\n"

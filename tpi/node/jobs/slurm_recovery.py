@@ -8,7 +8,7 @@ from tpi.formats import layout, parsing
 from tpi.formats.health import Report
 from tpi.node import slurm
 from tpi.node.metering import usage
-from tpi.node.slurm import ledger
+from tpi.node.slurm import ledger, teams
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,8 @@ def complete_ledger() -> None:
         elif job.state in slurm.ENDED and not noted:
             end, code = slurm.ending(job.slurm_id)
             values = (job.slurm_id, job.name, job.uid, job.user, job.state, code, job.submitted, job.started, end)
-            ledger.append([*map(str, values), job.nodes], *usage.share_of(job.slurm_id, job.nodes))
+            share, team = usage.share_of(job.slurm_id, job.nodes), teams.from_account(job.account)
+            ledger.append([*map(str, values), job.nodes], *share, team=team)
 
 
 def _has_faults(node: str) -> bool:

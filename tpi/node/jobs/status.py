@@ -126,6 +126,7 @@ def _from_attempts(found: JobState, outcome: Outcome) -> Job:
         "workers": last["nodes"],
         "restarts": state.get("restarts", 0),
         "slurm_id": last["slurm_id"],
+        "team": found.evidence.team,
         "queue_position": found.place if outcome.status == PENDING else None,
         "started": next(filter(None, (attempt["started"] for attempt in attempts)), None),
         "ended": last["ended"] if outcome.status in FINAL else None,

@@ -14,7 +14,7 @@ from tpi.formats.job_status import Job
 from tpi.formats.usage import FORMAT, ChargeHistory, Meters, Reading, Run, Span
 from tpi.node import slurm
 from tpi.node.metering import charges, uptime
-from tpi.node.slurm import ledger, whole_queue
+from tpi.node.slurm import ledger, teams, whole_queue
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class _SlurmJob(NamedTuple):
     ended: float
     nodes: str  # As Slurm lists them.
     share: Share
+    team: str | None
 
 
 def read(tags: Mapping[str, list[str]] = {}, around: Collection[str] = ()) -> Reading:
@@ -86,6 +87,7 @@ def _run(job: _SlurmJob, tags: list[str]) -> Run:
         nodes=slurm.hosts(job.nodes),
         share=job.share.of_all or 1.0,
         tags=tags,
+        team=job.team,
     )
     if job.share.by_node:
         run["shares"] = dict(job.share.by_node)
@@ -103,7 +105,8 @@ def _running(cluster: Descriptor, now: float) -> list[_SlurmJob]:
         if job.state == "RUNNING" and (size := sizes.get(job.slurm_id)):
             its_nodes = [nodes[name] for name in slurm.hosts(job.nodes) if name in nodes]
             share = _share(size["gpus"], size["cpus"], its_nodes)
-            jobs.append(_SlurmJob(job.slurm_id, job.name, job.user, job.started, now, job.nodes, share))
+            team = teams.from_account(job.account)
+            jobs.append(_SlurmJob(job.slurm_id, job.name, job.user, job.started, now, job.nodes, share, team))
     return jobs
 
 
@@ -117,6 +120,7 @@ def _ended() -> list[_SlurmJob]:
             entry["ended"],
             entry["nodes"],
             Share(entry.get("share"), entry.get("shares", {})),
+            entry.get("team"),
         )
         for entry in ledger.entries()
     ]

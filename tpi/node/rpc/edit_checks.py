@@ -8,13 +8,14 @@ from tpi.errors import TpiError
 from tpi.formats import layout
 from tpi.formats.operator_verbs import VET, VetReply, VetRequest
 from tpi.node.rpc.serving import answer, table
-from tpi.node.system import accounts, machine_env
+from tpi.node.system import accounts, machine_env, team_groups
 
 
 def _vet(request: VetRequest) -> VetReply:
     try:
         for name, uid in request["uids"].items():
             accounts.check_free(name, uid, set(request["leaving"]))
+        team_groups.check_free(request.get("gids", {}), set(request["leaving"]))
         if request["slurm"]:
             _require_readable(request["slurm"], request["earlier_keys"])
     except TpiError as error:

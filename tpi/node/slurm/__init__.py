@@ -1,5 +1,6 @@
 """Running Slurm's commands, and reading what they print."""
 
+import logging
 import os
 import re
 import subprocess
@@ -8,6 +9,8 @@ from typing import NamedTuple
 from tpi.errors import TpiError
 from tpi.formats.slurm_queue import JobSize
 from tpi.node.system import machine_env, people, pulse
+
+log = logging.getLogger(__name__)
 
 MAX_LISTED = 1 << 16  # Slurm has no more nodes than this.
 
@@ -49,6 +52,7 @@ class Queued(NamedTuple):
     started: int = 0
     partition: str = ""
     precedence: int = 0  # Slurm's priority, within the partition.
+    account: str = ""
 
 
 @pulse.waiting_for("Slurm's controller")
@@ -71,18 +75,22 @@ def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
     return done.stdout
 
 
+def row_mark() -> str:
+    """Anyone can put a newline and a forged row in a job's name, but nobody can guess this."""
+    return "@" + os.urandom(8).hex()
+
+
 def queue(*filters: str, timeout: float = 60) -> list[Queued]:
     """The jobs that Slurm still remembers, which it does for a few minutes after they end."""
-    # Anyone can put a newline and a forged row in a job's name, but nobody can guess this mark.
-    mark = "@" + os.urandom(8).hex()
-    columns = mark + "%V|%S|%P|%Q|%i|%U|%u|%T|%N|%r|%j"
+    mark = row_mark()
+    columns = mark + "%V|%S|%P|%Q|%i|%U|%u|%T|%N|%r|%a|%j"
     output = call("squeue", "--noheader", "--all", "--states=all", f"--format={columns}", *filters, timeout=timeout)
     return [_queued(row.removesuffix("\n")) for row in output.split(mark)[1:]]
 
 
 def _queued(row: str) -> Queued:
     try:
-        sent, began, part, rank, slurm_id, uid, user, state, nodes, reason, name = row.split("|", 10)
+        sent, began, part, rank, slurm_id, uid, user, state, nodes, reason, account, name = row.split("|", 11)
         times = _number(sent), _number(began)
         return Queued(
             slurm_id,
@@ -95,6 +103,7 @@ def _queued(row: str) -> Queued:
             *times,
             part,
             _number(rank),
+            account,
         )
     except ValueError:
         raise _not_understood(row) from None
@@ -102,6 +111,20 @@ def _queued(row: str) -> Queued:
 
 def update_nodes(names: list[str], *settings: str, timeout: float = 10) -> None:
     call("scontrol", "update", f"NodeName={','.join(names)}", *settings, timeout=timeout)
+
+
+def update_job(slurm_id: str, *settings: str, timeout: float = 10) -> None:
+    """A failure is only logged."""
+    try:
+        call("scontrol", "update", f"JobId={slurm_id}", *settings, timeout=timeout)
+    except SlurmError as error:  # It has just begun or ended, say.
+        log.info("Slurm's job %s did not get %s: %s", slurm_id, " ".join(settings), error)
+
+
+def minutes_in(time_limit: str) -> int | None:
+    """Of [[DAYS-]HOURS:]MINUTES:SECONDS. Anything else means that there is no limit."""
+    match = re.fullmatch(r"(?:(?:(\d{1,9})-)?(\d\d?):)?(\d\d?):\d\d", time_limit)
+    return (int(match[1] or 0) * 24 + int(match[2] or 0)) * 60 + int(match[3]) if match else None
 
 
 def ending(slurm_id: str) -> tuple[int, str]:

@@ -25,7 +25,9 @@ _KEY = re.compile(rb'"slurm_id": "(\d+)", .*, "state": "(\w*)", .*, "submitted":
 _RECENT = 1 << 22  # Bytes that hold more lines than Slurm holds jobs.
 
 
-def append(values: list[str], share: float | None = None, shares: Mapping[str, float] = {}) -> None:
+def append(
+    values: list[str], share: float | None = None, shares: Mapping[str, float] = {}, *, team: str | None = None
+) -> None:
     """Add a job's end, given as VARIABLES. `share` is the part of its nodes that the job had, and `shares` of each."""
     slurm_id, name, uid, user, state, exit_code, submitted, started, ended, nodes = values
     entry: LedgerEntry = {
@@ -44,6 +46,8 @@ def append(values: list[str], share: float | None = None, shares: Mapping[str, f
     }
     if shares:
         entry["shares"] = dict(shares)
+    if team:
+        entry["team"] = team
     try:
         _write(entry)
     except OSError as error:

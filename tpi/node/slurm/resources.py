@@ -8,7 +8,7 @@ from tpi.errors import BadInput
 from tpi.formats import image_reference
 from tpi.formats.descriptor import Descriptor, Limits, NodeGroup
 from tpi.formats.job_record import Needs, Placement, Plan, Rank, Resources, RoleNeeds, Settings, Volume
-from tpi.node.slurm import core_layouts, group_choice, priorities
+from tpi.node.slurm import core_layouts, group_choice, priorities, teams
 
 _Amount = Literal["gpus", "cpus", "memory_mb"]
 _AMOUNTS: tuple[_Amount, ...] = ("gpus", "cpus", "memory_mb")
@@ -37,6 +37,7 @@ def place(spec: Settings, needs: Needs, cluster: Descriptor, user: str) -> Place
         "scratch_mb": needs["scratch_mb"],
     }
     _apply_limits(limits, plan, resources["gpus"], cluster.id)
+    teams.apply_limit(cluster, user, spec.get("team"), plan, resources["gpus"])
     return {"resources": resources, "plan": plan}
 
 

@@ -16,7 +16,7 @@ from tpi.formats import layout, parsing
 from tpi.formats.accounts import Accounts
 from tpi.formats.descriptor import Account
 from tpi.node import PROTOCOL
-from tpi.node.system import access_files, logins, machine_env
+from tpi.node.system import access_files, logins, machine_env, team_groups
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +61,15 @@ def apply() -> None:
         _run("gpasswd", f"--members={','.join(sorted(ours))}", layout.USERS_GROUP)
     for name, user in users.items():
         check_free(name, user["uid"], ours - users.keys())
+    team_groups.check_free(team_groups.gids_of(users), ours - users.keys())
 
     layout.AUTHORIZED_KEYS.mkdir(parents=True, exist_ok=True)
     _authorize(wanted["admin"]["name"], wanted["admin"]["keys"])
     write_if_changed(SUDOERS, _sudoers(users), mode=0o440)
     for name in sorted(ours - users.keys()):
         _remove(name, wanted["login"])
+    for command in team_groups.removals(users):
+        _run(*command)
     for name, user in users.items():
         with locked(layout.KEYS / "lock"):  # Other nodes are doing the same.
             internal_key = _make_folders(name, user["uid"])
@@ -74,6 +77,8 @@ def apply() -> None:
             _add(name, user["uid"])
         # The key in a user's home opens only workers: a copy of it must not outlast their listed keys.
         _authorize(name, user["keys"] + ([] if wanted["login"] else [internal_key]))
+    for command in team_groups.additions(users):
+        _run(*command)
     logins.end_revoked()
 
 
@@ -92,6 +97,7 @@ def differences() -> list[str]:
         found.append(
             f"{name} was taken out of {layout.USERS_GROUP}" if name in _own_accounts() else f"{name} was deleted"
         )
+    found += team_groups.differences(users)
     if (sudoers := read_or_empty(SUDOERS)) != _sudoers(users):
         found.append(f"{SUDOERS} was changed{access_files.describe_sudoers_change(_sudoers(users), sudoers)}")
     for name, user in users.items():

@@ -17,12 +17,13 @@ from tpi.formats.why import Finding
 from tpi.node import slurm
 from tpi.node.jobs import events
 from tpi.node.jobs.records import JOB_ID
-from tpi.node.slurm import Queued, nodes, priorities, resources, whole_queue
+from tpi.node.slurm import Queued, nodes, priorities, resources, teams, whole_queue
 from tpi.node.why.evidence import finding
 
 # Slurm is told that a job with no limit takes this long at least, so a later estimate only means "some day".
 _UNKNOWN_AFTER = (priorities.LEASE - 2 * 24 * 60) * 60
 _MOST_NAMED = 4
+_RAISE = "An operator can raise `limits` in the stack file."
 
 
 @dataclass
@@ -102,7 +103,7 @@ class Wait:
         self._usable = [name for name, state in seen.states.items() if not is_out_of_service(state)]
         self._running = [each for each in seen.jobs if each.state != "PENDING" and each is not own]
         places = priorities.places(seen.jobs)
-        queue = sorted((each for each in seen.jobs if each.slurm_id in places), key=lambda each: places[each.slurm_id])
+        queue = priorities.in_order(seen.jobs)
         self._ahead = queue[: places.get(own.slurm_id, 1) - 1]
         # A job that is pushed now goes behind these.
         self._rivals = [each for each in queue if each is not own and _priority(each) >= _priority(own)]
@@ -117,25 +118,49 @@ class Wait:
             pause = f"It pauses for another {text.duration(max(1, own.started - self._seen.now))}"
             advice = f"It tries again by itself. If that is of no use, `tpi job cancel {self._id}`."
             return [finding("pause", f"{pause}, since its last attempts were short.", advice)]
-        if reason.startswith("Licenses"):
-            return [self._over_limit()]
         if reason.startswith("JobHeld"):
             who = "An admin" if "Admin" in reason else "On the login node, you"
             return [finding("held", "It is held in Slurm.", f"{who} can run `scontrol release {own.slurm_id}`.")]
-        if reason.startswith(("Dependency", "PartitionDown")):
+        if reason.startswith(("Dependency", "PartitionDown", "Invalid")):
             return [finding("paused", self._plain_reason(), "It starts by itself after that.")]
+        if over := list(self._over_limits()):  # Slurm says so only once nothing else holds the job up.
+            return over
+        if reason.startswith(priorities.OVER_A_LIMIT):
+            return [finding("limit", self._plain_reason(), _RAISE)]
         return list(self._for_room())
 
     def _plain_reason(self) -> str:
         return events.sentence(f"it is {self._job['reason'] or 'waiting for the scheduler'}")
 
-    def _over_limit(self) -> Finding:
-        own = [each for each in self._running if each.user == self._job["user"] and self._gpus(each)]
-        held, limit = sum(map(self._gpus, own)), self._limits.get("gpus", 0)
-        needs = self._pushed["resources"]["gpus"] * self._nodes
-        said = f"It needs {text.count(needs, 'GPU')}, and your other jobs hold {held} of your limit of {limit}"
-        advice = "It goes on once enough of those have ended. An operator can raise `limits` in the stack file."
-        return finding("limit", f"{said}: {self._named(own)}." if own else f"{said}.", advice)
+    def _over_limits(self) -> Iterator[Finding]:
+        holders = [each for each in self._running if self._gpus(each)]
+        own = [each for each in holders if each.user == self._job["user"]]
+        yield from self._over_limit(self._limits.get("gpus"), own, "your other jobs", "your limit")
+        if team := self._seen.cluster.scheduling.get("teams", {}).get(name := self._own.account):
+            its = [each for each in holders if each.account == name]
+            yield from self._over_limit(team.get("gpus"), its, f"other jobs of the team {name}", "the team's limit")
+
+    def _over_limit(self, limit: int | None, holders: list[Queued], whose: str, which: str) -> Iterator[Finding]:
+        needs, held = self._pushed["resources"]["gpus"] * self._nodes, sum(map(self._gpus, holders))
+        if limit is None or not needs:
+            return
+        said = f"It needs {text.count(needs, 'GPU')}, and"
+        if needs > limit:
+            advice = f"It cannot start, so `tpi job cancel {self._id}`. {_RAISE}"
+            yield finding("limit", f"{said} {which} has become {limit}.", advice)
+        elif needs + held > limit:
+            advice = f"It goes on once enough of those have ended. {_RAISE}"
+            yield finding("limit", f"{said} {whose} hold {held} of {which} of {limit}: {self._named(holders)}.", advice)
+
+    def _fair_share(self) -> Iterator[Finding]:
+        if later := priorities.overtakers(self._seen.jobs).get(self._own.slurm_id):
+            names = text.some(dict.fromkeys(map(self._share_holder, later)), _MOST_NAMED)
+            said = f"Later jobs of {names} go first, since they have used less of their fair share."
+            yield finding("share", said, "`sshare --all` on the login node shows everyone's use.")
+
+    def _share_holder(self, job: Queued) -> str:
+        team = teams.from_account(job.account)
+        return f"the team {team}" if team and job.account != self._own.account else job.user
 
     def _for_room(self) -> Iterator[Finding]:
         seen, wanted = self._seen, self._pushed["resources"]
@@ -163,6 +188,7 @@ class Wait:
                 yield finding("holders", f"Running now: {self._named(holders)}.")
             if self._ahead:
                 yield finding("behind", f"It is behind {self._those_ahead()}.")
+        yield from self._fair_share()
         yield self._estimate()
         yield from broken
         yield from self._shorter() if fits else self._smaller()

@@ -110,7 +110,8 @@ class Survey:
             if self.facts[kind]:
                 name, number = self.facts[kind][0]
                 ours = next((user for user, uid in uids.items() if user == name or uid == int(number)), None)
-                remedy = f"Give users.{ours} another {'name' if ours == name else '`uid`'}" if ours else "Remove it"
+                table, key = ("teams", "`gid`") if ours and uids[ours] > layout.USERS_GID else ("users", "`uid`")
+                remedy = f"Give {table}.{ours} another {'name' if ours == name else key}" if ours else "Remove it"
                 raise TpiError(f"{self.host} already has a {kind} '{name}' with id {number}. {remedy}.")
 
     def require_room_for_mariadb(self) -> None:

@@ -1,0 +1,1 @@
+"""Users' and teams' limits and shares, as Slurm's own accounts, associations and QOS."""
