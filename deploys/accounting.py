@@ -51,12 +51,12 @@ def install(settings: NodeSettings) -> None:
         "tpi_node": TPI_NODE,
     }
     written = {
-        str(accounting.SERVER_SETTINGS): "mariadb.cnf.j2",
-        _MARIADB_UNIT: "tpi-mariadb.service.j2",
-        _DROP_IN: "slurmdbd.service.conf.j2",
+        str(accounting.SERVER_SETTINGS): "accounting/mariadb.cnf.j2",
+        _MARIADB_UNIT: "accounting/tpi-mariadb.service.j2",
+        _DROP_IN: "accounting/slurmdbd.service.conf.j2",
     }
     for dest, template in written.items():
-        files.template(name=f"Write {dest}", src=assets.path(f"accounting/{template}"), dest=dest, mode="644", **values)
+        files.template(name=f"Write {dest}", src=assets.path(template), dest=dest, mode="644", **values)
     files.template(
         name="Write slurmdbd.conf",
         src=assets.path("accounting/slurmdbd.conf.j2"),
