@@ -1,7 +1,7 @@
 """Shell for opening a machine to a cluster's admins, and for giving back one that tpi did not make."""
 
 from tpi.deploys import apt, assets, drivers, mount_units, nfs
-from tpi.deploys.locations import LAUNCHER, SCRIPTS
+from tpi.deploys.locations import LAUNCHER, SCRIPTS, UNITS
 from tpi.formats import layout
 from tpi.node import confinement
 from tpi.node.confinement import logins
@@ -14,6 +14,8 @@ CLAIM = layout.CLAIM
 SHIM, SHIM_MARK = "/usr/local/bin/tpi", "# tpi's command on a node"
 APT_TURNS, APT_LOCK = f"{SCRIPTS}/apt-turns", "/run/tpi-apt"
 APT_LINKS = [f"/usr/local/sbin/{name}" for name in ("apt", "apt-get", "dpkg")]  # To APT_TURNS, first on sudo's PATH.
+PLUGIN_CONF = "/etc/slurm/plugstack.conf.d/tpi.conf"
+PROTECTION = "tpi-protection.conf"  # The name of the login node's drop-ins for slices and services.
 HID_PROCESSES = "/run/tpi-hidepid"  # Exists if /proc has hidepid because of tpi.
 
 _BEFORE = layout.STAMPS / "before"  # The machine's own accounts and munge key.
@@ -27,6 +29,10 @@ _OTHER_PATHS = (
     confinement.REPORT,
     logins.DENIED,
     logins.LOCK,
+    layout.PLAIN_JOBS,
+    PLUGIN_CONF,
+    f"{UNITS}/*.d/{PROTECTION}",
+    "/var/tmp/tpi-c-*",
     layout.BACKUP_CACHE,
     layout.BACKUP_TASKS,
     bucket_settings.KEYED_MOUNTS,

@@ -10,7 +10,7 @@ from pyinfra.api import deploy
 from pyinfra.operations import files
 
 from tpi.deploys import assets
-from tpi.deploys.locations import SCRIPTS
+from tpi.deploys.locations import SCRIPTS, TPI_NODE
 from tpi.deploys.operations import stamped
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout
@@ -54,6 +54,8 @@ def configure(settings: NodeSettings) -> None:
             PRIVATE_JOBS=firewall.JOBS,
             NFT=firewall.NFT,
             JOB_TABLE=firewall.JOB_TABLE,
+            PLAIN_JOBS=layout.PLAIN_JOBS,
+            TPI_NODE=TPI_NODE,
             NEXT_EPILOG=NEXT_EPILOG,
         ),
         dest=EPILOG,

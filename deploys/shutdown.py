@@ -7,6 +7,7 @@ from tpi.deploys import assets, mount_units
 from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
 from tpi.deploys.operations import stamped
 from tpi.deploys.settings import NodeSettings
+from tpi.formats import layout
 from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.storage_descriptor import Storage
 
@@ -22,6 +23,8 @@ def configure(settings: NodeSettings) -> None:
         src=assets.script(
             "shutdown/end-jobs.sh",
             TPI_NODE=TPI_NODE,
+            NODE=settings.node.name,
+            PLAIN_JOBS=layout.PLAIN_JOBS,
             JOBS_END_WITHIN=_JOBS_END_WITHIN,
             UPLOADS_END_WITHIN=_UPLOADS_END_WITHIN,
             KILL_AFTER=_UPLOADS_END_WITHIN + 5,

@@ -99,7 +99,9 @@ def _configure_slurmctld() -> None:
     files.put(
         name="Record each job's end in the ledger",
         src=assets.script(
-            "slurm/job-ended.sh", RECORD_END=record_end, ARGUMENTS=" ".join(f'"${name}"' for name in ledger.VARIABLES)
+            "slurm/job-ended.sh",
+            RECORD_END=record_end,
+            ARGUMENTS=" ".join(f'"${name}"' for name in (*ledger.VARIABLES, *ledger.PART_VARIABLES)),
         ),
         dest=slurm_conf.JOB_ENDED,
         mode="755",

@@ -5,7 +5,7 @@ These are no templates, because a stack's own settings are merged with tpi's key
 
 from pathlib import Path
 
-from tpi.deploys import accounting, confinement, job_tmp, slurm_groups, slurm_limits
+from tpi.deploys import accounting, confinement, job_tmp, login_limits, plain_jobs, slurm_groups, slurm_limits
 from tpi.deploys.locations import SCRIPTS
 from tpi.formats import layout, slurm_nodes
 from tpi.formats.descriptor import Descriptor, Node
@@ -19,34 +19,35 @@ SUSPEND, RESUME, AWAIT_NODES = f"{SCRIPTS}/suspend", f"{SCRIPTS}/resume", f"{SCR
 # A stack adds to these, since tpi's features depend on them.
 _LISTS = (
     *("accountingstorageenforce", "accountingstoragetres", "clifilterplugins"),
-    *("debugflags", "schedulerparameters", "slurmctldparameters"),
+    *("debugflags", "launchparameters", "schedulerparameters", "slurmctldparameters"),
 )
 # How the keys begin that slurmd has no use for, of those that a new worker or a new group of them may change.
 _FOR_THE_CONTROLLER = (
     *("accountingstoragetres", "enforcepartlimits", "nodeset", "partitionname", "priority", "prologslurmctld"),
     *("resume", "scheduler", "slurmctldparameters", "suspend"),
 )
+_CHAINED = {"prolog": plain_jobs.NEXT_PROLOG, "epilog": job_tmp.NEXT_EPILOG}
 _HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
 
 
 def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
     """The whole file. `own` are the stack's settings, which replace tpi's and add to its partitions."""
-    settings = _settings(cluster)
-    replaced = {key.lower() for key in own} - {"epilog"}
+    settings = _settings(cluster) | plain_jobs.settings(own)
+    replaced = {key.lower() for key in own} - _CHAINED.keys()
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in replaced]
     lines.append(f"Include {slurm_nodes.STATIC}")
     lines += _partitions(cluster, own)
 
     lists = {key.lower(): str(value) for key, value in settings.items() if key.lower() in _LISTS}
-    epilogs = []
+    chained = []
     for key, values in own.items():
-        if key.lower() == "epilog":
-            epilogs += [job_tmp.NEXT_EPILOG + path for path in values]
+        if key.lower() in _CHAINED:
+            chained += [_CHAINED[key.lower()] + path for path in values]
         elif key.lower() in lists:  # Slurm takes the first mention of an option.
             lines.append(f"{key}={','.join([*values, lists[key.lower()]])}")
         else:
             lines += [f"{key}={value}" for value in values]
-    return _HEADER + "\n".join(lines + epilogs) + "\n"
+    return _HEADER + "\n".join(lines + chained) + "\n"
 
 
 def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
@@ -86,11 +87,12 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
         "UsePAM": "yes",  # For each job's own /tmp and /dev/shm, which the epilog removes.
         "Epilog": job_tmp.EPILOG,
         **accounting.settings(cluster),
+        "MaxJobCount": login_limits.MOST_JOBS,
         **slurm_limits.settings(cluster),
         **slurm_groups.SETTINGS,
     }
     if cluster.scheduling.get("preemption"):
-        settings |= {"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"}
+        settings |= {"PreemptType": "preempt/partition_prio", "PreemptMode": "REQUEUE"}  # As far as a job allows.
         settings["SlurmctldParameters"] = "preempt_send_user_signal"  # To the runner alone, which passes it on.
     if cluster.sleeps:
         settings["SchedulerParameters"] = f"{settings['SchedulerParameters']},sbatch_wait_nodes"
@@ -107,7 +109,8 @@ def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
             "SuspendRate": 0,
             "ResumeRate": 0,
         }
-    return settings
+    parameters = filter(None, [settings.get("SlurmctldParameters"), login_limits.RATE_LIMIT])
+    return settings | {"SlurmctldParameters": ",".join(map(str, parameters))}
 
 
 def node_settings(node: Node, cluster: Descriptor) -> Definition:

@@ -13,6 +13,7 @@ from tpi.api.errors import JobFailed, Timeout
 from tpi.errors import BadInput
 from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.job_status import JobOrSweep, QueuedJob, jobs_in
+from tpi.formats.plain_jobs import parse_id
 from tpi.jobs.progress import Printer, Reporter
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ class Job:
     def __init__(self, id: str, *, reporter: Reporter | None = None) -> None:
         from tpi.node.jobs.records import check_id
 
-        self.id = check_id(id)
+        self._plain = parse_id(id)
+        self.id = self._plain.id if self._plain else check_id(id)
         self._reporter = reporter or Printer()
         self._seen: JobOrSweep | None = None
 
@@ -56,7 +58,7 @@ class Job:
         return [*words, f"on {seen['cluster']!r},", f"last seen {seen['status']}"]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Job) and other.id == self.id
+        return isinstance(other, Job) and (other.id, other._plain) == (self.id, self._plain)
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -64,6 +66,11 @@ class Job:
     @property
     def is_sweep(self) -> bool:
         return self.id.startswith("s-")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it came from sbatch, srun or salloc. Such a job has only `info`, `status`, `wait` and `cancel`."""
+        return bool(self._plain)
 
     @property
     def last_info(self) -> JobOrSweep:
@@ -83,9 +90,9 @@ class Job:
 
     def info(self) -> JobOrSweep:
         """What `tpi job info --json` shows."""
-        from tpi.jobs import client
+        from tpi.jobs import client, plain_jobs
 
-        self._seen = client.info(self.id)
+        self._seen = plain_jobs.info(self._plain) if self._plain else client.info(self.id)
         return self._seen
 
     def status(self) -> str:
@@ -111,7 +118,7 @@ class Job:
             self._reporter.warn(warning)
         clusters.finish_teardown_after(self.id, self._reporter)
         if check and ended["status"] != "Completed":
-            see = "each of its `.jobs`" if self.is_sweep else "its `.logs(tail=20)`"
+            see = "each of its `.jobs`" if self.is_sweep else "its output" if self._plain else "its `.logs(tail=20)`"
             error = JobFailed(f"{self.id} ended as {descriptions.status_line(ended)} See {see}.")
             error.info = ended
             raise error
@@ -157,10 +164,15 @@ class Job:
             if deadline is not None and time.monotonic() > deadline:
                 raise _OutOfTime
 
-        listener = self._listener(
-            write is not None, follow, tail, worker, attempt, tail_bytes, on_reply=on_reply, on_tick=mind_the_time
-        )
         try:
+            if self._plain and not write:
+                from tpi.jobs import plain_jobs
+
+                self._seen = plain_jobs.wait(self._plain, mind_the_time) if follow else self.info()
+                return self._seen
+            listener = self._listener(
+                write is not None, follow, tail, worker, attempt, tail_bytes, on_reply=on_reply, on_tick=mind_the_time
+            )
             with contextlib.closing(listener.pieces()) as pieces:
                 for piece in pieces:
                     if write:
@@ -182,8 +194,11 @@ class Job:
         **hooks: Callable[[], object],
     ) -> "Listener":
         from tpi.formats.job_verbs import FollowRequest
+        from tpi.jobs import plain_jobs
         from tpi.jobs.listen import Listener
 
+        if self._plain:
+            raise plain_jobs.has_no_log(self._plain)
         arguments.require_at_least(0, tail=tail, tail_bytes=tail_bytes, worker=worker)
         arguments.require_at_least(1, attempt=attempt)
         request = FollowRequest(
@@ -247,8 +262,13 @@ class Job:
     def cancel(self, *, grace: float = DEFAULT_GRACE, teardown: bool = False, consent: Consent = False) -> bool:
         """Ask the job to stop within `grace` seconds, and to save its outputs. Gives False if it had ended already."""
         from tpi.api import clusters
-        from tpi.jobs import client
+        from tpi.jobs import client, plain_jobs
 
+        if self._plain and (teardown or grace != DEFAULT_GRACE):
+            raise BadInput(f"{self.id} is a plain Slurm job, so it takes no grace and no teardown.")
+        if self._plain:
+            self._seen, was_active = plain_jobs.cancel(self._plain)
+            return was_active
         if not 0 <= grace <= _LONGEST_GRACE:
             raise BadInput(f"grace={grace!r}: expected seconds, from 0 to {_LONGEST_GRACE:,}.")
         if teardown:
@@ -291,8 +311,9 @@ class NewJob(Job):
 
 
 def _job_from(seen: JobOrSweep, reporter: Reporter) -> Job:
-    job = object.__new__(Job)  # A listing also has jobs of plain `sbatch`, whose ids are not tpi's.
+    job = object.__new__(Job)
     job.id, job._reporter, job._seen = seen["id"], reporter, seen
+    job._plain = parse_id(f"{seen['id']}@{seen['cluster']}")
     return job
 
 

@@ -202,9 +202,9 @@ def cancel(
 def delete(job_id: JobId, json: Json = False) -> None:
     """Remove a finished job's record, its log and all that it wrote from the cluster. Asks first."""
     from tpi.jobs import client
-    from tpi.node.jobs.records import require_final
+    from tpi.node.jobs.records import check_id, require_final
 
-    job = job_of(job_id).info()
+    job = job_of(check_id(job_id)).info()
     require_final(job)
     what = f"the {len(job['jobs'])} jobs of sweep {job_id}" if "jobs" in job else f"job {job_id}"
     question = f"Delete {what} from '{job['cluster']}', with logs and all written files?"

@@ -7,6 +7,7 @@ from tpi.cli import terminal
 from tpi.formats.job_files import Written
 from tpi.formats.job_record import AttemptSummary
 from tpi.formats.job_status import Job, JobOrSweep, QueuedJob, Sweep
+from tpi.formats.plain_jobs import is_plain
 from tpi.jobs.descriptions import amount, commit, duration, local_time, resources, values, written
 
 _LONGEST_TITLE = 50
@@ -74,6 +75,10 @@ def show(job: JobOrSweep, json: bool) -> None:
         _show_job(job)
 
 
+def _can_be_explained(job: Job) -> bool:
+    return job["status"] in _BAD and not is_plain(job["id"])
+
+
 def _show_job(job: Job) -> None:
     restored, unsaved = job.get("restored"), job.get("written")
     terminal.show_fields(
@@ -83,7 +88,7 @@ def _show_job(job: Job) -> None:
             "Tags": ", ".join(job["tags"]),
             "Status": job["status"],
             "Because": job["reason"],
-            "Explain": f"tpi job why {job['id']}" if job["status"] in _BAD else None,
+            "Explain": f"tpi job why {job['id']}" if _can_be_explained(job) else None,
             "In the queue": job["queue_position"] and f"number {job['queue_position']}",
             "Exit code": job["exit_code"],
             "Cluster": job["cluster"],
@@ -110,6 +115,7 @@ def _show_job(job: Job) -> None:
             "Time": duration(job),
             "Cost": text.dollars(job["cost"]) if "cost" in job else None,
             "Commands": job["commands"],
+            "Output": job.get("log_file"),
             "Attempts": list(map(_attempt, job["attempts"])) if len(job["attempts"]) > 1 else None,
             "Outputs": job["outputs"] and amount(job["outputs"]),
             "Not saved": written(unsaved) if unsaved else None,
@@ -130,7 +136,7 @@ def say_outcome(job: JobOrSweep) -> None:
         terminal.say(f"Saved {amount(job['outputs'])}: `tpi job pull {job['id']}`.")
     if unsaved := job.get("written"):
         _say_written("It", unsaved, job["id"])
-    if job["status"] in _BAD:
+    if _can_be_explained(job):
         terminal.say(f"`tpi job why {job['id']}` explains it.")
 
 

@@ -50,7 +50,8 @@ def current(uuid: str) -> Descriptor:
 
 
 def _list_jobs(uuid: str) -> list[Job]:
-    jobs = overview.ask_cluster(current(uuid), job_verbs.LIST, job_verbs.ListRequest(everyone=True))["jobs"]
+    request = job_verbs.ListRequest(everyone=True, plain=True)
+    jobs = overview.ask_cluster(current(uuid), job_verbs.LIST, request)["jobs"]
     for job in jobs:  # Anyone can give a Slurm job another's id, but only its owner sees its settings.
         if job["framework"] or job["id"] not in index.seen:
             index.seen[job["id"]] = uuid

@@ -15,7 +15,6 @@ from tpi.dashboard.widgets import Row, div
 from tpi.formats.descriptor import Descriptor, NodeGroup
 from tpi.formats.status_verbs import NodeState, QueueEntry, WorkerOverview
 from tpi.jobs import descriptions, overview
-from tpi.node.jobs.records import JOB_ID
 from tpi.storage import status as storage_status
 from tpi.workspace.folder import Workspace
 
@@ -154,10 +153,10 @@ def _group_row(cluster: Descriptor, group: NodeGroup, workers: list[WorkerOvervi
     }
 
 
-def _queue_row(job: QueueEntry) -> Row:
+def _queue_row(job: QueueEntry, cluster: str) -> Row:
     return {
         **job,
-        "href": f"/jobs/{job['id']}" if JOB_ID.fullmatch(job["id"]) else "",
+        "href": widgets.job_address(job["id"], cluster),
         "status": widgets.status_in_queue(job["status"], job["queue_position"]),
         "nodes": text.some(job["nodes"], 4),
         "created": descriptions.local_time(job["created"]),
@@ -222,7 +221,7 @@ def _draw_usage(cluster: Descriptor, usage: _Usage | _Stopped) -> None:
     columns = _GROUPED_NODES if usage.groups else _NODES
     widgets.table(columns, sorted(usage.nodes, key=lambda node: node["id"] not in bad), 16, status="status")
     if usage.queue:
-        widgets.table(_QUEUE, [_queue_row(job) for job in usage.queue], 10, id="link", status="status")
+        widgets.table(_QUEUE, [_queue_row(job, cluster.id) for job in usage.queue], 10, id="link", status="status")
     else:
         widgets.note("Its queue is empty.")
 

@@ -10,9 +10,11 @@ from tpi import api, text
 from tpi.dashboard import frame, widgets
 from tpi.dashboard.feeds import Feed
 from tpi.dashboard.lines import safe
+from tpi.dashboard.plain_job_page import PlainJobPage
 from tpi.dashboard.tabs import console, events, logs, metrics, outputs, scripts, settings, why, workers
 from tpi.dashboard.tabs.context import Context
 from tpi.dashboard.widgets import div
+from tpi.formats import plain_jobs
 from tpi.formats.job_status import Job
 from tpi.jobs import descriptions
 from tpi.node.jobs.records import ERROR, FAILED, FINAL, JOB_ID, is_sweep
@@ -33,6 +35,10 @@ _TABS: dict[str, Callable[[Context], object]] = {
 def page(request: Request, job: str, tab: str = "logs") -> Response | None:
     if is_sweep(job):
         return RedirectResponse(f"/?q={job}")
+    if plain := plain_jobs.parse_id(job):
+        with frame.page(request, plain.id):
+            PlainJobPage(job)
+        return None
     with frame.page(request, job if JOB_ID.fullmatch(job) else "No such job"):
         if JOB_ID.fullmatch(job):
             context = Context(job, Feed(lambda: _info(job), 2), request.query_params)

@@ -76,7 +76,7 @@ def _row(job: Job) -> widgets.Row:
         "id": job["id"],
         "user": job["user"],
         "cluster": job["cluster"],
-        "href": f"/jobs/{job['id']}",
+        "href": widgets.job_address(job["id"], job["cluster"]),
         "title": safe(_title(job)),
         "score": sorting.cell(job),
         "status": widgets.status_in_queue(job["status"], job["queue_position"]),
@@ -108,6 +108,7 @@ class _Jobs:
             self._sorting = sorting.Sorting(query.get("sort", ""), self._filtered)
         self._above, self._sorted_by = div("stack"), div("stack")
         self._table = widgets.table(_COLUMNS, [], title="link", status="status", tags="tags")
+        self._table.row_key = "href"
         start = frame.number_in(query, "page") or 1
         self._pages = ui.pagination(1, start, direction_links=True, value=start, on_change=self._paged)
         self._pages.props("max-pages=9 boundary-numbers").classes("centred")

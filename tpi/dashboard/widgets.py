@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
+from urllib.parse import quote
 
 from nicegui import ui
 
 from tpi.dashboard.feeds import Feed, explain, in_thread
 from tpi.dashboard.lines import safe
+from tpi.formats.plain_jobs import is_plain
 
 T = TypeVar("T")
 Row = dict[str, object]  # Of a table, for the browser: each column's key, with `id` and perhaps a link's `href`.
@@ -175,6 +177,11 @@ async def attempt(button: ui.button, call: Callable[[], T], problems: ui.element
         return None
     finally:
         button.props(remove="loading").enable()
+
+
+def job_address(job: str, cluster: str | None) -> str:
+    """Each cluster has its own numbers for plain jobs."""
+    return f"/jobs/{quote(job)}@{cluster}" if is_plain(job) else f"/jobs/{job}"
 
 
 def go_to_job(job: str, warnings: Sequence[str], place: ui.element) -> None:

@@ -68,6 +68,7 @@ class Job(TypedDict):
     ended: str | None
     attempts: list[AttemptSummary]
     warnings: list[str]
+    log_file: NotRequired[str | None]  # Of a plain job, while Slurm remembers it: where its output goes.
     cost: NotRequired[float | None]  # Dollars, where that was asked for.
     score: NotRequired[Score | None]  # In a list that is sorted by a scalar.
 

@@ -88,6 +88,7 @@ INFO = Verb("info", InfoRequest, JobReply)
 
 class ListRequest(TypedDict, total=False):
     everyone: bool
+    plain: bool  # With the jobs of sbatch, srun and salloc.
 
 
 class ListReply(TypedDict):

@@ -20,3 +20,4 @@ class LedgerEntry(TypedDict):
     share: NotRequired[float | None]  # The part of its nodes that it had.
     shares: NotRequired[dict[str, float]]  # The same by node, if they differ in size.
     team: NotRequired[str]
+    label: NotRequired[str]  # As squeue shows a task of an array, or a part of a heterogeneous job: 12_3 or 12+0.

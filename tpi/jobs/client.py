@@ -212,7 +212,7 @@ def _all_jobs(cluster_id: str | None, reporter: Reporter, everyone: bool) -> lis
     """The jobs of the clusters that answer, and from the archives those of the others."""
     workspace, failure = Workspace.current(), None
     try:
-        replies = _ask_each(cluster_id, reporter, job_verbs.LIST, ListRequest(everyone=everyone))
+        replies = _ask_each(cluster_id, reporter, job_verbs.LIST, ListRequest(everyone=everyone, plain=True))
     except TpiError as error:
         replies, failure = {}, error
     jobs, errors = [job for reply in replies.values() for job in reply["jobs"]], list[str]()

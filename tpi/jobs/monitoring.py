@@ -12,6 +12,7 @@ from tpi.formats import job_verbs
 from tpi.formats.job_monitoring import Event, Sample
 from tpi.formats.job_status import Job
 from tpi.formats.job_verbs import EventsReply, JobRequest, MetricsReply, MetricsRequest, WorkersReply
+from tpi.formats.plain_jobs import is_plain
 from tpi.formats.scalars import Scalar, ScalarSummary
 from tpi.jobs import ranking
 from tpi.jobs.client import ask_about, ask_cluster, ask_for_scalars, list_jobs
@@ -152,7 +153,7 @@ def running() -> list[WorkersReply]:
     """The workers of each job that this person has running."""
 
     def look(job: Job) -> WorkersReply | None:
-        if job["cluster"] is None:  # Its record is damaged.
+        if job["cluster"] is None or is_plain(job["id"]):  # Its record is damaged, or it has none.
             return None
         try:
             return ask_cluster(known.by_id(job["cluster"]), job_verbs.WORKERS, JobRequest(id=job["id"]))

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from tpi import text
 from tpi.errors import BadInput, TpiError
 from tpi.formats.job_status import Job
+from tpi.formats.plain_jobs import is_plain
 from tpi.formats.scalars import ScalarSummary, Score, SummariesReply, SummariesRequest
 from tpi.formats.wire import NotUnderstood
 from tpi.jobs.progress import Reporter
@@ -51,7 +52,8 @@ def summaries(jobs: list[Job], like: str, ask: Ask, reporter: Reporter) -> Summa
         return job["cluster"] or "", job["user"]
 
     found, warnings, errors = Summaries({}, set()), list[str](), list[TpiError]()
-    visible = sorted((job for job in jobs if job["framework"] and job["started"]), key=place)  # Not another's.
+    own = (job for job in jobs if job["framework"] and not is_plain(job["id"]))
+    visible = sorted((job for job in own if job["started"]), key=place)
     for (cluster, _), group in itertools.groupby(visible, place):
         try:
             warnings += _gather([job["id"] for job in group], like, ask, found, reporter)

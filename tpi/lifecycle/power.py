@@ -33,6 +33,7 @@ from tpi.formats.storage_descriptor import Storage
 from tpi.formats.usage import Reading
 from tpi.formats.wire import Empty
 from tpi.lifecycle import cost_estimate, edits, updates
+from tpi.node.jobs.records import JOB_ID
 from tpi.providers.machines import Machines
 from tpi.remote import keys, session, ssh
 from tpi.text import Confirm, Say
@@ -54,7 +55,10 @@ def assess_stop(cluster: Descriptor) -> list[str]:
         return [f"Cannot tell whether '{cluster.id}' is running jobs. {error}"]
     if not jobs:
         return []
-    return [f"'{cluster.id}' has {activity.describe_jobs(jobs)}. They are canceled, and their outputs saved."]
+    fate = "They are canceled, and their outputs saved."
+    if not all(JOB_ID.fullmatch(job["name"]) for job in jobs):
+        fate += " Those of sbatch get time to checkpoint, and go back in the queue if they allow it."
+    return [f"'{cluster.id}' has {activity.describe_jobs(jobs)}. {fate}"]
 
 
 def stop(workspace: Workspace, cluster_id: str, confirm: Confirm, say: Say) -> ClusterInfo:

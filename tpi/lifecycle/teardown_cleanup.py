@@ -9,6 +9,7 @@ import time
 from tpi import providers
 from tpi.clusters import activity, known, pending_teardowns, status, stop_reason
 from tpi.errors import TpiError, Unreachable, deletion_protection_error
+from tpi.formats import plain_jobs
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.status_verbs import NODES
 from tpi.formats.wire import Empty
@@ -72,7 +73,7 @@ def _remind_of_destroy(stack: stacks.Stack, say: Say) -> None:
 
 
 def _cluster_uuid_of(job: str) -> str | None:
-    pushed = index.find(job)
+    pushed = None if plain_jobs.parse_id(job) else index.find(job)
     return pushed.uuid if pushed else index.seen.get(job)
 
 

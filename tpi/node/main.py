@@ -215,6 +215,37 @@ def _join_job(holder: str, *arguments: str) -> None:
     ssh_sessions.join(holder, *arguments)
 
 
+# Plain jobs.
+
+
+@command("prolog")
+def _prolog() -> None:
+    from tpi.node.plain import checks
+
+    checks.before()
+
+
+@command("epilog")
+def _epilog() -> None:
+    from tpi.node.plain import checks
+
+    checks.after()
+
+
+@command("shutdown-notice")
+def _shutdown_notice(node: str, within: str) -> None:
+    from tpi.node.plain import duties
+
+    duties.at_shutdown(node, float(within))
+
+
+@command("container")
+def _container(*arguments: str) -> int:
+    from tpi.node.plain import container
+
+    return container.main(*arguments)
+
+
 # The node daemon, and power.
 
 

@@ -64,7 +64,7 @@ class Metrics:
             self._offered = now
             widgets.add_options(self._attempt, {number: str(number) for number in range(1, count + 1)})
             jobs = [
-                job for job in BOARD.jobs() if job["started"] and job["framework"] and job["id"] != self._context.id
+                job for job in BOARD.jobs() if job["started"] and job["resources"] and job["id"] != self._context.id
             ]
             named = {job["id"]: safe(f"{job['title'] or ''} {job['id']}".strip()) for job in jobs[:500]}
             if (options := {job: job for job in self._others.value} | named) != self._others.options:

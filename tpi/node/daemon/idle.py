@@ -117,7 +117,8 @@ def cancel_jobs_with_idle_gpus(cluster: Descriptor) -> float | None:
         if job.state == "RUNNING" and job.started < now - limit and _gpus_last_busy(job.slurm_id, now) < now - limit
     ]
     if idle:
-        scheduling.cancel_running(idle, f"its GPUs were idle for {text.duration(limit)}, the cluster's limit")
+        reason = f"its GPUs were idle for {text.duration(limit)}, the cluster's limit"
+        scheduling.cancel_running(idle, reason, requeue=False)
         log.info("Canceled Slurm's jobs %s, whose GPUs are idle.", ", ".join(idle))
     return min(60, max(1, limit / 10))
 

@@ -9,6 +9,8 @@ from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.node import PROTOCOL, slurm
 from tpi.node.hardware import health
+from tpi.node.jobs.records import JOB_ID
+from tpi.node.plain import notices
 from tpi.node.slurm import nodes
 from tpi.node.system import missed_updates
 
@@ -72,10 +74,14 @@ def set_enabled(enabled: bool) -> None:
         slurm.call("scontrol", "update", f"PartitionName={partition}", f"State={'UP' if enabled else 'DOWN'}")
 
 
-def cancel_running(slurm_ids: Collection[str], reason: str | None = None) -> None:
-    """Cancel these Slurm jobs: tpi's own as their owners would, so that they checkpoint and save their outputs."""
+def cancel_running(slurm_ids: Collection[str], reason: str | None = None, *, requeue: bool = True) -> None:
+    """Cancel these Slurm jobs: tpi's own as their owners would, so that they checkpoint and save their outputs.
+
+    Plain jobs get notice. With `requeue`, those that allow it then go back in the queue.
+    """
+    notices.post(slurm_ids, reason or "the cluster is being stopped", notices.Terms(requeue=requeue))
     for job in slurm.active():
-        if job.slurm_id in slurm_ids:
+        if job.slurm_id in slurm_ids and JOB_ID.fullmatch(job.name):
             request = job_verbs.CancelRequest(id=job.name, grace=DEFAULT_GRACE, reason=reason)
             command = ["runuser", f"--user={job.user}", "--", layout.COMMAND, str(PROTOCOL), job_verbs.CANCEL.name]
             reply = subprocess.run(command, input=json.dumps(request) + "\n", capture_output=True, text=True).stdout

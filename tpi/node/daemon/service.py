@@ -35,6 +35,8 @@ from tpi.node.hardware.health.monitor import HealthMonitor
 from tpi.node.hardware.infiniband import FabricWatch
 from tpi.node.jobs import maintenance
 from tpi.node.limits import settling
+from tpi.node.plain import duties as plain_duties
+from tpi.node.plain import notices
 from tpi.node.providers import power_files
 from tpi.node.slurm import small_jobs
 from tpi.node.storage import bucket_settings, unsent_notes
@@ -90,6 +92,7 @@ def _duties(node: str, booted: float) -> dict[str, Duty]:
         "catch up": lambda _: updates.catch_up(node),
         "activity": activity.Reporter(node).report,
         "health": HealthMonitor(node, _tidy_as).attend,
+        "plain jobs": plain_duties.WorkerWatch(node).attend,
         "upkeep": disk_upkeep.Upkeep().attend,
         "unsent uploads": lambda _: unsent_notes.write(node),
         "peers": peer_watch.PeerWatch(node).attend,
@@ -110,6 +113,8 @@ def _login_duties(booted: float) -> dict[str, Duty]:
         "budget": stopper.enforce_budget,
         "idle stop": stopper.stop_what_is_idle,
         "idle GPUs": idle.cancel_jobs_with_idle_gpus,
+        "notices": lambda _: notices.finish_all(),
+        "preemption": plain_duties.give_notice_of_preemption,
         "missed updates": scheduling.MissedUpdateWatch().keep_drained,
         "nodes": slurm_nodes.MembershipWatch().attend,
         "placement": slurm_nodes.PlacementWatch().attend,

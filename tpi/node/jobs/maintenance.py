@@ -28,9 +28,10 @@ _NEAR_THE_END = 300
 
 
 def job_ended(values: list[str]) -> None:
-    """Called by Slurm with `ledger.VARIABLES`: note the end, and move the owner's jobs on."""
+    """Called by Slurm with `ledger.VARIABLES` and `PART_VARIABLES`: note the end, and move the owner's jobs on."""
+    values, label = values[: len(ledger.VARIABLES)], ledger.label_of(*values[len(ledger.VARIABLES) :])
     try:
-        ledger.append(values, *usage.share_of(values[0], values[-1]), team=teams.of_job(values[0]))
+        ledger.append(values, *usage.share_of(values[0], values[-1]), team=teams.of_job(values[0]), label=label)
     finally:
         user, uid = (values[ledger.VARIABLES.index(name)] for name in ("USERNAME", "UID"))
         _advance(people.owner_name(user, int(uid)))

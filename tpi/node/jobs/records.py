@@ -10,7 +10,7 @@ from typing import TypedDict, TypeVar
 from tpi import __version__
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.files import write_json
-from tpi.formats import layout, parsing
+from tpi.formats import layout, parsing, plain_jobs
 from tpi.formats.job_files import SavedOutputs
 from tpi.formats.job_record import (
     DEFAULT_GRACE,
@@ -44,6 +44,11 @@ def check_job_id(job: str) -> str:
     """`job` itself, if it has the form of a job's id."""
     if is_sweep(job):
         raise BadInput(f"{job} is a sweep, and this needs one job. See `tpi job info {job}`.")
+    if plain := plain_jobs.parse_id(job):
+        raise BadInput(
+            f"{plain.id} is a plain Slurm job, of which tpi keeps no record. Only `tpi job info`, `wait` and `cancel` "
+            f"take it. On the login node, `sacct -j {plain.label}` has more."
+        )
     if not JOB_ID.fullmatch(job):
         raise BadInput(f"'{job}' is not a job's id, which looks like j-4k7q2m9xw3ab. See `tpi job list`.")
     return job

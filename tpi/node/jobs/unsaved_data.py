@@ -74,6 +74,7 @@ def strays() -> list[str]:
     """What someone with sudo has put on the state volume beside the homes and jobs."""
     own = {path.name for path in _OWN} | {"lost+found", ".snapshot"}
     found = [path for path in layout.STATE.iterdir() if path.name not in own]
+    found = [path for path in found if path != layout.MODULES or any(path.glob("*"))]
     found += [path for path in layout.HOMES.iterdir() if not (layout.JOBS / path.name).exists()]
     return sorted(text.path(str(path)) for path in found if not path.name.startswith(".new-"))
 

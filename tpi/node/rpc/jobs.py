@@ -3,7 +3,7 @@
 import json
 
 from tpi.files import remove_tree
-from tpi.formats import job_inputs, job_verbs, layout, parsing
+from tpi.formats import job_inputs, job_verbs, layout, parsing, plain_jobs
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_status import jobs_in
 from tpi.formats.job_verbs import (
@@ -22,13 +22,16 @@ from tpi.node.daemon import stop_requests
 from tpi.node.jobs import archive_status, gc, listing, outputs, reconcile, staging, status, sweeps, team_jobs
 from tpi.node.jobs.records import COMPLETED, FINAL, Record, is_sweep, require_final
 from tpi.node.metering import usage
+from tpi.node.plain import listing as plain_listing
 from tpi.node.rpc import follow, history, job_exec, job_sources, serving
 from tpi.node.rpc.serving import Handler
 
 
 def _list(request: ListRequest, wire: Wire) -> None:
-    others = [json.dumps(job).encode() for job in team_jobs.others_jobs()] if request.get("everyone") else []
-    wire.send_list("jobs", listing.own_jobs() + others)
+    others = team_jobs.others_jobs() if request.get("everyone") else []
+    if request.get("plain"):
+        others += plain_listing.recent(everyone=request.get("everyone", False))
+    wire.send_list("jobs", listing.own_jobs() + [json.dumps(job).encode() for job in others])
 
 
 def _info(request: InfoRequest) -> JobReply:
@@ -106,6 +109,8 @@ def owners_only(*entries: tuple[str, Handler]) -> dict[str, Handler]:
 
 HANDLERS = serving.table(
     serving.converse(job_verbs.LIST, _list),
+    serving.answer(plain_jobs.INFO, lambda request: {"job": plain_listing.describe(request["id"])}),
+    serving.answer(plain_jobs.CANCEL, lambda request: plain_listing.cancel(request["id"])),
     serving.converse(job_verbs.CONNECT, job_exec.connect),
     serving.answer(job_verbs.ADVANCE, lambda _: {"queued": reconcile.advance()}),
     serving.answer(job_inputs.CHECK_SOURCES, job_sources.check),

@@ -30,6 +30,10 @@ class _WithMounts(TypedDict, total=False):
     mounts: list[_Mount]
 
 
+class _WithImages(TypedDict, total=False):
+    images: dict[str, str]
+
+
 class _Hardware(TypedDict, total=False):
     gpu_vendor: str | None
 
@@ -60,6 +64,10 @@ def preemption_grace() -> int:
 def mount_paths() -> list[str]:
     cluster = parsing.loads(_WithMounts, layout.DESCRIPTOR.read_bytes(), layout.DESCRIPTOR)
     return [mount["path"] for mount in cluster.get("mounts", [])]
+
+
+def image_presets() -> dict[str, str]:
+    return parsing.loads(_WithImages, layout.DESCRIPTOR.read_bytes(), layout.DESCRIPTOR).get("images", {})
 
 
 def node_hardware(name: str) -> tuple[Node | None, bool]:

@@ -62,10 +62,10 @@ def prepare(
     node["PATH"] = f"{programs}:{node['PATH']}"
     tpi = _tpi_variables(job, attempt, place, scratch / "scratch") | frameworks.common_variables(job, place, token)
     if plan["image"]:
-        fetcher = images.Fetcher(record, plan["image"], link.raise_if_stopped, link.warn)
+        fetcher = images.Fetcher(record.id, plan["image"], link.raise_if_stopped, link.warn)
         image = fetcher.fetch(record.work, scratch / "root", node)
         link.report("image", image.digest)
-        variables = _merge(_with_image(node, image.variables, programs), tpi, own)
+        variables = _merge(with_image(node, image.variables, programs), tpi, own)
     else:
         made = job_environment.create(job, attempt, place.rank, scratch, project, link.raise_if_stopped)
         variables = _merge(node, tpi | {"VIRTUAL_ENV": str(made.prefix)}, own)
@@ -125,10 +125,10 @@ def _merge(node: dict[str, str], tpi: dict[str, str], own: Own) -> dict[str, str
     return merged | given
 
 
-def _with_image(node: dict[str, str], image: dict[str, str], programs: Path) -> dict[str, str]:
+def with_image(node: dict[str, str], image: dict[str, str], *programs: Path) -> dict[str, str]:
     """The image says where its software is. The node says who runs it, and on which devices."""
     personal = {name: node[name] for name in ("HOME", "USER", "LOGNAME", *DEVICES) if name in node}
-    path = f"{programs}:{image.get('PATH', SYSTEM_PATH)}"
+    path = ":".join([*map(str, programs), image.get("PATH", SYSTEM_PATH)])
     # What `pip install` put in ~/.local by hand is for the node's Python.
     return node | {"PYTHONNOUSERSITE": "1"} | image | personal | {"PATH": path}
 

@@ -15,7 +15,7 @@ from tpi.formats import image_reference, parsing
 from tpi.node.environments.waiting import Waiter
 from tpi.node.hardware import local_disk
 from tpi.node.jobs import upload_cache
-from tpi.node.jobs.records import Record
+from tpi.node.jobs.records import current_user
 
 T = TypeVar("T")
 
@@ -42,6 +42,8 @@ class _Manifest(TypedDict):
 
 class _RunSettings(TypedDict, total=False):
     Env: list[str] | None
+    Entrypoint: list[str] | None
+    WorkingDir: str | None
 
 
 class _Config(TypedDict, total=False):
@@ -54,16 +56,16 @@ class Image(NamedTuple):
     root: Path  # The job's own.
     digest: str
     variables: dict[str, str]
+    entrypoint: list[str]
+    workdir: str
 
 
 class Fetcher:
     """Gets one job its image. `check_stop` is told what takes the time, and raises if the job has to stop."""
 
-    def __init__(
-        self, record: Record, image: str, check_stop: Callable[[str], None], warn: Callable[[str], None]
-    ) -> None:
-        self._record, self._image, self._check_stop, self._warn = record, image, check_stop, warn
-        self._layout = upload_cache.Cache(record.user).images / hashlib.sha256(image.encode()).hexdigest()[:16]
+    def __init__(self, job: str, image: str, check_stop: Callable[[str], None], warn: Callable[[str], None]) -> None:
+        self._job, self._image, self._check_stop, self._warn = job, image, check_stop, warn
+        self._layout = upload_cache.Cache(current_user()).images / hashlib.sha256(image.encode()).hexdigest()[:16]
 
     def fetch(self, work: Path, root: Path, variables: dict[str, str]) -> Image:
         """Put the image's files in `root`. `work` has an image that is an archive, and `variables` are for skopeo.
@@ -73,7 +75,7 @@ class Fetcher:
         self._layout.parent.mkdir(exist_ok=True)
         with self._locked(self._layout, "pulling its image"):
             write_json(self._layout.with_suffix(".json"), image_reference.ImageNote(image=self._image), durable=False)
-            tag = self._record.id if self._record.id in self._tags() else self._pull(work, variables)
+            tag = self._job if self._job in self._tags() else self._pull(work, variables)
             digest = self._tags()[tag]
             manifest = self._blob(_Manifest, digest)
             config = self._blob(_Config, manifest["config"]["digest"]).get("config") or {}
@@ -87,7 +89,8 @@ class Fetcher:
             os.utime(unpacked)
             # Hard links make a root that the job can install into, in no time and no space.
             self._call("unpacking its image", "cp", "--archive", "--link", unpacked / "root", root)
-        return Image(root, digest, dict(item.split("=", 1) for item in config.get("Env") or () if "=" in item))
+        own = dict(item.split("=", 1) for item in config.get("Env") or () if "=" in item)
+        return Image(root, digest, own, config.get("Entrypoint") or [], config.get("WorkingDir") or "/")
 
     def _tags(self) -> dict[str, str]:
         """The digest of each version that has been pulled, by the id of the job that pulled it."""
@@ -106,7 +109,7 @@ class Fetcher:
             source = _archive(work / self._image) if is_archive else f"docker://{self._image}"
             copy = ["skopeo", f"--tmpdir={local_disk.local()}", "copy"]
             copy += ["--quiet", "--remove-signatures", "--retry-times=2"]
-            self._call("pulling its image", *copy, source, f"oci:{self._layout}:{self._record.id}", variables=variables)
+            self._call("pulling its image", *copy, source, f"oci:{self._layout}:{self._job}", variables=variables)
         except TpiError as error:
             is_transient = any(sign in str(error) for sign in _TRANSIENT)
             if is_transient and not is_archive and self._tags():
@@ -116,7 +119,7 @@ class Fetcher:
             if is_transient:
                 raise TpiError(message) from None
             raise BadInput(message) from None
-        return self._record.id
+        return self._job
 
     def _unpack(self, tag: str, target: Path) -> None:
         draft = target.with_suffix(".new")

@@ -39,7 +39,8 @@ def build(plan: Plan, image: Image | None, variables: dict[str, str]) -> Sandbox
     mounts = {volume["path"]: _volume(volume) for volume in plan["volumes"]}
     mounts |= {path: ["--size", str(size << 20), "--tmpfs"] for path, size in plan["scratch_mb"].items()}
     if image:
-        options, bash = _in_image(image.root, variables)
+        add_account_and_hosts(image.root)
+        options, bash = in_image(image.root, variables)
     else:
         mounts = {os.path.realpath(path): mount for path, mount in mounts.items()}
         options, bash = _mirror(Path("/"), [Path(path) for path in mounts if _cannot_be_made(Path(path))]), "/bin/bash"
@@ -86,9 +87,8 @@ def _mirror(folder: Path, missing: list[Path]) -> list[str]:
     return options
 
 
-def _in_image(root: Path, variables: dict[str, str]) -> tuple[list[str], str]:
+def in_image(root: Path, variables: dict[str, str]) -> tuple[list[str], str]:
     """The options that make an image the root, and the path of its bash."""
-    _add_account_and_hosts(root)
     options = ["--bind", str(root), "/"]
     for path in (*_FROM_THE_NODE, layout.READ_ONLY_STATE, local_disk.local(), *cluster_settings.mount_paths()):
         options += ["--dev-bind-try", str(path), str(path)]
@@ -125,7 +125,7 @@ def _has(root: Path, path: str) -> bool:
     return file.exists() and file.resolve().is_relative_to(root.resolve())
 
 
-def _add_account_and_hosts(root: Path) -> None:
+def add_account_and_hosts(root: Path) -> None:
     """Give the image the node's names, and the user an account. Its files are shared, so they are replaced."""
     account = pwd.getpwuid(os.getuid())
     groups = [group for group in grp.getgrall() if group.gr_gid in (account.pw_gid, *os.getgroups())]

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable
 
+from tpi.formats import layout
 from tpi.node import interpreters, slurm
 from tpi.node.jobs.records import Attempt
 from tpi.node.runner.channel import Channel
@@ -15,7 +16,7 @@ from tpi.node.runner.channel import Channel
 log = logging.getLogger(__name__)
 
 # With --overlap the job's own srun, and `tpi job exec`, find all of its resources free.
-SRUN = ["srun", "--overlap", "--quiet", "--wait=0", "--chdir=/"]
+SRUN = ["srun", "--overlap", "--quiet", "--wait=0", f"--chdir={layout.JOBS}"]  # By that, the prolog knows tpi's jobs.
 _STEP = "tpi-workers"
 
 

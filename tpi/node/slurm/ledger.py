@@ -21,12 +21,28 @@ FORMAT = 1
 
 # The variables that Slurm's jobcomp/script plugin sets, in the order that `append` takes them.
 VARIABLES = ("JOBID", "JOBNAME", "UID", "USERNAME", "JOBSTATE", "EXITCODE", "SUBMIT", "START", "END", "NODES")
+# And those that follow them, for `label_of`.
+PART_VARIABLES = ("ARRAYJOBID", "ARRAYTASKID", "HETJOBID", "HETJOBOFFSET")
+_NO_TASK = "4294967294"
+_PLAIN = re.compile(rb'^\{[^\n]{0,80}?"name": "(?!j-[a-z0-9]{12}").*', re.M)
 _KEY = re.compile(rb'"slurm_id": "(\d+)", .*, "state": "(\w*)", .*, "submitted": (\d+), "started": (\d+), .*}$', re.M)
 _RECENT = 1 << 22  # Bytes that hold more lines than Slurm holds jobs.
 
 
+def label_of(array: str = "", task: str = "", leader: str = "", offset: str = "") -> str | None:
+    """How squeue shows a job that is a part of another."""
+    if array not in ("", "0") and task != _NO_TASK:
+        return f"{array}_{task}"
+    return f"{leader}+{offset}" if leader else None
+
+
 def append(
-    values: list[str], share: float | None = None, shares: Mapping[str, float] = {}, *, team: str | None = None
+    values: list[str],
+    share: float | None = None,
+    shares: Mapping[str, float] = {},
+    *,
+    team: str | None = None,
+    label: str | None = None,
 ) -> None:
     """Add a job's end, given as VARIABLES. `share` is the part of its nodes that the job had, and `shares` of each."""
     slurm_id, name, uid, user, state, exit_code, submitted, started, ended, nodes = values
@@ -48,6 +64,8 @@ def append(
         entry["shares"] = dict(shares)
     if team:
         entry["team"] = team
+    if label:
+        entry["label"] = label
     try:
         _write(entry)
     except OSError as error:
@@ -93,6 +111,14 @@ def recent() -> dict[tuple[str, int], tuple[str, int]]:
     with contextlib.suppress(FileNotFoundError), layout.LEDGER.open("rb") as file:
         return _keys(file.fileno(), _RECENT)
     return {}
+
+
+def of_plain_jobs() -> list[LedgerEntry]:
+    """The latest entries of the jobs that are not tpi's, oldest first."""
+    with contextlib.suppress(FileNotFoundError), layout.LEDGER.open("rb") as file:
+        file.seek(max(0, size() - _RECENT))
+        return list(filter(None, map(_parsed, _PLAIN.findall(file.read()))))
+    return []
 
 
 def _write(entry: LedgerEntry) -> None:

@@ -13,8 +13,8 @@ from tpi.files import read_or_empty
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 _PR_SET_CHILD_SUBREAPER = 36
-_SHELLS = frozenset({"bash", "sh", "dash", "zsh", "bwrap"})
-_FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "tail", "ts"})
+SHELLS = frozenset({"bash", "sh", "dash", "zsh", "bwrap"})
+FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "tail", "ts"})
 
 
 class Process(NamedTuple):
@@ -90,9 +90,9 @@ def to_warn(services: Collection[int] = ()) -> list[int]:
     children[os.getpid()] = [child for child in own if child.pid not in services] or own
     for pid in shells:
         for child in children[pid]:
-            if child.program in _SHELLS:
+            if child.program in SHELLS:
                 shells.append(child.pid)
-            if child.program != "srun" and (child.program not in _FILTERS or not _reads_a_pipe(child.pid)):
+            if child.program != "srun" and (child.program not in FILTERS or not _reads_a_pipe(child.pid)):
                 found.append(child.pid)
     return found
 

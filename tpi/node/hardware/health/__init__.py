@@ -13,6 +13,7 @@ from tpi.node.tolerated import Tolerated
 log = logging.getLogger(__name__)
 
 GPUS, XID, ECC, FABRIC, MOUNTS, DISK = CHECKS = ("gpus", "xid", "ecc", "fabric", "mounts", "disk")
+PROCESSES = "processes"  # Checked only after Slurm has drained the node for them, so it cannot be skipped.
 REASON = "health: "  # Starts Slurm's reason for a node that was drained by its checks.
 ANSWER_WITHIN = 40
 
@@ -37,7 +38,7 @@ def affecting(faults: list[Fault], gpus: Collection[int], nodes: int) -> list[Fa
     def affects(found: Fault) -> bool:
         if found["check"] in (GPUS, XID, ECC):
             return bool(gpus) and found["gpu"] in (None, *gpus)
-        return found["check"] != FABRIC or nodes > 1
+        return found["check"] != PROCESSES and (found["check"] != FABRIC or nodes > 1)
 
     return list(filter(affects, faults))
 
@@ -52,10 +53,10 @@ def current_faults() -> list[Fault]:
 class CheckRequest:
     """Has the daemon check the node now, while the caller does other things."""
 
-    def __init__(self) -> None:
+    def __init__(self, within: float = ANSWER_WITHIN) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(2)
-        self._deadline = time.monotonic() + ANSWER_WITHIN
+        self._within, self._deadline = within, time.monotonic() + within
         self._is_connected = True
         try:
             self._socket.connect(str(SOCKET))
@@ -70,7 +71,7 @@ class CheckRequest:
                 return None
             while not select.select([self._socket], [], [], 0.2)[0]:
                 if time.monotonic() > self._deadline:
-                    log.warning("The node daemon made no health check within %d seconds.", ANSWER_WITHIN)
+                    log.warning("The node daemon made no health check within %d seconds.", self._within)
                     return None
                 meanwhile()
             try:

@@ -20,7 +20,7 @@ from tpi.formats.gpus import Survey
 from tpi.formats.health import FORMAT, Fault, MonitorNotes, Report
 from tpi.node import slurm
 from tpi.node.hardware import health, links, local_disk
-from tpi.node.hardware.health import checks
+from tpi.node.hardware.health import checks, unkillable
 from tpi.node.tolerated import Tolerated
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ SURVEY_EVERY = 60  # The driver is slow to ask. A question always has it asked.
 RECONNECT_WITHIN = 15  # Seconds for a mount or a port to come back, before it counts as a fault.
 RESUME_AFTER = 10  # Seconds without a fault before the node is resumed, doubled for each recent drain.
 _LONGEST_RESUME_AFTER = 3600
-_PUBLISH_EVERY, _TIDY_EVERY = 60, 120
+_PUBLISH_EVERY, _TIDY_EVERY, _LOOK_FOR_DRAIN_EVERY = 60, 120, 20
 _MOST_CLIENTS = 100
 
 _MAINTENANCE = "tpi:"  # Starts the reason of a drain for an update or a repair.
@@ -49,6 +49,7 @@ class HealthMonitor:
         self._survey: Survey = {"gpus": None, "error": None}
         self._kernel: checks.KernelLog | None = None
         self._survey_due = self._publish_due = self._tidy_due = self._last_fault_at = 0.0
+        self._look_for_drain_due = 0.0
         self._published: Report | None = None
         self._may_be_drained = True
         self._notes = _read_notes()
@@ -92,6 +93,7 @@ class HealthMonitor:
         faults = self._check_gpus(cluster, node, asked) if node.gpus else []
         faults += checks.disks(Path("/"), local_disk.FALLBACK, layout.SCRATCH)
         faults += self._check_connections(cluster)
+        faults += self._check_processes(asked)
         faults = [fault for fault in self._unaccepted(faults) if fault["check"] not in cluster.skip_checks]
         if any(fault["check"] == health.DISK for fault in faults):
             self._make_room()
@@ -107,6 +109,21 @@ class HealthMonitor:
             else:
                 health.FAULTS.unlink(missing_ok=True)
         return {"format": FORMAT, "faults": faults, "unchecked": sorted(self._unchecked(cluster, node))}
+
+    def _check_processes(self, asked: bool) -> list[Fault]:
+        """Take over a drain for "Kill task failed", which then lasts until the processes and all faults have gone."""
+        if any(fault["check"] == health.PROCESSES for fault in self._notes["drained_for"]):
+            return list(unkillable.check())
+        if asked or time.monotonic() < self._look_for_drain_due:  # No job's start waits for Slurm's answer.
+            return []
+        self._look_for_drain_due = time.monotonic() + _LOOK_FOR_DRAIN_EVERY
+        with self._asking_slurm:
+            if (self._drain_reason() or "").startswith(unkillable.REASON):
+                taken = health.fault(health.PROCESSES, "a job's processes could not be killed")
+                slurm.update_nodes([self._name], "State=DRAIN", f"Reason={health.REASON}{taken['message']}", timeout=5)
+                self._notes["drains"] += 1
+                return list(unkillable.check()) or [taken]
+        return []
 
     def _unaccepted(self, faults: list[Fault]) -> list[Fault]:
         """Without the faults that an operator has accepted, unless they have happened again since."""

@@ -1,0 +1,5 @@
+## Slurm loads only a plugin that names its own version. Programs that are running keep the file that they have.
+version=$(dpkg-query --show --showformat='${Version}' slurm-client) && minor=${version#*.} && minor=${minor%%.*} &&
+  cc -shared -fPIC -nostdlib -DSLURM_MAJOR="${version%%.*}" -DSLURM_MINOR="${minor#0}" -DLAUNCHER="${LAUNCHER_STRING}" \
+    -o "${PLUGIN}".new "${SOURCE}" &&
+  mv "${PLUGIN}".new "${PLUGIN}" && echo optional "${PLUGIN}" > "${PLUGIN_CONF}"
