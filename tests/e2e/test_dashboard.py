@@ -268,3 +268,13 @@ def test_the_table_and_the_clusters_are_live_while_another_cluster_does_not_answ
             (joined / f"{mute.uuid}.json").unlink()
             if own:
                 ada("job", "cancel", own, "--wait")
+
+
+@pytest.mark.slow
+def test_a_plain_job_is_in_the_table_and_its_page_cancels_it(page, ada):
+    job = "slurm-" + ada.ssh("main", "sbatch --parsable --hold -J by-hand --wrap true")
+    page.get_by_role("row", name=job).get_by_role("link", name="by-hand").click()
+    expect(page.get_by_text("This job came from sbatch")).to_contain_text(f"{job}.out")
+    click(page, "Cancel job")
+    page.get_by_role("dialog").get_by_role("button", name="Cancel job").click()
+    expect(page.locator(".pill")).to_have_text("Canceled")

@@ -45,7 +45,7 @@ class PlainJob(NamedTuple):
 
 def jobs(*filters: str) -> list[PlainJob]:
     """The plain jobs that Slurm still remembers."""
-    mark = "@" + os.urandom(8).hex()  # As in `slurm.queue`: a name may hold a forged row.
+    mark = slurm.row_mark()
     columns = ",".join([*(f"{field}:|" for field in _FIELDS.split()), f"Name:{mark}"])
     command = ["squeue", "--noheader", "--all", "--states=all", f"--Format={columns}", *filters]
     found = []
