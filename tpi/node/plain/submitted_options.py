@@ -66,8 +66,8 @@ def value_of(option: str, words: list[str]) -> str | None:
 
 
 def own_signal(words: list[str]) -> OwnSignal | None:
-    match = re.fullmatch(r"(?:([BR]+):)?(?:SIG)?([A-Z\d]{1,9})(?:@(\d{1,9}))?", (value_of("--signal", words) or "").upper())
-    if not match:
+    given = (value_of("--signal", words) or "").upper()
+    if not (match := re.fullmatch(r"(?:([BR]+):)?(?:SIG)?([A-Z\d]{1,9})(?:@(\d{1,9}))?", given)):
         return None
     number = int(match[2]) if match[2].isdecimal() else getattr(signal, f"SIG{match[2]}", 0)
     if number not in signal.valid_signals():
