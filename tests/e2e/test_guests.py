@@ -1,10 +1,13 @@
 """The `ssh` provider on two real kernels. The tests share the guests, and run in order."""
 
+import shlex
+
 import pytest
 
 from tests.support import litter, privacy
-from tests.support.client import CHECKPOINTER, HOG, Client, gate, until, write_files
-from tests.support.guests import ADDRESSES, NAMES, NETWORK, Guests
+from tests.support.client import CHECKPOINTER, HOG, Client, gate, new_key, until, write_files
+from tests.support.confinement import open_gpus
+from tests.support.guests import ADDRESSES, NAMES, NETWORK, NVIDIA_SMI, Guests
 
 pytestmark = [pytest.mark.in_order, pytest.mark.timeout(2400)]
 
@@ -29,6 +32,9 @@ def guests(tmp_path_factory):
     with Guests(tmp_path_factory.mktemp("guests")).running() as running:
         running.root("vm1", "echo 'flush ruleset; add table inet theirs' | tee /etc/nftables.conf | nft -f -")
         running.root("vm1", "systemctl enable --no-reload nftables")
+        for name in NAMES:
+            running.root(name, f"cd /usr/bin; printf %s {shlex.quote(NVIDIA_SMI)} > nvidia-smi; chmod +x nvidia-smi")
+            running.root(name, "nvidia-smi")
         running.footprint = [running.root(name, FOOTPRINT).splitlines() for name in NAMES]
         yield running
 
@@ -43,7 +49,8 @@ def tpi(guests, tmp_path_factory):
     client.edit_stack("data", "tpi:storage", provider="ssh", size_gb=1, ssh=export)
     hosts = [first, {"host": ADDRESSES[1], "host_key": guests.host_keys[1]}]
     ssh = {"hosts": hosts, "fabric": {"soft_roce": "eth1"}}
-    client.edit_stack("lab", provider="ssh", instance_type="1xCPU", storage=["data"], ssh=ssh)
+    users = {"ada": {"keys": [new_key(client.home / "ada")]}}
+    client.edit_stack("lab", provider="ssh", instance_type="2xH100", storage=["data"], ssh=ssh, users=users)
     try:
         client("storage", "create", "--no-input", "--name", "data")
         client("cluster", "create", "--no-input", "--name", "lab")
@@ -74,10 +81,38 @@ def test_nfs_and_rdma_work_in_jobs(tpi, guests, project):
     nodes = tpi.json("cluster", "info", "lab")["nodes"]
     assert [(node["hostname"], node["ip"], node["cpus"]) for node in nodes] == [
         ("vm1", ADDRESSES[0], 1),
-        ("vm2", ADDRESSES[1], 1),
+        ("vm2", ADDRESSES[1], 4),
     ]
     assert tpi.ssh("lab", "ssh lab-1 hostname") == "vm2"
     litter.assert_gone(tpi, "lab-1")
+
+
+def test_cgroup_v2_holds_jobs_and_sessions_to_their_gpus_and_the_cores_near_them(tpi, guests):
+    ada = tpi.but(TPI_SSH_KEY=tpi.home / "ada")
+    show = f"{open_gpus('/dev/tpi-gpu')}; grep Cpus_allowed_list /proc/self/status | cut -f2"
+    script = f"""
+        echo {shlex.quote(show)} > show
+        sbatch -Q -w lab-1 --gpus=1 -c2 --mem=99 --wrap 'sh show > /tmp/seen; cp /tmp/seen .; sleep 600'
+        until [ -e seen ]; do sleep 1; done
+        ssh lab-1 'cat /tmp/seen; sh show'
+        srun -w lab-1 --gpus=1 -c2 --mem=99 sh show
+        srun -w lab-1 --mem=99 sh show
+        SLURM_JOB_ID=none ssh lab-1 sh show
+        sh show; scancel --me"""
+    lines = ada.ssh("lab", script).splitlines()
+    held, joined, other, without_gpus, outside, on_the_login_node = zip(lines[::2], lines[1::2], strict=True)
+    assert {held, other} == {("<0> [0]", "0-1"), ("<1> [0]", "2-3")}
+    assert (joined, without_gpus[0], outside, on_the_login_node) == (held, "<> []", ("<> []", "0-3"), ("<> []", "0"))
+    assert guests.root("vm2", "readlink /dev/tpi-gpu0") == "/dev/nvidia1"
+
+
+@pytest.mark.slow
+def test_tasks_are_bound_near_their_gpus_and_one_gpu_may_have_all_cores(tpi):
+    show = f"echo $SLURM_PROCID $({open_gpus('/dev/tpi-gpu')}) $(grep Cpus_allowed_list /proc/self/status | cut -f2)"
+    srun = f"srun -w lab-1 --mem=99 {{}} sh -c {shlex.quote(show)} | sort".replace
+    assert tpi.ssh("lab", srun("{}", "-n2 -c2 --gpus-per-task=1", 1)) == "0 <0> [0] 0-1\n1 <1> [0] 2-3"
+    assert tpi.ssh("lab", srun("{}", "-n2 -c2 --gpus=2", 1)) == "0 <01> [0,1] 0-1\n1 <01> [0,1] 2-3"
+    assert tpi.ssh("lab", srun("{}", "-c4 --gres=gpu:1", 1)).endswith("> [0] 0-3")
 
 
 def test_only_nodes_are_admitted_and_only_root_speaks_nfs(tpi, guests):

@@ -63,6 +63,26 @@ _KERNEL += " modules_load=virtio_net"  # On a busy guest, udev would take minute
 # These save the emulator work. With random addresses, above all, it translates each library anew for each process.
 _KERNEL += " norandmaps nokaslr mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 nowatchdog"
 
+# The second has two sockets, each with a core of two threads. The emulator gives threads only to Intel's processors.
+_PROCESSORS = ("1", "4,sockets=2,cores=1,threads=2")
+_GPU_SLOTS = ("10", "11")
+# Makes two of QEMU's test devices look like H100s, one on each socket, whose files are numbered against their order.
+NVIDIA_SMI = f"""#!/bin/sh
+echo 595.71.05
+[ ! -e /proc/driver/nvidia ] || exit 0
+show() {{ echo "$2" > /run/$slot.$1; mount --bind /run/$slot.$1 /sys/bus/pci/devices/$slot/$1; }}
+mount -t tmpfs none /proc/driver
+n=0
+for slot in {" ".join(f"0000:00:{slot}.0" for slot in _GPU_SLOTS)}; do
+  show vendor 0x10de; show device 0x2330; show class 0x030200; show local_cpulist $((2 * n))-$((2 * n + 1))
+  mkdir -p /proc/driver/nvidia/gpus/$slot
+  printf 'Model: \\t NVIDIA H100\\nDevice Minor: \\t %s\\n' $((1 - n)) > /proc/driver/nvidia/gpus/$slot/information
+  mknod -m 666 /dev/nvidia$((1 - n)) c 195 $((1 - n))
+  n=$((n + 1))
+done
+mknod -m 666 /dev/nvidiactl c 195 255
+"""
+
 
 def _build(folder, root):
     run(
@@ -116,7 +136,9 @@ class Guests:
     def _command(self, n):
         forward = f"hostfwd=tcp:127.0.0.1:{self.ports[n]}-10.0.2.15:22"
         return [
-            *["qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-m", "1024"],
+            *["qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-m", "1024"],
+            *["-cpu", "qemu64,vendor=GenuineIntel", "-smp", _PROCESSORS[n]],
+            *(word for slot in _GPU_SLOTS for word in ("-device", f"pci-testdev,addr={slot}")),
             *["-nodefaults", "-display", "none", "-serial", f"file:{self._folder / NAMES[n]}.console"],
             *["-kernel", self.image / "vmlinuz", "-initrd", self.image / "initrd"],
             *["-append", f"{_KERNEL} systemd.hostname={NAMES[n]}"],
