@@ -35,6 +35,7 @@ CONTROLLER = ["slurmctld"]
 WORKER = ["slurmd"]
 ACCOUNTING = ["mariadb-server", "slurmdbd"]
 SSH_ADOPTION = ["libpam-slurm-adopt"]
+LOGINS = ["libpam-systemd"]  # It puts each login in its user's slice. Every node image boots with it.
 SANDBOX = ["bash-static", "bubblewrap", "skopeo", "umoci"]
 BUCKETS = ["fuse3", "rclone"]
 BACKUP = ["restic"]

@@ -31,7 +31,7 @@ def install(settings: NodeSettings) -> None:
         daemons += packages.CONTROLLER
     if settings.node.worker:
         daemons += packages.WORKER
-    tracked_apt.packages(name="Install Slurm", packages=packages.SLURM + daemons)
+    tracked_apt.packages(name="Install Slurm", packages=packages.SLURM + packages.LOGINS + daemons)
 
     commands.unless(
         name="Make the cluster's munge key",

@@ -28,7 +28,6 @@ _LEFT_TO_TPI = packages.CONTROLLER + packages.WORKER + packages.SSH_ADOPTION
 _REPOSITORY = f"""
 apt-get install --yes --download-only --no-install-recommends {" ".join(_LEFT_TO_TPI)}
 mkdir /srv/debs; mv /var/cache/apt/archives/*.deb /srv/debs; cd /srv/debs; dpkg-scanpackages . > Packages
-rm -rf /var/lib/mysql/*
 """
 _MASKED = """
     systemd-networkd-wait-online.service apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
@@ -101,7 +100,7 @@ def _build(folder, root):
         shutil.copy(folder / name, root / "etc/ssh")
     write_files(root, _FILES | {"root/.ssh/authorized_keys": new_key(folder / "root")})
     run("systemctl", f"--root={root}", "enable", "systemd-networkd")
-    run("systemctl", f"--root={root}", "disable", "nfs-server", "munge", "mariadb", "slurmdbd")
+    run("systemctl", f"--root={root}", "disable", "nfs-server", "munge", "slurmdbd")
     run("systemctl", f"--root={root}", "mask", *_MASKED.split())
     for generator in root.glob("usr/lib/systemd/system-generators/systemd-*"):  # Each reload would run them all.
         generator.unlink()

@@ -37,7 +37,9 @@ def write() -> None:
     if worker["placeholders"]:
         devices.make_placeholders(files)
     has_real_cores = cores.publish(worker) and _has_controller("cpuset")
-    report: Confinement = {"gpus": _hold_gpus(worker, files), "cores": _hold_cores(worker) if has_real_cores else "no"}
+    report: Confinement = {"gpus": "no", "cores": "no"}
+    if re.search(r"(?im)^TaskPlugin=.*cgroup", read_or_empty("/etc/slurm/slurm.conf")):  # A stack may have its own.
+        report = {"gpus": _hold_gpus(worker, files), "cores": _hold_cores(worker) if has_real_cores else "no"}
     limits_memory = not cores.is_container() and _has_controller("memory")
     write_atomic(CGROUP_CONF, _HEADER + _cgroup_lines(report, limits_memory), durable=False)
     variable = confinement.GPU_VARIABLES[worker["gpu_vendor"]]

@@ -26,9 +26,10 @@ _MISC_MAJOR = 10
 def deny_gpus() -> None:
     """Give the rules to each user who is no admin and lacks them, and take them from whoever has become one."""
     worker, report = confinement.read_settings(), confinement.read_report()
-    if not worker or not report or report["gpus"] == "no":
+    if not worker or not report:
         return
-    wanted = {user["uid"] for user in accounts.read_wanted()["users"].values() if not user["sudo"]}
+    users = accounts.read_wanted()["users"].values() if report["gpus"] != "no" else ()
+    wanted = {user["uid"] for user in users if not user["sudo"]}
     with locked(LOCK):
         denied = set(parsing.read(list[int], DENIED) or ())
         if denied == wanted:
