@@ -34,6 +34,6 @@ def configure(settings: NodeSettings) -> None:
             PLUGIN_CONF=PLUGIN_CONF,
             LAUNCHER_STRING=f'"{_LAUNCHER}"',
         ),
-        test=f"[ -s {_PLUGIN} ] && [ -s {PLUGIN_CONF} ]",
+        test=f"[ -s {_PLUGIN} ] && [ -s {PLUGIN_CONF} ] && [ -e /etc/slurm/plugstack.conf ]",
         about="srun lacks --container-image",
     )

@@ -90,6 +90,7 @@ def test_salloc_gives_a_shell_on_the_node_and_modules_load_everywhere(tpi, ada, 
         assert ada.output(project, [load], gpus=0) == "LAB=on\n"
         typed = "echo on $(hostname) with $(command -v vim jq wget numactl htop | wc -l); exit"
         assert "on main-1 with 5" in ada.ssh("main", f"script -qec 'salloc -w main-1' /dev/null <<< '{typed}'")
+        assert ada.ssh("main", "sinfo -h -o %R; srun -C H100 --gres=gpu:NVIDIA_H100:1 echo ran") == "main\nran"
         ada.ssh("main", "touch /var/lib/tpi/modules/.modulerc.lua", status=1)
     finally:
         tpi.ssh("main", "rm -r /var/lib/tpi/modules/lab")
@@ -173,6 +174,10 @@ def test_a_named_container_lasts_for_the_job_and_has_its_signals_and_pmi(lab):
     lab.ssh("lab", f"scancel --signal=USR1 {job}")
     until(lambda: "status 9" in output(lab, "lab", job))
     assert output(lab, "lab", job).startswith("kept 2\nkept 2\n")
+    write(
+        lab, "lab", "bare.sh", "#!/bin/bash\n#SBATCH --export=NONE --container-image=tiny.tar\necho $(</etc/marker)\n"
+    )
+    assert lab.ssh("lab", "sbatch -QW -o bare.out bare.sh; cat bare.out") == "tiny"
 
 
 @pytest.mark.slow

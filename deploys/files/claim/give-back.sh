@@ -45,6 +45,7 @@ fi
 
 ## All that the deploys write outside the state volume.
 ! grep -qsF "${SHIM_MARK}" "${SHIM}" || rm "${SHIM}"
+! grep -qsx '# Written by tpi.' /etc/slurm/plugstack.conf || rm /etc/slurm/plugstack.conf
 find /usr/local/bin -maxdepth 1 -lname "${LAUNCHER}" -delete
 for link in ${APT_LINKS}; do [ "$(readlink "$link")" != "${APT_TURNS}" ] || rm "$link"; done
 # shellcheck disable=SC2086 # A list.
