@@ -74,6 +74,8 @@ def configure(settings: NodeSettings) -> None:
 def write_ssh_session(settings: NodeSettings) -> None:
     """The command that sshd runs for users on a worker. It has to be there before sshd is told of it."""
     node, users = settings.node, settings.cluster.users
+    # A worker that slept through its first update has this script alone, and joins no session to a job.
+    hide = f"[ ! -e {confinement.SETTINGS} ] || export {confinement.GPU_VARIABLES[gpu_vendor(node)]}="
     files.put(
         name="Have SSH sessions join their owner's job",
         src=assets.script(
@@ -82,7 +84,7 @@ def write_ssh_session(settings: NodeSettings) -> None:
             TPI_NODE=TPI_NODE,
             CHOICE="named" if settings.is_login else "any",
             ADMINS=" ".join([OPERATOR_USER, *sorted(name for name, user in users.items() if user["sudo"])]),
-            HIDE_GPUS=f"export {confinement.GPU_VARIABLES[gpu_vendor(node)]}=" if node.gpus else ":",
+            HIDE_GPUS=hide if node.gpus else ":",
         ),
         dest=SSH_SESSION,
         mode="755",

@@ -162,8 +162,8 @@ def _check_worker(cluster: Descriptor, node: WorkerOverview) -> tuple[list[Findi
         findings.append(Finding(name, "health", OK, f"It passes its checks.{unchecked}"))
     if state and not (report["faults"] and health.is_health_drain(state["reason"])):
         findings += _check_drain(name, state)
-    if held := reply.get("confinement"):
-        findings.append(confinement.finding(cluster, cluster.node(name), held))
+    if "confinement" in reply and state and not status.has_failed(state):
+        findings.append(confinement.finding(cluster, cluster.node(name), reply["confinement"]))
     return findings, reply["ports"]
 
 

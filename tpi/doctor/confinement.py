@@ -7,8 +7,11 @@ from tpi.formats.descriptor import Descriptor, Node
 _CHECK = "confinement"
 
 
-def finding(cluster: Descriptor, node: Node, held: Confinement) -> Finding:
+def finding(cluster: Descriptor, node: Node, held: Confinement | None) -> Finding:
     name = node.name
+    if not held:
+        message = "It holds no job to its GPUs or cores, since no update has found it awake."
+        return Finding(name, _CHECK, WARNING, message, "Run `pulumi up` while it is awake.")
     if waiting := " and ".join(what for what, state in _parts(held) if state == "waiting"):
         message = f"It will hold jobs to their {waiting} once those that run on it have ended."
         remedy = f"If it is never idle for long, `tpi cluster drain {name}` until this has gone."

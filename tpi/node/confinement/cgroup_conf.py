@@ -61,7 +61,9 @@ def _has_controller(name: str) -> bool:
 
 
 def _hold_gpus(worker: WorkerSettings, files: list[Path]) -> Held:
-    if not files or not devices.can_be_denied(files):
+    earlier = confinement.read_report()  # Of this boot. A trial that timed out must not undo it under the jobs.
+    has_worked = bool(earlier and earlier["gpus"] != "no")
+    if not devices.are_distinct(files) or not (has_worked or devices.can_be_denied(files)):
         return "no"
     is_new = "ConstrainDevices=yes" not in read_or_empty(CGROUP_CONF)
     return "waiting" if is_new and _would_lose_their_gpus(worker["node"]) else "yes"

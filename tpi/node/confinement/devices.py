@@ -53,15 +53,18 @@ def make_placeholders(files: list[Path]) -> None:
             new.unlink(missing_ok=True)
 
 
-def can_be_denied(files: list[Path]) -> bool:
-    """Whether a job can be kept from each of these, and from nothing else. Where Slurm tries in vain, no job starts."""
+def are_distinct(files: list[Path]) -> bool:
+    """Whether there are any, and a job that is kept from one of them loses nothing else."""
     numbers = {found for found in map(number, files) if found and found[0] != _MEMORY_MAJOR}
-    if len(numbers) < len(files):
-        return False
+    return len(numbers) == len(files) > 0
+
+
+def can_be_denied(files: list[Path]) -> bool:
+    """Whether the kernel can keep a job from these. Where Slurm tries in vain, no job starts."""
     try:
         _try_with_systemd(files[0])
         if cgroup_version() == 1:
-            _try_a_list(files[0], numbers)
+            _try_a_list(files[0], set(filter(None, map(number, files))))
     except (OSError, subprocess.SubprocessError) as error:
         log.warning("This node cannot keep jobs from GPUs that they were not given: %s", error)
         return False
