@@ -1,5 +1,7 @@
 """A cluster keeps its system until its stack asks, and then gets a newer Slurm without losing a job."""
 
+import shutil
+
 import pytest
 
 from tests.support import bare, releases
@@ -36,6 +38,10 @@ def slurms(lab):
     return [lab.ssh(node, "sinfo --version").split()[1][:5] for node in (LOGIN, "up-0", "up-1")]
 
 
+def containers(lab):
+    return lab.engine("up", "inspect --format={{.Id}}{{.State.StartedAt}}", LOGIN, "up-0", "up-1")
+
+
 def accounted(lab):
     rows = lab.ssh(
         "up", "sacct --allocations --noheader --parsable2 --starttime=now-1days --format=JobID,JobName,State"
@@ -45,8 +51,9 @@ def accounted(lab):
 
 def test_nodes_that_are_added_or_replaced_keep_debian_12_also_after_an_adoption(lab):
     lab("cluster", "edit", "up", "-n", "2")
-    lab.lose_state()
+    lost = lab.lose_state()
     lab("state", "adopt", "up", "--take", "--no-input")
+    shutil.rmtree(lost)
     lab("cluster", "replace", "up-0", "--no-input")
     assert slurms(lab) == ["22.05"] * 3
     assert sorted(lab.ssh("up", "srun -N2 --job-name=on-22 hostname").split()) == ["up-0", "up-1"]
@@ -54,7 +61,7 @@ def test_nodes_that_are_added_or_replaced_keep_debian_12_also_after_an_adoption(
 
 def test_what_slurm_cannot_do_is_refused_before_anything_changes(lab):
     engine, untested = Engine.default(), "localhost/tpi-test-untested:1"
-    before = lab.state("up")
+    before = containers(lab)
     lab.edit_stack("up", image="debian:13")
     for refusal in (lab("plan", status=1).out, lab.up("up", status=None).out):
         assert "`tpi cluster edit up --image ubuntu:24.04 --wait`" in refusal
@@ -68,7 +75,7 @@ def test_what_slurm_cannot_do_is_refused_before_anything_changes(lab):
     finally:
         engine.call("rmi", untested)
     assert "has debian 11, on which tpi is not tested" in refusal
-    assert lab.state("up") == before
+    assert containers(lab) == before
     assert lab.ssh("up", "sinfo --noheader --partition=main --format=%t") == "idle"
 
 
@@ -117,6 +124,6 @@ def test_the_way_through_ubuntu_keeps_jobs_homes_and_accounting(lab, project):
 
 def test_it_keeps_debian_13_without_the_key_and_cannot_go_back(lab):
     assert "Slurm never goes back" in lab("cluster", "edit", "up", "--image", "debian:12", status=1).err
-    before = lab.engine("up", "inspect --format={{.Id}}", LOGIN, "up-0")
+    before = containers(lab)
     lab("cluster", "edit", "up", "--image", "")
-    assert lab.engine("up", "inspect --format={{.Id}}", LOGIN, "up-0") == before
+    assert containers(lab) == before
