@@ -5,15 +5,13 @@ from io import StringIO
 from pyinfra.api import deploy
 from pyinfra.operations import files
 
-from tpi.deploys import assets
+from tpi.deploys import assets, packages
 from tpi.deploys.locations import TPI_NODE, UNITS
 from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
 from tpi.formats.descriptor import Descriptor
 from tpi.node import accounting
 
-# Not `mariadb-server`, which would start a second server, on a TCP port.
-_PACKAGES = ["mariadb-client", "mariadb-server-core", "slurmdbd"]
 _READY_WITHIN = 180
 _SLURMDBD_CONF = "/etc/slurm/slurmdbd.conf"
 _MARIADB_UNIT, _DROP_IN = f"{UNITS}/{accounting.UNIT}.service", f"{UNITS}/slurmdbd.service.d/tpi.conf"
@@ -38,7 +36,7 @@ def install(settings: NodeSettings) -> None:
     """Does not wait for the daemons, which make their tables while the nodes are configured."""
     if not settings.is_login:
         return
-    tracked_apt.packages(name="Install MariaDB and slurmdbd", packages=_PACKAGES)
+    tracked_apt.packages(name="Install MariaDB and slurmdbd", packages=packages.ACCOUNTING)
     values = {
         "cluster": settings.cluster.id,
         "database": accounting.DATABASE,

@@ -33,9 +33,9 @@ BASE = [
 SLURM = ["libpmix-dev", "munge", "slurm-client"]  # Slurm loads libpmix.so, which only the -dev package has.
 CONTROLLER = ["slurmctld"]
 WORKER = ["slurmd"]
-ACCOUNTING = ["mariadb-server", "slurmdbd"]
-SSH_ADOPTION = ["libpam-slurm-adopt"]
 LOGINS = ["libpam-systemd"]  # It puts each login in its user's slice. Every node image boots with it.
+# Not `mariadb-server`, which would start a second server, on a TCP port.
+ACCOUNTING = ["mariadb-client", "mariadb-server-core", "slurmdbd"]
 SANDBOX = ["bash-static", "bubblewrap", "skopeo", "umoci"]
 BUCKETS = ["fuse3", "rclone"]
 BACKUP = ["restic"]
@@ -43,4 +43,4 @@ NFS_CLIENT = ["nfs-common"]
 NFS_SERVER = ["nfs-kernel-server"]
 RDMA = ["ibverbs-providers", "ibverbs-utils", "infiniband-diags", "iproute2", "kmod", "perftest", "rdma-core"]
 
-IN_IMAGE = BASE + SLURM + CONTROLLER + WORKER + ACCOUNTING + SSH_ADOPTION + SANDBOX + BUCKETS + BACKUP
+IN_IMAGE = BASE + SLURM + CONTROLLER + WORKER + ACCOUNTING + SANDBOX + BUCKETS + BACKUP

@@ -24,7 +24,7 @@ _BOOT = ["linux-image-amd64", "systemd-sysv", "udev", "dbus", "libpam-systemd", 
 # Installing is slow under emulation, so only Slurm's daemons are left for tpi to get, from a folder on the disk.
 _INSTALLED = _BOOT + packages.BASE + packages.SLURM + packages.SANDBOX
 _INSTALLED += packages.NFS_CLIENT + packages.NFS_SERVER + packages.RDMA + packages.ACCOUNTING
-_LEFT_TO_TPI = packages.CONTROLLER + packages.WORKER + packages.SSH_ADOPTION
+_LEFT_TO_TPI = packages.CONTROLLER + packages.WORKER
 _REPOSITORY = f"""
 apt-get install --yes --download-only --no-install-recommends {" ".join(_LEFT_TO_TPI)}
 mkdir /srv/debs; mv /var/cache/apt/archives/*.deb /srv/debs; cd /srv/debs; dpkg-scanpackages . > Packages

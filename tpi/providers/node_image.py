@@ -38,12 +38,11 @@ printf 'path-exclude=/usr/share/%s/*\\n' doc info locale man > /etc/dpkg/dpkg.cf
 apt-get update
 apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io {" ".join(_BOOT + packages.IN_IMAGE)}
 apt-get clean
-systemctl disable mariadb munge slurmctld slurmd slurmdbd
+systemctl disable munge slurmctld slurmd slurmdbd
 systemctl mask {" ".join(MASKED.split())}
 install -d -m 700 {layout.HUB.parent}
 mkdir -p /etc/systemd/system/ssh.service.d
 printf '[Unit]\\nConditionPathExists=/etc/ssh/ssh_host_ed25519_key\\n' > /etc/systemd/system/ssh.service.d/tpi.conf
-rm -rf /var/lib/mysql/*
 rm -f /usr/sbin/policy-rc.d /etc/munge/munge.key /etc/ssh/ssh_host_* /var/lib/dbus/machine-id
 : > /etc/machine-id
 """
