@@ -20,6 +20,7 @@ SUSPEND, RESUME, AWAIT_NODES = f"{SCRIPTS}/suspend", f"{SCRIPTS}/resume", f"{SCR
 _LISTS = (
     *("accountingstorageenforce", "accountingstoragetres", "clifilterplugins"),
     *("debugflags", "launchparameters", "schedulerparameters", "slurmctldparameters"),
+    *("accountingstoreflags", "slurmdparameters", "taskplugin"),
 )
 # How the keys begin that slurmd has no use for, of those that a new worker or a new group of them may change.
 _FOR_THE_CONTROLLER = (
@@ -44,7 +45,8 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
         if key.lower() in _CHAINED:
             chained += [_CHAINED[key.lower()] + path for path in values]
         elif key.lower() in lists:  # Slurm takes the first mention of an option.
-            lines.append(f"{key}={','.join([*values, lists[key.lower()]])}")
+            options = dict.fromkeys(",".join([*values, lists[key.lower()]]).split(","))
+            lines.append(f"{key}={','.join(option for option in options if option != 'task/none')}")
         else:
             lines += [f"{key}={value}" for value in values]
     return _HEADER + "\n".join(lines + chained) + "\n"

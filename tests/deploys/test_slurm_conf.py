@@ -15,3 +15,14 @@ def test_a_stacks_prolog_runs_after_tpis_and_a_long_message_timeout_gives_killed
     lines = slurm_conf.slurm_conf(cluster, {"prolog": ["/opt/ours"], "MessageTimeout": ["90"]}).splitlines()
     assert [line for line in lines if line.lower().startswith("prolog=")] == ["Prolog=/usr/local/lib/tpi/job-prolog"]
     assert {"# tpi's prolog runs: /opt/ours", "UnkillableStepTimeout=450"} <= set(lines)
+
+
+def test_a_stacks_task_plugins_leave_jobs_confined():
+    cluster = Descriptor("a", "u", "local", [Node("a-0", "a", 22, "", cpus=1, memory_mb=1)])
+    for own, merged in [
+        ("task/affinity", "task/affinity,task/cgroup"),
+        ("task/cgroup,task/affinity", "task/cgroup,task/affinity"),
+        ("task/none", "task/cgroup"),
+    ]:
+        lines = slurm_conf.slurm_conf(cluster, {"TaskPlugin": [own]}).split()
+        assert [line for line in lines if line.startswith("TaskPlugin=")] == [f"TaskPlugin={merged}"]

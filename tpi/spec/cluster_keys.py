@@ -75,6 +75,8 @@ def _slurm_key(key: str, info: ValidationInfo) -> str:
         raise ValueError("tpi sets this one, and its jobs depend on that.")
     if not is_as_stored(info):
         slurm_keys.require_known(key)
+        if key.lower() == "treewidth":
+            raise ValueError("tpi sets this one, so that adding a worker restarts no other. Remove this key.")
         if re.fullmatch("AccountingStorage(Type|Host|Port|BackupHost)", key, re.I):
             raise ValueError(
                 "the cluster has its own accounting. Remove this key. "
