@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.support import processes
@@ -39,10 +40,15 @@ def _node_programs():
     engine = Engine.default()
     name = node_image.ensure(engine)
     (folder := paths.cache() / f"test-programs-{name.rpartition(':')[2]}").mkdir(exist_ok=True)
-    for program in ("rclone", "fusermount3", "fusermount"):
-        if not (folder / program).exists():
-            copy = [engine.program, *engine.runner("run"), "--rm", "--network=none", name, "cat", f"/usr/bin/{program}"]
-            write_atomic(folder / program, processes.run(*copy).stdout, mode=0o755)
+    if not (folder / "rclone").exists():
+        copy = [engine.program, *engine.runner("run"), "--rm", "--network=none", name, "cat", "/usr/bin/rclone"]
+        write_atomic(folder / "rclone", processes.run(*copy).stdout, mode=0o755)
+    if not (folder / "fusermount").exists():  # For this machine's release, since the nodes' needs their newer libc.
+        with tempfile.TemporaryDirectory() as work:
+            processes.run("sh", "-c", "apt-get download fuse3 && dpkg --extract fuse3*.deb .", cwd=work)
+            program = next(Path(work).glob("**/bin/fusermount3")).read_bytes()
+        for each in ("fusermount3", "fusermount"):
+            write_atomic(folder / each, program, mode=0o755)
     return folder
 
 

@@ -93,7 +93,7 @@ class Faults:
 
     def _connections(self):
         for _ in range(5):
-            self.as_root("jumphost", "pkill -KILL -f '^sshd: [a-z]+(@| .priv)' || true")
+            self.as_root("jumphost", "pkill -KILL -f '^sshd[a-z-]*: [a-z]+(@| .priv)' || true")
             time.sleep(self._rng.uniform(0, 2))
 
     def _worker(self):
