@@ -161,22 +161,22 @@ def test_jobs_live_through_a_change_of_teams_and_limits(lab):
     until(lambda: held(lab, "ada") == 2)
     users = {name: user for name, user in lab.users.items() if name != "bob"}
     users["cyd"] = users["cyd"] | {"limits": {"priority": 4, "time": "1h"}}
-    lab.edit_stack("lab", users=users, teams={"games": {"members": ["ada"]}, "mysql": {"members": []}})
+    lab.edit_stack("lab", users=users, teams={"robots": {"members": ["ada"]}, "mysql": {"members": []}})
     assert "teams.mysql" in lab("plan", status=1).text
     lab.ssh("lab", "sudo groupadd taken")
     lab.edit_stack("lab", teams={"taken": {"members": ["ada"]}})
     assert "already has a group of that name" in lab.up("lab", status=1).text
 
-    lab.edit_stack("lab", teams={"games": {"members": ["ada"]}})
+    lab.edit_stack("lab", teams={"robots": {"members": ["ada"]}})
     planned = " ".join(lab("plan", status=None).out.split())
-    assert "ada joins the team games" in planned
-    assert "the waiting jobs of ada then count for the team games" in planned
+    assert "ada joins the team robots" in planned
+    assert "the waiting jobs of ada then count for the team robots" in planned
     lab.up("lab")
     assert not submit(ada, "-A vision")[0].isdecimal()
-    until(lambda: queue(lab, "%T %a", "-j", f"{running},{waiting}") == ["RUNNING vision", "RUNNING games"])
+    until(lambda: queue(lab, "%T %a", "-j", f"{running},{waiting}") == ["RUNNING vision", "RUNNING robots"])
     cyd.ssh("lab", f"scontrol release {long}")
     until(lambda: queue(lab, "%T %P %q %l", "-j", long) == ["RUNNING p4 user-cyd 2-00:01:00"])
     ada.ssh("lab", f"scancel {running}")
-    assert ada.ssh("lab", "srun id -Gn | xargs -n1 | grep -e games -e vision") == "games"
+    assert ada.ssh("lab", "srun id -Gn | xargs -n1 | grep -e robots -e vision") == "robots"
     left = "sacctmgr -nP show association format=account,user; sacctmgr -nP show qos format=name"
     until(lambda: not any(name in lab.ssh("lab", left) for name in ("vision", "speech", "bob")), 180)
