@@ -16,7 +16,8 @@ class PlainJobPage:
         self._job = api.Job(job)
         self._feed = Feed(lambda: jobs_in(self._job.info())[0], 2)
         widgets.live(self._feed, self._draw, f"Job {self._job.id} cannot be shown")
-        self._cancel = ui.button("Cancel job", on_click=self._ask_and_cancel, color="negative")
+        with div("line"):
+            self._cancel = ui.button("Cancel job", on_click=self._ask_and_cancel, color="negative")
         self._cancel.set_visibility(False)
         self._problems = div("stack")
 
