@@ -42,6 +42,14 @@ def as_root(tpi, node, script):
     return local.engine.call("exec", "--workdir=/tmp", local.name(f"g-{node}"), "bash", "-ec", script)
 
 
+def await_or_show_logs(tpi, condition, within):
+    try:
+        until(condition, within)
+    except AssertionError as error:
+        logs = "scontrol -o show nodes; tail -n 30 /var/log/slurm/slurmctld.log; journalctl -n 20 -t tpi-node"
+        raise AssertionError(as_root(tpi, "jumphost", logs)) from error
+
+
 def states(tpi):
     rows = as_root(tpi, "jumphost", "sinfo --noheader --Node --partition=main --format='%N %t'")
     return dict(row.split() for row in rows.splitlines())
@@ -78,7 +86,7 @@ def test_growing_is_no_drift_and_a_crash_of_the_controller_loses_no_worker(tpi):
     tpi("cluster", "edit", "g", "-n", "3")
     # As if it had crashed before it next saved its state.
     as_root(tpi, "jumphost", f"pkill -STOP -x slurmctld; cp -p /root/node_state {saved}; pkill -KILL -x slurmctld")
-    until(lambda: tpi.ssh("g", "sinfo -h -p main -n g-2 -o %t", status=None) == "idle", 120)
+    await_or_show_logs(tpi, lambda: tpi.ssh("g", "sinfo -h -p main -n g-2 -o %t", status=None) == "idle", 90)
     assert states(tpi) == {"g-0": "mix", "g-1": "drain", "g-2": "idle"}
     tpi("cluster", "resume", "g-1")
     assert batch(tpi, "--nodes=3 --gpus-per-node=1", "srun --mpi=pmix ./fence") == ["rank 0", "rank 1", "rank 2"]
@@ -134,7 +142,7 @@ def test_a_job_lands_under_one_leaf_that_the_workers_have_found(tpi):
     fabric = infiniband.rail_optimized([["g-0", "g-3"], ["g-1", "g-2"]], rails=4)
     for node in range(4):
         as_root(tpi, node, fabric.script_for(f"g-{node}"))
-    until(lambda: "Nodes=g-[0,3]" in tpi.ssh("g", "scontrol show topology", status=None), 240)
+    await_or_show_logs(tpi, lambda: "Nodes=g-[0,3]" in tpi.ssh("g", "scontrol show topology", status=None), 180)
     assert pairs(tpi) == ["g-[0,3]", "g-[1-2]"]
     tpi.edit_stack("g", topology=False)
     tpi("cluster", "edit", "g")

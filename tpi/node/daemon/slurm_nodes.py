@@ -1,11 +1,11 @@
 """Keeping Slurm's nodes and switches right between updates."""
 
 import logging
+import os
 import subprocess
 import time
-from pathlib import Path
 
-from tpi.files import read_or_empty, write_json
+from tpi.files import write_json
 from tpi.formats import layout, parsing, slurm_nodes
 from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY = 10
 _RETRY_EVERY = 60
 _RESTART_AT_MOST_EVERY = 120  # For a topology that has changed by itself.
-_PID_FILE = Path("/run/slurmctld.pid")
 
 
 class MembershipWatch:
@@ -30,7 +29,7 @@ class MembershipWatch:
         self._restarted = -float(_RESTART_AT_MOST_EVERY)
 
     def attend(self, _: Descriptor) -> float:
-        controller, workers = read_or_empty(_PID_FILE), membership.read_workers()
+        controller, workers = _last_start(), membership.read_workers()
         tree = membership.wanted_topology(workers)
         # Nodes come up together, and each tells of its switches. And a controller needs time to hear from them.
         is_steady, self._seen = (controller, workers, tree) == self._seen, (controller, workers, tree)
@@ -53,6 +52,14 @@ class MembershipWatch:
         is_waking = any("POWERING_UP" in node.flags for node in nodes.details().values())
         partitions = slurm.call("sinfo", "--noheader", "--all", "--format=%a", timeout=10).split()
         return not is_waking and set(partitions) == {"up"}
+
+
+def _last_start() -> int:
+    """When the controller last started, or 0 if it has not since the boot."""
+    try:
+        return os.stat(slurm_nodes.LOADED).st_mtime_ns
+    except FileNotFoundError:
+        return 0
 
 
 class PlacementWatch:
