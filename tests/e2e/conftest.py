@@ -8,7 +8,7 @@ from tests.support.client import in_a_workspace, new_key
 LONGEST = """
     backup
     guests aws upgrade kubernetes aws_state recovery
-    frameworks resuming storage stopping groups teardown leaving workers soak bare_machines
+    growth frameworks resuming storage stopping groups teardown leaving workers soak bare_machines
     lifecycle sandbox install history services status scheduling push running pulumi manual protection bucket_mount
 """.split()  # noqa: SIM905
 

@@ -100,12 +100,14 @@ def test_dealing_with_a_bad_node(tpi, project):
     assert "Did you mean" in tpi("cluster", "drain", "life-7", status=1).err
 
 
-def test_workers_that_the_controller_could_not_resolve_are_failed_until_a_start(tpi, project):
+def test_the_controller_needs_no_dns_and_workers_that_it_has_lost_are_failed_until_a_start(tpi, project):
     tpi.ssh(
         "life",
         "sudo sh -ec 'cd /etc; cp nsswitch.conf /tmp; sed -i /^hosts/s/dns// nsswitch.conf; "
         "systemctl restart slurmctld; until squeue; do sleep 0.2; done; mv /tmp/nsswitch.conf .'",
     )
+    assert tpi.json("cluster", "info", "life")["status"] == "RUNNING"
+    tpi.ssh("life", "sudo scontrol update NodeName=life-0,life-1 State=FUTURE")  # As 22.05 does without DNS.
     shown = tpi.json("cluster", "info", "life")
     assert (shown["status"], shown["reason"]) == ("FAILED", "Slurm has lost life-0, life-1")
     assert tpi.json("cluster", "start", "life")["status"] == "RUNNING"
