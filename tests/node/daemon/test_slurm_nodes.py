@@ -1,0 +1,52 @@
+import os
+from unittest.mock import Mock
+
+import pytest
+
+from tests.support.records import descriptor
+from tpi.formats import layout, slurm_nodes
+from tpi.node.daemon import slurm_nodes as watches
+from tpi.node.slurm import membership, nodes
+
+
+@pytest.fixture
+def login(tmp_path, monkeypatch):
+    """A login node whose controller has started. `looks` gives how often Slurm was then put right."""
+    for module, name in ((slurm_nodes, "LOADED"), (slurm_nodes, "REGISTER"), (layout, "STOPPING")):
+        monkeypatch.setattr(module, name, tmp_path / name)
+    slurm_nodes.LOADED.touch()
+    seen, watch = Mock(found="", partitions="up up", nodes={}), watches.MembershipWatch()
+    monkeypatch.setattr(membership, "apply", seen.apply)
+    monkeypatch.setattr(membership, "read_workers", dict)
+    monkeypatch.setattr(membership, "wanted_topology", lambda _: seen.found)
+    monkeypatch.setattr(membership, "current_topology", str)
+    monkeypatch.setattr(nodes, "details", lambda: seen.nodes)
+    monkeypatch.setattr(watches.slurm, "call", lambda *_, **__: seen.partitions)
+    monkeypatch.setattr(watches.uptime, "is_on", lambda node: node == "on")
+
+    def looks():
+        seen.apply.reset_mock()
+        for _ in range(4):
+            watch.attend(descriptor())
+        return seen.apply.call_count
+
+    seen.looks = looks
+    return seen
+
+
+def test_slurm_is_put_right_once_after_each_start_and_a_node_that_is_on_is_asked_to_register(login):
+    assert (login.looks(), login.looks()) == (1, 0)
+    os.utime(slurm_nodes.LOADED, (1, 1))
+    login.nodes = {name: nodes.Details({"IDLE", "POWERED_DOWN"}, 0, "") for name in ("on", "off")}
+    assert login.looks() == 1
+    assert os.listdir(slurm_nodes.REGISTER) == ["on"]
+
+
+def test_a_new_topology_waits_for_a_partition_that_is_down_and_a_waking_node_and_is_not_applied_twice(login):
+    login.looks()
+    login.found, login.partitions = "SwitchName=a", "up down"
+    assert login.looks() == 0
+    login.partitions, login.nodes = "up", {"a": nodes.Details({"POWERING_UP"}, 0, "")}
+    assert login.looks() == 0
+    login.nodes = {}
+    assert login.looks() == 1
