@@ -27,7 +27,7 @@ SHUT_DOWN_WITHIN = PARKED_WITHIN + 130
 # docs/kubernetes.md says what each is for.
 CAPABILITIES = """
     AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID IPC_LOCK KILL NET_ADMIN NET_BIND_SERVICE SETFCAP SETGID SETPCAP
-    SETUID SYS_ADMIN SYS_CHROOT
+    SETUID SYS_ADMIN SYS_CHROOT SYS_PTRACE
 """
 _IS_OURS = f"[ -e {MARK} ] || {{ echo '{NOT_OURS}'; exit 1; }}"
 _HAS_BOOTED = "systemctl is-active --quiet ssh && systemctl is-active --quiet systemd-user-sessions"

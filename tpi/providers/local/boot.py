@@ -25,6 +25,7 @@ def container_flags(engine: Engine) -> list[str]:
         *(["--systemd=false"] if engine.is_podman else []),
         "--cgroupns=private",
         "--cap-add=SYS_ADMIN",
+        "--cap-add=SYS_PTRACE",  # Or Slurm cannot read what a job's processes use.
         "--cap-add=NET_ADMIN",  # For the firewall, in the node's own network namespace.
         "--cap-add=AUDIT_WRITE",  # sshd and sudo refuse a terminal without it.
         *([] if engine.is_rootless else _FOR_PLACEHOLDERS),
