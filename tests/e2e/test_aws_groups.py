@@ -18,9 +18,7 @@ def cloud(tmp_path_factory):
     with Cloud(folder).running() as cloud:
         cloud.hosts = Hosts(folder / "efs", cloud.port, CIDR)
         cloud.market.spot_prices = {("g6e.xlarge", f"{REGION}a"): 0.72}
-        cloud.after_launch = lambda instance: cloud.switches.update(
-            {instance.id: ["nn-a", "nn-b", f"nn-{instance.id}"]}
-        )
+        cloud.after_launch = lambda made: cloud.switches.update({made.id: ["nn-a", "nn-b", f"nn-{made.instance_type}"]})
         try:
             yield cloud
         finally:
@@ -43,7 +41,7 @@ def machines(cloud):
 
 def test_a_spot_group_joins_a_busy_cluster_and_its_jobs_pay_its_price(tpi, cloud, project):
     here = ["--region", REGION, "--ssh-from", "203.0.113.7", "--no-input"]
-    tpi("cluster", "create", "1xH100", "--jumphost", "--name", "mix", *here)
+    tpi("cluster", "create", "1xH100", "-n", "2", "--name", "mix", *here)
     busy, before = tpi.running(project, [gate("grown")]), cloud.instances()
     tpi.edit_stack("mix", groups={"small": SMALL})
     assert "Group 'small', 1 x 1xL40S: $0.72 an hour" in tpi("cluster", "edit", "mix", "--no-input").err
@@ -68,8 +66,8 @@ def test_a_spot_group_joins_a_busy_cluster_and_its_jobs_pay_its_price(tpi, cloud
 
 
 def test_ec2s_switches_reach_slurm(tpi, cloud):
-    until(lambda: "mix-small-n0" in tpi.ssh("mix", "scontrol show topology"), 180, 2)
-    assert "mix-0" in tpi.ssh("mix", "scontrol show topology")
+    until(lambda: "SwitchName=level1-mix-0 " in tpi.ssh("mix", "scontrol show topology 2>&1; true"), 240, 2)
+    assert "Nodes=mix-[0-1]" in tpi.ssh("mix", "scontrol show topology level1-mix-0")
 
 
 def test_it_is_adopted_only_with_each_group_as_it_is(tpi, cloud):

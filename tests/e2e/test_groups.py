@@ -1,7 +1,9 @@
 """A cluster of several kinds of worker."""
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.support import browser
 from tests.support.client import gate, in_a_workspace, job_file, until
 from tests.support.unattended import on
 
@@ -39,6 +41,23 @@ def test_srun_takes_a_partition_or_a_model_in_any_spelling_and_else_the_cheapest
     }
     script = "; ".join(f"srun --quiet {options} {WHERE}" for options in expected)
     assert owner.ssh("mix", script).splitlines() == list(expected.values())
+
+
+@pytest.mark.slow
+def test_the_dashboard_shows_each_group_and_its_form_chooses_one(owner):
+    with browser.chromium() as chromium, browser.dashboard(owner) as address, browser.visit(chromium, address) as page:
+        page.goto("/clusters")
+        expect(page.get_by_role("row", name="small 1xL40S 1 of 1 0 of 1")).to_be_visible()
+        expect(page.get_by_role("row", name="mix-small-n0 small Idle")).to_be_visible()
+        page.goto("/new")
+        page.get_by_label("Commands").fill("hostname")
+        page.locator(".q-select:visible", has_text="Group").click()
+        page.get_by_role("option", name="small: 1 x 1xL40S").click()
+        page.get_by_role("button", name="Review", exact=True).click()
+        expect(page.locator(".code")).to_contain_text('group = "small"')
+        page.get_by_role("button", name="Create job", exact=True).click()
+        expect(page.get_by_role("log")).to_contain_text("mix-small-n0")
+        expect(page.get_by_text("in group 'small'").first).to_be_visible()
 
 
 @pytest.mark.slow
