@@ -112,7 +112,8 @@ class Hosts:
     def launch(self, instance, address, user_data, gpus, efa):
         name = self.container(instance)
         flags = [f"--name={name}", f"--label={self.name}", f"--network={self.name}", f"--ip={address}", "--no-hosts"]
-        flags += ["--cap-add=NET_ADMIN", "--cap-add=NET_RAW", f"--volume={self._folder}:/var/lib/tpi-hub/efs"]
+        flags += ["--cap-add=NET_ADMIN", "--cap-add=NET_RAW", "--cap-add=SYS_NICE"]  # Root has these on a machine.
+        flags += [f"--volume={self._folder}:/var/lib/tpi-hub/efs"]
         self.engine.call(
             *self.engine.runner("create"), *flags, *boot.container_flags(self.engine), self._image, *boot.ENTRY
         )
