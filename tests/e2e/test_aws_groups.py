@@ -77,10 +77,11 @@ def test_it_is_adopted_only_with_each_group_as_it_is(tpi, cloud):
     before, (bucket,) = rented(), {*cloud.everything()} - {*rented()}
     cloud.client("s3").delete_object(Bucket=bucket, Key=".pulumi/stacks/tpi/mix.json")
     tpi.lose_state()
-    tpi.edit_stack("mix", groups={"small": SMALL | {"instance_type": "1xH100"}})
+    tpi.edit_stack("mix", nodes=3, groups={"small": SMALL | {"instance_type": "1xH100"}})
     refused = tpi("state", "adopt", "--take", "--no-input", status=1).err
     assert "groups.small.instance_type: it has g6e.xlarge" in refused
-    tpi.edit_stack("mix", groups={"small": SMALL})
+    assert "nodes: it has " in refused
+    tpi.edit_stack("mix", nodes=2, groups={"small": SMALL})
     tpi("state", "adopt", "--take", "--no-input")
     assert (tpi.json("cluster", "info", "mix")["status"], rented()) == ("RUNNING", before)
 

@@ -188,7 +188,8 @@ def _differences(orphan: Orphan, chosen: dict[str, Orphan], state: dict[str, Sta
     if not isinstance(spec, ClusterSpec):
         return lines
     nodes = spec.node_names(orphan.id)
-    needed = {nodes[0]} if found.may_lack_workers else {nodes[0], nodes[-1]}
+    last_of_each = {group: node for node, group in spec.worker_groups(orphan.id).items()}.values()
+    needed = {nodes[0]} if found.may_lack_workers else {nodes[0], *last_of_each}
     if found.running.keys() - {*nodes} or needed - found.running.keys():
         lines.append(f"nodes: it has {text.some(sorted(found.running)) or 'none'}, and the file {text.some(nodes)}.")
     if not found.descriptor:
