@@ -200,7 +200,7 @@ def test_the_records_outlive_the_jumphost_the_database_and_a_change_of_version(t
         )
         fetched = run(f"sudo {fetch} && ls fetched/* | tail -n 1")
         refused = operator(
-            "ssh", name, "--", f"head -c 999 {fetched} > cut; {TPI_NODE} accounting restore cut", status=1
+            "ssh", name, "--", f"head -c 999 {fetched} > cut; {TPI_NODE} accounting restore cut", status=2
         )
         assert "cut cannot be read" in refused.err
         assert len(recorded()) == 3
