@@ -39,6 +39,12 @@ RUNNING = [
     "for file in 3 4 5; do echo before >&$file; done; echo kept > /dev/shm/$TPI_JOB_ID",
     f"echo waiting; {gate('.upgraded')}; for file in 3 4 5; do echo after >&$file; done; cat /dev/shm/$TPI_JOB_ID",
 ]
+LIMITS = {"gpus": 2, "priority": 5, "time": "2h"}
+# Jobs that are not tpi's. The first runs from before the upgrade, and starts a step after it.
+SBATCH = "sbatch --parsable --mem=100 --output=%x.out"
+PLAIN_RUNNING = f"{SBATCH} -J through -p p5 -N2 --wrap 'echo begun; {gate('.upgraded')}; srun hostname | sort'"
+PLAIN_QUEUED = f"{SBATCH} -J behind -p p2-keep --gpus=1 --wrap 'echo $CUDA_VISIBLE_DEVICES'"
+SESSION = f"srun -J session -p p5 --mem=100 sh -c 'echo begun; {gate('.upgraded')}; echo ended'"
 NODES = ("c-jumphost", "c-0", "c-1")
 STACKS = ("data", "models", "old-jobs", "c")
 
@@ -69,6 +75,10 @@ def containers(tpi):
     return {name: engine.call("inspect", "--format={{.Id}} {{.State.StartedAt}}", name) for name in names}
 
 
+def slurms_queue(tpi):
+    return dict(row.split(" ", 1) for row in tpi.ssh("c", "sudo squeue --all -h -o '%i %T %P'").splitlines())
+
+
 def of_job(tpi, job, folder):
     tpi("job", "pull", job, "--to", folder / "outputs")
     tpi("job", "pull", job, "--source", "--to", folder / "source")
@@ -94,7 +104,7 @@ def old(request, tmp_path):
     for bucket in ("models", "old-jobs"):
         client.edit_stack(bucket, "tpi:storage", type="object")
     shape = {"instance_type": "1xH100", "nodes": 2, "storage": ["data", "models"], "archive": "old-jobs"}
-    client.edit_stack("c", **shape, users={"ada": {"keys": new_key(client.home / "ada")}})
+    client.edit_stack("c", **shape, users={"ada": {"keys": new_key(client.home / "ada"), "limits": LIMITS}})
     try:
         for storage in STACKS[:-1]:
             client("storage", "create", "--no-input", "--name", storage)
@@ -120,9 +130,13 @@ def test_an_update_replaces_nothing_and_loses_nothing(old, project, tmp_path):
     keys = {"nodes": 2, "framework": "pytorch", "retries": 3, "retry_on": "error", "outputs": "checkpoints"}
     resumed = old_ada.push(project, ["python train.py"], **keys)
     old_ada.await_log(resumed, "attempt 2")
-    running = old.push(project, RUNNING, nodes=2, priority=6, outputs="open-*")
+    running = old.push(project, RUNNING, nodes=2, gpus=1, cpus=4, memory="4GB", priority=6, outputs="open-*")
     old_ada.ssh("c", "touch .fail")
     until(lambda: old.log(running).count("waiting") == 2)
+    plain = [old_ada.ssh("c", command) for command in (PLAIN_RUNNING, PLAIN_QUEUED)]
+    session = old_ada.start("ssh", "c", "--", SESSION)
+    assert session.stdout.readline() == b"begun\n"
+    until(lambda: old_ada.ssh("c", "cat through.out", status=None) == "begun")
     queued = old_ada.push(project, ["cat ~/notes /mnt/shared-data/*/'a b' /mnt/object-models/*/'a b'"])
     chained = old.push(project, ["cat /mnt/shared-data/open-*"], after=running)
     until(lambda: [each["status"] for each in old_ada.info(resumed)["attempts"]] == ["Error", "Error", "Pending"])
@@ -135,6 +149,9 @@ def test_an_update_replaces_nothing_and_loses_nothing(old, project, tmp_path):
     assert [statuses[job] for job in (running, queued, chained)] == ["Running", "Pending", "Pending"]
     machines, files, resources = containers(old), tree(old.cwd / "stacks"), {name: old.state(name) for name in STACKS}
 
+    queue = slurms_queue(old)
+    assert [queue[job] for job in plain] == ["RUNNING p5", "PENDING p2-keep"]
+
     assert {job["id"]: job["status"] for job in new.json("job", "list", "--org")} == statuses
     for stack in STACKS:
         changes = json.loads(new.pulumi("preview", "--stack", stack, "--json").out)["changeSummary"]
@@ -142,9 +159,16 @@ def test_an_update_replaces_nothing_and_loses_nothing(old, project, tmp_path):
         new.up(stack)
         assert new.state(stack).keys() >= resources[stack].keys()
     assert (containers(new), tree(old.cwd / "stacks")) == (machines, files)
-    assert {job["id"]: job["status"] for job in new.json("job", "list", "--org")} == statuses
+    listed = {job["id"]: job["status"] for job in new.json("job", "list", "--org")}
+    assert listed.items() >= (statuses | {f"slurm-{plain[0]}": "Running", f"slurm-{plain[1]}": "Pending"}).items()
+    assert slurms_queue(new) == queue
+    assert {new.ssh(node, "sinfo --version").split()[1][:5] for node in NODES} == {"22.05"}
+    for beyond in ("--partition=p6", "--time=3:00:00"):
+        assert "Batch job submission failed" in new_ada.ssh("c", f"sbatch {beyond} --wrap true 2>&1", status=1)
 
     new.ssh("c", "touch .upgraded")
+    new_ada.ssh("c", "touch .upgraded")
+    assert (session.stdout.read(), session.wait()) == (b"ended\n", 0)
     log = new("job", "listen", running).out
     assert sorted(log.splitlines()) == ["[0] kept", "[0] waiting", "[1] kept", "[1] waiting"]
     written = {f"open-{rank}": b"before\nafter\n" for rank in (0, 1)}
@@ -162,6 +186,10 @@ def test_an_update_replaces_nothing_and_loses_nothing(old, project, tmp_path):
         for step in (1, 2, 3, 4)
         for rank in (0, 1)
     }
+
+    states = f"sacct --allocations --noheader --parsable2 --format=User,State --jobs={','.join(plain)}"
+    until(lambda: new_ada.ssh("c", states).split() == ["ada|COMPLETED"] * 2)
+    assert new_ada.ssh("c", "cat through.out behind.out").split() == ["begun", "c-0", "c-1", "0"]
 
     for job, before in jobs.items():
         assert_unchanged(before, of_job(new_ada, job, tmp_path / "after" / job))
