@@ -18,7 +18,8 @@ def test_lost_machines_and_their_data_are_named(train, edit, effect, risk):
     entry = train.entry()
     assert entry["effects"][0] == effect
     assert risk in entry["data_at_risk"][0]
-    assert "Which running jobs" in entry["unknown"][0]
+    assert "Which running jobs" in " ".join(entry["unknown"])
+    assert ("has a tested system" in entry["unknown"][0]) == ("image" in edit)
 
 
 def test_a_reservation_is_said_to_save_nothing(train):

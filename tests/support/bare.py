@@ -90,6 +90,7 @@ def machine(release, public_key, published=()):
     try:
         flags = [f"--name={name}", "--hostname=rack7", f"--network={name}", f"--publish=127.0.0.1:{port}:22"]
         flags += [f"--publish=127.0.0.1:{each}:{each}" for each in published]
+        flags.append("--cap-add=SYS_NICE")  # Root has it on a machine, and Slurm needs it to bind tasks to cores.
         engine.call(*engine.runner("run"), "--detach", *flags, *boot.container_flags(engine), built, *boot.ENTRY)
         made = Machine(engine, name, port)
         made.root(f"install -d /home/owner/.ssh; echo '{public_key}' > /home/owner/.ssh/authorized_keys")
