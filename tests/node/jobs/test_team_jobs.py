@@ -30,7 +30,7 @@ def left(monkeypatch):
     """Ada has left, and Slurm is still ending her job."""
     (layout.JOBS / "ada-gone").mkdir(parents=True)
     monkeypatch.setattr(people, "uid_of", {"ada-gone": UID}.get)
-    row = slurm._queued(f"10|11|main|1|7|{UID}|nobody|CANCELLED|c-1|None|{JOB}")
+    row = slurm._queued(f"10|11|main|1|7|{UID}|nobody|CANCELLED|c-1|None|root|{JOB}")
     monkeypatch.setattr(slurm, "queue", lambda *_, **__: [row])
     with pytest.raises(KeyError):
         pwd.getpwuid(UID)
