@@ -113,7 +113,7 @@ def locate(cluster: str, key: Key) -> tuple[str, str, str]:
     account, user, partition = key
     if not user:
         return "account", f"name={{}} cluster={cluster}", account
-    return "user", f"name={{}} cluster={cluster} account={account} partition={partition or repr('')}", user
+    return "user", f"name={{}} cluster={cluster} account={account}" + (partition and f" partition={partition}"), user
 
 
 def _describe(key: Key) -> str:

@@ -10,7 +10,7 @@ _ALL = 1 << 40  # Of any amount.
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1 << 10, "T": 1 << 20, "P": 1 << 30}
 _JOB_FIELDS = """
     JobArrayID State Partition PriorityLong SubmitTime Reason NodeList tres-alloc MinCpus tres-per-node tres-per-job
-    tres-per-task cpus-per-task cpus-per-tres mem-per-tres OverSubscribe Feature ReqNodes ExcNodes TimeLimit StartTime
+    tres-per-task cpus-per-task cpus-per-tres mem-per-tres OverSubscribe Feature ReqNodes TimeLimit StartTime
     admin_comment
 """
 _UNSET = ("N/A", "(null)")
@@ -58,7 +58,15 @@ def read_jobs(*filters: str) -> list[Row]:
     columns = "--Format=" + ",".join(f"{field}:{mark}" for field in fields)
     output = slurm.call("squeue", "--noheader", "--all", "--array", columns, *filters, timeout=10)
     cells = ["" if cell in _UNSET else cell for cell in map(str.strip, output.split(mark)[:-1])]
-    return [dict(zip(fields, cells[at : at + len(fields)], strict=True)) for at in range(0, len(cells), len(fields))]
+    jobs = [dict(zip(fields, cells[at : at + len(fields)], strict=True)) for at in range(0, len(cells), len(fields))]
+    excluded = _excluded_nodes() if any(job["State"] == "PENDING" for job in jobs) else {}
+    return [job | {"ExcNodes": excluded.get(job["JobArrayID"], "")} for job in jobs]
+
+
+def _excluded_nodes() -> dict[str, str]:
+    """Of the jobs that wait. The --Format of Slurm 22.05 has no field for them."""
+    rows = slurm.call("squeue", "--noheader", "--all", "--array", "--states=PENDING", "--format=%i %x", timeout=10)
+    return dict(re.findall(r"^(\S+) (\S+)$", rows, re.M))
 
 
 def read_nodes() -> list[Node]:
