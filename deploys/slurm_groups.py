@@ -28,6 +28,9 @@ def node_settings(cluster: Descriptor, worker: Node) -> dict[str, str]:
 
 def _price(cluster: Descriptor, group: NodeGroup) -> float:
     """Of a node for an hour. Reference prices stand in unless every group has its own."""
+    prices = {each.name: cluster.price_of(each.name) for each in cluster.node_groups}
+    if all(prices.values()):
+        return prices[group.name] or 0
     node = group.workers[0]
     if not node.gpus:
         return node.cpus * REFERENCE_PRICES["CPU"]

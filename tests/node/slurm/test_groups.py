@@ -75,6 +75,12 @@ def test_the_groups_in_which_a_queued_job_may_start(partitions, constraint, gpus
     assert groups.Request("1", partitions.split(","), constraint, gpus).may_run_in(ON_CPUS) == expected.split()
 
 
+def test_of_two_equal_groups_a_job_gets_the_one_on_demand():
+    cluster = grouped(base="1 x 32xCPU", cheap="1 x 8xH100", sure="1 x 8xH100")
+    cluster.charges["groups"] = {"cheap": {"spot": {"type": "p5.48xlarge", "zone": "us-east-1a"}}}
+    assert place(cluster, instance_type="8xH100")[0] == "sure"
+
+
 def test_an_earlier_descriptor_has_one_group_for_which_no_job_asks():
     stored = descriptor(nodes=["c-jumphost", "c-0"], instance_type="8xH100", spending={"idle_stop": 60}).to_json()
     del stored["groups"]

@@ -8,7 +8,9 @@ from tpi.formats.job_record import Needs, Settings
 
 def candidates(spec: Settings, needs: Needs, cluster: Descriptor) -> list[NodeGroup]:
     """At least one, with the best first. Raises BadInput if the cluster lacks the group or the GPUs that it names."""
-    groups = cluster.node_groups
+    # Nobody is put on spot, where work can be lost, while an equal group is on demand.
+    first, *others = cluster.node_groups
+    groups = [first, *sorted(others, key=lambda group: "spot" in cluster.charges_of(group.name))]
     if name := spec.get("group"):
         groups = [_named(name, cluster)]
     if model := needs["gpu_model"]:
