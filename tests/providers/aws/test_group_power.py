@@ -11,6 +11,7 @@ from tests.support.aws.cloud import ACCOUNT, REGION
 from tpi import providers
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor, Node
+from tpi.node.daemon import auto_stop, idle
 from tpi.node.providers import registry
 from tpi.node.providers.aws import ec2, provider
 from tpi.remote import aws_api
@@ -100,3 +101,14 @@ def test_a_region_without_the_call_has_no_switches_and_a_refusal_is_an_error(clo
     refuse_with("UnauthorizedOperation")
     with pytest.raises(TpiError, match=r"DescribeInstanceTopology: Refused \(UnauthorizedOperation\)"):
         registry.for_cluster(cluster).switches()
+
+
+def test_a_group_that_cannot_be_stopped_keeps_no_other_awake(monkeypatch):
+    nodes = [Node("c-jumphost", "", 22, "", worker=False), Node("c-0", "", 22, "")]
+    nodes.append(Node("c-cpu-n0", "", 22, "", group="cpu"))
+    groups = {"cpu": {"instance_type": "32xCPU", "idle_stop": 60}}
+    cluster = Descriptor("c", "u", "aws", nodes, groups=groups, spending={"unstoppable": "one-time spot"})
+    looked_at, update = [], SimpleNamespace(will_replace=lambda _: False)
+    monkeypatch.setattr(idle.Sleeper, "power_down_idle", lambda _, cluster: looked_at.append(cluster))
+    auto_stop.AutoStop(0, update, print).stop_what_is_idle(cluster)
+    assert looked_at == [cluster]
