@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 
 import pytest
@@ -19,10 +20,12 @@ umoci config --image oci:t --config.env FROM=image --config.env PATH=/bin --conf
 tar -C oci -cf ~/tiny.tar .
 """
 TRAIN = """
-import os, signal, sys, time
+import signal, subprocess, sys, time
+loader = subprocess.Popen(["sleep", "600"])
 def save(number, _):
     time.sleep(1)
-    print("saved after", signal.Signals(number).name, flush=True)
+    print("lost its loader" if loader.poll() else "saved after", signal.Signals(number).name, flush=True)
+    loader.kill()
     sys.exit(number == signal.SIGUSR1)
 signal.signal(signal.SIGTERM, save), signal.signal(signal.SIGUSR1, save)
 print("training", flush=True)
@@ -226,6 +229,25 @@ def test_each_way_to_lose_a_node_gives_notice(lab, event, why):
     assert f"since {why}." in output(lab, "lab", job)
     assert "next line" not in output(lab, "lab", job)
     lab("job", "cancel", f"slurm-{job}", "--wait")
+
+
+@pytest.mark.slow
+def test_ranks_that_came_over_ssh_outlive_a_signal_for_steps_and_get_notice(lab):
+    job = submit(lab, "lab", "--no-requeue", "sleep 600")
+    until(lambda: lab.ssh("lab", f"squeue -h -j {job} -o %t") == "R")
+    rank = "trap 'sleep 2; echo saved; exit' TERM; grep SigIgn /proc/self/status; sleep 600 & wait"
+    lab.ssh("lab", f"SLURM_JOB_ID={job} setsid -f ssh -n lab-0 {shlex.quote(rank)} > rank.out 2>&1")
+    ignored = until(lambda: lab.ssh("lab", "cat rank.out")).split()[-1]
+    assert not int(ignored, 16) >> signal.SIGUSR1 - 1 & 1
+    lab.ssh("lab", f"for name in USR1 USR2 HUP INT; do scancel --signal=$name {job}; done; sleep 2")
+    assert "ssh" in lab.ssh("lab", f"squeue -h --steps -j {job} -o %j").split()
+    lab.ssh("lab", "sudo touch /run/tpi-interruption")
+    try:
+        lab.finish(f"slurm-{job}")
+    finally:
+        lab.ssh("lab", "sudo rm /run/tpi-interruption")
+    assert lab.ssh("lab", "cat rank.out").endswith("saved")
+    await_service(lab)
 
 
 @pytest.mark.slow

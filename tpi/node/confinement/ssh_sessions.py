@@ -26,7 +26,9 @@ STEP = "ssh"
 _ANSWER_WITHIN, _START_WITHIN = 10, 30
 _CGROUPS = "/sys/fs/cgroup"
 # Slurm sends its SIGTERM to this task alone, and kills the rest once the task has ended. A shell takes only a SIGHUP.
+# The task ignores a job's --signal and all others but those for children and pauses. Sessions are not its children.
 _HOLD = r"""
+trap '' $(seq 14) 16 $(seq 20 64)
 list=$(sed -n 's|^[0-9]*:freezer:|/freezer|p' /proc/self/cgroup | grep . || sed -n 's/^0:://p' /proc/self/cgroup)
 tell() {
   none=0
@@ -81,6 +83,10 @@ def _holder_of(job: str) -> int | None:
                 if process.stat().st_uid == os.getuid():
                     return int(process.name)
     return None
+
+
+def is_holder(pid: int) -> bool:
+    return read_or_empty(f"/proc/{pid}/cmdline").split("\0")[:3] == _holder_command("")[:3]
 
 
 def _holder_command(job: str) -> list[str]:

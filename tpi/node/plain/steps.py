@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from tpi.files import read_or_empty
+from tpi.node.confinement import ssh_sessions
 from tpi.node.system import processes
 
 _STEP = re.compile(r"slurmstepd: \[(\d+)\.(batch|interactive|\d+)\b")
@@ -40,21 +41,19 @@ class Steps:
                 (self.script if step[2] == "batch" else self.tasks).extend(children)
 
     def signal_as_slurm(self, number: int, *, to_script: bool) -> None:
-        """Send a job's --signal to those who would get it before its time limit."""
-        found = list(self.script if to_script else self.tasks)
-        for pid in () if to_script else found:
-            found += self._children[pid]
-        processes.send(found, number)
+        """Send a job's --signal to those who would get it before its time limit, which their children would not."""
+        processes.send(self.script if to_script else self.tasks, number)
 
     def hold_shells(self, first: list[int]) -> tuple[list[int], list[int]]:
         """Stop the shells among and below these processes. Gives them, and the programs that they run.
 
         A shell that ended would end its step, and Slurm would kill what is still checkpointing. One that went on would
-        run its next line. The others are spared for the reasons in `processes.to_warn`.
+        run its next line. The others are spared for the reasons in `processes.to_warn`. The task that holds the job's SSH
+        sessions counts as a program, since it passes SIGTERM on to them and ends when they have.
         """
         shells, programs, found = [], [], list(first)
         for pid in found:
-            if (program := _program(pid)) in processes.SHELLS:
+            if (program := _program(pid)) in processes.SHELLS and not ssh_sessions.is_holder(pid):
                 shells.append(pid)
                 found += self._children[pid]
             elif program != "srun" and (pid in first or program not in processes.FILTERS):
