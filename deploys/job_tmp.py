@@ -56,7 +56,7 @@ def configure(settings: NodeSettings) -> None:
             JOB_TABLE=firewall.JOB_TABLE,
             PLAIN_JOBS=layout.PLAIN_JOBS,
             TPI_NODE=TPI_NODE,
-            NEXT_EPILOG=NEXT_EPILOG,
+            STACKS_OWN=assets.shell("plain_jobs/stacks-own.sh", MARK=NEXT_EPILOG),
         ),
         dest=EPILOG,
         mode="755",

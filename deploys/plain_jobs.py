@@ -1,5 +1,7 @@
 """What jobs of sbatch, srun and salloc need of Slurm's settings, and the prolog that checks a node for them."""
 
+from io import StringIO
+
 from pyinfra.api import deploy
 from pyinfra.operations import files
 
@@ -27,13 +29,18 @@ def settings(own: dict[str, list[str]]) -> dict[str, str | int]:
     }
 
 
+def prolog(tpi_node: str = TPI_NODE) -> StringIO:
+    own = assets.shell("plain_jobs/stacks-own.sh", MARK=NEXT_PROLOG)
+    return assets.script("plain_jobs/prolog.sh", JOBS=layout.JOBS, TPI_NODE=tpi_node, STACKS_OWN=own)
+
+
 @deploy("Plain jobs")
 def configure(settings: NodeSettings) -> None:
     if not settings.node.worker:
         return
     files.put(
         name="Write the prolog",
-        src=assets.script("plain_jobs/prolog.sh", JOBS=layout.JOBS, TPI_NODE=TPI_NODE, NEXT_PROLOG=NEXT_PROLOG),
+        src=prolog(),
         dest=PROLOG,
         mode="755",
     )

@@ -20,5 +20,4 @@ if [ -e "${PLAIN_JOBS}/$SLURM_JOB_ID" ]; then
   rm -f "${PLAIN_JOBS}/$SLURM_JOB_ID" "${PLAIN_JOBS}/$SLURM_JOB_ID".*
 fi
 ## Only the stack's own epilog may fail, which drains the node.
-# shellcheck disable=SC2013 # Paths in slurm.conf have no spaces.
-for epilog in $(sed -n "s/^${NEXT_EPILOG}//p" "${SLURM_CONF:-/etc/slurm/slurm.conf}"); do "$epilog" || exit; done
+${STACKS_OWN}
