@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 CGROUP_CONF = Path("/etc/slurm/cgroup.conf")
 
 _HEADER = "# Written by tpi each time that slurmd starts. Edits here are lost.\n"
-_SPOOL = Path("/var/lib/slurm/slurmd")  # It has a socket for each step.
-_ASK_EVERY = 10
+_SPOOL = Path("/var/lib/slurm/slurmd")  # It has a socket for each step, named NODE_JOB.STEP.
+_ASK_EVERY = 60
 # For a task that has no GPU, Slurm leaves the variable unset, which stands for all.
 _HIDE_GPUS = '[ -z "$SLURM_TASK_PID" ] || [ -n "$SLURM_JOB_GPUS$SLURM_STEP_GPUS" ] || echo "export {variable}="\n'
 
@@ -37,9 +37,7 @@ def write() -> None:
     if worker["placeholders"]:
         devices.make_placeholders(files)
     has_real_cores = cores.publish(worker) and _has_controller("cpuset")
-    report: Confinement = {"gpus": "no", "cores": "no"}
-    if re.search(r"(?im)^TaskPlugin=.*cgroup", read_or_empty("/etc/slurm/slurm.conf")):  # A stack may have its own.
-        report = {"gpus": _hold_gpus(worker, files), "cores": _hold_cores(worker) if has_real_cores else "no"}
+    report: Confinement = {"gpus": _hold_gpus(worker, files), "cores": _hold_cores(worker) if has_real_cores else "no"}
     limits_memory = not cores.is_container() and _has_controller("memory")
     write_atomic(CGROUP_CONF, _HEADER + _cgroup_lines(report, limits_memory), durable=False)
     variable = confinement.GPU_VARIABLES[worker["gpu_vendor"]]
@@ -74,16 +72,24 @@ def _would_lose_their_gpus(node: str) -> bool:
 
     Its next step would confine the whole job, whose variables would then name GPUs that it does not see.
     """
-    if not any(path.is_socket() for path in _SPOOL.glob("*")):
-        return False
+    here = {path.name.rpartition("_")[2].partition(".")[0] for path in _SPOOL.glob(f"{node}_*") if path.is_socket()}
     try:
-        details = slurm.call("scontrol", "show", "job", "--all", "--details", timeout=10)
-        jobs = [job for job in details.split("\n\n") if re.search(r"JobState=(RUNNING|SUSPENDED)", job)]
-        held = [gpus for job in jobs for name, gpus in slurm.gpus_held(job) if name == node]
+        return any(gpus != list(range(len(gpus))) for slurm_id in sorted(here) for gpus in _gpus_of(slurm_id, node))
     except slurm.SlurmError as error:
         log.warning("Jobs are not yet held to their GPUs, since Slurm does not say which they have: %s", error)
         return True
-    return any(gpus != list(range(len(gpus))) for gpus in held)
+
+
+def _gpus_of(slurm_id: str, node: str) -> list[list[int]]:
+    """One list for each job of that number, which may stand for a whole array."""
+    try:
+        details = slurm.call("scontrol", "show", "job", "--all", "--details", slurm_id, timeout=10)
+    except slurm.SlurmError as error:
+        if "Invalid job id" in str(error):  # A step that was killed leaves its socket.
+            return []
+        raise
+    jobs = [job for job in details.split("\n\n") if re.search(r"JobState=(RUNNING|SUSPENDED)", job)]
+    return [gpus for job in jobs for name, gpus in slurm.gpus_held(job) if name == node]
 
 
 def _hold_cores(worker: WorkerSettings) -> Held:
