@@ -75,3 +75,20 @@ def test_tpis_own_job_counts_from_0_and_its_metrics_name_the_nodes_gpu(tpi, ada,
     bob("job", "cancel", job, "--wait")
     (found,) = (each for each in bob.json("doctor", "main") if each["id"] == f"{NODE}/confinement")
     assert found["message"] == "Only the job that has a GPU can open it. Jobs share its cores."
+
+
+@pytest.mark.slow
+def test_logins_that_have_a_gpu_open_keep_the_gpus_until_they_have_none(tpi, ada):
+    """As on a worker that is updated under a job whose ranks came over SSH."""
+    pause, go_on = (f"sudo pkill -{name} -f 'main.py 1 [s]teward'" for name in ("STOP", "CONT"))
+    allow = "sudo systemctl set-property --runtime user-$(id -u ada).slice DevicePolicy=auto DeviceAllow="
+    # A placeholder has no driver, so only its path can be opened.
+    keep = "import os, time; os.open('/dev/tpi-placeholder-gpu0', os.O_PATH); print(os.getpid()); os.close(1)"
+    rank = ada.ssh(NODE, f'setsid -f python3 -uc "{keep}; time.sleep(120)" 2>&- <&-')
+    try:
+        tpi.ssh(NODE, f"{pause}; {allow}; sudo rm /run/tpi-logins.json; {go_on}")
+        until(lambda: "logins of ada once" in tpi("doctor", "main", status=None).out)
+        assert ada.ssh(NODE, GPUS) == "<01> []"
+    finally:
+        ada.ssh(NODE, f"kill {rank}")
+    until(lambda: ada.ssh(NODE, GPUS) == "<> []")

@@ -163,7 +163,8 @@ def _check_worker(cluster: Descriptor, node: WorkerOverview) -> tuple[list[Findi
     if state and not (report["faults"] and health.is_health_drain(state["reason"])):
         findings += _check_drain(name, state)
     if "confinement" in reply and state and not status.has_failed(state):
-        findings.append(confinement.finding(cluster, cluster.node(name), reply["confinement"]))
+        logins = reply.get("logins_with_gpus", [])
+        findings.append(confinement.finding(cluster, cluster.node(name), reply["confinement"], logins))
     return findings, reply["ports"]
 
 

@@ -7,7 +7,8 @@ from tpi.formats.descriptor import Descriptor, Node
 _CHECK = "confinement"
 
 
-def finding(cluster: Descriptor, node: Node, held: Confinement | None) -> Finding:
+def finding(cluster: Descriptor, node: Node, held: Confinement | None, logins: list[str]) -> Finding:
+    """`logins` are the users who can still open its GPUs outside a job."""
     name = node.name
     if not held:
         message = "It holds no job to its GPUs or cores, since no update has found it awake."
@@ -16,7 +17,12 @@ def finding(cluster: Descriptor, node: Node, held: Confinement | None) -> Findin
         message = f"It will hold jobs to their {waiting} once those that run on it have ended."
         remedy = f"If it is never idle for long, `tpi cluster drain {name}` until this has gone."
         return Finding(name, _CHECK, WARNING, message, remedy)
-    cores = "Jobs are held to their cores." if held["cores"] == "yes" else "Jobs share its cores."
+    if logins:
+        message = f"It will keep its GPUs from the logins of {', '.join(logins)} once those have none open."
+        return Finding(name, _CHECK, WARNING, message, "Wait for that work to end, or have its owner end it.")
+    cores = "Jobs share its cores." if cluster.traits.containers else "Jobs start on their cores, and can leave them."
+    if held["cores"] == "yes":
+        cores = "Jobs are held to their cores."
     if not node.gpus:
         return Finding(name, _CHECK, OK, cores)
     if held["gpus"] == "yes":

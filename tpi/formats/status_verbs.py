@@ -80,6 +80,7 @@ class CheckReply(TypedDict):
     ports: list[FabricPort]  # The active ones.
     time: float  # By this node's clock.
     confinement: NotRequired[Confinement | None]  # None until slurmd has started.
+    logins_with_gpus: NotRequired[list[str]]  # The users whom a worker has yet to keep from its GPUs.
 
 
 # To a worker, which runs its checks now.

@@ -4,8 +4,10 @@ Even a free GPU is denied: a process that had opened one would keep it when a jo
 """
 
 import logging
+import pwd
 import re
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 from tpi.errors import TpiError
@@ -13,7 +15,7 @@ from tpi.files import locked, read_or_empty, write_json
 from tpi.formats import parsing
 from tpi.node import confinement
 from tpi.node.confinement import devices
-from tpi.node.system import accounts
+from tpi.node.system import accounts, machine_env
 
 log = logging.getLogger(__name__)
 
@@ -21,25 +23,66 @@ DENIED = Path("/run/tpi-logins.json")  # The UIDs whose slices have the rules, w
 LOCK = DENIED.with_suffix(".lock")
 
 _MISC_MAJOR = 10
+_RETRY_AFTER = 10
 
 
-def deny_gpus() -> None:
-    """Give the rules to each user who is no admin and lacks them, and take them from whoever has become one."""
-    worker, report = confinement.read_settings(), confinement.read_report()
-    if not worker or not report:
-        return
-    users = accounts.read_wanted()["users"].values() if report["gpus"] != "no" else ()
-    wanted = {user["uid"] for user in users if not user["sudo"]}
+def _wanted() -> dict[int, str]:
+    """The users who are no admins, by UID, if this node can keep the GPUs from them."""
+    report = confinement.read_report()
+    users = accounts.read_wanted()["users"] if report and report["gpus"] != "no" else {}
+    return {user["uid"]: name for name, user in users.items() if not user["sudo"]}
+
+
+def _denied() -> set[int]:
+    return set(parsing.read(list[int], DENIED) or ())
+
+
+def waiting() -> list[str]:
+    """The users whose logins have yet to lose the GPUs."""
+    denied = _denied()
+    return sorted(name for uid, name in _wanted().items() if uid not in denied)
+
+
+def deny_gpus() -> float | None:
+    """Give the rules to each user who is no admin and lacks them, and take them from whoever has become one.
+
+    That waits while a user's logins have a GPU open, as the ranks have that a job started over SSH before sessions
+    joined jobs. Gives the seconds until it is then worth another try.
+    """
+    if not (worker := confinement.read_settings()) or not confinement.read_report():
+        return None
+    wanted, gpus = set(_wanted()), devices.gpu_files(worker)
     with locked(LOCK):
-        denied = set(parsing.read(list[int], DENIED) or ())
-        if denied == wanted:
-            return
-        allowed = [f"DeviceAllow={name} rwm" for name in all_devices_but(devices.gpu_files(worker))]
-        for uid in wanted - denied:
+        if (denied := _denied()) == wanted:
+            return None
+        busy = {uid for uid, pids in _logins().items() if uid in wanted - denied and has_open(uid, pids, gpus)}
+        allowed = [f"DeviceAllow={name} rwm" for name in all_devices_but(gpus)]
+        for uid in wanted - denied - busy:
             _set(uid, "DevicePolicy=closed", "DeviceAllow=", *allowed)
         for uid in denied - wanted:
             _set(uid, "DevicePolicy=auto", "DeviceAllow=")
-        write_json(DENIED, sorted(wanted), durable=False)
+        write_json(DENIED, sorted(wanted - busy), durable=False)
+    return _RETRY_AFTER if busy else None
+
+
+def _logins() -> dict[int, list[int]]:
+    """The processes in each UID's slice."""
+    found = defaultdict(list)
+    for process in Path("/proc").glob("[0-9]*"):
+        if in_slice := re.search(r"/user\.slice/user-(\d+)\.slice/", read_or_empty(process / "cgroup")):
+            found[int(in_slice[1])].append(int(process.name))
+    return found
+
+
+def has_open(uid: int, pids: list[int], files: list[Path]) -> bool:
+    """This looks as the user, since in a container root cannot read another's links in /proc."""
+    try:
+        gid = pwd.getpwuid(uid).pw_gid
+    except KeyError:
+        return False
+    command = ["find", *(f"/proc/{pid}/fd" for pid in pids), "-maxdepth", "1", "-printf", r"%l\0"]
+    links = subprocess.run(command, user=uid, group=gid, env=machine_env.FIXED, cwd="/", capture_output=True).stdout
+    return not {bytes(file.resolve()) for file in files}.isdisjoint(links.split(b"\0"))
 
 
 def all_devices_but(gpus: list[Path], root: Path = Path("/")) -> list[str]:

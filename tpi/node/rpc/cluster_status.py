@@ -16,6 +16,7 @@ from tpi.formats.webhook import WebhookState
 from tpi.formats.wire import Empty, Wire
 from tpi.node import confinement, slurm
 from tpi.node.backup import status as backups
+from tpi.node.confinement import logins
 from tpi.node.daemon import stop_requests
 from tpi.node.hardware import bandwidth, health, links
 from tpi.node.jobs.records import JOB_ID
@@ -121,6 +122,7 @@ def _check(_: Empty) -> verbs.CheckReply:
         "ports": ports,
         "time": time.time(),
         "confinement": confinement.read_report(),
+        "logins_with_gpus": logins.waiting(),
     }
 
 
