@@ -2,6 +2,8 @@
 
 import shlex
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +60,21 @@ def test_a_session_ends_with_its_job_after_a_sigterm_and_its_connection_stays(ad
         ada.ssh("main", f"until rm joined 2>/dev/null; do sleep 0.1; done; scancel {second}")
         assert session.communicate()[0] == b"saved\n"
     assert ada.ssh(NODE, "echo $SLURM_JOB_ID") == first
+
+
+@pytest.mark.slow
+def test_a_session_from_a_laptop_names_its_job_or_none(ada, hold, tmp_path):
+    (config := tmp_path / "config").write_text(ada("ssh", "--config").out)
+    first, _ = hold(ada), hold(ada)
+
+    def joined(*command):
+        return ada.run([*map(str, command), "echo in $SLURM_JOB_ID"]).out.split()[1:]
+
+    for ssh in (["ssh", "-F", config, NODE], [Path(sys.executable).with_name("tpi"), "ssh", NODE, "--"]):
+        assert joined("env", "SLURM_JOB_ID=none", *ssh) == []
+        assert joined("env", f"SLURM_JOB_ID={first}", *ssh) == [first]
+    assert joined("ssh", "-F", config, "-oSetEnv=SLURM_JOB_ID=none", NODE) == []
+    assert ada.ssh("main", "squeue -h --steps -o %j").split().count("ssh") == 1
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def ssh(
     from tpi.clusters import known
     from tpi.jobs.client import route_to
     from tpi.remote import keys, session
-    from tpi.remote.ssh import FAILED
+    from tpi.remote.ssh import FAILED, JOB_VARIABLE
 
     if config:
         held = keys.held()
@@ -51,4 +51,6 @@ def ssh(
     except Unreachable as error:
         error.exit_status = FAILED  # As ssh's own, so that it is not taken for the command's.
         raise
+    if os.environ.get(JOB_VARIABLE):  # A shared connection passes on only the variables that its first ssh could send.
+        options = ("-S", "none", f"-oSendEnv={JOB_VARIABLE}")
     os.execvp("ssh", route.command(name, *remote, options=("-t" if interactive else "-T", *options)))

@@ -17,6 +17,7 @@ from tpi.remote.keys import WHERE_FROM, Login
 from tpi.remote.kubectl import tunnel_to
 
 FAILED = 255  # ssh's own exit status, as against the remote command's.
+JOB_VARIABLE = "SLURM_JOB_ID"  # Names the job that a session on a worker joins. tpi's own requests never send it.
 
 _SETTINGS = """\
 IdentitiesOnly yes
@@ -102,7 +103,7 @@ class Route:
 
     def for_other_programs(self) -> str:
         """A block for ~/.ssh/config."""
-        return self._config_text([], f"ProxyJump {self.cluster.login.name}")
+        return self._config_text([], f"ProxyJump {self.cluster.login.name}") + f"  SendEnv {JOB_VARIABLE}\n"
 
     def as_user(self, user: str, *, has_left: bool = False) -> "Route":
         """The same route, on which requests run as another user."""

@@ -4,8 +4,8 @@
 case $SSH_ORIGINAL_COMMAND in
   '') set -- "$SHELL" -l; [ -e ~/.hushlogin ] || [ ! -t 0 ] || cat /run/motd.dynamic /etc/motd 2>/dev/null ;;
   internal-sftp*) set -- "$SHELL" -c "/usr/lib/openssh/sftp-server${SSH_ORIGINAL_COMMAND#internal-sftp}" ;;
-  ## tpi's requests outlive any one job.
-  "${COMMAND} "* | "sudo -n ${COMMAND} "*) exec "$SHELL" -c "$SSH_ORIGINAL_COMMAND" ;;
+  ## tpi's requests outlive any one job. With `true`, it finds whether a node answers.
+  true | "${COMMAND} "* | "sudo -n ${COMMAND} "*) exec "$SHELL" -c "$SSH_ORIGINAL_COMMAND" ;;
   *) set -- "$SHELL" -c "$SSH_ORIGINAL_COMMAND" ;;
 esac
 named=$SLURM_JOB_ID
