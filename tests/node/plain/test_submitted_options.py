@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tpi.node.plain.submitted_options import OwnSignal, before_the_command, directives, own_signal
+from tpi.node.plain.submitted_options import OwnSignal, appends, before_the_command, directives, own_signal
 
 SCRIPT = "#!/bin/bash\n# A note.\n\n#SBATCH -N2 --signal=B:USR1@90  # For Lightning.\n"
 
@@ -23,3 +23,17 @@ SCRIPT = "#!/bin/bash\n# A note.\n\n#SBATCH -N2 --signal=B:USR1@90  # For Lightn
 )
 def test_only_slurms_own_option_names_the_signal(script, line, wanted):
     assert own_signal(directives(script) + before_the_command(line, "/home/ada/job.sh")) == wanted
+
+
+@pytest.mark.parametrize(
+    ("option", "conf", "wanted"),
+    [
+        ("", "", False),
+        ("", "JobFileAppend=0", False),
+        ("", "jobfileappend=1", True),
+        ("--open-mode=truncate", "JobFileAppend=1", False),
+        ("--open-mode append", "", True),
+    ],
+)
+def test_the_clusters_setting_says_whether_a_job_appends_unless_the_job_does(option, conf, wanted):
+    assert appends(option.split(), f"ClusterName=a\n{conf}\n") == wanted

@@ -66,7 +66,7 @@ def before() -> None:
 
 def _keep_earlier_output(job: control.PlainJob) -> None:
     """Slurm is about to empty the files of the job's last run."""
-    if (submitted_options.value_of("--open-mode", submitted_options.words_of(job)) or "").lower() != "append":
+    if not submitted_options.appends(submitted_options.words_of(job), read_or_empty("/etc/slurm/slurm.conf")):
         files = {file for name, file in control.paths(job.label).items() if name != "Command"}
         script = 'n=$1; shift; for file; do [ ! -f "$file" ] || [ ! -s "$file" ] || mv -nT "$file" "$file.$n"; done'
         control.run_as_owner(job, script, str(job.restarts), *files)

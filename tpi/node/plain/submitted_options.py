@@ -65,6 +65,13 @@ def value_of(option: str, words: list[str]) -> str | None:
     return values[-1].strip("\"'") if values else None
 
 
+def appends(words: list[str], slurm_conf: str) -> bool:
+    """Whether a job that is requeued adds to its output."""
+    if mode := value_of("--open-mode", words):
+        return mode.lower().startswith("a")
+    return bool(re.search(r"(?im)^JobFileAppend=(1|yes|true)$", slurm_conf))
+
+
 def own_signal(words: list[str]) -> OwnSignal | None:
     given = (value_of("--signal", words) or "").upper()
     if not (match := re.fullmatch(r"(?:([BR]+):)?(?:SIG)?([A-Z\d]{1,9})(?:@(\d{1,9}))?", given)):
