@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from tpi.node.hardware.health import PROCESSES, fault
 REASON = "Kill task failed"  # Starts Slurm's reason for that drain.
 
 _EXITING = 0x4  # Among a thread's flags: PF_EXITING.
+_BETWEEN_LOOKS = 1  # Any process looks stuck for the moment in which it ends.
 
 
 def _is_stuck(thread: Path) -> bool:
@@ -30,8 +32,14 @@ def _threads(process: Path) -> list[Path]:
         return []
 
 
+def _look(proc: Path) -> set[int]:
+    return {int(each.name) for each in proc.glob("[0-9]*") if any(map(_is_stuck, _threads(each)))}
+
+
 def check(proc: Path = Path("/proc")) -> Iterator[Fault]:
     """Its job's cgroup is no guide to such a process, since one that is exiting shows in none."""
-    stuck = sorted(int(each.name) for each in proc.glob("[0-9]*") if any(map(_is_stuck, _threads(each))))
-    if stuck:
+    if not (first := _look(proc)):
+        return
+    time.sleep(_BETWEEN_LOOKS)
+    if stuck := sorted(first & _look(proc)):
         yield fault(PROCESSES, f"a job has left processes that cannot be killed ({text.some(map(str, stuck), 3)})")
