@@ -2,8 +2,6 @@
 
 import shlex
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -70,7 +68,7 @@ def test_a_session_from_a_laptop_names_its_job_or_none(ada, hold, tmp_path):
     def joined(*command):
         return ada.run([*map(str, command), "echo in $SLURM_JOB_ID"]).out.split()[1:]
 
-    for ssh in (["ssh", "-F", config, NODE], [Path(sys.executable).with_name("tpi"), "ssh", NODE, "--"]):
+    for ssh in (["ssh", "-F", config, NODE], [ada.program, "ssh", NODE, "--"]):
         assert joined("env", "SLURM_JOB_ID=none", *ssh) == []
         assert joined("env", f"SLURM_JOB_ID={first}", *ssh) == [first]
     assert joined("ssh", "-F", config, "-oSetEnv=SLURM_JOB_ID=none", NODE) == []
@@ -97,13 +95,12 @@ def test_tpis_own_job_counts_from_0_and_its_metrics_name_the_nodes_gpu(tpi, ada,
 @pytest.mark.slow
 def test_logins_that_have_a_gpu_open_keep_the_gpus_until_they_have_none(tpi, ada):
     """As on a worker that is updated under a job whose ranks came over SSH."""
-    pause, go_on = (f"sudo pkill -{name} -f 'main.py 1 [s]teward'" for name in ("STOP", "CONT"))
     allow = "sudo systemctl set-property --runtime user-$(id -u ada).slice DevicePolicy=auto DeviceAllow="
     # A placeholder has no driver, so only its path can be opened.
     keep = "import os, time; os.open('/dev/tpi-placeholder-gpu0', os.O_PATH); print(os.getpid()); os.close(1)"
     rank = ada.ssh(NODE, f'setsid -f python3 -uc "{keep}; time.sleep(120)" 2>&- <&-')
     try:
-        tpi.ssh(NODE, f"{pause}; {allow}; sudo rm /run/tpi-logins.json; {go_on}")
+        tpi.ssh(NODE, f"{allow}; sudo rm /run/tpi-logins.json")
         until(lambda: "logins of ada once" in tpi("doctor", "main", status=None).out)
         assert ada.ssh(NODE, GPUS) == "<01> []"
     finally:

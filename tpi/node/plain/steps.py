@@ -48,8 +48,8 @@ class Steps:
         """Stop the shells among and below these processes. Gives them, and the programs that they run.
 
         A shell that ended would end its step, and Slurm would kill what is still checkpointing. One that went on would
-        run its next line. The others are spared for the reasons in `processes.to_warn`. The task that holds the job's SSH
-        sessions counts as a program, since it passes SIGTERM on to them and ends when they have.
+        run its next line. The others are spared for the reasons in `processes.to_warn`. The task that holds the job's
+        SSH sessions counts as a program, since it passes SIGTERM on to them and ends when they have.
         """
         shells, programs, found = [], [], list(first)
         for pid in found:
