@@ -54,3 +54,11 @@ def test_removal_opens_closed_folders_and_follows_no_symlink(folder):
     with pytest.raises(OSError, match="link"):
         files.remove_tree(folder / "link")
     assert [path for path, _ in files.walk(folder)] == ["kept", "link", "kept/c"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root's locks are closed.")
+def test_nobody_else_can_open_a_lock_of_roots(tmp_path):
+    (tmp_path / "old").touch(0o644)
+    for name in ("old", "new"):
+        with files.locked(tmp_path / name):
+            assert (tmp_path / name).stat().st_mode & 0o777 == 0o600

@@ -268,8 +268,14 @@ def _open_to_empty(name: str, parent: int) -> int:
 
 @contextlib.contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Hold a lock that ends with the process. Without `wait`, raises BlockingIOError if it is taken."""
-    with path.open("a+b") as file:
+    """Hold a lock that ends with the process. Without `wait`, raises BlockingIOError if it is taken.
+
+    Whoever can read a file can lock it, so root's own are closed to others, who could else hold root up for ever.
+    """
+    is_root = os.geteuid() == 0
+    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600 if is_root else 0o666)) as file:
+        if is_root and (found := os.fstat(file.fileno())).st_uid == 0 and found.st_mode & 0o077:
+            os.fchmod(file.fileno(), 0o600)
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield
 

@@ -1,7 +1,6 @@
 """The ledger: a line for each Slurm job that has ended. Only root writes it, as the job ends or soon after."""
 
 import contextlib
-import fcntl
 import json
 import logging
 import os
@@ -9,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from tpi.files import CHUNK, write_json
+from tpi.files import CHUNK, locked, write_json
 from tpi.formats import layout, parsing
 from tpi.formats.ledger import LedgerEntry
 from tpi.formats.parsing import Damaged
@@ -126,8 +125,9 @@ def _write(entry: LedgerEntry) -> None:
 
     A controller that has crashed ends again the jobs whose end it had not saved. The first end is the true one.
     """
-    with open(os.open(layout.LEDGER, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+    # Anyone could lock the ledger itself.
+    with locked(layout.LEDGER.with_suffix(".lock")), open(os.open(layout.LEDGER, flags, 0o644), "ab") as file:
         if _key(entry) in _keys(file.fileno(), _RECENT // 16):
             return
         # After a crash or a full disk the last line may be cut short: it must not take this one with it.
