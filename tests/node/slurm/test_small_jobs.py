@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from tpi.node.slurm import small_jobs
+from tpi.node.slurm import footprints, small_jobs
 from tpi.node.slurm.footprints import Node
 from tpi.node.slurm.small_jobs import Pass
 
@@ -51,6 +51,7 @@ def kept_off(small, waiting, running=(), nodes=NODES):
         (job(0, 1), [job(0, 1, OverSubscribe="NO")], False),
         (job(0, 1), [job(8, 1, **{"cpus-per-tres": "gres/gpu:8"})], False),
         (job(0, 1), [job(8, 1, nodes=2)], False),  # It gets all the cores, since it names none.
+        (job(0, 1), [job(8, 1, nodes=2, Name="j-4k7q2m9xw3ab")], True),  # One of tpi's always does.
         (job(0, 1, Reason="JobHeldUser"), [job(8, 8, nodes=2)], False),
         (job(0, 1, Feature="b"), [job(8, 8, nodes=2)], False),
     ],
@@ -97,3 +98,22 @@ def test_all_that_was_changed_is_put_back(monkeypatch):
     marked["admin_comment"] = comment.partition("=")[2]
     assert small_jobs.changes(job(0, 1, on="c-1", **marked), None) == []
     assert small_jobs.changes(job(0, 1, **marked), None) == undone  # It has been requeued.
+
+
+@pytest.mark.parametrize("nice", [0, 10_000, 1_500_000_000])
+def test_a_job_keeps_its_place_while_it_is_let_pass(nice):
+    first = job(8, 8, PriorityLong="500", Nice="0")
+    for boost in (0, 2_000_000_000):
+        small = job(0, 1, JobArrayID="9", PriorityLong=str(max(1, boost + 400 - nice)), Nice=str(nice))
+        assert small_jobs._in_order([small, first]) == [first, small]
+
+
+def test_a_job_behind_a_whole_sweep_is_looked_at():
+    jobs = [job(8, 8, JobArrayID=str(number), PriorityLong="1", Nice="0") for number in range(1001)]
+    assert len(small_jobs._in_order(jobs)) == 1001
+
+
+def test_excluded_nodes_may_be_parted_by_any_space(monkeypatch):
+    monkeypatch.setattr(footprints.slurm, "row_mark", lambda: "@")
+    monkeypatch.setattr(footprints.slurm, "call", lambda *_, **__: "@1 c-0 c-[1-2]\nc-3\n@2 \n")
+    assert footprints._excluded_nodes() == {"1": "c-0,c-[1-2],c-3", "2": ""}

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tpi.errors import TpiError
@@ -27,6 +28,7 @@ ENDED = frozenset(
         "TIMEOUT",
     }
 )
+_UNSET = ("N/A", "(null)")
 _NO_CONTACT = ("Unable to contact", "timed out")
 
 
@@ -78,6 +80,15 @@ def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
 def row_mark() -> str:
     """Anyone can put a newline and a forged row in a job's name, but nobody can guess this."""
     return "@" + os.urandom(8).hex()
+
+
+def rows(fields: Sequence[str], *filters: str, timeout: float = 10) -> list[dict[str, str]]:
+    """Jobs, by the names that squeue's --Format has. A value can have any character, and is empty if it is not set."""
+    mark = row_mark()
+    columns = "--Format=" + ",".join(f"{field}:{mark}" for field in fields)
+    output = call("squeue", "--noheader", "--all", columns, *filters, timeout=timeout)
+    cells = ["" if cell in _UNSET else cell for cell in map(str.strip, output.split(mark)[:-1])]
+    return [dict(zip(fields, cells[at : at + len(fields)], strict=True)) for at in range(0, len(cells), len(fields))]
 
 
 def queue(*filters: str, timeout: float = 60) -> list[Queued]:
@@ -147,7 +158,7 @@ def _number(text: str) -> int:
 def hosts(nodes: str) -> list[str]:
     """The names in a list such as a-[0-3]."""
     names: list[str] = []
-    for prefix, ranges in re.findall(r"([^,\[]+)(?:\[([\d,-]+)\])?", nodes):
+    for prefix, ranges in re.findall(r"([^,\[\s]+)(?:\[([\d,-]+)\])?", nodes):
         names += [f"{prefix}{number}" for number in numbers(ranges)] if ranges else [prefix]
         if len(names) > MAX_LISTED:
             raise _not_understood(nodes)

@@ -11,9 +11,9 @@ _MEGABYTES = {"K": 1 / 1024, "M": 1, "": 1, "G": 1 << 10, "T": 1 << 20, "P": 1 <
 _JOB_FIELDS = """
     JobArrayID State Partition PriorityLong SubmitTime Reason NodeList tres-alloc MinCpus tres-per-node tres-per-job
     tres-per-task cpus-per-task cpus-per-tres mem-per-tres OverSubscribe Feature ReqNodes TimeLimit StartTime
-    admin_comment
+    admin_comment Name Nice
 """
-_UNSET = ("N/A", "(null)")
+_NAME_OF_TPIS = re.compile(r"j-[0-9a-z]{12}")
 
 Row = dict[str, str]  # By the names that squeue's --Format has. What is not set is empty.
 
@@ -54,19 +54,19 @@ class Footprint(NamedTuple):
 
 def read_jobs(*filters: str) -> list[Row]:
     """Each task of an array has its own row."""
-    mark, fields = slurm.row_mark(), _JOB_FIELDS.split()
-    columns = "--Format=" + ",".join(f"{field}:{mark}" for field in fields)
-    output = slurm.call("squeue", "--noheader", "--all", "--array", columns, *filters, timeout=10)
-    cells = ["" if cell in _UNSET else cell for cell in map(str.strip, output.split(mark)[:-1])]
-    jobs = [dict(zip(fields, cells[at : at + len(fields)], strict=True)) for at in range(0, len(cells), len(fields))]
+    jobs = slurm.rows(_JOB_FIELDS.split(), "--array", *filters)
     excluded = _excluded_nodes() if any(job["State"] == "PENDING" for job in jobs) else {}
     return [job | {"ExcNodes": excluded.get(job["JobArrayID"], "")} for job in jobs]
 
 
 def _excluded_nodes() -> dict[str, str]:
     """Of the jobs that wait. The --Format of Slurm 22.05 has no field for them."""
-    rows = slurm.call("squeue", "--noheader", "--all", "--array", "--states=PENDING", "--format=%i %x", timeout=10)
-    return dict(re.findall(r"^(\S+) (\S+)$", rows, re.M))
+    mark = slurm.row_mark()
+    rows = slurm.call(
+        "squeue", "--noheader", "--all", "--array", "--states=PENDING", f"--format={mark}%i %x", timeout=10
+    )
+    # Spaces and newlines part the names as commas do.
+    return {slurm_id: ",".join(nodes) for slurm_id, *nodes in map(str.split, rows.split(mark)[1:])}
 
 
 def read_nodes() -> list[Node]:
@@ -112,7 +112,8 @@ def footprint(job: Row) -> Footprint:
     cpus = max(cpus, gpus * _gpus(job["cpus-per-tres"])[1])
     memory = max(-(-memory * cpus // total_cpus), gpus * _gpus(job["mem-per-tres"])[1])
     has_said = job["cpus-per-task"] not in ("", "1") or "cpu" in job["tres-per-task"] or job["cpus-per-tres"]
-    return Footprint(gpus, cpus, memory, least_gpus, is_by_gpus=not has_said)
+    # Slurm 22.05 shows one core for a task whether or not the job has said so. tpi's always have.
+    return Footprint(gpus, cpus, memory, least_gpus, is_by_gpus=not (has_said or _NAME_OF_TPIS.fullmatch(job["Name"])))
 
 
 def has_plain_features(job: Row) -> bool:

@@ -28,7 +28,7 @@ _BOOST = 2 * priorities.FRONT  # The job's site factor, which adds to its priori
 _MINIMUM_TIMES = (24 * 60, 60, 15, 5, 2)  # With a longer one, a job's --signal is less likely to seem due.
 _LOOK_EVERY = 2
 _LEFT_TO_SLURM_FOR = 2  # Seconds. Most jobs start by themselves within them.
-_DEEPEST = 500  # Places in the queue. The backfill scheduler looks no further.
+_DEEPEST = 2000  # Places in the queue, which is twice the largest sweep. Each takes time to look at.
 _FOR_ITS_TURN = ("None", "Priority", "Resources", "Nodes required")
 
 
@@ -79,11 +79,17 @@ def _in_order(jobs: list[Row]) -> list[Row]:
             *(job["JobArrayID"], 0, "", job["State"], "", job["Reason"], ""),
             submitted=int(job["SubmitTime"]),
             partition=job["Partition"],
-            precedence=int(job["PriorityLong"]) % _BOOST,
+            precedence=_unboosted(job),
         )
         for job in jobs
     ]
     return [by_id[job.slurm_id] for job in priorities.in_order(queue)[:_DEEPEST]]
+
+
+def _unboosted(job: Row) -> int:
+    """Slurm takes a job's --nice off its priority, which is at least 1."""
+    priority = int(job["PriorityLong"])
+    return max(1, priority - _BOOST) if priority + int(job["Nice"]) >= _BOOST else priority
 
 
 def choose(waiting: list[Row], jobs: list[Row], nodes: list[Node], now: float) -> Iterator[tuple[str, Pass]]:
