@@ -121,6 +121,7 @@ def test_tpis_jobs_are_held_to_the_limits_and_get_time_to_save(lab, project):
     submit(dan, f"-J {job}")
     lab.ssh("lab", "sudo systemctl start tpi-advance")
     until(lambda: queue(lab, "%l", "-u", "dan") == ["16:00", "1:00"])
+    assert lab.ssh("lab", "sudo squeue -h -S i -u dan -O admin_comment:50 | grep -c tpi:extended") == "1"
 
 
 @pytest.mark.slow
@@ -175,7 +176,7 @@ def test_jobs_live_through_a_change_of_teams_and_limits(lab):
     assert not submit(ada, "-A vision")[0].isdecimal()
     until(lambda: queue(lab, "%T %a", "-j", f"{running},{waiting}") == ["RUNNING vision", "RUNNING robots"])
     cyd.ssh("lab", f"scontrol release {long}")
-    until(lambda: queue(lab, "%T %P %q %l", "-j", long) == ["RUNNING p4 user-cyd 2-00:01:00"])
+    until(lambda: queue(lab, "%T %P %q %l", "-j", long) == ["RUNNING p4 user-cyd 1:00:00"])
     ada.ssh("lab", f"scancel {running}")
     assert ada.ssh("lab", "srun id -Gn | xargs -n1 | grep -e robots -e vision") == "robots"
     left = "sacctmgr -nP show association format=account,user; sacctmgr -nP show qos format=name"

@@ -65,4 +65,6 @@ def test_waiting_jobs_are_fitted_to_a_change():
     assert corrections("vision", "user-bob", "p5,p1", "1:00:00") == []
     assert corrections("speech", "user-bob", "p5", "2:00:00") == ["Account=vision", "Partition=p2", "TimeLimit=60"]
     before_the_database = corrections("(null)", "(null)", "main", "1:15:00")
-    assert before_the_database == ["Account=vision", "QOS=user-bob", "Partition=p2-keep", "TimeLimit=76"]
+    assert before_the_database == ["Account=vision", "QOS=user-bob", "Partition=p2-keep", "TimeLimit=60"]
+    assert corrections("vision", "normal", "p1", "2-00:00:00") == ["QOS=user-bob", "TimeLimit=60"]
+    assert corrections("vision", "user-bob", "p2-keep", "1:00:00") == []  # One round is enough.

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _TIMEOUTS = {"advance": 30, "info": 30, "tidy": 3600, "upkeep": 3600, "tags": 60, "collect": 6 * 3600}
 _NEAR_THE_END = 300
+_EXTENDED = "tpi:extended"  # In the AdminComment, which no user can change, of a job that has got its time to save.
 
 
 def job_ended(values: list[str]) -> None:
@@ -57,31 +58,40 @@ def for_everyone(arguments: list[str]) -> None:
 
 
 def _extend_time_limits() -> None:
-    """Renew the leases of jobs with no limit, and add the time to save to those that take all that their owner may."""
+    """Renew the leases of jobs with no limit, and add the time to save to those for which Slurm would not take it."""
     cluster, now = Descriptor.read_if_present(layout.DESCRIPTOR), time.time()
-    limits, mark = cluster.scheduling.get("limits", {}) if cluster else {}, slurm.row_mark()
+    limits = cluster.scheduling.get("limits", {}) if cluster else {}
+    fields = ("JobID", "UserName", "StartTime", "EndTime", "TimeLimit", "Name", "Comment", "admin_comment")
     try:
-        columns = f"--format={mark}%i|%u|%S|%e|%l|%j|%k"
-        rows = slurm.call("squeue", "--noheader", "--all", "--states=RUNNING", columns, timeout=10)
+        jobs = slurm.rows(fields, "--states=RUNNING")
     except slurm.SlurmError as error:
         log.warning("Cannot renew the leases of jobs: %s", error)
         return
-    for row in rows.split(mark)[1:]:
-        slurm_id, user, start, end, time_limit, name, comment = row.removesuffix("\n").split("|", 6)
+    for job in jobs:
+        start, end = job["StartTime"], job["EndTime"]
         if not (start.isdecimal() and end.isdecimal()):
             continue
-        if longest := limits.get(user, {}).get("time"):
-            if int(end) < now + _NEAR_THE_END and slurm.minutes_in(time_limit) == priorities.whole_minutes(longest):
-                _add_time_to_save(slurm_id, user, name, longest)
-        elif comment == priorities.OPEN_ENDED and int(end) < now + priorities.LEASE * 60 - 86_400:
-            slurm.update_job(slurm_id, f"TimeLimit={int(now - int(start)) // 60 + priorities.LEASE}")
+        if job["Comment"] == priorities.OPEN_ENDED and "time" not in limits.get(job["UserName"], {}):
+            if int(end) < now + priorities.LEASE * 60 - 86_400:
+                slurm.update_job(job["JobID"], f"TimeLimit={int(now - int(start)) // 60 + priorities.LEASE}")
+        elif int(end) < now + _NEAR_THE_END:
+            _add_time_to_save(job)
 
 
-def _add_time_to_save(slurm_id: str, user: str, name: str, longest: int) -> None:
-    """A plain Slurm job gets none by taking the name of one of tpi's."""
-    reply = ask_as(user, job_verbs.INFO, job_verbs.InfoRequest(id=name)) if records.JOB_ID.fullmatch(name) else None
-    if reply and reply["job"].get("slurm_id") == slurm_id:
-        slurm.update_job(slurm_id, f"TimeLimit={priorities.minutes(longest)}")
+def _add_time_to_save(job: dict[str, str]) -> None:
+    """A plain Slurm job gets none by taking the name of one of tpi's. A forged record gets it no more than once."""
+    has, name = slurm.minutes_in(job["TimeLimit"]), job["Name"]
+    if not has or _EXTENDED in job["admin_comment"] or not records.JOB_ID.fullmatch(name):
+        return
+    reply = ask_as(job["UserName"], job_verbs.INFO, job_verbs.InfoRequest(id=name))
+    if not reply or reply["job"].get("slurm_id") != job["JobID"]:
+        return
+    due = has + priorities.MINUTES_TO_SAVE
+    if own := reply["job"].get("time_limit"):
+        due = min(due, priorities.minutes(own))
+    if due > has:
+        comment = f"{job['admin_comment']} {_EXTENDED}".lstrip()
+        slurm.update_job(job["JobID"], f"TimeLimit={due}", f"AdminComment={comment}")
 
 
 def _has_open_jobs(user: str) -> bool:

@@ -98,8 +98,7 @@ def corrections(job: Job, want: Tables, limits: Limits, denied: dict[str, list[s
         settings.append(f"Partition={priorities.partition(limits['priority'], can_be_preempted)}")
     asked, most = slurm.minutes_in(job.time_limit), priorities.whole_minutes(limits.get("time", 0))
     if most and (not asked or asked > most):
-        # A job from before the user had limits keeps its time: Slurm holds none to them whose time root has changed.
-        settings.append(f"TimeLimit={asked + 1 if asked and job.qos != qos else most}")
+        settings.append(f"TimeLimit={most}")
     return settings
 
 

@@ -13,7 +13,7 @@ PLAIN = "main"  # Where srun and sbatch put a job unless told otherwise. Its job
 WINDOW, LEASE = 30 * 24 * 60, 28 * 24 * 60  # Minutes.
 OPEN_ENDED = "tpi:open-ended"  # Their comment.
 
-_MINUTES_TO_SAVE = 15
+MINUTES_TO_SAVE = 15
 FRONT = 1_000_000_000  # Slurm's priority for a retry. Fair share gives far less.
 
 OVER_A_LIMIT = ("QOS", "Assoc", "InvalidAccount", "InvalidQOS")  # How Slurm's reasons for that begin.
@@ -49,7 +49,7 @@ def whole_minutes(seconds: int) -> int:
 
 def minutes(time_limit: int) -> int:
     """Slurm's limit for a job. The runner stops it on time, and then needs a while to save its outputs."""
-    return whole_minutes(time_limit) + _MINUTES_TO_SAVE
+    return whole_minutes(time_limit) + MINUTES_TO_SAVE
 
 
 def in_order(queue: list[Queued]) -> list[Queued]:
