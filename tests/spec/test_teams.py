@@ -56,3 +56,11 @@ def test_a_plan_tells_who_moves_and_what_becomes_of_jobs_and_files():
         "files of the group a keep the GID 60001, which then has no members",
     ]
     assert not list(team_changes.effects(new, new))
+
+
+def test_a_newcomer_has_no_jobs_for_which_limits_would_be_lower():
+    def with_users(*names):
+        users = {name: {"keys": public_key(name)} for name in names}
+        return validate(ClusterSpec, {"instance_type": "8xH100", "users": users, "limits": {"gpus": 4}}, "stack")
+
+    assert not list(team_changes.effects(with_users("ada"), with_users("ada", "bob")))

@@ -26,7 +26,7 @@ def effects(old: ClusterSpec, new: ClusterSpec) -> Iterator[str]:
         if accounts[0] - accounts[1]:
             team = f"the team {defaults[user]}" if user in defaults else "no team"
             yield f"the waiting jobs of {user} then count for {team}. Running ones go on"
-    if tighter := [*_tighter_teams(was, now), *_tighter_users(was, now)]:
+    if tighter := [*_tighter_teams(was, now), *_tighter_users(was, now, new.users.keys() - old.users.keys())]:
         yield f"the lower limits of {text.some(tighter, 8)} hold for waiting jobs too. Running ones go on"
     for name in sorted(old.teams):
         if name not in new.teams or gid_of(name, new.teams[name]) != gid_of(name, old.teams[name]):
@@ -48,7 +48,8 @@ def _tighter_teams(was: Scheduling, now: Scheduling) -> Iterator[str]:
             yield f"the team {name}"
 
 
-def _tighter_users(was: Scheduling, now: Scheduling) -> Iterator[str]:
+def _tighter_users(was: Scheduling, now: Scheduling, newcomers: set[str]) -> Iterator[str]:
     for user, limits in sorted(now["limits"].items()):
-        if any(_is_lower(was["limits"].get(user, {}).get(key), value) for key, value in limits.items()):
+        earlier = was["limits"].get(user, {})
+        if user not in newcomers and any(_is_lower(earlier.get(key), value) for key, value in limits.items()):
             yield user

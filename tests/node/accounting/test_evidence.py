@@ -61,8 +61,12 @@ def test_a_job_that_is_refused_already_is_not_the_changes_doing():
     assert not verdicts.judge(asked(8), rules(gpus=4), rules(gpus=2)).refusal
 
 
-def test_a_job_that_had_its_owners_time_limit_is_stopped_and_not_refused():
-    assert verdicts.judge(asked(minutes=120), rules(time=2 * HOUR), rules(time=HOUR)) == (None, HOUR)
+@pytest.mark.parametrize(("minutes", "is_tpis"), [(120, False), (120, True), (135, True)])
+def test_a_job_that_had_its_owners_time_limit_is_stopped_and_not_refused(minutes, is_tpis):
+    assert verdicts.judge(asked(minutes=minutes, is_tpis=is_tpis), rules(time=2 * HOUR), rules(time=HOUR)) == (
+        None,
+        HOUR,
+    )
 
 
 def weigh(jobs, after, joined):

@@ -69,7 +69,10 @@ def _has_own_time(request: Request, earlier: Limits) -> bool:
     """Otherwise it had no limit, or that of its owner."""
     if request.minutes >= (priorities.LEASE if request.is_tpis else _NO_END):
         return False
-    return "time" not in earlier or request.minutes != _minutes(request, earlier["time"])
+    if "time" not in earlier:
+        return True
+    # One of tpi's gets the time to save only once it nears that limit.
+    return request.minutes not in (priorities.whole_minutes(earlier["time"]), _minutes(request, earlier["time"]))
 
 
 def _misfit(request: Request, shapes: dict[str, GroupShape], earlier: dict[str, GroupShape]) -> str | None:
