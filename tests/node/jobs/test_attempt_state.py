@@ -64,3 +64,9 @@ def test_what_is_retried(retry_on, retried):
     spec = {"retries": 2, "retry_on": [retry_on], "framework": "simple"}
     assert {ending.cause for ending in endings if is_retried(spec, 2, ending)} == retried
     assert not any(is_retried(spec, 3, ending) for ending in endings)
+
+
+@pytest.mark.parametrize(("has_team_limit", "said"), [(True, "of your team, lab"), (False, "your GPU limit")])
+def test_only_a_team_with_a_limit_is_blamed_for_a_wait(has_team_limit, said):
+    job = queued("PENDING")._replace(reason="AssocGrpGRES", account="lab")
+    assert decide(Evidence({}, queued=job, has_team_limit=has_team_limit)).reason.endswith(said)

@@ -61,6 +61,7 @@ class Evidence:
     submitted: bool = True
     submitting: bool = False
     is_overtaken: bool = False  # By a later job, for fair share.
+    has_team_limit: bool = False  # On GPUs.
 
     @property
     def team(self) -> str | None:
@@ -109,7 +110,7 @@ def decide(evidence: Evidence) -> Outcome:
             return Outcome(RUNNING, reason or doing)
         if queued and queued.state == "CONFIGURING":
             return Outcome(PENDING, "waiting for its nodes to start")
-        return Outcome(PENDING, _why_waiting(queued, evidence.is_overtaken) if queued else reason)
+        return Outcome(PENDING, _why_waiting(queued, evidence) if queued else reason)
 
     if by_runner:
         return by_runner
@@ -130,11 +131,11 @@ def _was_started_again(evidence: Evidence) -> bool:
     return by_slurm > evidence.state.get("started", by_slurm) + _CLOCKS_DIFFER_BY
 
 
-def _why_waiting(job: slurm.Queued, is_overtaken: bool) -> str:
-    reason, team = job.reason, teams.from_account(job.account)
-    if team and reason.startswith("AssocGrpGRES"):
-        return f"waiting until other jobs leave room under the GPU limit of your team, {team}"
-    if is_overtaken and reason.startswith(("Priority", "Resources", "Nodes required")):
+def _why_waiting(job: slurm.Queued, evidence: Evidence) -> str:
+    reason = job.reason
+    if evidence.has_team_limit and reason.startswith("AssocGrpGRES"):
+        return f"waiting until other jobs leave room under the GPU limit of your team, {job.account}"
+    if evidence.is_overtaken and reason.startswith(("Priority", "Resources", "Nodes required")):
         return "waiting behind others who have used less of their fair share"
     return next((ours for slurms, ours in _WAITING.items() if reason.startswith(slurms)), f"waiting: {reason}")
 

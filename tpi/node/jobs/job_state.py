@@ -4,6 +4,8 @@ import logging
 import time
 
 from tpi.files import is_held, locked, write_json
+from tpi.formats import layout
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.job_record import AttemptState, AttemptSummary
 from tpi.formats.parsing import Damaged
 from tpi.node import slurm
@@ -158,6 +160,12 @@ def _everyones_jobs() -> list[slurm.Queued]:
         return []
 
 
+def _teams_with_limits() -> set[str]:
+    cluster = Descriptor.read_if_present(layout.DESCRIPTOR)
+    teams = cluster.scheduling.get("teams", {}) if cluster else {}
+    return {name for name, team in teams.items() if "gpus" in team}
+
+
 def _ask_slurm(states: list[JobState]) -> None:
     for found in states:
         if not found.attempt.submission.exists():
@@ -170,9 +178,11 @@ def _ask_slurm(states: list[JobState]) -> None:
     by_id = {found.record.id: found for found in states}
     everyones = _everyones_jobs() if any(job.state == "PENDING" and job.name in by_id for job in queue or ()) else []
     places, overtaken = priorities.places(everyones), priorities.overtakers(everyones)
+    limited = _teams_with_limits() if any(job.reason.startswith("Assoc") for job in queue or ()) else set()
     for found in states:
         found.evidence.slurm_answered = queue is not None
     for job in queue or ():
         if job.name in by_id and by_id[job.name].is_ours(job.user, job.slurm_id):
             by_id[job.name].evidence.queued, by_id[job.name].place = job, places.get(job.slurm_id)
             by_id[job.name].evidence.is_overtaken = job.slurm_id in overtaken
+            by_id[job.name].evidence.has_team_limit = job.account in limited
