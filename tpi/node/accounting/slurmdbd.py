@@ -1,11 +1,9 @@
 """Asking slurmdbd, whether or not the controller runs."""
 
 import socket
-import subprocess
 
+from tpi.node import slurm
 from tpi.node.accounting import CLIENT_SETTINGS, PORT
-from tpi.node.slurm import SlurmError
-from tpi.node.system import machine_env
 
 
 def listens() -> bool:
@@ -13,17 +11,11 @@ def listens() -> bool:
         return probe.connect_ex(("127.0.0.1", PORT)) == 0
 
 
-def sacctmgr(*arguments: str, timeout: float = 60) -> str:
+def sacctmgr(*arguments: str, stdin: str = "", timeout: float = 60) -> str:
+    command = ("env", f"SLURM_CONF={CLIENT_SETTINGS}", "sacctmgr", "--immediate", "--noheader", "--parsable2")
     try:
-        done = subprocess.run(
-            ["sacctmgr", "--immediate", "--noheader", "--parsable2", *arguments],
-            env={**machine_env.FIXED, "SLURM_CONF": str(CLIENT_SETTINGS)},
-            capture_output=True,
-            errors="replace",
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired:
-        raise SlurmError("Slurm's accounting is not answering.") from None
-    if done.returncode:
-        raise SlurmError(f"Slurm's sacctmgr failed: {(done.stderr or done.stdout).strip()}")
-    return done.stdout
+        return slurm.call(*command, *arguments, stdin=stdin, timeout=timeout)
+    except slurm.ControllerUnavailable:
+        raise slurm.SlurmError("Slurm's accounting is not answering. See `tpi doctor`.") from None
+    except slurm.SlurmError as error:
+        raise slurm.SlurmError(f"Slurm's sacctmgr failed: {str(error).partition(': ')[2]}") from None

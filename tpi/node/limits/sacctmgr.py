@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tpi.errors import TpiError
-from tpi.node import accounting, slurm
+from tpi.node.accounting.slurmdbd import sacctmgr
 
 Fields = dict[str, str]  # As sacctmgr shows them. One that is not set is left out.
 Key = tuple[str, str, str]  # An association's account, user and partition. An account's own has only the first.
@@ -23,19 +22,10 @@ class Tables(NamedTuple):
     users: dict[str, Fields]
 
 
-def _call(*arguments: str, stdin: str = "", timeout: float = 30) -> str:
-    command = ("env", f"SLURM_CONF={accounting.CLIENT_SETTINGS}", "sacctmgr", "--noheader", "--parsable2")
-    try:
-        return slurm.call(*command, *arguments, stdin=stdin, timeout=timeout)
-    except slurm.ControllerUnavailable:
-        raise TpiError("Slurm's database, which holds the limits, is not answering. See `tpi doctor`.") from None
-    except slurm.SlurmError as error:
-        raise TpiError(f"sacctmgr failed: {str(error).partition(': ')[2]}") from None
-
-
 def _show(entity: str, keys: str, fields: str, *conditions: str) -> Iterator[tuple[list[str], Fields]]:
     count = len(keys.split())
-    for line in _call("show", entity, *conditions, f"format={','.join(f'{keys} {fields}'.split())}").splitlines():
+    columns = ",".join(f"{keys} {fields}".split())
+    for line in sacctmgr("show", entity, *conditions, f"format={columns}", timeout=30).splitlines():
         cells = line.split("|")
         yield cells[:count], {name: value for name, value in zip(fields.split(), cells[count:], strict=False) if value}
 
@@ -87,4 +77,4 @@ def merged(commands: Iterable[tuple[str, str]]) -> list[str]:
 def run(lines: list[str]) -> None:
     """All in one process. A line that fails does not keep the later ones from running."""
     if lines:
-        _call("--immediate", "--quiet", stdin="".join(f"{line}\n" for line in lines), timeout=60 + len(lines))
+        sacctmgr("--quiet", stdin="".join(f"{line}\n" for line in lines), timeout=60 + len(lines))

@@ -73,7 +73,7 @@ def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
         raise ControllerUnavailable("Slurm's controller is not answering. Try again in a minute.") from None
     if done.returncode:
         kind = ControllerUnavailable if any(phrase in done.stderr for phrase in _NO_CONTACT) else SlurmError
-        raise kind(f"Slurm's {command[0]} failed: {done.stderr.strip()}")
+        raise kind(f"Slurm's {command[0]} failed: {done.stderr.strip() or done.stdout.strip()}")
     return done.stdout
 
 
