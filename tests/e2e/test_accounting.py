@@ -219,11 +219,13 @@ def test_the_records_outlive_the_jumphost_the_database_and_a_change_of_version(t
         run(f"cd {STATE}/dumps; sudo mv *-slurm-21.08.sql.gz $(ls *-slurm-21.08.sql.gz | sed s/21.08/{own}/)")
         fourth = finished()
         run(f"echo 99.05 12.3 | sudo tee {STATE}/versions; {restart}")
+        until(lambda: "lacks-roster" not in run(f"ls {STATE}"))
         assert third in recorded()
         assert fourth not in recorded()
 
         run(f"sudo systemctl stop slurmdbd tpi-mariadb; sudo rm -r {STATE}/database {STATE}/dumps; {restart}")
-        run(f"{TPI_NODE} associations; sudo systemctl restart slurmctld")
+        until(lambda: "lacks-roster" not in run(f"ls {STATE}"))
+        assert run("sacctmgr -nP list user ada format=User") == "ada"
         assert finished() in recorded()
     finally:
         operator.clean_up()

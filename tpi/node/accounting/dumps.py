@@ -1,6 +1,7 @@
 """Dumps of the database, which are compressed SQL that only root can read."""
 
 import gzip
+import logging
 import math
 import os
 import re
@@ -14,16 +15,36 @@ from tpi.errors import BadInput, TpiError
 from tpi.files import locked
 from tpi.node.accounting import DUMPS, NAME, mariadb
 
+log = logging.getLogger(__name__)
+
 EVERY = 86_400
 KEPT_DAYS = 14
 
 _DUMP = re.compile(r"\d{8}T\d{6}Z(?P<label>-[\w.-]+)?\.sql\.gz")
+_OF_SLURM = re.compile(r"-slurm-(\d+\.\d+)\.sql\.gz$")
 _LAST_LINE = b"-- Dump completed"
 
 
 def listed() -> list[Path]:
     """All of them, the oldest first."""
     return sorted(path for path in DUMPS.glob("*.sql.gz") if _DUMP.fullmatch(path.name))
+
+
+def version_of(dump: Path) -> str:
+    """That of the Slurm which made it, if another has had the database since. Otherwise it is empty."""
+    return match[1] if (match := _OF_SLURM.search(dump.name)) else ""
+
+
+def last_usable(version: str) -> Path | None:
+    """The newest that is whole, and that this version of Slurm can read."""
+    for dump in reversed(listed()):
+        if version_of(dump) <= version:
+            try:
+                require_whole(dump)
+                return dump
+            except BadInput:
+                log.warning("%s is damaged, and is passed over.", dump)
+    return None
 
 
 def age() -> float:

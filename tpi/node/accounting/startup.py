@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -9,9 +10,13 @@ from tpi.errors import TpiError
 from tpi.files import read_or_empty, write_atomic
 from tpi.formats import layout
 from tpi.node.accounting import DATABASE, NAME, SOCKET, USER, dumps, mariadb, slurmdbd
+from tpi.node.limits.associations import ROSTER
 
+LACKS_ROSTER = layout.ACCOUNTING / "lacks-roster"  # From when a database is made again, until `restore.finish`.
 _TO_LOAD = layout.ACCOUNTING / "to-load.sql.gz"  # A dump, until all of it is in the database.
 _VERSIONS = layout.ACCOUNTING / "versions"  # Of the slurmdbd and the MariaDB that last had the database.
+_FIRST_QOS = layout.ACCOUNTING / "first-qos"  # The id with which new ones began after the last restore.
+_QOS_GAP = 1000  # More than are ever added after a dump. Slurm keeps a bit for each id, so this cannot be large.
 
 # Only a controller can enter a resource through slurmdbd, and limits on GPUs must be there before one starts.
 # slurmdbd adds what else its version wants of the table.
@@ -36,15 +41,32 @@ def begin_anew(dump: Path) -> Path | None:
 def before_mariadb() -> None:
     """Make a database if there is none, or if a newer Slurm has had it in an upgrade that was undone."""
     layout.ACCOUNTING.mkdir(mode=0o755, exist_ok=True)
-    made = dumps.listed()
-    if not DATABASE.exists():
-        if made and not _TO_LOAD.exists():
-            begin_anew(made[-1])
-    elif made and read_or_empty(_VERSIONS).partition(" ")[0] > (own := _slurm_version()):
-        for dump in [dump for dump in made if dump.name.endswith(f"-slurm-{own}.sql.gz")][-1:]:
+    if dumps.listed() and not _TO_LOAD.exists():
+        own, last = slurm_version(), read_or_empty(_VERSIONS).partition(" ")[0]
+        is_undone = last > own and _label_dumps_since(own, last)
+        if (is_undone or not DATABASE.exists()) and (dump := dumps.last_usable(own)):
             begin_anew(dump)
     if not DATABASE.exists():
+        if ROSTER.exists():
+            LACKS_ROSTER.touch()
         _make_database()
+        # One that still runs has lost its tables.
+        subprocess.run(["systemctl", "--no-block", "try-restart", "slurmdbd"], check=False)
+
+
+def _label_dumps_since(own: str, newer: str) -> bool:
+    """Name the newer Slurm's dumps as such. Gives whether there is one from before the upgrade."""
+    made = dumps.listed()
+    if not (before := [dump for dump in made if dumps.version_of(dump) == own]):
+        return False
+    for dump in made:
+        if dump > before[-1] and not dumps.version_of(dump):
+            dump.rename(dump.with_name(dump.name.replace(".sql.gz", f"-slurm-{newer}.sql.gz")))
+    return True
+
+
+def is_loaded() -> bool:
+    return not _TO_LOAD.exists() and slurmdbd.listens()
 
 
 def _make_database() -> None:
@@ -77,17 +99,23 @@ def before_slurmdbd(cluster: str) -> None:
 
 def _load(dump: Path, cluster: str) -> None:
     dumps.load(dump)
-    # The controller knows its jobs by their rows' numbers. Those that the dump lacks must not be given out again.
-    if f"{cluster}_job_table" in mariadb.query(f"SHOW TABLES FROM {NAME}").split():
-        mariadb.query(f"ALTER TABLE {NAME}.`{cluster}_job_table` AUTO_INCREMENT = {int(time.time())}")
+    # The controller knows its jobs, and their associations and QOS, by their rows' numbers. Those that the dump lacks
+    # must not be given out again.
+    tables, now = mariadb.query(f"SHOW TABLES FROM {NAME}").split(), int(time.time())
+    last_qos = int(mariadb.query(f"SELECT IFNULL(MAX(id), 0) FROM {NAME}.qos_table"))
+    first_qos = max(last_qos, int(read_or_empty(_FIRST_QOS) or 0)) + _QOS_GAP
+    write_atomic(_FIRST_QOS, str(first_qos))
+    for table, first in {f"{cluster}_job_table": now, f"{cluster}_assoc_table": now, "qos_table": first_qos}.items():
+        if table in tables:
+            mariadb.query(f"ALTER TABLE {NAME}.`{table}` AUTO_INCREMENT = {first}")
 
 
 def _versions() -> str:
     """As in `24.11 11.8`."""
-    return f"{_slurm_version()} {_series(mariadb.query('SELECT VERSION()'))}"
+    return f"{slurm_version()} {_series(mariadb.query('SELECT VERSION()'))}"
 
 
-def _slurm_version() -> str:
+def slurm_version() -> str:
     return _series(slurmdbd.sacctmgr("--version").split()[-1])
 
 

@@ -15,7 +15,7 @@ from tpi.errors import TpiError
 from tpi.formats import job_verbs, layout
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.wire import Empty
-from tpi.node.accounting import upkeep
+from tpi.node.accounting import restore, upkeep
 from tpi.node.confinement import cgroup_conf, logins
 from tpi.node.daemon import (
     activity,
@@ -121,6 +121,7 @@ def _login_duties(booted: float) -> dict[str, Duty]:
         "limits": settling.Settler().attend,
         "small jobs": small_jobs.let_pass,
         "archive": archive.Archiver().save_new_jobs,
+        "restored accounting": lambda _: restore.finish(),
         "accounting": upkeep.Daily().attend,
         "webhook": notifier.send_news,
         "charges": rates.ChargeMeter(update).note,
