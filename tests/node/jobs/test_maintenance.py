@@ -4,6 +4,7 @@ import pytest
 
 from tpi.formats import layout
 from tpi.node.jobs import maintenance
+from tpi.node.runner import cluster_settings
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,10 @@ def test_a_job_gets_its_time_to_save_once_whatever_its_owners_limit_has_become(
     monkeypatch.setattr(maintenance, "ask_as", lambda *_: {"job": {"slurm_id": "7", "time_limit": 3600} | recorded})
     maintenance._extend_time_limits()
     assert updates == ([("7", f"TimeLimit={minutes}", "AdminComment=tpi:extended")] if minutes else [])
+
+
+def test_the_runner_stops_a_job_at_a_limit_that_is_newer_than_its_push(monkeypatch, tmp_path):
+    monkeypatch.setattr(layout, "DESCRIPTOR", tmp_path / "cluster")
+    layout.DESCRIPTOR.write_text('{"scheduling": {"limits": {"ada": {"time": 60, "gpus": 1}}}}')
+    asked = ("ada", None), ("ada", 90), ("ada", 30), ("bob", 90), ("bob", None)
+    assert [cluster_settings.time_limit(*each) for each in asked] == [60, 60, 30, 90, None]

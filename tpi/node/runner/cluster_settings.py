@@ -22,6 +22,18 @@ class _WithScheduling(TypedDict, total=False):
     scheduling: _Scheduling
 
 
+class _Limits(TypedDict, total=False):
+    time: int
+
+
+class _LimitsByUser(TypedDict, total=False):
+    limits: dict[str, _Limits]
+
+
+class _WithLimits(TypedDict, total=False):
+    scheduling: _LimitsByUser
+
+
 class _Mount(TypedDict):
     path: str
 
@@ -59,6 +71,17 @@ def preemption_grace() -> int:
         log.warning("The preempted job gets the default of %d seconds to stop: %s", DEFAULT_GRACE, error)
         return DEFAULT_GRACE
     return cluster.get("scheduling", {}).get("preemption") or DEFAULT_GRACE
+
+
+def time_limit(user: str, own: int | None) -> int | None:
+    """The seconds that an attempt gets which begins now. Its owner's limit may have been lowered since the push."""
+    try:
+        cluster = parsing.loads(_WithLimits, layout.DESCRIPTOR.read_bytes(), layout.DESCRIPTOR)
+    except (OSError, parsing.Damaged) as error:
+        log.warning("Only Slurm holds the job to its owner's time limit: %s", error)
+        return own
+    longest = cluster.get("scheduling", {}).get("limits", {}).get(user, {}).get("time")
+    return min(filter(None, (own, longest)), default=None)
 
 
 def mount_paths() -> list[str]:

@@ -88,6 +88,7 @@ class Coordinator:
         self._spec, self._nodes = job["spec"], slurm.hosts(os.environ["SLURM_JOB_NODELIST"])
         self._progress = Progress(attempt, self._nodes)
         self._progress.state["started"], self._began = time.time(), time.monotonic()
+        self._time_limit = cluster_settings.time_limit(self._record.user, job["plan"]["time_limit"])
         self._scratch = local_disk.scratch_name(self._record.id, os.environ["SLURM_JOB_ID"])
         self._reserve = attempt.folder / "reserve"
         self._plan = frameworks.LaunchPlan(0, shared=True, uses_slurm=False)
@@ -208,7 +209,7 @@ class Coordinator:
             self._stop(cluster_settings.preemption_grace(), endings.from_outcome(attempt_state.PREEMPTED))
         if signal.SIGTERM in self._signals:
             self._stop(DEFAULT_GRACE, endings.shut_down())
-        limit = self._job["plan"]["time_limit"]
+        limit = self._time_limit
         if limit and time.monotonic() - self._began >= limit:
             self._stop(DEFAULT_GRACE, endings.time_limit(limit, self._spec))
         if self._pmix and self._pmix.poll():
