@@ -1,7 +1,6 @@
 """Node groups as Slurm knows them: each is a feature of its nodes, and a partition."""
 
 import logging
-import os
 import re
 from typing import NamedTuple
 
@@ -52,24 +51,13 @@ class Request(NamedTuple):
 
 def waiting() -> dict[str, Request]:
     """By Slurm's id."""
-    mark = "@" + os.urandom(8).hex()  # A constraint can have any character.
-    fields = (
-        "JobArrayID",
-        "JobID",
-        "Partition",
-        "Feature",
-        "tres-per-node",
-        "tres-per-task",
-        "tres-per-socket",
-        "tres-per-job",
-    )
-    columns = ",".join(f"{field}:{mark}" for field in fields)
-    cells = slurm.call("squeue", "--noheader", "--all", "--states=PENDING", f"--Format={columns}").split(mark)
-    found = {}
-    for start in range(0, len(cells) - len(fields), len(fields)):
-        slurm_id, number, partitions, constraint, *gpus = (cell.strip() for cell in cells[start : start + len(fields)])
-        found[slurm_id] = Request(number, partitions.split(","), constraint.replace("(null)", ""), " ".join(gpus))
-    return found
+    gpus = ("tres-per-node", "tres-per-task", "tres-per-socket", "tres-per-job")
+    return {
+        job["JobArrayID"]: Request(
+            job["JobID"], job["Partition"].split(","), job["Feature"], " ".join(job[each] for each in gpus)
+        )
+        for job in slurm.rows(("JobArrayID", "JobID", "Partition", "Feature", *gpus), "--states=PENDING", timeout=60)
+    }
 
 
 def pin_waiting_jobs(cluster: Descriptor) -> None:
