@@ -19,6 +19,7 @@ from tpi.node.providers.kubernetes.scaling import state_map
 from tpi.providers.kubernetes import claims, gpus, naming, pods
 from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.groups import last_of_each_group
 from tpi.spec.providers.kubernetes import KubernetesCluster, KubernetesGroup
 
 T = TypeVar("T")
@@ -69,7 +70,7 @@ class Nodes:
         self.scope = scope = Scope(context)
         scope.labels[naming.CLUSTER] = cluster
 
-        last_of_each = {group: name for name, group in self.workers.items()}.values()
+        last_of_each = last_of_each_group(self.workers)
         tried = [self._pod(name).apply(pods.Pod.template) for name in dict.fromkeys([self.names[0], *last_of_each])]
         inputs = {**self.owner, "names": self._all_names(), "pods": tried}
         scope.after = [Resource(ADMISSION, cluster, inputs, parent=context.parent)]
@@ -169,7 +170,7 @@ class Nodes:
             software = installed[name]
             table, image, volumes = pods.table_of(site, software, keys), software["image"], software["claims"]
             if not is_worker:
-                instance_type, size = None, table.size(None)
+                instance_type, size = None, table.jumphost_size()
             return pods.Pod(self.cluster, uuid, name, is_login, instance_type, size, table, image, volumes, group.label)
 
         return Output.all(self.installed, self.site, group.type_and_size, group.keys).apply(pod)

@@ -18,7 +18,9 @@ def disturbed(state: ClusterIdentity, inputs: ClusterInputs) -> tuple[list[str],
     """The nodes that go or change their hardware, and those that need another image, driver or pod."""
     going = [name for name, node in state["nodes"].items() if inputs["nodes"].get(name) != node]
     software = slurm_upgrade.software(state, inputs)
-    outdated = [n for n, has in state["installed"].items() if n in inputs["nodes"] and has != software]
+    part, nodes = providers.get(state["provider"]).software_of, inputs["nodes"]
+    kept = {name: has for name, has in state["installed"].items() if name in nodes}
+    outdated = [name for name, has in kept.items() if part(nodes[name], has) != part(nodes[name], software)]
     return going, outdated
 
 

@@ -20,6 +20,7 @@ from tpi.lifecycle import state_move, updates
 from tpi.providers.discovery import Found
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.groups import last_of_each_group
 from tpi.spec.stack_file import Spec, StackFile, parse_spec
 from tpi.text import Confirm, Say
 from tpi.workspace import backend, shared_state, stacks
@@ -188,7 +189,7 @@ def _differences(orphan: Orphan, chosen: dict[str, Orphan], state: dict[str, Sta
     if not isinstance(spec, ClusterSpec):
         return lines
     nodes = spec.node_names(orphan.id)
-    last_of_each = {group: node for node, group in spec.worker_groups(orphan.id).items()}.values()
+    last_of_each = last_of_each_group(spec.worker_groups(orphan.id))
     needed = {nodes[0]} if found.may_lack_workers else {nodes[0], *last_of_each}
     if found.running.keys() - {*nodes} or needed - found.running.keys():
         lines.append(f"nodes: it has {text.some(sorted(found.running)) or 'none'}, and the file {text.some(nodes)}.")

@@ -55,8 +55,7 @@ def _add_nodes(stack: str, old: ClusterSpec, new: ClusterSpec, effects: Effects)
     changed = [name for name in kept if before[name] != after[name]]
     replaced = provider.replaced_nodes(stack, old, new)
     effects.going = deleted + changed
-    if provider.software(old, []) != provider.software(new, []):
-        effects.outdated = kept
+    effects.outdated = provider.outdated_nodes(stack, old, new)
     with_new_driver = [name for name in new.workers(stack) if name in kept and old.driver != new.driver]
     for names, what in (
         ([name for name in after if name not in before], "added"),

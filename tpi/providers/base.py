@@ -159,6 +159,10 @@ class Provider(abc.ABC):
         """Those of a cluster's mounts that a node can only be given as it is made. Asked where nodes are ephemeral."""
         return []
 
+    def software_of(self, node: NodeShape, software: Software) -> Software:
+        """The part of it that this node has, and so has to be idle to change."""
+        return software
+
     def mountable(self, software: Software, mounts: list[Mount]) -> list[Mount]:
         """Those that a node can mount while it has this software. Asked only where nodes are ephemeral."""
         return mounts
@@ -196,6 +200,12 @@ class Provider(abc.ABC):
         if old.image != new.image:
             return kept
         return [node for node in kept if self.takes_another_machine(before[node], after[node])]
+
+    def outdated_nodes(self, cluster: str, old: ClusterSpec, new: ClusterSpec) -> list[str]:
+        """The nodes that stay, and that an edit gives other software."""
+        had, gets, after = self.software(old, []), self.software(new, []), self.node_shapes(cluster, new)
+        kept = (name for name in old.node_names(cluster) if name in after)
+        return [name for name in kept if self.software_of(after[name], had) != self.software_of(after[name], gets)]
 
     def takes_another_machine(self, old: NodeShape, new: NodeShape) -> bool:
         """Otherwise Slurm is only told of the new shape."""

@@ -1,7 +1,7 @@
 """The `groups` of a stack file: further kinds of worker, beside the one that its top-level keys describe."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -53,3 +53,8 @@ def require_distinct(groups: Iterable[str]) -> None:
     for group in groups:
         if (other := seen.setdefault(group.replace("-", ""), group)) != group:
             raise ValueError(f"groups: the nodes of '{other}' and '{group}' would have the same names. Rename one.")
+
+
+def last_of_each_group(workers: Mapping[str, str]) -> list[str]:
+    """`workers` has each one's group."""
+    return list({group: node for node, group in workers.items()}.values())

@@ -2,7 +2,11 @@
 
 from tests.components.samples import NAMESPACE, SAMPLES, declare
 from tests.support.aws.mocks import one, register
+from tests.support.client import public_key
+from tpi import providers
+from tpi.components.plugin import rollout
 from tpi.providers.kubernetes import pod_errors
+from tpi.spec.cluster import ClusterSpec
 
 TABLE = NAMESPACE | {
     "cpus": 180,
@@ -67,3 +71,23 @@ def test_the_remedy_for_a_groups_pod_names_the_groups_keys():
     problem = pod_errors.pod_problem(pod, [], []).text
     assert "Lower `cpus` or `memory` under `groups.amd.kubernetes`." in problem
     assert "Choose another instance_type" not in problem
+
+
+def test_an_edit_of_the_first_groups_pods_drains_no_other_group():
+    def inputs(**table):
+        keys = {"provider": "kubernetes", "instance_type": "8xH100", "image": "x:1", "admins": [public_key("admin")]}
+        keys |= {
+            "kubernetes": {"context": "a", "namespace": "b", **table},
+            "groups": {"cpu": {"instance_type": "4xCPU"}},
+        }
+        spec, provider = ClusterSpec.model_validate(keys), providers.get("kubernetes")
+        return {
+            "provider": "kubernetes",
+            "nodes": provider.node_shapes("c", spec),
+            "software": provider.software(spec, []),
+        }
+
+    state = inputs()
+    state["installed"] = dict.fromkeys(state["nodes"], state["software"])
+    assert rollout.disturbed(state, inputs(shm="1GB", node_selector={"pool": "b"})) == ([], ["c-jumphost", "c-0"])
+    assert rollout.disturbed(state, inputs(priority_class="high")) == ([], ["c-jumphost", "c-0", "c-cpu-n0"])

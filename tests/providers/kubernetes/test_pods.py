@@ -12,7 +12,15 @@ SITE = {"context": "gpus", "namespace": "ml"}
 def pod(instance_type="8xH100", **keys):
     table = pods.table_of(SITE, {"pod": KubernetesCluster(**SITE, **keys).of_pods()})
     return pods.Pod(
-        "dev", "uuid", "dev-0", not instance_type, instance_type, table.size(instance_type), table, "x:1", []
+        "dev",
+        "uuid",
+        "dev-0",
+        not instance_type,
+        instance_type,
+        table.worker_size(instance_type) if instance_type else table.jumphost_size(),
+        table,
+        "x:1",
+        [],
     )
 
 

@@ -24,7 +24,7 @@ def storage(table={}, **keys):  # noqa: B006
 def test_values_are_read_as_people_write_them_and_a_dump_reads_back():
     spec = cluster({"cpus": "500m", "memory": "16Gi", "expose": "nodeport", "address": "a", "labels": {"spot": True}})
     table = spec.kubernetes
-    assert (table.size("8xA100"), table.expose, table.labels) == ((0.5, 16384), "NodePort", {"spot": "true"})
+    assert (table.worker_size("8xA100"), table.expose, table.labels) == ((0.5, 16384), "NodePort", {"spot": "true"})
     assert ClusterSpec.model_validate(spec.model_dump(mode="json", exclude_unset=True)) == spec
     assert ClusterSpec.model_validate(spec.model_dump(mode="json", exclude_none=True)).kubernetes == table
 

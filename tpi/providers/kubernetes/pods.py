@@ -81,6 +81,11 @@ def keys_of(group: NodeGroup) -> KubernetesGroup:
     return group.table
 
 
+def of_every_group(keys: Mapping[str, object]) -> dict[str, object]:
+    """The settings of a cluster's pods, without those that are only the first group's."""
+    return {key: value for key, value in keys.items() if key not in KubernetesGroup.model_fields}
+
+
 def table_of(site: Site, software: Software, group: Mapping[str, object] | None = None) -> KubernetesCluster:
     """The settings that a node has now, which are the stack's earlier ones while it is busy.
 
@@ -88,7 +93,7 @@ def table_of(site: Site, software: Software, group: Mapping[str, object] | None 
     """
     keys = software["pod"]
     if group is not None:
-        keys = {key: value for key, value in keys.items() if key not in KubernetesGroup.model_fields} | dict(group)
+        keys = of_every_group(keys) | dict(group)
     return KubernetesCluster.model_validate({**site, **keys})
 
 

@@ -17,7 +17,7 @@ from tpi.providers.discovery import Found, Label
 from tpi.providers.kubernetes import access, claims, discovery, naming
 from tpi.providers.kubernetes.image import system_named
 from tpi.providers.kubernetes.machines import KubernetesCensus, KubernetesMachines
-from tpi.providers.kubernetes.pods import keys_of
+from tpi.providers.kubernetes.pods import keys_of, of_every_group
 from tpi.providers.machines import Census, Machines
 from tpi.providers.pricing import Pricing
 from tpi.remote import kubectl
@@ -90,6 +90,9 @@ class KubernetesProvider(Provider):
         pod = spec.kubernetes.of_pods() if spec.kubernetes else {}
         return super().software(spec, volumes) | {"pod": pod, "claims": volumes}
 
+    def software_of(self, node: NodeShape, software: Software) -> Software:
+        return software | {"pod": of_every_group(software["pod"])} if "pod" in node else software
+
     def system_named(self, image: str) -> System | None:
         return system_named(image)
 
@@ -142,17 +145,8 @@ class KubernetesProvider(Provider):
 
     def replaced_nodes(self, cluster: str, old: ClusterSpec, new: ClusterSpec) -> list[str]:
         replaced = super().replaced_nodes(cluster, old, new)
-        if self.software(old, []) == self.software(new, []):
-            return replaced
-        groups, after = new.worker_groups(cluster), set(new.node_names(cluster))
-        is_shared = (
-            not old.kubernetes or not new.kubernetes or old.kubernetes.of_all_pods() != new.kubernetes.of_all_pods()
-        )
-        return [
-            node
-            for node in old.node_names(cluster)
-            if node in after and (is_shared or node in replaced or groups.get(node, FIRST_GROUP) == FIRST_GROUP)
-        ]
+        changed = {*replaced, *self.outdated_nodes(cluster, old, new)}
+        return [node for node in old.node_names(cluster) if node in changed]
 
     def takes_another_machine(self, old: NodeShape, new: NodeShape) -> bool:
         return old != new

@@ -197,20 +197,14 @@ class KubernetesCluster(KubernetesGroup, _InNamespace, ClusterTable):
                 "privileged gets that from a device plugin: name its resource in `kubernetes.fuse_resource`."
             )
 
-    def size(self, instance_type: str | None) -> tuple[float, int]:
-        """The cores and MiB of a pod of the first group. With no type, of the jumphost's."""
-        if not instance_type:
-            return self.jumphost.cpus or 2, self.jumphost.memory or 8 << 10
-        return self.worker_size(instance_type)
-
-    def of_all_pods(self) -> dict[str, object]:
-        """What takes new pods to change, in every group."""
-        names = {"fuse_resource", "jumphost", "priority_class", "pull_secrets", "labels", "annotations", "limit_cpus"}
-        return self.model_dump(include=names, exclude_defaults=True)
+    def jumphost_size(self) -> tuple[float, int]:
+        """The cores and MiB of its pod."""
+        return self.jumphost.cpus or 2, self.jumphost.memory or 8 << 10
 
     def of_pods(self) -> dict[str, object]:
-        """The same, with the keys of the first group."""
-        return self.of_all_pods() | self.of_workers()
+        """What takes new pods to change: in every group, or for the keys that a group has, in the first."""
+        names = {"fuse_resource", "jumphost", "priority_class", "pull_secrets", "labels", "annotations", "limit_cpus"}
+        return self.model_dump(include=names, exclude_defaults=True) | self.of_workers()
 
 
 class KubernetesClusterDefaults(KubernetesCluster):
