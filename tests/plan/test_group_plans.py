@@ -73,3 +73,13 @@ def test_a_group_with_only_a_reference_price_hides_no_others_from_a_limit_or_a_b
     assert entry["notes"][1].endswith("2 x 1xL40S: $2.98 an hour, $2,175.40 a month (reference price, not spend).")
     repo.edit_stack("k", budget=100)
     assert "Set `groups.small.price_per_node_hour`, to 0 if it is free" in repo.tpi("plan", "--base", "HEAD", status=1)
+
+
+def test_a_group_that_stops_inheriting_the_idle_stop_is_a_change(train):
+    write_files(train.cwd, {"policy.yaml": "require_idle_stop: true"})
+    train.edit_stack("train", idle_stop="1h", groups={"small": SMALL})
+    train.commit()
+    train.edit_stack("train", groups={"small": SMALL | {"idle_stop": "never"}})
+    shown = train.tpi("plan", "--base", "HEAD", status=1)
+    assert "groups.small.idle_stop: 1h →" in shown
+    assert "set `groups.small.idle_stop: 30m`" in shown

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.client import public_key
+from tests.support.records import grouped
 from tpi.errors import BadInput
 from tpi.spec import names
-from tpi.spec.cluster import ClusterSpec
+from tpi.spec.cluster import ClusterDefaults, ClusterSpec
 from tpi.spec.reading import validate
 from tpi.spec.stack_file import parse_spec
 
@@ -62,6 +63,7 @@ def test_a_group_of_no_nodes_keeps_the_jumphost():
         ({"groups": {"a": CPU}, "slurm": {"PartitionName": "a Nodes=ALL"}}, "has a partition of this name"),
         ({"groups": {"a": CPU | {"idle_stop": "1h"}}, "slurm": {"SuspendTime": 5}}, "`idle_stop` works through"),
         (SSH | {"ssh": {"hosts": ["x", {"host": "y", "group": "cpus"}]}, "groups": {"cpu": CPU}}, "mean 'cpu'?"),
+        (SSH | {"groups": {"cpu": CPU}}, "needs its machines"),
         (SSH | {"ssh": {"hosts": ["x"]}, "groups": {"cpu": CPU}}, "{host: HOST, group: cpu}"),
         (SSH | {"ssh": {"hosts": [{"host": "x", "group": "cpu"}]}, "groups": {"cpu": CPU}}, "none is of the top-level"),
     ],
@@ -84,3 +86,15 @@ def test_a_nodes_name_has_to_fit_kubernetes():
     spec.require_names_fit("c" * 35)
     with pytest.raises(BadInput, match="Shorten the group's name by 5"):
         spec.require_names_fit("c" * 40)
+
+
+def test_defaults_may_have_groups_and_leave_the_machines_to_the_command():
+    assert validate(ClusterDefaults, SSH | {"instance_type": "8xH100", "groups": {"cpu": CPU}}, "tpi.yaml").groups
+
+
+def test_a_group_of_no_nodes_has_no_say_in_the_idle_stop():
+    aws = SSH | {"provider": "aws", "aws": {"region": "us-east-1", "ssh_from": ["203.0.113.7"]}}
+    read(**aws, idle_stop="1h", groups={"once": CPU | {"nodes": 0, "aws": {"purchase": "spot-once"}}})
+    cluster = grouped(base="1 x 8xH100", off="0 x 32xCPU")
+    cluster.groups["off"]["idle_stop"] = 60
+    assert not cluster.sleeps

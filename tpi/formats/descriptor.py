@@ -267,9 +267,7 @@ class Descriptor:
 
     @property
     def shortest_idle_stop(self) -> int | None:
-        return min(
-            filter(None, (table.get("idle_stop") for table in (self.spending, *self.groups.values()))), default=None
-        )
+        return min(filter(None, map(self.idle_stop_of, self.workers)), default=None)
 
     @property
     def discovers_topology(self) -> bool:

@@ -80,7 +80,9 @@ class ClusterSpec(ClusterKeys):
                 spelled = table.check_instance_type(group.instance_type)
             except ValueError as error:
                 raise error_at((name, "instance_type"), group.instance_type, error) from None
-            checked[name] = group.model_copy(update={"instance_type": spelled})
+            # Left to `model_fields_set`, "never" and "the cluster's" would compare as equal.
+            idle_stop = group.idle_stop if "idle_stop" in group.model_fields_set else info.data.get("idle_stop")
+            checked[name] = group.model_copy(update={"instance_type": spelled, "idle_stop": idle_stop})
         return checked
 
     @model_validator(mode="wrap")
@@ -97,8 +99,6 @@ class ClusterSpec(ClusterKeys):
     @model_validator(mode="after")
     def _groups_fit(self) -> Self:
         require_distinct(self.groups)
-        if self.groups and self.worker_count > MAX_NODES:
-            raise ValueError(f"groups: that makes {self.worker_count} workers, and a cluster has up to {MAX_NODES}.")
         if self.groups and self.jumphost is False and self.has_jumphost:
             raise ValueError("jumphost: a cluster with `groups` always has a jumphost. Remove this key.")
         for line in (line for key, lines in self.slurm.items() if key.lower() == "partitionname" for line in lines):
@@ -120,6 +120,8 @@ class ClusterSpec(ClusterKeys):
         if not self.admins and not self.traits.on_this_machine:
             raise ValueError(f"admins: `{self.provider}` needs the public keys of those who may update the cluster.")
         self.table.check(self)
+        if self.groups and self.worker_count > MAX_NODES:
+            raise ValueError(f"groups: that makes {self.worker_count} workers, and a cluster has up to {MAX_NODES}.")
         self.table.check_groups({group.name: group.table for group in self.node_groups()[1:]})
         return self
 
@@ -134,7 +136,7 @@ class ClusterSpec(ClusterKeys):
         for key in ("budget", "for_job"):
             if getattr(self, key) and self.unstoppable:
                 raise ValueError(f"{key}: {self.unstoppable}. Remove this key.")
-        sleeping = [group for group in self.node_groups() if group.idle_stop]
+        sleeping = [group for group in self.groups_with_nodes() if group.idle_stop]
         for group in (group for group in sleeping if group.table.unstoppable):
             remedy = "Remove this key" if group.name == FIRST_GROUP else "Set it to `never`"
             raise ValueError(f"{group.key('idle_stop')}: {group.table.unstoppable}. {remedy}.")
@@ -193,10 +195,9 @@ class ClusterSpec(ClusterKeys):
 
     def group(self, name: str) -> NodeGroup:
         keys = self if name == FIRST_GROUP else self.groups[name]
-        idle_stop = keys.idle_stop if "idle_stop" in keys.model_fields_set else self.idle_stop
         table = self.table if keys is self else getattr(keys, self.provider, None) or TABLES[self.provider].GROUP()
         count = len(self.workers("", name))
-        return NodeGroup(name, keys.instance_type, count, keys.price_per_node_hour, idle_stop, table)
+        return NodeGroup(name, keys.instance_type, count, keys.price_per_node_hour, keys.idle_stop, table)
 
     def groups_with_nodes(self) -> list[NodeGroup]:
         return [group for group in self.node_groups() if group.nodes]
