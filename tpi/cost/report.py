@@ -259,7 +259,7 @@ def _job_rows(reading: Reading, since: float) -> tuple[list[JobRow], Amount]:
         job = run["name"] if JOB_ID.fullmatch(run["name"]) else f"slurm-{run['slurm_id']}"
         key = run["user"], job
         amounts[key] = amounts[key].plus(amount)
-        groups[key].update(reading.get("groups", {}).get(node, FIRST_GROUP) for node in run["nodes"])
+        groups[key].update(usage.group_at(reading, node, run["started"]) for node in run["nodes"])
         rows[key] = {
             "id": job,
             "cluster": reading["cluster"],

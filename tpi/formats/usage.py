@@ -14,6 +14,9 @@ FORMAT = 1
 Span = tuple[float, float, float | None]
 
 
+Move = tuple[float, str]  # When a node left a group, which no span reaches across, and that group.
+
+
 class Uptime(TypedDict):
     """`layout.UPTIME`/NODE.json, which only that node writes."""
 
@@ -22,6 +25,7 @@ class Uptime(TypedDict):
     spans: list[Span]
     prepaid: NotRequired[list[float]]  # The starts of the spans that no budget counts. An earlier tpi did not say.
     group: NotRequired[str]  # The one that it was last in, unless that is the first.
+    moves: NotRequired[list[Move]]
 
 
 class MeteredReservation(Reservation):
@@ -56,6 +60,7 @@ class Meters(TypedDict):
     jumphosts: list[str]  # The nodes that are no workers.
     spans: dict[str, list[Span]]  # By node, of all that it has ever had.
     groups: NotRequired[dict[str, str]]  # The group of each of those that is a worker, and not of the first.
+    moves: NotRequired[dict[str, list[Move]]]  # Of those that have been in another before.
     charges: NotRequired[ChargeHistory]
 
 

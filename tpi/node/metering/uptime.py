@@ -6,7 +6,7 @@ import time
 from tpi.files import write_json
 from tpi.formats import layout, parsing
 from tpi.formats.descriptor import FIRST_GROUP
-from tpi.formats.usage import FORMAT, Span, Uptime
+from tpi.formats.usage import FORMAT, Move, Span, Uptime
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ class Meter:
         self._spans = stored["spans"] if stored else []
         self._prepaid = set(stored.get("prepaid", ())) if stored else set()
         self._marks_prepaid = not stored or "prepaid" in stored  # An earlier tpi did not mark them.
+        self._group = stored.get("group", FIRST_GROUP) if stored else None
+        self._moves = stored.get("moves", []) if stored else []
         self._booted, self._written_at = booted, 0.0
         self._is_open = bool(self._spans) and self._spans[-1][1] >= booted  # Only the service was restarted.
 
@@ -36,21 +38,26 @@ class Meter:
     ) -> None:
         """Count the time up to now. `prepaid` is None while the descriptor does not say, as an earlier tpi's."""
         now = round(time.time(), 1)
-        if not self._is_open:
+        is_first = not self._is_open
+        if is_first:
             self._spans.append((round(self._booted, 1), now, price))
             self._is_open = True
         start, _, last_price = self._spans[-1]
         self._spans[-1] = start, now, last_price
+        left = self._group if self._group != group else None
         is_repriced = last_price != price
-        if is_repriced:
+        if is_repriced or (left and not is_first):
             self._spans.append((now, now, price))
+        if left:
+            self._moves.append((self._spans[-1][0], left))
+        self._group = group
         is_newly_prepaid = prepaid and self._spans[-1][0] not in self._prepaid
         if is_newly_prepaid:
             unmarked = self._spans[-1:] if self._marks_prepaid else self._spans
             self._prepaid.update(began for began, _, _ in unmarked)
         if prepaid is not None:
             self._marks_prepaid = True
-        if is_repriced or is_newly_prepaid or not on or now >= self._written_at + EVERY:
+        if is_repriced or left or is_newly_prepaid or not on or now >= self._written_at + EVERY:
             self._write(on, group)
             self._written_at = now
 
@@ -60,6 +67,8 @@ class Meter:
             record["prepaid"] = sorted(self._prepaid)
         if group != FIRST_GROUP:
             record["group"] = group
+        if self._moves:
+            record["moves"] = self._moves
         layout.UPTIME.mkdir(exist_ok=True)
         write_json(self._file, record)
 
@@ -86,6 +95,11 @@ def unmarked() -> list[str]:
 def groups() -> dict[str, str]:
     """The group of each node that the cluster has had in another than its first."""
     return {node: stored["group"] for node in _nodes() if (stored := _read(node)) and "group" in stored}
+
+
+def moves() -> dict[str, list[Move]]:
+    """Of each node that has been in more than one group."""
+    return {node: stored["moves"] for node in _nodes() if (stored := _read(node)) and "moves" in stored}
 
 
 def is_on(node: str) -> bool:

@@ -169,12 +169,19 @@ def total(spans: dict[str, list[Span]], since: float = 0) -> Amount:
     return amount_within((span for each in spans.values() for span in each), since)
 
 
+def group_at(reading: Meters, node: str, moment: float) -> str:
+    """The group that a worker was in then."""
+    earlier = (group for left, group in reading.get("moves", {}).get(node, []) if moment < left)
+    return next(earlier, reading.get("groups", {}).get(node, FIRST_GROUP))
+
+
 def by_group(reading: Meters) -> dict[str, dict[str, list[Span]]]:
     """The workers' spans, by group and by node."""
     groups = defaultdict[str, dict[str, list[Span]]](dict)
     for node, spans in reading["spans"].items():
         if node not in reading["jumphosts"]:
-            groups[reading.get("groups", {}).get(node, FIRST_GROUP)][node] = spans
+            for span in spans:
+                groups[group_at(reading, node, span[0])].setdefault(node, []).append(span)
     return dict(groups)
 
 
@@ -211,6 +218,7 @@ def meters(cluster: Descriptor, now: float, *, with_prepaid: bool = True) -> Met
         "jumphosts": [node.name for node in cluster.nodes if not node.worker],
         "spans": uptime.spans(now, with_prepaid=with_prepaid),
         "groups": uptime.groups(),
+        "moves": uptime.moves(),
         "charges": charges.read(now),
     }
 
