@@ -175,13 +175,16 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> ClusterInfo:
         _reattach_bucket_servers(cluster)
         interrupted = machines.interrupted(cluster, say)
         off = [name for name in names if not running[name] and name not in interrupted]
+        refusal, left_off = None, list[str]()
         if off:
-            cluster = _power_on(workspace, cluster, machines, off, say)
+            cluster, refusal = _power_on(workspace, cluster, machines, off, say)
+        if refusal:
+            left_off = [name for name, is_on in machines.running(names).items() if not is_on]
         if status.is_behind(status.find_stack(workspace, cluster_id)):
             say("Applying what changed while it was stopped.")
             updates.up(workspace, cluster_id, say)
             cluster = status.require_up(workspace, cluster_id)
-        workers = [node.name for node in cluster.workers if node.name not in interrupted]
+        workers = [node.name for node in cluster.workers if node.name not in (*interrupted, *left_off)]
         stop_requests = readiness.await_workers(cluster, workers)
         if off:
             protected = status.find_stack(workspace, cluster_id).is_protected
@@ -189,6 +192,11 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> ClusterInfo:
                 activity.send_protection(cluster, protected)
         if cluster.login.name not in off:  # A stop may have been killed halfway.
             activity.ask(cluster, SCHEDULING, SchedulingRequest(enabled=True))
+    if refusal:
+        raise TpiError(
+            f"{refusal}\n'{cluster_id}' runs without {text.some(left_off)}. `tpi cluster start {cluster_id}` tries again."
+            f"{cost_estimate.still_billing(status.find_stack(workspace, cluster_id))}"
+        )
     started = status.info(workspace, cluster_id)
     say(f"{cluster_id}: {started['status']}")
     return started
@@ -204,10 +212,22 @@ def _reattach_bucket_servers(cluster: Descriptor) -> None:
                 log.warning("Cannot attach '%s' to '%s': %s", mount["id"], cluster.id, error)
 
 
-def _power_on(workspace: Workspace, cluster: Descriptor, machines: Machines, nodes: list[str], say: Say) -> Descriptor:
-    """Start these nodes, and launch again those that a stop gave up. Gives the cluster as it then is."""
+def _power_on(
+    workspace: Workspace, cluster: Descriptor, machines: Machines, nodes: list[str], say: Say
+) -> tuple[Descriptor, TpiError | None]:
+    """Start these nodes, and launch again those that a stop gave up.
+
+    Gives the cluster as it then is, and why some workers stay off, if any do. The others bill, so they are put to use.
+    """
+    refusal = None
     try:
-        machines.start(nodes)
+        try:
+            machines.start(nodes)
+        except TpiError as error:
+            running = machines.running(nodes)
+            if not running.get(cluster.login.name) or all(running.values()) or not any(map(running.get, nodes)):
+                raise
+            refusal = error
         if released := machines.released(cluster):
             say(f"Launching {text.some(released)} again.")
             updates.up(workspace, cluster.id, say, "--refresh")
@@ -215,4 +235,4 @@ def _power_on(workspace: Workspace, cluster: Descriptor, machines: Machines, nod
     except TpiError as error:
         raise TpiError(f"{error}{cost_estimate.still_billing(status.find_stack(workspace, cluster.id))}") from None
     machines.forget_released()
-    return cluster
+    return cluster, refusal

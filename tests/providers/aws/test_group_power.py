@@ -1,7 +1,9 @@
 """Starting the nodes of several groups, and asking EC2 where they then are."""
 
+import contextlib
 import secrets
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 from moto.ec2.exceptions import EC2ClientError
@@ -11,6 +13,7 @@ from tests.support.aws.cloud import ACCOUNT, REGION
 from tpi import providers
 from tpi.errors import TpiError
 from tpi.formats.descriptor import Descriptor, Node
+from tpi.lifecycle import power
 from tpi.node.daemon import auto_stop, idle
 from tpi.node.providers import registry
 from tpi.node.providers.aws import ec2, provider
@@ -112,3 +115,27 @@ def test_a_group_that_cannot_be_stopped_keeps_no_other_awake(monkeypatch):
     monkeypatch.setattr(idle.Sleeper, "power_down_idle", lambda _, cluster: looked_at.append(cluster))
     auto_stop.AutoStop(0, update, print).stop_what_is_idle(cluster)
     assert looked_at == [cluster]
+
+
+def test_two_groups_of_one_type_start_apart(cloud):
+    cluster, ids = rent(cloud, 3)
+    EC2("create_tags", Resources=[ids["c-2"]], Tags=[{"Key": aws_api.NODE_TAG, "Value": "c-spot-n0"}])
+    machines = providers.machines_of(cluster)
+    machines.stop(workers := ["c-0", "c-1", "c-spot-n0"])
+    cloud.calls.clear()
+    machines.start(workers)
+    assert cloud.calls.count(("ec2", "StartInstances")) == 2
+
+
+def test_a_start_puts_the_nodes_that_came_up_to_use_before_it_fails(cloud, monkeypatch):
+    cluster, ids = rent(cloud)
+    providers.machines_of(cluster).stop(list(ids))
+    monkeypatch.setattr(cloud, "lacking", {"c7i.8xlarge"})
+    for name in ("status", "updates", "readiness", "activity", "budget", "stop_reason", "cost_estimate"):
+        monkeypatch.setattr(power, name, MagicMock())
+    power.status.require_up.return_value = cluster
+    power.updates.lock_stack.return_value = contextlib.nullcontext()
+    with pytest.raises(TpiError, match=r"(?s)no capacity.*runs without c-cpu-n0"):
+        power.start(None, "c", print)
+    power.updates.up.assert_called_once()
+    power.readiness.await_workers.assert_called_once_with(cluster, ["c-0"])

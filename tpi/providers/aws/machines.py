@@ -1,6 +1,7 @@
 """The run-time side of an `aws` cluster: its instances, found by their tags."""
 
 import secrets
+import string
 import time
 from collections.abc import Sequence
 
@@ -104,27 +105,28 @@ class AwsMachines(Machines):
             time.sleep(min(LOOK_EVERY, waited))
 
     def start(self, nodes: Sequence[str]) -> None:
-        """EC2 refuses a whole request if it lacks one type. So each type goes apart, and the jumphost first.
+        """EC2 refuses a whole request if it lacks one machine. So each group goes apart, and the jumphost first.
 
         Then the homes can be reached, and the other groups used, even if EC2 has none of one group's to give.
         """
         self._stopped(nodes)
         batches: dict[tuple[bool, str], list[str]] = {}
         for each in self._instances(nodes, "stopped"):
-            is_worker = not str(aws_api.tag(each, aws_api.NODE_TAG)).endswith("-jumphost")
-            batches.setdefault((is_worker, each["InstanceType"]), []).append(each["InstanceId"])
-        refusals = []
+            stem = str(aws_api.tag(each, aws_api.NODE_TAG)).rstrip(string.digits)  # What a group's names share.
+            batches.setdefault((not stem.endswith("-jumphost"), stem), []).append(each["InstanceId"])
+        refusals, started = [], []
         for (is_worker, _), ids in sorted(batches.items()):
             try:
                 self._ec2("start_instances", InstanceIds=ids)
+                started.append(ids)
             except AwsError as error:
                 if not is_worker:  # Workers would bill, and be of no use.
                     raise
                 refusals.append(error)
+        for ids in started:
+            self._ec2.wait("instance_running", InstanceIds=ids)
         if refusals:
             raise refusals[0]
-        for ids in batches.values():
-            self._ec2.wait("instance_running", InstanceIds=ids)
 
     def stop_reason(self, login: str) -> str:
         return next((aws_api.tag(each, STOP_REASON_TAG) or "" for each in self._instances([login])), "")
