@@ -119,6 +119,7 @@ class ClusterKeys(Model):
     provider: Provider = providers.DEFAULT
     instance_type: Text
     nodes: Count = Field(1, ge=1, le=MAX_NODES)
+    idle_stop: Patience = None  # Read before the groups, which inherit it.
     groups: Mapping[str, GroupKeys] = {}
     jumphost: bool | None = None
     name: Text | None = None
@@ -132,7 +133,6 @@ class ClusterKeys(Model):
     backup_every: Annotated[str, BeforeValidator(_backup_interval)] | None = None
     backup_keep: Count | None = Field(None, ge=1)
     price_per_node_hour: Dollars | None = None
-    idle_stop: Patience = None
     gpu_idle_limit: Patience = None
     budget: Annotated[Dollars, Field(gt=0)] | None = None
     budget_period: Annotated[Literal["total", "month"], BeforeValidator(lowered)] = "total"

@@ -82,3 +82,15 @@ def test_a_job_across_groups_pays_for_its_part_of_each_node(gpus, cpus, names, d
         "runs": [run(names, 0, 3600, share.of_all) | {"shares": share.by_node}],
     }
     assert usage.amounts_by_run(reading)[0].dollars == pytest.approx(dollars)
+
+
+def test_a_machine_that_moves_leaves_its_past_with_its_earlier_group(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "UPTIME", tmp_path)
+    for now, booted, group in ((110, 100, "base"), (120, 100, "big"), (130, 100, "big"), (210, 200, "base")):
+        monkeypatch.setattr("time.time", lambda now=now: now)
+        uptime.Meter("a", booted).note(5, on=False, group=group)
+    reading = {"jumphosts": [], "spans": uptime.spans(300), "groups": uptime.groups(), "moves": uptime.moves()}
+    assert {name: usage.total(spans).seconds for name, spans in usage.by_group(reading).items()} == {
+        "base": 30,
+        "big": 10,
+    }
