@@ -37,7 +37,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
     replaced = {key.lower() for key in own} - _CHAINED.keys()
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in replaced]
     lines.append(f"Include {slurm_nodes.STATIC}")
-    lines += _partitions(cluster, own)
+    lines += [*_partitions(cluster, own), f"Include {slurm_groups.FORMER}"]
 
     lists = {key.lower(): str(value) for key, value in settings.items() if key.lower() in _LISTS}
     chained = []

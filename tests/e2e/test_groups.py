@@ -88,7 +88,10 @@ def test_a_new_group_takes_no_job_that_was_queued_and_goes_once_it_has_none(owne
     for flags in (["--remove-group", "cpu"], ["--group", "cpu=64xCPU"]):
         assert "1 unfinished job: queued" in owner("cluster", "edit", "mix", *flags, status=1).err
     owner.ssh("mix", f"scancel {held}")
+    in_two = owner.ssh("mix", "sbatch --parsable --partition=small,cpu --gpus=1 --wrap='sleep 600'")
+    until(lambda: owner.ssh("mix", f"squeue -h -j {in_two} -o %T") == "RUNNING")
     owner("cluster", "edit", "mix", "--remove-group", "cpu")
+    assert owner.ssh("mix", f"squeue -h -j {in_two} -o %T; scancel {in_two}") == "RUNNING"
     assert on(owner, "mix") == ["mix-0", "mix-jumphost", "mix-small-n0"]
     owner.ssh("mix", "touch edited")
     assert owner("job", "listen", running).out == "begun\nwent on\n"
