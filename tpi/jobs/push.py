@@ -138,7 +138,8 @@ class _Push:
         """The cluster that is named or is the default, or else one that is made for the job."""
         submission = self.submission
         cluster_id = cluster_id or inputs.default_cluster(submission.spec)
-        if not cluster_id and not os.environ.get("TPI_CLUSTER_ID"):
+        # A cluster that merely has the job's type is others' too, and must not be torn down after it.
+        if not cluster_id and not os.environ.get("TPI_CLUSTER_ID") and not submission.request["teardown"]:
             cluster_id = grouped_clusters.default_cluster(submission.spec)
         if cluster_id or os.environ.get("TPI_CLUSTER_ID") or submission.spec.group or not submission.spec.instance_type:
             cluster = known.choose(cluster_id)
