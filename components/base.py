@@ -107,6 +107,7 @@ class Machines:
     zone: pulumi.Input[str] = ""
     # Node groups that the spec lacks, for the machines whose `node` names one as its `group`.
     found_groups: pulumi.Input[dict[str, Group]] = field(default_factory=dict)
+    regrouped: pulumi.Input[int] = 0  # How many workers are in those.
 
 
 @dataclass(frozen=True)

@@ -251,7 +251,9 @@ class _Configuration:
         quote = Output.from_input(self.declared.quote)
         storage: Charges = {"storage": dict(budgeted)} if budgeted else {}
         return {
-            "price_per_hour": settings.get_with(quote, pricing.nodes_per_hour),
+            "price_per_hour": settings.get_with(
+                Output.all(quote, self.declared.regrouped), lambda spec, known: pricing.nodes_per_hour(spec, *known)
+            ),
             "prices": settings.get_with(quote, pricing.node_prices),
             "quote": quote,
             "charges": settings.get_with(

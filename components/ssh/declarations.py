@@ -11,12 +11,14 @@ from tpi.components.plugin.properties import Json
 from tpi.components.resource import Resource
 from tpi.components.ssh.inventory import ALONE
 from tpi.components.ssh.kinds import INVENTORY, MACHINE, STATE_EXPORT
-from tpi.formats.descriptor import FIRST_GROUP
+from tpi.errors import BadInput
+from tpi.formats.descriptor import FIRST_GROUP, Group
 from tpi.formats.node_options import FabricOptions
 from tpi.providers.ssh import grouping
 from tpi.providers.ssh.inventory import HostRecord, endpoints, listed_hosts
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.providers.ssh import driver_problem
 
 _NODE_KEYS = ("address", "port", "host_key", "hostname", "ip")
 _WORKER_KEYS = ("cpus", "memory_mb", "gpus", "gpu_model")
@@ -28,8 +30,23 @@ class SshDeclarations(Declarations):
 
     def declare_machines(self, context: ClusterContext) -> Machines:
         hosts = _Hosts(context)
-        found = hosts.inventory["machines"].apply(lambda machines: grouping.found_groups(machines.values()))
-        return Machines(hosts.declare(), found_groups=found)
+        found = hosts.inventory["machines"].apply(lambda machines: grouping.regrouped(machines.values()))
+        found.apply(_tell_of_groups)
+        groups = context.settings.get_with(found, _found_groups)
+        return Machines(hosts.declare(), found_groups=groups, regrouped=found.apply(len))
+
+
+def _tell_of_groups(machines: list[HostRecord]) -> None:
+    for sentence in grouping.describe_found(machines):
+        pulumi.log.warn(sentence)
+
+
+def _found_groups(spec: ClusterSpec, machines: list[HostRecord]) -> dict[str, Group]:
+    groups = grouping.found_groups(machines)
+    types = [group.instance_type for group in spec.groups_with_nodes()] + [each["instance_type"] for each in machines]
+    if problem := driver_problem(spec.driver, types):
+        raise BadInput(problem)
+    return groups
 
 
 class _Hosts:

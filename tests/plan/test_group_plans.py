@@ -83,3 +83,21 @@ def test_a_group_that_stops_inheriting_the_idle_stop_is_a_change(train):
     shown = train.tpi("plan", "--base", "HEAD", status=1)
     assert "groups.small.idle_stop: 1h →" in shown
     assert "set `groups.small.idle_stop: 30m`" in shown
+
+
+def test_a_reservation_does_not_move_to_another_group_in_one_edit(train):
+    reserved = SMALL | {"aws": {"purchase": "reservation", "reservation": "cr-0123456789abcdef0"}}
+    train.edit_stack("train", groups={"small": reserved})
+    train.commit()
+    train.edit_stack("train", groups={"little": reserved})
+    assert "the nodes of 'small' hold the places" in " ".join(train.tpi("plan", "--base", "HEAD", status=1).split())
+
+
+def test_a_group_with_no_price_is_named_and_hides_no_others(train):
+    block = SMALL | {"aws": {"purchase": "capacity-block", "reservation": "cr-0123456789abcdef0"}}
+    train.edit_stack("train", groups={"small": block})
+    entry = train.entry()
+    assert entry["cost"]["after"]["per_hour"] == pytest.approx(
+        entry["cost"]["before"]["per_hour"] + 400 * 0.08 / 730, abs=0.001
+    )
+    assert "Group 'small', 2 x 1xL40S: unknown." in entry["notes"]

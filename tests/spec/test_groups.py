@@ -63,6 +63,15 @@ def test_a_group_of_no_nodes_keeps_the_jumphost():
         ({"groups": {"a": CPU}, "slurm": {"PartitionName": "a Nodes=ALL"}}, "has a partition of this name"),
         ({"groups": {"a": CPU | {"idle_stop": "1h"}}, "slurm": {"SuspendTime": 5}}, "`idle_stop` works through"),
         (SSH | {"ssh": {"hosts": ["x", {"host": "y", "group": "cpus"}]}, "groups": {"cpu": CPU}}, "mean 'cpu'?"),
+        (
+            SSH
+            | {
+                "driver": "580",
+                "ssh": {"hosts": ["x", {"host": "y", "group": "amd"}]},
+                "groups": {"amd": {"instance_type": "8xMI300X"}},
+            },
+            "both AMD's and NVIDIA's",
+        ),
         (SSH | {"groups": {"cpu": CPU}}, "needs its machines"),
         (SSH | {"ssh": {"hosts": ["x"]}, "groups": {"cpu": CPU}}, "{host: HOST, group: cpu}"),
         (SSH | {"ssh": {"hosts": [{"host": "x", "group": "cpu"}]}, "groups": {"cpu": CPU}}, "none is of the top-level"),

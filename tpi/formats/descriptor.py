@@ -227,7 +227,7 @@ class Descriptor:
 
     def price_of(self, group: str) -> float | None:
         """The dollars for an hour of one of a group's workers, as of the last update."""
-        return self.prices.get("groups", {}).get(group, self.prices.get("worker"))
+        return self.prices.get("worker") if group == FIRST_GROUP else self.prices.get("groups", {}).get(group)
 
     def charges_of(self, group: str) -> GroupCharges:
         return self.charges if group == FIRST_GROUP else self.charges.get("groups", {}).get(group, {})

@@ -6,7 +6,7 @@ from typing import NotRequired, TypedDict
 class NodePrices(TypedDict, total=False):
     """For an hour of a node that is on. A price that is unknown is None, or left out."""
 
-    worker: float | None  # Of the first group, and of any that `groups` lacks.
+    worker: float | None  # Of the first group.
     jumphost: float | None
     groups: dict[str, float | None]
 

@@ -93,7 +93,7 @@ def change(
 def _changes_price(spec: ClusterSpec, cluster: Descriptor) -> bool:
     pricing = providers.get(spec.provider).pricing
     nodes = pricing.nodes_per_hour(spec, quote := cost_estimate.quote(spec, cluster))
-    if nodes is None and spec.groups:  # The others' may change all the same.
+    if spec.groups and pricing.unpriced(spec, quote):  # The sum does not show every change.
         after = {g.name: (g.nodes, pricing.worker_price(spec, g, quote)) for g in spec.groups_with_nodes()}
         if after != {group.name: (len(group.workers), cluster.price_of(group.name)) for group in cluster.node_groups}:
             return True

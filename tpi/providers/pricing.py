@@ -42,6 +42,7 @@ class Price(NamedTuple):
     per_hour: float | None
     basis: str
     per_tb_month: float | None = None  # Of storage that bills for what it holds.
+    unpriced: tuple[str, ...] = ()  # The groups of a cluster that it leaves out.
 
     @property
     def counted(self) -> float:
@@ -65,6 +66,8 @@ class Price(NamedTuple):
             return f"{text.dollars(self.per_tb_month)} a month for each TB stored ({label})"
         if self.per_tb_month:
             label += ", when full"
+        if self.unpriced:
+            label += f", without the unpriced nodes of {text.some(self.unpriced)}"
         return f"{hourly_and_monthly(self.per_hour)} ({label})"
 
 
@@ -126,14 +129,22 @@ class Pricing:
             prices["groups"] = {group.name: self.worker_price(spec, group, quote) for group in others}
         return prices
 
-    def nodes_per_hour(self, spec: ClusterSpec, quote: StoredQuote | None = None) -> float | None:
-        """Dollars for all the nodes together, while they are on."""
-        total = (self.jumphost_price(spec, quote) or 0) if spec.has_jumphost else 0
-        for group in spec.groups_with_nodes():
-            if (price := self.worker_price(spec, group, quote)) is None:
-                return None
-            total += price * group.nodes
-        return round(total, 4)
+    def nodes_per_hour(self, spec: ClusterSpec, quote: StoredQuote | None = None, regrouped: int = 0) -> float | None:
+        """Dollars for all the nodes together, while they are on. A group with no price hides no other's.
+
+        `regrouped` of the first group's workers were found to be of other kinds, and so have no price.
+        """
+        first, *others = spec.groups_with_nodes()
+        groups = [first._replace(nodes=first.nodes - regrouped), *others]
+        workers = sum((self.worker_price(spec, group, quote) or 0) * group.nodes for group in groups)
+        if not workers and self.unpriced(spec, quote):
+            return None
+        jumphost = (self.jumphost_price(spec, quote) or 0) if spec.has_jumphost else 0
+        return round(workers + jumphost, 4)
+
+    def unpriced(self, spec: ClusterSpec, quote: StoredQuote | None) -> tuple[str, ...]:
+        """The groups that `nodes_per_hour` leaves out."""
+        return tuple(group.name for group in spec.groups_with_nodes() if self.worker_price(spec, group, quote) is None)
 
     def disks_per_hour(self, spec: ClusterSpec) -> float:
         """Dollars for what bills while the nodes are off too."""
@@ -152,7 +163,7 @@ class Pricing:
         """A reference price is never added to spend, so if any group has a price of its own, only those count."""
         prices = [self.group_price(spec, group, quote) for group in spec.groups_with_nodes()]
         if spend := sum(price.counted for price in prices):
-            return Price(round(spend, 4), STACK)
+            return Price(round(spend, 4), STACK, unpriced=self.unpriced(spec, quote))
         if any(price.basis == UNKNOWN for price in prices):
             return Price(None, UNKNOWN)
         reference = round(sum(price.per_hour or 0 for price in prices), 4)

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import pytest
@@ -77,7 +78,7 @@ def test_the_groups_in_which_a_queued_job_may_start(partitions, constraint, gpus
 
 def test_of_two_equal_groups_a_job_gets_the_one_on_demand():
     cluster = grouped(base="1 x 32xCPU", cheap="1 x 8xH100", sure="1 x 8xH100")
-    cluster.charges["groups"] = {"cheap": {"spot": {"type": "p5.48xlarge", "zone": "us-east-1a"}}}
+    cluster = dataclasses.replace(cluster, quote={"groups": {"cheap": {"spot": True}, "sure": {"spot": False}}})
     assert place(cluster, instance_type="8xH100")[0] == "sure"
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.providers.ssh.test_survey import BASE, H100, MI300X, cards, named
 from tests.support.client import public_key, write_files
+from tests.support.records import descriptor
+from tpi import providers
 from tpi.components.ssh import inventory
 from tpi.errors import TpiError
 from tpi.providers.ssh import gpu_models, grouping, survey
@@ -93,3 +95,19 @@ def test_a_machine_that_may_not_be_what_was_meant_is_refused(look_over, hosts, k
 def test_a_model_is_named_as_people_say_it(name, model):
     assert gpu_models.model_of(name) == model
     assert gpu_models.is_model(model, name)
+
+
+def test_a_group_that_is_found_is_named_and_has_no_price(look_over):
+    found = grouping.regrouped(look_over(dict.fromkeys(["h1", "box"])).values())
+    (sentence,) = grouping.describe_found(found)
+    assert sentence.startswith("Found 2xCPU on box: group '2xcpu', with no price.")
+    keys = {"provider": "ssh", "admins": [public_key("admin")], "ssh": {"hosts": ["h1", "box"]}}
+    spec = ClusterSpec.model_validate(keys | {"instance_type": "8xH100", "price_per_node_hour": 20})
+    pricing = providers.get("ssh").pricing
+    assert pricing.nodes_per_hour(spec, None, len(found)) == 20
+    cluster = descriptor(prices=pricing.node_prices(spec))
+    assert (cluster.price_of("base"), cluster.price_of("2xcpu")) == (20, None)
+
+
+def test_gpus_that_cannot_be_named_are_what_the_stack_says_if_their_number_fits(look_over):
+    assert look_over({"nameless": None}, instance_type="1xR200")["c-0"]["gpu_model"] == "R200"

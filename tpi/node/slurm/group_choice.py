@@ -10,7 +10,8 @@ def candidates(spec: Settings, needs: Needs, cluster: Descriptor) -> list[NodeGr
     """At least one, with the best first. Raises BadInput if the cluster lacks the group or the GPUs that it names."""
     # Nobody is put on spot, where work can be lost, while an equal group is on demand.
     first, *others = cluster.node_groups
-    groups = [first, *sorted(others, key=lambda group: "spot" in cluster.charges_of(group.name))]
+    quotes = cluster.quote.get("groups", {}) if cluster.quote else {}
+    groups = [first, *sorted(others, key=lambda group: group.name in quotes and quotes[group.name]["spot"])]
     if name := spec.get("group"):
         groups = [_named(name, cluster)]
     if model := needs["gpu_model"]:

@@ -80,8 +80,8 @@ class AwsPricing(Pricing):
     def cluster_price(self, spec: ClusterSpec, quote: StoredQuote | None) -> Price:
         if (nodes := self.nodes_per_hour(spec, quote)) is None:
             return Price(None, UNKNOWN)
-        basis, *others = {self.group_price(spec, group, quote).basis for group in spec.groups_with_nodes()}
-        return Price(nodes + self.disks_per_hour(spec), MIXED if others else basis)
+        basis, *others = {self.group_price(spec, group, quote).basis for group in spec.groups_with_nodes()} - {UNKNOWN}
+        return Price(nodes + self.disks_per_hour(spec), MIXED if others else basis, unpriced=self.unpriced(spec, quote))
 
     def charges(self, spec: ClusterSpec, quote: StoredQuote | None, zone: str) -> Charges:
         first, *others = spec.groups_with_nodes()

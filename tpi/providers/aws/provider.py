@@ -6,7 +6,7 @@ from pathlib import Path
 from tpi import text
 from tpi.errors import BadInput, InstanceTypeUnavailable, TpiError
 from tpi.formats import storage_descriptor
-from tpi.formats.descriptor import Descriptor
+from tpi.formats.descriptor import FIRST_GROUP, Descriptor
 from tpi.formats.providers import Site
 from tpi.formats.pulumi import Resource
 from tpi.formats.resource_types import ClusterInputs, NodeShape
@@ -22,6 +22,7 @@ from tpi.providers.discovery import Found, Label
 from tpi.providers.machines import Census, Machines
 from tpi.remote import aws_api, aws_errors
 from tpi.spec.cluster import ClusterSpec
+from tpi.spec.groups import key_of
 from tpi.spec.network import NetworkSpec
 from tpi.spec.providers import aws as tables
 from tpi.spec.providers import ec2
@@ -134,6 +135,15 @@ class AwsProvider(Provider):
                 f"aws: '{old['cluster']}' is in network '{before['network']}' of {before['region']}, with its homes "
                 "and jobs. To move, make another cluster."
             )
+        if not has_unknowns(new["nodes"]):
+            had = _reserving_groups(old)
+            for reservation, group in _reserving_groups(new).items():
+                if had.get(reservation, group) != group:
+                    raise TpiError(
+                        f"{key_of(group, 'aws.reservation')}: the nodes of '{had[reservation]}' hold the places of "
+                        f"{reservation}, and would go only after the new ones have come. Take it from that group in "
+                        f"one edit, and give it to '{group}' in the next."
+                    )
 
     def check_resources(self, stack: str, old: Spec, new: Spec) -> None:
         if isinstance(old, NetworkSpec) and isinstance(new, NetworkSpec):
@@ -194,3 +204,13 @@ class AwsProvider(Provider):
 
 
 PROVIDER = AwsProvider()
+
+
+def _reserving_groups(inputs: ClusterInputs) -> dict[str, str]:
+    """The group that has nodes in each reservation."""
+    return {
+        term: shape.get("group", FIRST_GROUP)
+        for shape in inputs["nodes"].values()
+        for term in shape.get("rented", "").split(", ")
+        if term.startswith("cr-")
+    }

@@ -51,3 +51,17 @@ def _was_found(machine: HostRecord) -> bool:
 
 def found_groups(machines: Iterable[HostRecord]) -> dict[str, Group]:
     return {each["group"]: {"instance_type": each["instance_type"]} for each in machines if _was_found(each)}
+
+
+def regrouped(machines: Iterable[HostRecord]) -> list[HostRecord]:
+    """Those that are in a group which was found."""
+    return list(filter(_was_found, machines))
+
+
+def describe_found(machines: list[HostRecord]) -> list[str]:
+    """A sentence for each such group, since a server that has lost all its GPUs looks like one that has none."""
+    return [
+        f"Found {group['instance_type']} on {text.some([m['address'] for m in machines if m.get('group') == name])}: "
+        f"group '{name}', with no price. To confirm and price it, describe it in `groups` and give its hosts that `group`."
+        for name, group in found_groups(machines).items()
+    ]

@@ -2,6 +2,8 @@
 
 import ipaddress
 import posixpath
+import re
+from collections.abc import Iterable
 from typing import Annotated, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -12,6 +14,7 @@ from tpi.formats.descriptor import FIRST_GROUP
 from tpi.formats.providers import Site
 from tpi.spec import names
 from tpi.spec.addresses import Account, Address, Endpoint, FabricVariables
+from tpi.spec.catalog import InstanceType
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.providers.base import ClusterTable, StorageTable, require_size
 from tpi.spec.reading import Model
@@ -31,6 +34,15 @@ def _network(written: str) -> str:
         return str(ipaddress.IPv4Network(written))
     except ValueError:
         raise ValueError("expected an IPv4 network such as 10.99.0.0/16.") from None
+
+
+def driver_problem(driver: str | None, instance_types: Iterable[str]) -> str | None:
+    """Why one version cannot serve workers of these types, if it cannot."""
+    models = {model for name in instance_types if (model := InstanceType.parse(name).gpu_model)}
+    amd = {model for model in models if re.match(r"MI\d", model)}
+    if driver and amd and amd != models:
+        return "driver: one version cannot be that of both AMD's and NVIDIA's GPUs. Remove this key."
+    return None
 
 
 class Host(Endpoint):
@@ -77,6 +89,9 @@ class SshCluster(ClusterTable):
         if keys.image:
             raise ValueError("image: tpi does not install the system of an `ssh` machine. Remove this key.")
         self._check_groups(keys)
+        types = [keys.instance_type, *(group.instance_type for group in keys.groups.values() if group.nodes)]
+        if problem := driver_problem(keys.driver, types):
+            raise ValueError(problem)
         if keys.jumphost is not None and keys.jumphost != bool(self.jumphost):
             raise ValueError("jumphost: on `ssh`, name the machine in `ssh.jumphost`, and remove this key.")
 
