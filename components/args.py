@@ -160,6 +160,7 @@ class GpuClusterArgs(TypedDict, total=False):
     provider: Literal["local", "ssh", "aws", "kubernetes"]
     instance_type: Required[Input[str]]
     nodes: int
+    idle_stop: Input[int | str | None]
     groups: Mapping[str, GroupArgs]
     jumphost: bool | None
     name: Input[str | None]
@@ -173,7 +174,6 @@ class GpuClusterArgs(TypedDict, total=False):
     backup_every: Input[str | None]
     backup_keep: Input[int | None]
     price_per_node_hour: Input[float | str | None]
-    idle_stop: Input[int | str | None]
     gpu_idle_limit: Input[int | str | None]
     budget: Input[float | str | None]
     budget_period: Literal["total", "month"] | Output[str]

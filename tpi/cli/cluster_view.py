@@ -38,7 +38,13 @@ def _price(cluster: ClusterInfo) -> str:
     price = cluster["price_per_hour"]
     if price is None:
         return "unknown"
-    return f"about ${price:,.2f}/h" if price else "free"
+    unpriced = [
+        group["name"] for group in cluster["groups"] if group["workers"] and group["price_per_node_hour"] is None
+    ]
+    left_out = (
+        f", without the unpriced nodes of {text.some(unpriced)}" if unpriced and len(cluster["groups"]) > 1 else ""
+    )
+    return f"about ${price:,.2f}/h{left_out}" if price else "free"
 
 
 def _budget(cluster: ClusterInfo) -> str | None:

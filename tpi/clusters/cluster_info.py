@@ -37,6 +37,7 @@ class GroupInfo(TypedDict):
     instance_type: str
     workers: int
     idle_stop: int | None
+    price_per_node_hour: float | None
 
 
 class MountInfo(TypedDict):
@@ -121,7 +122,11 @@ def _deployed_groups(cluster: Descriptor) -> list[GroupInfo]:
     first = Group(instance_type=cluster.instance_type, idle_stop=cluster.spending.get("idle_stop"))
     return [
         GroupInfo(
-            name=name, instance_type=of["instance_type"], workers=counts.get(name, 0), idle_stop=of.get("idle_stop")
+            name=name,
+            instance_type=of["instance_type"],
+            workers=counts.get(name, 0),
+            idle_stop=of.get("idle_stop"),
+            price_per_node_hour=cluster.price_of(name),
         )
         for name, of in [(FIRST_GROUP, first), *sorted(cluster.groups.items())]
     ]
@@ -155,10 +160,16 @@ def planned_settings(cluster_id: str, spec: ClusterSpec | None) -> ClusterSettin
         "workers": len(spec.workers(cluster_id)) if spec else None,
         "groups": [
             GroupInfo(
-                name=group.name, instance_type=group.instance_type, workers=group.nodes, idle_stop=group.idle_stop
+                name=group.name,
+                instance_type=group.instance_type,
+                workers=group.nodes,
+                idle_stop=group.idle_stop,
+                price_per_node_hour=providers.get(spec.provider).pricing.worker_price(spec, group, None),
             )
-            for group in (spec.node_groups() if spec else ())
-        ],
+            for group in spec.node_groups()
+        ]
+        if spec
+        else [],
         "placeholder_gpus": bool(spec and spec.traits.on_this_machine),
         "price_per_hour": providers.get(spec.provider).pricing.nodes_per_hour(spec) if spec else None,
         "idle_stop": spending.get("idle_stop"),

@@ -194,7 +194,8 @@ def start(workspace: Workspace, cluster_id: str, say: Say) -> ClusterInfo:
             activity.ask(cluster, SCHEDULING, SchedulingRequest(enabled=True))
     if refusal:
         raise TpiError(
-            f"{refusal}\n'{cluster_id}' runs without {text.some(left_off)}. `tpi cluster start {cluster_id}` tries again."
+            f"{refusal}\n'{cluster_id}' runs without {text.some(left_off)}. "
+            f"`tpi cluster start {cluster_id}` tries again."
             f"{cost_estimate.still_billing(status.find_stack(workspace, cluster_id))}"
         )
     started = status.info(workspace, cluster_id)

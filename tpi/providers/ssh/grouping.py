@@ -62,6 +62,6 @@ def describe_found(machines: list[HostRecord]) -> list[str]:
     """A sentence for each such group, since a server that has lost all its GPUs looks like one that has none."""
     return [
         f"Found {group['instance_type']} on {text.some([m['address'] for m in machines if m.get('group') == name])}: "
-        f"group '{name}', with no price. To confirm and price it, describe it in `groups` and give its hosts that `group`."
+        f"group '{name}', with no price. To set one, describe it in `groups` and give its hosts that `group`."
         for name, group in found_groups(machines).items()
     ]
