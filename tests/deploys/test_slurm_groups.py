@@ -1,5 +1,7 @@
+import subprocess
+
 from tests.support.records import grouped
-from tpi.deploys import slurm_groups
+from tpi.deploys import assets, slurm_groups
 
 
 def by_weight(cluster):
@@ -29,3 +31,21 @@ def test_a_lone_groups_partition_is_hidden_and_gives_way_to_the_stacks_own():
     cluster = grouped(base="1 x 8xH100")
     assert partitions(cluster)[0].endswith("Hidden=YES")
     assert partitions(cluster, PartitionName=["base Nodes=ALL"]) == []
+
+
+def test_a_group_that_goes_leaves_its_partition_until_it_comes_back(tmp_path):
+    conf, new, former = (tmp_path / name for name in ("conf", "new", "former"))
+    script = "scontrol() { :; }\n" + assets.shell(
+        "slurm/replace-conf.sh", NEW=new, CONF=conf, FORMER=former, PREPARE=":"
+    )
+
+    def left_by(*groups):
+        new.write_text("".join(f"NodeSet=group_{name} Feature=x\nPartitionName={name} Nodes=x\n" for name in groups))
+        subprocess.run(["sh", "-ec", script], check=True)
+        assert conf.read_text() == new.read_text()
+        return [line.split()[0].removeprefix("PartitionName=") for line in former.read_text().splitlines()]
+
+    assert left_by("base", "small", "small-2") == []
+    assert left_by("base", "small-2") == ["small"]
+    assert left_by("base") == ["small", "small-2"]
+    assert left_by("base", "small") == ["small-2"]
