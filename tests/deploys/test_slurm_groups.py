@@ -43,7 +43,9 @@ def test_a_group_that_goes_leaves_its_partition_until_it_comes_back(tmp_path):
         new.write_text("".join(f"NodeSet=group_{name} Feature=x\nPartitionName={name} Nodes=x\n" for name in groups))
         subprocess.run(["sh", "-ec", script], check=True)
         assert conf.read_text() == new.read_text()
-        return [line.split()[0].removeprefix("PartitionName=") for line in former.read_text().splitlines()]
+        *lines, comment = former.read_text().splitlines()
+        assert comment.startswith("#")
+        return [line.split()[0].removeprefix("PartitionName=") for line in lines]
 
     assert left_by("base", "small", "small-2") == []
     assert left_by("base", "small-2") == ["small"]
