@@ -44,6 +44,7 @@ class _Rollout:
         running = self.machines.running(list(state["nodes"]))
         self.on = [name for name, is_on in running.items() if is_on]
         self.off = [name for name, is_on in running.items() if not is_on]
+        self.drained: list[str] = []  # These are resumed if the edit is refused.
 
     @functools.cached_property
     def cluster(self) -> Descriptor | None:
@@ -53,13 +54,13 @@ class _Rollout:
         return known.by_uuid(self.state["uuid"])
 
     def prepare(self) -> list[str]:
-        login, disturbs = self.state["login"], self.going or self.outdated
+        login = self.state["login"]
         if login in self.off:
             self._refuse_to_rent()
         upgrade = slurm_upgrade.Upgrade(self.state, self.inputs, self.machines, may_fetch=not self.dry_run)
         if upgrade.changes_image and login in self.on and self.cluster:
             upgrade.ask_controller(self.cluster)
-        upgrade.require_possible()
+        upgrade.require_possible(login_is_off=login in self.off and bool(self.cluster))
         if login in self.on and rehearsal.is_due(self.state, self.inputs) and self.cluster:
             rehearsal.require_acceptable(self.cluster, self.state, self.inputs)
         if self.outdated and not self.dry_run:
@@ -67,6 +68,17 @@ class _Rollout:
         if login in self.off and (self.going or self.unmounts_a_bucket) and self.cluster:
             pending_uploads.require_sent(self.cluster)
 
+        try:
+            behind = self._behind(upgrade)
+            upgrade.require_settings_suit(behind)
+        except TpiError:
+            if self.drained and self.cluster:
+                activity.ask(self.cluster, RESUME, ResumeRequest(nodes=self.drained, reason=activity.FOR_UPDATE))
+            raise
+        return behind
+
+    def _behind(self, upgrade: slurm_upgrade.Upgrade) -> list[str]:
+        login, disturbs = self.state["login"], self.going or self.outdated
         busy: set[str] = set()
         if upgrade.finds_no_controller and not (self.going or self.detached) and self.cluster:
             # As after an image that failed, which this edit may be undoing.
@@ -105,21 +117,15 @@ class _Rollout:
             pending_uploads.require_sent(cluster, self.off)
 
     def _drain(self, cluster: Descriptor, *, replaces_login: bool) -> set[str]:
-        """Gives the nodes that have jobs. If the edit is refused, the nodes are resumed."""
-        drained: list[str] = []
+        """Gives the nodes that have jobs."""
         if not self.dry_run:
-            nodes = self.going + self.outdated
-            drained = activity.ask(cluster, DRAIN, DrainRequest(nodes=nodes, reason=activity.FOR_UPDATE))["drained"]
+            request = DrainRequest(nodes=self.going + self.outdated, reason=activity.FOR_UPDATE)
+            self.drained = activity.ask(cluster, DRAIN, request)["drained"]
         jobs = activity.jobs(cluster)
         lost = group_edits.lost(cluster, self.state["nodes"], self.inputs["nodes"])
         holding = activity.with_login_node(cluster, jobs) if replaces_login else jobs
         busy = {node for job in holding for node in job["nodes"]}
-        try:
-            activity.refuse_to_disturb(cluster, jobs, self.going, lost)
-            idle = [name for name in self.outdated if name in self.on and name not in busy]
-            pending_uploads.require_sent(cluster, self.going + idle)
-        except TpiError:
-            if drained:
-                activity.ask(cluster, RESUME, ResumeRequest(nodes=drained, reason=activity.FOR_UPDATE))
-            raise
+        activity.refuse_to_disturb(cluster, jobs, self.going, lost)
+        idle = [name for name in self.outdated if name in self.on and name not in busy]
+        pending_uploads.require_sent(cluster, self.going + idle)
         return busy

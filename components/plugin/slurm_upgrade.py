@@ -20,14 +20,22 @@ log = logging.getLogger(__name__)
 
 def software(state: ClusterIdentity, inputs: ClusterInputs) -> Software:
     """What the nodes are to have. A stack that names no image keeps the default that its cluster has."""
-    image = inputs["software"]["image"] or state.get("default_image", "")
-    return inputs["software"] | {"image": providers.get(inputs["provider"]).stored_image(image)}
+    stored = providers.get(inputs["provider"]).stored_image
+    image = stored(inputs["software"]["image"] or state.get("default_image", ""))
+    # An earlier tpi kept the file's spelling, and a node is replaced for any other.
+    if (has := state.get("installed", {}).get(inputs["login"])) and stored(has["image"]) == image:
+        image = has["image"]
+    return inputs["software"] | {"image": image}
 
 
 def default_image(state: ClusterIdentity, inputs: ClusterInputs) -> str:
-    """Once a stack has asked for one of tpi's own images, that stays if the key is removed."""
-    image = software(state, inputs)["image"]
-    return image if image in ("", providers.get(inputs["provider"]).default_image) else state.get("default_image", "")
+    """A system's own image stays if the key is removed, once a cluster was made with it or has come to the default.
+
+    Any other edit of the key is undone by removing it, as it has to be when the new image fails.
+    """
+    provider, image = providers.get(inputs["provider"]), software(state, inputs)["image"]
+    is_first = "installed" not in state and provider.default_image and provider.system_named(image)
+    return image if is_first or image in ("", provider.default_image) else state.get("default_image", "")
 
 
 def of_new(inputs: ClusterInputs) -> ClusterIdentity:
@@ -86,7 +94,7 @@ class Upgrade:
         self._saved_by = next((each for each in systems.TESTED if str(each.protocol) in words), None)
         self.finds_no_controller = "active" not in words
 
-    def require_possible(self) -> None:
+    def require_possible(self, *, login_is_off: bool = False) -> None:
         """Raise unless the new Slurm takes the stack's settings, reads the saved state, and serves every worker."""
         if not self.changes_image:
             require_possible_by_names(self._state, self._inputs)
@@ -101,6 +109,25 @@ class Upgrade:
         if old and old != new:
             systems.require_successor(self._state["cluster"], old, new)
             self._require_no_worker_lost(new)
+            if login_is_off and self._provider.traits.ephemeral_nodes:  # It would be recorded, and not have run.
+                raise Refused(
+                    f"image: '{self._state['cluster']}' is stopped, and Slurm {new.slurm} has to run to take over "
+                    f"from {old.slurm}. Run `tpi cluster start {self._state['cluster']}` with the image that it has, "
+                    "and then change it."
+                )
+
+    def require_settings_suit(self, behind: Iterable[str]) -> None:
+        """All nodes read one slurm.conf, and the jobs of one whose Slurm cannot read it fail."""
+        newer = [key for key in self._inputs.get("slurm", {}) if slurm_keys.only_in(key)]
+        has = {node: self._state["installed"].get(node, self._installed) for node in behind} if newer else {}
+        for image, earlier in {each["image"]: each for each in has.values()}.items():
+            system = self._system_of(earlier)
+            if system and (lacked := slurm_keys.lacked_by(system, newer)):
+                nodes = [node for node, each in has.items() if each["image"] == image]
+                raise Refused(
+                    f"slurm.{lacked[0]}: Slurm {system.slurm} lacks this, and stays on {text.some(nodes)} for now. "
+                    f"Finish the upgrade without this key first: {_how_to_finish(self._state['cluster'])}"
+                )
 
     def _system_id(self, image: Software) -> str | None:
         named = self._provider.system_named(image["image"])
@@ -122,9 +149,15 @@ class Upgrade:
         if lost := [node for node, has in lagging.items() if has["image"] not in served]:
             raise Refused(
                 f"image: the last change has yet to reach {text.some(lost)}, which Slurm {new.slurm} could not serve. "
-                f"Finish it first: `tpi cluster edit {cluster} --wait` waits for nodes that are busy, and "
-                f"`tpi cluster start {cluster}` updates those that are stopped."
+                f"Finish it first: {_how_to_finish(cluster)}"
             )
+
+
+def _how_to_finish(cluster: str) -> str:
+    return (
+        f"`tpi cluster edit {cluster} --wait` waits for nodes that are busy, and "
+        f"`tpi cluster start {cluster}` updates those that are stopped."
+    )
 
 
 def _run(cluster: Descriptor, node: str, script: str) -> str:

@@ -73,7 +73,10 @@ def only_in(key: str) -> str | None:
     return None if found == TESTED else " or ".join(f"Slurm {each.slurm} ({each})" for each in found)
 
 
+def lacked_by(system: System, keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if system not in _systems_with(key)]
+
+
 def require_in(system: System, keys: Iterable[str]) -> None:
-    for key in keys:
-        if system not in _systems_with(key):
-            raise Refused(f"slurm.{key}: only {only_in(key)} has this, and the nodes get {system.with_slurm}.")
+    for key in lacked_by(system, keys):
+        raise Refused(f"slurm.{key}: only {only_in(key)} has this, and the nodes get {system.with_slurm}.")

@@ -104,3 +104,38 @@ def test_the_second_step_waits_for_the_workers_that_lack_the_first():
     halfway["installed"]["c-0"] = state()["software"]
     with pytest.raises(Refused, match=r"has yet to reach c-0, which Slurm 24.11 could not serve"):
         slurm_upgrade.Upgrade(halfway, inputs("debian:13"), Images(), may_fetch=True).require_possible()
+
+
+@pytest.mark.parametrize("image", ["", "debian:12"])
+def test_an_earlier_cluster_that_names_debian_12_has_no_node_replaced(image):
+    outputs = ClusterIdentity().foresee(state("debian:12"), inputs(image))
+    assert (set(images(outputs).values()), outputs["rollouts"]) == ({"debian:12"}, 0)
+    assert not slurm_upgrade.Upgrade(state("debian:12"), inputs(image), Images(), may_fetch=True).changes_image
+
+
+def test_the_system_that_a_cluster_was_made_with_stays_without_the_key():
+    made = state("ubuntu:24.04") | slurm_upgrade.of_new(inputs("ubuntu:24.04"))
+    assert set(images(ClusterIdentity().foresee(made, inputs())).values()) == {"ubuntu:24.04"}
+
+
+def test_a_key_that_only_the_next_slurm_has_waits_for_the_workers_that_stay_behind():
+    edit = inputs("ubuntu:24.04", slurm={"MaxBatchRequeue": ["3"]})
+    halfway = state("ubuntu:24.04", behind=["c-0"])
+    halfway["installed"]["c-0"] = state()["software"]
+    for before in (state(), halfway):
+        upgrade = slurm_upgrade.Upgrade(before, edit, Images(), may_fetch=True)
+        upgrade.require_settings_suit([])
+        with pytest.raises(Refused, match=r"slurm.MaxBatchRequeue: Slurm 22.05 lacks this, and stays on c-0.*--wait"):
+            upgrade.require_settings_suit(["c-0"])
+
+
+def test_stopped_pods_take_another_image_and_no_other_slurm():
+    machines = Images(a="debian 12", b="debian 12", noble="ubuntu 24.04")
+
+    def edit(image):
+        upgrade = slurm_upgrade.Upgrade(state("a", "kubernetes"), inputs(image, "kubernetes"), machines, may_fetch=True)
+        upgrade.require_possible(login_is_off=True)
+
+    edit("b")
+    with pytest.raises(Refused, match=r"is stopped, and Slurm 23.11 has to run"):
+        edit("noble")
