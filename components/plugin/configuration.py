@@ -213,7 +213,7 @@ class NodeConfig(Kind[NodeConfigInputs, NodeState]):
 class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
     """Slurm's settings and the descriptor, which all nodes read from the state volume."""
 
-    after_failure = ClusterState(applied="")
+    after_failure = ClusterState(applied="", has_the_rest=False)
 
     def create(self, inputs: ClusterConfigInputs) -> tuple[str, ClusterState]:
         return str(inputs["descriptor"]["uuid"]), self.update({}, inputs)
@@ -245,7 +245,7 @@ class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
             for node in cluster.nodes:
                 machines.hold(node.name)
             known.save(cluster, Workspace.around(Path.cwd()))
-            return {"applied": "", "missed": {}}
+            return {"applied": "", "missed": {}, "has_the_rest": False}
 
         try:
             missed = self._apply(cluster, ready, state, inputs)
@@ -258,6 +258,7 @@ class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
         return {
             "applied": "" if missed else _digest(inputs),
             "missed": missed,
+            "has_the_rest": bool(missed),
             "drift": [],
             "left": [],
             "unchecked": "",

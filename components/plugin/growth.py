@@ -14,13 +14,19 @@ _FOLLOW_THE_NODES = ("nodes", "topology", "price_per_hour", "prices", "quote", "
 
 
 def bystanders(state: ClusterConfig, inputs: ClusterConfigInputs) -> set[str]:
-    """The workers for which nothing has changed since the last update, if that was whole."""
-    if not state.get("applied") or state.get("drift") or _shared(state) != _shared(inputs):
+    """The workers for which nothing has changed since the last update, if that ran to its end and reached them."""
+    if (
+        not (state.get("applied") or state.get("has_the_rest"))
+        or state.get("drift")
+        or _shared(state) != _shared(inputs)
+    ):
         return set()
     old, new = Descriptor.from_json(state["descriptor"]), Descriptor.from_json(inputs["descriptor"])
     before = {node.name: (node, state["configured"][node.name]) for node in old.nodes}
     same = {node.name for node in new.nodes if before.get(node.name) == (node, inputs["configured"][node.name])}
-    return same - {new.login.name} if new.login.name in same and _kinds(old) == _kinds(new) else set()
+    if new.login.name not in same or _kinds(old) != _kinds(new):
+        return set()
+    return same - {new.login.name, *state.get("missed", ())}
 
 
 def _shared(inputs: ClusterConfigInputs) -> Mapping[str, object]:

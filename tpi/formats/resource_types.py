@@ -187,6 +187,7 @@ class ClusterConfigInputs(TypedDict, total=False):
 
 class ClusterConfig(ClusterConfigInputs, _ConfigOutputs, total=False):
     missed: dict[str, str]  # For each worker that has missed an update, why.
+    has_the_rest: bool  # Whether the last update was whole, but for those.
     exposed: list[str]  # The buckets to which someone who has left still has a key.
 
 
