@@ -135,3 +135,13 @@ def test_other_names_for_the_same_switches_change_nothing_and_the_stack_file_goe
         "SwitchName=tpi-only-b Nodes=b",
         "SwitchName=tpi-only-c Nodes=c",
     ]
+
+
+def test_a_sweep_that_fails_is_tried_again_ever_less_often(monkeypatch):
+    outcomes, swept_at = iter([False, False, False, True]), []
+    monkeypatch.setattr(infiniband, "_linked_ports", lambda: [("mlx5_0", "1", "H-1")])
+    monkeypatch.setattr(infiniband, "publish", lambda _: swept_at.append(minute) or next(outcomes))
+    watch = infiniband.FabricWatch("a")
+    for minute in range(100):  # noqa: B007
+        watch.attend(Mock(discovers_topology=True))
+    assert swept_at == [0, 1, 3, 7]

@@ -65,8 +65,11 @@ def _sweep(adapter: str, port: str) -> Links:
     return parse(done.stdout)
 
 
-def discover() -> Neighborhood:
-    """One sweep shows a whole subnet. Rails that no spine joins, and a storage fabric, are subnets of their own."""
+def discover() -> tuple[Neighborhood, bool]:
+    """One sweep shows a whole subnet. Rails that no spine joins, and a storage fabric, are subnets of their own.
+
+    Also gives whether every adapter was seen.
+    """
     links: Links = {}
     adapters = set()
     for adapter, port, guid in _linked_ports():
@@ -74,29 +77,39 @@ def discover() -> Neighborhood:
             for device, others in _sweep(adapter, port).items():
                 links.setdefault(device, set()).update(others)
         adapters.add(guid)
-    return neighborhood(adapters, links)
+    return neighborhood(adapters, links), adapters <= links.keys()
 
 
-def publish(node: str) -> None:
-    """Tell the login node. What was last found stays while nothing is, since a link that is down moves no node."""
+def publish(node: str) -> bool:
+    """Tell the login node. What was last found stays while nothing is, since a link that is down moves no node.
+
+    False if a sweep has failed.
+    """
     slurm_nodes.FABRIC.mkdir(exist_ok=True)
     with locked(slurm_nodes.FABRIC / "lock"):  # Switches drop management packets when many sweep at once.
-        found = discover()
+        found, is_whole = discover()
     if found["leaves"]:
         write_if_changed(slurm_nodes.FABRIC / f"{node}.json", json.dumps(found))
+    return is_whole
 
 
 class FabricWatch:
-    """A duty of a worker's daemon: sweeps when its links have changed, and daily for moved cables."""
+    """A duty of a worker's daemon: sweeps when its links have changed, and daily for moved cables.
+
+    A sweep that fails is tried again after pauses that double, since on some machines none ever works.
+    """
 
     def __init__(self, node: str) -> None:
-        self._node, self._looks = node, 0
+        self._node, self._due_in, self._pause = node, 0, _LOOK_EVERY
         self._ports: list[tuple[str, str, str]] = []
 
     def attend(self, cluster: Descriptor) -> float:
         if cluster.discovers_topology:
-            ports, self._looks = list(_linked_ports()), self._looks + 1
-            if ports and (ports != self._ports or self._looks % (_SWEEP_EVERY // _LOOK_EVERY) == 0):
-                publish(self._node)
+            ports, self._due_in = list(_linked_ports()), self._due_in - _LOOK_EVERY
+            if ports and (ports != self._ports or self._due_in <= 0):
+                if publish(self._node):
+                    self._due_in, self._pause = _SWEEP_EVERY, _LOOK_EVERY
+                else:
+                    self._due_in, self._pause = self._pause, min(2 * self._pause, _SWEEP_EVERY)
             self._ports = ports
         return _LOOK_EVERY
