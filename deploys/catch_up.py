@@ -5,7 +5,7 @@ from io import StringIO
 from pyinfra.api import deploy
 from pyinfra.operations import files
 
-from tpi.deploys import base, drift, firewall, recording, shutdown, storage, users
+from tpi.deploys import base, drift, firewall, recording, shutdown, slurm_groups, storage, users
 from tpi.deploys.hooks import At, Point
 from tpi.deploys.operations import commands, secret_files
 from tpi.deploys.settings import Deploy, NodeSettings
@@ -24,8 +24,8 @@ FOR_SLEEPING: list[Deploy] = [
     drift.end,
     At(Point.FINISH),
 ]
-# These end a leaver's processes. All else waits for an update that reaches the worker.
-FOR_UNREACHED: list[Deploy] = [drift.begin, users.configure, drift.end, At(Point.FINISH)]
+# These end a leaver's processes, and keep srun working in its jobs. All else waits for an update that reaches it.
+FOR_UNREACHED: list[Deploy] = [drift.begin, users.configure, slurm_groups.install, drift.end, At(Point.FINISH)]
 
 
 @deploy("Changes for a sleeping worker")
