@@ -75,7 +75,7 @@ class GpuCluster(pulumi.ComponentResource):
         settings = Settings(ClusterSpec, spec, f"GpuCluster '{name}'")
         settings.require_plain(PLAIN_KEYS)
         layout = settings.layout
-        layout.require_names_fit(name)
+        settings.get_secret(lambda spec: spec.require_names_fit(name))  # Nothing is made until this has passed.
         declarations = declarations_of(layout.provider)
         settings.require_plain(declarations.plain_keys.get(ClusterSpec, ()))
         within = given_network(network, settings) if declarations.is_in_network(layout) else None

@@ -206,7 +206,7 @@ def start_controller(settings: NodeSettings) -> None:
         name="Run slurmctld",
         service="slurmctld",
         watched=[_KEY, "/etc/slurm/slurm.conf"],
-        restart=assets.shell("slurm/restart-controller.sh", WITHIN=READY_WITHIN, CONF=_CONF, GOOD_CONF=f"{_CONF}.good"),
+        restart=f"{TPI_NODE} slurm-nodes restart",
     )
 
 

@@ -12,6 +12,7 @@ from tpi.formats.descriptor import Descriptor, Node
 from tpi.formats.job_record import DEFAULT_GRACE
 from tpi.formats.slurm_nodes import Definition, Workers
 from tpi.node.slurm import priorities
+from tpi.spec import slurm_names
 
 JOB_ENDED = f"{SCRIPTS}/job-ended"
 SUSPEND, RESUME, AWAIT_NODES = f"{SCRIPTS}/suspend", f"{SCRIPTS}/resume", f"{SCRIPTS}/await-nodes"
@@ -28,7 +29,6 @@ _FOR_THE_CONTROLLER = (
     *("resume", "scheduler", "slurmctldparameters", "suspend"),
 )
 _CHAINED = {"prolog": plain_jobs.NEXT_PROLOG, "epilog": job_tmp.NEXT_EPILOG}
-_HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
 
 
 def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
@@ -49,7 +49,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
             lines.append(f"{key}={','.join(option for option in options if option != 'task/none')}")
         else:
             lines += [f"{key}={value}" for value in values]
-    return _HEADER + "\n".join(lines + chained) + "\n"
+    return slurm_nodes.HEADER + "\n".join(lines + chained) + "\n"
 
 
 def _settings(cluster: Descriptor) -> dict[str, str | int | Path]:
@@ -137,6 +137,7 @@ def workers(cluster: Descriptor, own: dict[str, list[str]]) -> Workers:
         "sleeps": cluster.sleeps,
         "topology": cluster.topology,
         "own_settings": sorted(key.lower() for key in own),
+        "named": slurm_names.workers_in(own, [node.name for node in cluster.workers]),
     }
 
 

@@ -159,3 +159,21 @@ def test_removing_and_adding_again_restarts_nothing(tpi):
     assert batch(tpi, "--nodes=2", "srun --mpi=pmix ./fence") == ["rank 0", "rank 1"]
     assert as_root(tpi, 0, DAEMONS) == before[0]
     assert (as_root(tpi, "jumphost", CONTROLLER) == before[1]) == tpi.is_current
+
+
+@pytest.mark.slow
+def test_a_partition_of_the_stack_names_old_and_new_workers_and_a_controller_that_dies_gets_its_nodes_back(tpi):
+    tpi.ssh("g", "sbatch -o /dev/null --nodelist=g-1 --job-name=named --wrap 'sleep 3000'")
+    tpi.edit_stack("g", slurm={"PartitionName": "debug Nodes=g-[1-2]"})
+    assert "slurm.PartitionName: 'g-2' is no worker" in tpi("cluster", "edit", "g", status=2).err
+    tpi("cluster", "edit", "g", "-n", "3")
+    assert batch(tpi, "--partition=debug --nodes=2", "srun hostname") == ["g-1", "g-2"]
+
+    tpi.edit_stack("g", nodes=2, slurm={"SchedulerType": "sched/none"})
+    assert "Slurm's controller did not come up" in tpi.up("g", status=1).text
+    assert tpi.ssh("g", "sinfo --noheader --partition=debug --format=%N") == "g-[1-2]"
+    assert tpi.ssh("g", "squeue --noheader --name=named --format=%t; scancel --name=named") == "R"
+    until(lambda: not tpi.ssh("g", "squeue --noheader --name=named"))
+    tpi.edit_stack("g", nodes=1, slurm=None)
+    tpi.up("g")
+    assert states(tpi) == {"g-0": "idle"}

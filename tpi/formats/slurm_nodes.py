@@ -1,6 +1,6 @@
 """The files on the state volume through which workers get into Slurm."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from tpi.formats import layout
 from tpi.formats.descriptor import Topology
@@ -15,6 +15,8 @@ FABRIC = layout.CLUSTER / "fabric"  # For each worker on InfiniBand, a `Neighbor
 PLACEMENT = layout.CLUSTER / "placement.json"  # Each worker's switches, as its provider last gave them.
 REGISTER = layout.CLUSTER / "register"  # An empty file for each worker that has to tell the controller that it is on.
 LOADED = "/run/tpi-slurm-nodes"  # On the login node: STATIC and TOPOLOGY, as the controller found them at its start.
+
+HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
 
 # The address of a worker that is off, if it will have another when it is back. Nothing answers there on a jumphost.
 NOWHERE = "127.0.0.1"
@@ -36,6 +38,7 @@ class Workers(TypedDict):
     sleeps: bool
     topology: Topology
     own_settings: list[str]  # The keys of the stack's `slurm`, in lower case.
+    named: NotRequired[list[str]]  # The workers that those settings name.
 
 
 class Neighborhood(TypedDict):

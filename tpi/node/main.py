@@ -353,6 +353,8 @@ def _slurm_nodes(step: str) -> None:
 
     if step == "prepare":
         membership.prepare()
+    elif step == "restart":
+        membership.restart()
     else:
         membership.apply()
 

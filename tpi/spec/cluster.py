@@ -8,7 +8,7 @@ from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, field_val
 from tpi.errors import BadInput
 from tpi.formats.descriptor import FIRST_GROUP, Group, Spending, Topology
 from tpi.formats.storage_descriptor import Storage
-from tpi.spec import names, topology
+from tpi.spec import names, slurm_names, topology
 from tpi.spec.cluster_keys import ClusterKeys
 from tpi.spec.groups import MAX_GROUPS, GroupKeys, GroupName, key_of, require_distinct
 from tpi.spec.job_parts import MAX_NODES
@@ -233,6 +233,7 @@ class ClusterSpec(ClusterKeys):
     def require_names_fit(self, cluster: str) -> None:
         """The checks that need the nodes' names, and so the cluster's."""
         self.stated_topology(cluster)
+        slurm_names.workers_in(self.slurm, self.workers(cluster))
         for node, group in self.worker_groups(cluster).items():
             if (excess := len(node) - names.MAX_NODE_NAME) > 0:
                 raise BadInput(

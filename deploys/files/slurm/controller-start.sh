@@ -2,7 +2,9 @@
 ## Runs `before` and `after` each start of the controller.
 booted=/run/tpi-slurmctld-booted
 if [ "$1" = before ]; then
-  [ -e /etc/slurm/topology.conf ] || ln -sf "${TOPOLOGY}" /etc/slurm/
+  ## A file of the user's own holds only while tpi has no topology. Then it is kept as topology.conf~.
+  own=/etc/slurm/topology.conf
+  [ "$(readlink $own)" = "${TOPOLOGY}" ] || { [ -e $own ] && [ ! -e "${TOPOLOGY}" ]; } || ln -sfb "${TOPOLOGY}" $own
   cat "${STATIC}" "${TOPOLOGY}" > "${LOADED}" 2>/dev/null
   [ "$(systemctl show --value --property=ActiveEnterTimestampMonotonic slurmctld)" != 0 ] ||
     [ ! -e "${NODE_STATE}" ] || touch $booted

@@ -1,5 +1,7 @@
 #!/bin/sh
-[ -e /etc/slurm/topology.conf ] || ln -sf "${TOPOLOGY}" /etc/slurm/
+## A file of the user's own holds only while tpi has no topology. Then it is kept as topology.conf~.
+own=/etc/slurm/topology.conf
+[ "$(readlink $own)" = "${TOPOLOGY}" ] || { [ -e $own ] && [ ! -e "${TOPOLOGY}" ]; } || ln -sfb "${TOPOLOGY}" $own
 ## A dynamic node is in no file that slurmd reads, so it is given its own line.
 line=$(sed -n "s/^NodeName=$1 //p" "${DYNAMIC}" | sed 's/ \(NodeAddr\|State\)=[^ ]*//g')
 options="-N $1"

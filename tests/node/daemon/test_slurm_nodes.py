@@ -11,15 +11,22 @@ from tpi.node.slurm import membership, nodes
 
 @pytest.fixture
 def login(tmp_path, monkeypatch):
-    """A login node whose controller has started. `looks` gives how often Slurm was then put right."""
+    """A login node whose controller has started. `looks` gives how often Slurm was then wholly put right."""
     for module, name in ((slurm_nodes, "LOADED"), (slurm_nodes, "REGISTER"), (layout, "STOPPING")):
         monkeypatch.setattr(module, name, tmp_path / name)
     slurm_nodes.LOADED.touch()
-    seen, watch = Mock(found="", partitions="up up", nodes={}), watches.MembershipWatch()
-    monkeypatch.setattr(membership, "apply", seen.apply)
+    seen, watch = Mock(found="", loaded="", partitions="up up", nodes={}), watches.MembershipWatch()
+
+    def apply(*, may_restart):
+        if may_restart and seen.found != seen.loaded:
+            seen.loaded = seen.found
+            os.utime(slurm_nodes.LOADED, (2, 2))
+        return may_restart and seen.apply()
+
+    monkeypatch.setattr(membership, "apply", apply)
     monkeypatch.setattr(membership, "read_workers", dict)
     monkeypatch.setattr(membership, "wanted_topology", lambda _: seen.found)
-    monkeypatch.setattr(membership, "current_topology", str)
+    monkeypatch.setattr(membership, "current_topology", lambda: seen.loaded)
     monkeypatch.setattr(nodes, "details", lambda: seen.nodes)
     monkeypatch.setattr(watches.slurm, "call", lambda *_, **__: seen.partitions)
     monkeypatch.setattr(watches.uptime, "is_on", lambda node: node == "on")
@@ -49,4 +56,13 @@ def test_a_new_topology_waits_for_a_partition_that_is_down_and_a_waking_node_and
     login.partitions, login.nodes = "up", {"a": nodes.Details({"POWERING_UP"}, 0, "")}
     assert login.looks() == 0
     login.nodes = {}
+    assert login.looks() == 1
+    login.found = "SwitchName=b"
+    assert login.looks() == 0
+
+
+def test_what_is_still_to_do_after_a_start_waits_for_a_partition_that_is_down_too(login):
+    login.partitions = "up down"
+    assert login.looks() == 0
+    login.partitions = "up"
     assert login.looks() == 1

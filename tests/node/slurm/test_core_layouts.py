@@ -6,7 +6,7 @@ from tpi.deploys import slurm_conf
 from tpi.formats import layout
 from tpi.formats.descriptor import Descriptor, Node
 from tpi.node import slurm
-from tpi.node.slurm import core_layouts
+from tpi.node.slurm import core_layouts, nodes
 
 PLAIN = {"CPUs": "8"}
 FOUND = PLAIN | {"Sockets": "2", "CoresPerSocket": "2", "ThreadsPerCore": "2"}
@@ -52,3 +52,24 @@ def test_gpus_name_cores_only_of_the_layout_that_slurm_goes_by():
 @pytest.mark.parametrize(("share", "cpus", "expected"), [(13, 104, 12), (24, 192, 24), (5, 5, 5), (1, 2, 1)])
 def test_every_gpus_share_fits_in_whole_cores(share, cpus, expected):
     assert core_layouts.in_whole_cores(share, cpus) == expected
+
+
+def test_only_idle_nodes_are_drained_for_a_new_layout_and_a_drain_that_was_left_ends(monkeypatch):
+    def node(flags, reason=""):
+        return nodes.Details(set(flags.split()), 0, reason)
+
+    found = {"idle": node("IDLE"), "busy": node("MIXED"), "down": node("DOWN", "a fan")}
+    found |= {"held": node("IDLE DRAIN", "a fan"), "left": node("IDLE DRAIN", core_layouts.REASON)}
+    before = dict(found)
+
+    def update(names, state, reason=""):
+        changed = node("IDLE DRAIN", reason.removeprefix("Reason=")) if state == "State=DRAIN" else node("IDLE")
+        found.update(dict.fromkeys(names, changed))
+
+    monkeypatch.setattr(nodes, "details", lambda: found)
+    monkeypatch.setattr(core_layouts.slurm, "update_nodes", update)
+    monkeypatch.setattr(core_layouts, "without_jobs", lambda names: names - {"busy"})
+    with core_layouts.kept_idle({"idle", "busy", "down", "held"}) as idle:
+        assert idle == {"idle", "held"}
+        assert found == before | {"idle": before["left"]}
+    assert found == before | {"left": before["idle"]}

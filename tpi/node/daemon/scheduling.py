@@ -11,7 +11,7 @@ from tpi.node import PROTOCOL, slurm
 from tpi.node.hardware import health
 from tpi.node.jobs.records import JOB_ID
 from tpi.node.plain import notices
-from tpi.node.slurm import nodes
+from tpi.node.slurm import core_layouts, nodes
 from tpi.node.system import missed_updates
 
 _DRAIN_MISSED_EVERY = 3
@@ -20,8 +20,9 @@ _DRAIN_MISSED_EVERY = 3
 def drain(names: list[str], reason: str, *, override: bool = False) -> list[str]:
     """Drain these nodes, and give those that were not before. The others keep their reason, unless `override`."""
     states = nodes.states()
-    # One that its checks have drained could come back at any moment.
+    # One that its checks have drained could come back at any moment, as could one that is told of its cores.
     held = [name for name, node in states.items() if node["drained"] and not health.is_health_drain(node["reason"])]
+    held = [name for name in held if states[name]["reason"] != core_layouts.REASON]
     fresh = [name for name in names if name in states and name not in held]
     chosen = names if override else fresh
     if chosen:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 10
 _RETRY_EVERY = 60
-_RESTART_AT_MOST_EVERY = 120  # For a topology that has changed by itself.
+_RESTART_AT_MOST_EVERY = 120  # For a topology or a layout of cores that has changed by itself.
 
 
 class MembershipWatch:
@@ -35,11 +35,13 @@ class MembershipWatch:
         is_steady, self._seen = (controller, workers, tree) == self._seen, (controller, workers, tree)
         if not is_steady or not controller or layout.STOPPING.exists():
             return _LOOK_EVERY
-        if (controller, workers) == self._applied:
-            if tree == membership.current_topology() or not self._may_restart():
-                return _LOOK_EVERY
-            self._restarted = time.monotonic()
-        is_done = membership.apply()
+        if (controller, workers) == self._applied and tree == membership.current_topology():
+            return _LOOK_EVERY
+        try:
+            is_done = membership.apply(may_restart=self._may_restart())
+        finally:
+            if _last_start() != controller:
+                self._restarted = time.monotonic()
         taken_for_off = [name for name, node in nodes.details().items() if "POWERED_DOWN" in node.flags]
         membership.ask_to_register([name for name in taken_for_off if uptime.is_on(name)])
         self._applied = (controller, workers) if is_done else None

@@ -12,8 +12,11 @@ from tpi.formats import layout, parsing
 from tpi.formats.confinement import CoreLayout, Cores
 from tpi.formats.slurm_nodes import Definition, Workers
 from tpi.node import slurm
+from tpi.node.slurm import nodes
 
 log = logging.getLogger(__name__)
+
+REASON = "tpi:update of its cores"  # Slurm's, for the drain.
 
 _KEYS = ("Sockets", "CoresPerSocket", "ThreadsPerCore")
 
@@ -68,17 +71,19 @@ def without_jobs(names: set[str]) -> set[str]:
 
 
 @contextlib.contextmanager
-def no_job_starts() -> Iterator[None]:
-    """Keep jobs from starting. A controller that restarts lets them again by itself."""
-    rows = slurm.call("sinfo", "--noheader", "--all", "--format=%R %a").splitlines()
-    partitions = {name for name, _, state in (row.partition(" ") for row in rows) if state == "up"}
+def kept_idle(names: set[str]) -> Iterator[set[str]]:
+    """Gives those of these nodes that have no job, and get none meanwhile. It also ends the drains of an earlier
+    call that was cut off. A node that is down waits, since a drain would take the place of its reason."""
     try:
-        for name in partitions:
-            slurm.call("scontrol", "update", f"PartitionName={name}", "State=DOWN")
-        yield
+        idle = without_jobs(names)
+        present = {name: node.flags for name, node in nodes.details().items() if name in idle} if idle else {}
+        idle -= {name for name, flags in present.items() if "DOWN" in flags and "DRAIN" not in flags}
+        if in_service := [name for name, flags in present.items() if not flags & {"DOWN", "DRAIN"}]:
+            slurm.update_nodes(in_service, "State=DRAIN", f"Reason={REASON}")
+        yield without_jobs(idle)
     finally:
-        for name in partitions:
-            slurm.call("scontrol", "update", f"PartitionName={name}", "State=UP")
+        if drained := [name for name, node in nodes.details().items() if node.reason == REASON]:
+            slurm.update_nodes(drained, "State=UNDRAIN")
 
 
 def gres_lines(workers: Workers, definitions: dict[str, Definition]) -> str:

@@ -1,32 +1,28 @@
 """Getting workers into Slurm's controller and out of it, on the login node, with as few restarts as Slurm allows.
 
 A new worker is a dynamic node, which the running controller is told of and keeps in its saved state. It is a static
-one, in a file that the controller reads only as it starts, if it is the login node, if the cluster has a topology, or
-if Slurm is older than 23.11. A node keeps its kind for life, since the controller would end the jobs of one that went.
+one, in a file that the controller reads only as it starts, if it is the login node, if the cluster has a topology, if
+the stack's settings name it, or if Slurm is older than 23.11. A static node stays one for life, since the controller
+would end the jobs of one that went.
 """
 
 import logging
 import re
 import subprocess
-import time
 from collections.abc import Collection
 from pathlib import Path
 
-from tpi.errors import TpiError
 from tpi.files import locked, read_or_empty, write_if_changed, write_json
 from tpi.formats import layout, parsing, slurm_nodes
 from tpi.formats.slurm_nodes import Definition, Workers
 from tpi.node import slurm
-from tpi.node.slurm import core_layouts, nodes, topology
+from tpi.node.slurm import controller, core_layouts, nodes, topology
 
 log = logging.getLogger(__name__)
 
-MAX_NODES = 1024  # The controller's table cannot grow while it runs.
-
-_HEADER = "# Written by tpi from the cluster's stack file. Edits here are lost.\n"
+_TABLE_SIZE = 1024  # The controller's table of nodes cannot grow while it runs.
 _LOCK = Path("/run/tpi-slurm-nodes.lock")
 _FIRST_DYNAMIC = (23, 11)  # In 22.05 such a node can be in no topology, and a restart miscounts what it holds.
-_UP_WITHIN = 120
 
 Definitions = dict[str, Definition]
 
@@ -36,33 +32,44 @@ def prepare() -> None:
     with locked(_LOCK):
         workers = read_workers()
         _write_files(workers)
-        if _is_active() and _answers():  # One that no longer lets workers sleep forgets which are off.
+        if (
+            controller.is_active() and controller.answers()
+        ):  # One that no longer lets workers sleep forgets which are off.
             _settle(workers, before_a_start=True)
 
 
-def apply() -> bool:
-    """Bring the running controller in line with the last update. False if a node that is in use has to wait."""
+def restart() -> None:
+    """For new settings, or a controller that is down."""
+    with locked(_LOCK):
+        _write_files(read_workers())
+        controller.restart()
+
+
+def apply(*, may_restart: bool = True) -> bool:
+    """Bring the running controller in line with the last update. False if something has to wait."""
     with locked(_LOCK):
         workers = read_workers()
         outdated = core_layouts.outdated(workers["nodes"], _earlier())
-        if not core_layouts.without_jobs(outdated):
-            return _apply(workers, set()) and not outdated
-        with core_layouts.no_job_starts():
-            idle = core_layouts.without_jobs(outdated)
-            return _apply(workers, idle) and idle == outdated
+        with core_layouts.kept_idle(outdated if may_restart else set()) as idle:
+            return _apply(workers, idle, may_restart) and idle == outdated
 
 
-def _apply(workers: Workers, with_new_layouts: set[str]) -> bool:
+def _apply(workers: Workers, with_new_layouts: set[str], may_restart: bool) -> bool:
     dynamic = _write_files(workers, with_new_layouts)
     if any("State" not in workers["nodes"][name] for name in with_new_layouts):
         # The controller takes the cores of this node's own GPUs from its slurmd, and only the first time that it hears.
         subprocess.run(["systemctl", "try-restart", "slurmd"])
     before = nodes.details()
-    is_done = _create_and_delete(dynamic, before)
     # The controller makes its tree of switches only as it starts.
     misses_nodes = bool(dynamic.keys() - before.keys() and read_or_empty(slurm_nodes.TOPOLOGY))
-    if misses_nodes or read_or_empty(slurm_nodes.LOADED) != _for_a_start():
-        _restart_controller()
+    needs_restart = misses_nodes or read_or_empty(slurm_nodes.LOADED) != _for_a_start()
+    if needs_restart and not may_restart:
+        return False
+    is_done = _create_and_delete(dynamic, workers["nodes"].keys() - dynamic.keys(), before)
+    if needs_restart:
+        controller.restart()
+    else:
+        controller.note_good_nodes()
     _settle(workers)
     return is_done
 
@@ -86,7 +93,7 @@ def wanted_topology(workers: Workers) -> str:
 
 def current_topology() -> str:
     """What tpi has written in topology.conf."""
-    return read_or_empty(slurm_nodes.TOPOLOGY).partition(_HEADER)[2]
+    return read_or_empty(slurm_nodes.TOPOLOGY).partition(slurm_nodes.HEADER)[2]
 
 
 def _has_dynamic_nodes() -> bool:
@@ -115,25 +122,25 @@ def _write_files(workers: Workers, with_new_layouts: Collection[str] = ()) -> De
     """Gives the dynamic nodes."""
     was_static, was_dynamic, own = _were_static(), _were_dynamic(), workers["own_settings"]
     wanted = core_layouts.described(workers["nodes"], was_dynamic | was_static, with_new_layouts)
-    write_if_changed(slurm_nodes.GRES, _HEADER + core_layouts.gres_lines(workers, wanted))
+    write_if_changed(slurm_nodes.GRES, slurm_nodes.HEADER + core_layouts.gres_lines(workers, wanted))
     tree, can_create = wanted_topology(workers), _has_dynamic_nodes()
 
     def is_dynamic(name: str) -> bool:
-        if name in was_static or not can_create:
+        if name in was_static or name in workers.get("named", ()) or not can_create:
             return False
         return name in was_dynamic or ("State" in wanted[name] and not tree and "topologyplugin" not in own)
 
     dynamic = {name: definition for name, definition in wanted.items() if is_dynamic(name)}
     static = {name: definition for name, definition in wanted.items() if name not in dynamic}
     # A restarted container has a new address, which from 23.11 on the controller takes from its registration.
-    key, value = ("MaxNodeCount", MAX_NODES) if can_create else ("CommunicationParameters", "NoAddrCache")
+    key, value = ("MaxNodeCount", _TABLE_SIZE) if can_create else ("CommunicationParameters", "NoAddrCache")
     settings = "" if key.lower() in own else f"{key}={value}\n"
     # Every command reads these files, so the tree is there for as long as the plugin is named.
     if tree:
-        write_if_changed(slurm_nodes.TOPOLOGY, _HEADER + tree)
+        write_if_changed(slurm_nodes.TOPOLOGY, slurm_nodes.HEADER + tree)
         settings += "TopologyPlugin=topology/tree\n"
-    write_if_changed(slurm_nodes.DYNAMIC, _HEADER + _lines(dynamic))
-    write_if_changed(slurm_nodes.STATIC, _HEADER + settings + _lines(static))
+    write_if_changed(slurm_nodes.DYNAMIC, slurm_nodes.HEADER + _lines(dynamic))
+    write_if_changed(slurm_nodes.STATIC, slurm_nodes.HEADER + settings + _lines(static))
     if not tree and current_topology():
         slurm_nodes.TOPOLOGY.unlink(missing_ok=True)
     return dynamic
@@ -147,11 +154,13 @@ def _for_a_start() -> str:
     return read_or_empty(slurm_nodes.STATIC) + read_or_empty(slurm_nodes.TOPOLOGY)
 
 
-def _create_and_delete(wanted: Definitions, present: dict[str, nodes.Details]) -> bool:
+def _create_and_delete(wanted: Definitions, static: Collection[str], present: dict[str, nodes.Details]) -> bool:
     """Nodes that an admin has created by hand are left alone. Gives whether all could be done."""
     created, kept = _created(), set(present)
     is_done = True
     for name, definition in list(created.items()):
+        if name in static:  # The controller still saves it as a dynamic node, so it has to be deleted when it goes.
+            continue
         if name in wanted and slurm_nodes.hardware(definition) == slurm_nodes.hardware(wanted[name]):
             if name in present and definition != wanted[name]:
                 _change_in_place(name, definition, wanted[name])
@@ -214,29 +223,6 @@ def _settle(workers: Workers, *, before_a_start: bool = False) -> None:
             addresses = {name: slurm_nodes.NOWHERE for name in off if present[name].address == name} | addresses
     if moved := {name: address for name, address in addresses.items() if address != present[name].address}:
         slurm.update_nodes(list(moved), f"NodeAddr={','.join(moved.values())}")
-
-
-def _restart_controller() -> None:
-    """Jobs run on, and commands wait for it."""
-    log.info("Restarting Slurm's controller, which reads its nodes and switches only as it starts.")
-    subprocess.run(["systemctl", "restart", "slurmctld"])
-    deadline = time.monotonic() + _UP_WITHIN
-    while not _answers():
-        if not _is_active() or time.monotonic() > deadline:
-            last = read_or_empty("/var/log/slurm/slurmctld.log").splitlines()[-4:]
-            raise TpiError("\n".join(["Slurm's controller did not come up with its new nodes:", *last]))
-        time.sleep(0.1)
-
-
-def _is_active() -> bool:
-    return subprocess.run(["systemctl", "is-active", "--quiet", "slurmctld"]).returncode == 0
-
-
-def _answers() -> bool:
-    try:
-        return "UP" in slurm.call("scontrol", "ping", timeout=3)
-    except slurm.SlurmError:
-        return False
 
 
 def ask_to_register(names: Collection[str]) -> None:
