@@ -75,7 +75,7 @@ class GpuCluster(pulumi.ComponentResource):
         settings = Settings(ClusterSpec, spec, f"GpuCluster '{name}'")
         settings.require_plain(PLAIN_KEYS)
         layout = settings.layout
-        settings.get_secret(lambda spec: spec.require_names_fit(name))  # Nothing is made until this has passed.
+        layout.require_own_names_fit(name)
         declarations = declarations_of(layout.provider)
         settings.require_plain(declarations.plain_keys.get(ClusterSpec, ()))
         within = given_network(network, settings) if declarations.is_in_network(layout) else None
@@ -83,6 +83,7 @@ class GpuCluster(pulumi.ComponentResource):
         mounts = _mounts(settings, storage, within)
         private = {bucket: mounts.pop(bucket) for bucket in dict.fromkeys(layout.private_buckets().values())}
         files = _team_files(settings)
+        settings.get_secret(lambda spec: spec.require_names_fit(name))  # For `slurm`, which may have Outputs.
         unset_variable = settings.get_secret(_unset_variable)
         super().__init__("tpi:index:GpuCluster", name, None, opts)
         unset_variable.apply(lambda variable: _warn_of_unset_webhook(self, variable))

@@ -232,8 +232,12 @@ class ClusterSpec(ClusterKeys):
 
     def require_names_fit(self, cluster: str) -> None:
         """The checks that need the nodes' names, and so the cluster's."""
-        self.stated_topology(cluster)
+        self.require_own_names_fit(cluster)
         slurm_names.workers_in(self.slurm, self.workers(cluster))
+
+    def require_own_names_fit(self, cluster: str) -> None:
+        """Those that leave `slurm` out."""
+        self.stated_topology(cluster)
         for node, group in self.worker_groups(cluster).items():
             if (excess := len(node) - names.MAX_NODE_NAME) > 0:
                 raise BadInput(
