@@ -236,7 +236,7 @@ def test_ranks_that_came_over_ssh_outlive_a_signal_for_steps_and_get_notice(lab)
     job = submit(lab, "lab", "--no-requeue", "sleep 600")
     until(lambda: lab.ssh("lab", f"squeue -h -j {job} -o %t") == "R")
     rank = "trap 'sleep 2; echo saved; exit' TERM; grep SigIgn /proc/self/status; sleep 600 & wait"
-    lab.ssh("lab", f"SLURM_JOB_ID={job} setsid -f ssh -n lab-0 {shlex.quote(rank)} > rank.out 2>&1")
+    lab.but(SLURM_JOB_ID=job).ssh("lab", f"setsid -f sh -c {shlex.quote(rank)} > rank.out 2>&1 < /dev/null")
     ignored = until(lambda: lab.ssh("lab", "cat rank.out")).split()[-1]
     assert not int(ignored, 16) >> signal.SIGUSR1 - 1 & 1
     lab.ssh("lab", f"for name in USR1 USR2 HUP INT; do scancel --signal=$name {job}; done; sleep 2")

@@ -15,9 +15,10 @@ struct spank_option {
 	int has_argument, index;
 	int (*take)(int index, const char *value, int remote);
 };
-enum { S_JOB_ID = 2, S_JOB_ARGV = 9 };
+enum { S_JOB_ID = 2, S_JOB_STEPID = 3, S_JOB_ARGV = 9 };
 int spank_option_register(spank_t, struct spank_option *);
 int spank_get_item(spank_t, int item, ...);
+int spank_getenv(spank_t, const char *name, char *value, int size);
 int spank_setenv(spank_t, const char *name, const char *value, int overwrite);
 void slurm_error(const char *format, ...);
 
@@ -91,6 +92,25 @@ static void hand_on(spank_t spank, const char *key, const char *value)
 	spank_setenv(spank, name, value, 1);
 }
 
+/* With sbatch --export=NONE, Slurm 22.05 loses the options. Only their copies for the prolog reach the script. */
+static void recover_options(spank_t spank)
+{
+	static char value[1 << 17]; /* The kernel allows no variable more. */
+	const unsigned batch_step = 0xfffffffb;
+	char name[96];
+	unsigned step;
+
+	if (spank_get_item(spank, S_JOB_STEPID, &step) || step != batch_step)
+		return;
+	for (int i = 0; i < COUNT; i++) {
+		snprintf(name, sizeof name, "SLURM_SPANK__SLURM_SPANK_OPTION_%s_%s", plugin_name, options[i].name);
+		for (char *dash; (dash = strrchr(name, '-'));)
+			*dash = '_';
+		if (!spank_getenv(spank, name, value, sizeof value))
+			given[i] = strdup(value);
+	}
+}
+
 /* Runs in each task's own process, just before its command. */
 int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
@@ -98,6 +118,8 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 	unsigned job;
 	int length;
 
+	if (!given[IMAGE] && !given[NAME])
+		recover_options(spank);
 	if (!given[IMAGE] && !given[NAME])
 		return 0;
 	if (spank_get_item(spank, S_JOB_ARGV, &length, &command) || !command || spank_get_item(spank, S_JOB_ID, &job))
