@@ -305,9 +305,10 @@ def _accounts_match() -> int:
 
 @command("associations")
 def _associations() -> None:
-    from tpi.node.limits import associations
+    from tpi.node.limits import associations, settling
 
     associations.apply()
+    settling.fit_held_jobs()
 
 
 @command("associations-match")

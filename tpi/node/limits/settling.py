@@ -4,6 +4,7 @@ import logging
 import math
 import pwd
 import re
+import subprocess
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -66,6 +67,26 @@ def settle() -> bool:
         except TpiError as error:  # The database may not yet have heard that a job has ended.
             log.warning("Slurm keeps an association that is no longer needed: %s", error)
         return is_settled
+
+
+def fit_held_jobs() -> None:
+    """Before the controller reads its new settings. It then turns a user's hold on a job with a QOS or an account that
+    they no longer have into an admin's, which they cannot release.
+    """
+    if subprocess.run(["systemctl", "is-active", "--quiet", "slurmctld"]).returncode:
+        return
+    try:
+        reasons = slurm.rows(("JobArrayID", "Reason"), "--array", "--states=PENDING")
+        held = {job["JobArrayID"] for job in reasons if job["Reason"] == "JobHeldUser"}
+        jobs = [job for job in _jobs() if job.slurm_id in held and job.qos != _NONE] if held else []
+    except slurm.SlurmError as error:
+        log.warning("Held jobs are left to the node daemon: %s", error)
+        return
+    roster = associations.read_roster()
+    want, limits = associations.wanted(roster), roster["scheduling"].get("limits", {})
+    for job in jobs:
+        if settings := corrections(job, want, limits.get(job.user, {}), {}):
+            slurm.update_job(job.slurm_id, *settings)
 
 
 def _jobs() -> list[Job]:
