@@ -75,7 +75,7 @@ def test_they_are_listed_shown_and_canceled_and_only_their_owner_sees_their_name
 
     assert f"tail -f /var/lib/tpi/home/ada/slurm-{array}_1.out" in ada("job", "listen", f"{array}_1", status=2).err
     assert f"sacct -j {failed}" in ada("job", "pull", f"slurm-{failed}", status=2).err
-    assert "is ada's" in bob("job", "cancel", f"slurm-{array}", status=1).err
+    assert "is ada's" in bob.but(TPI_USER="bob")("job", "cancel", f"slurm-{array}", status=1).err
     tpi("job", "cancel", f"slurm-{parts}@main")
     script = f"from tpi import api\njob = api.Job('slurm-{array}')\nprint(job.cancel(), job.wait(check=False).status())"
     assert ada.run([sys.executable, "-c", script]).out == "True Canceled\n"
