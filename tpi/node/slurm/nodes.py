@@ -7,6 +7,8 @@ from tpi.formats.status_verbs import NodeState
 from tpi.node import slurm
 from tpi.node.slurm import priorities
 
+_SILENT = " : Not responding"  # Slurm adds this to the reason of a drained node that it loses, and never takes it off.
+
 
 class Details(NamedTuple):
     flags: set[str]  # Its state and all that qualifies it, such as IDLE, DRAIN and POWERED_DOWN.
@@ -27,7 +29,7 @@ def states() -> dict[str, NodeState]:
                 asleep=bool({"~", "%"} & set(state)),
                 waking="#" in state,
                 drained=state.startswith("drain"),
-                reason=None if reason == "none" else reason,
+                reason=None if reason == "none" else reason.replace(_SILENT, ""),
             )
     return nodes
 
@@ -38,6 +40,6 @@ def details() -> dict[str, Details]:
     for line in slurm.call("scontrol", "show", "nodes", "--oneliner", timeout=10).splitlines():
         if node := re.match(r"NodeName=(\S+) .*? NodeAddr=(\S+) .*? State=(\S+)", line):
             busy, reason = re.search(r" LastBusyTime=(\d+)", line), re.search(r" Reason=(.*?) \[\w", line)
-            flags = set(node[3].split("+"))
-            found[node[1]] = Details(flags, int(busy[1]) if busy else 0, reason[1] if reason else "", node[2])
+            flags, why = set(node[3].split("+")), reason[1].replace(_SILENT, "") if reason else ""
+            found[node[1]] = Details(flags, int(busy[1]) if busy else 0, why, node[2])
     return found
