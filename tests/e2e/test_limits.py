@@ -175,9 +175,9 @@ def test_jobs_live_through_a_change_of_teams_and_limits(lab):
     lab.up("lab")
     assert not submit(ada, "-A vision")[0].isdecimal()
     until(lambda: queue(lab, "%T %a", "-j", f"{running},{waiting}") == ["RUNNING vision", "RUNNING robots"])
+    ada.ssh("lab", f"scancel {running}")  # The two have all the cores.
     cyd.ssh("lab", f"scontrol release {long}")
     until(lambda: queue(lab, "%T %P %q %l", "-j", long) == ["RUNNING p4 user-cyd 1:00:00"])
-    ada.ssh("lab", f"scancel {running}")
     assert ada.ssh("lab", "srun id -Gn | xargs -n1 | grep -e robots -e vision") == "robots"
     left = "sacctmgr -nP show association format=account,user; sacctmgr -nP show qos format=name"
     until(lambda: not any(name in lab.ssh("lab", left) for name in ("vision", "speech", "bob")), 180)
