@@ -37,32 +37,23 @@ def install(settings: NodeSettings) -> None:
     if not settings.is_login:
         return
     tracked_apt.packages(name="Install MariaDB and slurmdbd", packages=packages.ACCOUNTING)
-    values = {
-        "cluster": settings.cluster.id,
-        "database": accounting.DATABASE,
-        "database_name": accounting.NAME,
-        "mariadb": accounting.UNIT,
-        "port": accounting.PORT,
-        "settings": accounting.SERVER_SETTINGS,
-        "slurm_user": accounting.USER,
-        "socket": accounting.SOCKET,
-        "tpi_node": TPI_NODE,
-    }
     written = {
         str(accounting.SERVER_SETTINGS): "accounting/mariadb.cnf.j2",
         _MARIADB_UNIT: "accounting/tpi-mariadb.service.j2",
         _DROP_IN: "accounting/slurmdbd.service.conf.j2",
+        _SLURMDBD_CONF: "accounting/slurmdbd.conf.j2",
     }
     for dest, template in written.items():
-        files.template(name=f"Write {dest}", src=assets.path(template), dest=dest, mode="644", **values)
-    files.template(
-        name="Write slurmdbd.conf",
-        src=assets.path("accounting/slurmdbd.conf.j2"),
-        dest=_SLURMDBD_CONF,
-        user=accounting.USER,
-        mode="600",
-        **values,
-    )
+        files.template(
+            name=f"Write {dest}",
+            src=assets.path(template),
+            dest=dest,
+            user=accounting.USER if dest == _SLURMDBD_CONF else None,  # slurmdbd starts with no other owner or mode.
+            mode="600" if dest == _SLURMDBD_CONF else "644",
+            accounting=accounting,
+            cluster=settings.cluster.id,
+            tpi_node=TPI_NODE,
+        )
     files.put(
         name="Let sacctmgr work before there is a slurm.conf",
         src=StringIO(
@@ -78,7 +69,7 @@ def install(settings: NodeSettings) -> None:
     stamped.command(
         name="Start MariaDB and slurmdbd",
         stamp="accounting",
-        watched=[*written, _SLURMDBD_CONF],
+        watched=list(written),
         command=f"systemctl unmask --no-reload slurmdbd && systemctl enable --no-reload {_SERVICES} && "
         f"systemctl daemon-reload && systemctl restart --no-block {_SERVICES}",
         test=f'[ -z "$({disabled})" ]',

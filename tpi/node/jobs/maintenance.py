@@ -84,10 +84,10 @@ def _add_time_to_save(job: dict[str, str]) -> None:
     if not has or _EXTENDED in job["admin_comment"] or not records.JOB_ID.fullmatch(name):
         return
     reply = ask_as(job["UserName"], job_verbs.INFO, job_verbs.InfoRequest(id=name))
-    if not reply or reply["job"].get("slurm_id") != job["JobID"]:
+    if not reply or "jobs" in (found := reply["job"]) or found["slurm_id"] != job["JobID"]:
         return
     due = has + priorities.MINUTES_TO_SAVE
-    if own := reply["job"].get("time_limit"):
+    if own := found["time_limit"]:
         due = min(due, priorities.minutes(own))
     if due > has:
         comment = f"{job['admin_comment']} {_EXTENDED}".lstrip()
