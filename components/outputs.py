@@ -5,7 +5,7 @@ tpi.formats says what each key means, and a test holds these to it.
 
 from typing import NotRequired, TypedDict
 
-from tpi.formats.descriptor import Account, BackupSchedule, Group, Hardware, Scheduling, Spending
+from tpi.formats.descriptor import Account, BackupSchedule, Group, Hardware, Scheduling, Spending, Topology
 from tpi.formats.prices import Charges, NodePrices, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Mount
@@ -35,6 +35,7 @@ class ClusterDescriptor(TypedDict):
     site: Site
     instance_type: str
     groups: dict[str, Group]
+    topology: Topology
     placeholder_gpus: bool
     admins: list[str]
     users: dict[str, Account]

@@ -108,11 +108,11 @@ def test_a_damaged_message_is_an_error(content):
 
 @given(st.lists(st.text() | out_of("|", "\n", "@", "1", "RUNNING"), max_size=3))
 def test_no_name_of_a_job_can_forge_a_row_of_the_queue(names):
-    with printing(lambda mark: "".join(f"{mark}1|N/A|main|9|7|0|ada|PENDING||None|{name}\n" for name in names)):
+    with printing(lambda mark: "".join(f"{mark}1|N/A|main|9|7|0|ada|PENDING||None|vision|{name}\n" for name in names)):
         assert [(job.user, job.name) for job in slurm.queue()] == [("ada", name) for name in names]
 
 
-@given(mutated(b"1|N/A|main|9|7|0|ada|PENDING||None|x\n") | mutated(b"7|8|2|2|gres:gpu:h100:4|N/A|gpu=2|cpu=8|\n"))
+@given(mutated(b"1|N/A|main|9|7|0|ada|PENDING||None||x\n") | mutated(b"7|8|2|2|gres:gpu:h100:4|N/A|gpu=2|cpu=8|\n"))
 def test_other_output_of_slurm_is_read_or_an_error(output):
     with printing(lambda mark: mark + output.decode(errors="replace")), contextlib.suppress(slurm.SlurmError):
         assert all(isinstance(job.uid, int) for job in slurm.queue())

@@ -83,6 +83,7 @@ def test_an_edit_of_the_first_groups_pods_drains_no_other_group():
         spec, provider = ClusterSpec.model_validate(keys), providers.get("kubernetes")
         return {
             "provider": "kubernetes",
+            "login": "c-jumphost",
             "nodes": provider.node_shapes("c", spec),
             "software": provider.software(spec, []),
         }

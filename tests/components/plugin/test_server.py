@@ -80,7 +80,8 @@ def test_a_secret_stays_one_and_so_does_an_output_that_quotes_it(echo):
 def test_what_goes_into_the_descriptor_does_not_become_a_secret_by_chance():
     software = {"image": "ubuntu:24.04", "driver": ""}
     inputs = {"nodes": {"a-0": {}}, "software": software, "admins": [], "slurm": secret({"SlurmUser": ["ubuntu"]})}
-    state = struct(**inputs, installed={"a-0": software}, rollouts=0)
+    inputs |= {"provider": "local", "login": "a-0"}
+    state = struct(**inputs, installed={"a-0": software}, rollouts=0, behind=[])
     urn, news = f"urn:pulumi:s::p::{IDENTITY}::a", struct(**inputs | {"admins": ["ssh-ed25519 AAAA ubuntu@desk"]})
     request = pb.UpdateRequest(urn=urn, olds=state, old_inputs=struct(**inputs), news=news, preview=True)
     outputs = json_format.MessageToDict(Provider().Update(request, Context()).properties)

@@ -12,7 +12,8 @@ def test_a_node_whose_host_changes_gives_the_old_machine_back(monkeypatch):
     def on(address):
         return {"cluster": "c", "uuid": "u", "first_admins": [], "path": [login, {"address": address, "port": 22}]}
 
-    kinds.Machine().update(on("old"), on("old"))
-    kinds.Machine().update(on("old"), on("new"))
-    assert [run[:2] for run in runs] == [("old", True), ("old", True), ("new", False)]
-    assert runs[1][2] == claim.give_back("u", login=False)
+    state = on("old") | {"instance": "then"}
+    assert kinds.Machine().update(state, on("old")) == state
+    assert kinds.Machine().update(state, on("new"))["instance"] == "now"
+    assert [run[:2] for run in runs] == [("old", True), ("new", False)]
+    assert runs[0][2] == claim.give_back("u", login=False)

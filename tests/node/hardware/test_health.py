@@ -90,9 +90,10 @@ def test_a_fault_touches_only_the_jobs_that_use_what_is_bad():
     assert touched([0, 1], 2) == " ".join(health.CHECKS)
 
 
-def test_every_check_has_a_remedy_and_can_be_skipped():
+def test_every_check_has_a_remedy_and_all_but_one_can_be_skipped():
     skippable = typing.get_args(typing.get_args(monitoring._Check)[0])
-    assert tuple(REMEDIES) == skippable == health.CHECKS
+    assert skippable == health.CHECKS
+    assert set(REMEDIES) == {*health.CHECKS, health.PROCESSES}
 
 
 def test_bandwidth_is_measured_around_a_ring_and_read_from_perftests_row():
