@@ -18,7 +18,7 @@ from tpi.providers.ssh import grouping
 from tpi.providers.ssh.inventory import HostRecord, endpoints, listed_hosts
 from tpi.spec import names
 from tpi.spec.cluster import ClusterSpec
-from tpi.spec.providers.ssh import driver_problem
+from tpi.spec.providers.ssh import Fabric, driver_problem
 
 _NODE_KEYS = ("address", "port", "host_key", "hostname", "ip")
 _WORKER_KEYS = ("cpus", "memory_mb", "gpus", "gpu_model")
@@ -60,6 +60,7 @@ class _Hosts:
             "instance_type": settings.get(lambda spec: spec.instance_type),
             "uids": settings.get(_uids),
         }
+        self.fabric = settings.get(lambda spec: spec.ssh and spec.ssh.fabric.model_dump(exclude_defaults=True))
         self.inventory = Resource(INVENTORY, cluster, inputs, parent=context.parent, outputs=["machines"])
 
     def declare(self) -> list[Machine]:
@@ -100,8 +101,8 @@ class _Hosts:
         }
         if is_worker:
             node["group"] = self._found(name, "group").apply(lambda group: group or FIRST_GROUP)
-        fabric = context.settings.get_with(
-            self.inventory["machines"], lambda spec, machines: _fabric(spec, name, self.workers, machines)
+        fabric = Output.all(self.fabric, self.inventory["machines"]).apply(
+            lambda known: _fabric(Fabric.model_validate(known[0]), name, self.workers, known[1])
         )
         return Machine(node, resource, {**options, "fabric": fabric})
 
@@ -116,9 +117,8 @@ def _hardware(record: HostRecord) -> pulumi.Inputs:
     return {key: record.get(key) for key in _HARDWARE_KEYS} | {"interface": interface}
 
 
-def _fabric(spec: ClusterSpec, node: str, workers: list[str], machines: Mapping[str, HostRecord]) -> FabricOptions:
-    assert spec.ssh
-    fabric, options = spec.ssh.fabric, FabricOptions()
+def _fabric(fabric: Fabric, node: str, workers: list[str], machines: Mapping[str, HostRecord]) -> FabricOptions:
+    options = FabricOptions()
     if node not in workers:
         return options
     if fabric.soft_roce:

@@ -26,7 +26,7 @@ class NodeShape(TypedDict):
     group: NotRequired[str]  # Unless it is the first.
     rented: NotRequired[str]  # Its zone, how it is bought, and its disk.
     size: NotRequired[str]  # A pod's cores and memory.
-    pod: NotRequired[str]  # Its group's other settings, as JSON. Those of the first group are in `Software`.
+    pod: NotRequired[Properties]  # Its group's other settings. Those of the first group are in `Software`.
 
 
 class MountedClaim(TypedDict):

@@ -1,6 +1,5 @@
 """The `kubernetes` provider."""
 
-import json
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -83,7 +82,7 @@ class KubernetesProvider(Provider):
             for node in spec.workers(cluster, group.name):
                 shapes[node]["size"] = f"{cpus:g} cores, {memory_mb} MiB"
                 if group.name != FIRST_GROUP:  # As `software`, an edit of these would drain every other group too.
-                    shapes[node]["pod"] = json.dumps(keys_of(group).of_workers(), sort_keys=True)
+                    shapes[node]["pod"] = keys_of(group).of_workers()
         return shapes
 
     def software(self, spec: ClusterSpec, volumes: list[MountedClaim]) -> Software:
