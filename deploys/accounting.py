@@ -11,6 +11,7 @@ from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
 from tpi.formats.descriptor import Descriptor
 from tpi.node import accounting
+from tpi.node.slurm import slurmdbd
 
 _READY_WITHIN = 180
 _SLURMDBD_CONF = "/etc/slurm/slurmdbd.conf"
@@ -52,6 +53,7 @@ def install(settings: NodeSettings) -> None:
             mode="600" if dest == _SLURMDBD_CONF else "644",
             accounting=accounting,
             cluster=settings.cluster.id,
+            port=slurmdbd.PORT,
             tpi_node=TPI_NODE,
         )
     files.put(
@@ -60,7 +62,7 @@ def install(settings: NodeSettings) -> None:
             f"ClusterName={settings.cluster.id}\nSlurmctldHost=localhost\nSlurmUser={accounting.USER}\n"
             "AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageHost=127.0.0.1\n"
         ),
-        dest=str(accounting.CLIENT_SETTINGS),
+        dest=str(slurmdbd.CLIENT_SETTINGS),
         mode="644",
     )
     disabled = (
@@ -83,7 +85,7 @@ def start(settings: NodeSettings) -> None:
     if not settings.is_login:
         return
     cluster = settings.cluster.id
-    sacctmgr = f"SLURM_CONF={accounting.CLIENT_SETTINGS} timeout 10 sacctmgr --noheader --parsable2"
+    sacctmgr = f"SLURM_CONF={slurmdbd.CLIENT_SETTINGS} timeout 10 sacctmgr --noheader --parsable2"
     is_ready = f"{sacctmgr} list cluster format=Cluster | grep -qx {cluster}"
     commands.unless(
         name="Wait until slurmdbd knows the cluster",

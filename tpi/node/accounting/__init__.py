@@ -4,7 +4,6 @@ from pathlib import Path
 
 from tpi.formats import layout
 
-PORT = 6819  # slurmdbd's.
 USER = "slurm"  # Runs MariaDB too. Unlike `mysql`, it has one UID on every system.
 NAME = "slurm_acct_db"
 UNIT = "tpi-mariadb"
@@ -13,4 +12,3 @@ DATABASE = layout.ACCOUNTING / "database"
 DUMPS = layout.ACCOUNTING / "dumps"
 SOCKET = Path(f"/run/{UNIT}/socket")
 SERVER_SETTINGS = Path("/etc/tpi/mariadb.cnf")
-CLIENT_SETTINGS = Path("/etc/tpi/sacctmgr.conf")  # A slurm.conf that reaches slurmdbd before the cluster has one.

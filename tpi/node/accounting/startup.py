@@ -9,8 +9,9 @@ from pathlib import Path
 from tpi.errors import TpiError
 from tpi.files import read_or_empty, write_atomic
 from tpi.formats import layout
-from tpi.node.accounting import DATABASE, NAME, SOCKET, USER, dumps, mariadb, slurmdbd
+from tpi.node.accounting import DATABASE, NAME, SOCKET, USER, dumps, mariadb
 from tpi.node.limits.associations import ROSTER
+from tpi.node.slurm import slurmdbd
 
 LACKS_ROSTER = layout.ACCOUNTING / "lacks-roster"  # From when a database is made again, until `restore.finish`.
 _TO_LOAD = layout.ACCOUNTING / "to-load.sql.gz"  # A dump, until all of it is in the database.

@@ -8,7 +8,8 @@ from tpi.formats import layout
 from tpi.formats.accounting import AccountingStatus
 from tpi.formats.descriptor import Descriptor
 from tpi.node import slurm
-from tpi.node.accounting import dumps, slurmdbd
+from tpi.node.accounting import dumps
+from tpi.node.slurm import slurmdbd
 
 log = logging.getLogger(__name__)
 

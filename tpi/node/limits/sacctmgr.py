@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tpi.node.accounting.slurmdbd import sacctmgr
+from tpi.node.slurm.slurmdbd import sacctmgr
 
 Fields = dict[str, str]  # As sacctmgr shows them. One that is not set is left out.
 Key = tuple[str, str, str]  # An association's account, user and partition. An account's own has only the first.

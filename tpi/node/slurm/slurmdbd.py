@@ -1,9 +1,12 @@
 """Asking slurmdbd, whether or not the controller runs."""
 
 import socket
+from pathlib import Path
 
 from tpi.node import slurm
-from tpi.node.accounting import CLIENT_SETTINGS, PORT
+
+PORT = 6819
+CLIENT_SETTINGS = Path("/etc/tpi/sacctmgr.conf")  # A slurm.conf that reaches slurmdbd before the cluster has one.
 
 
 def listens() -> bool:
