@@ -7,7 +7,7 @@ from pyinfra import host
 from pyinfra.api import deploy
 from pyinfra.operations import files
 
-from tpi.deploys import assets, packages, slurm_limits
+from tpi.deploys import assets, packages
 from tpi.deploys.claim import APT_LINKS, APT_LOCK, APT_TURNS
 from tpi.deploys.facts.kernel import UserNamespacesRestricted
 from tpi.deploys.locations import TPI_NODE, UNITS
@@ -43,7 +43,7 @@ def configure(settings: NodeSettings) -> None:
 
 def _configure_worker(settings: NodeSettings) -> None:
     tracked_apt.packages(name="Install the sandbox", packages=packages.SANDBOX)
-    variables = assets.shell("jobs/rendezvous.sh") + slurm_limits.VARIABLES
+    variables = assets.shell("jobs/rendezvous.sh")
     if interface := settings.node.hardware.get("interface"):
         # Left to itself, gloo uses the address of the host's name, which Debian makes 127.0.1.1.
         variables += f"offer GLOO_SOCKET_IFNAME {interface}\n"

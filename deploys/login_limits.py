@@ -1,8 +1,9 @@
 """Keeping one user from starving Slurm's controller: of the login node's memory, cores and disk, or of its time."""
 
-import hashlib
+from io import StringIO
 
 from pyinfra.api import deploy
+from pyinfra.operations import files
 
 from tpi.deploys import assets
 from tpi.deploys.claim import PROTECTION
@@ -16,7 +17,17 @@ RATE_LIMIT = "rl_enable,rl_bucket_size=5000,rl_refill_rate=50,rl_log_freq=60"
 MOST_JOBS = 100_000  # Far more than one user may have queued, even with the jobs that have just ended.
 
 _SERVICES = ("munge", "slurmctld", "slurmdbd", "tpi-mariadb", "tpi-steward")
-_UNITS = ("user.slice", "user-.slice", "system.slice", "ssh.service", *(f"{name}.service" for name in _SERVICES))
+# The capability lets a service write to the blocks that ext4 keeps for root, when users have filled the rest.
+_PROTECTED = "[Service] MemoryLow=20% CPUWeight=500 OOMScoreAdjust=-900 AmbientCapabilities=CAP_SYS_RESOURCE"
+# systemd passes over each setting for which it lacks the controller or the right, as in a container.
+_DROP_INS = {
+    # Logins are in these two slices. Slurm's jobs are not, even on a node that has both.
+    "user.slice": "[Slice] MemoryMax=75% MemorySwapMax=1G CPUWeight=50 IOWeight=50",
+    "user-.slice": "[Slice] MemoryMax=50% TasksMax=4096 CPUWeight=100",
+    "system.slice": "[Slice] MemoryLow=20%",
+    "ssh.service": "[Service] MemoryLow=5% CPUWeight=500",  # sshd would pass a score on to every login.
+    **{f"{name}.service": _PROTECTED for name in _SERVICES},
+}
 
 
 @deploy("Limits on the login node")
@@ -24,18 +35,15 @@ def configure(settings: NodeSettings) -> None:
     """This comes before Slurm is installed."""
     if not settings.is_login:
         return
-    script = assets.shell(
-        "login_limits/apply.sh",
-        UNITS=UNITS,
-        NAME=PROTECTION,
-        SERVICES=" ".join(_SERVICES),
-        CONFIGURED=layout.STAMPS / "slurm-units",
-    )
-    drop_ins, version = [f"{UNITS}/{unit}.d/{PROTECTION}" for unit in _UNITS], hashlib.sha256(script.encode())
+    drop_ins = {f"{UNITS}/{unit}.d/{PROTECTION}": lines for unit, lines in _DROP_INS.items()}
+    for dest, lines in drop_ins.items():
+        files.put(name=f"Write {dest}", src=StringIO(lines.replace(" ", "\n") + "\n"), dest=dest, mode="644")
     stamped.command(
         name="Limit logins, and protect the controller",
-        stamp=f"login-limits-{version.hexdigest()[:8]}",
-        watched=drop_ins,
-        command=f"({script})",
+        stamp="login-limits",
+        watched=list(drop_ins),
+        command=assets.shell(
+            "login_limits/apply.sh", SERVICES=" ".join(_SERVICES), CONFIGURED=layout.STAMPS / "slurm-units"
+        ),
         about="the limits on logins were changed",
     )

@@ -13,7 +13,7 @@ from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
 from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
 from tpi.formats import layout, slurm_nodes
-from tpi.node.slurm import ledger
+from tpi.node.slurm import SHOW_HIDDEN, ledger
 from tpi.node.system import missed_updates
 
 READY_WITHIN = 120
@@ -48,6 +48,12 @@ def install(settings: NodeSettings) -> None:
 
     for name in ("slurm.conf", "gres.conf"):
         files.link(name=f"Link the cluster's {name}", path=f"/etc/slurm/{name}", target=str(layout.CLUSTER / name))
+    files.put(
+        name="Show users their jobs in hidden partitions",
+        src=StringIO("".join(f"offer {name} {value}\n" for name, value in SHOW_HIDDEN.items())),
+        dest=f"{layout.VARIABLE_PARTS}/hidden-partitions",
+        mode="644",
+    )
     if settings.is_login:
         _configure_slurmctld()
     _configure_slurmd(settings)

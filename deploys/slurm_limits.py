@@ -19,8 +19,6 @@ from tpi.spec.names import OPERATOR_USER
 
 # In fair share, a GPU counts as this many cores. As a default, it holds for a stack's own partitions too.
 BILLING = 'PartitionName=DEFAULT TRESBillingWeights="CPU=1,GRES/gpu=100"'
-# Without these, users would not see their own jobs in hidden partitions.
-VARIABLES = "offer SQUEUE_ALL 1\noffer SCONTROL_ALL 1\n"
 
 _MOST_JOBS = 10_000  # Of one user, so that nobody fills the controller's table.
 

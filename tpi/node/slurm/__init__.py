@@ -14,6 +14,8 @@ from tpi.node.system import machine_env, people, pulse
 log = logging.getLogger(__name__)
 
 MAX_LISTED = 1 << 16  # Slurm has no more nodes than this.
+# Without these, a user's squeue and scontrol leave out the jobs in hidden partitions, which tpi's are in.
+SHOW_HIDDEN = {"SQUEUE_ALL": "1", "SCONTROL_ALL": "1"}
 
 ENDED = frozenset(
     {
@@ -64,7 +66,7 @@ def call(*command: str, stdin: str = "", timeout: float = 60) -> str:
         done = subprocess.run(
             command,
             input=stdin,
-            env=machine_env.FIXED,
+            env=machine_env.FIXED | SHOW_HIDDEN,
             capture_output=True,
             errors="replace",
             timeout=timeout,
