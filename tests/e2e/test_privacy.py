@@ -23,7 +23,8 @@ def test_a_jobs_ports_and_command_lines_are_its_owners(tpi, ada, bob, project):
 
     ada.ssh(LOGIN, "printf '#!/bin/sh\\n' > plain.sh; sbatch --hold plain.sh --token=hush-hush")
     look = "scontrol -dd show job; scontrol show step; squeue --format=%all; squeue --steps --format=%j"
-    assert "hush-hush" in ada.ssh(LOGIN, look)
+    look += "; sacct --allusers --state=pending --parsable2 --format=SubmitLine"
+    until(lambda: "hush-hush" in ada.ssh(LOGIN, look))
     assert not [word for word in ("hush-hush", "plain.sh", job) if word in bob.ssh(LOGIN, look)]
     ada.ssh(LOGIN, "scancel --name=plain.sh; rm plain.sh")
 

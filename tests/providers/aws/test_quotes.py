@@ -180,7 +180,9 @@ def test_each_group_has_its_own_price_and_keeps_it_when_another_comes(cloud):
 
 def test_a_group_with_no_price_is_never_taken_for_free(cloud):
     unknown = {"x": {"instance_type": "g6.xlarge"}}
-    assert estimate(spec(groups=unknown)) == pricing.Price(None, pricing.UNKNOWN)
+    price = estimate(spec(groups=unknown))
+    assert price.per_hour == pytest.approx(110.26, abs=0.01)
+    assert "without the unpriced nodes of x" in str(price)
     said = cost_estimate.cost(spec(groups=unknown))
     assert "2 x 8xH100: $110.08 an hour" in said
     assert "AWS gave no price for g6.xlarge. `groups.x.price_per_node_hour` gives it one." in said
