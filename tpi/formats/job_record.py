@@ -244,6 +244,7 @@ class AttemptState(TypedDict, total=False):
     format: int
     nodes: list[str]
     started: float
+    team: str | None  # For the moment between its end and the ledger's entry.
     doing: str | None
     warnings: list[str]
     image_digest: str | None

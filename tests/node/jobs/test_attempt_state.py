@@ -70,3 +70,7 @@ def test_what_is_retried(retry_on, retried):
 def test_only_a_team_with_a_limit_is_blamed_for_a_wait(has_team_limit, said):
     job = queued("PENDING")._replace(reason="AssocGrpGRES", account="lab")
     assert decide(Evidence({}, queued=job, has_team_limit=has_team_limit)).reason.endswith(said)
+
+
+def test_a_job_has_its_team_before_its_end_is_in_the_ledger():
+    assert Evidence({"status": "Completed", "team": "vision"}).team == "vision"

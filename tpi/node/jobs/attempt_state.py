@@ -68,7 +68,7 @@ class Evidence:
         """The one that it counts for."""
         if self.ended:
             return self.ended.get("team")
-        return teams.from_account(self.queued.account) if self.queued else None
+        return teams.from_account(self.queued.account) if self.queued else self.state.get("team")
 
     @property
     def slurm_end_state(self) -> str | None:

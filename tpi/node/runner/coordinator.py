@@ -38,6 +38,7 @@ from tpi.node.runner import (
 from tpi.node.runner.endings import Ending, ending
 from tpi.node.runner.progress import Progress
 from tpi.node.runner.shell import TICK, UNKILLABLE_AFTER
+from tpi.node.slurm import teams
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,7 @@ class Coordinator:
         self._spec, self._nodes = job["spec"], slurm.hosts(os.environ["SLURM_JOB_NODELIST"])
         self._progress = Progress(attempt, self._nodes)
         self._progress.state["started"], self._began = time.time(), time.monotonic()
+        self._progress.state["team"] = teams.from_account(os.environ.get("SLURM_JOB_ACCOUNT", ""))
         self._time_limit = cluster_settings.time_limit(self._record.user, job["plan"]["time_limit"])
         self._scratch = local_disk.scratch_name(self._record.id, os.environ["SLURM_JOB_ID"])
         self._reserve = attempt.folder / "reserve"
