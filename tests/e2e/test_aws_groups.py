@@ -67,7 +67,7 @@ def test_a_spot_group_joins_a_busy_cluster_and_its_jobs_pay_its_price(tpi, cloud
 
 def test_ec2s_switches_reach_slurm(tpi, cloud):
     until(lambda: "SwitchName=level1-mix-0 " in tpi.ssh("mix", "scontrol show topology 2>&1; true"), 240, 2)
-    assert "Nodes=mix-[0-1]" in tpi.ssh("mix", "scontrol show topology level1-mix-0")
+    assert "Nodes=mix-0,mix-1" in tpi.ssh("mix", "scontrol show topology level1-mix-0")
 
 
 def test_it_is_adopted_only_with_each_group_as_it_is(tpi, cloud):

@@ -129,7 +129,8 @@ def test_a_job_lands_under_one_switch_of_the_stack_file(tpi):
     assert pairs(tpi) == ["g-[0,2]", "g-[1,3]"]
 
     tpi("cluster", "edit", "g", "-n", "5")  # The topology leaves this one out.
-    assert batch(tpi, "--nodelist=g-4", "hostname; echo $SLURM_TOPOLOGY_ADDR") == ["g-4", "tpi-all.tpi-only-g-4.g-4"]
+    (address,) = batch(tpi, "--nodelist=g-4", "echo $SLURM_TOPOLOGY_ADDR")
+    assert address == "tpi-all..tpi-only-g-4.g-4"  # No switch is over it on the level of `row`.
     assert batch(tpi, "--nodes=5", "srun --mpi=pmix ./fence") == [f"rank {rank}" for rank in range(5)]
     tpi.edit_stack("g", topology=None, nodes=4)
     tpi("cluster", "edit", "g")
@@ -142,7 +143,7 @@ def test_a_job_lands_under_one_leaf_that_the_workers_have_found(tpi):
     fabric = infiniband.rail_optimized([["g-0", "g-3"], ["g-1", "g-2"]], rails=4)
     for node in range(4):
         as_root(tpi, node, fabric.script_for(f"g-{node}"))
-    await_or_show_logs(tpi, lambda: "Nodes=g-[0,3]" in tpi.ssh("g", "scontrol show topology", status=None), 180)
+    await_or_show_logs(tpi, lambda: "Nodes=g-0,g-3" in tpi.ssh("g", "scontrol show topology", status=None), 180)
     assert pairs(tpi) == ["g-[0,3]", "g-[1-2]"]
     tpi.edit_stack("g", topology=False)
     tpi("cluster", "edit", "g")

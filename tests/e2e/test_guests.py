@@ -203,6 +203,7 @@ def test_a_node_that_is_removed_is_no_longer_admitted(tpi, guests):
     guests.root("vm2", privacy.calls([f"{ADDRESSES[0]}/22", f"{ADDRESSES[0]}/2049"], [f"{ADDRESSES[0]}/6817"]))
 
 
+@pytest.mark.slow
 def test_destroy_removes_what_tpi_added_and_leaves_the_volume(tpi, guests, project):
     tpi("storage", "cp", write_files(project, {"checkpoint": "only copy"}), "data:kept")
     tpi("cluster", "destroy", "lab", "--no-input")

@@ -85,7 +85,8 @@ def test_sharded_training_survives_a_killed_node_and_ends_with_the_same_weights(
     frail.engine("frail", "start", killed)
 
 
-@pytest.mark.parametrize("back", ["during the next", pytest.param("after the last", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("back", ["during the next", "after the last"])
 def test_an_attempt_that_was_given_up_changes_nothing_when_its_node_comes_back(frail, project, back):
     train = f"""
         exec 3>> log

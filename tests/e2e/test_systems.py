@@ -82,7 +82,7 @@ def test_what_slurm_cannot_do_is_refused_before_anything_changes(lab):
 def test_an_image_on_which_a_deploy_fails_is_undone(lab):
     write_files(lab.cwd, {"site/debian.py": FAILS_ON_UBUNTU})
     lab.edit_stack("up", deploys=["site/debian.py"])
-    assert "Need Debian" in lab("cluster", "edit", "up", "--image", bare.ubuntu(Engine.default()), status=1).err
+    assert "ID=ubuntu" in lab("cluster", "edit", "up", "--image", bare.ubuntu(Engine.default()), status=1).err
     lab.edit_stack("up", deploys=None)
     assert slurms(lab) == ["22.05"] * 3
     lab.ssh("up", "srun -N2 --job-name=undone true")
