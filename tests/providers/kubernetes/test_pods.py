@@ -128,6 +128,13 @@ def test_a_volume_that_is_being_made_is_waited_for_and_one_that_nothing_makes_is
     assert pod_errors.claim_problem(claim, at_work) is None
 
 
+def test_a_mount_that_fails_is_named_unless_the_kubelet_is_only_late():
+    creating = {"name": "node", "state": {"waiting": {"reason": "ContainerCreating"}}}
+    pod = pending("") | {"status": {"containerStatuses": [creating]}}
+    assert "access denied" in pod_errors.pod_problem(pod, [], [event("FailedMount", "mount.nfs: access denied")]).text
+    assert pod_errors.pod_problem(pod, [], [event("FailedMount", "failed to sync configmap cache: timed out")]) is None
+
+
 def test_a_sidecar_does_not_pass_for_the_node():
     pulling = {"name": "node", "state": {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}}
     stuck = pending("") | {"status": {"containerStatuses": [{"name": "a-proxy", "state": {"running": {}}}, pulling]}}

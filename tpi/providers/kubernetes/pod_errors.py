@@ -17,6 +17,7 @@ _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
 _STARTING = ("CrashLoopBackOff", "RunContainerError", "CreateContainerError", "CreateContainerConfigError")
 _MACHINE_IS_COMING = ("TriggeredScaleUp", "Nominated")  # From the cluster autoscaler, and from Karpenter.
 _AT_WORK = "DeadlineExceeded|Aborted"  # What a CSI driver answers while it is still making a volume.
+_CACHE_IS_LATE = r"failed to sync \w+ cache"  # A busy kubelet says this of a ConfigMap, and has it a moment later.
 _PULL_CANNOT_WORK = "not found|manifest unknown|denied|unauthorized|no basic auth|401|403"
 
 
@@ -159,6 +160,7 @@ def pod_problem(pod: Object, claims: list[Object], events: list[Object]) -> Prob
     if pod["status"].get("phase") == "Failed":
         return Problem(f"its machine refused it: {_tidy(pod['status'].get('message', ''))}.")
     failed = _events(events, pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox", "Pulling", "Pulled")
+    failed = [each for each in failed if not re.search(_CACHE_IS_LATE, each["message"])]
     if waiting and failed and failed[-1]["reason"].startswith("Failed"):
         return Problem(f"it does not start: {_tidy(failed[-1]['message'])}. See `kubectl describe pod`.")
     return None
