@@ -154,7 +154,7 @@ def test_a_job_lands_under_one_leaf_that_the_workers_have_found(tpi):
 def test_removing_and_adding_again_restarts_nothing(tpi):
     before = as_root(tpi, 0, DAEMONS), as_root(tpi, "jumphost", CONTROLLER)
     tpi("cluster", "edit", "g", "-n", "1")
-    assert states(tpi) == {"g-0": "idle"}
+    until(lambda: states(tpi) == {"g-0": "idle"})
     assert "Node count specification invalid" in tpi.ssh("g", "srun --nodes=2 --immediate true 2>&1", status=1)
     tpi("cluster", "edit", "g", "-n", "2")
     assert batch(tpi, "--nodes=2", "srun --mpi=pmix ./fence") == ["rank 0", "rank 1"]
@@ -177,4 +177,4 @@ def test_a_partition_of_the_stack_names_old_and_new_workers_and_a_controller_tha
     until(lambda: not tpi.ssh("g", "squeue --noheader --name=named"))
     tpi.edit_stack("g", nodes=1, slurm=None)
     tpi.up("g")
-    assert states(tpi) == {"g-0": "idle"}
+    until(lambda: states(tpi) == {"g-0": "idle"})
