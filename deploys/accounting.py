@@ -37,7 +37,7 @@ def install(settings: NodeSettings) -> None:
     """Does not wait for the daemons, which make their tables while the nodes are configured."""
     if not settings.is_login:
         return
-    tracked_apt.packages(name="Install MariaDB and slurmdbd", packages=packages.ACCOUNTING)
+    tracked_apt.packages(name="Install MariaDB and slurmdbd", packages=packages.ACCOUNTING, unstarted=["slurmdbd"])
     written = {
         str(accounting.SERVER_SETTINGS): "accounting/mariadb.cnf.j2",
         _MARIADB_UNIT: "accounting/tpi-mariadb.service.j2",

@@ -31,7 +31,8 @@ def install(settings: NodeSettings) -> None:
         daemons += packages.CONTROLLER
     if settings.node.worker:
         daemons += packages.WORKER
-    tracked_apt.packages(name="Install Slurm", packages=packages.SLURM + packages.LOGINS + daemons)
+    # With no slurm.conf, slurmd would look for a controller in DNS, and from 24.11 on keep apt waiting.
+    tracked_apt.packages(name="Install Slurm", packages=packages.SLURM + packages.LOGINS + daemons, unstarted=daemons)
 
     commands.unless(
         name="Make the cluster's munge key",
