@@ -29,7 +29,7 @@ from tpi.errors import TpiError, Unreachable
 from tpi.formats import resource_types
 from tpi.formats.buckets import BucketKeys
 from tpi.formats.descriptor import FIRST_GROUP, Descriptor
-from tpi.formats.operator_verbs import DRAIN, MISSED, RESUME, DrainRequest, MissedRequest, ResumeRequest
+from tpi.formats.operator_verbs import DRAIN, FOR_UPDATE, MISSED, RESUME, DrainRequest, MissedRequest, ResumeRequest
 from tpi.formats.resource_types import ClusterConfigInputs, NodeAddress, NodeConfigInputs
 from tpi.formats.storage_descriptor import Mount, Storage
 from tpi.providers.discovery import Found
@@ -289,7 +289,7 @@ class ClusterConfig(Kind[ClusterConfigInputs, ClusterState]):
         resumed = list(state.get("missed", ()))
         if inputs["rollouts"]:
             done = sorted({name for name, applied in inputs["configured"].items() if applied} - {*inputs["behind"]})
-            resumed += activity.ask(cluster, RESUME, ResumeRequest(nodes=done, reason=activity.FOR_UPDATE))["resumed"]
+            resumed += activity.ask(cluster, RESUME, ResumeRequest(nodes=done, reason=FOR_UPDATE))["resumed"]
         if back := [name for name in resumed if name in due and name not in missed]:
             readiness.await_workers(cluster, back)
         return missed

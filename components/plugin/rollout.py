@@ -9,7 +9,7 @@ from tpi.clusters import activity, group_edits, known, pending_uploads
 from tpi.components.plugin import rehearsal, slurm_upgrade
 from tpi.errors import Refused, TpiError
 from tpi.formats.descriptor import Descriptor
-from tpi.formats.operator_verbs import DRAIN, RESUME, DrainRequest, ResumeRequest
+from tpi.formats.operator_verbs import DRAIN, FOR_UPDATE, RESUME, DrainRequest, ResumeRequest
 from tpi.formats.resource_types import ClusterIdentity, ClusterInputs
 from tpi.workspace.folder import Workspace
 
@@ -73,7 +73,7 @@ class _Rollout:
             upgrade.require_settings_suit(behind)
         except TpiError:
             if self.drained and self.cluster:
-                activity.ask(self.cluster, RESUME, ResumeRequest(nodes=self.drained, reason=activity.FOR_UPDATE))
+                activity.ask(self.cluster, RESUME, ResumeRequest(nodes=self.drained, reason=FOR_UPDATE))
             raise
         return behind
 
@@ -119,7 +119,7 @@ class _Rollout:
     def _drain(self, cluster: Descriptor, *, replaces_login: bool) -> set[str]:
         """Gives the nodes that have jobs."""
         if not self.dry_run:
-            request = DrainRequest(nodes=self.going + self.outdated, reason=activity.FOR_UPDATE)
+            request = DrainRequest(nodes=self.going + self.outdated, reason=FOR_UPDATE)
             self.drained = activity.ask(cluster, DRAIN, request)["drained"]
         jobs = activity.jobs(cluster)
         lost = group_edits.lost(cluster, self.state["nodes"], self.inputs["nodes"])

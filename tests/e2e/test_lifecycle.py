@@ -153,6 +153,7 @@ def test_two_updates_at_once_and_stale_locks(tpi):
     assert "pulumi cancel --stack life" in tpi("cluster", "edit", "life", "--type", "1xH100", status=1).err
     tpi.pulumi("cancel", "--yes", "--stack", "life")
     assert tpi.json("cluster", "edit", "life", "--type", "1xH100")["instance_type"] == "1xH100"
+    assert not any(state["drained"] for state in slurm(tpi).values())
 
 
 def test_a_new_image_rolls_through_workers_as_they_drain(tpi, project):

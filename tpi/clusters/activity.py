@@ -21,8 +21,7 @@ log = logging.getLogger(__name__)
 # Set to a cluster's UUID, this tells its guard that the user has agreed to end its jobs. It lifts no protection.
 DESTROY_WHILE_BUSY = "TPI_DESTROY_BUSY_CLUSTER"
 MAY_START = "TPI_START_CLUSTER"  # Set to the id of a stopped cluster, this lets an update rent machines for it.
-FOR_UPDATE = "tpi:update"  # Slurm's reason for a node that tpi drained, and so may resume.
-BEHIND = "tpi:behind, until `tpi cluster start`"  # And for one that slept through an update.
+BEHIND = "tpi:behind, until `tpi cluster start`"  # Slurm's reason for a node that slept through an update.
 
 
 def root_route(cluster: Descriptor) -> ssh.Route:

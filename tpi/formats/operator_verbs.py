@@ -11,6 +11,8 @@ from tpi.formats.bucket_uploads import MountUsersReply, MountUsersRequest, Unsen
 from tpi.formats.buckets import KeyedMountReply, KeyedMountRequest, ReplaceKeysReply, ReplaceKeysRequest
 from tpi.formats.wire import Empty, Verb
 
+FOR_UPDATE = "tpi:update"  # Slurm's reason for a node that tpi drained, and so may resume.
+
 
 class ActiveJob(TypedDict):
     """An unfinished job in Slurm's queue, whether or not it is one of tpi's."""

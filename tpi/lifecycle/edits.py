@@ -12,7 +12,7 @@ from tpi.clusters.cluster_info import ClusterInfo
 from tpi.errors import BadInput, NotFound, TpiError
 from tpi.formats import resource_types
 from tpi.formats.descriptor import FIRST_GROUP, Descriptor
-from tpi.formats.operator_verbs import DRAIN, RESUME, ActiveJob, DrainRequest, ResumeRequest
+from tpi.formats.operator_verbs import DRAIN, FOR_UPDATE, RESUME, ActiveJob, DrainRequest, ResumeRequest
 from tpi.formats.providers import TRAITS
 from tpi.formats.resource_types import NodeShape
 from tpi.lifecycle import cost_estimate, updates
@@ -150,13 +150,13 @@ def _drained(cluster: Descriptor, before: dict[str, NodeShape], spec: ClusterSpe
             nodes = [node.name for group in cluster.node_groups if group.name in lost for node in group.workers]
             await_jobs(cluster, lambda jobs: activity.in_the_way(jobs, nodes, lost), say)
         if going and activity.is_on(cluster):
-            drained = activity.ask(cluster, DRAIN, DrainRequest(nodes=going, reason=activity.FOR_UPDATE))["drained"]
+            drained = activity.ask(cluster, DRAIN, DrainRequest(nodes=going, reason=FOR_UPDATE))["drained"]
             await_jobs(cluster, lambda jobs: activity.on_nodes(jobs, going), say)
         yield
     except BaseException:
         if drained:
             try:
-                activity.ask(cluster, RESUME, ResumeRequest(nodes=drained, reason=activity.FOR_UPDATE))
+                activity.ask(cluster, RESUME, ResumeRequest(nodes=drained, reason=FOR_UPDATE))
             except TpiError as error:
                 log.warning("Cannot resume %s: %s", text.some(drained), error)
         raise

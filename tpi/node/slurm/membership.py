@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tpi.files import locked, read_or_empty, write_if_changed, write_json
 from tpi.formats import layout, parsing, slurm_nodes
+from tpi.formats.operator_verbs import FOR_UPDATE
 from tpi.formats.slurm_nodes import Definition, Workers
 from tpi.node import slurm
 from tpi.node.slurm import controller, core_layouts, nodes, topology
@@ -185,7 +186,8 @@ def _create(name: str, definition: Definition, earlier: nodes.Details | None) ->
     except slurm.SlurmError as error:
         if "already exists" not in str(error):  # Slurm hides a node that it cannot find, until that registers.
             raise
-    if earlier and "DRAIN" in earlier.flags:
+    # Slurm drops the reason as a new node first registers, and an update would then not know the drain for its own.
+    if earlier and "DRAIN" in earlier.flags and earlier.reason != FOR_UPDATE:
         slurm.update_nodes([name], "State=DRAIN", f"Reason={earlier.reason or 'drained'}")
 
 
