@@ -56,6 +56,7 @@ rm -rf ${OTHER_PATHS} /dev/tpi-gpu[0-9]* /etc/tpi /usr/local/lib/tpi /etc/profil
   /etc/systemd/system/slurmdbd.service.d /etc/systemd/system/tpi-mariadb.service /etc/slurm/slurmdbd.conf \
   /etc/systemd/system/tpi-gpus.service /etc/systemd/system/tpi-fabric.service \
   /etc/slurm/slurm.conf /etc/slurm/gres.conf /etc/slurm/topology.conf /etc/slurm/cgroup.conf /etc/slurm/job_submit.lua \
+  /etc/slurm/cli_filter.lua \
   /etc/systemd/system/tpi-steward.service /etc/systemd/system/tpi-end-jobs.service /run/tpi-activity \
   /etc/systemd/system/tpi-advance.* /etc/systemd/system/tpi-collect.* /var/lib/systemd/timers/stamp-tpi-* \
   /etc/systemd/system/tpi-backup.* /var/tmp/tpi-pythons-* /var/tmp/tpi-envs-* \
