@@ -155,7 +155,7 @@ def test_removing_and_adding_again_restarts_nothing(tpi):
     before = as_root(tpi, 0, DAEMONS), as_root(tpi, "jumphost", CONTROLLER)
     tpi("cluster", "edit", "g", "-n", "1")
     until(lambda: states(tpi) == {"g-0": "idle"})
-    assert "Node count specification invalid" in tpi.ssh("g", "srun --nodes=2 --immediate true 2>&1", status=1)
+    assert "Unable to allocate resources" in tpi.ssh("g", "srun --nodes=2 --immediate true 2>&1", status=1)
     tpi("cluster", "edit", "g", "-n", "2")
     assert batch(tpi, "--nodes=2", "srun --mpi=pmix ./fence") == ["rank 0", "rank 1"]
     assert as_root(tpi, 0, DAEMONS) == before[0]

@@ -216,7 +216,8 @@ class Cloud:
             instance = response.ec2_backend.get_instance(self.market.requests[name]["InstanceId"])
             self.market.set(instance.id, "cancelled", "instance-terminated-by-service")
             if instance.state == "stopped":
-                instance.terminate()
+                ended = instance.terminate()
+                instance.terminate = lambda ended=ended: ended  # EC2 takes a second request, and moto would not.
                 if self.hosts:
                     self.hosts.terminate(instance.id)
         return EmptyResult()
