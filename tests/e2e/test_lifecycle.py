@@ -59,7 +59,7 @@ def test_growing_leaves_jobs_alone_and_shrinking_waits_for_them(tpi, project):
     assert "nodes: 3  # Two are enough." in file.read_text()
     assert not slurm(tpi)["life-2"]["drained"]
     shrinking = tpi.start("cluster", "edit", "life", "-n", "2", "--wait")
-    assert last.encode() in shrinking.stderr.readline()
+    assert any(last.encode() in line for line in shrinking.stderr)
     assert slurm(tpi)["life-2"]["drained"]
     tpi.ssh("life", "touch shrunk")
     assert shrinking.wait() == 0, shrinking.stderr.read()

@@ -27,7 +27,8 @@ _RECIPE = f"""
 export DEBIAN_FRONTEND=noninteractive
 echo force-unsafe-io > /etc/dpkg/dpkg.cfg.d/quick
 apt-get update
-apt-get install --yes --no-install-recommends systemd systemd-sysv dbus libpam-systemd openssh-server sudo iproute2
+apt-get install --yes --no-install-recommends systemd systemd-sysv dbus libpam-systemd openssh-server sudo iproute2 \
+    tzdata
 ! grep -qx ID=ubuntu /etc/os-release || apt-get install --yes --no-install-recommends needrestart
 echo LANG=C.UTF-8 > /etc/default/locale
 apt-get clean
