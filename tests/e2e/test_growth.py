@@ -168,7 +168,7 @@ def test_a_partition_of_the_stack_names_old_and_new_workers_and_a_controller_tha
     tpi.edit_stack("g", slurm={"PartitionName": "debug Nodes=g-[1-2]"})
     assert "slurm.PartitionName: 'g-2' is no worker" in tpi("cluster", "edit", "g", status=2).err
     tpi("cluster", "edit", "g", "-n", "3")
-    assert batch(tpi, "--partition=debug --nodes=2", "srun hostname") == ["g-1", "g-2"]
+    assert batch(tpi, "--partition=debug --nodes=2 --mem=100", "srun hostname") == ["g-1", "g-2"]
 
     tpi.edit_stack("g", nodes=2, slurm={"SchedulerType": "sched/none"})
     assert "Slurm's controller did not come up" in tpi.up("g", status=1).text
