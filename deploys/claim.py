@@ -32,6 +32,7 @@ _OTHER_PATHS = (
     layout.PLAIN_JOBS,
     PLUGIN_CONF,
     f"{UNITS}/*.d/{PROTECTION}",
+    f"{UNITS}/*slurmstepd.scope.d",
     "/var/tmp/tpi-c-*",
     layout.BACKUP_CACHE,
     layout.BACKUP_TASKS,

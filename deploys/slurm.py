@@ -65,7 +65,7 @@ def install(settings: NodeSettings) -> None:
     stamped.command(
         name="Start the daemons at boot",
         stamp="slurm-units",
-        watched=[_drop_in(daemon) for daemon in daemons],
+        watched=[*map(_drop_in, daemons), *_scope_drop_ins(settings)],
         command=f"{enable} && systemctl daemon-reload",
         test=f'[ -z "$({disabled})" ]',
         explain=disabled,
@@ -75,6 +75,12 @@ def install(settings: NodeSettings) -> None:
 
 def _drop_in(daemon: str) -> str:
     return f"{UNITS}/{daemon}.service.d/tpi.conf"
+
+
+def _scope_drop_ins(settings: NodeSettings) -> list[str]:
+    """For the scope that holds all of a worker's jobs on cgroup v2. Its name depends on how Slurm was built."""
+    prefixes = ("", f"{settings.node.name}_") if settings.node.worker else ()
+    return [f"{UNITS}/{prefix}slurmstepd.scope.d/tpi.conf" for prefix in prefixes]
 
 
 def _configure_slurmctld() -> None:
@@ -142,6 +148,13 @@ def _configure_slurmd(settings: NodeSettings) -> None:
             src=assets.script("slurm/report-boot.sh", NOWHERE=slurm_nodes.NOWHERE),
             dest=report_boot,
             mode="755",
+        )
+    for drop_in in _scope_drop_ins(settings):
+        files.put(
+            name="Keep systemd from stopping all jobs when one runs out of memory",
+            src=StringIO("[Scope]\nOOMPolicy=continue\n"),
+            dest=drop_in,
+            mode="644",
         )
     if settings.node.worker:
         files.put(
