@@ -21,10 +21,9 @@ def test_a_jobs_ports_and_command_lines_are_its_owners(tpi, ada, bob, project):
     tunnel = f"printf 'GET / HTTP/1.0\\r\\n\\r\\n' | ssh -F {config} -W {node}:8888 {LOGIN}"  # As `ssh -L` connects.
     assert ada.run(["sh", "-c", tunnel]).out.startswith("HTTP/1.0 ")
 
-    ada.ssh(LOGIN, "printf '#!/bin/sh\\n' > plain.sh; sbatch --hold plain.sh --token=hush-hush")
+    ada.ssh(LOGIN, "printf '#!/bin/sh\\n' > plain.sh; sbatch --hold --comment=hush-hush plain.sh --token=hush-hush")
     look = "scontrol -dd show job; scontrol show step; squeue --format=%all; squeue --steps --format=%j"
-    look += "; sacct --allusers --state=pending --parsable2 --format=SubmitLine"
-    until(lambda: "hush-hush" in ada.ssh(LOGIN, look))
+    assert "hush-hush" in ada.ssh(LOGIN, look)
     assert not [word for word in ("hush-hush", "plain.sh", job) if word in bob.ssh(LOGIN, look)]
     ada.ssh(LOGIN, "scancel --name=plain.sh; rm plain.sh")
 

@@ -77,7 +77,7 @@ def test_a_job_that_takes_nothing_that_the_waiting_ones_need_passes_them_and_kee
 def test_the_partitions_of_priorities_are_hidden_and_their_jobs_are_not(ada):
     shown = ada.ssh(
         "main",
-        "job=$(sbatch --parsable --hold -p p5-keep --wrap true); sinfo -h -o %R; squeue -h -o %P; scancel $job",
+        "sbatch -Q -J hid --hold -p p5-keep --wrap true; sinfo -h -o %R; squeue -h -n hid -o %P; scancel -n hid",
     )
     assert shown.split() == ["main", "p5-keep"]
 
