@@ -37,3 +37,24 @@ def test_containers_are_created_one_at_a_time(tmp_path, monkeypatch):
 def test_a_failure_names_the_command_and_not_a_flag_before_it(tmp_path):
     with pytest.raises(TpiError, match="engine create failed: no space"):
         _engine(tmp_path, "echo no space >&2; exit 125").call("--runtime=runc", "create", "image")
+
+
+@pytest.mark.parametrize(
+    ("listing", "error"),
+    [
+        (lambda engine: engine.names("volume"), "no volume with name theirs found in database: no such volume"),
+        (lambda engine: engine.labelled("network", "tpi"), "unable to find network theirs: network not found"),
+        (lambda engine: engine.using("volume", "data"), "no container with ID 0f1e found: no such container"),
+        (lambda engine: list(engine.powered("tpi")), "container 0f1e: container has already been removed"),
+    ],
+)
+def test_a_listing_outlasts_the_removal_of_an_entry_by_someone_else(tmp_path, listing, error):
+    engine = _engine(tmp_path, f"mkdir once 2>/dev/null && echo 'Error: {error}' >&2 && exit 125; echo ours")
+    assert listing(engine) == ["ours"]
+
+
+def test_an_engine_that_is_down_is_asked_once_and_lists_nothing(tmp_path):
+    engine = _engine(tmp_path, "echo asked >> calls; echo connect: no such file or directory >&2; exit 125")
+    with pytest.raises(TpiError, match="no such file"):
+        engine.names("volume")
+    assert (tmp_path / "calls").read_text() == "asked\n"

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -22,6 +23,9 @@ Inspected = dict[str, Any]  # A container, as the engine describes it.
 
 PROGRAMS = ("podman", "docker")
 MISSING = "The `local` provider needs Podman or Docker. Install one, start it, and run `tpi setup`."
+
+_LISTING_ATTEMPTS = 10
+_VANISHED = re.compile(r"no such (container|network|volume)|network not found|has already been removed")
 
 
 def available() -> str | None:
@@ -84,20 +88,33 @@ class Engine:
         with locked(paths.state("locks") / "create"):
             self.call(*self.runner("create"), *arguments)
 
-    def labelled(self, kind: str, label: str, *filters: str) -> list[str]:
-        """The names of the containers, networks or volumes that have a label. An engine that is down raises."""
+    def _list(self, *arguments: str) -> str:
+        """Podman fails a whole listing if anyone removes one of its entries meanwhile, so it is asked again."""
+        for _ in range(_LISTING_ATTEMPTS - 1):
+            try:
+                return self.call(*arguments)
+            except TpiError as error:
+                if not _VANISHED.search(str(error)):
+                    raise
+        return self.call(*arguments)
+
+    def names(self, kind: str, *filters: str) -> list[str]:
+        """Those of the containers, networks or volumes. An engine that is down raises."""
         listing = ["ps", "--all", "--format={{.Names}}"] if kind == "container" else [kind, "ls", "--format={{.Name}}"]
-        return self.call(*listing, f"--filter=label={label}", *filters).split()
+        return self._list(*listing, *filters).split()
+
+    def labelled(self, kind: str, label: str, *filters: str) -> list[str]:
+        return self.names(kind, f"--filter=label={label}", *filters)
 
     def powered(self, label: str) -> dict[str, bool]:
         """For each container that has a label, whether it is running. A paused one is, and does not answer."""
-        rows = self.call("ps", "--all", f"--filter=label={label}", "--format={{.Names}} {{.Status}}")
+        rows = self._list("ps", "--all", f"--filter=label={label}", "--format={{.Names}} {{.Status}}")
         statuses = (row.partition(" ") for row in rows.splitlines())
         return {name: status.lower().startswith(("up", "paused")) for name, _, status in statuses}
 
     def using(self, kind: str, name: str) -> list[str]:
         """The containers that are on a network or have a volume."""
-        return self.call("ps", "--all", f"--filter={kind}={name}", "--format={{.Names}}").split()
+        return self.names("container", f"--filter={kind}={name}")
 
     def remove(self, *containers: str) -> None:
         """At once: their disks go with them, so there is nothing for an orderly shutdown to save."""

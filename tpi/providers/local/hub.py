@@ -41,7 +41,7 @@ class Hub:
         self.name = PREFIX + self._id
 
     def exists(self) -> bool:
-        return self.name in self.engine.call("volume", "ls", "--format={{.Name}}").split()
+        return self.name in self.engine.names("volume")
 
     def ensure(self) -> None:
         if not self.engine.succeeds("volume", "create", f"--label={LABEL}={self._id}", self.name) and not self.exists():
