@@ -12,8 +12,9 @@ from moto.ec2.exceptions import EC2ClientError
 
 from tests.support import conformance, litter, nvml
 from tests.support.aws.cloud import REGION, Cloud
-from tests.support.aws.hosts import CIDR, Hosts
-from tests.support.client import REPOSITORY, gate, in_a_workspace, job_file, new_key, until, write_files
+from tests.support.aws.hosts import CIDR, behind
+from tests.support.aws.operator import operator_in
+from tests.support.client import REPOSITORY, gate, job_file, new_key, until, write_files
 
 pytestmark = [pytest.mark.in_order, pytest.mark.timeout(1200)]
 
@@ -24,22 +25,13 @@ TRAIN = ["8xH100", "--jumphost", "--ssh-from", "203.0.113.7", "--storage", "data
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cloud")
-    with Cloud(folder).running() as cloud:
-        cloud.hosts = Hosts(folder / "efs", cloud.port)
-        try:
-            yield cloud
-        finally:
-            cloud.hosts.close()
+    with Cloud(folder).running() as cloud, behind(cloud, folder):
+        yield cloud
 
 
 @pytest.fixture(scope="module")
 def tpi(cloud, tmp_path_factory):
-    client = in_a_workspace(tmp_path_factory.mktemp("aws"))
-    new_key(client.home / "key")
-    client = client.but(TPI_SSH_KEY=client.home / "key", TPI_SAME_NAME="", **cloud.variables)
-    client.edit_stack(
-        f"aws-{REGION}", "tpi:network", aws={"region": REGION, "cidr": CIDR, "zones": [f"{REGION}a", f"{REGION}b"]}
-    )
+    client = operator_in(tmp_path_factory.mktemp("aws"), cloud, CIDR, zones="ab")
     yield client
     client.disconnect()
 

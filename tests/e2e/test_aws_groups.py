@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.aws.cloud import REGION, Cloud
-from tests.support.aws.hosts import Hosts
-from tests.support.client import gate, in_a_workspace, new_key, until
+from tests.support.aws.hosts import behind
+from tests.support.aws.operator import operator_in
+from tests.support.client import gate, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.in_order, pytest.mark.timeout(1800)]
 
@@ -15,22 +16,15 @@ SMALL = {"instance_type": "1xL40S", "aws": {"purchase": "spot", "disk_gb": 100}}
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cloud")
-    with Cloud(folder).running() as cloud:
-        cloud.hosts = Hosts(folder / "efs", cloud.port, CIDR)
+    with Cloud(folder).running() as cloud, behind(cloud, folder, CIDR):
         cloud.market.spot_prices = {("g6e.xlarge", f"{REGION}a"): 0.72}
         cloud.after_launch = lambda made: cloud.switches.update({made.id: ["nn-a", "nn-b", f"nn-{made.instance_type}"]})
-        try:
-            yield cloud
-        finally:
-            cloud.hosts.close()
+        yield cloud
 
 
 @pytest.fixture(scope="module")
 def tpi(cloud, tmp_path_factory):
-    client = in_a_workspace(tmp_path_factory.mktemp("aws"))
-    new_key(client.home / "key")
-    client = client.but(TPI_SSH_KEY=client.home / "key", TPI_SAME_NAME="", **cloud.variables)
-    client.edit_stack(f"aws-{REGION}", "tpi:network", aws={"region": REGION, "cidr": CIDR, "zones": [f"{REGION}a"]})
+    client = operator_in(tmp_path_factory.mktemp("aws"), cloud, CIDR)
     yield client
     client.disconnect()
 

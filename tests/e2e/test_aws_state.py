@@ -9,13 +9,14 @@ import pytest
 
 from tests.support import releases
 from tests.support.aws.cloud import ACCOUNT, REGION, Cloud
-from tests.support.aws.hosts import Hosts
-from tests.support.client import Client, gate, git, in_a_workspace, new_key, until, write_files
+from tests.support.aws.hosts import behind
+from tests.support.aws.operator import NETWORK, operator_in
+from tests.support.client import Client, gate, git, until, write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 HERE = ["--region", REGION, "--no-input"]
-NETWORK, CIDR = f"aws-{REGION}", "10.214.0.0/16"
+CIDR = "10.214.0.0/16"
 BORROWED = ["storage", "create", "--provider", "aws", "--existing", "--name", "theirs", *HERE]
 
 
@@ -25,17 +26,9 @@ def cloud(tmp_path):
         yield cloud
 
 
-def operator_in(home, cloud):
-    client = in_a_workspace(home)
-    new_key(home / "key")
-    variables = {"TPI_SSH_KEY": home / "key", "TPI_SAME_NAME": "", **cloud.variables}
-    client.edit_stack(NETWORK, "tpi:network", aws={"region": REGION, "cidr": CIDR, "zones": [f"{REGION}a"]})
-    return client.but(**variables)
-
-
 @pytest.fixture
 def tpi(cloud, tmp_path):
-    client = operator_in(tmp_path / "first", cloud)
+    client = operator_in(tmp_path / "first", cloud, CIDR)
     yield client
     client.disconnect()
 
@@ -77,7 +70,7 @@ def test_the_first_aws_stack_brings_a_bucket_that_clones_share_and_other_workspa
     assert "Another clone of this workspace has made 'theirs'" in clone(*BORROWED, status=1).err
     assert clone.json("storage", "info", "theirs")["uuid"] == tpi.json("storage", "info", "theirs")["uuid"]
 
-    other = operator_in(tmp_path / "other", cloud)
+    other = operator_in(tmp_path / "other", cloud, CIDR)
     other("init", "--backend", "local")
     assert "on this machine alone" in other(*BORROWED).err
     assert state_buckets(cloud) == [bucket]
@@ -110,7 +103,7 @@ def test_storage_and_its_network_are_imported_and_another_workspaces_are_left_al
     assert [entry["path"] for entry in tpi.json("storage", "ls", "models")] == ["weights"]
     assert "deletion protection" in tpi("storage", "destroy", "data", "--no-input", status=1).err
 
-    other = operator_in(tmp_path / "other", cloud).but(XDG_CACHE_HOME=tmp_path / "another laptop")
+    other = operator_in(tmp_path / "other", cloud, CIDR).but(XDG_CACHE_HOME=tmp_path / "another laptop")
     shutil.copy(tpi.cwd / "stacks/Pulumi.data.yaml", other.cwd / "stacks")
     shown = other.json("storage", "info", "data")
     assert (shown["status"], state_buckets(cloud)[0] in shown["reason"]) == ("PENDING", True)
@@ -119,9 +112,8 @@ def test_storage_and_its_network_are_imported_and_another_workspaces_are_left_al
 
 @pytest.fixture
 def hosts(cloud, tmp_path):
-    cloud.hosts = Hosts(tmp_path / "efs", cloud.port, CIDR)
-    yield cloud.hosts
-    cloud.hosts.close()
+    with behind(cloud, tmp_path, CIDR) as hosts:
+        yield hosts
 
 
 def create_train(client):

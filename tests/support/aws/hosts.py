@@ -164,3 +164,11 @@ class Hosts:
             server.server_close()
         self.engine.remove(*self.engine.labelled("container", self.name))
         self.engine.call("network", "rm", self.name)
+
+
+@contextlib.contextmanager
+def behind(cloud, folder, cidr=CIDR):
+    """While this lasts, each instance that the cloud launches is a container."""
+    cloud.hosts = Hosts(folder / "efs", cloud.port, cidr)
+    with contextlib.closing(cloud.hosts):
+        yield cloud.hosts
