@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.client import REPOSITORY
 from tpi.errors import BadInput
-from tpi.node import journal, main
+from tpi.node import commands, journal, main
 from tpi.node.rpc.handlers import handler_of
 from tpi.node.storage import bucket_uploads
 
@@ -38,12 +38,12 @@ def test_await_uploads_is_a_command_for_a_shutdown_and_a_request_for_an_operator
 
 
 def test_no_other_command_hides_a_request():
-    assert [verb for verb in main.COMMANDS if handler_of(verb)] == ["await-uploads"]
+    assert [verb for verb in commands.COMMANDS if handler_of(verb)] == ["await-uploads"]
 
 
 def test_the_garbage_collector_runs_again_after_an_import_even_if_that_fails(monkeypatch):
     monkeypatch.setattr(gc, "freeze", lambda: None)
-    with pytest.raises(ImportError), main._loading():
+    with pytest.raises(ImportError), commands.loading():
         raise ImportError
     assert gc.isenabled()
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.records import descriptor
 from tpi.errors import TpiError
 from tpi.formats import layout, providers
-from tpi.node import main
+from tpi.node import commands
 from tpi.node.providers import power_files, registry
 from tpi.node.providers.base import NodeProvider
 
@@ -19,7 +19,7 @@ def test_each_provider_is_found_and_so_are_its_verbs(name):
     if importlib.util.find_spec(package := f"tpi.node.providers.{name}"):
         for verb in getattr(importlib.import_module(package), "VERBS", ()):
             assert callable(registry.find_verb(verb))
-            assert verb not in main.COMMANDS
+            assert verb not in commands.COMMANDS
 
 
 def test_an_unknown_provider_is_an_error_and_an_unknown_verb_is_nobodys():

@@ -16,7 +16,8 @@ from tpi.formats.why import WhyReply
 from tpi.formats.wire import NotUnderstood
 from tpi.jobs import client, why
 from tpi.jobs.why_text import as_text
-from tpi.node import main, slurm
+from tpi.node import slurm
+from tpi.node.commands import COMMANDS
 from tpi.node.environments import commands
 from tpi.node.jobs import metrics, records, status
 from tpi.node.jobs.records import Attempt, Record
@@ -149,8 +150,8 @@ def test_an_install_that_tpi_refuses_is_the_answer(monkeypatch, capsys):
         raise BadInput("Put the conda commands first.")
 
     monkeypatch.setattr(commands, "main", refuse)
-    monkeypatch.setattr(main, "_loading", contextlib.nullcontext)
-    code = main.COMMANDS["install"]("scratch", "conda")
+    monkeypatch.setattr("tpi.node.commands.loading", contextlib.nullcontext)
+    code = COMMANDS["install"]("scratch", "conda")
     found = explain(make(1, FAILED | {"exit_code": code}, log=f"Successfully installed six\n{capsys.readouterr().err}"))
     assert (code, found["answer"]) == (2, "error: Put the conda commands first.")
 
