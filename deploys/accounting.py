@@ -16,7 +16,7 @@ from tpi.node.slurm import slurmdbd
 _READY_WITHIN = 180
 _SLURMDBD_CONF = "/etc/slurm/slurmdbd.conf"
 _MARIADB_UNIT, _DROP_IN = f"{UNITS}/{accounting.UNIT}.service", f"{UNITS}/slurmdbd.service.d/tpi.conf"
-_SERVICES = f"{accounting.UNIT} slurmdbd"
+_SERVICES = (accounting.UNIT, "slurmdbd")
 
 
 def settings(cluster: Descriptor) -> dict[str, str | int]:
@@ -65,17 +65,12 @@ def install(settings: NodeSettings) -> None:
         dest=str(slurmdbd.CLIENT_SETTINGS),
         mode="644",
     )
-    disabled = (
-        f"for unit in {_SERVICES}; do systemctl is-enabled --quiet $unit || echo $unit does not start at boot; done"
-    )
-    stamped.command(
+    stamped.enabled(
         name="Start MariaDB and slurmdbd",
         stamp="accounting",
+        units=_SERVICES,
         watched=list(written),
-        command=f"systemctl unmask --no-reload slurmdbd && systemctl enable --no-reload {_SERVICES} && "
-        f"systemctl daemon-reload && systemctl restart --no-block {_SERVICES}",
-        test=f'[ -z "$({disabled})" ]',
-        explain=disabled,
+        then=f"systemctl restart --no-block {' '.join(_SERVICES)}",
     )
 
 

@@ -67,3 +67,24 @@ def service(service: str, watched: Sequence[str | Path], restart: str | None = N
         explain=f"{is_active} || echo {service} is stopped",
         settings=settings,
     )
+
+
+@operation()
+def enabled(stamp: str, units: Sequence[str], watched: Sequence[str | Path], then: str = "true") -> Repairs:
+    """Have systemd start units at boot, and read their files again when those have changed.
+
+    + stamp: the name of the stamp
+    + units: their names
+    + watched: their files and drop-ins
+    + then: shell that runs once systemd has read them
+    """
+    names = " ".join(units)
+    disabled = f"for unit in {names}; do systemctl is-enabled --quiet $unit || echo $unit does not start at boot; done"
+    yield from command._inner(
+        stamp=stamp,
+        watched=watched,
+        command=f"systemctl unmask --no-reload {names} && systemctl enable --no-reload {names} && "
+        f"systemctl daemon-reload && {then}",
+        test=f'[ -z "$({disabled})" ]',
+        explain=disabled,
+    )
