@@ -17,6 +17,7 @@ from tpi.node.slurm import SHOW_HIDDEN, ledger
 from tpi.node.system import missed_updates
 
 READY_WITHIN = 120
+_REGISTER_AGAIN_AFTER = 30
 
 _SHARED_KEY, _KEY = layout.KEYS / "munge.key", "/etc/munge/munge.key"
 _CONF = layout.CLUSTER / "slurm.conf"
@@ -59,16 +60,11 @@ def install(settings: NodeSettings) -> None:
         _configure_slurmctld()
     _configure_slurmd(settings)
 
-    units = " ".join(["munge", *daemons])
-    disabled = f"for unit in {units}; do systemctl is-enabled --quiet $unit || echo $unit does not start at boot; done"
-    enable = f"systemctl unmask --no-reload {units} && systemctl enable --no-reload {units}"
-    stamped.command(
+    stamped.enabled(
         name="Start the daemons at boot",
         stamp="slurm-units",
+        units=["munge", *daemons],
         watched=[*map(_drop_in, daemons), *_scope_drop_ins(settings)],
-        command=f"{enable} && systemctl daemon-reload",
-        test=f'[ -z "$({disabled})" ]',
-        explain=disabled,
     )
     stamped.service(name="Run munge", service="munge", watched=[_KEY])
 
@@ -247,10 +243,12 @@ def start_worker(settings: NodeSettings) -> None:
     # NFS may show the earlier settings for a while.
     if not settings.cluster.traits.on_this_machine and not settings.is_login:
         has_line = f"grep -qwF {shlex.quote(own_line)} {slurm_nodes.STATIC} {slurm_nodes.DYNAMIC}"
-        _wait_until(
+        is_current = f"sha256sum < {_CONF} | grep -q {hashlib.sha256(conf.encode()).hexdigest()} && {has_line}"
+        commands.unless(
             name="Wait for the new slurm.conf",
-            test=f"sha256sum < {_CONF} | grep -q {hashlib.sha256(conf.encode()).hexdigest()} && {has_line}",
-            diagnose=f"echo {_CONF} is out of date",
+            test=is_current,
+            command=assets.shell("slurm/await-conf.sh", IS_CURRENT=is_current, CONF=_CONF, WITHIN=READY_WITHIN),
+            about="it does not see the current settings of Slurm",
         )
     stamped.service(
         name="Run slurmd", service="slurmd", watched=_READ_BY_SLURMD, settings=slurm_conf.for_slurmd(conf) + own_line
@@ -259,20 +257,19 @@ def start_worker(settings: NodeSettings) -> None:
 
 @deploy("Slurm's readiness")
 def await_workers(settings: NodeSettings) -> None:
-    if settings.node.worker:
-        missing = "unk|down|inval|[*]" if settings.cluster.may_sleep(settings.node) else "unk|down|inval|[*~]"
-        _wait_until(
-            name="Wait until the controller knows the worker",
-            test=f"sinfo --noheader --nodes={settings.node.name} --format=%t | grep -qvE '{missing}'",
-            diagnose="tail -n 5 /var/log/slurm/slurmd.log",
-        )
-
-
-def _wait_until(name: str, test: str, diagnose: str) -> None:
-    """Fails with the output of `diagnose` if `test` does not succeed in time."""
+    if not settings.node.worker:
+        return
+    missing = "unk|down|inval|[*]" if settings.cluster.may_sleep(settings.node) else "unk|down|inval|[*~]"
+    is_known = f"sinfo --noheader --nodes={settings.node.name} --format=%t | grep -qvE '{missing}'"
     commands.unless(
-        name=name,
-        test=test,
-        command=assets.shell("slurm/wait-until.sh", TEST=test, DIAGNOSE=diagnose, WITHIN=READY_WITHIN),
-        about="it does not see the current settings of Slurm",
+        name="Wait until the controller knows the worker",
+        test=is_known,
+        command=assets.shell(
+            "slurm/await-registration.sh",
+            IS_KNOWN=is_known,
+            NODE=settings.node.name,
+            WITHIN=READY_WITHIN,
+            AGAIN_AFTER=_REGISTER_AGAIN_AFTER,
+        ),
+        about="Slurm's controller does not know it",
     )

@@ -67,7 +67,7 @@ def test_nor_does_renaming_a_module_or_a_file(package):
         ("deploys/slurm.py", "if not settings.node.worker", "if not settings.node.gpus"),
         ("deploys/slurm.py", "dest=skip_ids", "dest=after_a_crash"),
         ("deploys/slurm.py", "_SHARED_KEY, _KEY =", "_KEY, _SHARED_KEY ="),
-        ("deploys/slurm.py", "test: str, diagnose: str", "diagnose: str, test: str"),
+        ("deploys/drivers.py", "13(model: str, version: str | None)", "13(version: str | None, model: str)"),
         ("deploys/plans.py", "            privacy.configure,\n", ""),
         ("deploys/packages.py", '"tmux",', '"screen",'),
         ("deploys/packages.py", "IN_IMAGE =", "BASE.append('vim')\nIN_IMAGE ="),

@@ -108,6 +108,15 @@ def test_a_worker_is_added_while_another_is_dead_and_users_change_while_one_has_
     assert batch(tpi, "--nodes=4", "srun --mpi=pmix ./fence") == [f"rank {rank}" for rank in range(4)]
 
 
+@pytest.mark.slow
+def test_an_update_has_a_worker_register_again_that_the_controller_has_lost(tpi):
+    as_root(tpi, 2, "pkill -STOP -x slurmd")
+    until(lambda: "*" in states(tpi)["g-2"])
+    tpi.edit_stack("g", users=None)
+    tpi.up("g")
+    assert states(tpi)["g-2"] == "idle"
+
+
 def pairs(tpi):
     """The nodes that two jobs of two nodes get, side by side."""
     submit = "sbatch --parsable -o /dev/null --nodes=2 --exclusive --job-name=pair --wrap 'sleep 600'"

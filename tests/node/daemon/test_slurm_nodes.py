@@ -15,7 +15,7 @@ def login(tmp_path, monkeypatch):
     for module, name in ((slurm_nodes, "LOADED"), (slurm_nodes, "REGISTER"), (layout, "STOPPING")):
         monkeypatch.setattr(module, name, tmp_path / name)
     slurm_nodes.LOADED.touch()
-    seen, watch = Mock(found="", loaded="", partitions="up up", nodes={}), watches.MembershipWatch()
+    seen, watch = Mock(found="", loaded="", partitions="up up", nodes={}, sleeps=True), watches.MembershipWatch()
 
     def apply(*, may_restart):
         if may_restart and seen.found != seen.loaded:
@@ -24,7 +24,7 @@ def login(tmp_path, monkeypatch):
         return may_restart and seen.apply()
 
     monkeypatch.setattr(membership, "apply", apply)
-    monkeypatch.setattr(membership, "read_workers", dict)
+    monkeypatch.setattr(membership, "read_workers", lambda: {"sleeps": seen.sleeps})
     monkeypatch.setattr(membership, "wanted_topology", lambda _: seen.found)
     monkeypatch.setattr(membership, "current_topology", lambda: seen.loaded)
     monkeypatch.setattr(nodes, "details", lambda: seen.nodes)
@@ -47,6 +47,25 @@ def test_slurm_is_put_right_once_after_each_start_and_a_node_that_is_on_is_asked
     login.nodes = {name: nodes.Details({"IDLE", "POWERED_DOWN"}, 0, "") for name in ("on", "off")}
     assert login.looks() == 1
     assert os.listdir(slurm_nodes.REGISTER) == ["on"]
+
+
+def test_where_no_worker_sleeps_one_that_is_taken_for_off_is_asked_as_soon_as_its_daemon_runs(login, monkeypatch):
+    login.sleeps, login.nodes = False, {"late": nodes.Details({"IDLE", "POWERED_DOWN"}, 0, "")}
+    login.looks()
+    monkeypatch.setattr(watches.uptime, "is_on", lambda _: True)
+    login.looks()
+    assert os.listdir(slurm_nodes.REGISTER) == ["late"]
+    login.nodes = {"late": nodes.Details({"IDLE"}, 0, "")}
+    assert (login.looks(), login.looks()) == (1, 0)
+
+
+def test_a_node_that_may_be_registering_is_not_marked_as_silent_a_second_time(monkeypatch):
+    off = {"IDLE", "CLOUD", "POWERED_DOWN"}
+    present = {"new": nodes.Details(off, 0, ""), "marked": nodes.Details(off | {"NOT_RESPONDING"}, 0, "")}
+    monkeypatch.setattr(nodes, "details", lambda: present)
+    monkeypatch.setattr(watches.slurm, "update_nodes", update := Mock())
+    membership._settle({"nodes": {"new": {}, "marked": {}}, "sleeps": False})
+    update.assert_called_once_with(["new"], "State=NoResp")
 
 
 def test_a_new_topology_waits_for_a_partition_that_is_down_and_a_waking_node_and_is_not_applied_twice(login):

@@ -44,6 +44,8 @@ class MembershipWatch:
                 self._restarted = time.monotonic()
         taken_for_off = [name for name, node in nodes.details().items() if "POWERED_DOWN" in node.flags]
         membership.ask_to_register([name for name in taken_for_off if uptime.is_on(name)])
+        if taken_for_off and not workers["sleeps"]:  # Nothing wakes it, and its own daemon may have yet to start.
+            is_done = False
         self._applied = (controller, workers) if is_done else None
         return _LOOK_EVERY if is_done else _RETRY_EVERY
 

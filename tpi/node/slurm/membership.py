@@ -220,7 +220,9 @@ def _settle(workers: Workers, *, before_a_start: bool = False) -> None:
     off = [name for name, node in present.items() if node.flags & {"POWERED_DOWN", "POWERING_DOWN"}]
     if off and not workers["sleeps"]:
         # Slurm gives jobs to a node that has yet to register, and expects something to switch it on.
-        slurm.update_nodes(off, "State=NoResp")
+        # None is marked twice: if it has registered just now, it would get no job until the controller's next ping.
+        if unmarked := [name for name in off if "NOT_RESPONDING" not in present[name].flags]:
+            slurm.update_nodes(unmarked, "State=NoResp")
         if before_a_start and _has_dynamic_nodes():  # It would forget one that it has only by a name that is gone.
             addresses = {name: slurm_nodes.NOWHERE for name in off if present[name].address == name} | addresses
     if moved := {name: address for name, address in addresses.items() if address != present[name].address}:
