@@ -7,7 +7,7 @@ import pytest
 from tests.support import litter, privacy
 from tests.support.client import CHECKPOINTER, HOG, Client, gate, new_key, until, write_files
 from tests.support.confinement import open_gpus
-from tests.support.guests import ADDRESSES, NAMES, NETWORK, NVIDIA_SMI, Guests
+from tests.support.guests import ADDRESSES, NAMES, NETWORK, Guests
 
 pytestmark = [pytest.mark.in_order, pytest.mark.timeout(2400)]
 
@@ -33,8 +33,7 @@ def guests(tmp_path_factory):
         running.root("vm1", "echo 'flush ruleset; add table inet theirs' | tee /etc/nftables.conf | nft -f -")
         running.root("vm1", "systemctl enable --no-reload nftables")
         for name in NAMES:
-            running.root(name, f"cd /usr/bin; printf %s {shlex.quote(NVIDIA_SMI)} > nvidia-smi; chmod +x nvidia-smi")
-            running.root(name, "nvidia-smi")
+            running.give_gpus(name)
         running.footprint = [running.root(name, FOOTPRINT).splitlines() for name in NAMES]
         yield running
 
@@ -44,11 +43,9 @@ def tpi(guests, tmp_path_factory):
     """The operator of `lab`, whose two workers are the guests, and of `data`, which the first serves."""
     client = Client(tmp_path_factory.mktemp("lab"), TPI_SSH_KEY=guests.key)
     client("init")
-    client.first = first = {"host": "127.0.0.1", "port": guests.ports[0], "host_key": guests.host_keys[0]}
-    export = first | {"address": ADDRESSES[0], "clients": NETWORK}
+    export = guests.hosts[0] | {"address": ADDRESSES[0], "clients": NETWORK}
     client.edit_stack("data", "tpi:storage", provider="ssh", size_gb=1, ssh=export)
-    hosts = [first, {"host": ADDRESSES[1], "host_key": guests.host_keys[1]}]
-    ssh = {"hosts": hosts, "fabric": {"soft_roce": "eth1"}}
+    ssh = {"hosts": guests.hosts, "fabric": {"soft_roce": "eth1"}}
     users = {"ada": {"keys": [new_key(client.home / "ada")]}}
     client.edit_stack("lab", provider="ssh", instance_type="2xH100", storage=["data"], ssh=ssh, users=users)
     try:
@@ -198,7 +195,7 @@ def test_the_cluster_and_its_volume_are_adopted_while_a_job_runs(tpi, project):
 
 @pytest.mark.slow
 def test_a_node_that_is_removed_is_no_longer_admitted(tpi, guests):
-    tpi.edit_stack("lab", ssh={"hosts": [tpi.first], "fabric": {"soft_roce": "eth1"}})
+    tpi.edit_stack("lab", ssh={"hosts": guests.hosts[:1], "fabric": {"soft_roce": "eth1"}})
     tpi.up("lab")
     # It is still one of the volume's `clients`.
     guests.root("vm2", privacy.calls([f"{ADDRESSES[0]}/22", f"{ADDRESSES[0]}/2049"], [f"{ADDRESSES[0]}/6817"]))

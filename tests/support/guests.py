@@ -5,6 +5,7 @@ They reach each other, on 10.77.0.0/24, and nothing else. Their disk is built on
 
 import contextlib
 import hashlib
+import shlex
 import shutil
 import socket
 import tempfile
@@ -66,7 +67,7 @@ _KERNEL += " norandmaps nokaslr mitigations=off cryptomgr.notests init_on_alloc=
 _PROCESSORS = ("1", "4,sockets=2,cores=1,threads=2")
 _GPU_SLOTS = ("10", "11")
 # Makes two of QEMU's test devices look like H100s, one on each socket, whose files are numbered against their order.
-NVIDIA_SMI = f"""#!/bin/sh
+_NVIDIA_SMI = f"""#!/bin/sh
 echo 595.71.05
 [ ! -e /proc/driver/nvidia ] || exit 0
 show() {{ echo "$2" > /run/$slot.$1; mount --bind /run/$slot.$1 /sys/bus/pci/devices/$slot/$1; }}
@@ -163,6 +164,16 @@ class Guests:
             for name in NAMES:
                 until(lambda name=name: self.root(name, "echo up", check=False), within=600)
             yield self
+
+    @property
+    def hosts(self):
+        """For `ssh.hosts`. Only the first can be reached from this machine."""
+        first = {"host": "127.0.0.1", "port": self.ports[0], "host_key": self.host_keys[0]}
+        return [first, {"host": ADDRESSES[1], "host_key": self.host_keys[1]}]
+
+    def give_gpus(self, name):
+        self.root(name, f"cd /usr/bin; printf %s {shlex.quote(_NVIDIA_SMI)} > nvidia-smi; chmod +x nvidia-smi")
+        self.root(name, "nvidia-smi")
 
     def root(self, name, script, check=True):
         """Run a script as root, around tpi. QEMU keeps a connection open when its guest has gone, so SSH asks.
