@@ -11,7 +11,12 @@ until { ${IS_KNOWN}; } 2>/dev/null; do
     exit 1
   fi >&2
   if [ "$now" -ge $again ]; then
-    systemctl try-restart --no-block slurmd
+    if [ "$(systemctl is-active slurmd)" = deactivating ]; then
+      ## It hangs, and holds up the last restart.
+      systemctl kill --kill-whom=main --signal=KILL slurmd
+    else
+      systemctl try-restart --no-block slurmd
+    fi
     again=$((now + ${AGAIN_AFTER}))
   fi
   sleep 0.1
