@@ -158,7 +158,7 @@ def test_a_change_by_hand_is_drift(lab):
 def test_jobs_live_through_a_change_of_teams_and_limits(lab):
     ada, cyd = person(lab, "ada"), person(lab, "cyd")
     running, waiting = submit(ada, "-G2", "-G2")
-    (long,) = submit(cyd, "--hold -p p5 -t 2-0")
+    long, later = submit(cyd, "--hold -p p5 -t 2-0", "--hold -t 2-0")
     until(lambda: held(lab, "ada") == 2)
     users = {name: user for name, user in lab.users.items() if name != "bob"}
     users["cyd"] = users["cyd"] | {"limits": {"priority": 4, "time": "1h"}}
@@ -181,3 +181,8 @@ def test_jobs_live_through_a_change_of_teams_and_limits(lab):
     assert ada.ssh("lab", "srun id -Gn | xargs -n1 | grep -e robots -e vision") == "robots"
     left = "sacctmgr -nP show association format=account,user; sacctmgr -nP show qos format=name"
     until(lambda: not any(name in lab.ssh("lab", left) for name in ("vision", "speech", "bob")), 180)
+
+    assert queue(lab, "%l", "-j", later) == ["1:00:00"]
+    lab.edit_stack("lab", users=users | {"cyd": users["cyd"] | {"limits": {"priority": 4, "time": "3d"}}})
+    lab.up("lab")
+    until(lambda: queue(lab, "%l", "-j", later) == ["2-00:00:00"])

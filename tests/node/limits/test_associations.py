@@ -1,6 +1,7 @@
 from tpi.node.limits import associations, sacctmgr, settling
 from tpi.node.limits.sacctmgr import Tables
 from tpi.node.limits.settling import Job
+from tpi.node.limits.time_cuts import TimeCuts
 
 LIMITS = {"gpus": 1, "priority": 2, "time": 3600}
 SCHEDULING = {
@@ -60,7 +61,7 @@ def test_a_name_that_an_admin_made_up_never_becomes_a_command():
 def test_waiting_jobs_are_fitted_to_a_change():
     def corrections(account, qos, partitions, time_limit):
         job = Job("1", "bob", "PENDING", account, qos, partitions, time_limit)
-        return settling.corrections(job, wanted(), LIMITS, {"p5": ["user-bob"], "main": ["user-bob"]})
+        return settling.corrections(job, wanted(), LIMITS, {"p5": ["user-bob"], "main": ["user-bob"]}, TimeCuts(()))
 
     assert corrections("vision", "user-bob", "p5,p1", "1:00:00") == []
     assert corrections("speech", "user-bob", "p5", "2:00:00") == ["Account=vision", "Partition=p2", "TimeLimit=60"]

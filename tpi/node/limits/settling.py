@@ -4,18 +4,19 @@ import logging
 import math
 import pwd
 import re
-import subprocess
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpi.errors import TpiError
 from tpi.files import locked
+from tpi.formats.associations import Roster
 from tpi.formats.descriptor import Descriptor, Limits
 from tpi.node import slurm
 from tpi.node.limits import associations, sacctmgr
 from tpi.node.limits.sacctmgr import Tables
-from tpi.node.slurm import priorities, teams
+from tpi.node.limits.time_cuts import TimeCuts
+from tpi.node.slurm import controller, priorities, teams
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +57,10 @@ def settle() -> bool:
         want, found = associations.wanted(roster), sacctmgr.read(roster["cluster"])
         lines = sacctmgr.merged(tidying(roster["cluster"], want, found, jobs))
         is_settled = not lines and found.associations.keys() <= want.associations.keys()
-        limits, denied = roster["scheduling"].get("limits", {}), _denied() if jobs else {}
-        for job in jobs:
-            if settings := corrections(job, want, limits.get(job.user, {}), denied):
-                is_settled = False  # One that runs may be requeued.
-                if job.state == "PENDING":
-                    slurm.update_job(job.slurm_id, *settings)
+        for job, settings in _unfit(jobs, roster, _denied() if jobs else {}):
+            is_settled = False  # One that runs may be requeued.
+            if job.state == "PENDING":
+                slurm.update_job(job.slurm_id, *settings)
         try:
             sacctmgr.run(lines)
         except TpiError as error:  # The database may not yet have heard that a job has ended.
@@ -73,20 +72,29 @@ def fit_held_jobs() -> None:
     """Before the controller reads its new settings. It then turns a user's hold on a job with a QOS or an account that
     they no longer have into an admin's, which they cannot release.
     """
-    if subprocess.run(["systemctl", "is-active", "--quiet", "slurmctld"]).returncode:
+    if not controller.is_active():
         return
     try:
         reasons = slurm.rows(("JobArrayID", "Reason"), "--array", "--states=PENDING")
-        held = {job["JobArrayID"] for job in reasons if job["Reason"] == "JobHeldUser"}
-        jobs = [job for job in _jobs() if job.slurm_id in held and job.qos != _NONE] if held else []
+        if not (held := {job["JobArrayID"] for job in reasons if job["Reason"] == "JobHeldUser"}):
+            return
+        with locked(associations.LOCK):
+            unfit = _unfit(_jobs(), associations.read_roster(), {})
     except slurm.SlurmError as error:
         log.warning("Held jobs are left to the node daemon: %s", error)
         return
-    roster = associations.read_roster()
-    want, limits = associations.wanted(roster), roster["scheduling"].get("limits", {})
-    for job in jobs:
-        if settings := corrections(job, want, limits.get(job.user, {}), {}):
+    for job, settings in unfit:
+        if job.slurm_id in held and job.qos != _NONE:
             slurm.update_job(job.slurm_id, *settings)
+
+
+def _unfit(jobs: list[Job], roster: Roster, denied: dict[str, list[str]]) -> list[tuple[Job, list[str]]]:
+    """Of the whole queue, each job that needs corrections, with those."""
+    want, limits = associations.wanted(roster), roster["scheduling"].get("limits", {})
+    cuts = TimeCuts({job.slurm_id for job in jobs})
+    found = [(job, corrections(job, want, limits.get(job.user, {}), denied, cuts)) for job in jobs]
+    cuts.save()
+    return [(job, settings) for job, settings in found if settings]
 
 
 def _jobs() -> list[Job]:
@@ -103,8 +111,8 @@ def _denied() -> dict[str, list[str]]:
     return {name: qos.split(",") for name, qos in re.findall(r"^PartitionName=(\S+) .*? DenyQos=(\S+)", shown, re.M)}
 
 
-def corrections(job: Job, want: Tables, limits: Limits, denied: dict[str, list[str]]) -> list[str]:
-    """The settings without which a job would wait for ever, or count for nobody."""
+def corrections(job: Job, want: Tables, limits: Limits, denied: dict[str, list[str]], cuts: TimeCuts) -> list[str]:
+    """The settings without which a job would wait for ever, count for nobody, or lack time that it may have."""
     user, settings = want.users.get(job.user), []
     if not user:
         is_a_guests = job.user != "root" and job.account not in (teams.NO_TEAM, _NONE) and job.qos == _NONE
@@ -117,9 +125,9 @@ def corrections(job: Job, want: Tables, limits: Limits, denied: dict[str, list[s
     if "priority" in limits and all(qos in denied.get(name, ()) for name in job.partitions.split(",")):
         can_be_preempted = priorities.PARTITIONS.get(job.partitions, (0, False))[1]
         settings.append(f"Partition={priorities.partition(limits['priority'], can_be_preempted)}")
-    asked, most = slurm.minutes_in(job.time_limit), priorities.whole_minutes(limits.get("time", 0))
-    if most and (not asked or asked > most):
-        settings.append(f"TimeLimit={most}")
+    has, most = slurm.minutes_in(job.time_limit) or 0, priorities.whole_minutes(limits.get("time", 0))
+    if (due := cuts.due(job.slurm_id, has, most)) != has:
+        settings.append(f"TimeLimit={due or 'UNLIMITED'}")
     return settings
 
 
