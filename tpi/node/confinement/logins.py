@@ -15,7 +15,7 @@ from tpi.files import locked, read_or_empty, write_json
 from tpi.formats import parsing
 from tpi.node import confinement
 from tpi.node.confinement import devices
-from tpi.node.system import accounts, machine_env
+from tpi.node.system import accounts, machine_env, processes
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ def waiting() -> list[str]:
 def deny_gpus() -> float | None:
     """Give the rules to each user who is no admin and lacks them, and take them from whoever has become one.
 
-    That waits while a user's logins have a GPU open, as the ranks have that a job started over SSH before sessions
-    joined jobs. Gives the seconds until it is then worth another try.
+    That waits while a process from before the worker was confined has a GPU open, as the ranks have that a job started
+    over SSH. Gives the seconds until it is then worth another try.
     """
     if not (worker := confinement.read_settings()) or not confinement.read_report():
         return None
@@ -55,7 +55,7 @@ def deny_gpus() -> float | None:
     with locked(LOCK):
         if (denied := _denied()) == wanted:
             return None
-        busy = {uid for uid, pids in _logins().items() if uid in wanted - denied and has_open(uid, pids, gpus)}
+        busy = {uid for uid, pids in _earlier_logins().items() if uid in wanted - denied and has_open(uid, pids, gpus)}
         allowed = [f"DeviceAllow={name} rwm" for name in all_devices_but(gpus)]
         for uid in wanted - denied - busy:
             _set(uid, "DevicePolicy=closed", "DeviceAllow=", *allowed)
@@ -65,12 +65,13 @@ def deny_gpus() -> float | None:
     return _RETRY_AFTER if busy else None
 
 
-def _logins() -> dict[int, list[int]]:
-    """The processes in each UID's slice."""
-    found = defaultdict(list)
+def _earlier_logins() -> dict[int, list[int]]:
+    """The processes in each UID's slice that began before an update told the worker to confine."""
+    found, confined = defaultdict(list), confinement.SETTINGS.stat().st_mtime
     for process in Path("/proc").glob("[0-9]*"):
-        if in_slice := re.search(r"/user\.slice/user-(\d+)\.slice/", read_or_empty(process / "cgroup")):
-            found[int(in_slice[1])].append(int(process.name))
+        in_slice = re.search(r"/user\.slice/user-(\d+)\.slice/", read_or_empty(process / "cgroup"))
+        if in_slice and processes.started(pid := int(process.name)) < confined:
+            found[int(in_slice[1])].append(pid)
     return found
 
 

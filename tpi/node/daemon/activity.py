@@ -51,8 +51,7 @@ def _process(folder: Path) -> _Process:
 
 def booted() -> float:
     """When this node booted: when its first process began, which in a container is long after the kernel did."""
-    ticks = int(Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19])
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+    return processes.started(1)
 
 
 def is_transferring() -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
@@ -57,6 +58,13 @@ def _add_hidden(children: dict[int, list[Process]]) -> None:
 def _is_shown(pid: int) -> bool:
     """Whether /proc has it, as it has one that has begun since that was listed."""
     return os.path.exists(f"/proc/{pid}/stat")
+
+
+def started(pid: int) -> float:
+    """When a process began. For one that has gone, that is now."""
+    if not (fields := read_or_empty(f"/proc/{pid}/stat").rpartition(")")[2].split()):
+        return time.time()
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + int(fields[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def children(parent: int) -> list[int]:
