@@ -17,6 +17,7 @@ from tpi.node.runner import cluster_settings
         ({}, {"time_limit": None}, 75),
         ({}, {"slurm_id": "8"}, None),
         ({"admin_comment": "tpi:extended"}, {"time_limit": 10**9}, None),
+        ({"admin_comment": "tpi:passing - 1:15:00 - 2", "TimeLimit": "2:00"}, {}, None),  # Its own limit comes first.
     ],
 )
 def test_a_job_gets_its_time_to_save_once_whatever_its_owners_limit_has_become(

@@ -81,7 +81,7 @@ def _extend_time_limits() -> None:
 def _add_time_to_save(job: dict[str, str]) -> None:
     """A plain Slurm job gets none by taking the name of one of tpi's. A forged record gets it no more than once."""
     has, name = slurm.minutes_in(job["TimeLimit"]), job["Name"]
-    if not has or _EXTENDED in job["admin_comment"] or not records.JOB_ID.fullmatch(name):
+    if not has or _EXTENDED in job["admin_comment"] or small_jobs.is_passing(job) or not records.JOB_ID.fullmatch(name):
         return
     reply = ask_as(job["UserName"], job_verbs.INFO, job_verbs.InfoRequest(id=name))
     if not reply or "jobs" in (found := reply["job"]) or found["slurm_id"] != job["JobID"]:

@@ -144,6 +144,11 @@ def _minimum_time(job: Row, before: list[Row], now: float) -> int:
     return 0 if limit and limit < gap else next((minutes for minutes in _MINIMUM_TIMES if minutes < gap), 0)
 
 
+def is_passing(job: Row) -> bool:
+    """Whether it may have a time limit that is not its own."""
+    return job["admin_comment"].startswith(_PASSING)
+
+
 def _own(job: Row) -> _Own | None:
     first, *rest = job["admin_comment"].split(" ")
     return _Own(*rest[:-1]) if first in (_PASSING, _PASSED) and len(rest) == len(_Own._fields) + 1 else None
