@@ -8,6 +8,7 @@ from tpi.files import locked
 from tpi.formats import layout
 from tpi.node.accounting import DUMPS, UNIT, dumps, startup, upkeep
 from tpi.node.limits import associations
+from tpi.node.slurm import membership
 
 _LOCK = layout.ACCOUNTING / "restore.lock"
 
@@ -35,7 +36,8 @@ def restore(name: str = "") -> None:
 
 def finish() -> None:
     """For the node daemon: complete a restore that happened by itself, or was cut off."""
-    if startup.LACKS_ROSTER.exists():
+    # The controller's restart would bring up the partitions that a stop has taken down.
+    if startup.LACKS_ROSTER.exists() and not layout.STOPPING.exists():
         with locked(_LOCK):
             if startup.LACKS_ROSTER.exists() and startup.is_loaded():
                 _enter_roster()
@@ -44,7 +46,7 @@ def finish() -> None:
 def _enter_roster() -> None:
     """The stack file may have changed since the dump."""
     associations.apply()
-    _run("systemctl", "restart", "slurmctld")
+    membership.restart()
     startup.LACKS_ROSTER.unlink(missing_ok=True)
     associations.LOCK.touch()  # Jobs whose association or QOS has another id now are fitted to it.
     upkeep.close_forgotten_jobs()

@@ -187,7 +187,7 @@ def _create(name: str, definition: Definition, earlier: nodes.Details | None) ->
         if "already exists" not in str(error):  # Slurm hides a node that it cannot find, until that registers.
             raise
     # Slurm drops the reason as a new node first registers, and an update would then not know the drain for its own.
-    if earlier and "DRAIN" in earlier.flags and earlier.reason != FOR_UPDATE:
+    if earlier and "DRAIN" in earlier.flags and earlier.reason not in (FOR_UPDATE, core_layouts.REASON):
         slurm.update_nodes([name], "State=DRAIN", f"Reason={earlier.reason or 'drained'}")
 
 
