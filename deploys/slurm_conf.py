@@ -37,7 +37,7 @@ def slurm_conf(cluster: Descriptor, own: dict[str, list[str]]) -> str:
     replaced = {key.lower() for key in own} - _CHAINED.keys()
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in replaced]
     lines.append(f"Include {slurm_nodes.STATIC}")
-    lines += [*_partitions(cluster, own), f"Include {slurm_groups.FORMER}"]
+    lines += [*_partitions(cluster, own), f"Include {slurm_nodes.FORMER_GROUPS}"]
 
     lists = {key.lower(): str(value) for key, value in settings.items() if key.lower() in _LISTS}
     chained = []
@@ -137,7 +137,9 @@ def workers(cluster: Descriptor, own: dict[str, list[str]]) -> Workers:
         "sleeps": cluster.sleeps,
         "topology": cluster.topology,
         "own_settings": sorted(key.lower() for key in own),
-        "named": slurm_names.workers_in(own, [node.name for node in cluster.workers]),
+        "named": slurm_names.workers_in(
+            own, [node.name for node in cluster.workers], [group.name for group in cluster.node_groups]
+        ),
     }
 
 

@@ -9,7 +9,7 @@ from tests.components.samples import SAMPLES, declare, known, unknown
 from tests.support.aws.mocks import NETWORK, one, register
 from tests.support.aws.programs import KEY
 from tpi.components import GpuCluster, Network, SharedVolume, generate_args
-from tpi.components.placeholders import key_name
+from tpi.components.placeholders import Placeholder, key_name, validate_known
 from tpi.components.plugin.properties import is_secret, revealed
 from tpi.formats.unknowns import UNKNOWN
 from tpi.spec.cluster import ClusterSpec
@@ -250,3 +250,10 @@ def test_the_typed_outputs():
         "storage": ["models", "https://s3.invalid", "/mnt/shared-x"],
         "vpc": "vpc-0123456789a",
     }
+
+
+def test_a_group_with_an_unknown_price_has_the_clusters_idle_stop():
+    price = Placeholder("c", ("groups", "a", "price_per_node_hour"))
+    groups = {"a": {"instance_type": "1xL40S", "price_per_node_hour": price}}
+    spec = validate_known(ClusterSpec, {"instance_type": "1xH100", "idle_stop": "30m", "groups": groups}, "c")
+    assert spec.other_groups()["a"]["idle_stop"] == 1800

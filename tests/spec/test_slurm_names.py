@@ -16,10 +16,13 @@ from tpi.spec.reading import validate
     ],
 )
 def test_the_workers_that_settings_name(settings, named):
-    assert slurm_names.workers_in(settings, ["c-0", "c-1", "c-2"]) == [f"c-{number}" for number in named]
+    assert slurm_names.workers_in(settings, ["c-0", "c-1", "c-2"], ["base"]) == [f"c-{number}" for number in named]
 
 
-@pytest.mark.parametrize(("hosts", "refusal"), [("c-[0-2]", "'c-2' is no worker"), ("c-[0", "expected a worker")])
+@pytest.mark.parametrize(
+    ("hosts", "refusal"),
+    [("c-[0-2]", "'c-2' is no worker"), ("c-[0", "expected a worker"), ("group_small", "'group_small' is no worker")],
+)
 def test_any_other_name_is_refused(hosts, refusal):
     keys = {"instance_type": "8xH100", "nodes": 2, "slurm": {"PartitionName": f"a Nodes={hosts}"}}
     with pytest.raises(BadInput, match=f"slurm.PartitionName: {refusal}"):

@@ -197,7 +197,9 @@ class ClusterSpec(ClusterKeys):
         keys = self if name == FIRST_GROUP else self.groups[name]
         table = self.table if keys is self else getattr(keys, self.provider, None) or TABLES[self.provider].GROUP()
         count = len(self.workers("", name))
-        return NodeGroup(name, keys.instance_type, count, keys.price_per_node_hour, keys.idle_stop, table)
+        # `groups` is not validated while it has an Output that is not known, and so has yet to inherit this.
+        idle_stop = keys.idle_stop if "idle_stop" in keys.model_fields_set else self.idle_stop
+        return NodeGroup(name, keys.instance_type, count, keys.price_per_node_hour, idle_stop, table)
 
     def groups_with_nodes(self) -> list[NodeGroup]:
         return [group for group in self.node_groups() if group.nodes]
@@ -233,7 +235,7 @@ class ClusterSpec(ClusterKeys):
     def require_names_fit(self, cluster: str) -> None:
         """The checks that need the nodes' names, and so the cluster's."""
         self.require_own_names_fit(cluster)
-        slurm_names.workers_in(self.slurm, self.workers(cluster))
+        slurm_names.workers_in(self.slurm, self.workers(cluster), [group.name for group in self.groups_with_nodes()])
 
     def require_own_names_fit(self, cluster: str) -> None:
         """Those that leave `slurm` out."""
