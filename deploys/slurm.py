@@ -8,7 +8,7 @@ from io import StringIO
 from pyinfra.api import deploy
 from pyinfra.operations import files, server
 
-from tpi.deploys import assets, confinement, mount_units, packages, slurm_conf, slurm_groups
+from tpi.deploys import assets, confinement, mount_units, packages, slurm_conf
 from tpi.deploys.locations import SCRIPTS, TPI_NODE, UNITS
 from tpi.deploys.operations import commands, stamped, tracked_apt
 from tpi.deploys.settings import NodeSettings
@@ -202,12 +202,12 @@ def publish(settings: NodeSettings) -> None:
     )
     commands.unless(
         name="Put it in place if Slurm can read it",
-        test=f"cmp {new_conf} {_CONF} && [ -e {slurm_nodes.STATIC} ] && [ -e {slurm_groups.FORMER} ]",
+        test=f"cmp {new_conf} {_CONF} && [ -e {slurm_nodes.STATIC} ] && [ -e {slurm_nodes.FORMER_GROUPS} ]",
         command=assets.shell(
             "slurm/replace-conf.sh",
             NEW=new_conf,
             CONF=_CONF,
-            FORMER=str(slurm_groups.FORMER),
+            FORMER=str(slurm_nodes.FORMER_GROUPS),
             PREPARE=f"{TPI_NODE} slurm-nodes prepare",
         ),
         about=f"{_CONF} was changed",

@@ -14,8 +14,6 @@ from tpi.spec.catalog import REFERENCE_PRICES
 
 SETTINGS = {"CliFilterPlugins": "lua"}
 
-FORMER = layout.CLUSTER / "former-groups.conf"  # The partitions of groups that have no nodes any more.
-
 _HAS_GPUS = 1_000_000  # A job that needs none leaves them their cores, even where that costs more.
 
 

@@ -90,7 +90,12 @@ def test_a_new_group_takes_no_job_that_was_queued_and_goes_once_it_has_none(owne
     owner.ssh("mix", f"scancel {held}")
     in_two = owner.ssh("mix", "sbatch --parsable --partition=small,cpu --gpus=1 --wrap='sleep 600'")
     until(lambda: owner.ssh("mix", f"squeue -h -j {in_two} -o %T") == "RUNNING")
+    owner.edit_stack("mix", groups={"small": SMALL}, slurm={"SchedulerType": "sched/none"})
+    assert "Slurm's controller did not come up" in owner.up("mix", status=1).text
+    assert owner.ssh("mix", f"squeue -h -j {in_two} -o %T") == "RUNNING"
+    owner.edit_stack("mix", groups={"small": SMALL, "cpu": {"instance_type": "32xCPU"}}, slurm=None)
     owner("cluster", "edit", "mix", "--remove-group", "cpu")
+    assert owner("plan", "--drift").out == "No changes.\n"
     assert owner.ssh("mix", f"squeue -h -j {in_two} -o %T; scancel {in_two}") == "RUNNING"
     assert on(owner, "mix") == ["mix-0", "mix-jumphost", "mix-small-n0"]
     owner.ssh("mix", "touch edited")

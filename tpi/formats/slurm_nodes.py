@@ -9,6 +9,7 @@ WORKERS = layout.CLUSTER / "workers.json"  # What the last update asked for.
 STATIC = layout.CLUSTER / "nodes.conf"  # slurm.conf includes this.
 DYNAMIC = layout.CLUSTER / "dynamic-nodes.conf"  # The lines of the other nodes, for their own slurmd.
 CREATED = layout.CLUSTER / "dynamic-nodes.json"  # The `Definition` with which the controller has each of those.
+FORMER_GROUPS = layout.CLUSTER / "former-groups.conf"  # The closed partitions of groups that have gone.
 GRES = layout.CLUSTER / "gres.conf"
 TOPOLOGY = layout.CLUSTER / "topology.conf"
 FABRIC = layout.CLUSTER / "fabric"  # For each worker on InfiniBand, a `Neighborhood`.

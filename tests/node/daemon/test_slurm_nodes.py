@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.records import descriptor
 from tpi.formats import layout, slurm_nodes
+from tpi.node import slurm
 from tpi.node.daemon import slurm_nodes as watches
 from tpi.node.slurm import membership, nodes
 
@@ -14,8 +15,10 @@ def login(tmp_path, monkeypatch):
     """A login node whose controller has started. `looks` gives how often Slurm was then wholly put right."""
     for module, name in ((slurm_nodes, "LOADED"), (slurm_nodes, "REGISTER"), (layout, "STOPPING")):
         monkeypatch.setattr(module, name, tmp_path / name)
+    monkeypatch.setattr(slurm_nodes, "FORMER_GROUPS", tmp_path / "former")
+    slurm_nodes.FORMER_GROUPS.write_text('PartitionName=gone Nodes="" State=INACTIVE Hidden=YES\n')
     slurm_nodes.LOADED.touch()
-    seen, watch = Mock(found="", loaded="", partitions="up up", nodes={}, sleeps=True), watches.MembershipWatch()
+    seen, watch = Mock(found="", loaded="", partition="up", nodes={}, sleeps=True), watches.MembershipWatch()
 
     def apply(*, may_restart):
         if may_restart and seen.found != seen.loaded:
@@ -28,7 +31,7 @@ def login(tmp_path, monkeypatch):
     monkeypatch.setattr(membership, "wanted_topology", lambda _: seen.found)
     monkeypatch.setattr(membership, "current_topology", lambda: seen.loaded)
     monkeypatch.setattr(nodes, "details", lambda: seen.nodes)
-    monkeypatch.setattr(watches.slurm, "call", lambda *_, **__: seen.partitions)
+    monkeypatch.setattr(slurm, "call", lambda *_, **__: f"main up\nother {seen.partition}\ngone inact\n")
     monkeypatch.setattr(watches.uptime, "is_on", lambda node: node == "on")
 
     def looks():
@@ -63,16 +66,16 @@ def test_a_node_that_may_be_registering_is_not_marked_as_silent_a_second_time(mo
     off = {"IDLE", "CLOUD", "POWERED_DOWN"}
     present = {"new": nodes.Details(off, 0, ""), "marked": nodes.Details(off | {"NOT_RESPONDING"}, 0, "")}
     monkeypatch.setattr(nodes, "details", lambda: present)
-    monkeypatch.setattr(watches.slurm, "update_nodes", update := Mock())
+    monkeypatch.setattr(slurm, "update_nodes", update := Mock())
     membership._settle({"nodes": {"new": {}, "marked": {}}, "sleeps": False})
     update.assert_called_once_with(["new"], "State=NoResp")
 
 
 def test_a_new_topology_waits_for_a_partition_that_is_down_and_a_waking_node_and_is_not_applied_twice(login):
     login.looks()
-    login.found, login.partitions = "SwitchName=a", "up down"
+    login.found, login.partition = "SwitchName=a", "down"
     assert login.looks() == 0
-    login.partitions, login.nodes = "up", {"a": nodes.Details({"POWERING_UP"}, 0, "")}
+    login.partition, login.nodes = "up", {"a": nodes.Details({"POWERING_UP"}, 0, "")}
     assert login.looks() == 0
     login.nodes = {}
     assert login.looks() == 1
@@ -81,7 +84,7 @@ def test_a_new_topology_waits_for_a_partition_that_is_down_and_a_waking_node_and
 
 
 def test_what_is_still_to_do_after_a_start_waits_for_a_partition_that_is_down_too(login):
-    login.partitions = "up down"
+    login.partition = "down"
     assert login.looks() == 0
-    login.partitions = "up"
+    login.partition = "up"
     assert login.looks() == 1

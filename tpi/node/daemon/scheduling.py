@@ -11,7 +11,7 @@ from tpi.node import PROTOCOL, slurm
 from tpi.node.hardware import health
 from tpi.node.jobs.records import JOB_ID
 from tpi.node.plain import notices
-from tpi.node.slurm import core_layouts, nodes
+from tpi.node.slurm import core_layouts, groups, nodes
 from tpi.node.system import missed_updates
 
 _DRAIN_MISSED_EVERY = 3
@@ -71,7 +71,7 @@ class MissedUpdateWatch:
 
 def set_enabled(enabled: bool) -> None:
     """While scheduling is not enabled, jobs queue and none starts."""
-    for partition in slurm.call("sinfo", "--noheader", "--all", "--format=%R").split():
+    for partition in groups.partition_states():
         slurm.call("scontrol", "update", f"PartitionName={partition}", f"State={'UP' if enabled else 'DOWN'}")
 
 

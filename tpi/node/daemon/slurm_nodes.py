@@ -8,10 +8,9 @@ import time
 from tpi.files import write_json
 from tpi.formats import layout, parsing, slurm_nodes
 from tpi.formats.descriptor import Descriptor
-from tpi.node import slurm
 from tpi.node.metering import uptime
 from tpi.node.providers import registry
-from tpi.node.slurm import membership, nodes, topology
+from tpi.node.slurm import groups, membership, nodes, topology
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +53,7 @@ class MembershipWatch:
         if time.monotonic() < self._restarted + _RESTART_AT_MOST_EVERY:
             return False
         is_waking = any("POWERING_UP" in node.flags for node in nodes.details().values())
-        partitions = slurm.call("sinfo", "--noheader", "--all", "--format=%a", timeout=10).split()
-        return not is_waking and set(partitions) == {"up"}
+        return not is_waking and set(groups.partition_states().values()) == {"up"}
 
 
 def _last_start() -> int:

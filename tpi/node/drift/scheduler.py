@@ -39,7 +39,7 @@ def _partitions() -> dict[str, Partition]:
 
 def record() -> None:
     """Note the partitions, once the controller runs on the settings in its file and has filled in its defaults."""
-    conf = _CONF.read_text()
+    conf = _CONF.read_text() + read_or_empty(slurm_nodes.FORMER_GROUPS)
     digest, members = _digest(conf), _digest(read_or_empty(slurm_nodes.STATIC) + read_or_empty(slurm_nodes.CREATED))
     recorded = parsing.read(Partitions, _RECORD)
     if not recorded or recorded["settings"] != digest:

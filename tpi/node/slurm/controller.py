@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _UP_WITHIN = 120
 _CONF = layout.CLUSTER / "slurm.conf"
+_SETTINGS = (slurm_nodes.FORMER_GROUPS, _CONF)  # The controller dies of a partition that is in both.
 # With the list of workers, or the node daemon would write the others anew from it.
 _OF_NODES = (slurm_nodes.WORKERS, slurm_nodes.GRES, slurm_nodes.TOPOLOGY, slurm_nodes.DYNAMIC, slurm_nodes.STATIC)
 
@@ -23,14 +24,15 @@ def restart() -> None:
     """Jobs run on, and commands wait for it."""
     log.info("Restarting Slurm's controller, which reads its settings, nodes and switches only as it starts.")
     if _comes_up():
-        _note_good([*_OF_NODES, _CONF])
+        _note_good([*_OF_NODES, *_SETTINGS])
         return
     last = read_or_empty("/var/log/slurm/slurmctld.log").splitlines()[-4:]
     if _good(_CONF).exists():
         if _good(slurm_nodes.STATIC).exists():  # An earlier tpi had the nodes in slurm.conf itself.
             for file in _OF_NODES:
                 _copy(_good(file), file)
-        _copy(_good(_CONF), _CONF)
+        for file in _SETTINGS:
+            _copy(_good(file), file)
         _comes_up()
     raise TpiError("\n".join(["Slurm's controller did not come up:", *last]))
 

@@ -4,6 +4,8 @@ import logging
 import re
 from typing import NamedTuple
 
+from tpi.files import read_or_empty
+from tpi.formats import slurm_nodes
 from tpi.formats.descriptor import FIRST_GROUP, Descriptor, Node, NodeGroup
 from tpi.node import slurm
 
@@ -23,6 +25,13 @@ def features(worker: Node) -> list[str]:
 def options(cluster: Descriptor, group: str) -> list[str]:
     """The options of sbatch that keep a job in a group. Until an update has ended, Slurm may know of none."""
     return [f"--constraint={feature(group)}"] if any(node.group for node in cluster.workers) else []
+
+
+def partition_states() -> dict[str, str]:
+    """Such as `up` or `down`, for each partition but those that former groups have left behind, which stay closed."""
+    former = re.findall(r"(?m)^PartitionName=(\S+)", read_or_empty(slurm_nodes.FORMER_GROUPS))
+    rows = (line.split() for line in slurm.call("sinfo", "--noheader", "--all", "--format=%R %a").splitlines())
+    return {name: state for name, state in rows if name not in former}
 
 
 class Request(NamedTuple):
