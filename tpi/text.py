@@ -2,7 +2,7 @@
 
 import difflib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 Say = Callable[[str], None]  # Shows a line of progress to whoever is waiting.
 Confirm = Callable[[str], None]  # Asks a question, and raises unless the answer is yes.
@@ -69,3 +69,8 @@ def timestamp(seconds: float | None) -> str | None:
     if not seconds or not 0 < seconds < LAST_TIME:
         return None
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"
+
+
+def without_unpriced(groups: Sequence[str]) -> str:
+    """What follows a cluster's price if that leaves out these groups."""
+    return f", without the unpriced nodes of {some(groups)}" if groups else ""

@@ -31,14 +31,14 @@ class SshDeclarations(Declarations):
     def declare_machines(self, context: ClusterContext) -> Machines:
         hosts = _Hosts(context)
         found = hosts.inventory["machines"].apply(lambda machines: grouping.regrouped(machines.values()))
-        found.apply(_tell_of_groups)
+        found.apply(lambda machines: _tell_of_groups(hosts.inventory, machines))
         groups = context.settings.get_with(found, _found_groups)
         return Machines(hosts.declare(), found_groups=groups, regrouped=found.apply(len))
 
 
-def _tell_of_groups(machines: list[HostRecord]) -> None:
+def _tell_of_groups(inventory: Resource, machines: list[HostRecord]) -> None:
     for sentence in grouping.describe_found(machines):
-        pulumi.log.warn(sentence)
+        pulumi.log.warn(sentence, inventory)
 
 
 def _found_groups(spec: ClusterSpec, machines: list[HostRecord]) -> dict[str, Group]:

@@ -41,9 +41,7 @@ def _price(cluster: ClusterInfo) -> str:
     unpriced = [
         group["name"] for group in cluster["groups"] if group["workers"] and group["price_per_node_hour"] is None
     ]
-    left_out = (
-        f", without the unpriced nodes of {text.some(unpriced)}" if unpriced and len(cluster["groups"]) > 1 else ""
-    )
+    left_out = text.without_unpriced(unpriced) if len(cluster["groups"]) > 1 else ""
     return f"about ${price:,.2f}/h{left_out}" if price else "free"
 
 

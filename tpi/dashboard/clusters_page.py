@@ -174,7 +174,7 @@ def _shape(cluster: Descriptor) -> str:
         shape += " (placeholders)"
     shape += f" on {cluster.provider}"
     if cluster.price_per_hour:
-        shape += f", {text.dollars(cluster.price_per_hour)} an hour"
+        shape += f", {text.dollars(cluster.price_per_hour)} an hour{text.without_unpriced(cluster.unpriced_groups)}"
     return shape
 
 

@@ -60,7 +60,8 @@ def plan(
             sizes[path] = found.st_size
     price = None
     if cluster.price_per_hour:
-        price = f"{text.dollars(cluster.price_per_hour)} an hour. If it is stopped, this starts it."
+        unpriced = text.without_unpriced(cluster.unpriced_groups)
+        price = f"{text.dollars(cluster.price_per_hour)} an hour{unpriced}. If it is stopped, this starts it."
     as_queued = job.queued(cluster, {"resources": placed["resources"], "plan": placed["plan"]}, {"files": 0, "size": 0})
     groups = {group.name: describe_group(cluster, group) for group in cluster.node_groups}
     facts = {

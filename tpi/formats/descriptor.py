@@ -229,6 +229,12 @@ class Descriptor:
         """The dollars for an hour of one of a group's workers, as of the last update."""
         return self.prices.get("worker") if group == FIRST_GROUP else self.prices.get("groups", {}).get(group)
 
+    @property
+    def unpriced_groups(self) -> list[str]:
+        """Those that `price_per_hour` leaves out. An earlier tpi stored no price for a lone one."""
+        groups = self.node_groups
+        return [group.name for group in groups if self.price_of(group.name) is None] if len(groups) > 1 else []
+
     def charges_of(self, group: str) -> GroupCharges:
         return self.charges if group == FIRST_GROUP else self.charges.get("groups", {}).get(group, {})
 

@@ -7,6 +7,7 @@ from tpi.formats import storage_descriptor
 from tpi.formats.descriptor import Descriptor
 from tpi.formats.prices import StoredQuote
 from tpi.lifecycle import networks
+from tpi.providers.pricing import Price
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.stack_file import Spec, StackFile
 from tpi.spec.storage import StorageSpec
@@ -22,10 +23,22 @@ def quote(spec: Spec | None, cluster: Descriptor | None = None) -> StoredQuote |
     return providers.get(spec.provider).pricing.quote(spec, cluster.quote if cluster else None)
 
 
+def as_found(spec: Spec, cluster: Descriptor | None) -> Spec:
+    """The spec to go by for a price. `cluster` is what it is an edit of."""
+    if cluster and isinstance(spec, ClusterSpec):
+        return providers.get(spec.provider).pricing.as_found(spec, cluster)
+    return spec
+
+
+def price(spec: Spec, cluster: Descriptor | None) -> Price:
+    return providers.price(as_found(spec, cluster), quote(spec, cluster))
+
+
 def cost(spec: Spec, count: int = 1, cluster: Descriptor | None = None) -> str:
     """The cost of `count` such stacks, in sentences. `cluster` is what the spec is an edit of."""
+    spec = as_found(spec, cluster)
     pricing, quoted = providers.get(spec.provider).pricing, quote(spec, cluster)
-    price, caveats, subject = pricing.price(spec, quoted), pricing.caveats(spec, quoted), "Cost"
+    total, caveats, subject = pricing.price(spec, quoted), pricing.caveats(spec, quoted), "Cost"
     if isinstance(spec, ClusterSpec):
         machines = (f"{g.nodes} x {spec.table.machine_type(g.instance_type)}" for g in spec.groups_with_nodes())
         subject += f" for {', '.join(machines)}"
@@ -33,13 +46,13 @@ def cost(spec: Spec, count: int = 1, cluster: Descriptor | None = None) -> str:
             subject += " and a jumphost"
         if count > 1:
             subject += f", {count} times"
-        price = price._replace(per_hour=price.per_hour and price.per_hour * count)
+        total = total._replace(per_hour=total.per_hour and total.per_hour * count)
         caveats += spec.saves_nothing(when_idle=True)
     if quoted:
         caveats += pricing.quote_failures(quoted)
     if groups := pricing.by_group(spec, quoted):
-        return "\n".join([f"{subject}: {price}.", *(f"  {line}" for line in groups), " ".join(caveats)]).rstrip()
-    return " ".join([f"{subject}: {price}.", *caveats])
+        return "\n".join([f"{subject}: {total}.", *(f"  {line}" for line in groups), " ".join(caveats)]).rstrip()
+    return " ".join([f"{subject}: {total}.", *caveats])
 
 
 def agree_to_clusters(

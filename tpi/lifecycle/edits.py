@@ -92,6 +92,7 @@ def change(
 
 def _changes_price(spec: ClusterSpec, cluster: Descriptor) -> bool:
     pricing = providers.get(spec.provider).pricing
+    spec = pricing.as_found(spec, cluster)
     nodes = pricing.nodes_per_hour(spec, quote := cost_estimate.quote(spec, cluster))
     if spec.groups and pricing.unpriced(spec, quote):  # The sum does not show every change.
         after = {g.name: (g.nodes, pricing.worker_price(spec, g, quote)) for g in spec.groups_with_nodes()}

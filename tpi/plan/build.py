@@ -209,7 +209,8 @@ def _counted_cost(side: Side, only: str | None = None) -> float:
 def _total(comparison: Comparison, side: Side) -> TotalCost:
     prices = {name: comparison.price(name, version.spec) for name, version in side.items() if version.spec}
     per_hour = round(sum(price.counted for price in prices.values()), 4)
-    left_out = sorted(name for name, price in prices.items() if price.basis != pricing.FREE and not price.counted)
+    billing = {name: price for name, price in prices.items() if price.basis != pricing.FREE}
+    left_out = sorted(name for name, price in billing.items() if price.unpriced or not price.counted)
     return {"per_hour": per_hour, "per_month": round(per_hour * HOURS_A_MONTH, 2), "left_out": left_out}
 
 

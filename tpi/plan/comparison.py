@@ -53,4 +53,5 @@ class Comparison:
         return cost_estimate.quote(spec, self.state[name].descriptor() if name in self.state else None)
 
     def price(self, name: str, spec: Spec) -> Price:
-        return providers.price(spec, self.quote(name, spec))
+        cluster = self.state[name].descriptor() if name in self.state and not self.files_only else None
+        return providers.price(cost_estimate.as_found(spec, cluster), self.quote(name, spec))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import TypedDict
 
-from tpi import policy, providers
+from tpi import policy
 from tpi.errors import NoCredentials, TpiError
 from tpi.lifecycle import cost_estimate, networks
 from tpi.plan import refusals
@@ -72,8 +72,8 @@ def _saved_spec(file: StackFile) -> Spec | None:
 
 def _price(before: Spec | None, after: Spec, stack: Stack | None) -> tuple[StackCost, str]:
     cluster = stack.descriptor() if stack else None
-    now = providers.price(before, cost_estimate.quote(before, cluster)) if before else None
-    then = providers.price(after, cost_estimate.quote(after, cluster))
+    now = cost_estimate.price(before, cluster) if before else None
+    then = cost_estimate.price(after, cluster)
     estimate = cost_estimate.cost(after, cluster=cluster)
     if not now:
         return {"before": None, "after": then.to_json()}, estimate

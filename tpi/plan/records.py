@@ -62,7 +62,7 @@ class Entry(TypedDict):
 class TotalCost(TypedDict):
     per_hour: float
     per_month: float
-    left_out: list[str]  # The stacks that have only a reference price, a price by use, or none.
+    left_out: list[str]  # The stacks that have, in whole or in part, only a reference price, a price by use, or none.
 
 
 class WorkspaceCost(TypedDict):

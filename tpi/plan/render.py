@@ -18,7 +18,7 @@ def _price(price: pricing.PriceJson | None) -> str:
     if not price:
         return "nothing"
     unrounded = price["per_month"] and price["per_month"] / HOURS_A_MONTH
-    return str(pricing.Price(unrounded, price["basis"], price["per_tb_month"]))
+    return str(pricing.Price(unrounded, price["basis"], price["per_tb_month"], tuple(price["unpriced"])))
 
 
 def _total(total: TotalCost) -> str:
@@ -52,7 +52,7 @@ def _workspace_sections(plan: Plan) -> Sections:
     before, after = plan["cost"]["before"], plan["cost"]["after"]
     cost = _cost(_total(before), _total(after)) if plan["stacks"] else []
     if cost and (left_out := after["left_out"]):
-        cost.append(f"not counted, having only a reference price, a price by use or none: {text.some(left_out)}")
+        cost.append(f"not counted in full, with only a reference price, a price by use or none: {text.some(left_out)}")
     return {
         "Refused": plan["refused"],
         "Policy": plan["policy"],

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypedDict
 
 from tpi import text
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Descriptor
 from tpi.formats.prices import Charges, NodePrices, StorageRate, StoredQuote
 from tpi.formats.providers import Site
 from tpi.formats.storage_descriptor import Storage
@@ -36,6 +37,7 @@ class PriceJson(TypedDict):
     per_month: float | None
     per_tb_month: float | None
     basis: str
+    unpriced: list[str]
 
 
 class Price(NamedTuple):
@@ -56,6 +58,7 @@ class Price(NamedTuple):
             "per_month": hour and round(hour * HOURS_A_MONTH, 2),
             "per_tb_month": self.per_tb_month,
             "basis": self.basis,
+            "unpriced": list(self.unpriced),
         }
 
     def __str__(self) -> str:
@@ -66,9 +69,7 @@ class Price(NamedTuple):
             return f"{text.dollars(self.per_tb_month)} a month for each TB stored ({label})"
         if self.per_tb_month:
             label += ", when full"
-        if self.unpriced:
-            label += f", without the unpriced nodes of {text.some(self.unpriced)}"
-        return f"{hourly_and_monthly(self.per_hour)} ({label})"
+        return f"{hourly_and_monthly(self.per_hour)} ({label}{text.without_unpriced(self.unpriced)})"
 
 
 def hourly_and_monthly(per_hour: float) -> str:
@@ -114,6 +115,10 @@ class Pricing:
         return []
 
     # Clusters
+
+    def as_found(self, spec: ClusterSpec, cluster: Descriptor) -> ClusterSpec:
+        """The spec with what an update has found of its machines, as far as that bears on their price."""
+        return spec
 
     def worker_price(self, spec: ClusterSpec, group: NodeGroup, quote: StoredQuote | None) -> float | None:
         """Dollars for an hour of one of the group's workers, if that is known."""

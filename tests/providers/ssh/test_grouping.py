@@ -10,6 +10,8 @@ from tests.support.records import descriptor
 from tpi import providers
 from tpi.components.ssh import inventory
 from tpi.errors import TpiError
+from tpi.formats.descriptor import Node
+from tpi.lifecycle import cost_estimate
 from tpi.providers.ssh import gpu_models, grouping, survey
 from tpi.providers.ssh.inventory import listed_hosts
 from tpi.spec.cluster import ClusterSpec
@@ -111,3 +113,16 @@ def test_a_group_that_is_found_is_named_and_has_no_price(look_over):
 
 def test_gpus_that_cannot_be_named_are_what_the_stack_says_if_their_number_fits(look_over):
     assert look_over({"nameless": None}, instance_type="1xR200")["c-0"]["gpu_model"] == "R200"
+
+
+def test_a_machine_that_was_found_to_be_of_another_kind_is_not_priced_as_the_first():
+    found = {"h1": "base", "box": "2xcpu"}
+    nodes = [Node(f"c-{n}", host, 22, "", True, group=group) for n, (host, group) in enumerate(found.items())]
+    groups = {"2xcpu": {"instance_type": "2xCPU"}}
+    cluster = descriptor(nodes=nodes, provider="ssh", instance_type="8xH100", groups=groups)
+    keys = {"provider": "ssh", "instance_type": "8xH100", "admins": [public_key("admin")], "price_per_node_hour": 20}
+    spec = ClusterSpec.model_validate(keys | {"ssh": {"hosts": [*found, "new"]}})
+    price = cost_estimate.price(spec, cluster)
+    assert (price.per_hour, price.unpriced, cluster.unpriced_groups[-1]) == (40, ("2xcpu",), "2xcpu")
+    assert cost_estimate.cost(spec, cluster=cluster).startswith("Cost for 2 x 8xH100, 1 x 2xCPU: $40.00 an hour")
+    assert cost_estimate.price(spec, None).per_hour == 60

@@ -44,9 +44,13 @@ def _mismatch(worker: HostRecord, first_type: str) -> str:
     return f"{worker['address']} is not {first_type}: it has {gpus}, and {text.count(worker['cpus'], 'CPU')}."
 
 
-def _was_found(machine: HostRecord) -> bool:
+def is_found(group: str | None) -> bool:
     """No group of a stack file starts with a digit."""
-    return machine.get("group", "")[:1].isdigit()
+    return bool(group and group[0].isdigit())
+
+
+def _was_found(machine: HostRecord) -> bool:
+    return is_found(machine.get("group"))
 
 
 def found_groups(machines: Iterable[HostRecord]) -> dict[str, Group]:

@@ -13,6 +13,7 @@ from tpi.providers.machines import Machines
 from tpi.providers.ssh import discovery, inventory
 from tpi.providers.ssh.exports import Export, Filer
 from tpi.providers.ssh.machines import SshMachines
+from tpi.providers.ssh.pricing import SshPricing
 from tpi.spec.addresses import split_host
 from tpi.spec.cluster import ClusterSpec
 from tpi.spec.network import NetworkSpec
@@ -21,6 +22,7 @@ from tpi.spec.stack_file import CLUSTER, Spec, StackFile
 
 class SshProvider(Provider):
     name = "ssh"
+    pricing = SshPricing()
     progress = {
         "tpi:ssh:Inventory": {"create": "Looking over the machines of {}"},
         "tpi:ssh:Machine": {"create": "Taking {}", "delete": "Giving back {}"},
