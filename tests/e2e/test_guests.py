@@ -13,12 +13,7 @@ pytestmark = [pytest.mark.in_order, pytest.mark.timeout(2400)]
 
 # With no argument it listens. `ulimit` shows what RDMA needs of a job.
 BANDWIDTH = "ib_write_bw --ib-dev=rxe0 --gid-index=1 --CPU-freq --size=65536 --iters=50"
-XID = """
-from tpi.node.hardware.health.checks import KernelLog
-log = KernelLog()
-open("/dev/kmsg", "w").write("NVRM: Xid (PCI:0000:1c:00): 79, GPU has fallen off the bus.\\n")
-print(*next(log.xids())[1:])
-"""
+XID = "NVRM: Xid (PCI:0000:1c:00): 79, GPU has fallen off the bus."
 FOOTPRINT = """
 dpkg-query --show; cut -d: -f1 /etc/passwd /etc/group; cat /etc/hosts
 find /sys/class/infiniband /etc/exports.d -mindepth 1 2>/dev/null
@@ -135,11 +130,13 @@ def test_a_nodes_new_address_is_admitted_and_private_ports_cross_a_real_network(
 
 
 @pytest.mark.slow
-def test_the_doctor_measures_rdma_and_the_kernels_log_is_read(tpi, guests):
+def test_the_doctor_measures_rdma_and_an_xid_in_the_kernels_log_drains_the_node(tpi, guests):
     until(lambda: not guests.root("vm1", "squeue --noheader"), 120)
     measured = {each["id"] for each in tpi.json("doctor", "lab", "--deep") if each["gbits"] is not None}
     assert measured == {f"lab-{n}/{way} to lab-{1 - n}" for n in (0, 1) for way in ("tcp", "rdma rxe0")}
-    assert guests.root("vm1", f"cd /var/lib/tpi/runtime/current; python3 -B -c '{XID}'") == "0000:1c:00 79"
+    guests.root("vm1", f"echo '{XID}' > /dev/kmsg")
+    until(lambda: "GPU 0000:1c:00 had Xid 79" in guests.root("vm1", "sinfo --list-reasons --format=%E"), 120)
+    tpi("cluster", "resume", "lab-0")
     tpi.pulumi("preview", "--stack", "lab", "--expect-no-changes")
 
 
