@@ -124,6 +124,7 @@ def pairs(tpi):
     tpi.ssh("g", f"{submit}; {submit}")
     until(lambda: tpi.ssh("g", "squeue --noheader --name=pair --format=%t").split() == ["R", "R"])
     found = tpi.ssh("g", "squeue --noheader --name=pair --format=%N; scancel --name=pair")
+    until(lambda: not tpi.ssh("g", "squeue --noheader --name=pair"))
     return sorted(found.split())
 
 
