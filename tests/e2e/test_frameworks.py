@@ -112,7 +112,7 @@ def assert_nothing_is_left(tpi):
         "accelerate launch accelerated.py",
         "python lit.py",
         "python bare.py",
-        "python spawning.py",
+        pytest.param("python spawning.py", marks=slow),
         pytest.param("bash wrapper.sh", marks=slow),
         pytest.param("bash job.sbatch", marks=slow),
         pytest.param("python accelerated.py", marks=slow),

@@ -63,6 +63,7 @@ def test_a_crash_leaves_no_core_on_the_shared_disk(tpi, project):
     assert tpi.output(project, ["ulimit -c", "ulimit -c unlimited; ulimit -c"], gpus=0) == "0\nunlimited\n"
 
 
+@pytest.mark.slow
 def test_shared_memory_outlasts_its_users_last_logout(tpi, bob, project):
     job = bob.running(project, ["echo batch > /dev/shm/held; echo held", gate("logged-out"), "cat /dev/shm/held"])
     bob.await_log(job, "held")

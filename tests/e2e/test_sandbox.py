@@ -129,6 +129,7 @@ def test_references_and_presets_are_pulled_and_the_last_copy_outlasts_the_regist
     assert box.ssh("box", "ls /var/lib/tpi/uploads/tpi/images | grep -v lock; true") == ""
 
 
+@pytest.mark.slow
 def test_a_docker_archive_on_a_volume_runs_with_its_own_bash(box, project, tmp_path):
     engine = Engine.default()
     engine.call("save", f"--output={tmp_path}/debian.tar", node_image.debian(engine, print))

@@ -66,6 +66,7 @@ def test_replicas_on_one_node_get_their_own_ports_and_gpus_and_back_off(ada, pro
     ada("job", "cancel", job, "--wait")
 
 
+@pytest.mark.slow
 def test_two_jobs_that_want_one_port_are_never_mistaken_for_each_other(ada, project):
     blocker = ada.running(project, ["sleep 600"])  # So that the rest share the other node.
     serve = 'echo "\\"$TPI_JOB_ID\\"" > index.html; echo on $PORT; python -m http.server $PORT'
@@ -93,6 +94,7 @@ def test_any_jobs_port_is_forwarded_byte_for_byte(ada, project):
     ada("job", "cancel", job, "--wait")
 
 
+@pytest.mark.slow
 def test_a_job_with_no_commands_holds_its_nodes_for_exec(tpi, ada, bob, project):
     file = job_file(write_files(project, {"note": "pushed"}), [], nodes=2, gpus=1, secrets="KEY", outputs="made")
     pushed = ada.but(KEY="it's $x")("job", "push", file)

@@ -163,6 +163,7 @@ def test_a_stop_ordered_from_a_node_saves_outputs_and_an_operators_push_starts_i
     assert ended["outputs"]["files"] == 1
 
 
+@pytest.mark.slow
 def test_a_budget_that_is_spent_in_the_middle_of_its_update_stops_it_until_it_is_raised(owner, project):
     job = push(owner, project, [SAVING], nodes=2, outputs="out")
     until(lambda: owner.log(job).count("begun") == 2)

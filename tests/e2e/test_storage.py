@@ -159,6 +159,7 @@ def test_a_job_whose_uploads_cannot_finish_fails_and_its_files_outlast_a_stop(tp
     until(lambda: ada.ssh("big", "cat /mnt/object-models/kept", status=None) == "weights")
 
 
+@pytest.mark.slow
 def test_an_update_renews_a_mount_only_once_no_job_runs(tpi, ada, project):
     job = ada.running(
         project, ["exec 3> /mnt/object-models/open", "echo before >&3", gate("updated"), "echo after >&3"]
@@ -171,6 +172,7 @@ def test_an_update_renews_a_mount_only_once_no_job_runs(tpi, ada, project):
     assert ada.output(project, ["cat /mnt/object-models/open"], nodes=2).count("after") == 2
 
 
+@pytest.mark.slow
 def test_cp_gives_up_on_a_mount_that_does_not_answer(tpi, project):
     """Someone who has only connected reaches a bucket through the login node's mount."""
     guest = Client(tpi.home / "guest", TPI_SSH_KEY=tpi.home / "ada")

@@ -233,6 +233,7 @@ def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(opera
     assert others not in owner("job", "list", "--org").out + owner("storage", "ls", "archive", "-r").out
 
 
+@pytest.mark.slow
 def test_a_job_with_an_instance_type_gets_a_cluster_of_its_own_until_it_has_ended(operator, project):
     git(operator.cwd, "init", "--quiet")
     file = job_file(project, [gate("go"), "echo $CUDA_VISIBLE_DEVICES | tee out"], instance_type="1xL40S")
