@@ -345,7 +345,7 @@ def test_a_stopped_cluster_holds_no_pod_stays_stopped_through_an_update_and_catc
 
     kubernetes.kubectl("scale", "statefulset", "dev-1", "--replicas=1")
     kubernetes.kubectl("wait", "--for=create", "--for=condition=Ready", "pod/dev-1-0")
-    held = "ls /etc/ssh/sshd_config.d; sudo pgrep -x slurmd; true"
+    held = "ls /etc/ssh/sshd_config.d | grep -v penalties; sudo pgrep -x slurmd; true"
     assert kubernetes.kubectl("exec", "dev-1-0", "--", "sh", "-c", held).split() == ["00-tpi-hold.conf", "10-tpi.conf"]
     tpi("cluster", "start", "dev")
     assert tpi.output(

@@ -62,7 +62,8 @@ def test_a_port_is_shared_if_the_job_says_so_and_a_rule_touches_no_other_server(
     tpi.ssh(node, "sudo nft flush ruleset")
     until(lambda: "table inet tpi\n" in tpi.ssh(node, "sudo nft list tables") + "\n")
     assert [meets(person, node, "localhost:8802") for person in (ada, bob)] == [["open"], ["refused"]]
-    assert "Only a job" in bob.ssh(node, "echo 8802 | sudo -n tpi-node 1 guard-ports 2>&1", status=1)
+    outside_his_job = f"echo 8802 | SLURM_JOB_ID=none ssh {node} sudo -n tpi-node 1 guard-ports 2>&1"
+    assert "Only a job" in bob.ssh(LOGIN, outside_his_job, status=1)
     for job, person in jobs.items():
         person("job", "cancel", job, "--wait")
 

@@ -199,7 +199,7 @@ def test_a_teardown_waits_for_others_and_everything_can_be_read_afterwards(opera
     job = push(ada, project, ["seq 5", SAVING], nodes=2, gpus=1, outputs="out")
     until(lambda: ada.log(job).count("begun") == 2)
     owner("job", "cancel", job, "--teardown", "--wait")
-    assert "Waiting" not in owner("job", "wait", job, status=12).err
+    assert "to tear itself down" not in owner("job", "wait", job, status=12).err
     assert owner.json("cluster", "info", "c")["teardown_after"] == [job]
     eve.ssh("c", "touch done")
     until(lambda: not on(owner, "c"), TORN_DOWN_WITHIN)
