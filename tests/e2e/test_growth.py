@@ -119,10 +119,11 @@ def test_an_update_has_a_worker_register_again_that_the_controller_has_lost(tpi)
 
 def pairs(tpi):
     """The nodes that two jobs of two nodes get, side by side."""
-    submit = "sbatch --parsable -o /dev/null --nodes=2 --exclusive --job-name=pair --wrap 'sleep 600'"
+    submit = "sbatch -o pair-%j --nodes=2 --exclusive --job-name=pair --wrap 'echo begun; sleep 600'"
     until(lambda: set(states(tpi).values()) == {"idle"})
-    tpi.ssh("g", f"{submit}; {submit}")
-    until(lambda: tpi.ssh("g", "squeue --noheader --name=pair --format=%t").split() == ["R", "R"])
+    tpi.ssh("g", f"rm -f pair-*; {submit}; {submit}")
+    # A script that has yet to begin would miss scancel's SIGTERM, and run until it is killed.
+    until(lambda: tpi.ssh("g", "cat pair-*", status=None).split() == ["begun", "begun"])
     found = tpi.ssh("g", "squeue --noheader --name=pair --format=%N; scancel --name=pair")
     until(lambda: not tpi.ssh("g", "squeue --noheader --name=pair"))
     return sorted(found.split())
