@@ -100,7 +100,7 @@ def test_logins_that_have_a_gpu_open_keep_the_gpus_until_they_have_none(tpi, ada
     keep = "import os, time; os.open('/dev/tpi-placeholder-gpu0', os.O_PATH); print(os.getpid()); os.close(1)"
     rank = ada.ssh(NODE, f'setsid -f python3 -uc "{keep}; time.sleep(120)" 2>&- <&-')
     try:
-        tpi.ssh(NODE, f"{allow}; sudo rm /run/tpi-logins.json")
+        tpi.ssh(NODE, f"{allow}; sudo touch /etc/tpi/confinement.json; sudo rm /run/tpi-logins.json")
         until(lambda: "logins of ada once" in tpi("doctor", "main", status=None).out)
         assert ada.ssh(NODE, GPUS) == "<01> []"
     finally:
