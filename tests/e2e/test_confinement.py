@@ -95,12 +95,16 @@ def test_tpis_own_job_counts_from_0_and_its_metrics_name_the_nodes_gpu(tpi, ada,
 @pytest.mark.slow
 def test_logins_that_have_a_gpu_open_keep_the_gpus_until_they_have_none(tpi, ada):
     """As on a worker that is updated under a job whose ranks came over SSH."""
-    allow = "sudo systemctl set-property --runtime user-$(id -u ada).slice DevicePolicy=auto DeviceAllow="
+    # On cgroup v1, a slice that is in use gets back no device that it was denied.
+    hers = "user-$(id -u ada).slice"
+    tpi.ssh(
+        NODE, f"sudo systemctl stop {hers}; sudo systemctl set-property --runtime {hers} DevicePolicy=auto DeviceAllow="
+    )
     # A placeholder has no driver, so only its path can be opened.
     keep = "import os, time; os.open('/dev/tpi-placeholder-gpu0', os.O_PATH); print(os.getpid()); os.close(1)"
     rank = ada.ssh(NODE, f'setsid -f python3 -uc "{keep}; time.sleep(120)" 2>&- <&-')
     try:
-        tpi.ssh(NODE, f"{allow}; sudo touch /etc/tpi/confinement.json; sudo rm /run/tpi-logins.json")
+        tpi.ssh(NODE, "sudo touch /etc/tpi/confinement.json; sudo rm /run/tpi-logins.json")
         until(lambda: "logins of ada once" in tpi("doctor", "main", status=None).out)
         assert ada.ssh(NODE, GPUS) == "<01> []"
     finally:
