@@ -144,9 +144,8 @@ def test_the_kernel_holds_a_worker_to_its_memory_in_a_job_across_nfs(tpi, guests
     limit = "cat /sys/fs/cgroup$(grep -o '/.*/job_[0-9]*' /proc/self/cgroup)/memory.max | tee /data/limit > out"
     commands = [limit, f"[ $TPI_NODE_RANK = 0 ] || {HOG}"]
     ended = tpi.finish(tpi.push(project, commands, nodes=2, memory="150MB", volumes="data:/data", outputs="out"))
-    assert (ended["status"], ended["cause"], ended["failed_worker"]) == ("Error", "memory", 1), guests.root(
-        "vm2", "journalctl --lines=25 --output=cat _PID=1; systemctl show '*slurmstepd.scope' | grep -E 'OOM|Delegate'"
-    )
+    kills = guests.root("vm2", "dmesg | grep 'Killed process'", check=False)
+    assert (ended["status"], ended["cause"], ended["failed_worker"]) == ("Error", "memory", 1), (ended["reason"], kills)
     tpi("job", "pull", ended["id"])
     assert (project / "out").read_text() == f"{150 << 20}\n"
 

@@ -89,7 +89,7 @@ from tpi.node.runner.channel import Lines
 from tpi.node.runner.shell import Shell
 folder, token, script = pathlib.Path(sys.argv[1]), *sys.argv[2:]
 shell = Shell(folder, folder / "log", Masker([token.encode()]))
-shell.run(["/bin/bash", "-c", script], {"T": token, "LOG": str(folder / "log")}, Lines(os.pipe()[0]), lambda: None)
+shell.run(["/bin/bash", "-c", script], {"T": token, "LOG": str(folder / "log")}, 999, Lines(os.pipe()[0]), lambda: None)
 """
 
 

@@ -1,9 +1,10 @@
 """What a job uses of its node, and holding it to its memory: by the kernel where Slurm could, and else by looking."""
 
+import contextlib
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tpi.files import read_or_empty
@@ -12,6 +13,23 @@ from tpi.node.system import processes
 EVERY = 0.5  # Seconds between checks, unless that would take more than its share.
 _SHARE_OF_A_CORE = 0.02
 WHOLE_JOB = 0  # In place of a process id.
+_WORKER_MB = 64  # More than a worker has.
+_OOM_SCORE = Path("/proc/self/oom_score_adj")  # In thousandths of the memory that has run out.
+
+
+@contextlib.contextmanager
+def killed_before_the_worker(limit_mb: int) -> Iterator[None]:
+    """The kernel takes the processes that are started meanwhile to be larger than this one.
+
+    It may kill a second process before the first has given back its memory. A worker that was killed would look like a
+    failed node.
+    """
+    own = int(_OOM_SCORE.read_text())
+    _OOM_SCORE.write_text(str(min(1000, own + 1 + 1000 * _WORKER_MB // max(1, limit_mb))))
+    try:
+        yield
+    finally:
+        _OOM_SCORE.write_text(str(own))
 
 
 def _job_groups() -> dict[str, Path]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tpi.files import CHUNK
 from tpi.node.jobs import masking
-from tpi.node.runner import script
+from tpi.node.runner import memory, script
 from tpi.node.runner.channel import Lines
 from tpi.node.system import processes
 
@@ -73,7 +73,9 @@ class Shell:
         except OSError as error:  # A full disk costs the job part of its log, not its life.
             self.log_error = error.strerror
 
-    def run(self, command: list[str], variables: dict[str, str], watched: Lines, tick: Callable[[], None]) -> None:
+    def run(
+        self, command: list[str], variables: dict[str, str], memory_mb: int, watched: Lines, tick: Callable[[], None]
+    ) -> None:
         """Run the shell until no process is left.
 
         `tick` is called every TICK, and at once when a child ends, or the shell or `watched` has a line.
@@ -84,7 +86,8 @@ class Shell:
         wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        self.pid = _spawn(command, variables, output_end)
+        with memory.killed_before_the_worker(memory_mb):
+            self.pid = _spawn(command, variables, output_end)
         os.close(output_end)
         os.set_blocking(output, False)
         self._supervise(output, wakeup, watched, tick)

@@ -140,7 +140,8 @@ class Worker:
         metrics = self._attempt.metrics(self._rank)
         self._cleanup.enter_context(sampler.running(metrics, self._place, self._gpus, self._memory))
         command = [*self._environment.sandbox, self._environment.bash, str(self._launch.script)]
-        self._shell.run(command, self._environment.variables, self._link.channel, self._tick)
+        memory_mb = self._job["resources"]["memory_mb"]
+        self._shell.run(command, self._environment.variables, memory_mb, self._link.channel, self._tick)
         job_environment.leave(self._job, self._attempt, self._rank, self._scratch)
         if self._shell.log_error:
             self._link.warn(f"Part of the log was lost: {self._shell.log_error}.")
